@@ -5,11 +5,12 @@ package shared
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 )
 
-// requireVariable turns a missing folder from a skip into a failure.
+// requireVariable turns a missing folder or program from a skip into a failure.
 const requireVariable = "PVE_REQUIRE_SHARED"
 
 // Path returns the path of a file or folder in the reference data. Without the
@@ -51,4 +52,19 @@ func ModuleRoot(tb testing.TB) string {
 		}
 		dir = parent
 	}
+}
+
+// Program returns the path of an outside program that a test needs. Without
+// the program it skips the test.
+func Program(tb testing.TB, name string) string {
+	tb.Helper()
+	path, err := exec.LookPath(name)
+	switch {
+	case err == nil:
+	case os.Getenv(requireVariable) != "":
+		tb.Fatalf("%s is set, but %s is not installed", requireVariable, name)
+	default:
+		tb.Skipf("skipped: this test needs %s, which is not installed", name)
+	}
+	return path
 }
