@@ -1,0 +1,53 @@
+// Package image tells what an image file is: its format, its checksums, and
+// its place in the order of versions.
+package image
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strings"
+)
+
+const digestScheme = "sha256:"
+
+// Digest identifies an image: "sha256:" and 64 lower-case hex digits, taken of
+// the file as it was dropped. The zero value means unknown.
+type Digest string
+
+// DigestOf returns the Digest for a SHA-256 sum.
+func DigestOf(sum [32]byte) Digest {
+	return Digest(digestScheme + hex.EncodeToString(sum[:]))
+}
+
+// ParseDigest reads a digest in either letter case, with or without "sha256:".
+func ParseDigest(text string) (Digest, error) {
+	digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), digestScheme)
+	sum, err := hex.DecodeString(digits)
+	if err != nil || len(sum) != 32 {
+		return "", fmt.Errorf("%q is not a SHA-256 digest; give 64 hex digits, as sha256sum prints them", text)
+	}
+	return DigestOf([32]byte(sum)), nil
+}
+
+// Hex returns the digits without the scheme.
+func (d Digest) Hex() string { return strings.TrimPrefix(string(d), digestScheme) }
+
+// Prefix returns the first n digits, or all of them if there are fewer.
+func (d Digest) Prefix(n int) string {
+	digits := d.Hex()
+	return digits[:min(n, len(digits))]
+}
+
+// Short returns enough digits for a person to tell images apart.
+func (d Digest) Short() string { return d.Prefix(12) }
+
+// Use is what a guest does with an image. It decides which of Proxmox's
+// content folders the file must be in.
+type Use string
+
+// The uses, named as Proxmox's content types.
+const (
+	UseDisk     Use = "import"
+	UseISO      Use = "iso"
+	UseTemplate Use = "vztmpl"
+)

@@ -1,0 +1,56 @@
+package spec
+
+import (
+	"time"
+
+	"pve-operator/internal/image"
+)
+
+// Image is a family of files that resolves to one digest.
+type Image struct {
+	Name    string
+	Match   string // a glob over file names
+	Storage string // empty: any
+	Order   Order
+	// At most one pin is set; it is chosen instead of the newest file.
+	PinFile   string
+	PinDigest image.Digest
+	Verify    Verify
+	Source    *ImageSource
+	Keep      int // of the files that agents made; zero deletes none
+	Rollout   Rollout
+}
+
+// Order says which of an Image's files is the newest. Empty is OrderVersion.
+type Order string
+
+// The orders.
+const (
+	OrderVersion Order = "version"
+	OrderArrival Order = "arrival"
+)
+
+// Verify says whether a file needs a checksum. Empty is VerifyIfPresent.
+type Verify string
+
+// The checksum policies.
+const (
+	VerifyIfPresent Verify = "ifPresent"
+	VerifyRequired  Verify = "required"
+)
+
+// ImageSource is where an agent downloads an Image's file from.
+type ImageSource struct {
+	URL         string
+	Filename    string // empty: the last part of the URL
+	Checksum    string // "sha256:HEX" or "sha512:HEX"
+	ChecksumURL string
+	Every       time.Duration // zero: once
+}
+
+// Rollout is the pace at which an Image's guests are disturbed.
+type Rollout struct {
+	MaxUnavailable int // zero: one
+	Soak           time.Duration
+	Window         *Window // nil: always open
+}
