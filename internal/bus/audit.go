@@ -1,0 +1,49 @@
+package bus
+
+import (
+	"time"
+
+	"pve-operator/internal/spec"
+)
+
+// AuditVersion is the format of Audit.
+const AuditVersion = 1
+
+// Audit records something that was asked of the orchestrator, or that it did.
+type Audit struct {
+	Version int       `json:"version"`
+	Time    time.Time `json:"time"`
+	Type    AuditType `json:"type"`
+	Kind    spec.Kind `json:"kind,omitempty"`
+	Name    string    `json:"name,omitempty"`
+	Message string    `json:"message"`
+	// By is the credential that asked, where NATS lets us know.
+	By string `json:"by,omitempty"`
+	// Why is the cause of a write.
+	Why      string        `json:"why,omitempty"`
+	VMID     int           `json:"vmid,omitempty"`
+	Node     string        `json:"node,omitempty"`
+	Task     string        `json:"task,omitempty"`
+	Error    string        `json:"error,omitempty"`
+	Problems spec.Problems `json:"problems,omitempty"`
+}
+
+// AuditType says what an Audit records.
+type AuditType string
+
+// The types of Audit.
+const (
+	AuditAccepted AuditType = "accepted" // documents or a command were taken
+	AuditRejected AuditType = "rejected" // documents were refused, and none was stored
+	AuditWrite    AuditType = "write"    // a write to Proxmox
+	AuditOutcome  AuditType = "outcome"  // an operation ended, well or not
+)
+
+// Subject returns pve.audit.TYPE, and .KIND.NAME when it is about one resource.
+func (a Audit) Subject() string {
+	subject := "pve.audit." + string(a.Type)
+	if a.Name == "" {
+		return subject
+	}
+	return subject + "." + a.Kind.Word() + "." + a.Name
+}

@@ -1,0 +1,159 @@
+package bus
+
+import (
+	"encoding/json"
+	"time"
+
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// ApplyRequest is the body of VerbApply and VerbPlan, and of a message on
+// DesiredSubject. Bare YAML or JSON documents are accepted in its place.
+type ApplyRequest struct {
+	Sources []spec.Source `json:"sources"`
+	// Adopt lets the documents take over guests that exist already.
+	Adopt bool `json:"adopt,omitempty"`
+}
+
+// ApplyReply says what an apply stored.
+type ApplyReply struct {
+	Results []Applied `json:"results"`
+}
+
+// Applied is the outcome for one document.
+type Applied struct {
+	spec.Ref
+	Result ApplyResult `json:"result"`
+}
+
+// ApplyResult says how a document compares with the one stored before.
+type ApplyResult string
+
+// The results of an apply.
+const (
+	Created   ApplyResult = "created"
+	Updated   ApplyResult = "updated"
+	Unchanged ApplyResult = "unchanged"
+)
+
+// PlanReply says what applying some documents would do. It covers each of
+// them, and any other guest that they would change.
+type PlanReply struct {
+	Resources []Planned `json:"resources"`
+}
+
+// Planned is the plan for one resource.
+type Planned struct {
+	spec.Ref
+	Action  PlanAction      `json:"action"`
+	VMID    int             `json:"vmid,omitempty"`
+	Node    string          `json:"node,omitempty"`
+	Changes []status.Change `json:"changes,omitempty"`
+	// Wait is set when the work cannot start or finish as things stand.
+	Wait  *Wait    `json:"wait,omitempty"`
+	Notes []string `json:"notes,omitempty"`
+}
+
+// PlanAction is a plan in one word. All but PlanNone count as changes.
+type PlanAction string
+
+// The actions of a plan.
+const (
+	PlanNone   PlanAction = "none"
+	PlanCreate PlanAction = "create"
+	PlanAdopt  PlanAction = "adopt"
+	PlanUpdate PlanAction = "update"
+)
+
+// Wait says what a resource would wait for, and what to do about it.
+type Wait struct {
+	Reason  status.Reason `json:"reason"`
+	Message string        `json:"message"`
+	Next    string        `json:"next,omitempty"`
+}
+
+// Words that GetRequest.Kind takes beside the kinds of document.
+const (
+	KindFile   = "file"
+	KindVolume = "volume"
+)
+
+// GetRequest is the body of VerbGet. An empty one asks for every resource.
+type GetRequest struct {
+	// Kind is a kind of document in any letter case, KindFile or KindVolume.
+	Kind string `json:"kind,omitempty"`
+	Name string `json:"name,omitempty"`
+}
+
+// GetReply holds the one list that the request's kind selects.
+type GetReply struct {
+	Resources []Resource       `json:"resources,omitempty"`
+	Files     []FileStatus     `json:"files,omitempty"`
+	Volumes   []DetachedVolume `json:"volumes,omitempty"`
+	// Paused is true after a pause of everything.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// ActionRequest is the body of the verbs delete, rebuild, rollback, restart,
+// retry, abort, pause, resume and release.
+type ActionRequest struct {
+	// Kind is as in GetRequest. With KindVolume, Name is a volume id.
+	Kind string `json:"kind,omitempty"`
+	Name string `json:"name,omitempty"`
+	// All stands for Kind and Name in pause, resume and release.
+	All bool `json:"all,omitempty"`
+	// Recreate makes a rebuild destroy the guest and make it again.
+	Recreate bool `json:"recreate,omitempty"`
+	// KeepData or DeleteData says what a delete does with the guest's data.
+	KeepData   bool `json:"keepData,omitempty"`
+	DeleteData bool `json:"deleteData,omitempty"`
+}
+
+// ActionReply says what was set in motion. The resource's status already shows
+// it, so a wait that follows covers the action. A resource that is deleted or
+// released leaves VerbGet when that is done.
+type ActionReply struct {
+	Message string   `json:"message"`
+	Notes   []string `json:"notes,omitempty"`
+}
+
+// ExportRequest is the body of VerbExport.
+type ExportRequest struct {
+	VMIDs []int `json:"vmids,omitempty"`
+	All   bool  `json:"all,omitempty"`
+}
+
+// DocumentsReply answers VerbExport and VerbDump.
+type DocumentsReply struct {
+	YAML  string   `json:"yaml"`
+	Notes []string `json:"notes,omitempty"`
+}
+
+// EventsRequest is the body of VerbEvents.
+type EventsRequest struct {
+	// Kind and Name keep the events of one kind or one resource.
+	Kind string `json:"kind,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Limit keeps the latest so many; the default is 100.
+	Limit int `json:"limit,omitempty"`
+	// After is the Cursor of an earlier reply, to get only what came since.
+	After string `json:"after,omitempty"`
+}
+
+// EventsReply holds audit events and agents' image events, oldest first.
+type EventsReply struct {
+	Events []Event `json:"events"`
+	Cursor string  `json:"cursor"`
+}
+
+// Event is one line of history.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Subject string    `json:"subject"`
+	// About is a resource, such as "vm web-1", or a node, such as "node pve1".
+	About   string `json:"about,omitempty"`
+	Message string `json:"message"`
+	// Data is the message as it was published.
+	Data json.RawMessage `json:"data"`
+}

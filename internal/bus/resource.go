@@ -1,0 +1,158 @@
+package bus
+
+import (
+	"encoding/json"
+	"time"
+
+	"pve-operator/internal/image"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// Resource is a document's name and how it stands.
+type Resource struct {
+	spec.Ref
+	// Document is the stored document without its passwords and snippets. It is
+	// set only when one resource is asked for by name.
+	Document json.RawMessage `json:"document,omitempty"`
+	Status   Status          `json:"status"`
+}
+
+// Status is how a resource stands.
+type Status struct {
+	Phase   status.Phase  `json:"phase"`
+	Reason  status.Reason `json:"reason"`
+	Message string        `json:"message"`
+	// Next is what a person can do about it, often a command.
+	Next string `json:"next,omitempty"`
+	// Since is when the reason last changed.
+	Since  time.Time `json:"since,omitzero"`
+	Paused bool      `json:"paused,omitempty"`
+	Notes  []string  `json:"notes,omitempty"`
+
+	// VMID is the guest's, or that of a Disk's holder.
+	VMID int    `json:"vmid,omitempty"`
+	Node string `json:"node,omitempty"`
+	// Digest and File are what a guest runs, or what an Image resolves to.
+	Digest image.Digest `json:"digest,omitempty"`
+	File   string       `json:"file,omitempty"`
+	// Blocked are the digests that failed or were rolled back: on this guest, or
+	// on any guest of this Image.
+	Blocked []image.Digest `json:"blocked,omitempty"`
+	// Step is the step that is running, or that failed last.
+	Step *StepStatus `json:"step,omitempty"`
+
+	// Guests only.
+
+	Power string `json:"power,omitempty"` // running or stopped
+	Image string `json:"image,omitempty"`
+	// Follows is true when a new image is put in place without being asked for.
+	Follows  bool `json:"follows,omitempty"`
+	Outdated bool `json:"outdated,omitempty"`
+	// FailedDigest is the image that phase Failed is about, if it is about one.
+	FailedDigest image.Digest `json:"failedDigest,omitempty"`
+	// Changes are the differences from the document that remain.
+	Changes  []status.Change `json:"changes,omitempty"`
+	Previous *PreviousDisk   `json:"previous,omitempty"`
+	// DowntimeSeconds runs from our last shutdown request to the end of the start.
+	DowntimeSeconds float64 `json:"downtimeSeconds,omitempty"`
+
+	// Disks only.
+
+	Volume    string `json:"volume,omitempty"`
+	SizeBytes int64  `json:"sizeBytes,omitempty"`
+	// UsedBy is the guest that has the Disk attached, such as "vm db-1".
+	UsedBy string `json:"usedBy,omitempty"`
+
+	// Images only.
+
+	Rollout *Rollout     `json:"rollout,omitempty"`
+	Detail  *ImageDetail `json:"detail,omitempty"`
+}
+
+// StepStatus is one step of an operation.
+type StepStatus struct {
+	Summary string    `json:"summary"`
+	Since   time.Time `json:"since"`
+	// Task is the id of Proxmox's task, which names its node.
+	Task     string   `json:"task,omitempty"`
+	Error    string   `json:"error,omitempty"`
+	Failures int      `json:"failures,omitempty"`
+	Log      []string `json:"log,omitempty"`
+}
+
+// PreviousDisk is the boot disk that a rollback would put back.
+type PreviousDisk struct {
+	Digest    image.Digest `json:"digest,omitempty"`
+	File      string       `json:"file,omitempty"`
+	Volume    string       `json:"volume"`
+	SizeBytes int64        `json:"sizeBytes,omitempty"`
+	// Until is when it is freed; zero when it is kept until someone deletes it.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Rollout counts an Image's guests.
+type Rollout struct {
+	Guests   int `json:"guests"`
+	UpToDate int `json:"upToDate"`
+	// Behind are those that follow the Image and do not run it, healthy, yet.
+	Behind int `json:"behind"`
+	// FailedGuests names those that failed on the Image's present digest.
+	FailedGuests []string `json:"failedGuests,omitempty"`
+}
+
+// ImageDetail says how an Image's file was chosen.
+type ImageDetail struct {
+	// Why says why the chosen file won.
+	Why string `json:"why,omitempty"`
+	// Candidates are the matching files, best first.
+	Candidates []Candidate `json:"candidates,omitempty"`
+	// Source says how the download stands.
+	Source string `json:"source,omitempty"`
+}
+
+// Candidate is a file that matches an Image.
+type Candidate struct {
+	File   string       `json:"file"`
+	Digest image.Digest `json:"digest,omitempty"`
+	Nodes  []string     `json:"nodes,omitempty"`
+	Chosen bool         `json:"chosen,omitempty"`
+	// Rejected is true for a file that can never be used as it is.
+	Rejected bool `json:"rejected,omitempty"`
+	// Note says why the file lost, waits or was rejected.
+	Note string `json:"note,omitempty"`
+}
+
+// FileStatus is an image file on one node.
+type FileStatus struct {
+	Node             string       `json:"node"`
+	Volume           string       `json:"volume"`
+	Shared           bool         `json:"shared,omitempty"`
+	SizeBytes        int64        `json:"sizeBytes"`
+	VirtualSizeBytes int64        `json:"virtualSizeBytes,omitempty"`
+	Format           string       `json:"format,omitempty"`
+	Compression      string       `json:"compression,omitempty"`
+	Digest           image.Digest `json:"digest,omitempty"`
+	// Checksum is the verdict of the checksum files beside it.
+	Checksum string `json:"checksum,omitempty"`
+	// MadeByAgent is true for a download, a copy or an unpacked file.
+	MadeByAgent bool `json:"madeByAgent,omitempty"`
+	// Rejected says why the file cannot be used.
+	Rejected string `json:"rejected,omitempty"`
+}
+
+// DetachedVolume is a volume that no guest uses, and that we keep until a
+// request names it.
+type DetachedVolume struct {
+	Volume string `json:"volume"`
+	Node   string `json:"node"`
+	// VMID is the guest whose config lists the volume.
+	VMID int `json:"vmid"`
+	// Guest is the document that it came from, such as "vm db-1".
+	Guest string `json:"guest"`
+	// Name is what the document called it: its name, or its slot.
+	Name      string `json:"name,omitempty"`
+	SizeBytes int64  `json:"sizeBytes,omitempty"`
+	// Why says how it came to be detached.
+	Why string `json:"why"`
+}

@@ -1,0 +1,152 @@
+package bus
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+)
+
+// Limits on requests that arrive in parts.
+const (
+	MaxRequestSize   = 64 << 20
+	maxOpenTransfers = 4
+	transferIdle     = 30 * time.Second
+)
+
+// Request is one whole request to the API.
+type Request struct {
+	Body   []byte
+	Header nats.Header
+}
+
+// Handler answers a request with a body, or refuses it with an *APIError.
+type Handler func(ctx context.Context, request Request) ([]byte, error)
+
+// JSON makes a Handler of a function over a JSON request and reply. A field
+// that In lacks is refused, since a misspelt flag must not pass for "false".
+func JSON[In, Out any](handle func(ctx context.Context, in In, header nats.Header) (Out, error)) Handler {
+	return func(ctx context.Context, request Request) ([]byte, error) {
+		var in In
+		if len(bytes.TrimSpace(request.Body)) > 0 {
+			decoder := json.NewDecoder(bytes.NewReader(request.Body))
+			decoder.DisallowUnknownFields()
+			if err := decoder.Decode(&in); err != nil {
+				return nil, Errorf(CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
+			}
+		}
+		out, err := handle(ctx, in, request.Header)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(out)
+	}
+}
+
+// Serve answers the given verbs until the returned service is stopped. Requests
+// with one verb are answered in turn.
+func Serve(ctx context.Context, conn *nats.Conn, handlers map[Verb]Handler) (micro.Service, error) {
+	service, err := micro.AddService(conn, micro.Config{Name: "pve-orchestrator", Version: "1.0.0"})
+	if err != nil {
+		return nil, fmt.Errorf("start the API: %w", err)
+	}
+	for verb, handler := range handlers {
+		served := &endpoint{conn: conn, handler: handler, transfers: map[string]*transfer{}}
+		err := service.AddEndpoint(string(verb), micro.ContextHandler(ctx, served.handle), micro.WithEndpointSubject(verb.Subject()))
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("serve %s: %w", verb.Subject(), err), service.Stop())
+		}
+	}
+	return service, nil
+}
+
+type endpoint struct {
+	conn    *nats.Conn
+	handler Handler
+
+	mu        sync.Mutex
+	transfers map[string]*transfer
+}
+
+type transfer struct {
+	body []byte
+	last time.Time
+}
+
+func (e *endpoint) handle(ctx context.Context, request micro.Request) {
+	header := nats.Header(request.Headers())
+	body, err := e.collect(header, request.Data())
+	switch {
+	case err != nil:
+	case header.Get(moreHeader) != "":
+		body = nil
+	default:
+		body, err = e.handler(ctx, Request{Body: body, Header: header})
+	}
+	e.respond(request, body, err)
+}
+
+// collect returns all that has arrived of the request that part belongs to.
+func (e *endpoint) collect(header nats.Header, part []byte) ([]byte, error) {
+	id, more := header.Get(transferHeader), header.Get(moreHeader) != ""
+	offset, _ := strconv.Atoi(header.Get(offsetHeader))
+	if offset == 0 && !more {
+		return part, nil
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	maps.DeleteFunc(e.transfers, func(_ string, t *transfer) bool { return time.Since(t.last) > transferIdle })
+	var body []byte
+	if open := e.transfers[id]; open != nil {
+		body = open.body
+	}
+	delete(e.transfers, id)
+	switch {
+	case offset != len(body):
+		return nil, Errorf(CodeUnavailable, "a part of the request was lost, and nothing was done; send it again")
+	case offset+len(part) > MaxRequestSize:
+		return nil, Errorf(CodeTooLarge, "the request is larger than %d MiB; split it", MaxRequestSize>>20)
+	case len(e.transfers) >= maxOpenTransfers:
+		return nil, Errorf(CodeUnavailable, "too many large requests are arriving at once; send it again")
+	}
+	body = append(body, part...)
+	if more {
+		e.transfers[id] = &transfer{body: body, last: time.Now()}
+	}
+	return body, nil
+}
+
+// respond ignores errors in sending: the caller then sees a timeout.
+func (e *endpoint) respond(request micro.Request, body []byte, err error) {
+	var refusal *APIError
+	if err != nil && !errors.As(err, &refusal) {
+		refusal = Errorf(CodeInternal, "%v", err)
+	}
+	if refusal != nil {
+		body, _ = json.Marshal(refusal)
+	}
+	size := partSize(e.conn)
+	if len(body) > size && request.Headers().Get(transferHeader) == "" {
+		refusal = Errorf(CodeTooLarge, "the reply is larger than one NATS message; ask for less, or use pvectl")
+		body, _ = json.Marshal(refusal)
+	}
+	for ; len(body) > size; body = body[size:] {
+		_ = request.Respond(body[:size], micro.WithHeaders(micro.Headers{moreHeader: {"true"}}))
+	}
+	if refusal == nil {
+		_ = request.Respond(body)
+		return
+	}
+	firstLine, _, _ := strings.Cut(refusal.Message, "\n")
+	_ = request.Error(strconv.Itoa(refusal.Code), firstLine[:min(len(firstLine), headerRoom/2)], body)
+}
