@@ -1,0 +1,66 @@
+package bus
+
+import "pve-operator/internal/image"
+
+// AgentJob is long work for an agent; exactly one of its pointers is set.
+//
+// The answer comes at once. Asking again with the same ID reports on that job,
+// even after it ended, and starts it if the agent has never heard of it. A new
+// ID is a new attempt: it resumes a partial file, and ends at once if the
+// result is already there.
+type AgentJob struct {
+	ID       string       `json:"id"`
+	Prepare  *PrepareJob  `json:"prepare,omitempty"`
+	Copy     *CopyJob     `json:"copy,omitempty"`
+	Download *DownloadJob `json:"download,omitempty"`
+}
+
+// PrepareJob makes a file that is ReadyFor a use from a file that the agent
+// has announced: unpacked, taken out of its OVA, or linked under a fit name.
+type PrepareJob struct {
+	Digest  image.Digest `json:"digest"`
+	Use     image.Use    `json:"use"`
+	Storage string       `json:"storage,omitempty"` // empty: the source's if it takes Use, else the first that does
+}
+
+// CopyJob fetches a file, byte for byte, from the agent that gave the grant.
+type CopyJob struct {
+	From TransferGrant `json:"from"`
+	To   FileTarget    `json:"to"`
+}
+
+// DownloadJob fetches a URL, unless the server says that it has not changed
+// since the file that the agent already has. An empty To.Name is the last part
+// of the URL's path.
+type DownloadJob struct {
+	URL         string     `json:"url"`
+	Checksum    string     `json:"checksum,omitempty"` // sha256:HEX or sha512:HEX
+	ChecksumURL string     `json:"checksumURL,omitempty"`
+	To          FileTarget `json:"to"`
+}
+
+// CancelAgentJobRequest stops a job, if it still runs.
+type CancelAgentJobRequest struct {
+	ID string `json:"id"`
+}
+
+// AgentJobState is how far a job has come.
+type AgentJobState string
+
+// The states of a job.
+const (
+	AgentJobRunning AgentJobState = "running"
+	AgentJobDone    AgentJobState = "done"
+	AgentJobFailed  AgentJobState = "failed"
+)
+
+// AgentJobStatus reports on a job.
+type AgentJobStatus struct {
+	ID    string        `json:"id"`
+	Kind  MadeBy        `json:"kind"`
+	State AgentJobState `json:"state"`
+	Bytes int64         `json:"bytes,omitempty"` // of the source, dealt with so far
+	Total int64         `json:"total,omitempty"` // zero when unknown
+	File  *ImageFile    `json:"file,omitempty"`  // when done
+	Error *AgentError   `json:"error,omitempty"` // when failed
+}

@@ -1,0 +1,157 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/image"
+)
+
+// AgentCall is a request that every agent answers, with the types of its
+// question and answer. Each can be repeated without harm.
+type AgentCall[Request, Result any] string
+
+// The requests, under pve.agent.NODE.
+const (
+	// AgentInventory rescans, and publishes the inventory as events.
+	AgentInventory AgentCall[struct{}, struct{}]              = "inventory"
+	AgentAssign    AgentCall[AssignRequest, struct{}]         = "assign"
+	AgentConfirm   AgentCall[StampedVolume, Confirmation]     = "confirm"
+	AgentSnippet   AgentCall[SnippetRequest, SnippetResult]   = "snippet"
+	AgentGrant     AgentCall[GrantRequest, TransferGrant]     = "grant"
+	AgentRunJob    AgentCall[AgentJob, AgentJobStatus]        = "job.run"
+	AgentCancelJob AgentCall[CancelAgentJobRequest, struct{}] = "job.cancel"
+	// AgentPrune deletes a file that an agent made, if it still has the stamp
+	// and no guest's config names it. A file that is already gone is success.
+	AgentPrune AgentCall[StampedVolume, struct{}] = "prune"
+)
+
+// Subject returns the subject on which node answers the call.
+func (c AgentCall[Request, Result]) Subject(node string) string {
+	return agentRequestPrefix + node + "." + string(c)
+}
+
+// Ask puts the request to node's agent. A refusal is an *AgentError.
+func (c AgentCall[Request, Result]) Ask(ctx context.Context, conn *nats.Conn, node string, request Request) (Result, error) {
+	var reply AgentReply[Result]
+	body, err := json.Marshal(AgentRequest[Request]{Version: AgentFormat, Request: request})
+	if err != nil {
+		return reply.Result, err
+	}
+	msg, err := conn.RequestWithContext(ctx, c.Subject(node), body)
+	if err != nil {
+		return reply.Result, fmt.Errorf("the agent on %s did not answer %s: %w", node, string(c), err)
+	}
+	if err := json.Unmarshal(msg.Data, &reply); err != nil {
+		return reply.Result, fmt.Errorf("the agent on %s gave a malformed answer to %s: %w", node, string(c), err)
+	}
+	if reply.Error != nil {
+		return reply.Result, fmt.Errorf("agent on %s: %w", node, reply.Error)
+	}
+	return reply.Result, nil
+}
+
+// AgentRequest is the body of a request to an agent.
+type AgentRequest[Request any] struct {
+	Version int     `json:"version"`
+	Request Request `json:"request"`
+}
+
+// AgentReply is the body of an agent's answer.
+type AgentReply[Result any] struct {
+	Version int         `json:"version"`
+	Result  Result      `json:"result"`
+	Error   *AgentError `json:"error,omitempty"`
+}
+
+// AgentErrorCode sorts an agent's refusals by what the caller can do next.
+type AgentErrorCode string
+
+// The codes.
+const (
+	AgentInvalid     AgentErrorCode = "invalid"     // the request itself is wrong
+	AgentNotFound    AgentErrorCode = "notFound"    // no such storage, content type or image here
+	AgentUnavailable AgentErrorCode = "unavailable" // a mount, a peer or a server failed; ask again later
+	AgentNoSpace     AgentErrorCode = "noSpace"
+	AgentConflict    AgentErrorCode = "conflict" // the file changed, is in use, or is not an agent's
+	AgentBadImage    AgentErrorCode = "badImage" // the bytes are unusable, or do not match their checksum
+	AgentCanceled    AgentErrorCode = "canceled"
+)
+
+// AgentError is an agent's refusal of a request, or the failure of a job.
+type AgentError struct {
+	Code    AgentErrorCode `json:"code"`
+	Message string         `json:"message"`
+}
+
+func (e *AgentError) Error() string { return e.Message }
+
+// Errorf returns an *AgentError with this code.
+func (c AgentErrorCode) Errorf(format string, args ...any) error {
+	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...)}
+}
+
+// AssignRequest names all the shared storages that an agent is to read. An
+// agent starts with none, and keeps its assignment until it gets another.
+type AssignRequest struct {
+	Reads []string `json:"reads"`
+}
+
+// StampedVolume names a file as it was when it was announced.
+type StampedVolume struct {
+	Volume string    `json:"volume"`
+	Stamp  FileStamp `json:"stamp"`
+}
+
+// Confirmation says whether a file is still exactly as it was. Ask the node
+// that announced the stamp.
+type Confirmation struct {
+	Unchanged bool   `json:"unchanged"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// MaxSnippetSize bounds a snippet, so that it fits one NATS message.
+const MaxSnippetSize = 512 << 10
+
+// SnippetRequest asks for a file in a snippets folder. An existing file with
+// other content is a conflict, so the name should come from the content.
+type SnippetRequest struct {
+	Storage string `json:"storage,omitempty"` // empty: the first that takes snippets, shared ones first
+	Name    string `json:"name"`
+	Content []byte `json:"content"`
+}
+
+// SnippetResult names a snippet that is in place.
+type SnippetResult struct {
+	Volume string `json:"volume"`
+}
+
+// FileTarget is where an agent is to put a file. If other bytes have the name,
+// the file gets a tag in its own, and ImageFile.Name stays as asked.
+type FileTarget struct {
+	Storage string    `json:"storage,omitempty"` // empty: the first that takes Content, local ones first
+	Content image.Use `json:"content"`
+	Name    string    `json:"name"`
+}
+
+// GrantRequest asks for leave to fetch the announced image with this digest
+// or, with Push, to deliver it.
+type GrantRequest struct {
+	Digest image.Digest `json:"digest"`
+	Push   *FileTarget  `json:"push,omitempty"`
+	Size   int64        `json:"size,omitempty"` // with Push
+}
+
+// TransferGrant lets its bearer move one image to or from one agent. Token is
+// a secret. A grant lapses when unused until Expires, and when the agent stops.
+type TransferGrant struct {
+	TransferEndpoint
+	Token   string       `json:"token"`
+	Digest  image.Digest `json:"digest"`
+	Size    int64        `json:"size"`
+	Expires time.Time    `json:"expires"`
+}
