@@ -1,0 +1,40 @@
+// Package credential says who may use the bus: roles, the file that a client
+// holds, and the server's list of public keys.
+package credential
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// Role is what a credential may do.
+type Role string
+
+// Each operator's role includes the ones before it.
+const (
+	Read  Role = "read"  // get, plan, events
+	Apply Role = "apply" // also changes documents and guests
+	Admin Role = "admin" // also deletes, and manages credentials
+	Agent Role = "agent" // speaks for the node that the credential is named after
+)
+
+// ParseRole reads a role's name, in any letter case.
+func ParseRole(text string) (Role, error) {
+	switch role := Role(strings.ToLower(strings.TrimSpace(text))); role {
+	case Read, Apply, Admin, Agent:
+		return role, nil
+	}
+	return "", fmt.Errorf("%q is no role; use read, apply, admin or agent", text)
+}
+
+// A name is one token of a subject, as Proxmox's node names are.
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
+
+// CheckName refuses a name that a credential cannot have.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%.80q cannot name a credential; use up to 63 letters, digits, \"-\" and \"_\", starting with a letter or digit", name)
+	}
+	return nil
+}
