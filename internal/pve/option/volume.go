@@ -1,0 +1,54 @@
+package option
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+var (
+	// A linked clone's name starts with its base's. On file storage the owner is
+	// the folder, whatever the file is called.
+	ownerFolder = regexp.MustCompile(`^(?:\d+/[^/]+/)?(\d+)/[^/]+$`)
+	ownerInName = regexp.MustCompile(`^(?:base(?:vol)?-\d+-[^/]+/)?(?:vm|base|subvol|basevol)-(\d+)-[^/]+$`)
+
+	cloudInitVolume = regexp.MustCompile(`[:/](?:vm-\d+-)?cloudinit(?:\.(?:raw|qcow2?|qed|vmdk|cloop))?$`)
+)
+
+// IsPath reports whether a slot holds a path on the node, such as a device or a
+// bind mount, in place of a volume id.
+func IsPath(volid string) bool { return strings.HasPrefix(volid, "/") }
+
+// StorageOf returns the storage of a volume id, or "" for a path, none or cdrom.
+func StorageOf(volid string) string {
+	storage, _, ok := strings.Cut(volid, ":")
+	if !ok || IsPath(volid) {
+		return ""
+	}
+	return storage
+}
+
+// OwnerOf returns the vmid in a volume's name, which is what makes that guest
+// its owner. ISOs, paths and LUNs have none.
+func OwnerOf(volid string) (vmid int, ok bool) {
+	if StorageOf(volid) == "" {
+		return 0, false
+	}
+	_, name, _ := strings.Cut(volid, ":")
+	match := ownerFolder.FindStringSubmatch(name)
+	if match == nil {
+		match = ownerInName.FindStringSubmatch(name)
+	}
+	if match == nil {
+		return 0, false
+	}
+	vmid, err := strconv.Atoi(match[1])
+	if err != nil {
+		return 0, false
+	}
+	return vmid, true
+}
+
+// IsCloudInit reports whether a volume is a cloud-init drive, or the
+// STORAGE:cloudinit that asks for one.
+func IsCloudInit(volid string) bool { return cloudInitVolume.MatchString(volid) }
