@@ -1,0 +1,172 @@
+package pve
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"pve-operator/internal/pve/option"
+)
+
+// Version is the release of the node that answered.
+type Version struct {
+	Major, Minor int
+	// Full is pve-manager's version, such as 9.2.11.
+	Full string
+}
+
+func (v Version) String() string { return v.Full }
+
+// AtLeast reports whether v is the given release or a later one.
+func (v Version) AtLeast(major, minor int) bool {
+	return v.Major > major || v.Major == major && v.Minor >= minor
+}
+
+// Version needs no privilege, so it also serves to check address and token.
+func (c *Client) Version(ctx context.Context) (Version, error) {
+	r := newRequest("read Proxmox's version", http.MethodGet, "/version")
+	answer, err := fetch[struct{ Version text }](ctx, c, r)
+	if err != nil {
+		return Version{}, err
+	}
+	v := Version{Full: string(answer.Version)}
+	if _, err := fmt.Sscanf(v.Full, "%d.%d", &v.Major, &v.Minor); err != nil {
+		return Version{}, r.unreadable("the version is " + strconv.Quote(v.Full))
+	}
+	return v, nil
+}
+
+// Resources is the cluster at a glance, sorted. It silently leaves out what the
+// token may not see; VMIDFree tells whether a guest is really gone.
+type Resources struct {
+	Guests   []Guest
+	Nodes    []Node
+	Storages []Storage
+}
+
+// Power is a guest's power state as its node last reported it.
+type Power string
+
+// The usual power states. A VM may also show one of QEMU's, such as paused.
+const (
+	PowerRunning Power = "running"
+	PowerStopped Power = "stopped"
+	// PowerUnknown is the state of a new guest, and of those on a silent node.
+	PowerUnknown Power = "unknown"
+)
+
+// Guest is one row of Resources. Name, Status and Template lag by up to 10 s,
+// and a new guest has none of them.
+type Guest struct {
+	Address
+	Name     string
+	Status   Power
+	Template bool
+	Lock     string
+	Pool     string
+	Tags     []string
+	// HAState is empty for a guest that is not in HA.
+	HAState string
+}
+
+// Node is one row of Resources.
+type Node struct {
+	Name string
+	// Status is online, offline or unknown.
+	Status string
+}
+
+// Online reports whether the node is known to be up.
+func (n Node) Online() bool { return n.Status == "online" }
+
+// Resources lists guests, nodes and storages in one request.
+func (c *Client) Resources(ctx context.Context) (Resources, error) {
+	rows, err := list[struct {
+		Type, Node, Name, Status, Lock, Pool, Tags, HAState text
+		Storage, PluginType, Content                        text
+		VMID, Disk, MaxDisk                                 number
+		Template, Shared                                    flag
+	}](ctx, c, newRequest("list the cluster's resources", http.MethodGet, "/cluster/resources"))
+	var all Resources
+	for _, row := range rows {
+		switch row.Type {
+		case text(option.VM), text(option.Container):
+			all.Guests = append(all.Guests, Guest{
+				Address: Address{Node: string(row.Node), Type: option.GuestType(row.Type), VMID: int(row.VMID)},
+				Name:    string(row.Name), Status: cmp.Or(Power(row.Status), PowerUnknown), Template: bool(row.Template),
+				Lock: string(row.Lock), Pool: string(row.Pool), Tags: row.Tags.list(), HAState: string(row.HAState),
+			})
+		case "node":
+			all.Nodes = append(all.Nodes, Node{Name: string(row.Node), Status: string(row.Status)})
+		case "storage":
+			all.Storages = append(all.Storages, Storage{
+				Name: string(row.Storage), Node: string(row.Node), Plugin: string(row.PluginType),
+				Content: contentTypes(row.Content), Shared: bool(row.Shared), Available: row.Status == "available",
+				Total: option.Size(row.MaxDisk), Free: option.Size(max(row.MaxDisk-row.Disk, 0)),
+			})
+		}
+	}
+	slices.SortFunc(all.Guests, func(a, b Guest) int { return cmp.Compare(a.VMID, b.VMID) })
+	slices.SortFunc(all.Nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(all.Storages, func(a, b Storage) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Name, b.Name)) })
+	return all, err
+}
+
+// Quorate reports whether the node that answered can write, which a node
+// outside any cluster always can. After a no, later calls use the next URL,
+// which may lead to the majority. It needs Sys.Audit on /.
+func (c *Client) Quorate(ctx context.Context) (bool, error) {
+	asked := int(c.preferred.Load())
+	rows, err := list[struct {
+		Type    text
+		Quorate flag
+	}](ctx, c, newRequest("read the cluster's status", http.MethodGet, "/cluster/status"))
+	for _, row := range rows {
+		if row.Type == "cluster" && !row.Quorate {
+			c.leaveURL(asked)
+			return false, nil
+		}
+	}
+	return err == nil, err
+}
+
+// VMIDFree reports whether no guest has the vmid, whatever the token may see.
+// A free vmid may still own volumes.
+func (c *Client) VMIDFree(ctx context.Context, vmid int) (bool, error) {
+	id := strconv.Itoa(vmid)
+	err := c.do(ctx, newRequest("check vmid "+id, http.MethodGet, "/cluster/nextid").with(form("vmid", id)))
+	if KindOf(err) == Exists {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// NextID returns the lowest free vmid. It reserves nothing.
+func (c *Client) NextID(ctx context.Context) (int, error) {
+	vmid, err := fetch[number](ctx, c, newRequest("find a free vmid", http.MethodGet, "/cluster/nextid"))
+	return int(vmid), err
+}
+
+// ReplicationJob copies a guest's volumes to another node.
+type ReplicationJob struct {
+	ID       string
+	VMID     int
+	Target   string
+	Disabled bool
+}
+
+// ReplicationJobs lists the jobs of the guests that the token may see.
+func (c *Client) ReplicationJobs(ctx context.Context) ([]ReplicationJob, error) {
+	type row struct {
+		ID, Target text
+		Guest      number
+		Disable    flag
+	}
+	rows, err := list[row](ctx, c, newRequest("list the replication jobs", http.MethodGet, "/cluster/replication"))
+	return convert(rows, func(r row) ReplicationJob {
+		return ReplicationJob{ID: string(r.ID), VMID: int(r.Guest), Target: string(r.Target), Disabled: bool(r.Disable)}
+	}), err
+}

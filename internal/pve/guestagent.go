@@ -1,0 +1,108 @@
+package pve
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strconv"
+
+	"pve-operator/internal/pve/option"
+)
+
+func (a Address) agentRequest(verb, method, command string) request {
+	r := a.request(verb, method, "/agent/"+command)
+	r.waitsForGuest = true
+	return r
+}
+
+// Ping checks that a VM's guest agent answers. If not, it fails with AgentDown
+// or NotRunning.
+func (c *Client) Ping(ctx context.Context, vm Address) error {
+	r := vm.agentRequest("ping the guest agent of", http.MethodPost, "ping")
+	r.asks = true
+	return c.do(ctx, r)
+}
+
+// Exec starts a program in a VM, with no shell, and returns its pid there.
+func (c *Client) Exec(ctx context.Context, vm Address, command []string) (int, error) {
+	r := vm.agentRequest("run a program in", http.MethodPost, "exec").with(url.Values{"command": command})
+	started, err := fetch[struct{ PID number }](ctx, c, r)
+	return int(started.PID), err
+}
+
+// ExecStatus is the state of a program that Exec started.
+type ExecStatus struct {
+	Exited bool
+	// ExitCode is 128 plus the signal for a program that was killed, as in a shell.
+	ExitCode       int
+	Stdout, Stderr string
+}
+
+// ExecStatus asks after a program. The guest agent reports its end only once.
+func (c *Client) ExecStatus(ctx context.Context, vm Address, pid int) (ExecStatus, error) {
+	r := vm.agentRequest("follow a program in", http.MethodGet, "exec-status").with(form("pid", strconv.Itoa(pid)))
+	s, err := fetch[struct {
+		Exited           flag
+		ExitCode, Signal number
+		Stdout           text `json:"out-data"`
+		Stderr           text `json:"err-data"`
+	}](ctx, c, r)
+	if s.Signal != 0 {
+		s.ExitCode = 128 + s.Signal
+	}
+	return ExecStatus{Exited: bool(s.Exited), ExitCode: int(s.ExitCode), Stdout: string(s.Stdout), Stderr: string(s.Stderr)}, err
+}
+
+// GuestIP is an address that a guest has on one of its interfaces.
+type GuestIP struct {
+	Addr      netip.Addr
+	Interface string
+	// MAC tells a NIC of the config from, say, a bridge inside the guest. Its
+	// letter case is the guest's.
+	MAC string
+}
+
+type interfaceRow struct {
+	Name      text
+	MAC       text `json:"hardware-address"`
+	Addresses []struct {
+		IP text `json:"ip-address"`
+	} `json:"ip-addresses"`
+	// Older containers' nodes give one address of each family instead.
+	HWAddr, Inet, Inet6 text
+}
+
+// IPAddresses returns a running guest's addresses, less loopback and link-local
+// ones. A VM tells them through its guest agent.
+func (c *Client) IPAddresses(ctx context.Context, guest Address) ([]GuestIP, error) {
+	const verb = "read the addresses of"
+	if guest.Type == option.Container {
+		rows, err := fetch[[]interfaceRow](ctx, c, guest.request(verb, http.MethodGet, "/interfaces"))
+		return usableIPs(rows), err
+	}
+	answer, err := fetch[struct{ Result []interfaceRow }](ctx, c, guest.agentRequest(verb, http.MethodGet, "network-get-interfaces"))
+	return usableIPs(answer.Result), err
+}
+
+func usableIPs(rows []interfaceRow) []GuestIP {
+	var ips []GuestIP
+	for _, row := range rows {
+		add := func(addr netip.Addr, mac text) {
+			if addr.IsGlobalUnicast() {
+				ips = append(ips, GuestIP{Addr: addr, Interface: string(row.Name), MAC: string(mac)})
+			}
+		}
+		for _, a := range row.Addresses {
+			if addr, err := netip.ParseAddr(string(a.IP)); err == nil {
+				add(addr, row.MAC)
+			}
+		}
+		for _, cidr := range []text{row.Inet, row.Inet6} {
+			if prefix, err := netip.ParsePrefix(string(cidr)); err == nil && row.Addresses == nil {
+				add(prefix.Addr(), row.HWAddr)
+			}
+		}
+	}
+	return ips
+}

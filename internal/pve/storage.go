@@ -1,0 +1,114 @@
+package pve
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"pve-operator/internal/pve/option"
+)
+
+// Storage is a storage as one node sees it.
+type Storage struct {
+	Name string
+	Node string
+	// Plugin is the storage's type, such as dir, lvmthin, zfspool or rbd.
+	Plugin string
+	// Content has the sorted content types, such as images and rootdir.
+	Content []string
+	Shared  bool
+	// Available is false while the storage is disabled or offline, or its node
+	// is silent. Total and Free then mean nothing.
+	Available   bool
+	Total, Free option.Size
+}
+
+// Holds reports whether the storage is set up for a content type.
+func (s Storage) Holds(content string) bool { return slices.Contains(s.Content, content) }
+
+func contentTypes(t text) []string { return slices.Sorted(slices.Values(t.list())) }
+
+func storageRequest(verb, method, suffix, node, storage string, args ...string) request {
+	op := verb + " storage " + storage + " on " + node
+	return newRequest(op, method, "/nodes/{node}/storage/{storage}"+suffix, append([]string{node, storage}, args...)...)
+}
+
+// StorageStatus asks the node, so unlike Resources it does not lag, and its
+// Free leaves out what the file system reserves.
+func (c *Client) StorageStatus(ctx context.Context, node, storage string) (Storage, error) {
+	r := storageRequest("read the status of", http.MethodGet, "/status", node, storage).missingIf("No such storage")
+	s, err := fetch[struct {
+		Type, Content  text
+		Shared, Active flag
+		Total, Avail   number
+	}](ctx, c, r)
+	if err != nil {
+		return Storage{}, err
+	}
+	return Storage{
+		Name: storage, Node: node, Plugin: string(s.Type), Content: contentTypes(s.Content), Shared: bool(s.Shared),
+		Available: bool(s.Active), Total: option.Size(s.Total), Free: option.Size(s.Avail),
+	}, nil
+}
+
+// Volume is a guest's disk or a file in a storage.
+type Volume struct {
+	// ID is STORAGE:NAME.
+	ID     string
+	Format string
+	// Size is the virtual size, except that Volumes gives the file's size for
+	// what is not a guest's disk.
+	Size option.Size
+	// Content and Owner, the vmid in the name, are set by Volumes only.
+	Content string
+	Owner   int
+}
+
+type volumeRow struct {
+	VolID, Format, Content text
+	Size, VMID             number
+	ApproximateSize        number `json:"approximate-size"` // in place of size, for qcow2 on LVM
+}
+
+func (v volumeRow) volume() Volume {
+	if v.Size == 0 {
+		v.Size = v.ApproximateSize
+	}
+	return Volume{ID: string(v.VolID), Format: string(v.Format), Size: option.Size(v.Size), Content: string(v.Content), Owner: int(v.VMID)}
+}
+
+// Volumes lists what a storage holds for one vmid, or with 0 all that it holds.
+// Proxmox silently leaves out the volumes of guests on which the token lacks
+// VM.Config.Disk.
+func (c *Client) Volumes(ctx context.Context, node, storage string, vmid int) ([]Volume, error) {
+	r := storageRequest("list", http.MethodGet, "/content", node, storage).with(form("vmid", ifPositive(vmid)))
+	rows, err := list[volumeRow](ctx, c, r)
+	return convert(rows, volumeRow.volume), err
+}
+
+// Volume reads one volume. Proxmox words a missing volume and one that it cannot
+// open alike, so confirm NotFound with Volumes before acting on it.
+func (c *Client) Volume(ctx context.Context, node, volid string) (Volume, error) {
+	storage, _, _ := strings.Cut(volid, ":")
+	r := storageRequest("read volume "+volid+" of", http.MethodGet, "/content/{volume}", node, storage, volid).missingIf(
+		"failed - no format", "failed - no size", "volume '"+volid+"' does not exist",
+		"no such logical volume", "Failed to find logical volume", "dataset does not exist", "No such file or directory",
+	)
+	row, err := fetch[volumeRow](ctx, c, r)
+	if err != nil {
+		return Volume{}, err
+	}
+	row.VolID = text(volid)
+	return row.volume(), nil
+}
+
+// Allocate makes an empty volume that vmid owns, and returns its id. The name
+// starts with vm-VMID- and, on file storage, ends in its format's extension. A
+// repeat fails with Exists.
+func (c *Client) Allocate(ctx context.Context, node, storage string, vmid int, name string, size option.Size) (string, error) {
+	r := storageRequest("allocate "+name+" in", http.MethodPost, "/content", node, storage).
+		with(form("vmid", strconv.Itoa(vmid), "filename", name, "size", kibibytes(size)))
+	return fetch[string](ctx, c, r)
+}

@@ -1,0 +1,252 @@
+package pve
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	logTailLines = 20
+	// A task is polled at this fraction of its age, so following it adds a
+	// hundredth to its duration at most.
+	pollsPerAge = 100
+	// Proxmox lists 50 tasks unless told otherwise.
+	maxActiveTasks = "10000"
+)
+
+// UPID is the id of a task.
+type UPID string
+
+// Task is what a UPID says about its task.
+type Task struct {
+	UPID UPID
+	Node string
+	// Type is Proxmox's name for the work, such as qmstart or vzcreate.
+	Type string
+	// User is the user or, for a token, USER@REALM!ID.
+	User    string
+	Started time.Time
+	// VMIDs are the guests that the task names: two for a reassignment, the
+	// source alone for a clone, and none for a backup of several guests.
+	VMIDs []int
+}
+
+// Concerns reports whether the task names the guest.
+func (t Task) Concerns(vmid int) bool { return slices.Contains(t.VMIDs, vmid) }
+
+var (
+	upidForm = regexp.MustCompile(`^UPID:([^:\s]+):[[:xdigit:]]{8}:[[:xdigit:]]{8,9}:([[:xdigit:]]{8}):([^:\s]+):([^:\s]*):([^:\s]+):$`)
+	// A vmid alone, the owner of a volume, or the two ends of a reassignment.
+	guestsInID = regexp.MustCompile(`^(\d+)(?:@.+|-[a-z]+\d*>(\d+)-[a-z]+\d*)?$`)
+)
+
+// Parse takes a UPID apart.
+func (u UPID) Parse() (Task, error) {
+	parts := upidForm.FindStringSubmatch(string(u))
+	if parts == nil {
+		return Task{}, fmt.Errorf("%q is not the id of a Proxmox task", string(u))
+	}
+	started, _ := strconv.ParseInt(parts[2], 16, 64) // the pattern admits only what parses
+	task := Task{UPID: u, Node: parts[1], Started: time.Unix(started, 0), Type: parts[3], User: parts[5]}
+	if ids := guestsInID.FindStringSubmatch(parts[4]); ids != nil {
+		for _, id := range ids[1:] {
+			if vmid, err := strconv.Atoi(id); err == nil && !task.Concerns(vmid) {
+				task.VMIDs = append(task.VMIDs, vmid)
+			}
+		}
+	}
+	return task, nil
+}
+
+// Result is the outcome of a write that succeeded.
+type Result struct {
+	// Task is empty if Proxmox did the work without one.
+	Task UPID
+	// Warnings are the warning lines of a task that ended with some.
+	Warnings []string
+}
+
+type taskStartedKey struct{}
+
+// WithTaskStarted returns a context under which a write calls started with the
+// id of its task, before it waits. A write that is repeated calls it again.
+func WithTaskStarted(ctx context.Context, started func(UPID)) context.Context {
+	return context.WithValue(ctx, taskStartedKey{}, started)
+}
+
+// run makes a write and, if it answers with a task, waits for that.
+func (c *Client) run(ctx context.Context, r request) (result Result, err error) {
+	err = c.whileBusy(ctx, func() error {
+		result = Result{}
+		data, err := c.send(ctx, r)
+		if err != nil {
+			return err
+		}
+		var upid UPID
+		if err := json.Unmarshal(data, &upid); err != nil {
+			return r.unreadable(err.Error())
+		}
+		if upid == "" {
+			return nil
+		}
+		task, err := upid.Parse()
+		if err != nil {
+			return r.unreadable(err.Error())
+		}
+		if started, ok := ctx.Value(taskStartedKey{}).(func(UPID)); ok {
+			started(upid)
+		}
+		result, err = c.follow(ctx, r, task)
+		return err
+	})
+	return result, err
+}
+
+// Await waits for a task that was started earlier. If ctx ends first, the task
+// goes on.
+func (c *Client) Await(ctx context.Context, upid UPID) (Result, error) {
+	task, err := upid.Parse()
+	if err != nil {
+		return Result{}, &Error{Kind: Invalid, Op: "wait for a task", Message: err.Error()}
+	}
+	return c.follow(ctx, request{op: "task " + task.Type + " on " + task.Node, steps: manySteps}, task)
+}
+
+func (t Task) request(verb, method, suffix string) request {
+	op := verb + " task " + t.Type + " on " + t.Node
+	return newRequest(op, method, "/nodes/{node}/tasks/{upid}"+suffix, t.Node, string(t.UPID)).missingIf("no such task")
+}
+
+// follow waits for the task that r started, and judges its end.
+func (c *Client) follow(ctx context.Context, r request, task Task) (Result, error) {
+	result := Result{Task: task.UPID}
+	exit, err := c.exitStatus(ctx, task)
+	var failed *Error
+	switch {
+	case err != nil:
+		failed = lostTrack(r, err)
+	case exit == "OK":
+		return result, nil
+	case strings.HasPrefix(exit, "WARNINGS: "):
+		result.Warnings = c.warnings(ctx, r, task, exit)
+		return result, nil
+	default:
+		failed = c.failure(r, 0, exit)
+		lines := c.taskLog(ctx, r, task)
+		failed.Log = lines[max(0, len(lines)-logTailLines):]
+		// The last line often says only that a command failed, and its output why.
+		if failed.Kind == Other && r.classify(0, strings.Join(failed.Log, "\n")) == NoSpace {
+			failed.Kind = NoSpace
+		}
+		if exit == "unexpected status" {
+			failed.Message = "the task was killed, or its node went down"
+		}
+	}
+	failed.Node, failed.Task = task.Node, task.UPID
+	return result, failed
+}
+
+// lostTrack is the error of a write whose task could not be followed to its end.
+func lostTrack(r request, err error) *Error {
+	lost := &Error{Kind: Other, Op: r.op, Message: err.Error(), MayHaveActed: true, cause: err}
+	if e, ok := errors.AsType[*Error](err); ok {
+		lost.Message = "lost track of the task, which may still run: " + e.Message
+		if e.Kind != NotFound { // that would read as a missing guest
+			lost.Kind = e.Kind
+		}
+	}
+	return lost
+}
+
+func (c *Client) exitStatus(ctx context.Context, task Task) (exit string, err error) {
+	r := task.request("follow", http.MethodGet, "/status")
+	err = c.poll(ctx, r, func() (bool, error) {
+		status, err := fetch[struct{ Status, ExitStatus text }](ctx, c, r)
+		exit = string(status.ExitStatus)
+		return status.Status == "stopped" && exit != "", err
+	})
+	return exit, err
+}
+
+// poll calls done until it says yes, ever less often. It sits out an outage,
+// which a restarting node also shows as a 500.
+func (c *Client) poll(ctx context.Context, r request, done func() (bool, error)) error {
+	started := time.Now()
+	answered := started
+	for {
+		finished, err := done()
+		pause := max(min(time.Since(started)/pollsPerAge, c.waits.PollMax), c.waits.PollMin)
+		switch kind := KindOf(err); {
+		case err == nil && finished:
+			return nil
+		case err == nil:
+			answered = time.Now()
+		case kind != Unreachable && kind != Other, time.Since(answered) > c.waits.Outage:
+			return err
+		default:
+			pause = c.waits.Pause
+		}
+		if !sleep(ctx, pause) {
+			return r.interrupted(ctx, true)
+		}
+	}
+}
+
+// taskLog returns no lines if it cannot read them: the task's outcome stands.
+func (c *Client) taskLog(ctx context.Context, r request, task Task) []string {
+	type line struct{ T text }
+	lines, _ := fetch[[]line](ctx, c, task.request("read the log of", http.MethodGet, "/log").with(form("limit", "0")))
+	return convert(lines, func(l line) string { return c.scrub(r, string(l.T)) })
+}
+
+func (c *Client) warnings(ctx context.Context, r request, task Task, exit string) []string {
+	var warnings []string
+	for _, line := range c.taskLog(ctx, r, task) {
+		if _, warning, ok := strings.Cut(line, "WARN: "); ok {
+			warnings = append(warnings, warning)
+		}
+	}
+	if warnings == nil {
+		return []string{fmt.Sprintf("task %s ended with %s", task.UPID, exit)}
+	}
+	return warnings
+}
+
+// ActiveTasks lists the tasks that run on a node. Without Sys.Audit on the node
+// it lists the token's own only.
+func (c *Client) ActiveTasks(ctx context.Context, node string) ([]Task, error) {
+	r := newRequest("list the tasks on "+node, http.MethodGet, "/nodes/{node}/tasks", node).
+		with(form("source", "active", "limit", maxActiveTasks))
+	rows, err := list[struct {
+		UPID    UPID
+		EndTime number
+	}](ctx, c, r)
+	var tasks []Task
+	for _, row := range rows {
+		task, err := row.UPID.Parse()
+		if err != nil {
+			return nil, r.unreadable(err.Error())
+		}
+		if row.EndTime == 0 {
+			tasks = append(tasks, task)
+		}
+	}
+	return tasks, err
+}
+
+// StopTask asks a task to end. It then cleans up; Await waits for that.
+func (c *Client) StopTask(ctx context.Context, upid UPID) error {
+	task, err := upid.Parse()
+	if err != nil {
+		return &Error{Kind: Invalid, Op: "stop a task", Message: err.Error()}
+	}
+	return c.do(ctx, task.request("stop", http.MethodDelete, ""))
+}
