@@ -1,0 +1,87 @@
+package folder
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"pve-operator/internal/bus"
+)
+
+// Stamp changes whenever a file's bytes may have. The change time is what shows
+// an overwrite that restores the size and the modification time, as cp -p does.
+// The device is left out, since its number changes from one mount to the next.
+type Stamp struct {
+	Inode    uint64 `json:"inode"`
+	Size     int64  `json:"size"`
+	Modified int64  `json:"mtime"` // Unix nanoseconds
+	Changed  int64  `json:"ctime"`
+}
+
+// StampOf returns the stamp of an open regular file.
+func StampOf(file *os.File) (Stamp, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return Stamp{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return Stamp{}, fmt.Errorf("%s %w", info.Name(), ErrNotAFile)
+	}
+	return stampOf(info), nil
+}
+
+func stampOf(info fs.FileInfo) Stamp {
+	stat := info.Sys().(*syscall.Stat_t)
+	return Stamp{Inode: stat.Ino, Size: stat.Size, Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano()}
+}
+
+// Token returns the stamp as messages carry it.
+func (s Stamp) Token() bus.FileStamp {
+	return bus.FileStamp(fmt.Sprintf("%x-%x-%x-%x", s.Inode, s.Size, s.Modified, s.Changed))
+}
+
+// Relinked reports whether s can be what a link, an unlink or a rename made of
+// before. Only the one who did that may conclude that the bytes are the same.
+func (s Stamp) Relinked(before Stamp) bool {
+	s.Changed = before.Changed
+	return s == before
+}
+
+// Writers is what the kernel knows about processes that write to a file.
+type Writers int
+
+// The answers.
+const (
+	WritersUnknown Writers = iota
+	WritersNone
+	WritersPresent
+)
+
+// WritersOf asks whether anyone has a file open for writing, by taking a read
+// lease, which the kernel grants only if nobody does. That holds for writers
+// who opened it before the agent started, which inotify cannot tell.
+func WritersOf(file *os.File) Writers {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(int(file.Fd()), &stat) != nil || isRemote(&stat) {
+		return WritersUnknown
+	}
+	switch _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); {
+	case err == nil:
+		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing the file also ends it
+		return WritersNone
+	case errors.Is(err, unix.EAGAIN):
+		return WritersPresent
+	default:
+		return WritersUnknown
+	}
+}
+
+// HasOtherNames reports whether deleting one name of a file loses nothing.
+func HasOtherNames(file *os.File) bool {
+	var stat unix.Stat_t
+	return unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 1
+}
