@@ -1,0 +1,149 @@
+// Package mark defines the block that we keep in a guest's notes. It says that
+// the guest is ours and holds all that a later run needs to go on, so Proxmox
+// remembers even when our store does not.
+package mark
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"pve-operator/internal/image"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// Version is the format that this release writes. Every earlier one is read.
+const Version = 1
+
+// Mark is the content of the block.
+type Mark struct {
+	Version      int    `json:"version"`
+	Installation string `json:"installation"`
+	Role         Role   `json:"role"`
+	// Kind and Name are the document that the guest is, or that it serves.
+	Kind spec.Kind `json:"kind"`
+	Name string    `json:"name"`
+	// VMID and UUID are the bearer's own, so that a clone is not taken for it.
+	VMID int    `json:"vmid"`
+	UUID string `json:"uuid,omitempty"`
+
+	// RoleGuest.
+
+	// Boot is set while the boot disk is one that we made, and so may discard.
+	Boot *Origin `json:"boot,omitempty"`
+	// Media are the Images in CD drives, by slot.
+	Media map[string]Origin `json:"media,omitempty"`
+	// Home is the node that the document named when we last acted on it.
+	Home    string   `json:"home,omitempty"`
+	Managed Managed  `json:"managed,omitempty"`
+	Volumes []Volume `json:"volumes,omitempty"`
+	Blocked []Block  `json:"blocked,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
+	// Operations counts the operations begun.
+	Operations int `json:"operations,omitempty"`
+	// Served is when the last request that began an operation was made.
+	Served    time.Time  `json:"served,omitzero"`
+	Operation *Operation `json:"operation,omitempty"`
+
+	// Previous is on a staging guest, or on the guest itself when a snapshot
+	// kept the disk from leaving it.
+	Previous *Previous `json:"previous,omitempty"`
+
+	Staged     *Staged     `json:"staged,omitempty"`     // RoleStaging
+	Recreation *Recreation `json:"recreation,omitempty"` // RoleParking
+	Held       *Held       `json:"held,omitempty"`       // RoleHolder
+}
+
+// Role says what a marked guest is for.
+type Role string
+
+// The roles. Only RoleGuest is ever started.
+const (
+	RoleGuest   Role = "guest"   // what a VM or Container document describes
+	RoleStaging Role = "staging" // holds a guest's next or previous boot disk
+	RoleParking Role = "parking" // holds a guest's volumes while it is recreated
+	RoleHolder  Role = "holder"  // owns a Disk, or a deleted container's data
+)
+
+// Ref returns the document that the mark belongs to.
+func (m *Mark) Ref() spec.Ref { return spec.Ref{Kind: m.Kind, Name: m.Name} }
+
+// Clone returns a copy whose maps, lists and Operation can be changed. What
+// the other pointers lead to is never changed in place.
+func (m *Mark) Clone() *Mark {
+	clone := *m
+	clone.Media = maps.Clone(m.Media)
+	clone.Managed = maps.Clone(m.Managed)
+	clone.Volumes = slices.Clone(m.Volumes)
+	clone.Blocked = slices.Clone(m.Blocked)
+	if m.Operation != nil {
+		clone.Operation = new(*m.Operation)
+	}
+	return &clone
+}
+
+// Origin is the image that a boot disk was made from, or that a CD drive holds.
+type Origin struct {
+	Image string `json:"image"`
+	File  string `json:"file"`
+	// Digest is empty when the file changed while it was being copied.
+	Digest image.Digest `json:"digest,omitempty"`
+	Since  time.Time    `json:"since,omitzero"`
+	// Volume and Node identify a container's root, which has no serial.
+	Volume string `json:"volume,omitempty"`
+	Node   string `json:"node,omitempty"`
+}
+
+// serialLength is all that Proxmox allows.
+const serialLength = 20
+
+// Serial returns the drive serial that shows a disk to be of this origin. It
+// follows the disk through snapshots and restores, where the notes do not.
+func (o Origin) Serial() string { return o.Digest.Prefix(serialLength) }
+
+// Volume ties what a document calls a volume to where it was last seen.
+type Volume struct {
+	// Name is an own volume's name or slot. Other names start with "@".
+	Name string `json:"name"`
+	// Slot is empty while the volume is detached.
+	Slot string `json:"slot,omitempty"`
+	ID   string `json:"id,omitempty"`
+	// MovedFrom is set when someone else moved the volume off that storage.
+	MovedFrom string `json:"movedFrom,omitempty"`
+	// Boots is true for a volume in the boot order, which detaching forgets.
+	Boots bool `json:"boots,omitempty"`
+}
+
+// Block is a digest that the guest must not be given again.
+type Block struct {
+	Digest image.Digest `json:"digest"`
+	At     time.Time    `json:"at"`
+	// Halts is true when the image failed, which stops it for every guest.
+	Halts bool `json:"halts,omitempty"`
+}
+
+// Failure is how the last operation went wrong.
+type Failure struct {
+	Reason  status.Reason `json:"reason"`
+	Message string        `json:"message"`
+	At      time.Time     `json:"at"`
+	Digest  image.Digest  `json:"digest,omitempty"`
+	// Down is true when the guest served before, and does not now.
+	Down bool `json:"down,omitempty"`
+	// Revive is true while a shutdown that timed out may still take effect.
+	Revive bool `json:"revive,omitempty"`
+}
+
+// Held is what a holder owns.
+type Held struct {
+	// Volume is empty until it is allocated or handed over, and on a container.
+	Volume    string `json:"volume,omitempty"`
+	SizeBytes int64  `json:"sizeBytes,omitempty"`
+	// Source is the volume id that a Disk had before it was handed over.
+	Source string `json:"source,omitempty"`
+	// From is the deleted guest that the data came from.
+	From spec.Ref `json:"from,omitzero"`
+	// Names says what a container's volumes were called, by key in the holder.
+	Names map[string]string `json:"names,omitempty"`
+}

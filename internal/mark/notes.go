@@ -1,0 +1,139 @@
+package mark
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// MaxNotes is the most that Proxmox stores as a guest's notes, in characters.
+const MaxNotes = 8192
+
+// The block is fenced as Markdown code, which is how the web UI shows notes.
+// Each line inside is a field's name, a colon, and its value as JSON.
+const (
+	opening = "```pve-operator"
+	closing = "```"
+)
+
+// A line of the user's that looks like our opening gets one more backslash on
+// the way in, and loses it on the way out. So no text can forge a block.
+var (
+	lookalike = regexp.MustCompile(`(?m)^([ \t]*)(\\*` + opening + `)`)
+	escaped   = regexp.MustCompile(`(?m)^([ \t]*)\\(\\*` + opening + `)`)
+)
+
+// Join returns the notes that hold the user's text and the mark, if there is one.
+func Join(text string, m *Mark) string {
+	text = lookalike.ReplaceAllString(strings.TrimRight(text, " \t\r\n"), `$1\$2`)
+	switch {
+	case m == nil:
+		return text
+	case text == "":
+		return m.String()
+	}
+	return text + "\n\n" + m.String()
+}
+
+// String returns the fenced block.
+func (m *Mark) String() string {
+	// Neither encoding a Mark nor reading that back can fail.
+	object, _ := json.Marshal(m)
+	fields := json.NewDecoder(bytes.NewReader(object))
+	_, _ = fields.Token()
+
+	var block strings.Builder
+	block.WriteString(opening + "\n")
+	for fields.More() {
+		name, _ := fields.Token()
+		var value json.RawMessage
+		_ = fields.Decode(&value)
+		fmt.Fprintf(&block, "%s: %s\n", name, value)
+	}
+	return block.String() + closing
+}
+
+// Split takes notes apart into the user's text and the mark, which is nil if
+// there is none. The text is returned even when the block cannot be read.
+func Split(notes string) (text string, m *Mark, err error) {
+	var kept []string
+	var blocks [][]string
+	lines := strings.Split(notes, "\n")
+	for len(lines) > 0 {
+		line := lines[0]
+		lines = lines[1:]
+		if strings.TrimSpace(line) != opening {
+			kept = append(kept, line)
+			continue
+		}
+		end := slices.IndexFunc(lines, func(line string) bool { return strings.TrimSpace(line) == closing })
+		if end < 0 {
+			err = errors.New("the pve-operator block in its notes is not closed")
+			continue
+		}
+		blocks, lines = append(blocks, lines[:end]), lines[end+1:]
+	}
+	text = escaped.ReplaceAllString(strings.TrimRight(strings.Join(kept, "\n"), " \t\r\n"), `$1$2`)
+
+	switch {
+	case err != nil || len(blocks) == 0:
+		return text, nil, err
+	case len(blocks) > 1:
+		return text, nil, fmt.Errorf("its notes hold %d pve-operator blocks", len(blocks))
+	}
+	m, err = decode(blocks[0])
+	return text, m, err
+}
+
+// ErrNewer means that a later release wrote the block.
+var ErrNewer = errors.New("a newer release of pve-orchestrator wrote its notes")
+
+func decode(lines []string) (*Mark, error) {
+	fields := map[string]json.RawMessage{}
+	for _, line := range lines {
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		name, value, _ := strings.Cut(line, ":")
+		if !json.Valid([]byte(value)) {
+			return nil, fmt.Errorf("the line %.40q of the pve-operator block in its notes is damaged", line)
+		}
+		fields[strings.TrimSpace(name)] = json.RawMessage(value)
+	}
+	var version int
+	if json.Unmarshal(fields["version"], &version) == nil && version > Version {
+		return nil, ErrNewer
+	}
+
+	object, _ := json.Marshal(fields) // Each value was found valid above.
+	var m Mark
+	if err := json.Unmarshal(object, &m); err != nil {
+		return nil, fmt.Errorf("the pve-operator block in its notes is damaged: %w", err)
+	}
+	if !m.whole() {
+		return nil, errors.New("the pve-operator block in its notes lacks some of its lines")
+	}
+	return &m, nil
+}
+
+// whole reports whether the mark has all that its role needs.
+func (m *Mark) whole() bool {
+	if m.Version == 0 || m.Installation == "" || m.Kind == "" || m.Name == "" || m.VMID == 0 {
+		return false
+	}
+	switch m.Role {
+	case RoleGuest:
+		return true
+	case RoleStaging:
+		return m.Staged != nil || m.Previous != nil
+	case RoleParking:
+		return m.Recreation != nil && m.Recreation.Guest != nil && m.Recreation.Guest.Operation != nil
+	case RoleHolder:
+		return m.Held != nil
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package mark
+
+import (
+	"time"
+
+	"pve-operator/internal/image"
+)
+
+// Operation is work that takes several writes and may stop the guest. It is
+// written down before the first of them, and says what the config cannot.
+type Operation struct {
+	Type    OperationType `json:"type"`
+	Phase   Phase         `json:"phase"`
+	Started time.Time     `json:"started"`
+	// Running says that the guest is to run when the operation ends.
+	Running bool `json:"running,omitempty"`
+	// HAState and Protected are put back when the operation ends.
+	HAState   string `json:"haState,omitempty"`
+	Protected bool   `json:"protected,omitempty"`
+	// Failure is why the operation is being undone.
+	Failure *Failure `json:"failure,omitempty"`
+
+	// Stopped is true once a restart has seen the guest stopped.
+	Stopped bool `json:"stopped,omitempty"`
+	// Source is the file that a new guest was made from, until it is confirmed.
+	Source Source `json:"source,omitzero"`
+
+	// Slot gets New in place of Old: a boot disk, or a restart's boot medium.
+	Slot string `json:"slot,omitempty"`
+	Old  Boot   `json:"old,omitzero"`
+	New  Boot   `json:"new,omitzero"`
+	// Staging is the guest that hands New over, into the unused key Inbox.
+	Staging int    `json:"staging,omitempty"`
+	Inbox   string `json:"inbox,omitempty"`
+}
+
+// Digest returns the image that the operation puts in place, if it does so.
+func (o *Operation) Digest() image.Digest {
+	if o.New.Origin == nil {
+		return ""
+	}
+	return o.New.Origin.Digest
+}
+
+// OperationType names an operation.
+type OperationType string
+
+// The operations.
+const (
+	Create   OperationType = "create"
+	Restart  OperationType = "restart"
+	Replace  OperationType = "replace"
+	Rollback OperationType = "rollback"
+	Recreate OperationType = "recreate"
+)
+
+// Phase is the direction in which an operation is going.
+type Phase string
+
+// The phases.
+const (
+	Forward Phase = "forward"
+	Commit  Phase = "commit" // the guest is healthy; only tidying is left
+	Undo    Phase = "undo"
+)
+
+// Source is an image file as it was when a copy began.
+type Source struct {
+	Volume string `json:"volume"`
+	Stamp  string `json:"stamp"`
+}
+
+// Boot is a boot disk, with all that it takes to put it in its slot.
+type Boot struct {
+	Volume string `json:"volume,omitempty"`
+	// Options is the drive's property string without its volume.
+	Options string `json:"options,omitempty"`
+	// Settings are a container's options that belong to its root, such as ostype.
+	Settings map[string]string `json:"settings,omitempty"`
+	// Origin is nil for a disk that we did not make. Such a disk is data.
+	Origin *Origin `json:"origin,omitempty"`
+}
+
+// Staged is the next boot disk, on a staging guest.
+type Staged struct {
+	Origin  Origin `json:"origin"`
+	Source  Source `json:"source"`
+	Storage string `json:"storage"`
+	// Volume is set once the file is known not to have changed during the copy.
+	Volume string `json:"volume,omitempty"`
+}
+
+// Previous is a boot disk that has been replaced.
+type Previous struct {
+	Boot
+	Since time.Time `json:"since"`
+	// Discarded is true for a disk that nobody will roll back to.
+	Discarded bool `json:"discarded,omitempty"`
+}
+
+// Recreation is what a parking guest knows of the guest that it stands in for:
+// enough to make that guest again as it was.
+type Recreation struct {
+	Phase RecreationPhase `json:"phase"`
+	// Guest is the old guest's mark, with the operation in it.
+	Guest   *Mark             `json:"guest"`
+	Notes   string            `json:"notes,omitempty"`
+	Config  map[string]string `json:"config"`
+	Pool    string            `json:"pool,omitempty"`
+	HAGroup string            `json:"haGroup,omitempty"`
+	Parked  []Parked          `json:"parked"`
+}
+
+// RecreationPhase is how far a Recreation has come.
+type RecreationPhase string
+
+// The phases of a Recreation. The last two are reached only on failure.
+const (
+	Park    RecreationPhase = "park"    // empty and destroy the old guest
+	Build   RecreationPhase = "build"   // make, fill and check the new one
+	Repark  RecreationPhase = "repark"  // empty and destroy the new one
+	Restore RecreationPhase = "restore" // make and fill the old one again
+)
+
+// Parked is one volume's way to a parking guest and back.
+type Parked struct {
+	// Key and Volume are its key and id in the guest that gives it up.
+	Key    string `json:"key"`
+	Volume string `json:"volume"`
+	// At is its key in the parking guest.
+	At string `json:"at"`
+	// Stays is true for a volume that the new guest has a replacement for.
+	Stays bool `json:"stays,omitempty"`
+}
