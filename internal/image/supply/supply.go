@@ -1,0 +1,80 @@
+// Package supply holds what the orchestrator's catalog tells the planner about
+// images: which one to use, and whether a node has it. It does no I/O.
+package supply
+
+import (
+	"pve-operator/internal/image"
+	"pve-operator/internal/status"
+)
+
+// Choice is what an Image resolves to. Its slices are shared: do not change them.
+type Choice struct {
+	// Candidate is the winner. Its Digest is empty exactly when Wait is set.
+	Candidate
+	// Why says why it won.
+	Why string
+	// Wait says why there is no winner.
+	Wait *status.Condition
+	// Candidates holds every matching file, best first, with the winner and the
+	// unusable ones among them.
+	Candidates []Candidate
+	// Source says how the Image's download stands, if it has one.
+	Source string
+}
+
+// Candidate is one set of bytes that matches an Image.
+type Candidate struct {
+	Digest image.Digest
+	// File is the name that gives it its rank.
+	File        string
+	Use         image.Use
+	VirtualSize int64
+	// Nodes hold it in some form. A node that is silent still counts.
+	Nodes []string
+	// Usable is true if it could be chosen, were it the best.
+	Usable bool
+	// Rejected is true for a file that can never be used as it is.
+	Rejected bool
+	// Note says why it lost, waits or was rejected.
+	Note string
+}
+
+// Fallback returns the best usable candidate that is not blocked: the winner,
+// or one that ranks below it.
+func (c Choice) Fallback(blocked func(image.Digest) bool) (Candidate, bool) {
+	for _, candidate := range c.Candidates {
+		if c.Wait == nil && candidate.Usable && !blocked(candidate.Digest) {
+			return candidate, true
+		}
+	}
+	return Candidate{}, false
+}
+
+// Need is an image that a node must be able to use.
+type Need struct {
+	Digest image.Digest
+	Node   string
+	Use    image.Use
+}
+
+// Location is a file that Proxmox can use as it is.
+type Location struct {
+	Volume string
+	// VirtualSize is the size of the disk as a guest sees it; of an ISO or a
+	// template, its size without compression.
+	VirtualSize int64
+	// Shared is true if the file is on a shared storage.
+	Shared bool
+	// Stamp changes when the file does, and Witness is the node that can tell.
+	Stamp   string
+	Witness string
+}
+
+// Delivery is how a Need stands.
+type Delivery struct {
+	// Location is set exactly when Wait is nil.
+	Location
+	// Wait has the reason ImagePreparing while agents are at work, or soon will
+	// be. Any other reason needs something outside to change.
+	Wait *status.Condition
+}
