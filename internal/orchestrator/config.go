@@ -1,0 +1,123 @@
+package orchestrator
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/pve"
+)
+
+// What holds where a Config is silent.
+const (
+	DefaultInstallation = "default"
+	DefaultPool         = "pve-operator"
+	DefaultStayUp       = 30 * time.Second
+	DefaultPerNode      = 4
+	DefaultPerStorage   = 2
+	DefaultHolderVMIDs  = 900_000
+	DefaultStagingVMIDs = 950_000
+)
+
+// Config is what an orchestrator needs. Only Conn and Proxmox are required.
+type Config struct {
+	// Conn reaches JetStream, the API's subjects and the agents.
+	Conn *nats.Conn
+	// Replicas is the number of copies of the store on a NATS cluster.
+	Replicas int
+	Proxmox  pve.Options
+
+	// Installation tells our marks from those of another orchestrator.
+	Installation string
+	// Pool holds the holders and staging guests.
+	Pool string
+	// GuestVMIDs is the first vmid given to guests. Zero asks Proxmox.
+	GuestVMIDs int
+	// HolderVMIDs and StagingVMIDs each begin a range of plan.RangeSize vmids.
+	HolderVMIDs  int
+	StagingVMIDs int
+	// SelfVMID is the guest that the orchestrator runs in, and never stops.
+	// Zero finds it by the machine's UUID and MAC addresses.
+	SelfVMID int
+
+	// SecretDirs are searched in order for the file that {secret: NAME} means.
+	SecretDirs []string
+	HooksDir   string
+
+	// StayUp is how long a guest with no other check must run to be healthy.
+	StayUp time.Duration
+	// PerNode and PerStorage limit the slow steps that run at once.
+	PerNode    int
+	PerStorage int
+	Timing     Timing
+
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+	// NoGuestMetrics leaves out the series that there is one of for each guest.
+	NoGuestMetrics bool
+	// Mux gets the service discovery endpoint for the agents.
+	Mux *http.ServeMux
+
+	// Ready is called once requests are answered, or the lease is another's.
+	Ready func()
+	// Beat is called every few seconds while the orchestrator is not stuck.
+	Beat func()
+	// Asker names the credential behind a request, or returns "".
+	Asker func(nats.Header) string
+	// Handlers returns the leader's further verbs: doctor and credentials.
+	Handlers func(*pve.Client, *catalog.Catalog) map[bus.Verb]bus.Handler
+}
+
+// Timing holds the intervals of the orchestrator. Zero means the default.
+type Timing struct {
+	// Survey is how often the cluster's list of guests is read. Default 5 s.
+	Survey time.Duration
+	// Sweep is the pause between two configs read just in case. Default 6 s.
+	Sweep time.Duration
+	// Poll is how often each config is read on a node with no agent. Default 1 min.
+	Poll time.Duration
+	// Retry is the first pause after a failed step, which then doubles. Default 1 s.
+	Retry time.Duration
+	// Probe is the pause between two tries of a health check. Default 500 ms.
+	Probe time.Duration
+	// Hook limits a hook's run. Default 10 min.
+	Hook time.Duration
+}
+
+func (c Config) withDefaults() Config {
+	c.Installation = cmp.Or(c.Installation, DefaultInstallation)
+	c.Pool = cmp.Or(c.Pool, DefaultPool)
+	c.HolderVMIDs = cmp.Or(c.HolderVMIDs, DefaultHolderVMIDs)
+	c.StagingVMIDs = cmp.Or(c.StagingVMIDs, DefaultStagingVMIDs)
+	c.StayUp = cmp.Or(c.StayUp, DefaultStayUp)
+	c.PerNode = cmp.Or(c.PerNode, DefaultPerNode)
+	c.PerStorage = cmp.Or(c.PerStorage, DefaultPerStorage)
+	c.Timing = Timing{
+		Survey: cmp.Or(c.Timing.Survey, 5*time.Second),
+		Sweep:  cmp.Or(c.Timing.Sweep, 6*time.Second),
+		Poll:   cmp.Or(c.Timing.Poll, time.Minute),
+		Retry:  cmp.Or(c.Timing.Retry, time.Second),
+		Probe:  cmp.Or(c.Timing.Probe, 500*time.Millisecond),
+		Hook:   cmp.Or(c.Timing.Hook, 10*time.Minute),
+	}
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	if c.Metrics == nil {
+		c.Metrics = prometheus.NewRegistry()
+	}
+	if c.Ready == nil {
+		c.Ready = func() {}
+	}
+	if c.Beat == nil {
+		c.Beat = func() {}
+	}
+	if c.Asker == nil {
+		c.Asker = func(nats.Header) string { return "" }
+	}
+	return c
+}
