@@ -1,0 +1,195 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/cli/display"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+func init() { register(groupInspect, getCommand) }
+
+func getCommand(a *App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get [KIND [NAME]]",
+		Short: "List resources, image files or detached volumes",
+		Long: "List resources and how they stand. KIND is " + documentKinds.String() + ";\n" +
+			"file lists the image files on all nodes, and volume the detached volumes.",
+		Example:           "  pvectl get\n  pvectl get vm web-1 -o json\n  pvectl get file",
+		ValidArgsFunction: a.complete(allKinds),
+	}
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := allKinds.parse(cmd, args)
+		if err != nil {
+			return err
+		}
+		reply, err := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, t.request())
+		if err != nil {
+			return err
+		}
+		a.notePause(reply)
+		switch {
+		case t.kind == bus.KindFile:
+			return a.print(*output, list(reply.Files), func() { a.printFiles(reply.Files) })
+		case t.kind == bus.KindVolume:
+			return a.print(*output, list(reply.Volumes), func() { a.printVolumes(reply.Volumes) })
+		case t.name != "" && len(reply.Resources) == 1:
+			return a.print(*output, reply.Resources[0], func() { a.printResources(t, reply.Resources) })
+		}
+		return a.print(*output, list(reply.Resources), func() { a.printResources(t, reply.Resources) })
+	}
+	return cmd
+}
+
+func (a *App) notePause(reply bus.GetReply) {
+	if reply.Paused {
+		a.notes([]string{`everything is paused; "pvectl resume --all" goes on`})
+	}
+}
+
+// column is one column of a kind's table, between the name and the phase.
+type column struct {
+	header string
+	cell   func(bus.Status) string
+}
+
+var (
+	nodeColumn   = column{"NODE", func(s bus.Status) string { return s.Node }}
+	guestColumns = []column{
+		{"VMID", func(s bus.Status) string { return number(s.VMID) }},
+		nodeColumn,
+		{"POWER", func(s bus.Status) string { return s.Power }},
+		{"IMAGE", func(s bus.Status) string { return s.Image }},
+		{"DIGEST", func(s bus.Status) string { return s.Digest.Short() }},
+	}
+	tables = []struct {
+		kind    spec.Kind
+		columns []column
+	}{
+		{spec.KindImage, []column{
+			{"FILE", func(s bus.Status) string { return s.File }},
+			{"DIGEST", func(s bus.Status) string { return s.Digest.Short() }},
+			{"UP-TO-DATE", upToDate},
+		}},
+		{spec.KindDisk, []column{
+			{"SIZE", func(s bus.Status) string { return display.Bytes(s.SizeBytes) }},
+			nodeColumn,
+			{"VOLUME", func(s bus.Status) string { return s.Volume }},
+			{"USED-BY", func(s bus.Status) string { return s.UsedBy }},
+		}},
+		{spec.KindVM, guestColumns},
+		{spec.KindContainer, guestColumns},
+		{spec.KindProfile, nil},
+	}
+)
+
+// printResources prints one table for each kind.
+func (a *App) printResources(t target, resources []bus.Resource) {
+	if len(resources) == 0 {
+		a.Err.Linef("There is no %s yet; \"pvectl apply -f FILE\" adds one.", cmp.Or(t.kind, "document"))
+	}
+	first := true
+	for _, table := range tables {
+		var rows []display.Row
+		for _, resource := range resources {
+			if resource.Kind == table.kind {
+				rows = append(rows, a.resourceRow(resource, table.columns))
+			}
+		}
+		if len(rows) == 0 {
+			continue
+		}
+		if !first {
+			a.Out.Line()
+		}
+		first = false
+		header := []string{strings.ToUpper(table.kind.Word())}
+		for _, c := range table.columns {
+			header = append(header, c.header)
+		}
+		a.Out.Table(append(header, "PHASE", "SINCE", "REASON"), rows)
+	}
+}
+
+func (a *App) resourceRow(resource bus.Resource, columns []column) display.Row {
+	s := resource.Status
+	row := display.Cells(resource.Name)
+	for _, c := range columns {
+		row = append(row, display.Plain.In(dash(c.cell(s))))
+	}
+	since, reason := "", string(s.Reason)
+	if !s.Since.IsZero() {
+		since = display.Duration(a.now().Sub(s.Since))
+	}
+	if s.Reason != status.Converged && s.Message != "" {
+		reason += ": " + s.Message
+	}
+	return slices.Concat(row, display.Row{phaseSpan(s.Phase)}, display.Cells(dash(since), reason))
+}
+
+func upToDate(s bus.Status) string {
+	if s.Rollout == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d/%d", s.Rollout.UpToDate, s.Rollout.Guests)
+}
+
+func (a *App) printFiles(files []bus.FileStatus) {
+	if len(files) == 0 {
+		a.Err.Linef("No agent has announced an image file; \"pvectl doctor\" shows whether the agents are heard.")
+		return
+	}
+	var rows []display.Row
+	for _, f := range files {
+		var remarks []string
+		if f.Rejected != "" {
+			remarks = append(remarks, "rejected: "+f.Rejected)
+		}
+		if f.Shared {
+			remarks = append(remarks, "shared")
+		}
+		if f.MadeByAgent {
+			remarks = append(remarks, "made by the agent")
+		}
+		rows = append(rows, display.Cells(f.Node, f.Volume, dash(display.Bytes(f.SizeBytes)), dash(display.Bytes(f.VirtualSizeBytes)),
+			dash(strings.Trim(f.Format+"+"+f.Compression, "+")), dash(f.Digest.Short()), dash(f.Checksum), strings.Join(remarks, "; ")))
+	}
+	a.Out.Table([]string{"NODE", "FILE", "SIZE", "VIRTUAL", "FORMAT", "DIGEST", "CHECKSUM", "NOTE"}, rows)
+}
+
+func (a *App) printVolumes(volumes []bus.DetachedVolume) {
+	if len(volumes) == 0 {
+		a.Err.Linef("No volume is detached.")
+		return
+	}
+	var rows []display.Row
+	for _, v := range volumes {
+		rows = append(rows, display.Cells(v.Volume, v.Node, dash(display.Bytes(v.SizeBytes)), dash(number(v.VMID)), dash(v.Guest), dash(v.Name), v.Why))
+	}
+	a.Out.Table([]string{"VOLUME", "NODE", "SIZE", "VMID", "FROM", "NAME", "WHY"}, rows)
+}
+
+var phaseColors = map[status.Phase]display.Color{
+	status.Ready: display.Green, status.Working: display.Cyan, status.Waiting: display.Yellow, status.Failed: display.Red,
+}
+
+func phaseSpan(phase status.Phase) display.Span { return phaseColors[phase].In(string(phase)) }
+
+// dash fills an empty cell, so that awk counts the same fields in every row.
+func dash(text string) string { return cmp.Or(text, "-") }
+
+func number(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
+}
