@@ -16,7 +16,7 @@ const (
 
 // Type returns Proxmox's word for the guest's kind.
 func (g *Guest) Type() option.GuestType {
-	if g.Kind == KindContainer {
+	if g.Kind == KindContainer || g.ContainerProfile {
 		return option.Container
 	}
 	return option.VM

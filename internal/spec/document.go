@@ -38,15 +38,13 @@ type Document struct {
 	Image *Image
 	Disk  *Disk
 	Guest *Guest
+
+	origin *origin // nil unless the document came from Parse
 }
 
-// Source is the text of one file of documents.
-type Source struct {
-	Name string `json:"name"`
-	Text string `json:"text"`
-}
-
-// Set is a consistent set of documents, with each guest's Profile merged in.
+// Set is a consistent set of documents, with each guest's Profile merged in. A
+// guest may name an Image that is not there yet. The values are shared with the
+// documents: never change one.
 type Set struct {
 	Images map[string]*Image
 	Disks  map[string]*Disk

@@ -24,6 +24,9 @@ type Guest struct {
 	Pool         string
 	HA           *HA
 	Create       Create
+	// ContainerProfile marks a Profile that was read with the options of
+	// containers, because it does not suit VMs.
+	ContainerProfile bool
 
 	// The document's config, sorted by what each key is.
 

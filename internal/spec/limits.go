@@ -1,0 +1,32 @@
+package spec
+
+// Version is the version of the documents that this release reads and writes.
+const Version = 1
+
+// Limits on what Parse reads. Past one, it stops with a problem that names it.
+const (
+	// MaxInputBytes bounds all sources together, with the files that they name.
+	MaxInputBytes = 32 << 20
+	// MaxDocuments bounds the documents of all sources together.
+	MaxDocuments = 20_000
+	// MaxDocumentBytes bounds one document, both as written and as stored.
+	MaxDocumentBytes = 768 << 10
+	// MaxSnippetBytes bounds one part of cicustom.
+	MaxSnippetBytes = 256 << 10
+	// MaxValues bounds the values of one document, with its aliases expanded.
+	MaxValues = 10_000
+	// MaxDepth bounds the nesting of maps and lists.
+	MaxDepth = 16
+	// MaxProblems is how many mistakes are listed before reading stops.
+	MaxProblems = 1000
+
+	// These keep many small explosions of aliases from adding up to a large one.
+	maxInputValues   = 200 * MaxDocuments
+	maxExpandedBytes = 4 * MaxInputBytes
+)
+
+// The vmids that Proxmox takes.
+const (
+	MinVMID = 100
+	MaxVMID = 999_999_999
+)

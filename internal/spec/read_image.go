@@ -1,0 +1,146 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"pve-operator/internal/image"
+)
+
+const (
+	maxCount         = 100_000
+	maxFileNameBytes = 255
+)
+
+var imageFields = withHeader("match", "storage", "order", "pin", "verify", "source", "keep", "rollout")
+
+func (r *reader) image(root *node) *Image {
+	i := &Image{Name: r.ref.Name}
+	for field, n := range r.fields(root, imageFields...) {
+		switch field {
+		case "match":
+			i.Match = parsed(r, n, parseGlob)
+		case "storage":
+			i.Storage = r.name(n, storageName)
+		case "order":
+			i.Order = choice(r, n, OrderVersion, OrderArrival)
+		case "pin":
+			if text := strings.ToLower(strings.TrimSpace(n.text)); strings.HasPrefix(text, "sha256:") || isDigest(text) {
+				i.PinDigest = parsed(r, n, image.ParseDigest)
+			} else {
+				i.PinFile = parsed(r, n, parseFileName)
+			}
+		case "verify":
+			i.Verify = choice(r, n, VerifyIfPresent, VerifyRequired)
+		case "source":
+			i.Source = r.imageSource(n)
+		case "keep":
+			i.Keep = r.integer(n, 1, maxCount)
+		case "rollout":
+			i.Rollout = r.rollout(n)
+		}
+	}
+	r.require(root, "match", "give a pattern of file names such as debian-13-*.qcow2")
+	if i.Match == "" {
+		return i
+	}
+	if i.PinFile != "" && !image.Matches(i.Match, i.PinFile) {
+		r.fail(root.child("pin"), "%s does not fit match, %s; pin one of the Image's files, or sha256:DIGEST", quote(i.PinFile), quote(i.Match))
+	}
+	if i.Source != nil && i.Source.URL != "" {
+		if name := i.Source.File(); !image.Matches(i.Match, name) && !image.Matches(i.Match, image.Uncompressed(name)) {
+			r.fail(root.child("source"), "the download would be saved as %s, which does not fit match, %s; change match, or set filename", quote(name), quote(i.Match))
+		}
+	}
+	return i
+}
+
+func isDigest(text string) bool {
+	_, err := image.ParseDigest(text)
+	return err == nil
+}
+
+func (r *reader) imageSource(root *node) *ImageSource {
+	s := &ImageSource{}
+	if root.shape == scalar {
+		s.URL = parsed(r, root, parseDownloadURL)
+		return s
+	}
+	for field, n := range r.fields(root, "url", "filename", "checksum", "checksumURL", "every") {
+		switch field {
+		case "url":
+			s.URL = parsed(r, n, parseDownloadURL)
+		case "filename":
+			s.Filename = parsed(r, n, parseFileName)
+		case "checksum":
+			if checksum := parsed(r, n, image.ParseChecksum); checksum.Hex != "" {
+				s.Checksum = checksum.String()
+			}
+		case "checksumURL":
+			s.ChecksumURL = parsed(r, n, parseDownloadURL)
+		case "every":
+			s.Every = r.durationFrom(n, time.Second)
+		}
+	}
+	r.require(root, "url", "give the address to download the image from")
+	if s.Checksum != "" && s.ChecksumURL != "" {
+		r.failKey(root.child("checksumURL"), "checksum is given too; keep one of the two")
+	}
+	return s
+}
+
+// File returns the name under which the download is saved.
+func (s *ImageSource) File() string {
+	if u, err := url.Parse(s.URL); s.Filename == "" && err == nil {
+		return path.Base(u.Path)
+	}
+	return s.Filename
+}
+
+func (r *reader) rollout(root *node) Rollout {
+	var rollout Rollout
+	for field, n := range r.fields(root, "maxUnavailable", "soak", "window") {
+		switch field {
+		case "maxUnavailable":
+			rollout.MaxUnavailable = r.integer(n, 1, maxCount)
+		case "soak":
+			rollout.Soak = r.duration(n)
+		case "window":
+			rollout.Window = parsed(r, n, ParseWindow)
+		}
+	}
+	return rollout
+}
+
+func parseGlob(text string) (string, error) {
+	if _, err := path.Match(text, ""); err != nil {
+		return "", fmt.Errorf("%s is not a pattern; use * for any text, ? for one character and [0-9] for one of a set", quote(text))
+	}
+	return parseFileName(text)
+}
+
+func parseFileName(text string) (string, error) {
+	switch {
+	case strings.Contains(text, "/") || text == "." || text == "..":
+		return "", fmt.Errorf("%s is a path; give the file's name alone, without its storage or folder", quote(text))
+	case len(text) > maxFileNameBytes:
+		return "", fmt.Errorf("the name is longer than the %d bytes that a file's name can have", maxFileNameBytes)
+	}
+	return text, nil
+}
+
+// parseDownloadURL never repeats the address, which may hold a token.
+func parseDownloadURL(text string) (string, error) {
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "":
+		return "", errors.New("this is not an address that starts with https:// or http://")
+	case u.User != nil:
+		return "", errors.New("the address holds a login, which status and events would show; download the file yourself and deliver it with pvectl push")
+	}
+	return text, nil
+}

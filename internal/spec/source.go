@@ -1,0 +1,106 @@
+package spec
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Source is the text of one file of documents.
+type Source struct {
+	Name string `json:"name"`
+	Text string `json:"text"`
+	// Files holds the text of each {file: PATH} in the documents, by PATH as it
+	// is written there.
+	Files map[string]string `json:"files,omitempty"`
+}
+
+// NewSource makes a Source that can travel as JSON from a file's bytes, whatever
+// their encoding. It calls readFile, unless that is nil, for each {file: PATH}.
+// Mistakes in the documents themselves are left for Parse to report.
+func NewSource(name string, data []byte, readFile func(path string) ([]byte, error)) (Source, Problems) {
+	if len(data) > MaxInputBytes {
+		return Source{Name: name}, Problems{inputTooLarge(name)}
+	}
+	text, err := plainText(string(data))
+	if err != nil {
+		return Source{Name: name}, Problems{err.in(name)}
+	}
+	r := reader{source: Source{Name: name, Text: text}}
+	if readFile == nil || !strings.Contains(strings.ToLower(text), "cicustom") {
+		return r.source, nil
+	}
+	size := len(text)
+	for root, err := range roots(text, &budget{}) {
+		if err != nil && err.fatal {
+			break
+		}
+		for _, path := range snippetPaths(root) {
+			if size += r.attach(path, readFile); size > MaxInputBytes {
+				return Source{Name: name}, Problems{inputTooLarge(name)}
+			}
+		}
+	}
+	return r.source, r.problems.tidy(nil)
+}
+
+func snippetPaths(n *node) []*node {
+	for _, key := range []string{"config", "cicustom"} {
+		if n != nil {
+			n = n.child(key)
+		}
+	}
+	if n == nil {
+		return nil
+	}
+	var paths []*node
+	for _, part := range n.children {
+		if path := part.child("file"); path != nil && path.shape == scalar && strings.TrimSpace(path.text) != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// attach adds the file that n names to the source, and returns the bytes added.
+func (r *reader) attach(n *node, readFile func(string) ([]byte, error)) int {
+	path := strings.TrimSpace(n.text)
+	if _, known := r.source.Files[path]; known {
+		return 0
+	}
+	text, err := readSnippet(path, readFile)
+	if err != nil {
+		r.fail(n, "%v", err)
+		return 0
+	}
+	if r.source.Files == nil {
+		r.source.Files = map[string]string{}
+	}
+	r.source.Files[path] = text
+	return len(text)
+}
+
+func readSnippet(path string, readFile func(string) ([]byte, error)) (string, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return "", fmt.Errorf("cannot read the snippet: %w", err)
+	}
+	if len(data) > MaxSnippetBytes {
+		return "", errSnippetTooLarge
+	}
+	text, bad := plainText(string(data))
+	if bad != nil {
+		return "", fmt.Errorf("%s, line %d: %s", quote(path), bad.at.line, bad.message)
+	}
+	return text, nil
+}
+
+func (s Source) size() int {
+	size := len(s.Text)
+	for _, text := range s.Files {
+		size += len(text)
+	}
+	return size
+}
+
+// String returns the name alone, since the text may hold passwords.
+func (s Source) String() string { return s.Name }
