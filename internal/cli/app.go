@@ -27,7 +27,7 @@ import (
 const (
 	defaultRequestTimeout = 2 * time.Minute
 	// Status messages can be lost, so a wait also asks this often.
-	defaultRefresh = 5 * time.Second
+	defaultRefresh = 2 * time.Second
 )
 
 // App is one run of pvectl.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -24,7 +25,7 @@ func (a *App) Conn() (*nats.Conn, error) {
 	return conn, nil
 }
 
-// errNoAnswer means that a request was sent and its time ran out.
+// errNoAnswer means that a request was sent and may or may not have arrived.
 var errNoAnswer = errors.New("the orchestrator did not answer")
 
 // call sends one request to the orchestrator.
@@ -34,31 +35,30 @@ func call[Reply, Request any](ctx context.Context, a *App, verb bus.Verb, reques
 	if err != nil {
 		return reply, err
 	}
-	bounded, cancel := context.WithTimeout(ctx, a.requestTimeout)
-	defer cancel()
-	// NATS tells of a denied request only on the side, and would leave us waiting.
-	conn.SetErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		if errors.Is(err, nats.ErrPermissionViolation) {
-			cancel()
+	bounded, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(a.requestTimeout, func() {
+		cancel(fmt.Errorf("%w within %s (--request-timeout)", errNoAnswer, a.requestTimeout))
+	}).Stop()
+	// NATS tells of these two only on the side, and would leave us waiting.
+	conn.SetDisconnectErrHandler(func(*nats.Conn, error) {
+		cancel(fmt.Errorf("%w before the connection to NATS broke", errNoAnswer))
+	})
+	conn.SetErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, _ error) {
+		if err := bus.Denied(conn); err != nil {
+			cancel(err)
 		}
 	})
 
 	reply, err = bus.Call[Reply](bounded, conn, verb, request)
-	switch {
-	case err == nil || bounded.Err() == nil || ctx.Err() != nil:
+	if !errors.Is(err, context.Canceled) {
 		return reply, err
-	case bus.Denied(conn) != nil:
-		return reply, bus.Denied(conn)
-	case slices.Contains(bus.ReadVerbs, verb):
-		return reply, fmt.Errorf("%w within %s; check its log, or raise --request-timeout", errNoAnswer, a.requestTimeout)
 	}
-	return reply, fmt.Errorf("%w within %s; \"pvectl events\" shows whether it took the request", errNoAnswer, a.requestTimeout)
-}
-
-// passing reports whether an error is of the kind that a restart of the
-// orchestrator or of NATS causes.
-func passing(err error) bool {
-	return errors.Is(err, bus.ErrNoOrchestrator) || errors.Is(err, errNoAnswer) || refusedWith(err, bus.CodeUnavailable)
+	err = context.Cause(bounded)
+	if errors.Is(err, errNoAnswer) && !slices.Contains(bus.ReadVerbs, verb) {
+		err = fmt.Errorf("%w; \"pvectl events\" shows whether it took the request", err)
+	}
+	return reply, err
 }
 
 func refusedWith(err error, code int) bool {

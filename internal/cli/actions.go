@@ -1,0 +1,203 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/spec"
+)
+
+// action is a command that sends an ActionRequest.
+type action struct {
+	verb        bus.Verb
+	short, long string
+	kinds       kinds
+	// all lets --all stand for KIND NAME.
+	all bool
+	// flags adds those that only this command has.
+	flags func(cmd *cobra.Command, request *bus.ActionRequest)
+	// deed says what a person must agree to. Without it nothing is asked.
+	deed func(t target, request bus.ActionRequest) string
+	// goal is what --wait waits for. Without it there is no --wait.
+	goal func(t target) goal
+}
+
+func untilConverged(t target) goal { return &converged{target: t, known: true} }
+
+var actions = []action{{
+	verb:  bus.VerbRebuild,
+	short: "Give a guest a new boot disk from its Image",
+	long: `Give a guest a new boot disk from its Image, whatever its onNewImage says. Its
+data disks, addresses and identity stay. With --recreate the guest is destroyed
+and made again from its document, with the same vmid, MACs and data.`,
+	kinds: guestKinds,
+	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
+		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "destroy the guest and make it again from its document")
+	},
+	deed: func(t target, request bus.ActionRequest) string {
+		if request.Recreate {
+			return fmt.Sprintf("destroy %s and make it again from its document, keeping its data volumes", t)
+		}
+		return fmt.Sprintf("stop %s and replace its boot disk", t)
+	},
+	goal: untilConverged,
+}, {
+	verb:  bus.VerbRollback,
+	short: "Put the previous boot disk back",
+	long: `Put back the previous boot disk of a guest, or of every guest of an Image. The
+digest that is given up stays blocked until "pvectl retry" or a newer image.`,
+	kinds: rolloutKinds,
+	deed: func(t target, _ bus.ActionRequest) string {
+		if t.kind == spec.KindImage.Word() {
+			return fmt.Sprintf("stop each guest of %s in turn and put its previous boot disk back", t)
+		}
+		return fmt.Sprintf("stop %s and put its previous boot disk back", t)
+	},
+	goal: func(t target) goal { return rolledBack{t} },
+}, {
+	verb:  bus.VerbRestart,
+	short: "Shut a guest down and start it, so that pending changes take effect",
+	kinds: guestKinds,
+	goal:  untilConverged,
+}, {
+	verb:  bus.VerbRetry,
+	short: "Forget a failure, unblock its digest and try again",
+	kinds: managedKinds,
+	goal:  untilConverged,
+}, {
+	verb:  bus.VerbAbort,
+	short: "Stop an operation and undo what it has done",
+	kinds: rolloutKinds,
+}, {
+	verb:  bus.VerbPause,
+	short: "Start no new work on a resource, or on any",
+	long: `Start no new work on a resource, on an Image's guests, or on anything. A guest
+that we stopped comes back up first. A pause survives applies and restarts.`,
+	kinds: managedKinds,
+	all:   true,
+}, {
+	verb:  bus.VerbResume,
+	short: "End a pause",
+	kinds: managedKinds,
+	all:   true,
+	goal:  untilConverged,
+}, {
+	verb:  bus.VerbRelease,
+	short: "Stop managing a resource, and leave it as it is",
+	long: `Forget a document and take our mark off its guest. The guest and its volumes
+stay as they are; "pvectl apply --adopt" takes them back.`,
+	kinds: documentKinds,
+	all:   true,
+	goal:  untilConverged,
+}, {
+	verb:  bus.VerbDelete,
+	short: "Destroy a guest, Disk or detached volume, or forget an Image or Profile",
+	long: `Destroy a guest, a Disk or a detached volume, or forget an Image or a Profile.
+A guest with data volumes of its own needs --keep-data or --delete-data. Image
+files stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
+	kinds: documentKinds.and(bus.KindVolume),
+	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
+		cmd.Flags().BoolVar(&request.KeepData, "keep-data", false, "keep the guest's data volumes; a VM's become Disks")
+		cmd.Flags().BoolVar(&request.DeleteData, "delete-data", false, "free the guest's data volumes for good")
+	},
+	deed: deletion,
+	goal: untilConverged,
+}}
+
+func deletion(t target, request bus.ActionRequest) string {
+	switch guest := slices.Contains(guestKinds, t.kind); {
+	case guest && request.KeepData:
+		return fmt.Sprintf("destroy %s and keep its data volumes", t)
+	case guest && request.DeleteData:
+		return fmt.Sprintf("destroy %s and all its data, for good", t)
+	case guest:
+		return fmt.Sprintf("destroy %s", t)
+	case t.kind == bus.KindVolume || t.kind == spec.KindDisk.Word():
+		return fmt.Sprintf("destroy %s and the data on it, for good", t)
+	}
+	return fmt.Sprintf("delete the document of %s", t)
+}
+
+func init() {
+	for _, act := range actions {
+		register(groupAct, act.command)
+	}
+}
+
+func (act action) command(a *App) *cobra.Command {
+	cmd := &cobra.Command{Use: string(act.verb) + " KIND NAME", Short: act.short, ValidArgsFunction: a.complete(act.kinds)}
+	cmd.Long = cmp.Or(act.long, act.short+".") + "\n\nKIND is " + act.kinds.String() + "."
+	var request bus.ActionRequest
+	if act.all {
+		cmd.Use += "|--all"
+		cmd.Flags().BoolVar(&request.All, "all", false, "every resource")
+	}
+	if act.flags != nil {
+		act.flags(cmd, &request)
+	}
+	var waiting waitFlags
+	if act.goal != nil {
+		waiting = addWaitFlags(cmd)
+	}
+	// A script may pass --yes to every action; one that asks nothing ignores it.
+	yes := addYesFlag(cmd)
+	cmd.Flag("yes").Hidden = act.deed == nil
+	output := addOutputFlag(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := act.target(cmd, args, request)
+		if err != nil {
+			return err
+		}
+		request.Kind, request.Name = t.kind, t.name
+		if act.deed != nil && !*yes {
+			if err := a.confirm(cmd.Context(), false, act.deed(t, request)+a.whereIs(cmd.Context(), t)); err != nil {
+				return err
+			}
+		}
+		reply, err := call[bus.ActionReply](cmd.Context(), a, act.verb, request)
+		if err != nil {
+			return err
+		}
+		if err := a.print(*output, reply, func() { a.Out.Linef("%s", reply.Message); a.notes(reply.Notes) }); err != nil {
+			return err
+		}
+		if !waiting.wanted() {
+			return nil
+		}
+		if t.kind == bus.KindVolume {
+			return a.await(cmd.Context(), volumeFreed(t.name), *waiting.timeout)
+		}
+		return a.await(cmd.Context(), act.goal(t), *waiting.timeout)
+	}
+	return cmd
+}
+
+func (act action) target(cmd *cobra.Command, args []string, request bus.ActionRequest) (target, error) {
+	switch {
+	case request.KeepData && request.DeleteData:
+		return target{}, usageError(cmd, "give --keep-data or --delete-data, not both")
+	case request.All && len(args) > 0:
+		return target{}, usageError(cmd, "give KIND NAME or --all, not both")
+	case request.All:
+		return target{}, nil
+	}
+	return act.kinds.parseOne(cmd, args)
+}
+
+// whereIs lets the person who is asked see that it is the guest that they mean.
+func (a *App) whereIs(ctx context.Context, t target) string {
+	if !a.interactive || !slices.Contains(guestKinds, t.kind) {
+		return ""
+	}
+	resources, err := a.get(ctx, t)
+	if err != nil || len(resources) != 1 || resources[0].Status.VMID == 0 {
+		return ""
+	}
+	return " (" + place(resources[0].Status.VMID, resources[0].Status.Node) + ")"
+}

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/cli/display"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// goal is a state of affairs to wait for.
+type goal interface {
+	// look asks the orchestrator for the resources that judge needs.
+	look(ctx context.Context, a *App) ([]bus.Resource, error)
+	// shows reports whether news of a resource is worth a line.
+	shows(resource bus.Resource) bool
+	// judge is also given the resources that only shows is true of.
+	judge(resources []bus.Resource) verdict
+}
+
+// verdict says how far off a goal is.
+type verdict struct {
+	pending, failed []bus.Resource
+	// summary is what to say once nothing is pending or failed.
+	summary string
+}
+
+func (v verdict) final() bool { return len(v.failed) > 0 || len(v.pending) == 0 }
+
+func (a *App) get(ctx context.Context, t target) ([]bus.Resource, error) {
+	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, t.request())
+	return reply.Resources, err
+}
+
+// converged is the goal that some resources are Ready, or gone.
+type converged struct {
+	target target
+	// only narrows the target, unless it is nil.
+	only map[spec.Ref]bool
+	// alsoBusy adds to only the guests that are at work when first looked at.
+	alsoBusy bool
+	// known is true once the target is known to have existed, so that its
+	// absence means that it was deleted, and not that it is misspelt.
+	known bool
+}
+
+func (c *converged) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+	resources, err := a.get(ctx, c.target)
+	if c.known && refusedWith(err, bus.CodeNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, resource := range resources {
+		if c.alsoBusy && resource.Kind.IsGuest() && resource.Status.Phase == status.Working {
+			c.only[resource.Ref] = true
+		}
+	}
+	c.known, c.alsoBusy = true, false
+	return resources, nil
+}
+
+func (c *converged) covers(ref spec.Ref) bool {
+	return c.target.covers(ref) && (c.only == nil || c.only[ref])
+}
+
+func (c *converged) shows(r bus.Resource) bool {
+	return c.covers(r.Ref) || (r.Status.Image != "" && c.covers(imageOf(r)))
+}
+
+func imageOf(guest bus.Resource) spec.Ref {
+	return spec.Ref{Kind: spec.KindImage, Name: guest.Status.Image}
+}
+
+func (c *converged) judge(resources []bus.Resource) verdict {
+	var v verdict
+	count := 0
+	for _, r := range resources {
+		if !c.covers(r.Ref) {
+			continue
+		}
+		count++
+		switch {
+		case r.Status.Phase == status.Failed:
+			v.failed = append(v.failed, r)
+		case r.Status.Phase != status.Ready || behind(r.Status):
+			v.pending = append(v.pending, r)
+		}
+	}
+	switch {
+	case c.target.name != "" && count == 0:
+		v.summary = fmt.Sprintf("%s is gone.", c.target)
+	case c.target.name != "":
+		v.summary = fmt.Sprintf("%s is ready.", c.target)
+	case count == 0:
+		v.summary = "There is nothing to wait for."
+	default:
+		v.summary = fmt.Sprintf("Ready: %s.", display.Count(count, "resource"))
+	}
+	return v
+}
+
+func behind(s bus.Status) bool { return s.Rollout != nil && s.Rollout.Behind > 0 }
+
+// rolledBack is the goal of a rollback, whose success is a phase of Failed.
+type rolledBack struct{ target target }
+
+func (g rolledBack) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+	if slices.Contains(guestKinds, g.target.kind) {
+		return a.get(ctx, g.target)
+	}
+	return a.get(ctx, target{})
+}
+
+func (g rolledBack) shows(r bus.Resource) bool {
+	return r.Kind.IsGuest() && (g.target.covers(r.Ref) || g.target.covers(imageOf(r)))
+}
+
+func (g rolledBack) judge(resources []bus.Resource) verdict {
+	v := verdict{summary: fmt.Sprintf("%s is rolled back.", g.target)}
+	for _, r := range resources {
+		switch s := r.Status; {
+		case !g.shows(r) || s.Phase == status.Ready || s.Reason == status.RolledBack || s.Reason == status.RolloutHalted:
+		case s.Phase == status.Failed:
+			v.failed = append(v.failed, r)
+		default:
+			v.pending = append(v.pending, r)
+		}
+	}
+	return v
+}
+
+// volumeFreed is the goal that a detached volume is no longer listed.
+type volumeFreed string
+
+func (g volumeFreed) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: bus.KindVolume})
+	if !slices.ContainsFunc(reply.Volumes, func(v bus.DetachedVolume) bool { return v.Volume == string(g) }) {
+		return nil, err
+	}
+	return []bus.Resource{restate(bus.Resource{}, status.Deleting, "volume %s is still there", string(g))}, nil
+}
+
+func (volumeFreed) shows(bus.Resource) bool { return false }
+
+func (g volumeFreed) judge(resources []bus.Resource) verdict {
+	return verdict{pending: resources, summary: fmt.Sprintf("volume %s is gone.", string(g))}
+}

@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+var digestDigits = regexp.MustCompile(`^[0-9a-f]{12,64}$`)
+
+// digestPrefix is the hex digits of a digest: all, or as many as get shows.
+type digestPrefix string
+
+func parseDigestPrefix(text string) (digestPrefix, error) {
+	digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "sha256:")
+	if !digestDigits.MatchString(digits) {
+		return "", fmt.Errorf("--digest: %q is not a SHA-256 digest; give its 64 hex digits, or at least the first 12", text)
+	}
+	return digestPrefix(digits), nil
+}
+
+func (p digestPrefix) is(digest image.Digest) bool { return strings.HasPrefix(digest.Hex(), string(p)) }
+
+func (p digestPrefix) String() string { return image.Digest(p).Short() }
+
+// onDigest is the goal that one guest, or every follower of an Image, runs a
+// digest. Without a name it is about each Image that knows the digest.
+type onDigest struct {
+	target target
+	digest digestPrefix
+}
+
+func (g onDigest) aboutGuest() bool { return slices.Contains(guestKinds, g.target.kind) }
+
+// look asks for Images by name, since only that gives their candidates.
+func (g onDigest) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+	t := g.target
+	if t.kind == "" {
+		t.kind = spec.KindImage.Word()
+	}
+	found, err := a.get(ctx, t)
+	if err != nil || (t.name != "" && !g.aboutGuest()) {
+		return found, err
+	}
+	var resources []bus.Resource
+	for _, r := range found {
+		name := r.Name
+		if r.Kind.IsGuest() {
+			resources, name = append(resources, r), r.Status.Image
+		}
+		if name == "" {
+			continue
+		}
+		images, err := a.get(ctx, target{spec.KindImage.Word(), name})
+		if err != nil && !refusedWith(err, bus.CodeNotFound) {
+			return nil, err
+		}
+		resources = append(resources, images...)
+	}
+	return resources, nil
+}
+
+func (g onDigest) shows(r bus.Resource) bool {
+	if g.aboutGuest() {
+		return g.target.covers(r.Ref)
+	}
+	return g.target.covers(r.Ref) || g.target.covers(imageOf(r))
+}
+
+func (g onDigest) judge(resources []bus.Resource) verdict {
+	if g.aboutGuest() {
+		return g.judgeGuest(resources)
+	}
+	var v verdict
+	var unaware []bus.Resource
+	var names []string
+	for _, r := range resources {
+		if r.Kind != spec.KindImage || !g.target.covers(r.Ref) {
+			continue
+		}
+		failure, failed := g.failureOfImage(r)
+		switch s := r.Status; {
+		case failed:
+			v.failed = append(v.failed, failure)
+		case !g.digest.is(s.Digest):
+			unaware = append(unaware, g.notYetChosen(r))
+		case behind(s) || s.Phase == status.Working || s.Phase == status.Waiting:
+			v.pending = append(v.pending, r)
+		default:
+			names = append(names, r.Name)
+		}
+	}
+	if len(names) == 0 && len(v.pending) == 0 {
+		v.pending = unaware
+		if len(unaware) == 0 {
+			v.pending = []bus.Resource{restate(bus.Resource{}, status.ImageMissing, "there is no Image yet")}
+		}
+	}
+	v.summary = fmt.Sprintf("Every guest that follows image %s runs %s.", strings.Join(names, ", "), g.digest)
+	return v
+}
+
+func (g onDigest) judgeGuest(resources []bus.Resource) verdict {
+	i := slices.IndexFunc(resources, func(r bus.Resource) bool { return g.target.covers(r.Ref) })
+	if i < 0 {
+		return verdict{failed: []bus.Resource{restate(bus.Resource{}, status.GuestGone, "%s is gone", g.target)}}
+	}
+	guest := resources[i]
+	s := guest.Status
+	runsIt := g.digest.is(s.Digest)
+	switch {
+	case s.Phase == status.Ready && runsIt:
+		return verdict{summary: fmt.Sprintf("%s runs %s.", g.target, g.digest)}
+	case s.Phase == status.Ready && !s.Follows:
+		return verdict{summary: fmt.Sprintf("%s is ready. It does not follow new images, and does not run %s.", g.target, g.digest)}
+	case s.Phase == status.Failed && (g.digest.is(s.FailedDigest) || (runsIt && s.FailedDigest == "")):
+		return verdict{failed: []bus.Resource{guest}}
+	case slices.ContainsFunc(s.Blocked, g.digest.is):
+		return verdict{failed: []bus.Resource{g.blocked(guest)}}
+	}
+	for _, r := range resources {
+		if failure, failed := g.failureOfImage(r); r.Ref == imageOf(guest) && failed && !runsIt && s.Follows {
+			return verdict{failed: []bus.Resource{failure}}
+		}
+	}
+	if s.Phase == status.Ready {
+		guest = restate(guest, status.ImageMissing, "it runs %s, and not yet %s", s.Digest.Short(), g.digest)
+	}
+	return verdict{pending: []bus.Resource{guest}}
+}
+
+// failureOfImage minds only what happened to this digest.
+func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
+	s := r.Status
+	chosen := g.digest.is(s.Digest)
+	switch {
+	case s.Phase == status.Failed && (g.digest.is(s.FailedDigest) || (chosen && s.FailedDigest == "")):
+		return r, true
+	case slices.ContainsFunc(s.Blocked, g.digest.is):
+		return g.blocked(r), true
+	case chosen && s.Rollout != nil && len(s.Rollout.FailedGuests) > 0:
+		return restate(r, status.Unhealthy, "%s failed on %s", g.digest, strings.Join(s.Rollout.FailedGuests, ", ")), true
+	}
+	// The same bytes may be rejected under one name and usable under another.
+	files := g.filesOf(s)
+	if !chosen && len(files) > 0 && !slices.ContainsFunc(files, func(c bus.Candidate) bool { return !c.Rejected }) {
+		failure := restate(r, status.ImageRejected, "%s: %s", files[0].File, files[0].Note)
+		failure.Status.Phase = status.Failed
+		return failure, true
+	}
+	return r, false
+}
+
+func (g onDigest) filesOf(s bus.Status) []bus.Candidate {
+	if s.Detail == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.Detail.Candidates), func(c bus.Candidate) bool { return !g.digest.is(c.Digest) })
+}
+
+func (g onDigest) notYetChosen(r bus.Resource) bus.Resource {
+	if files := g.filesOf(r.Status); len(files) > 0 {
+		return restate(r, status.ImageMissing, "%s is not the chosen file: %s", files[0].File, files[0].Note)
+	}
+	return restate(r, status.ImageMissing, "no matching file has the digest %s yet", g.digest)
+}
+
+func (g onDigest) blocked(r bus.Resource) bus.Resource {
+	r = restate(r, status.RolledBack, "%s failed or was rolled back, and is blocked", g.digest)
+	r.Status.Next = "pvectl retry " + r.String()
+	return r
+}
+
+// restate returns a resource with a status that speaks of the awaited digest.
+func restate(r bus.Resource, reason status.Reason, format string, args ...any) bus.Resource {
+	r.Status = bus.Status{Phase: reason.Phase(), Reason: reason, Message: fmt.Sprintf(format, args...)}
+	return r
+}

@@ -1,0 +1,184 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/cli/display"
+	"pve-operator/internal/status"
+)
+
+func init() { register(groupDocuments, planCommand) }
+
+func planCommand(a *App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "plan -f FILE|DIR|-",
+		Short: "Show what applying documents would do",
+		Long: `Show what applying documents would do, and change nothing. Each change is marked
+live, restart, rebuild (a new boot disk) or recreate.
+
+The exit code is 0 for no changes, 2 for changes and 1 for an error.`,
+	}
+	files, adopt, output := addFileFlags(cmd), addAdoptFlag(cmd), addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sources, err := a.readSources(cmd, files, args)
+		if err != nil {
+			return err
+		}
+		reply, err := call[bus.PlanReply](cmd.Context(), a, bus.VerbPlan, bus.ApplyRequest{Sources: sources, Adopt: *adopt})
+		if err != nil {
+			return err
+		}
+		reply.Resources = list(reply.Resources)
+		if err := a.print(*output, reply, func() { a.printPlan(reply.Resources) }); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(reply.Resources, func(p bus.Planned) bool { return p.Action != bus.PlanNone }) {
+			return exitChanges
+		}
+		return nil
+	}
+	return cmd
+}
+
+var (
+	actionSigns = map[bus.PlanAction]display.Span{
+		bus.PlanCreate: display.Green.In("+ create"),
+		bus.PlanAdopt:  display.Cyan.In("> adopt"),
+		bus.PlanUpdate: display.Yellow.In("~ update"),
+		bus.PlanNone:   display.Faint.In("= keep"),
+	}
+	// effects are in the order of their cost.
+	effects      = []status.Effect{status.Live, status.Restart, status.Rebuild, status.Recreate}
+	effectColors = map[status.Effect]display.Color{
+		status.Live: display.Green, status.Restart: display.Yellow, status.Rebuild: display.Red, status.Recreate: display.Red,
+	}
+)
+
+func (a *App) printPlan(plan []bus.Planned) {
+	const indent = "    "
+	for _, p := range plan {
+		if p.Action == bus.PlanNone && p.Wait == nil && len(p.Notes) == 0 {
+			continue
+		}
+		heading := []display.Span{cmp.Or(actionSigns[p.Action], display.Plain.In(string(p.Action))), display.Bold.In(" " + p.String())}
+		if where := place(p.VMID, p.Node); where != "" {
+			heading = append(heading, display.Plain.In(" ("+where+")"))
+		}
+		a.Out.Line(heading...)
+		a.Out.Columns(indent, changeRows(p.Changes, p.Action != bus.PlanCreate))
+		if p.Wait != nil {
+			a.Out.Line(display.Yellow.In(indent+"waits: "), display.Plain.In(fmt.Sprintf("%s (%s)", p.Wait.Message, p.Wait.Reason)))
+			if p.Wait.Next != "" {
+				a.Out.Linef("%snext: %s", indent, p.Wait.Next)
+			}
+		}
+		for _, note := range p.Notes {
+			a.Out.Linef("%snote: %s", indent, note)
+		}
+		a.Out.Line()
+	}
+	a.Out.Line(display.Bold.In(planSummary(plan)))
+}
+
+// changeRows puts the cost first, where the eye finds it however long the values are.
+func changeRows(changes []status.Change, withEffect bool) []display.Row {
+	var rows []display.Row
+	for _, c := range changes {
+		sign, value := "~ ", difference(c.From, c.To)
+		switch {
+		case c.From == "" && c.To == "":
+			value = ""
+		case c.From == "":
+			sign, value = "+ ", display.Shorten(c.To, longestValue)
+		case c.To == "":
+			sign, value = "- ", display.Shorten(c.From, longestValue)
+		}
+		if c.Note != "" {
+			value = strings.TrimSpace(value + "  (" + c.Note + ")")
+		}
+		row := display.Cells("", sign+c.Field, value)
+		if withEffect {
+			row[0] = effectColors[c.Effect].In(string(c.Effect))
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+const longestValue = 160
+
+// difference leaves out the start that two long values share, so that cutting
+// them short never hides where they differ.
+func difference(from, to string) string {
+	const context = 20
+	old, updated := []rune(from), []rune(to)
+	shared := 0
+	for shared < min(len(old), len(updated)) && old[shared] == updated[shared] {
+		shared++
+	}
+	if max(len(old), len(updated)) > longestValue && shared > context {
+		from, to = "…"+string(old[shared-context:]), "…"+string(updated[shared-context:])
+	}
+	return display.Shorten(from, longestValue) + " -> " + display.Shorten(to, longestValue)
+}
+
+func planSummary(plan []bus.Planned) string {
+	byAction, byCost, waiting := map[bus.PlanAction]int{}, map[status.Effect]int{}, 0
+	for _, p := range plan {
+		byAction[p.Action]++
+		cost := 0
+		for _, c := range p.Changes {
+			cost = max(cost, slices.Index(effects, c.Effect))
+		}
+		if p.Action != bus.PlanCreate && p.Action != bus.PlanNone {
+			byCost[effects[cost]]++
+		}
+		if p.Wait != nil {
+			waiting++
+		}
+	}
+	summary := "No changes."
+	if byAction[bus.PlanNone] < len(plan) {
+		summary = "Plan: " + tally(
+			count{byAction[bus.PlanCreate], "to create"}, count{byAction[bus.PlanAdopt], "to adopt"},
+			count{byAction[bus.PlanUpdate], "to update"}, count{byAction[bus.PlanNone], "unchanged"}) + "."
+	}
+	if costs := tally(count{byCost[status.Restart], "to restart"}, count{byCost[status.Rebuild], "to rebuild"},
+		count{byCost[status.Recreate], "to recreate"}); costs != "" {
+		summary += " Downtime: " + costs + "."
+	}
+	if waiting > 0 {
+		summary += fmt.Sprintf(" %d would wait.", waiting)
+	}
+	return summary
+}
+
+type count struct {
+	n    int
+	what string
+}
+
+// tally lists the counts that are not zero.
+func tally(counts ...count) string {
+	var parts []string
+	for _, c := range counts {
+		if c.n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", c.n, c.what))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// place returns "104 on pve1", or as much of it as is known.
+func place(vmid int, node string) string {
+	if node == "" {
+		return number(vmid)
+	}
+	return strings.TrimSpace(number(vmid) + " on " + node)
+}
