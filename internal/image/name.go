@@ -35,6 +35,17 @@ func Stem(name string) string { return formatSuffixes.ReplaceAllString(name, "")
 // Uncompressed returns a file name without its compression ending.
 func Uncompressed(name string) string { return compressionSuffix.ReplaceAllString(name, "") }
 
+// UseOf guesses from its name what a file is for, before its bytes are at hand.
+func UseOf(name string) Use {
+	switch strings.ToLower(path.Ext(Uncompressed(name))) {
+	case ".iso":
+		return UseISO
+	case ".tar", ".tgz", ".txz":
+		return UseTemplate
+	}
+	return UseDisk
+}
+
 // Matches reports whether a file name is in the family that a glob describes.
 // Publishers change the compression of their templates, so a glob for one
 // kind of compressed tar file takes the other kinds too.

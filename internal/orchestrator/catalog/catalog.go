@@ -1,29 +1,38 @@
 // Package catalog is the orchestrator's whole dealing with agents and image
 // files: what each node holds, which file an Image means, and getting it to
 // the node that needs it.
+//
+// Messages only record facts and wake one loop. That loop draws the
+// conclusions, starts the requests to agents and makes the callbacks.
 package catalog
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
-	"pve-operator/internal/image/supply"
-	"pve-operator/internal/spec"
 )
 
-// Memory keeps records across restarts. Keys are valid NATS KV keys, and a
-// value stays well below the size of one NATS message.
-type Memory interface {
-	Load(ctx context.Context) (map[string][]byte, error)
-	Save(ctx context.Context, key string, value []byte) error
-	Delete(ctx context.Context, key string) error
-}
+const (
+	tick = bus.HeartbeatInterval / 4
+	// batchPause lets a burst of events share one pass over the Images.
+	batchPause = 20 * time.Millisecond
+	askTimeout = 15 * time.Second
+
+	// rollCall is how long a start waits for agents that it has no record of,
+	// and settleLimit how long for the inventories of those that it hears.
+	rollCall    = bus.HeartbeatInterval + tick
+	settleLimit = 2 * bus.HeartbeatInterval
+)
 
 // Config is what a Catalog needs. Each callback may be nil. Callbacks run with
 // no lock held, so they may call the Catalog, and they should return quickly.
@@ -42,80 +51,199 @@ type Config struct {
 	// OnAudit receives what is worth a line of history.
 	OnAudit func(bus.Audit)
 	// InUse reports whether a guest runs the image, may go back to it or is about
-	// to get it. Without it nothing is pruned.
+	// to get it; in doubt, it says yes. Without it nothing is pruned.
 	InUse func(image.Digest) bool
 }
-
-// Agent is what is known of one node's agent.
-type Agent struct {
-	Node           string
-	Alive          bool
-	LastContact    time.Time
-	Release        string
-	MetricsAddress string
-	// WatchesGuests is true while the agent is alive and reports config changes.
-	WatchesGuests bool
-	Storages      []bus.NodeStorage
-}
-
-// ErrChanged means that a file is no longer the one that was located.
-var ErrChanged = errors.New("the image file changed")
-
-var errUnfinished = errors.New("the catalog cannot do this yet")
 
 // Catalog follows the agents. Its methods are safe for concurrent use, and
 // those that take no context never wait for the network.
 type Catalog struct {
 	cfg     Config
 	settled chan struct{}
+	wakeups chan struct{}
+	unsaved chan struct{}
+	workers sync.WaitGroup
+
+	mu         sync.RWMutex
+	agents     map[string]*agent
+	shelves    map[shelfID]*shelf
+	families   map[string]*family
+	deliveries map[deliveryID]*delivery
+	jobEnds    map[string]chan struct{}
+	records    records
+	index      index
+	pruning    pruning
+	news       news
+}
+
+// news is what has happened since the loop last looked.
+type news struct {
+	// files means that the index and the choices are out of date.
+	files bool
+	// reach means that any file may have come into a node's reach, or left it.
+	reach   bool
+	digests map[image.Digest]bool
+	images  map[string]bool
 }
 
 // New returns a Catalog that knows what its Memory holds.
-func New(_ context.Context, cfg Config) (*Catalog, error) {
-	return &Catalog{cfg: cfg, settled: make(chan struct{})}, nil
+func New(ctx context.Context, cfg Config) (*Catalog, error) {
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	c := &Catalog{
+		cfg:        cfg,
+		settled:    make(chan struct{}),
+		wakeups:    make(chan struct{}, 1),
+		unsaved:    make(chan struct{}, 1),
+		agents:     map[string]*agent{},
+		shelves:    map[shelfID]*shelf{},
+		families:   map[string]*family{},
+		deliveries: map[deliveryID]*delivery{},
+		jobEnds:    map[string]chan struct{}{},
+		pruning:    pruning{refused: map[*holding]time.Time{}},
+		news:       news{digests: map[image.Digest]bool{}, images: map[string]bool{}},
+	}
+	if err := c.load(ctx); err != nil {
+		return nil, fmt.Errorf("load the catalog of images: %w", err)
+	}
+	return c, nil
 }
 
-// Run follows the agents until ctx ends.
-func (c *Catalog) Run(ctx context.Context) error { close(c.settled); <-ctx.Done(); return nil }
+// Run follows the agents until ctx ends. Jobs that agents have begun go on, and
+// the next Catalog picks them up.
+func (c *Catalog) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer c.workers.Wait()
+	defer stop()
+	for subject, handler := range map[string]nats.MsgHandler{bus.AllAgentEvents: c.onEvent, bus.AllAgentPresence: c.onHeartbeat} {
+		subscription, err := c.cfg.Conn.Subscribe(subject, handler)
+		if err != nil {
+			return fmt.Errorf("listen to the agents on %s: %w", subject, err)
+		}
+		defer subscription.Unsubscribe() //nolint:errcheck // Only a closed connection fails here.
+	}
+	if err := c.cfg.Conn.Publish(bus.AllAgentsInventory, nil); err != nil {
+		return fmt.Errorf("ask the agents for their inventories: %w", err)
+	}
+	c.workers.Go(func() { c.keepSaving(ctx) })
 
-// Settled is closed once the agents have had their say after a start.
+	started := time.Now()
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for sleep(ctx, batchPause) {
+		c.pass(ctx, started)
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+		case <-c.wakeups:
+		}
+	}
+	return nil
+}
+
+// Settled is closed once the agents have had their say after a start. Until
+// then an Image stays with the file that it had.
 func (c *Catalog) Settled() <-chan struct{} { return c.settled }
 
-// SetImages replaces the Image documents. Choose reflects them when it returns.
-func (c *Catalog) SetImages([]spec.Image) {}
-
-// Choose returns what the named Image resolves to.
-func (c *Catalog) Choose(string) supply.Choice { return supply.Choice{} }
-
-// Preview returns what a document would resolve to, and changes nothing.
-func (c *Catalog) Preview(spec.Image) supply.Choice { return supply.Choice{} }
-
-// Locate says how a need stands, and starts nothing.
-func (c *Catalog) Locate(supply.Need) supply.Delivery { return supply.Delivery{} }
-
-// Provide is Locate that also has agents meet the need.
-func (c *Catalog) Provide(supply.Need) supply.Delivery { return supply.Delivery{} }
-
-// Identify returns the image that a volume id holds, as node sees it.
-func (c *Catalog) Identify(_, _ string) (image.Digest, bool) { return "", false }
-
-// Confirm returns nil if the file is as it was when it was located, an
-// ErrChanged if it is not, and any other error if no agent can tell.
-func (c *Catalog) Confirm(context.Context, supply.Location) error { return errUnfinished }
-
-// SnippetStorage returns a storage that takes snippets on all the nodes.
-func (c *Catalog) SnippetStorage([]string) (string, error) { return "", errUnfinished }
-
-// WriteSnippet puts STORAGE:snippets/NAME in reach of all the nodes.
-func (c *Catalog) WriteSnippet(context.Context, []string, bus.SnippetRequest) error {
-	return errUnfinished
+func (c *Catalog) isSettled() bool {
+	select {
+	case <-c.settled:
+		return true
+	default:
+		return false
+	}
 }
 
-// Files lists every image file, by node and volume id.
-func (c *Catalog) Files() []bus.FileStatus { return nil }
+func (c *Catalog) pass(ctx context.Context, started time.Time) {
+	c.mu.Lock()
+	now := time.Now()
+	reports := c.reviewAgents(ctx, now)
+	c.assignReaders(ctx, now)
+	if !c.isSettled() && c.heardEnough(now.Sub(started)) {
+		close(c.settled)
+		c.news.files, c.news.reach = true, true
+	}
+	c.refresh()
+	c.startDeliveries(ctx)
+	if c.isSettled() {
+		c.startDownloads(ctx, now)
+		c.startPruning(ctx, now)
+	}
+	changed := c.takeChangedImages()
+	c.mu.Unlock()
 
-// Agents lists every agent that was ever heard, by node.
-func (c *Catalog) Agents() []Agent { return nil }
+	for _, report := range reports {
+		c.tell(report)
+	}
+	if len(changed) > 0 && c.cfg.OnChange != nil {
+		c.cfg.OnChange(changed)
+	}
+}
 
-// Alive reports whether node's agent is being heard.
-func (c *Catalog) Alive(string) bool { return false }
+func (c *Catalog) heardEnough(waited time.Duration) bool {
+	if waited >= settleLimit {
+		return true
+	}
+	for _, a := range c.agents {
+		if a.alive && !c.hasListed(a) || !a.alive && waited < rollCall {
+			return false
+		}
+	}
+	return waited >= rollCall || c.records.knewAgents
+}
+
+func (c *Catalog) takeChangedImages() []string {
+	if c.news.reach || len(c.news.digests) > 0 {
+		for name, f := range c.families {
+			if c.news.reach || f.involves(c.news.digests) {
+				c.news.images[name] = true
+			}
+		}
+	}
+	changed := slices.Sorted(maps.Keys(c.news.images))
+	c.news.reach = false
+	clear(c.news.digests)
+	clear(c.news.images)
+	return changed
+}
+
+// update changes the catalog from outside the loop, and has the loop look.
+func (c *Catalog) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	signal(c.wakeups)
+}
+
+func (c *Catalog) audit(entry bus.Audit) {
+	if c.cfg.OnAudit != nil {
+		entry.Version, entry.Time = bus.AuditVersion, time.Now()
+		c.cfg.OnAudit(entry)
+	}
+}
+
+func ask[Request, Result any](ctx context.Context, c *Catalog, call bus.AgentCall[Request, Result], node string, request Request) (Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	return call.Ask(ctx, c.cfg.Conn, node, request)
+}
+
+func signal(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports whether ctx is still alive afterwards.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pause):
+	}
+	return ctx.Err() == nil
+}
+
+// backoff doubles from one second with each failure.
+func backoff(failures int, limit time.Duration) time.Duration {
+	return min(time.Second<<min(max(failures-1, 0), 20), limit)
+}

@@ -1,0 +1,223 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"pve-operator/internal/bus"
+)
+
+const (
+	// silenceLimit is how long an agent may go unheard and still count as alive.
+	silenceLimit = 4 * bus.HeartbeatInterval
+	// askAgainAfter spaces the repeats of a request that did not have its effect.
+	askAgainAfter = bus.HeartbeatInterval
+)
+
+// Agent is what is known of one node's agent.
+type Agent struct {
+	Node  string
+	Alive bool
+	// LastContact is zero for an agent that is only remembered from before a start.
+	LastContact    time.Time
+	Release        string
+	MetricsAddress string
+	// WatchesGuests is true while the agent is alive and reports config changes.
+	WatchesGuests bool
+	Storages      []bus.NodeStorage
+	// Refused counts its messages that were malformed or came too fast.
+	Refused uint64
+}
+
+type agent struct {
+	node     string
+	beat     bus.Heartbeat
+	contact  time.Time
+	alive    bool
+	told     bool // what OnAgent last heard of alive
+	storages map[string]*mount
+
+	// The run and number of the last event, and the inventory that is arriving.
+	run   string
+	seq   uint64
+	pages *listing
+
+	// lost means that events were missed, and nothing has been done about it yet.
+	lost   bool
+	guests bus.GuestChanges
+
+	asked, assigned, warned time.Time
+	events, beats           *rate.Limiter
+	refused                 uint64
+}
+
+// mount is a storage as one node sees it.
+type mount struct {
+	bus.NodeStorage
+	since time.Time // of its State
+	// listed means that its files have arrived, with no event lost since.
+	listed bool
+}
+
+func (m *mount) usable() bool {
+	return m != nil && (m.State == bus.StorageOnline || m.State == bus.StorageStandby)
+}
+
+func (m *mount) takes(content string) bool { return slices.Contains(m.Content, content) }
+
+func newAgent(node string) *agent {
+	return &agent{
+		node:     node,
+		storages: map[string]*mount{},
+		events:   rate.NewLimiter(eventRate, eventBurst),
+		beats:    rate.NewLimiter(heartbeatRate, heartbeatBurst),
+	}
+}
+
+// Agents lists every agent that was ever heard, by node.
+func (c *Catalog) Agents() []Agent {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	var list []Agent
+	for _, a := range inOrder(c.agents) {
+		entry := Agent{
+			Node: a.node, Alive: a.alive, LastContact: a.contact, Refused: a.refused,
+			Release: a.beat.Release, MetricsAddress: a.beat.MetricsAddress, WatchesGuests: a.alive && a.beat.WatchesGuests,
+		}
+		for _, m := range inOrder(a.storages) {
+			entry.Storages = append(entry.Storages, m.NodeStorage)
+		}
+		list = append(list, entry)
+	}
+	return list
+}
+
+// Alive reports whether node's agent is being heard.
+func (c *Catalog) Alive(node string) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.alive(node)
+}
+
+func (c *Catalog) alive(node string) bool {
+	a := c.agents[node]
+	return a != nil && a.alive
+}
+
+// mountOf returns nil if the node is not known to have the storage.
+func (c *Catalog) mountOf(node, storage string) *mount {
+	if a := c.agents[node]; a != nil {
+		return a.storages[storage]
+	}
+	return nil
+}
+
+func (c *Catalog) takeHeartbeat(a *agent, beat bus.Heartbeat, now time.Time) {
+	last := a.beat
+	// An event may still be on its way when the heartbeat that counts it is
+	// read, so it has until the next one.
+	if beat.Run == last.Run && last.Seq > 0 && (a.run != last.Run || a.seq < last.Seq) {
+		a.run, a.seq = last.Run, last.Seq
+		a.loseTrack()
+	}
+	if beat.Run != last.Run && beat.Run != a.run {
+		a.run, a.seq = beat.Run, 0
+		a.loseTrack()
+	}
+	if beat.WatchesGuests && !last.WatchesGuests {
+		a.guests.All = true
+	}
+	if a.alive == beat.Leaving || beat.Run != last.Run {
+		c.news.reach = true
+	}
+	a.beat, a.contact, a.alive = beat, now, !beat.Leaving
+	c.rememberNode(a.node)
+	// Only an inventory removes a storage: a starting agent has none to name yet.
+	for _, storage := range beat.Storages {
+		c.noteStorage(a, storage, now)
+	}
+}
+
+func (a *agent) loseTrack() {
+	a.lost, a.pages = true, nil
+	for _, m := range a.storages {
+		m.listed = false
+	}
+}
+
+// report is what the callbacks are to hear about one agent.
+type report struct {
+	node           string
+	changed, alive bool
+	guests         bus.GuestChanges
+}
+
+func (c *Catalog) reviewAgents(ctx context.Context, now time.Time) []report {
+	var reports []report
+	for _, a := range c.agents {
+		if a.alive && now.Sub(a.contact) > silenceLimit {
+			a.alive, c.news.reach = false, true
+		}
+		if a.alive && (a.lost || !c.hasListed(a)) && now.Sub(a.asked) >= askAgainAfter {
+			a.guests.All = a.guests.All || a.lost
+			a.lost, a.asked = false, now
+			c.workers.Go(func() { c.askInventory(ctx, a.node) })
+		}
+		if a.told != a.alive || a.guests.All || len(a.guests.VMIDs) > 0 {
+			reports = append(reports, report{a.node, a.told != a.alive, a.alive, a.guests})
+			a.told, a.guests = a.alive, bus.GuestChanges{}
+		}
+	}
+	return reports
+}
+
+// hasListed reports whether the agent's inventories are all in. A storage that
+// it cannot read has none to give.
+func (c *Catalog) hasListed(a *agent) bool {
+	for _, m := range a.storages {
+		if m.usable() && !m.listed && c.shelves[shelfOf(a.node, m.NodeStorage)].reader == a.node {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Catalog) askInventory(ctx context.Context, node string) {
+	if _, err := ask(ctx, c, bus.AgentInventory, node, struct{}{}); err != nil && ctx.Err() == nil {
+		c.cfg.Log.Debug("no inventory", "node", node, "error", err)
+	}
+}
+
+func (c *Catalog) tell(r report) {
+	if r.changed {
+		if r.alive {
+			c.cfg.Log.Info("agent is heard", "node", r.node)
+		} else {
+			c.cfg.Log.Warn("agent is silent; its files are unknown, not gone", "node", r.node)
+		}
+		if c.cfg.OnAgent != nil {
+			c.cfg.OnAgent(r.node, r.alive)
+		}
+	}
+	if c.cfg.OnGuests == nil {
+		return
+	}
+	if r.guests.All {
+		c.cfg.OnGuests(r.node, bus.GuestChanges{All: true})
+	} else if len(r.guests.VMIDs) > 0 {
+		c.cfg.OnGuests(r.node, bus.GuestChanges{VMIDs: slices.Compact(slices.Sorted(slices.Values(r.guests.VMIDs)))})
+	}
+}
+
+// inOrder returns a map's values in the order of their keys.
+func inOrder[V any](m map[string]V) []V {
+	values := make([]V, 0, len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
+	}
+	return values
+}

@@ -1,0 +1,266 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/status"
+)
+
+// ErrChanged means that a file is no longer the one that was located.
+var ErrChanged = errors.New("the image file changed")
+
+// route is the next job on the way to meeting a need.
+type route struct {
+	// to is the shelf that is to get the file. Its reader does the work.
+	to *shelf
+	// from lists the files that would do, best first: one that the reader can
+	// prepare, or else those that other agents can send.
+	from []*holding
+}
+
+func (r route) copies() bool { return r.from[0].witness != r.to.reader }
+
+// Locate says how a need stands, and starts nothing.
+func (c *Catalog) Locate(need supply.Need) supply.Delivery {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	state, _ := c.locate(need)
+	return state
+}
+
+// locate returns a route whenever a job could bring the need nearer.
+func (c *Catalog) locate(need supply.Need) (supply.Delivery, *route) {
+	if h := c.ready(need); h != nil {
+		return supply.Delivery{Location: supply.Location{
+			Volume: h.Volume, VirtualSize: h.VirtualSize, Shared: h.shelf.shared(), Stamp: string(h.Stamp), Witness: h.witness,
+		}}, nil
+	}
+	way, wait := c.plan(need)
+	if wait != nil {
+		return supply.Delivery{Wait: wait}, nil
+	}
+	if d := c.deliveries[deliveryID{need.Digest, need.Use, way.to.shelfID}]; d != nil && d.state != nil {
+		return supply.Delivery{Wait: d.state}, &way
+	}
+	return supply.Delivery{Wait: &status.Condition{Reason: status.ImagePreparing, Message: c.describe(way)}}, &way
+}
+
+// ready prefers a shared file, which stays in reach when the guest moves.
+func (c *Catalog) ready(need supply.Need) (best *holding) {
+	for _, h := range c.index.byImage[need.Digest] {
+		if h.ReadyFor != need.Use || need.Use == "" || !c.reaches(need.Node, h.shelf) || c.obstacle(h) != nil {
+			continue
+		}
+		if h.shelf.shared() {
+			return h
+		}
+		best = cmp.Or(best, h)
+	}
+	return best
+}
+
+// reaches reports whether Proxmox on node can open a shelf's files. A node that
+// no agent speaks for is taken to have every shared storage.
+func (c *Catalog) reaches(node string, s *shelf) bool {
+	if !s.shared() {
+		return s.node == node
+	}
+	a := c.agents[node]
+	if a == nil || len(a.storages) == 0 {
+		return true
+	}
+	m := a.storages[s.storage]
+	return m != nil && m.Shared && (m.usable() || !a.alive)
+}
+
+// obstacle says why no agent can vouch for a file at present, or returns nil.
+func (c *Catalog) obstacle(h *holding) *status.Condition {
+	reader := h.shelf.reader
+	m := c.mountOf(reader, h.Storage)
+	switch {
+	case !c.alive(reader):
+		return silent(h.witness, h.where()+" is out of reach")
+	case !m.usable():
+		return unusable(h.shelf, m)
+	case h.Rejection != nil:
+		return &status.Condition{Reason: status.ImageUnverified, Message: h.where() + ": " + h.Rejection.Message, Next: "update its checksum file"}
+	case h.witness != reader || h.shelf.pending[h.Volume]:
+		return &status.Condition{Reason: status.ImagePreparing, Message: h.where() + " is being written or read"}
+	}
+	return nil
+}
+
+func (c *Catalog) plan(need supply.Need) (route, *status.Condition) {
+	if !c.isSettled() {
+		return route{}, &status.Condition{Reason: status.ImagePreparing, Message: "waiting for the agents to list their files"}
+	}
+	sources, wait := c.sources(need)
+	if wait != nil {
+		return route{}, wait
+	}
+	to, wait := c.destination(need, sources)
+	if wait != nil {
+		return route{}, wait
+	}
+	if at := slices.IndexFunc(sources, func(h *holding) bool { return h.witness == to.reader }); at >= 0 {
+		return route{to, sources[at : at+1]}, nil
+	}
+	senders := slices.DeleteFunc(slices.Clone(sources), func(h *holding) bool { return c.agents[h.witness].beat.Transfer == nil })
+	if len(senders) == 0 {
+		return route{}, &status.Condition{
+			Reason:  status.ImageMissing,
+			Message: fmt.Sprintf("%s cannot be copied to %s, since transfers are off on %s", sources[0].where(), need.Node, sources[0].witness),
+			Next:    fmt.Sprintf("turn them on in that agent's settings, or copy the file to %s yourself", need.Node),
+		}
+	}
+	return route{to, senders}, nil
+}
+
+// sources returns the files of an image that can be read now, originals first.
+func (c *Catalog) sources(need supply.Need) ([]*holding, *status.Condition) {
+	var originals, derived []*holding
+	var wait *status.Condition
+	for _, h := range c.index.byImage[need.Digest] {
+		switch obstacle := c.obstacle(h); {
+		case obstacle != nil:
+			wait = cmp.Or(wait, obstacle)
+		case h.Format.Use() != need.Use:
+			return nil, &status.Condition{
+				Reason:  status.ImageRejected,
+				Message: fmt.Sprintf("%s is %s, not %s", h.Name, useNouns[h.Format.Use()], useNouns[need.Use]),
+				Next:    "change the Image's match, or name another Image",
+			}
+		case h.Derived():
+			derived = append(derived, h)
+		default:
+			originals = append(originals, h)
+		}
+	}
+	if sources := slices.Concat(originals, derived); len(sources) > 0 {
+		return sources, nil
+	}
+	if wait != nil {
+		return nil, wait
+	}
+	name := cmp.Or(c.records.arrivals[need.Digest].File, "the image")
+	for _, a := range inOrder(c.agents) {
+		if !a.alive && a.contact.IsZero() {
+			return nil, silent(a.node, fmt.Sprintf("no other node has %s (%s)", name, need.Digest.Short()))
+		}
+	}
+	return nil, &status.Condition{
+		Reason:  status.ImageMissing,
+		Message: fmt.Sprintf("no node has %s (%s) any more", name, need.Digest.Short()),
+		Next:    "put the file back, publish a newer one, or pin the Image to one that is there",
+	}
+}
+
+var useNouns = map[image.Use]string{image.UseDisk: "a disk image", image.UseISO: "an ISO", image.UseTemplate: "a container template"}
+
+// destination picks the shelf that is to hold the usable file: where the image
+// is already, else a storage of the node's own, else a shared one.
+func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *status.Condition) {
+	var best *shelf
+	var bestRank int
+	var wait *status.Condition
+	for _, s := range c.shelves {
+		if !c.reaches(need.Node, s) || !c.takes(s, need.Use) {
+			continue
+		}
+		if obstacle := c.unwritable(s); obstacle != nil {
+			if wait == nil || obstacle.Message < wait.Message {
+				wait = obstacle
+			}
+			continue
+		}
+		rank := 0
+		if slices.ContainsFunc(sources, func(h *holding) bool { return h.shelf == s }) {
+			rank += 2
+		}
+		if !s.shared() {
+			rank++
+		}
+		if free := c.mountOf(s.reader, s.storage).Free; free == 0 || free > sources[0].Size {
+			rank += 4
+		}
+		if best == nil || rank > bestRank || rank == bestRank && s.storage < best.storage {
+			best, bestRank = s, rank
+		}
+	}
+	switch {
+	case best != nil:
+		return best, nil
+	case !c.alive(need.Node):
+		return nil, silent(need.Node, sources[0].Name+" cannot be made ready there")
+	}
+	return nil, cmp.Or(wait, noStorage(need.Use, " of "+need.Node))
+}
+
+func (c *Catalog) takes(s *shelf, use image.Use) bool {
+	m := c.mountOf(s.reader, s.storage)
+	return m != nil && m.takes(string(use))
+}
+
+func (c *Catalog) unwritable(s *shelf) *status.Condition {
+	if !c.alive(s.reader) {
+		return silent(s.reader, "nothing can be written to "+s.String())
+	}
+	if m := c.mountOf(s.reader, s.storage); !m.usable() {
+		return unusable(s, m)
+	}
+	return nil
+}
+
+func silent(node, consequence string) *status.Condition {
+	return &status.Condition{
+		Reason:  status.AgentSilent,
+		Message: fmt.Sprintf("the agent on %s is not heard from, and %s", node, consequence),
+		Next:    fmt.Sprintf("on %s, run: systemctl status pve-agent", node),
+	}
+}
+
+func unusable(s *shelf, m *mount) *status.Condition {
+	wait := &status.Condition{Reason: status.StorageUnusable, Message: s.String() + " cannot be read", Next: fmt.Sprintf("on %s, run: pvesm status", s.reader)}
+	if m != nil && m.Reason != "" {
+		wait.Message += ": " + m.Reason
+	}
+	return wait
+}
+
+func noStorage(use image.Use, where string) *status.Condition {
+	return &status.Condition{
+		Reason:  status.StorageUnusable,
+		Message: fmt.Sprintf("no storage%s has the content type %s", where, use),
+		Next:    fmt.Sprintf("add %s to a storage's content types, under Datacenter > Storage", use),
+	}
+}
+
+// Confirm returns nil if the file is as it was when it was located, an
+// ErrChanged if it is not, and any other error if no agent can tell.
+func (c *Catalog) Confirm(ctx context.Context, at supply.Location) error {
+	witness := at.Witness
+	storage, _, _ := strings.Cut(at.Volume, ":")
+	c.mu.RLock()
+	if s := c.shelves[shelfID{storage: storage}]; at.Shared && s != nil && c.alive(s.reader) {
+		// A new reader can only err towards "changed", which costs one more import.
+		witness = s.reader
+	}
+	c.mu.RUnlock()
+
+	answer, err := ask(ctx, c, bus.AgentConfirm, witness, bus.StampedVolume{Volume: at.Volume, Stamp: bus.FileStamp(at.Stamp)})
+	switch {
+	case err != nil:
+		return fmt.Errorf("confirm that %s did not change: %w", at.Volume, err)
+	case !answer.Unchanged:
+		return fmt.Errorf("%w: %s on %s: %s", ErrChanged, at.Volume, witness, clip(answer.Reason))
+	}
+	return nil
+}

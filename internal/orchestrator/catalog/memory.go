@@ -1,0 +1,231 @@
+package catalog
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// Memory keeps records across restarts. Keys are valid NATS KV keys, and a
+// value stays well below the size of one NATS message.
+type Memory interface {
+	Load(ctx context.Context) (map[string][]byte, error)
+	Save(ctx context.Context, key string, value []byte) error
+	Delete(ctx context.Context, key string) error
+}
+
+const (
+	recordVersion = 1
+	// maxArrivals bounds the digests that are remembered beyond their files.
+	maxArrivals = 20_000
+	lastSave    = 2 * time.Second
+)
+
+// record is one stored value. Exactly one field beside Version is set.
+type record struct {
+	Version int          `json:"version"`
+	Node    string       `json:"node,omitempty"`
+	Shelf   *shelfRecord `json:"storage,omitempty"`
+	Arrival *arrival     `json:"arrival,omitempty"`
+	Image   *imageRecord `json:"image,omitempty"`
+}
+
+// shelfRecord says that a storage has once been read in full.
+type shelfRecord struct {
+	Node    string `json:"node,omitempty"`
+	Storage string `json:"id"`
+}
+
+// arrival is the first sight of some bytes, on any node.
+type arrival struct {
+	Digest image.Digest `json:"digest"`
+	File   string       `json:"file"`
+	Time   time.Time    `json:"time"`
+}
+
+type imageRecord struct {
+	Name     string    `json:"name"`
+	Chosen   incumbent `json:"chosen,omitzero"`
+	Download download  `json:"download,omitzero"`
+}
+
+type records struct {
+	nodes    map[string]bool
+	shelves  map[shelfID]bool
+	arrivals map[image.Digest]arrival
+	images   map[string]imageRecord
+
+	knewAgents  bool // at the start
+	lastArrival time.Time
+	// unsaved holds the changes that Memory has not taken yet; nil deletes.
+	unsaved map[string]*record
+}
+
+func (c *Catalog) load(ctx context.Context) error {
+	r := &c.records
+	*r = records{
+		nodes: map[string]bool{}, shelves: map[shelfID]bool{}, arrivals: map[image.Digest]arrival{},
+		images: map[string]imageRecord{}, unsaved: map[string]*record{},
+	}
+	stored, err := c.cfg.Memory.Load(ctx)
+	if err != nil {
+		return err
+	}
+	for key, value := range stored {
+		var entry record
+		switch err := json.Unmarshal(value, &entry); {
+		case entry.Version > recordVersion:
+			return fmt.Errorf("record %s has format %d, and this release reads up to %d; run the newer release again", key, entry.Version, recordVersion)
+		case err != nil:
+			c.cfg.Log.Warn("passed over a damaged record of the catalog", "key", key, "error", err)
+		case entry.Node != "":
+			r.nodes[entry.Node], r.knewAgents = true, true
+			c.agents[entry.Node] = newAgent(entry.Node)
+		case entry.Shelf != nil:
+			r.shelves[shelfID{entry.Shelf.Node, entry.Shelf.Storage}] = true
+		case entry.Arrival != nil:
+			r.arrivals[entry.Arrival.Digest] = *entry.Arrival
+			r.lastArrival = later(r.lastArrival, entry.Arrival.Time)
+		case entry.Image != nil:
+			r.images[entry.Image.Name] = *entry.Image
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) rememberNode(node string) {
+	if !c.records.nodes[node] {
+		c.records.nodes[node] = true
+		c.save(hashedKey("node", node), &record{Node: node})
+	}
+}
+
+func (c *Catalog) rememberShelf(id shelfID) {
+	if !c.records.shelves[id] {
+		c.records.shelves[id] = true
+		c.save(hashedKey("storage", id.node+"/"+id.storage), &record{Shelf: &shelfRecord{id.node, id.storage}})
+	}
+}
+
+func (c *Catalog) rememberImage(entry imageRecord) {
+	if c.records.images[entry.Name] != entry {
+		c.records.images[entry.Name] = entry
+		c.save("image."+entry.Name, &record{Image: &entry})
+	}
+}
+
+func (c *Catalog) forgetImage(name string) {
+	delete(c.records.images, name)
+	c.save("image."+name, nil)
+}
+
+// rememberArrival dates bytes that are seen for the first time. What lies on a
+// storage when it is first read is no news, and is dated by the file. After
+// that a file's own time means nothing, since cp -p and wget set it.
+func (c *Catalog) rememberArrival(file bus.ImageFile, on shelfID) {
+	r := &c.records
+	if _, known := r.arrivals[file.Digest]; known || file.Derived() || !isDigest(file.Digest) {
+		return
+	}
+	when := later(time.Now().Round(0), r.lastArrival.Add(time.Nanosecond)) // even if the clock was set back
+	if !r.shelves[on] && file.Modified.Before(when) {
+		when = file.Modified
+	}
+	entry := arrival{Digest: file.Digest, File: file.Name, Time: when.UTC()}
+	r.arrivals[file.Digest], r.lastArrival = entry, later(r.lastArrival, when)
+	c.save(arrivalKey(file.Digest), &record{Arrival: &entry})
+}
+
+// forgetOldArrivals drops the oldest of the digests that no file has any more.
+func (c *Catalog) forgetOldArrivals() {
+	r := &c.records
+	if len(r.arrivals) <= len(c.index.byImage)+maxArrivals {
+		return
+	}
+	absent := slices.DeleteFunc(slices.Collect(maps.Values(r.arrivals)), func(a arrival) bool { return c.index.byImage[a.Digest] != nil })
+	slices.SortFunc(absent, func(a, b arrival) int { return a.Time.Compare(b.Time) })
+	for _, old := range absent[:len(absent)/2] {
+		delete(r.arrivals, old.Digest)
+		c.save(arrivalKey(old.Digest), nil)
+	}
+}
+
+func (c *Catalog) save(key string, entry *record) {
+	if entry != nil {
+		entry.Version = recordVersion
+	}
+	c.records.unsaved[key] = entry
+	signal(c.unsaved)
+}
+
+func (c *Catalog) keepSaving(ctx context.Context) {
+	for failures := 0; ctx.Err() == nil; {
+		if err := c.flush(ctx); err != nil && ctx.Err() == nil {
+			failures++
+			c.cfg.Log.Warn("could not save the catalog; trying again", "error", err)
+			sleep(ctx, backoff(failures, time.Minute))
+			continue
+		}
+		failures = 0
+		select {
+		case <-ctx.Done():
+		case <-c.unsaved:
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSave)
+	defer cancel()
+	if err := c.flush(ctx); err != nil {
+		c.cfg.Log.Warn("could not save the catalog before stopping", "error", err)
+	}
+}
+
+func (c *Catalog) flush(ctx context.Context) error {
+	c.mu.RLock()
+	batch := maps.Clone(c.records.unsaved)
+	c.mu.RUnlock()
+	// In this order an Image's choice goes first, and a storage counts as read
+	// only after its files' arrivals are safe.
+	for _, key := range slices.Sorted(maps.Keys(batch)) {
+		if err := c.write(ctx, key, batch[key]); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		if c.records.unsaved[key] == batch[key] {
+			delete(c.records.unsaved, key)
+		}
+		c.mu.Unlock()
+	}
+	return nil
+}
+
+func (c *Catalog) write(ctx context.Context, key string, entry *record) error {
+	if entry == nil {
+		return c.cfg.Memory.Delete(ctx, key)
+	}
+	value, err := json.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	return c.cfg.Memory.Save(ctx, key, value)
+}
+
+func arrivalKey(digest image.Digest) string { return "seen." + digest.Hex() }
+
+// hashedKey is for names that may hold what a key must not.
+func hashedKey(kind, name string) string {
+	return fmt.Sprintf("%s.%.16x", kind, sha256.Sum256([]byte(name)))
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,71 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// Push answers bus.VerbPush: it picks an agent, and gets its leave to deliver
+// one file. A refusal is a *bus.APIError.
+func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushReply, error) {
+	request.Content = cmp.Or(request.Content, image.UseOf(request.Name))
+	switch {
+	case !isDigest(request.Digest) || request.Size <= 0:
+		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "a push needs the file's size, and its digest as sha256: and 64 lower-case hex digits")
+	case useNouns[request.Content] == "":
+		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "%.40q is not a content type for images; use import, iso or vztmpl", request.Content)
+	case request.Name == "" || !image.IsCandidate(request.Name):
+		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "agents do not take a file named %.300q for an image; give it another name", request.Name)
+	}
+	select {
+	case <-c.settled:
+	case <-ctx.Done():
+		return bus.PushReply{}, bus.Errorf(bus.CodeUnavailable, "the agents have not listed their storages yet; try again")
+	}
+	reply, target, err := c.aimPush(request)
+	if err != nil || reply.Volume != "" {
+		return reply, err
+	}
+	grant, err := ask(ctx, c, bus.AgentGrant, reply.Node, bus.GrantRequest{Digest: request.Digest, Push: &target, Size: request.Size})
+	if err != nil {
+		code := bus.CodeRefused
+		if codeOf(err) == bus.AgentUnavailable {
+			code = bus.CodeUnavailable
+		}
+		return bus.PushReply{}, bus.Errorf(code, "%v", err)
+	}
+	reply.Grant = &grant
+	return reply, nil
+}
+
+func (c *Catalog) aimPush(request bus.PushRequest) (bus.PushReply, bus.FileTarget, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	target := bus.FileTarget{Storage: request.Storage, Content: request.Content, Name: request.Name}
+	var reply bus.PushReply
+	for _, f := range inOrder(c.families) {
+		if matches(f.doc, request.Name) && (f.doc.Storage == "" || target.Storage == "" || f.doc.Storage == target.Storage) {
+			target.Storage = cmp.Or(target.Storage, f.doc.Storage)
+			reply.Images = append(reply.Images, f.doc.Name)
+		}
+	}
+	for _, h := range c.index.byName[request.Name] {
+		wanted := (target.Storage == "" || target.Storage == h.Storage) && (request.Node == "" || c.mountOf(request.Node, h.Storage) != nil && c.reaches(request.Node, h.shelf))
+		if wanted && h.Digest == request.Digest && !h.secondHand() && c.obstacle(h) == nil {
+			reply.Node, reply.Volume = h.witness, h.Volume
+			return reply, target, nil
+		}
+	}
+	if request.Node != "" && !c.alive(request.Node) {
+		return reply, target, bus.Errorf(bus.CodeUnavailable, "no agent is heard from on a node named %.128q; check the name, and that pve-agent runs there", request.Node)
+	}
+	to, wait := c.entrance(request.Node, target, shelfID{}, true)
+	if wait != nil {
+		return reply, target, bus.Errorf(bus.CodeRefused, "%s; %s", wait.Message, wait.Next)
+	}
+	reply.Node, target.Storage = to.reader, to.storage
+	return reply, target, nil
+}

@@ -1,0 +1,216 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"path"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+const maxDownloadPause = 15 * time.Minute
+
+// download is the last time that an Image's source was fetched, or found unchanged.
+type download struct {
+	// Wish is a hash, since an address may hold a token.
+	Wish    string       `json:"wish"`
+	Time    time.Time    `json:"time"`
+	Node    string       `json:"node,omitempty"`
+	Storage string       `json:"storage"`
+	Digest  image.Digest `json:"digest"`
+	File    string       `json:"file"`
+}
+
+// fetch is how the present attempt at a download stands.
+type fetch struct {
+	cancel   context.CancelCauseFunc // nil while none runs
+	state    *status.Condition
+	failures int
+	retry    time.Time
+}
+
+// wishOf changes with all that makes a download another one; empty for no source.
+func wishOf(doc spec.Image) string {
+	s := doc.Source
+	if s == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{s.URL, s.Filename, s.Checksum, s.ChecksumURL, doc.Storage})))
+}
+
+func sourceName(source *spec.ImageSource) string {
+	address, err := url.Parse(source.URL)
+	if source.Filename != "" || err != nil {
+		return source.Filename
+	}
+	return path.Base(address.Path)
+}
+
+func (f *fetch) abandon() {
+	if f.cancel != nil {
+		f.cancel(errAbandoned)
+	}
+	*f = fetch{}
+}
+
+// wait says what an Image with no file is waiting for, if that is its download.
+func (f *fetch) wait(doc spec.Image, last download) *status.Condition {
+	switch {
+	case doc.Source == nil || f.state != nil:
+		return f.state
+	case last.Wish != wishOf(doc):
+		return &status.Condition{Reason: status.ImagePreparing, Message: sourceName(doc.Source) + " is about to be downloaded"}
+	}
+	return nil
+}
+
+func (f *fetch) describe(doc spec.Image, last download) string {
+	if wait := f.wait(doc, last); wait != nil {
+		return wait.Message
+	}
+	if doc.Source == nil {
+		return ""
+	}
+	text := fmt.Sprintf("%s is on %s, as of %s", last.File, shelfID{last.Node, last.Storage}, last.Time.Format(time.RFC3339))
+	if every := doc.Source.Every; every > 0 {
+		text += "; next check at " + last.Time.Add(every).Format(time.RFC3339)
+	}
+	if !matches(doc, last.File) {
+		text += "; that name does not match " + doc.Match
+	}
+	return text
+}
+
+func (c *Catalog) startDownloads(ctx context.Context, now time.Time) {
+	for name, f := range c.families {
+		last := c.recordOf(name).Download
+		if f.doc.Source == nil || f.fetch.cancel != nil || now.Before(f.fetch.retry) || !c.due(f.doc, last, now) {
+			continue
+		}
+		file := sourceName(f.doc.Source)
+		target := bus.FileTarget{Storage: f.doc.Storage, Content: image.UseOf(file), Name: file}
+		// The agent that has the last file can ask the server whether it changed.
+		to, wait := c.entrance("", target, shelfID{last.Node, last.Storage}, false)
+		if wait != nil {
+			c.setFetchState(f, wait)
+			continue
+		}
+		target.Storage = to.storage
+		attempt, cancel := context.WithCancelCause(ctx)
+		f.fetch.cancel = cancel
+		doc, worker := f.doc, to.reader
+		c.workers.Go(func() {
+			defer cancel(nil)
+			c.download(attempt, f, doc, worker, to.shelfID, target)
+		})
+	}
+}
+
+func (c *Catalog) due(doc spec.Image, last download, now time.Time) bool {
+	if every := doc.Source.Every; last.Wish != wishOf(doc) || every > 0 && now.Sub(last.Time) >= every {
+		return true
+	}
+	// The file was deleted, as opposed to out of sight.
+	s := c.shelves[shelfID{last.Node, last.Storage}]
+	return c.index.byImage[last.Digest] == nil && s != nil && c.unwritable(s) == nil && c.mountOf(s.reader, s.storage).listed && len(s.pending) == 0
+}
+
+func (c *Catalog) download(ctx context.Context, f *family, doc spec.Image, worker string, to shelfID, target bus.FileTarget) {
+	summary := fmt.Sprintf("downloading %s to %s", target.Name, to)
+	job := &bus.DownloadJob{URL: doc.Source.URL, Checksum: doc.Source.Checksum, ChecksumURL: doc.Source.ChecksumURL, To: target}
+	file, err := c.runJob(ctx, worker, doc.Name+wishOf(doc), bus.AgentJob{Download: job}, func(progress string) {
+		c.update(func() {
+			if ctx.Err() == nil && (f.fetch.failures == 0 || progress != "") {
+				c.setFetchState(f, &status.Condition{Reason: status.ImagePreparing, Message: summary + progress})
+			}
+		})
+	})
+
+	var entry *bus.Audit
+	c.update(func() {
+		if ctx.Err() != nil {
+			return
+		}
+		f.stale = true
+		if err != nil {
+			failures := f.fetch.failures + 1
+			f.fetch = fetch{state: failed(summary, err, failures), failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
+			c.cfg.Log.Warn("could not download an image", "image", doc.Name, "node", worker, "error", err)
+			if failures == 1 {
+				entry = &bus.Audit{Message: summary + " failed", Error: clip(err.Error())}
+			}
+			return
+		}
+		f.fetch = fetch{}
+		known := c.recordOf(doc.Name)
+		if known.Download.Digest != file.Digest {
+			entry = &bus.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, file.Digest.Short(), to)}
+		}
+		known.Download = download{wishOf(doc), time.Now().UTC(), to.node, to.storage, file.Digest, target.Name}
+		c.rememberImage(known)
+	})
+	if entry != nil {
+		entry.Type, entry.Kind, entry.Name, entry.Node = bus.AuditOutcome, spec.KindImage, doc.Name, worker
+		c.audit(*entry)
+	}
+}
+
+// downloadPause spares the publisher: bad bytes cost a whole download each time.
+func downloadPause(err error, failures int) time.Duration {
+	if codeOf(err) == bus.AgentBadImage {
+		failures += 4
+	}
+	return backoff(failures, maxDownloadPause)
+}
+
+func (c *Catalog) setFetchState(f *family, state *status.Condition) {
+	if f.fetch.state == nil || *f.fetch.state != *state {
+		f.fetch.state, f.stale = state, true
+		signal(c.wakeups)
+	}
+}
+
+// entrance picks the shelf on which a file from outside lands: the preferred
+// one, else a shared one, which spares the copies, else the first by name.
+func (c *Catalog) entrance(node string, target bus.FileTarget, preferred shelfID, needsTransfer bool) (*shelf, *status.Condition) {
+	var best *shelf
+	var wait *status.Condition
+	for id, s := range c.shelves {
+		if target.Storage != "" && id.storage != target.Storage || !c.takes(s, target.Content) ||
+			node != "" && (c.mountOf(node, id.storage) == nil || !c.reaches(node, s)) {
+			continue
+		}
+		obstacle := c.unwritable(s)
+		if obstacle == nil && needsTransfer && c.agents[s.reader].beat.Transfer == nil {
+			obstacle = &status.Condition{Reason: status.StorageUnusable, Message: "transfers are off on " + s.reader, Next: "turn them on in that agent's settings"}
+		}
+		switch {
+		case obstacle != nil:
+			if wait == nil || obstacle.Message < wait.Message {
+				wait = obstacle
+			}
+		case id == preferred:
+			return s, nil
+		case best == nil || cmp.Or(cmp.Compare(id.node, best.node), cmp.Compare(id.storage, best.storage)) < 0:
+			best = s
+		}
+	}
+	if best != nil {
+		return best, nil
+	}
+	var where string
+	if target.Storage != "" {
+		where = " named " + target.Storage
+	}
+	if node != "" {
+		where += " on " + node
+	}
+	return nil, cmp.Or(wait, noStorage(target.Content, where+" that an agent sees"))
+}
