@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -93,6 +94,21 @@ func (e *AgentError) Error() string { return e.Message }
 // Errorf returns an *AgentError with this code.
 func (c AgentErrorCode) Errorf(format string, args ...any) error {
 	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...)}
+}
+
+// AsAgentError returns err as the wire carries it, or nil. An error without a
+// code is the environment's, and may pass.
+func AsAgentError(err error) *AgentError {
+	if err == nil {
+		return nil
+	}
+	code := AgentUnavailable
+	if coded, ok := errors.AsType[*AgentError](err); ok {
+		code = coded.Code
+	} else if _, rejected := errors.AsType[*image.Rejection](err); rejected {
+		code = AgentBadImage
+	}
+	return &AgentError{Code: code, Message: err.Error()}
 }
 
 // AssignRequest names all the shared storages that an agent is to read. An

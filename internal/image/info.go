@@ -96,13 +96,14 @@ const (
 	ReasonUnsupported   Reason = "Unsupported"
 	ReasonTooLarge      Reason = "TooLarge"
 	ReasonChecksum      Reason = "ChecksumMismatch"
+	ReasonUnreadable    Reason = "Unreadable"
 )
 
 // Reasons lists every Reason.
 func Reasons() []Reason {
 	return []Reason{
 		ReasonEmpty, ReasonTruncated, ReasonInconsistent, ReasonBackingFile, ReasonDataFile, ReasonMultiExtent,
-		ReasonBrokenArchive, ReasonNotAnImage, ReasonUnsupported, ReasonTooLarge, ReasonChecksum,
+		ReasonBrokenArchive, ReasonNotAnImage, ReasonUnsupported, ReasonTooLarge, ReasonChecksum, ReasonUnreadable,
 	}
 }
 

@@ -22,8 +22,11 @@ import (
 // ErrOutside is the cause when a link leads to where an agent must not go.
 var ErrOutside = errors.New("is a link that leads outside")
 
-// ErrNotAFile is the cause when a name is a folder, a device or a pipe.
+// ErrNotAFile is the cause when a name is a device, a pipe or a socket.
 var ErrNotAFile = errors.New("is not a regular file")
+
+// ErrFolder is the cause when a name is a folder.
+var ErrFolder = errors.New("is a folder")
 
 // Folder is an open content folder. Close it soon: it keeps its storage from
 // being unmounted.
@@ -40,12 +43,21 @@ func Open(storage pmxcfs.Storage, content image.Use) (*Folder, error) {
 	return open(storage, content, false)
 }
 
-// OpenToWrite is Open for a storage that must be mounted. It makes the folder.
+// OpenMounted is Open for a storage that must be mounted.
+func OpenMounted(storage pmxcfs.Storage, content image.Use) (*Folder, error) {
+	return openMounted(storage, content, false)
+}
+
+// OpenToWrite is OpenMounted, and makes the folder.
 func OpenToWrite(storage pmxcfs.Storage, content image.Use) (*Folder, error) {
+	return openMounted(storage, content, true)
+}
+
+func openMounted(storage pmxcfs.Storage, content image.Use, create bool) (*Folder, error) {
 	if _, err := Probe(storage); err != nil {
 		return nil, bus.AgentUnavailable.Errorf("storage %s is offline: %v", storage.ID, err)
 	}
-	return open(storage, content, true)
+	return open(storage, content, create)
 }
 
 func open(storage pmxcfs.Storage, content image.Use, create bool) (_ *Folder, err error) {
@@ -108,6 +120,9 @@ func (f *Folder) Stat(name string) (stamp Stamp, isLink bool, err error) {
 			return Stamp{}, true, err
 		}
 	}
+	if info.IsDir() {
+		return Stamp{}, isLink, fmt.Errorf("%s %w", name, ErrFolder)
+	}
 	if !info.Mode().IsRegular() {
 		return Stamp{}, isLink, fmt.Errorf("%s %w", name, ErrNotAFile)
 	}
@@ -132,6 +147,15 @@ func (f *Folder) OpenFile(name string) (*os.File, Stamp, error) {
 		return nil, Stamp{}, err
 	}
 	return file, stamp, nil
+}
+
+// CurrentStamp is Stat for when a cached answer will not do.
+func (f *Folder) CurrentStamp(name string) (Stamp, error) {
+	file, stamp, err := f.OpenFile(name)
+	if err == nil {
+		_ = file.Close()
+	}
+	return stamp, err
 }
 
 // Remove deletes a name, and the record of who made it.

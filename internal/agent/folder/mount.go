@@ -39,6 +39,18 @@ func Probe(storage pmxcfs.Storage) (Mount, error) {
 	return Mount{Device: dir.Dev, Free: freeBytes(&fileSystem), Remote: isRemote(&fileSystem)}, nil
 }
 
+// Mountpoint returns where the file system that holds path, or would hold it,
+// is mounted.
+func Mountpoint(path string) string {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		var stat unix.Statx_t
+		if unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+			break
+		}
+	}
+	return path
+}
+
 var mountinfoEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
 // checkMounted reads the kernel's list, because comparing device numbers

@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pve-operator/internal/agent/pmxcfs"
 	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
 )
 
 // Stamp changes whenever a file's bytes may have. The change time is what shows
@@ -84,4 +86,14 @@ func WritersOf(file *os.File) Writers {
 func HasOtherNames(file *os.File) bool {
 	var stat unix.Stat_t
 	return unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 1
+}
+
+// StampAt returns the current stamp of a file on a storage that must be mounted.
+func StampAt(storage pmxcfs.Storage, content image.Use, name string) (Stamp, error) {
+	f, err := OpenMounted(storage, content)
+	if err != nil {
+		return Stamp{}, err
+	}
+	defer f.Close()
+	return f.CurrentStamp(name)
 }

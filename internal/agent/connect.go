@@ -1,0 +1,78 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/daemon"
+)
+
+const (
+	credentialsPoll = 2 * time.Second
+	// writeLimit bounds how long a server that has stopped reading holds up the agent.
+	writeLimit = 5 * time.Second
+)
+
+// credentialsFile returns the file that the agent's identity comes from, if one does.
+func (a *agent) credentialsFile() string {
+	if a.NATS == (bus.Settings{}) {
+		return bus.AgentFile(a.PVEDir, a.Node)
+	}
+	return a.NATS.Credentials
+}
+
+// connect replaces the connection to NATS. It fails only on wrong settings.
+func (a *agent) connect(ctx context.Context) error {
+	settings, file := a.NATS, a.credentialsFile()
+	a.credentials, _ = os.ReadFile(file)
+	if a.credentials != nil {
+		settings.Credentials = cmp.Or(settings.Credentials, file)
+	} else if settings == (bus.Settings{}) {
+		a.Log.Warn("no credentials yet, so trying NATS on this host until they appear; `pve-orchestrator init` hands them over", "file", file)
+	}
+
+	subscribed := make(chan struct{})
+	defer close(subscribed)
+	connected := func(*nats.Conn) {
+		<-subscribed
+		a.Log.Info("connected to NATS")
+		a.beatSoon()
+		a.inventory.Announce()
+	}
+	conn, err := bus.Connect(settings, "pve-agent "+a.Node, a.Log,
+		nats.ConnectHandler(connected), nats.ReconnectHandler(connected), nats.ReconnectBufSize(-1), nats.FlusherTimeout(writeLimit))
+	if err != nil {
+		return &daemon.SettingError{Err: err}
+	}
+	if err := a.subscribe(ctx, conn); err != nil {
+		conn.Close()
+		return err
+	}
+	a.link.use(conn)
+	return nil
+}
+
+// followCredentials connects anew when the credentials appear or are replaced,
+// so that a node needs no visit after `init` or a rotation.
+func (a *agent) followCredentials(ctx context.Context) {
+	file := a.credentialsFile()
+	if file == "" {
+		return
+	}
+	every(ctx, credentialsPoll, func() {
+		// They vanish whenever pve-cluster restarts, which is no reason to hang up.
+		if text, err := os.ReadFile(file); err != nil || bytes.Equal(text, a.credentials) {
+			return
+		}
+		a.Log.Info("the credentials have changed", "file", file)
+		if err := a.connect(ctx); err != nil {
+			a.Log.Error("cannot use the new credentials", "error", err)
+		}
+	})
+}

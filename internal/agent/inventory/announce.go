@@ -1,0 +1,209 @@
+package inventory
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// pageSize keeps a page far below NATS's 1 MiB, with the longest of names.
+const pageSize = 200
+
+// What follows changes a shelf and publishes the change under one lock, so that
+// events and inventories arrive in the order in which they were true.
+
+func (s *shelf) entry(at place) *entry {
+	e := s.entries[at]
+	if e == nil {
+		e = &entry{pending: true}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.entries[at] = e
+	}
+	return e
+}
+
+func (s *shelf) setPending(e *entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e.pending = true
+}
+
+func (s *shelf) announce(e *entry, file bus.ImageFile) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.settled(e)
+	before := e.announced
+	if reflect.DeepEqual(before, &file) {
+		return
+	}
+	e.announced = &file
+	kind := bus.ImageChanged
+	if file.Rejection != nil {
+		kind = bus.ImageRejected
+	} else if before == nil || before.Rejection != nil {
+		kind = bus.ImageAdded
+	}
+	if fault := faultOf(&file); fault != nil {
+		s.inv.Metrics.Rejections.WithLabelValues(string(fault.Reason)).Inc()
+		s.log.Warn("file cannot be used", "volume", file.Volume, "reason", fault.Reason, "error", fault.Message)
+	}
+	s.publishFile(kind, &file)
+}
+
+func faultOf(file *bus.ImageFile) *image.Rejection {
+	if file.Rejection == nil && file.Checksum.State == image.Mismatch {
+		return &image.Rejection{Reason: image.ReasonChecksum, Message: file.Checksum.Message}
+	}
+	return file.Rejection
+}
+
+func (s *shelf) remove(at place) {
+	e := s.entries[at]
+	if e == nil {
+		return
+	}
+	e.cancelRead()
+	delete(s.due, at)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.entries, at)
+	if e.announced != nil {
+		s.nextScan = time.Now() // a link to it is now dangling
+		s.publishFile(bus.ImageRemoved, e.announced)
+	}
+	s.settled(e)
+}
+
+// settled sends the inventory that was promised with the last one's Pending.
+func (s *shelf) settled(e *entry) {
+	e.pending = false
+	if e.owed {
+		e.owed = false
+		if s.owed--; s.owed == 0 && s.status.State == bus.StorageOnline {
+			s.publishInventory()
+		}
+	}
+}
+
+// publishFile is silent unless the storage is online: coming online sends an inventory.
+func (s *shelf) publishFile(kind bus.AgentEventKind, file *bus.ImageFile) {
+	if s.status.State == bus.StorageOnline && !s.retired {
+		s.log.Info(string(kind), "volume", file.Volume, "digest", file.Digest)
+		s.inv.Publish(slices.Values([]bus.AgentEvent{{Kind: kind, File: file}}))
+	}
+}
+
+func (s *shelf) publishInventory() {
+	if s.retired {
+		return
+	}
+	var places []place
+	if s.status.State == bus.StorageOnline {
+		places = slices.SortedFunc(maps.Keys(s.entries), func(a, b place) int {
+			return cmp.Or(cmp.Compare(a.content, b.content), cmp.Compare(a.name, b.name))
+		})
+		s.owed = 0
+		for _, e := range s.entries {
+			if e.owed = e.pending; e.owed {
+				s.owed++
+			}
+		}
+	}
+	pages := max(1, (len(places)+pageSize-1)/pageSize)
+	s.inv.Publish(func(yield func(bus.AgentEvent) bool) {
+		storages := *s.inv.ids.Load()
+		for i := range pages {
+			page := &bus.InventoryPage{Storage: s.status, Storages: storages, Page: i + 1, Pages: pages}
+			for _, at := range places[i*pageSize : min(len(places), (i+1)*pageSize)] {
+				if e := s.entries[at]; e.pending {
+					page.Pending = append(page.Pending, folder.Volume(s.storage.ID, at.content, at.name))
+				} else {
+					page.Files = append(page.Files, *e.announced)
+				}
+			}
+			if !yield(bus.AgentEvent{Kind: bus.InventorySent, Inventory: page}) {
+				return
+			}
+		}
+	})
+}
+
+func (s *shelf) setState(state bus.StorageState, reason string, announce bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.status.Free = s.mount.Free
+	if !s.changeState(state, reason) && announce {
+		s.publishInventory()
+	}
+}
+
+func (s *shelf) changeState(state bus.StorageState, reason string) (changed bool) {
+	if state == s.status.State && reason == s.status.Reason {
+		return false
+	}
+	s.status.State, s.status.Reason = state, reason
+	if reason == "" {
+		s.log.Info("storage is " + string(state))
+	} else {
+		s.log.Warn("storage is "+string(state), "reason", reason)
+	}
+	s.publishInventory()
+	s.inv.StateChanged()
+	return true
+}
+
+// state returns the storage's state, which it makes unknown if a call hangs.
+func (s *shelf) state() bus.NodeStorage {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hangs() {
+		s.changeState(bus.StorageUnknown, fmt.Sprintf("%s has not answered for over %s; check its server or its disk", s.storage.Path, s.inv.HangLimit))
+	}
+	return s.status
+}
+
+func (s *shelf) hangs() bool {
+	since := s.busySince.Load()
+	return since != nil && time.Since(*since) > s.inv.HangLimit
+}
+
+func (s *shelf) online() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status.State == bus.StorageOnline
+}
+
+func (s *shelf) scanned() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastScan = time.Now()
+}
+
+func (s *shelf) requestInventory() {
+	s.inventoryWanted.Store(true)
+	s.wake.ring()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hangs() {
+		s.publishInventory()
+	}
+}
+
+// retire silences the shelf for good, even if its goroutine is stuck.
+func (s *shelf) retire(gone bool) {
+	s.stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if gone {
+		s.changeState(bus.StorageGone, "")
+	}
+	s.retired = true
+}

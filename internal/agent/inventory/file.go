@@ -1,0 +1,219 @@
+package inventory
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+	"unicode/utf8"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// quietTime is how long a file that nobody has open must stay unchanged. It
+// spans the chmod and touch that follow a copy, and the tick of a file's clock.
+const quietTime = 200 * time.Millisecond
+
+// entry is a file on its way from seen, through complete, to read and announced.
+type entry struct {
+	seen      folder.Stamp
+	seenSince time.Time
+	// inPieces says that the file grew after it had been closed, as under >>.
+	inPieces bool
+	queued   bool
+	stopRead func() // set while it is being read
+	record   *folder.Record
+
+	// Changed under the shelf's lock.
+	reading   *reading       // the latest; it may be of bytes that are gone
+	announced *bus.ImageFile // likewise; never nil unless pending
+	pending   bool
+	owed      bool
+}
+
+// reading is what a file held while it had a stamp.
+type reading struct {
+	Stamp folder.Stamp `json:"stamp"`
+	Info  image.Info   `json:"info"`
+	// retryAt is set if the fault is not in the bytes, and so may pass.
+	retryAt time.Time
+}
+
+func (e *entry) cancelRead() {
+	e.queued = false
+	if e.stopRead != nil {
+		e.stopRead()
+	}
+}
+
+// look takes one file a step further. It returns fs.ErrNotExist if there is none.
+func (s *shelf) look(dir *folder.Folder, at place) error {
+	stamp, isLink, err := dir.Stat(at.name)
+	switch {
+	case errors.Is(err, folder.ErrFolder):
+		return fs.ErrNotExist
+	case err != nil && (isLink || errors.Is(err, folder.ErrNotAFile)):
+		s.refuse(at, image.Reject(image.ReasonUnreadable, "%v; put the file itself there", err))
+		return nil
+	case err != nil:
+		return err
+	case !utf8.ValidString(at.name):
+		s.refuse(at, image.Reject(image.ReasonUnsupported, "the file's name is not UTF-8; rename it"))
+		return nil
+	}
+
+	e := s.entry(at)
+	if stamp != e.seen {
+		s.noteChange(e, stamp)
+	}
+	if s.isRead(at, e) {
+		if e.pending {
+			e.record = dir.Record(at.name, stamp)
+		}
+		s.conclude(dir, at, e)
+		return nil
+	}
+	if e.queued || e.stopRead != nil {
+		return nil
+	}
+	if e.reading == nil || e.reading.Stamp != stamp || e.reading.retryAt.IsZero() {
+		s.setPending(e)
+	}
+	if wait := s.timeToComplete(dir, at, e); wait > 0 {
+		s.lookAgain(at, wait)
+		return nil
+	}
+	e.queued = true
+	s.queue = append(s.queue, at)
+	return nil
+}
+
+func (s *shelf) noteChange(e *entry, stamp folder.Stamp) {
+	wasClosed := e.queued || e.stopRead != nil || e.reading != nil && e.reading.Stamp == e.seen
+	grew := stamp.Inode == e.seen.Inode && stamp.Size > e.seen.Size
+	e.inPieces = e.inPieces || wasClosed && grew && e.pending
+	if !e.pending {
+		// Links to it have changed too, and raise no event of their own.
+		s.nextScan = time.Now()
+	}
+	e.cancelRead()
+	e.seen, e.seenSince = stamp, time.Now()
+	s.setPending(e)
+}
+
+// isRead reports whether reading the file again would tell nothing new.
+func (s *shelf) isRead(at place, e *entry) bool {
+	switch r := e.reading; {
+	case r == nil || r.Stamp != e.seen:
+		return false
+	case !r.retryAt.IsZero():
+		return time.Now().Before(r.retryAt)
+	default:
+		return r.Info.SHA512 != "" || !s.needsSHA512(at)
+	}
+}
+
+func (s *shelf) needsSHA512(at place) bool {
+	return image.NeedsSHA512(at.name, s.checksums[at.content].covering(at.name))
+}
+
+// timeToComplete returns how long to wait before the file can count as complete.
+func (s *shelf) timeToComplete(dir *folder.Folder, at place, e *entry) time.Duration {
+	unchanged := time.Since(e.seenSince)
+	if unchanged < quietTime {
+		return quietTime - unchanged
+	}
+	file, stamp, err := dir.OpenFile(at.name)
+	if err != nil {
+		return 0 // reading it will say what is wrong
+	}
+	defer file.Close()
+	switch writers := folder.WritersOf(file); {
+	case stamp != e.seen, writers == folder.WritersPresent:
+		return quietTime // closing a file raises no event that fsnotify passes on
+	case writers == folder.WritersUnknown:
+		return s.inv.Settle - unchanged
+	}
+	return 0
+}
+
+// conclude announces a file that has been read, unless it looks like the first
+// part of something and its writer may yet come back.
+func (s *shelf) conclude(dir *folder.Folder, at place, e *entry) {
+	age := max(time.Since(e.seenSince), time.Since(time.Unix(0, e.seen.Changed)))
+	if e.pending && looksUnfinished(e.reading.Info, e.inPieces) && age < s.inv.Settle {
+		s.lookAgain(at, s.inv.Settle-age)
+		return
+	}
+	if dropStaleLink(dir, at, e.reading) {
+		s.remove(at)
+		return
+	}
+	e.inPieces = false
+	s.announce(e, s.describe(at, e.reading, e.record))
+}
+
+func looksUnfinished(info image.Info, inPieces bool) bool {
+	if info.Rejection == nil {
+		// Every other format says where it ends.
+		const sector = 512
+		return info.Format == image.FormatRaw && info.Compression == "" && (inPieces || info.Size%sector != 0)
+	}
+	switch info.Rejection.Reason {
+	case image.ReasonEmpty, image.ReasonTruncated, image.ReasonInconsistent, image.ReasonBrokenArchive, image.ReasonNotAnImage:
+		return true
+	default:
+		return false
+	}
+}
+
+// dropStaleLink deletes the importable name that the agent gave to a file which
+// has since been overwritten in place. The bytes stay, under their own name.
+func dropStaleLink(dir *folder.Folder, at place, r *reading) bool {
+	derivation, derived := folder.ParseDerivedName(at.name)
+	// A guest's config may name an ISO, which is why the agent links none.
+	if !derived || at.content == image.UseISO || r.Info.Digest == "" || derivation.Intact(r.Info.Digest) {
+		return false
+	}
+	file, stamp, err := dir.OpenFile(at.name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return stamp == r.Stamp && folder.HasOtherNames(file) && dir.Remove(at.name) == nil
+}
+
+// refuse announces a name that cannot be read at all.
+func (s *shelf) refuse(at place, why *image.Rejection) {
+	e := s.entry(at)
+	e.cancelRead()
+	e.seen = folder.Stamp{}
+	s.announce(e, s.describe(at, &reading{Info: image.Info{Rejection: why}}, nil))
+}
+
+func (s *shelf) describe(at place, r *reading, record *folder.Record) bus.ImageFile {
+	info := r.Info
+	file := bus.ImageFile{
+		Volume: folder.Volume(s.storage.ID, at.content, at.name), Storage: s.storage.ID, Content: at.content, Name: at.name,
+		Size: r.Stamp.Size, Modified: time.Unix(0, r.Stamp.Modified).UTC(), Stamp: r.Stamp.Token(),
+		Digest: info.Digest, Format: info.Format, Compression: info.Compression, VirtualSize: info.VirtualSize,
+		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection, Note: info.Note,
+	}
+	derivation, derived := folder.ParseDerivedName(at.name)
+	switch {
+	case derived && derivation.Intact(info.Digest):
+		file.Made = &bus.Provenance{By: bus.MadeByPrepare, From: derivation.From}
+	case derived && file.Rejection == nil:
+		file.Rejection = image.Reject(image.ReasonInconsistent, "an agent made this file, and it has been changed since; delete it, or give it a name of your own")
+	case !derived && record != nil && record.Digest == info.Digest:
+		file.Name, file.Made = folder.Untagged(at.name), &bus.Provenance{By: record.By}
+		if record.Verified {
+			file.Checksum = image.Verification{State: image.Verified, Source: "the checksum of its source"}
+		}
+	}
+	if file.Rejection == nil && info.UsableAs(at.content, at.name) {
+		file.ReadyFor = at.content
+	}
+	return file
+}

@@ -1,0 +1,119 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// File is a file whose bytes are known.
+type File struct {
+	Storage pmxcfs.Storage
+	Content image.Use
+	Name    string // in its folder
+	Stamp   folder.Stamp
+	Info    image.Info
+	// Announced is how events describe it.
+	Announced bus.ImageFile
+}
+
+// Find returns the usable files that match, on the storages that this agent
+// reads. match runs under a lock.
+func (inv *Inventory) Find(match func(*bus.ImageFile) bool) []File {
+	var files []File
+	for _, s := range inv.all() {
+		found := s.find(match)
+		slices.SortFunc(found, func(a, b File) int { return cmp.Compare(a.Announced.Volume, b.Announced.Volume) })
+		files = append(files, found...)
+	}
+	return files
+}
+
+func (s *shelf) find(match func(*bus.ImageFile) bool) (files []File) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.status.State != bus.StorageOnline {
+		return nil
+	}
+	for at, e := range s.entries {
+		if !e.pending && e.announced.Rejection == nil && match(e.announced) {
+			files = append(files, File{s.storage, at.content, at.name, e.reading.Stamp, e.reading.Info, *e.announced})
+		}
+	}
+	return files
+}
+
+// Storage returns the definition of a storage that is mounted and answers.
+func (inv *Inventory) Storage(id string) (pmxcfs.Storage, error) {
+	s, err := inv.reachable(id)
+	if err != nil {
+		return pmxcfs.Storage{}, err
+	}
+	return s.storage, nil
+}
+
+func (inv *Inventory) reachable(id string) (*shelf, error) {
+	for _, s := range inv.all() {
+		if s.storage.ID != id {
+			continue
+		}
+		if state := s.state(); state.State == bus.StorageUnknown {
+			return nil, bus.AgentUnavailable.Errorf("storage %s is offline: %s", id, state.Reason)
+		}
+		return s, nil
+	}
+	return nil, bus.AgentNotFound.Errorf("this node has no enabled file storage %q that takes images or snippets; see Datacenter > Storage", id)
+}
+
+// Target returns the storage to write content to: the named one or, if id is
+// empty, the first that takes it and answers, of the preferred kind if there is one.
+func (inv *Inventory) Target(id string, content image.Use, preferShared bool) (pmxcfs.Storage, error) {
+	if id != "" {
+		return inv.Storage(id)
+	}
+	var offline error
+	for _, shared := range []bool{preferShared, !preferShared} {
+		for _, s := range inv.all() {
+			if _, takes := s.storage.Folder(content); takes && s.storage.Shared == shared {
+				storage, err := inv.Storage(s.storage.ID)
+				if err == nil {
+					return storage, nil
+				}
+				offline = cmp.Or(offline, err)
+			}
+		}
+	}
+	return pmxcfs.Storage{}, cmp.Or(offline, bus.AgentNotFound.Errorf("no storage of this node takes %q content; add that to one under Datacenter > Storage", content))
+}
+
+// adoption is a file that the agent has just written or linked.
+type adoption struct {
+	file File
+	done chan bus.ImageFile
+}
+
+// Adopt announces a file whose bytes the caller knows, without reading it
+// again. file.Announced is ignored; the result is what it should be.
+func (inv *Inventory) Adopt(ctx context.Context, file File) (bus.ImageFile, error) {
+	s, err := inv.reachable(file.Storage.ID)
+	if err != nil {
+		return bus.ImageFile{}, err
+	}
+	request := adoption{file, make(chan bus.ImageFile, 1)}
+	for queue := s.adoptions; ; queue = nil {
+		select {
+		case queue <- request:
+		case announced := <-request.done:
+			return announced, nil
+		case <-s.stopped:
+			return bus.ImageFile{}, bus.AgentUnavailable.Errorf("storage %s was redefined meanwhile; ask again", file.Storage.ID)
+		case <-ctx.Done():
+			return bus.ImageFile{}, context.Cause(ctx)
+		}
+	}
+}

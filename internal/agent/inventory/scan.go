@@ -1,0 +1,210 @@
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// pass brings the shelf up to date. Events, timers and requests all end here:
+// they only choose whether it looks at some files or at all.
+func (s *shelf) pass() {
+	s.progress()
+	s.nextPass = time.Now().Add(probeOnline)
+	announce := s.inventoryWanted.Swap(false)
+	state, err := s.refresh(announce)
+	s.busySince.Store(nil)
+
+	reason := s.warning
+	if err != nil {
+		reason = err.Error()
+		s.nextPass = time.Now().Add(probeOffline)
+	}
+	if state == bus.StorageOnline {
+		s.passBy(s.nextScan)
+	} else {
+		for _, e := range s.entries {
+			e.cancelRead()
+		}
+	}
+	s.setState(state, reason, announce)
+}
+
+func (s *shelf) refresh(scanAll bool) (bus.StorageState, error) {
+	touched, lostTrack := s.watcher.take()
+	mount, err := folder.Probe(s.storage)
+	if err != nil {
+		return bus.StorageUnknown, err
+	}
+	now := time.Now()
+	scanAll = scanAll || lostTrack || !s.online() || mount.Device != s.mount.Device || !now.Before(s.nextScan)
+	s.mount = mount
+	if now.After(s.nextSweep) {
+		s.sweep()
+		s.nextSweep = now.Add(sweepEvery)
+	}
+	if s.storage.Shared && !s.assigned.Load() {
+		s.watcher.close()
+		s.warning = ""
+		return bus.StorageStandby, nil
+	}
+
+	for at, when := range s.due {
+		if when.After(now) {
+			s.passBy(when.Add(dueSlack))
+		} else {
+			touched[at] = struct{}{}
+			delete(s.due, at)
+		}
+	}
+	if scanAll {
+		s.nextScan, s.warning = now.Add(s.inv.Rescan), ""
+		// Watching comes first, so that nothing falls between it and the listing.
+		if err := s.watcher.watch(); err != nil {
+			s.warning = fmt.Sprintf("new files are found only every %s: %v; raise the fs.inotify limits", s.inv.Rescan, err)
+		}
+	}
+	for _, f := range s.storage.Folders {
+		if f.Content == pmxcfs.Snippets {
+			continue
+		}
+		if err := s.refreshFolder(f, touched, scanAll); err != nil {
+			return bus.StorageUnknown, err
+		}
+	}
+	if scanAll {
+		s.scanned()
+	}
+	return bus.StorageOnline, nil
+}
+
+func (s *shelf) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanAll bool) error {
+	s.progress()
+	path := filepath.Join(s.storage.Path, f.Dir)
+	mountpoint, home := folder.Mountpoint(path), s.cache.Homes[f.Content]
+	scanAll = scanAll || mountpoint != home
+	names := namesIn(f.Content, touched)
+	if !scanAll && len(names) == 0 {
+		return nil
+	}
+
+	dir, err := folder.Open(s.storage, f.Content)
+	switch {
+	case err == nil:
+		defer dir.Close()
+	case errors.Is(err, folder.ErrOutside):
+		s.warning = fmt.Sprintf("%v, and is not read; make what it leads to a storage of its own", err)
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	if scanAll || dir == nil {
+		if names, err = listFiles(dir); err != nil {
+			return err
+		}
+		known := namesIn(f.Content, s.entries)
+		// Without is_mountpoint, an unmounted disk leaves an empty folder behind.
+		if len(names) == 0 && len(known) > 0 && isBeneath(home, mountpoint) {
+			return fmt.Errorf("%s held images while %s was mounted; mount that again, or put an image there to say that the move is meant", path, home)
+		}
+		s.cache.setHome(f.Content, mountpoint)
+		names = slices.Concat(names, known, slices.Collect(maps.Keys(s.checksums[f.Content].files)))
+	}
+
+	vanished, err := s.lookAtAll(dir, f.Content, names)
+	if err != nil || len(vanished) == 0 {
+		return err
+	}
+	// An unmount during the pass must not read as deletion.
+	if mount, err := folder.Probe(s.storage); err != nil || mount.Device != s.mount.Device || folder.Mountpoint(path) != mountpoint {
+		return fmt.Errorf("%s was mounted or unmounted while it was read", path)
+	}
+	for _, at := range vanished {
+		s.remove(at)
+	}
+	return nil
+}
+
+// lookAtAll returns the files that are no longer there. dir is nil if the whole
+// folder is not.
+func (s *shelf) lookAtAll(dir *folder.Folder, content image.Use, names []string) (vanished []place, err error) {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	// Checksums come first, so that no image is announced without its verdict.
+	sums := s.checksums[content]
+	for _, name := range names {
+		if image.IsChecksumFile(name) {
+			s.progress()
+			if settled := sums.refresh(dir, name); !settled {
+				s.lookAgain(place{content, name}, quietTime)
+			}
+		}
+	}
+	if sums.reindex() {
+		names = append(names, namesIn(content, s.entries)...)
+	}
+	if sums.warning != "" {
+		s.warning = sums.warning
+	}
+	for _, name := range names {
+		if image.IsChecksumFile(name) {
+			continue
+		}
+		s.progress()
+		at, err := place{content, name}, fs.ErrNotExist
+		if dir != nil {
+			err = s.look(dir, at)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			vanished = append(vanished, at)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return vanished, nil
+}
+
+func (s *shelf) sweep() {
+	for _, f := range s.storage.Folders {
+		s.progress()
+		if dir, err := folder.Open(s.storage, f.Content); err == nil {
+			dir.Sweep(s.inv.Author)
+			dir.Close()
+		}
+	}
+}
+
+func listFiles(dir *folder.Folder) ([]string, error) {
+	if dir == nil {
+		return nil, nil
+	}
+	names, err := dir.Names()
+	return slices.DeleteFunc(names, func(name string) bool { return !matters(name) }), err
+}
+
+// matters reports whether a name is that of an image or of a checksum file.
+func matters(name string) bool {
+	return image.IsCandidate(name) || image.IsChecksumFile(name) && !image.IsTemporary(name)
+}
+
+func namesIn[Value any](content image.Use, files map[place]Value) (names []string) {
+	for at := range files {
+		if at.content == content {
+			names = append(names, at.name)
+		}
+	}
+	return names
+}
+
+func isBeneath(path, ancestor string) bool {
+	return path != ancestor && strings.HasPrefix(path, strings.TrimSuffix(ancestor, "/")+"/")
+}

@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/metrics"
+	"pve-operator/internal/bus"
+)
+
+const (
+	// maxRequests is how many are worked on at once; further ones are refused.
+	maxRequests  = 256
+	requestLimit = 30 * time.Second
+)
+
+type nothing = struct{}
+
+func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
+	_, err := conn.Subscribe(bus.AllAgentsInventory, func(*nats.Msg) { a.inventory.Announce() })
+	if err != nil {
+		return err
+	}
+	routes := map[string]route{}
+	serve(a, routes, bus.AgentInventory, func(context.Context, nothing) (nothing, error) {
+		a.inventory.Announce()
+		return nothing{}, nil
+	})
+	serve(a, routes, bus.AgentAssign, func(_ context.Context, request bus.AssignRequest) (nothing, error) {
+		a.inventory.Assign(request.Reads)
+		return nothing{}, nil
+	})
+	serve(a, routes, bus.AgentConfirm, a.confirm)
+	_, err = conn.Subscribe(bus.AgentCall[nothing, nothing](">").Subject(a.Node), func(msg *nats.Msg) {
+		if handle, known := routes[msg.Subject]; known {
+			handle(ctx, msg)
+		} else {
+			respond(a, msg, "unknown", nothing{}, bus.AgentInvalid.Errorf("this agent does not know %.100s; upgrade it", msg.Subject))
+		}
+	})
+	return err
+}
+
+type route func(context.Context, *nats.Msg)
+
+// serve answers each request in a goroutine of its own, since any may hang on a share.
+func serve[Request, Result any](a *agent, routes map[string]route, call bus.AgentCall[Request, Result], handle func(context.Context, Request) (Result, error)) {
+	routes[call.Subject(a.Node)] = func(ctx context.Context, msg *nats.Msg) {
+		var none Result
+		request, err := decode[Request](msg.Data)
+		if err != nil {
+			respond(a, msg, string(call), none, err)
+			return
+		}
+		select {
+		case a.requestSlots <- nothing{}:
+		default:
+			respond(a, msg, string(call), none, bus.AgentUnavailable.Errorf("the agent is busy with %d requests; ask again later", maxRequests))
+			return
+		}
+		go func() {
+			defer func() { <-a.requestSlots }()
+			ctx, cancel := context.WithTimeout(ctx, requestLimit)
+			defer cancel()
+			result, err := handle(ctx, request)
+			respond(a, msg, string(call), result, err)
+		}()
+	}
+}
+
+func decode[Request any](body []byte) (Request, error) {
+	var envelope bus.AgentRequest[Request]
+	if len(body) == 0 {
+		return envelope.Request, nil
+	}
+	if err := json.Unmarshal(body, &envelope); err != nil {
+		return envelope.Request, bus.AgentInvalid.Errorf("the request is malformed: %v", err)
+	}
+	if envelope.Version != bus.AgentFormat {
+		return envelope.Request, bus.AgentInvalid.Errorf("the request has version %d, and this agent speaks version %d; run the same release everywhere", envelope.Version, bus.AgentFormat)
+	}
+	return envelope.Request, nil
+}
+
+func respond[Result any](a *agent, msg *nats.Msg, call string, result Result, err error) {
+	reply := bus.AgentReply[Result]{Version: bus.AgentFormat, Result: result, Error: bus.AsAgentError(err)}
+	a.metrics.Requests.WithLabelValues(call, metrics.Result(reply.Error)).Inc()
+	if body, err := json.Marshal(reply); err == nil {
+		_ = msg.Respond(body) // who hears nothing asks again
+	}
+}
+
+// confirm asks the file system, since the inventory can be a moment behind.
+func (a *agent) confirm(_ context.Context, file bus.StampedVolume) (bus.Confirmation, error) {
+	id, content, name, err := folder.ParseVolume(file.Volume)
+	if err != nil {
+		return bus.Confirmation{}, err
+	}
+	storage, err := a.inventory.Storage(id)
+	if err != nil {
+		return bus.Confirmation{}, err
+	}
+	stamp, err := folder.StampAt(storage, content, name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return bus.Confirmation{Reason: fmt.Sprintf("%s has been deleted or renamed", file.Volume)}, nil
+	case errors.Is(err, folder.ErrOutside), errors.Is(err, folder.ErrNotAFile), errors.Is(err, folder.ErrFolder):
+		return bus.Confirmation{Reason: err.Error()}, nil
+	case err != nil:
+		return bus.Confirmation{}, err
+	case stamp.Token() != file.Stamp:
+		return bus.Confirmation{Reason: fmt.Sprintf("%s has been written to or replaced", file.Volume)}, nil
+	}
+	return bus.Confirmation{Unchanged: true}, nil
+}
