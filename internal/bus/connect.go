@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -38,6 +39,38 @@ func Connect(settings Settings, name string, log *slog.Logger, extra ...nats.Opt
 		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) { troubles.report(conn, err) }),
 	)
 	return dial(servers, name, append(options, extra...))
+}
+
+// Await is Connect for the orchestrator, which can do nothing without NATS: it
+// returns once it is connected, to a server that is new enough.
+func Await(ctx context.Context, settings Settings, name string, log *slog.Logger) (*nats.Conn, error) {
+	conn, err := Connect(settings, name, log)
+	if err != nil {
+		return nil, err
+	}
+	for err == nil {
+		if version := conn.ConnectedServerVersion(); version != "" {
+			if err = CheckServerVersion(version); err == nil {
+				return conn, nil
+			}
+			break
+		}
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-time.After(reconnectWait / 5):
+		}
+	}
+	conn.Close()
+	return nil, err
+}
+
+// Connected is a health check.
+func Connected(conn *nats.Conn) error {
+	if !conn.IsConnected() {
+		return errors.New("not connected")
+	}
+	return nil
 }
 
 // Dial is for commands. It fails at once when NATS cannot be reached, and

@@ -15,7 +15,7 @@ type Role string
 const (
 	Read  Role = "read"  // get, plan, events
 	Apply Role = "apply" // also changes documents and guests
-	Admin Role = "admin" // also deletes, and manages credentials
+	Admin Role = "admin" // also dumps the store, and manages credentials
 	Agent Role = "agent" // speaks for the node that the credential is named after
 )
 

@@ -1,0 +1,82 @@
+// Command pve-orchestrator takes documents over NATS, and makes a Proxmox VE
+// cluster match them.
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/bus/server"
+	"pve-operator/internal/daemon"
+	"pve-operator/internal/orchestrator"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/setup"
+)
+
+const (
+	program = "pve-orchestrator"
+	summary = "Makes a Proxmox VE cluster match your documents, and rebuilds guests from new images.\n" +
+		`Run "pve-orchestrator init" once to set it up.`
+)
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	d := daemon.New(program, summary, "127.0.0.1:9730")
+	var s settings
+	s.addFlags(d.Flags)
+	return d.Main(args, func(ctx context.Context) error { return serve(ctx, d, &s) })
+}
+
+func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
+	config, err := s.orchestratorConfig(d.Flags)
+	if err != nil {
+		return err
+	}
+	if err := setup.Probe(ctx, config.Proxmox, d.Log); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	credentials := managedElsewhere
+	if s.external() {
+		d.SetStatus("waiting for NATS")
+		if config.Conn, err = bus.Await(ctx, s.existing.Resolve(), program, d.Log); err != nil {
+			return err
+		}
+		d.SetStatus("")
+	} else {
+		s.embedded.Log = d.Log
+		embedded, err := server.Start(s.embedded)
+		if err != nil {
+			return err
+		}
+		defer embedded.Close()
+		if config.Conn, err = embedded.Connect(program); err != nil {
+			return err
+		}
+		d.Log.Info("NATS listens", "url", embedded.URL())
+		credentials = embedded.Credentials
+		group.Go(func() error { return embedded.Tend(ctx) })
+	}
+	defer config.Conn.Close()
+	d.Check("NATS", func() error { return bus.Connected(config.Conn) })
+
+	config.Log, config.Metrics, config.Mux = d.Log, d.Metrics, d.Mux
+	config.Ready, config.Beat = d.Ready, d.Heartbeat("main loop", 2*time.Minute)
+	config.Asker = bus.Asker
+	config.Handlers = func(*pve.Client, *catalog.Catalog) map[bus.Verb]bus.Handler {
+		return map[bus.Verb]bus.Handler{bus.VerbCredentials: bus.JSON(credentials)}
+	}
+	group.Go(func() error { return orchestrator.Run(ctx, config) })
+	return group.Wait()
+}
+
+func managedElsewhere(context.Context, bus.CredentialsRequest, nats.Header) (bus.CredentialsReply, error) {
+	return bus.CredentialsReply{}, bus.Errorf(bus.CodeRefused, "this orchestrator uses an existing NATS, which keeps its own users; docs/security.md has a configuration for it")
+}

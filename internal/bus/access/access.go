@@ -1,0 +1,79 @@
+// Package access keeps who may use the embedded NATS server: the list of public
+// keys, and the CA that clients trust. Both live in the state folder, where the
+// daemon and `pve-orchestrator init` may change them at the same time.
+package access
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+const lockName = "access.lock"
+
+// Folder is an orchestrator's state folder.
+type Folder string
+
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+
+// change runs edit while no other process does.
+func (f Folder) change(edit func(*os.Root) error) error {
+	if err := os.MkdirAll(string(f), 0o700); err != nil {
+		return err
+	}
+	// Root runs init in a folder that the daemon owns, so no link may lead out.
+	root, err := os.OpenRoot(string(f))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	lock, err := root.OpenFile(lockName, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := errors.Join(handOver(root, lock), syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)); err != nil {
+		return fmt.Errorf("lock %s: %w", f.path(lockName), err)
+	}
+	return edit(root)
+}
+
+// replace writes a file whole or not at all, and to last.
+func replace(root *os.Root, name string, content []byte) error {
+	draft := name + ".new"
+	if err := root.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	file, err := root.OpenFile(draft, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err := errors.Join(err, handOver(root, file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := root.Rename(draft, name); err != nil {
+		return err
+	}
+	dir, err := root.Open(".")
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// handOver gives a file that root made to the folder's owner, the daemon.
+func handOver(root *os.Root, file *os.File) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	info, err := root.Stat(".")
+	if err != nil {
+		return err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	return file.Chown(int(owner.Uid), int(owner.Gid))
+}

@@ -1,0 +1,116 @@
+package server
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	natsd "github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/bus/credential"
+)
+
+// Each credential has an account to itself, which imports just the subjects of
+// its role. Permissions alone would not do: NATS does not check a request's
+// reply subject, so a client could have our answer delivered into the store,
+// and clients in one account can read each other's inboxes.
+const (
+	// ownAccount holds the store, and is the name of the store's folder.
+	ownAccount = "orchestrator"
+	// Only the configuration language gives an account JetStream before the start.
+	ownAccountConfig = "accounts: {" + ownAccount + ": {jetstream: enabled}}"
+
+	serviceDiscovery = "$SRV.>"
+	relayPrefix      = "relay."
+	replyWindow      = 10 * time.Minute
+)
+
+// accountName holds all that the account's rights follow from, since a running
+// server cannot drop an account. bus.Asker reads the name back.
+func accountName(c bus.Credential) string { return c.Name + "@" + string(c.Role) }
+
+// rights are the subjects of one credential.
+type rights struct {
+	sends   []string // to the orchestrator
+	hears   []string // from the orchestrator
+	answers string   // the orchestrator's requests
+}
+
+func rightsOf(c bus.Credential) rights {
+	if c.Role == credential.Agent {
+		return rights{
+			sends:   []string{bus.AgentEventKind(">").Subject(c.Name), bus.HeartbeatSubject(c.Name)},
+			hears:   []string{bus.AllAgentsInventory},
+			answers: bus.AgentCall[struct{}, struct{}](">").Subject(c.Name),
+		}
+	}
+	r := rights{sends: []string{serviceDiscovery}, hears: []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents}}
+	verbs := bus.ReadVerbs
+	if c.Role == credential.Apply || c.Role == credential.Admin {
+		verbs = slices.Concat(verbs, bus.ApplyVerbs)
+		r.sends = append(r.sends, bus.DesiredSubject)
+	}
+	if c.Role == credential.Admin {
+		verbs = slices.Concat(verbs, bus.AdminVerbs)
+	}
+	for _, verb := range verbs {
+		r.sends = append(r.sends, verb.Subject())
+	}
+	return r
+}
+
+// permissions tell a client why a message did not arrive, which imports do not.
+func (r rights) permissions() *natsd.Permissions {
+	allowed := &natsd.Permissions{Publish: &natsd.SubjectPermission{Allow: r.sends}}
+	if r.answers != "" {
+		allowed.Response = &natsd.ResponsePermission{MaxMsgs: 1, Expires: replyWindow}
+	}
+	return allowed
+}
+
+// link joins a credential's new account to ours.
+func (r rights) link(account, own *natsd.Account) error {
+	var errs []error
+	for _, subject := range r.sends {
+		errs = append(errs, account.AddServiceImport(own, subject, subject))
+	}
+	for _, subject := range r.hears {
+		errs = append(errs, account.AddMappedStreamImport(own, subject, strings.TrimPrefix(subject, relayPrefix)))
+	}
+	if r.answers != "" {
+		errs = append(errs, exportService(account, r.answers, natsd.Singleton), own.AddServiceImport(account, r.answers, r.answers))
+	}
+	return errors.Join(errs...)
+}
+
+// exportOwn offers all that any role may import.
+func exportOwn(own *natsd.Account) error {
+	var errs []error
+	// Events come in as a service too: only then is their reply subject replaced.
+	for _, subject := range []string{bus.APIPrefix + ".*", bus.DesiredSubject, serviceDiscovery, bus.AllAgentEvents, bus.AllAgentPresence} {
+		errs = append(errs, exportService(own, subject, natsd.Streamed))
+	}
+	for _, subject := range []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents, bus.AllAgentsInventory} {
+		errs = append(errs, own.AddStreamExport(subject, nil))
+	}
+	return errors.Join(errs...)
+}
+
+func exportService(account *natsd.Account, subject string, replies natsd.ServiceRespType) error {
+	return errors.Join(account.AddServiceExportWithResponse(subject, replies, nil), account.SetServiceExportResponseThreshold(subject, replyWindow))
+}
+
+// relayEvents lets people follow the agents' events. NATS passes nothing on
+// that came in as a service, so each is published again.
+func (s *Server) relayEvents(*natsd.Options) (err error) {
+	if s.relay, err = s.Connect("relay"); err != nil {
+		return err
+	}
+	_, err = s.relay.Subscribe(bus.AllAgentEvents, func(event *nats.Msg) {
+		_ = s.relay.Publish(relayPrefix+event.Subject, event.Data) // It fails only as we stop.
+	})
+	return errors.Join(err, s.relay.Flush())
+}

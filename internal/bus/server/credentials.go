@@ -1,0 +1,47 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/bus/access"
+	"pve-operator/internal/bus/credential"
+)
+
+// Credentials answers bus.VerbCredentials. A change is in force when it returns.
+func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, header nats.Header) (bus.CredentialsReply, error) {
+	reply := bus.CredentialsReply{URL: s.URL(), CA: string(s.ca)}
+	asker := bus.Asker(header)
+	err := s.folder.Edit(func(list access.List) (_ access.List, err error) {
+		if request.Revoke != "" {
+			if list, err = revoke(list, request.Revoke, asker); err != nil {
+				return nil, err
+			}
+		}
+		if create := request.Create; create != nil {
+			if list, err = list.With(bus.Credential{Name: create.Name, Role: create.Role, PublicKey: create.PublicKey}); err != nil {
+				return nil, err
+			}
+		}
+		reply.Credentials = append([]bus.Credential{}, list...)
+		return list, nil
+	})
+	if err != nil {
+		return reply, err
+	}
+	return reply, s.admit(time.Now())
+}
+
+func revoke(list access.List, name, asker string) (access.List, error) {
+	if _, ok := list.Find(name); !ok {
+		return nil, bus.Errorf(bus.CodeNotFound, "there are no credentials named %.80q; \"pvectl credentials list\" shows them", name)
+	}
+	// So there is always an admin left, and one to hear the answer.
+	if name == asker {
+		return nil, bus.Errorf(bus.CodeRefused, "%s cannot revoke itself; create other credentials with the role %s, and use those", name, credential.Admin)
+	}
+	return list.Without(name), nil
+}

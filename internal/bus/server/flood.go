@@ -1,0 +1,61 @@
+package server
+
+import (
+	"time"
+
+	natsd "github.com/nats-io/nats-server/v2/server"
+	"golang.org/x/time/rate"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/bus/access"
+	"pve-operator/internal/bus/credential"
+)
+
+// NATS limits no rates, so an agent that outruns these is shut out for a while.
+// It loses nothing by that: it sends its whole inventory when it is back.
+const (
+	agentMessageRate  = 500
+	agentMessageBurst = 20_000
+	// bytesPerMessage makes a large message count as several.
+	bytesPerMessage = 8 << 10
+	floodPause      = 30 * time.Second
+)
+
+// floodGuard holds a meter for each agent's account.
+type floodGuard map[string]*meter
+
+type meter struct {
+	counted     int64
+	allowance   *rate.Limiter
+	barredUntil time.Time
+}
+
+// measure bars the agents that have used up their allowance, and names them.
+func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Time) (nodes []string) {
+	for _, c := range list {
+		if c.Role != credential.Agent {
+			continue
+		}
+		name := accountName(c)
+		stats, err := server.AccountStatz(&natsd.AccountStatzOptions{Accounts: []string{name}, IncludeUnused: true})
+		if err != nil || len(stats.Accounts) == 0 {
+			continue
+		}
+		if g[name] == nil {
+			g[name] = &meter{allowance: rate.NewLimiter(agentMessageRate, agentMessageBurst)}
+		}
+		m, received := g[name], stats.Accounts[0].Received
+		total := received.Msgs + received.Bytes/bytesPerMessage
+		if !m.allowance.AllowN(now, int(total-m.counted)) {
+			m.barredUntil = now.Add(floodPause)
+			nodes = append(nodes, c.Name)
+		}
+		m.counted = total
+	}
+	return nodes
+}
+
+func (g floodGuard) bars(c bus.Credential, now time.Time) bool {
+	m := g[accountName(c)]
+	return m != nil && now.Before(m.barredUntil)
+}
