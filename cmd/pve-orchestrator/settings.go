@@ -11,7 +11,6 @@ import (
 	"pve-operator/internal/bus/server"
 	"pve-operator/internal/daemon"
 	"pve-operator/internal/orchestrator"
-	"pve-operator/internal/plan"
 	"pve-operator/internal/setup"
 )
 
@@ -20,6 +19,8 @@ const (
 	firstVMID = 100
 	lastVMID  = 999_999_999
 )
+
+const rangeSize = orchestrator.DefaultStagingVMIDs - orchestrator.DefaultHolderVMIDs
 
 type settings struct {
 	proxmox  setup.Proxmox
@@ -85,13 +86,13 @@ func (s *settings) check(flags *pflag.FlagSet) error {
 		}
 	}
 	isVMID := func(first, count int) bool { return first >= firstVMID && first <= lastVMID-count+1 }
-	overlaps := func(vmid, first int) bool { return vmid >= first && vmid < first+plan.RangeSize }
+	overlaps := func(vmid, first int) bool { return vmid >= first && vmid < first+rangeSize }
 	const noVMID, tooSmall = "is outside Proxmox's vmids, 100 to 999999999", "must be more than zero"
 
 	require(c.GuestVMIDs == 0 || isVMID(c.GuestVMIDs, 1), "guest-vmids", noVMID)
 	require(c.SelfVMID == 0 || isVMID(c.SelfVMID, 1), "self-vmid", noVMID)
-	require(isVMID(c.HolderVMIDs, plan.RangeSize), "holder-vmids", "begins a range that "+noVMID)
-	require(isVMID(c.StagingVMIDs, plan.RangeSize), "staging-vmids", "begins a range that "+noVMID)
+	require(isVMID(c.HolderVMIDs, rangeSize), "holder-vmids", "begins a range that "+noVMID)
+	require(isVMID(c.StagingVMIDs, rangeSize), "staging-vmids", "begins a range that "+noVMID)
 	require(!overlaps(c.StagingVMIDs, c.HolderVMIDs) && !overlaps(c.HolderVMIDs, c.StagingVMIDs), "staging-vmids", "begins a range that overlaps that of --holder-vmids")
 	require(!overlaps(c.GuestVMIDs, c.HolderVMIDs) && !overlaps(c.GuestVMIDs, c.StagingVMIDs), "guest-vmids", "is in the range of --holder-vmids or --staging-vmids")
 	require(c.StayUp > 0, "stay-up", tooSmall)

@@ -134,14 +134,10 @@ func Probe(ctx context.Context, options pve.Options, log *slog.Logger) error {
 	case kind == pve.Unauthorized:
 		return fmt.Errorf(`--pve-token-file: Proxmox refuses the token %s: it is wrong, expired or deleted; "pve-orchestrator init" makes a new one`, options.Token.ID())
 	case kind == pve.Untrusted:
-		return untrusted(err)
+		return fmt.Errorf("--pve-ca-file or --pve-fingerprint: %w", err)
 	}
 	log.Warn("Proxmox does not answer yet", "error", err)
 	return ctx.Err()
-}
-
-func untrusted(err error) error {
-	return fmt.Errorf("%w; name its CA with --pve-ca-file (on a node it is %s), or the certificate with --pve-fingerprint", err, pve.ClusterCAFile)
 }
 
 func checkVersion(version pve.Version) error {
