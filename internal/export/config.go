@@ -1,0 +1,145 @@
+package export
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+)
+
+func (s *subject) read(key string) option.Value {
+	o, ok := option.For(s.Type).Lookup(key)
+	if !ok {
+		return nil
+	}
+	return o.Read(s.Config[key])
+}
+
+func (s *subject) addConfig(g *spec.Guest) {
+	g.Settings, g.Volumes, g.Extra = map[string]option.Value{}, map[string]spec.Volume{}, map[string]string{}
+	for _, key := range slices.SortedFunc(maps.Keys(s.Config), option.CompareKeys) {
+		text := s.Config[key]
+		if key == "description" {
+			text = s.description
+		}
+		switch o, known := option.For(s.Type).Lookup(key); {
+		case strings.TrimSpace(text) == "":
+		case key == "template":
+			if text == "1" {
+				g.State = spec.Template
+			}
+		case !known && strings.Contains(key, "password"):
+			s.leftOut(key, "no password is exported")
+		case !known:
+			g.Extra[key] = text
+		case o.Secret:
+			s.leftOut(key, "no password is exported")
+		case o.Role == option.Unused:
+			s.leftOut(key, text+" is detached")
+		case key == "lxc":
+			s.leftOut(key, "the API cannot write raw LXC settings")
+		case o.Refusal != "":
+		case o.Role != option.Setting:
+			g.Volumes[key] = s.volume(key, o)
+		default:
+			if value := s.writable(key, o, withoutIdentity(key, o.Read(text))); len(value) > 0 {
+				g.Settings[key] = value
+			}
+		}
+	}
+}
+
+// withoutIdentity drops the ids that Proxmox makes up. A snapshot's rollback
+// changes the one, and a copy of the document must not share the other.
+func withoutIdentity(key string, value option.Value) option.Value {
+	switch {
+	case key == "vmgenid" && value[option.Scalar] != "0":
+		return nil
+	case key == "smbios1":
+		delete(value, "uuid")
+	}
+	return value
+}
+
+// writable returns the sub-keys of value that a document may name.
+func (s *subject) writable(key string, o *option.Option, value option.Value) option.Value {
+	kept := option.Value{}
+	for _, subKey := range slices.Sorted(maps.Keys(value)) {
+		if _, _, err := o.ParseSubKey(subKey, value[subKey]); err != nil {
+			s.leftOut(strings.TrimSuffix(key+"."+subKey, "."), err.Error())
+		} else {
+			kept[subKey] = value[subKey]
+		}
+	}
+	return kept
+}
+
+func (s *subject) volume(slot string, o *option.Option) spec.Volume {
+	value := s.read(slot)
+	id, size, isMedium := value[o.VolumeKey()], option.ReadSize(value["size"]), value["media"] == "cdrom"
+	for _, subKey := range []string{o.VolumeKey(), "size", "media"} {
+		delete(value, subKey)
+	}
+
+	var v spec.Volume
+	switch {
+	case o.Role == option.Drive && option.IsCloudInit(id) && !option.IsPath(id):
+		v = spec.Volume{Source: spec.CloudInit, Storage: option.StorageOf(id)}
+	case isMedium || id == "none" || id == "cdrom":
+		v = spec.Volume{Source: spec.CDROM, ID: id}
+	case !s.owns(slot, id):
+		v = spec.Volume{Source: spec.Existing, ID: id}
+	case s.madeFromImage(slot, id, value["serial"]):
+		v = spec.Volume{Source: spec.FromImage, Image: s.mark.Boot.Image, Storage: option.StorageOf(id), Size: size}
+		delete(value, "serial")
+	default:
+		v = spec.Volume{Source: spec.Own, Name: s.volumeName(slot), Storage: option.StorageOf(id), Size: size}
+	}
+	if o.Role == option.Firmware {
+		v.Size = 0
+	}
+	v.Options = s.writable(slot, o, value)
+	return v
+}
+
+// owns reports whether a volume is the guest's, and in this slot alone. One
+// that is attached twice is named by its id, so that it is never resized or freed.
+func (s *subject) owns(slot, id string) bool {
+	if owner, ok := option.OwnerOf(id); !ok || owner != s.VMID {
+		return false
+	}
+	for key, text := range s.Config {
+		if key == slot || !strings.Contains(text, id) {
+			continue
+		}
+		if o, ok := option.For(s.Type).Lookup(key); ok && o.Role != option.Unused && o.VolumeKey() != "" && o.Read(text)[o.VolumeKey()] == id {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *subject) madeFromImage(slot, id, serial string) bool {
+	switch {
+	case s.mark == nil || s.mark.Boot == nil:
+		return false
+	case s.Type == option.Container:
+		return slot == "rootfs" && id == s.mark.Boot.Volume
+	}
+	return serial != "" && serial == s.mark.Boot.Serial()
+}
+
+// volumeName is what the guest's lost document called the volume in a slot.
+func (s *subject) volumeName(slot string) string {
+	if s.mark == nil {
+		return ""
+	}
+	for _, v := range s.mark.Volumes {
+		if v.Slot == slot && v.Name != slot && !strings.HasPrefix(v.Name, "@") {
+			return v.Name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,160 @@
+// Package export turns guests as Proxmox has them into documents that, applied
+// back, change nothing. It does no I/O.
+package export
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+)
+
+// Guest is a guest as Proxmox has it. Its power is no part of it: a document
+// that named a state would undo the next start or shutdown by hand.
+type Guest struct {
+	VMID int
+	Node string
+	Type option.GuestType
+	// Config holds the options in force, with our block still in the description.
+	Config map[string]string
+	// Pending names the options that change at the next restart.
+	Pending []string
+	Pool    string
+	HA      *spec.HA
+}
+
+// Cluster is what lies around the guests that are exported.
+type Cluster struct {
+	// Installation tells our marks from those of another orchestrator.
+	Installation string
+	// Names holds every guest's name in Proxmox, by vmid, so that a guest gets
+	// the same unique name whichever others are exported with it.
+	Names map[int]string
+	// Stored holds the documents that have been applied.
+	Stored map[spec.Ref]*spec.Document
+}
+
+// Documents returns a document for each guest, by vmid, and notes on what the
+// documents leave out. They hold no password.
+func Documents(guests []Guest, cluster Cluster) (documents []*spec.Document, notes []string) {
+	subjects := make([]*subject, len(guests))
+	for i, guest := range guests {
+		subjects[i] = newSubject(guest, cluster.Installation)
+	}
+	slices.SortFunc(subjects, func(a, b *subject) int { return cmp.Compare(a.VMID, b.VMID) })
+	subjects = slices.CompactFunc(subjects, func(a, b *subject) bool { return a.VMID == b.VMID })
+
+	names := uniqueNames(subjects, cluster)
+	for _, s := range subjects {
+		if document := s.document(spec.Ref{Kind: s.kind(), Name: names[s.VMID]}, cluster); document != nil {
+			documents = append(documents, document)
+		}
+		notes = append(notes, s.notes...)
+	}
+	return documents, notes
+}
+
+// subject is one guest on its way to becoming a document.
+type subject struct {
+	Guest
+	description string
+	// mark is nil unless the guest bears a mark that is ours, and its own.
+	mark  *mark.Mark
+	notes []string
+}
+
+func newSubject(guest Guest, installation string) *subject {
+	s := &subject{Guest: guest}
+	description, m, err := mark.Split(guest.Config["description"])
+	s.description = description
+	switch {
+	case err != nil:
+		s.notef("%v", err)
+	case m == nil || m.VMID != guest.VMID || (m.UUID != "" && !strings.EqualFold(m.UUID, s.read("smbios1")["uuid"])):
+		// A clone or a restored copy bears the mark of its original.
+	case m.Installation != installation:
+		s.notef("another installation of pve-orchestrator manages it, as %s", m.Ref())
+	default:
+		s.mark = m
+	}
+	return s
+}
+
+func (s *subject) kind() spec.Kind {
+	if s.Type == option.Container {
+		return spec.KindContainer
+	}
+	return spec.KindVM
+}
+
+func (s *subject) notef(format string, args ...any) {
+	s.notes = append(s.notes, fmt.Sprintf("%s %d: ", s.kind().Word(), s.VMID)+fmt.Sprintf(format, args...))
+}
+
+// document returns nil for a guest that no document can describe.
+func (s *subject) document(ref spec.Ref, cluster Cluster) *spec.Document {
+	if s.mark != nil && s.mark.Role != mark.RoleGuest {
+		s.notef("left out: it only holds volumes for %s", s.mark.Ref())
+		return nil
+	}
+	if stored := cluster.Stored[ref]; s.mark != nil && stored != nil && stored.Guest != nil {
+		s.notef("it is managed, so this is its stored document")
+		document := stored.Brief()
+		document.Guest.VMID = s.VMID
+		return document
+	}
+	guest := &spec.Guest{Ref: ref, Node: s.Node, VMID: s.VMID, Pool: s.Pool, HA: s.HA}
+	s.addConfig(guest)
+	if len(s.Pending) > 0 {
+		s.notef("changes to %s are pending, and are not exported; restart it or revert them before adopting it", strings.Join(s.Pending, ", "))
+	}
+	if lock := s.Config["lock"]; lock != "" {
+		s.notef("it is locked (%s), and can be adopted once the lock is gone", lock)
+	}
+	return s.accepted(&spec.Document{Ref: ref, Guest: guest})
+}
+
+// accepted returns the document as the parser reads it. Proxmox keeps configs
+// that it would no longer take, so whatever the parser refuses is left out, and
+// with that left alone.
+func (s *subject) accepted(document *spec.Document) *spec.Document {
+	for {
+		parsed, problems := spec.Parse(spec.Source{Text: string(document.JSON())})
+		if len(problems) == 0 {
+			return parsed[0]
+		}
+		field, removed := remove(document.Guest, problems[0].Field)
+		if !removed {
+			s.notef("left out: %s", problems[0])
+			return nil
+		}
+		s.leftOut(field, problems[0].Message)
+	}
+}
+
+func (s *subject) leftOut(field, why string) {
+	s.notef("%s is left out, and stays as it is: %s", field, why)
+}
+
+// remove takes out the option or field that holds a path such as config.mp0.quota.
+func remove(g *spec.Guest, path string) (field string, removed bool) {
+	field, rest, _ := strings.Cut(path, ".")
+	switch field {
+	case "ha":
+		removed, g.HA = g.HA != nil, nil
+	case "pool":
+		removed, g.Pool = g.Pool != "", ""
+	case "config", "extra":
+		field, _, _ = strings.Cut(strings.TrimPrefix(rest, "extra."), ".")
+		before := len(g.Settings) + len(g.Volumes) + len(g.Extra)
+		delete(g.Settings, field)
+		delete(g.Volumes, field)
+		delete(g.Extra, field)
+		removed = len(g.Settings)+len(g.Volumes)+len(g.Extra) < before
+	}
+	return field, removed
+}
