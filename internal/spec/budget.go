@@ -19,12 +19,17 @@ func (b *budget) startDocument(at position) *textError {
 	return nil
 }
 
+// count adds text, which the next spend holds against the limits.
+func (b *budget) count(bytes int) {
+	b.bytes += bytes
+	b.documentBytes += bytes
+}
+
 // spend counts one value with so many bytes of text, at a depth of nesting.
 func (b *budget) spend(at position, depth, bytes int) *textError {
 	b.values++
 	b.documentValues++
-	b.bytes += bytes
-	b.documentBytes += bytes
+	b.count(bytes)
 	switch {
 	case depth > MaxDepth:
 		return tooDeep(at)

@@ -43,7 +43,7 @@ func ParseStored(data []byte) (*Document, error) {
 	}
 	scanner := jsonScanner{cursor: newCursor(string(data)), budget: &budget{}}
 	scanner.skip()
-	root, err := scanner.value(0)
+	root, err := scanner.value(0, "")
 	if err != nil {
 		return nil, errors.New(err.message)
 	}

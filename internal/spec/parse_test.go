@@ -11,6 +11,7 @@ import (
 
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
+	"pve-operator/internal/spec/spectest"
 )
 
 const (
@@ -56,14 +57,7 @@ extra:
   future: a=b
 `
 
-func parse(t testing.TB, text string) []*spec.Document {
-	t.Helper()
-	documents, problems := spec.Parse(spec.Source{Name: "a.yaml", Text: text})
-	if problems != nil {
-		t.Fatalf("refused:\n%v\n%s", problems, text)
-	}
-	return documents
-}
+var parse = spectest.Parse
 
 func refusal(t testing.TB, text string) spec.Problems {
 	t.Helper()

@@ -148,6 +148,10 @@ func (r *reader) optionError(n *node, err error, text string, t option.Type) {
 		r.fail(n, "unknown sub-key %s; %s", quote(unknown.SubKey), subKeyAdvice(unknown.SubKey, unknown.Known))
 		return
 	}
+	if strings.Contains(strings.ToUpper(text), "PRIVATE KEY") {
+		r.fail(n, "this is a private key, which must stay with you; give the public one, from the .pub file")
+		return
+	}
 	// The field names the sub-key already.
 	message := strings.TrimPrefix(err.Error(), strings.ToLower(n.key)+": ")
 	if word := likelyWord(text, t.Enum); word != "" {

@@ -45,14 +45,14 @@ func (r *reader) image(root *node) *Image {
 		}
 	}
 	r.require(root, "match", "give a pattern of file names such as debian-13-*.qcow2")
-	if i.Match == "" {
+	if len(r.problems) > 0 {
 		return i
 	}
 	if i.PinFile != "" && !image.Matches(i.Match, i.PinFile) {
 		r.fail(root.child("pin"), "%s does not fit match, %s; pin one of the Image's files, or sha256:DIGEST", quote(i.PinFile), quote(i.Match))
 	}
-	if i.Source != nil && i.Source.URL != "" {
-		if name := i.Source.File(); !image.Matches(i.Match, name) && !image.Matches(i.Match, image.Uncompressed(name)) {
+	if i.Source != nil {
+		if name := i.Source.File(); !image.Matches(i.Match, name) {
 			r.fail(root.child("source"), "the download would be saved as %s, which does not fit match, %s; change match, or set filename", quote(name), quote(i.Match))
 		}
 	}

@@ -95,12 +95,12 @@ func (r *reader) fields(n *node, names ...string) iter.Seq2[string, *node] {
 // unknown notes a key that does not exist, unless its shape tells a better story.
 func (r *reader) unknown(n *node, what, advice string) {
 	switch {
+	case n.shape == null && n.parent.parent != nil && followsSecret(n):
+		r.note(n.keyAt, n.parent.field(), "a key without a value follows a password; put a password that holds a comma in quotes")
 	case strings.Contains(n.key, "\u00a0"):
 		r.failKey(n, "the key holds a no-break space, as text copied from a web page does; use plain spaces")
 	case strings.ContainsAny(n.key, ":="):
 		r.failKey(n, "write KEY: VALUE, with a colon and a space; inside { }, put a value that holds a comma in quotes")
-	case n.shape == null && n.parent.parent != nil && followsSecret(n):
-		r.note(n.keyAt, n.parent.field(), "a key without a value follows a password; put a password that holds a comma in quotes")
 	default:
 		r.failKey(n, "unknown %s \"%s\"; %s", what, shownKey(n.key), advice)
 	}
@@ -232,7 +232,7 @@ var (
 	documentName = newFormat(NamePattern, "a name of up to 63 lower-case letters, digits and inner hyphens")
 	nodeName     = newFormat(`[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?`, "a node's name, such as pve1, without its domain")
 	storageName  = newFormat(storagePattern, "a storage's name, such as local-lvm")
-	volumeID     = newFormat(storagePattern+`:[^,]+`, "a volume id such as local-lvm:vm-100-disk-0")
+	volumeID     = newFormat(storagePattern+`:[^,\s][^,]*`, "a volume id such as local-lvm:vm-100-disk-0")
 	poolName     = newFormat(`[\w.-]+(/[\w.-]+){0,2}`, "a pool's name of letters, digits and . _ -")
 	haGroupName  = newFormat(`[a-zA-Z][\w-]+`, "a name that starts with a letter and goes on with letters, digits, _ and -")
 	plainName    = newFormat(`\w[\w.-]{0,127}`, "a name of letters, digits and . _ -, without a folder or arguments")

@@ -48,7 +48,7 @@ func jsonDocuments(text string, b *budget) iter.Seq2[*node, *textError] {
 			var root *node
 			err := b.startDocument(s.moveTo(s.next))
 			if err == nil {
-				root, err = s.value(0)
+				root, err = s.value(0, "")
 			}
 			if !yield(root, err) || err != nil {
 				return
@@ -75,8 +75,8 @@ func (s *jsonScanner) skip() bool {
 	return false
 }
 
-func (s *jsonScanner) value(depth int) (*node, *textError) {
-	n := &node{shape: scalar, at: s.moveTo(s.next)}
+func (s *jsonScanner) value(depth int, key string) (*node, *textError) {
+	n := &node{shape: scalar, key: key, at: s.moveTo(s.next)}
 	n.keyAt = n.at
 	switch s.text[s.next] {
 	case '{':
@@ -94,7 +94,7 @@ func (s *jsonScanner) value(depth int) (*node, *textError) {
 			n.shape, n.text = null, ""
 		}
 	}
-	if err := s.budget.spend(n.at, depth, len(n.text)); err != nil {
+	if err := s.budget.spend(n.at, depth, len(key)+len(n.text)); err != nil {
 		return nil, err
 	}
 	if n.shape == mapping || n.shape == list {
@@ -110,11 +110,11 @@ func (s *jsonScanner) children(parent *node, depth int) *textError {
 			key = s.quoted()
 			s.skip()
 		}
-		child, err := s.value(depth)
+		child, err := s.value(depth, key)
 		if err != nil {
 			return err
 		}
-		child.key, child.keyAt = key, keyAt
+		child.keyAt = keyAt
 		parent.adopt(child)
 	}
 	s.next++

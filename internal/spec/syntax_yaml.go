@@ -139,6 +139,7 @@ func (p *yamlPart) entries(n *node, from *yaml.Node, depth int) *textError {
 		if key.Kind != yaml.ScalarNode {
 			return &textError{at: keyAt, message: "a key must be a word; if this is a template's {{ placeholder }}, fill it in first"}
 		}
+		p.budget.count(len(key.Value))
 		child, err := p.convert(from.Content[i+1], depth)
 		switch {
 		case err != nil:
