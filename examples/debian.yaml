@@ -1,0 +1,35 @@
+# yaml-language-server: $schema=../schema/document.schema.json
+#
+# A Debian VM whose boot disk follows the newest cloud image, and whose data stays.
+# Copy an image into a storage's import folder to start a rollout.
+kind: Image
+name: debian-13
+match: debian-13-genericcloud-amd64-*.qcow2
+---
+kind: VM
+name: web-1
+node: pve1
+onNewImage: replace
+health: {http: /, timeout: 10m}
+config:
+  cores: 2
+  cpu: x86-64-v2-AES
+  memory: 2G
+  ostype: l26
+  onboot: true
+  agent: true
+  serial0: socket
+  scsihw: virtio-scsi-single
+  boot: order=scsi0
+  net0: virtio,bridge=vmbr0
+  # Disposable: each new image replaces it.
+  scsi0: {image: debian-13, storage: data, size: 10G, discard: on}
+  # Kept through each rebuild. The snippet mounts it.
+  scsi1: {name: www, storage: data, size: 20G, discard: on}
+  ide0: {cloudinit: data}
+  ipconfig0: ip=dhcp
+  ciuser: admin
+  # sshkeys: ssh-ed25519 AAAA… you@example.org
+  # Vendor data adds to the user and keys above; user data would replace them.
+  cicustom:
+    vendor: {file: snippets/web.cloud-config}

@@ -1,0 +1,91 @@
+package spec_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"pve-operator/internal/spec"
+)
+
+const root = "../.."
+
+func glob(t *testing.T, patterns ...string) []string {
+	t.Helper()
+	var files []string
+	for _, pattern := range patterns {
+		matches, _ := filepath.Glob(filepath.Join(root, pattern))
+		files = append(files, matches...)
+	}
+	if len(files) == 0 {
+		t.Fatalf("no file matches %v", patterns)
+	}
+	return files
+}
+
+func read(t *testing.T, file string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func TestEachExampleIsCompleteAndAllGoTogether(t *testing.T) {
+	var all []*spec.Document
+	for _, file := range glob(t, "examples/*.yaml") {
+		source, problems := spec.NewSource(file, read(t, file), func(path string) ([]byte, error) {
+			return os.ReadFile(filepath.Join(filepath.Dir(file), path))
+		})
+		documents, mistakes := spec.Parse(source)
+		set, conflicts := spec.NewSet(documents)
+		if problems = append(append(problems, mistakes...), conflicts...); problems != nil {
+			t.Fatal(problems)
+		}
+		for _, g := range set.Guests {
+			for _, v := range g.Volumes {
+				if v.Image != "" && set.Images[v.Image] == nil {
+					t.Errorf("%s lacks the Image %s", file, v.Image)
+				}
+			}
+		}
+		for _, d := range documents {
+			survivesPrinting(t, d)
+		}
+		all = append(all, documents...)
+	}
+	if _, problems := spec.NewSet(all); problems != nil {
+		t.Error(problems)
+	}
+}
+
+var (
+	codeBlock = regexp.MustCompile("(?ms)^```ya?ml\n(.*?)^```")
+	hasKind   = regexp.MustCompile(`(?m)^kind: `)
+)
+
+// A block of YAML without a kind is a fragment, or another program's.
+func TestTheDocumentsInTheManualAreValid(t *testing.T) {
+	checked := 0
+	for _, page := range glob(t, "README.md", "docs/*.md", "examples/*.md") {
+		text := string(read(t, page))
+		for _, at := range codeBlock.FindAllStringSubmatchIndex(text, -1) {
+			block := text[at[2]:at[3]]
+			if !hasKind.MatchString(block) {
+				continue
+			}
+			checked++
+			inPlace := strings.Repeat("\n", strings.Count(text[:at[2]], "\n")) + block
+			source, _ := spec.NewSource(page, []byte(inPlace), func(string) ([]byte, error) { return []byte("#cloud-config"), nil })
+			if _, problems := spec.Parse(source); problems != nil {
+				t.Error(problems)
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("the manual shows no document")
+	}
+}

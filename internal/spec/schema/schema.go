@@ -1,0 +1,167 @@
+// Package schema describes documents as a JSON Schema, for editors. It knows the
+// usual spellings and no rule that spans fields: package spec has the last word.
+package schema
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+)
+
+// JSON returns the schema as it is committed.
+func JSON() ([]byte, error) {
+	data, err := json.MarshalIndent(Documents(), "", "  ")
+	return append(data, '\n'), err
+}
+
+// Documents returns the schema of one document of any kind. It is in draft 7,
+// which the most editors read.
+func Documents() *jsonschema.Schema {
+	kinds := []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindDisk, spec.KindImage, spec.KindProfile}
+	root := &schema{
+		Schema: "http://json-schema.org/draft-07/schema#", Title: "pve-operator document",
+		Type: "object", Required: []string{"kind", "name"}, Properties: map[string]*schema{"kind": enum(kinds...)},
+		Definitions: definitions(),
+	}
+	for _, kind := range kinds {
+		root.AllOf = append(root.AllOf, &schema{
+			If:   &schema{Required: []string{"kind"}, Properties: map[string]*schema{"kind": enum(kind)}},
+			Then: ref(string(kind)),
+		})
+	}
+	return root
+}
+
+func definitions() map[string]*schema {
+	hidden := field{"hidden", &schema{Enum: []any{true}}, "Keep what is stored; dumps write this."}
+	all := map[string]*schema{
+		"name":     matching(spec.NamePattern),
+		"boolean":  {Enum: []any{true, false, 1, 0, "yes", "no", "on", "off"}},
+		"duration": matching(`0|(\d+(\.\d+)? *(ms|[smhdw][a-z]*) *)+`),
+		"size":     {Type: "string", Pattern: `^(\d+(\.\d*)?|\.\d+) *([KMGTkmgt][Ii]?[Bb]?|[Bb])$`},
+		"password": either(text(), object(field{"secret", text(), "The name of a secret on the orchestrator."}, hidden)),
+		"snippet": either(str(), object(
+			field{"file", str(), "A local file, relative to this one."},
+			field{"text", str(), "The snippet itself."}, hidden)),
+		"shutdown": object(
+			field{"timeout", ref("duration"), "How long the guest gets to stop."},
+			field{"force", ref("boolean"), "Power it off if it has not stopped by then."}),
+		"health": health(),
+		"hooks": object(
+			field{"beforeStop", text(), "Runs before the guest is stopped; a failure postpones the work."},
+			field{"afterStart", text(), "Runs once it is back; a failure rolls it back."}),
+		"ha": object(
+			field{"state", enum("started", "stopped", "disabled", "ignored"), "The state that HA keeps."},
+			field{"group", text(), "An HA group on Proxmox 8, a node-affinity rule on 9."}),
+		"create":    create(),
+		"VM":        guest(spec.KindVM, ref("vmConfig")),
+		"Container": guest(spec.KindContainer, ref("containerConfig")),
+		"Profile":   guest(spec.KindProfile, either(ref("vmConfig"), ref("containerConfig"))),
+		"Disk":      disk(),
+		"Image":     image(),
+	}
+	all["vmConfig"], all["containerConfig"] = config(option.VM), config(option.Container)
+	return all
+}
+
+func document(kind spec.Kind, fields ...field) *schema {
+	return object(slices.Concat([]field{
+		{"kind", enum(kind), "What the document describes."},
+		{"name", ref("name"), "A lower-case DNS label, unique within the kind."},
+		{"version", &schema{Enum: []any{spec.Version}}, "The version of the document format."},
+	}, fields)...)
+}
+
+func guest(kind spec.Kind, config *schema) *schema {
+	fields := []field{{"node", text(), "Where the guest is made."}}
+	if kind != spec.KindProfile {
+		fields = append(fields,
+			field{"vmid", integer(spec.MinVMID, spec.MaxVMID), "Its id; a free one by default."},
+			field{"profile", ref("name"), "A Profile of defaults; this document's keys win."})
+	}
+	return document(kind, append(fields, []field{
+		{"onNewImage", enum(spec.Ignore, spec.Replace, spec.Recreate), "What a new image does: nothing, a new boot disk, or a new guest with the same data."},
+		{"state", enum(spec.Running, spec.Stopped, spec.Template), "The state to keep. Without it the guest is started once, and then left alone."},
+		{"restart", enum(spec.RestartManual, spec.RestartAuto), "Who restarts the guest for a change that needs it."},
+		{"group", text(), "Guests of one group are never taken down together."},
+		{"shutdown", ref("shutdown"), "How the guest is stopped."},
+		{"health", ref("health"), "What the guest must pass after a rebuild or restart."},
+		{"hooks", ref("hooks"), "Programs in the orchestrator's hooks folder."},
+		{"keepPrevious", ref("duration"), "How long the old boot disk stays for a rollback."},
+		{"pool", text(), "The resource pool."},
+		{"ha", ref("ha"), "Make the guest a high-availability resource."},
+		{"create", ref("create"), "Used when the guest or its root is made, and never compared."},
+		{"config", config, "Proxmox's own options. Only those named here are managed."},
+		{"extra", mapOf(scalar()), "Options of a newer Proxmox, sent unchecked."},
+	}...)...)
+}
+
+func health() *schema {
+	port := func() *schema { return integer(1, 65535) }
+	endpoint := func(more ...field) *schema {
+		return object(append(more,
+			field{"port", port(), "The port."},
+			field{"host", str(), "A name or address; the guest's own addresses by default."},
+			field{"family", enum("ipv4", "ipv6"), "Use only the guest's addresses of this family."})...)
+	}
+	return either(enum("agent"), object(
+		field{"agent", ref("boolean"), "The guest agent must answer."},
+		field{"tcp", either(port(), str(), requiring(endpoint(), "port")), "A port that must accept a connection."},
+		field{"http", either(port(), str(), endpoint(
+			field{"url", str(), "Scheme, host, port and path in one."},
+			field{"path", str(), "The path, such as /healthz."},
+			field{"tls", ref("boolean"), "Use HTTPS."},
+			field{"insecure", ref("boolean"), "Accept any certificate."},
+		)), "A GET that must answer with a status from 200 to 399."},
+		field{"exec", either(listOf(scalar()), str()), "A program and its arguments, run in a VM by its guest agent."},
+		field{"timeout", ref("duration"), "How long the guest gets to pass."}))
+}
+
+func create() *schema {
+	return object(
+		field{"clone", integer(spec.MinVMID, spec.MaxVMID), "The vmid to clone."},
+		field{"full", ref("boolean"), "Make a full clone, not a linked one."},
+		field{"storage", str(), "The storage of a full clone or a restore."},
+		field{"bwlimit", &schema{Type: "integer", Minimum: new(0.0)}, "The most KiB/s while copying."},
+		field{"restore", str(), "Containers: the volume id of a backup."},
+		field{"unique", ref("boolean"), "Containers: give a restored one new MAC addresses."},
+		field{"password", ref("password"), "Containers: root's password, or {secret: NAME}."},
+		field{"ssh-public-keys", either(str(), listOf(str())), "Containers: root's public keys."},
+		field{"ignore-unpack-errors", ref("boolean"), "Containers: go on if the template unpacks with errors."})
+}
+
+func disk() *schema {
+	return requiring(document(spec.KindDisk,
+		field{"node", text(), "Where the disk is made."},
+		field{"storage", str(), "The storage that holds it."},
+		field{"size", ref("size"), "The size; it can only grow."},
+		field{"format", enum("raw", "qcow2", "vmdk"), "The file format, used when the volume is made."},
+		field{"volume", str(), "An existing volume to take over without copying it."}), "node")
+}
+
+func image() *schema {
+	count := func() *schema { return &schema{Type: "integer", Minimum: new(1.0)} }
+	return requiring(document(spec.KindImage,
+		field{"match", str(), "A pattern of file names, such as debian-13-*.qcow2."},
+		field{"storage", str(), "Look on this storage alone."},
+		field{"order", enum(spec.OrderVersion, spec.OrderArrival), "Which file is the newest: by the version in its name, or the last to arrive."},
+		field{"pin", str(), "A file's name or sha256:DIGEST, in place of the newest."},
+		field{"verify", enum(spec.VerifyIfPresent, spec.VerifyRequired), "Whether a file needs a checksum beside it."},
+		field{"source", either(str(), requiring(object(
+			field{"url", str(), "The address of the file."},
+			field{"filename", str(), "The name to save it under; the end of the address by default."},
+			field{"checksum", str(), "sha256:HEX or sha512:HEX."},
+			field{"checksumURL", str(), "The address of a list of checksums."},
+			field{"every", ref("duration"), "How often to look for a new file; once by default."},
+		), "url")), "Where an agent downloads the image from."},
+		field{"keep", count(), "How many of the files that agents made to keep; all by default."},
+		field{"rollout", object(
+			field{"maxUnavailable", count(), "How many guests may be down at once."},
+			field{"soak", ref("duration"), "How long to wait between guests."},
+			field{"window", str(), "When disruptive work may start, such as Sat 02:00-06:00 Europe/Berlin."},
+		), "The pace at which guests move to a new image."}), "match")
+}
