@@ -26,7 +26,7 @@ config:
   scsi0: {image: debian-13, storage: data, size: 10G, discard: on}
   # Kept through each rebuild. The snippet mounts it.
   scsi1: {name: www, storage: data, size: 20G, discard: on}
-  ide0: {cloudinit: data}
+  scsi2: {cloudinit: data}
   ipconfig0: ip=dhcp
   ciuser: admin
   # sshkeys: ssh-ed25519 AAAA… you@example.org

@@ -2,6 +2,7 @@ package spec_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -87,5 +88,38 @@ func TestTheDocumentsInTheManualAreValid(t *testing.T) {
 	}
 	if checked == 0 {
 		t.Error("the manual shows no document")
+	}
+}
+
+func TestTheExampleScriptsRunTheRightCommands(t *testing.T) {
+	// The stand-in logs its arguments, prints $PRINTS, and fails for the verb in $FAILS.
+	const standIn = "#!/bin/sh\necho \"$1 $2 $3 $4 $5\" >>\"$LOG\"\necho \"$PRINTS\"\n[ \"$1\" != \"$FAILS\" ]\n"
+	programs := t.TempDir()
+	for _, name := range []string{"kubectl", "pvectl"} {
+		if err := os.WriteFile(filepath.Join(programs, name), []byte(standIn), 0o755); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, c := range []struct{ script, prints, fails, last string }{
+		{"hooks/drain-node", "node/worker-1", "", "drain worker-1"},
+		{"hooks/drain-node", "node/worker-1", "drain", "uncordon worker-1"},
+		{"hooks/drain-node", "", "", "get node worker-1"},
+		{"hooks/drain-node", "", "get", "get node worker-1"},
+		{"hooks/uncordon-node", "", "", "uncordon worker-1"},
+		{"hooks/uncordon-node", "", "wait", "wait node/worker-1"},
+		{"ci/publish-image", "sha256:ab", "", "wait image worker --digest sha256:ab"},
+		{"ci/publish-image", "", "push", "push worker-2.qcow2"},
+	} {
+		log := filepath.Join(t.TempDir(), "log")
+		script := exec.Command(filepath.Join(root, "examples", c.script), "worker", "worker-2.qcow2")
+		script.Env = []string{
+			"PATH=" + programs, "LOG=" + log, "PRINTS=" + c.prints, "FAILS=" + c.fails,
+			"PVE_KIND=vm", "PVE_NAME=worker-1", "PVE_VMID=100", "PVE_NODE=pve1",
+		}
+		err := script.Run()
+		calls := strings.Split(strings.TrimSpace(string(read(t, log))), "\n")
+		if (err != nil) != (c.fails != "") || !strings.HasPrefix(calls[len(calls)-1], c.last) {
+			t.Errorf("%+v: got %v after %q", c, err, calls)
+		}
 	}
 }

@@ -17,6 +17,8 @@ const (
 	MaxValues = 10_000
 	// MaxDepth bounds the nesting of maps and lists.
 	MaxDepth = 16
+	// MaxExtra bounds the options under a document's extra.
+	MaxExtra = 64
 	// MaxProblems is how many mistakes are listed before reading stops.
 	MaxProblems = 1000
 

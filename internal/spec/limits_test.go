@@ -10,11 +10,12 @@ import (
 )
 
 func aliasExplosion() string {
-	text := vm + "l0: &l0 [x, x, x, x, x, x, x, x, x]\n"
+	var text strings.Builder
+	text.WriteString(vm + "l0: &l0 [x, x, x, x, x, x, x, x, x]\n")
 	for level := 1; level < 12; level++ {
-		text += fmt.Sprintf("l%d: &l%[1]d [%s]\n", level, strings.Repeat(fmt.Sprintf("*l%d, ", level-1), 9))
+		fmt.Fprintf(&text, "l%d: &l%[1]d [%s]\n", level, strings.Repeat(fmt.Sprintf("*l%d, ", level-1), 9))
 	}
-	return text
+	return text.String()
 }
 
 func allocatedBy(work func()) uint64 {
@@ -36,6 +37,7 @@ func TestPastALimitReadingStopsAtOnce(t *testing.T) {
 		"JSON key":        {`{"` + strings.Repeat(long, 8) + `":1}`, "larger than 768 KiB"},
 		"stored form":     {vm + "config: {args: '" + strings.Repeat("<", 200<<10) + "'}", "larger than 768 KiB"},
 		"snippet":         {vm + "config: {cicustom: {user: {text: " + strings.Repeat(long, 3) + "}}}", "larger than 256 KiB"},
+		"extra":           {vm + "extra:\n" + strings.Repeat("  a: 1\n", spec.MaxExtra+1), "more than 64 options"},
 		"values":          {`{"a":[` + strings.Repeat("1,", spec.MaxValues) + "1]}", "more than 10000 values"},
 		"YAML nesting":    {vm + "pool: " + strings.Repeat("[", 100_000), "nested more than 16"},
 		"block nesting":   {strings.Repeat("- ", 100_000), "nested more than 16"},

@@ -9,7 +9,7 @@ import (
 )
 
 // Parse reads the documents of all sources, and checks them as Check does. It
-// returns either the documents or every mistake in them.
+// returns either the documents or every mistake in them; for empty sources, neither.
 func Parse(sources ...Source) ([]*Document, Problems) {
 	size := 0
 	files := make([]string, len(sources))
@@ -110,14 +110,15 @@ func roots(text string, b *budget) iter.Seq2[*node, *textError] {
 	if err != nil {
 		return failure(err)
 	}
-	if start := strings.TrimLeft(text, " \t\n"); !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
+	bare := withoutSlashComments(text)
+	if start := strings.TrimLeft(bare, " \t\n"); !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
 		return yamlDocuments(text, b)
 	}
-	if err = checkJSON(text); err == nil {
-		return jsonDocuments(text, b)
+	if err = checkJSON(bare); err == nil {
+		return jsonDocuments(bare, b)
 	}
-	// YAML can start with a bracket too, and forgives JSON a comma or a comment.
-	if strings.HasPrefix(strings.TrimLeft(text, " \t\n[{"), `"`) && !isYAML(text) {
+	// YAML can start with a bracket too, and forgives JSON a last comma.
+	if strings.HasPrefix(strings.TrimLeft(bare, " \t\n[{"), `"`) && !isYAML(text) {
 		return failure(err)
 	}
 	return yamlDocuments(text, b)

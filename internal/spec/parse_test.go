@@ -162,6 +162,7 @@ func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
 		"JSON escapes":        strings.NewReplacer("✓", `\u2713`, "/", `\/`).Replace(first) + second,
 		"JSON with ---":       first + "\n---\n" + second,
 		"JSON, last comma":    "[" + first + "," + second + ",]",
+		"JSON with comments":  "// first\n[" + first + ",\n  // second\n" + second + "]\n// end",
 		"YAML list":           "- " + first + "\n- " + second,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -256,6 +256,10 @@ var (
 )
 
 func (r *reader) extra(root *node, g *Guest) {
+	if len(g.Extra)+len(root.children) > MaxExtra {
+		r.fail(root, "there are more than %d options here; keep it for those that a newer Proxmox added", MaxExtra)
+		return
+	}
 	for _, n := range r.entries(root, lowerKey) {
 		key := strings.ToLower(n.key)
 		o, known := option.For(g.Type()).Lookup(key)

@@ -31,6 +31,9 @@ func (r *reader) note(at position, field, message string) {
 
 // fail notes a mistake in a value.
 func (r *reader) fail(n *node, format string, args ...any) {
+	if len(r.problems) > MaxProblems {
+		return
+	}
 	at := n.at
 	if n.shape != scalar {
 		at = n.keyAt

@@ -82,6 +82,7 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 			if g := c.guest(d); len(c.problems) == before {
 				set.Guests[d.Ref] = g
 			}
+			c.problems = c.problems[:min(len(c.problems), MaxProblems+1)]
 		}
 	}
 	return set, c.problems

@@ -8,6 +8,24 @@ import (
 	"strings"
 )
 
+// withoutSlashComments empties the lines that start with //, as editors let
+// people write in JSON. No string of JSON goes on into another line.
+func withoutSlashComments(text string) string {
+	var bare strings.Builder
+	offset, copied := 0, 0
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(strings.TrimLeft(line, " \t"), "//") {
+			bare.WriteString(text[copied:offset])
+			copied = offset + len(strings.TrimSuffix(line, "\n"))
+		}
+		offset += len(line)
+	}
+	if copied == 0 {
+		return text
+	}
+	return bare.String() + text[copied:]
+}
+
 // checkJSON reports the first mistake in a run of JSON values.
 func checkJSON(text string) *textError {
 	decoder := json.NewDecoder(strings.NewReader(text))

@@ -191,7 +191,12 @@ func (p *yamlPart) explain(err error) *textError {
 	}
 	at := p.position(mark.Line, mark.Column)
 	lines := strings.Split(p.text, "\n")
-	line := lines[min(max(mark.Line, 1), len(lines))-1]
+	index := min(max(mark.Line, 1), len(lines)) - 1
+	line := lines[index]
+	// A key with a no-break space is plain text to YAML, which stumbles a line later.
+	if index > 0 && strings.Contains(lines[index-1], ":\u00a0") {
+		line, at = lines[index-1], p.position(index, 1)
+	}
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
 	switch {
 	case strings.Contains(message, errTooDeep.Error()):
@@ -200,7 +205,11 @@ func (p *yamlPart) explain(err error) *textError {
 		message = "the line is indented with a tab; use spaces"
 	case strings.Contains(line, "\u00a0"):
 		message = "the line holds a no-break space, as text copied from a web page does; use plain spaces"
-	case strings.Contains(message, "anchor"):
+	case strings.HasPrefix(line, "```"):
+		message = "this is the fence of a Markdown code block; remove the line"
+	case strings.HasPrefix(line, "<<<<<<<") || strings.HasPrefix(line, "=======") || strings.HasPrefix(line, ">>>>>>>"):
+		message = "this is the mark of a merge conflict; resolve it"
+	case strings.Contains(message+load.ContextMsg, "anchor") || strings.Contains(load.ContextMsg, "alias"):
 		message = "this alias has no anchor earlier in its document; put a value that starts with * or & in quotes, and share settings between documents with a Profile"
 	case strings.Contains(message, "end of stream"):
 		message = "the quote that opens here is never closed"
