@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"testing"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+const goesOn = -1
+
+// settle returns the result of a wait, or goesOn once it has looked several times.
+func (s *stage) settle(line string) result {
+	done := s.start(nil, line)
+	for range 8 {
+		select {
+		case r := <-done:
+			return r
+		case <-s.gets:
+		}
+	}
+	return result{code: goesOn}
+}
+
+func debian(reason status.Reason, s bus.Status) bus.Resource {
+	return resource(spec.KindImage, "debian", reason, s)
+}
+
+func follower(reason status.Reason, s bus.Status) bus.Resource {
+	s.Image, s.Follows = "debian", true
+	return resource(spec.KindVM, "web", reason, s)
+}
+
+func TestWaitVerdicts(t *testing.T) {
+	type world = []bus.Resource
+	digest := " --digest " + string(newDigest)
+	onOld, onNew := bus.Status{Digest: oldDigest}, bus.Status{Digest: newDigest}
+	withFiles := func(files ...bus.Candidate) bus.Status {
+		return bus.Status{Digest: oldDigest, Detail: &bus.ImageDetail{Candidates: files}}
+	}
+	truncated := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Rejected: true, Note: "it is truncated"}
+	blocked := bus.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
+	unrelated := resource(spec.KindImage, "alpine", status.RolledBack, onOld)
+
+	for name, c := range map[string]struct {
+		line  string
+		world world
+		code  int
+		says  string
+	}{
+		"empty store":          {"wait", nil, 0, "nothing to wait for"},
+		"ready or outdated":    {"wait", world{vm("a", status.Converged), vm("b", status.Outdated)}, 0, "2 resources"},
+		"through Waiting":      {"wait", world{vm("a", status.Converged), vm("b", status.Locked)}, goesOn, ""},
+		"fails at once":        {"wait", world{vm("a", status.Creating), vm("b", status.Unhealthy)}, 1, "pvectl describe vm b"},
+		"minds only the named": {"wait vm a", world{vm("a", status.Converged), vm("b", status.Unhealthy)}, 0, "vm a is ready"},
+		"misspelt name":        {"wait vm c", world{vm("a", status.Converged)}, 1, "no vm c"},
+		"followers behind":     {"wait image debian", world{debian(status.Converged, bus.Status{Rollout: &bus.Rollout{Behind: 1}})}, goesOn, ""},
+
+		"digest not yet seen": {"wait image debian" + digest, world{debian(status.Converged, onOld)}, goesOn, ""},
+		"digest everywhere":   {"wait image debian" + digest, world{debian(status.Converged, onNew)}, 0, "runs bbbbbbbbbbbb"},
+		"digest as get shows": {"wait image debian --digest BBBBBBBBBBBB", world{debian(status.Converged, onNew)}, 0, ""},
+		"digest rolling out":  {"wait image debian" + digest, world{debian(status.RollingOut, onNew)}, goesOn, ""},
+		"digest failed":       {"wait image debian" + digest, world{debian(status.RolledBack, onNew)}, 1, "RolledBack"},
+		"digest blocked":      {"wait image debian" + digest, world{debian(status.Converged, blocked)}, 1, "pvectl retry image debian"},
+		"older failure":       {"wait image debian" + digest, world{debian(status.RolledBack, onOld), follower(status.RolledBack, onOld)}, goesOn, ""},
+		"digest rejected":     {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "it is truncated"},
+		"usable copy":         {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated, bus.Candidate{Digest: newDigest}))}, goesOn, ""},
+
+		"any image":            {"wait" + digest, world{unrelated, debian(status.Converged, onNew)}, 0, "image debian"},
+		"any image, none yet":  {"wait" + digest, nil, goesOn, ""},
+		"any image, not seen":  {"wait" + digest, world{unrelated}, goesOn, ""},
+		"any image, rejected":  {"wait" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "truncated"},
+		"guest runs it":        {"wait vm web" + digest, world{follower(status.Converged, onNew)}, 0, "vm web runs"},
+		"guest being checked":  {"wait vm web" + digest, world{follower(status.Rebuilding, onNew)}, goesOn, ""},
+		"guest on the old one": {"wait vm web" + digest, world{follower(status.Converged, onOld)}, goesOn, ""},
+		"guest ignores images": {"wait vm web" + digest, world{vm("web", status.Outdated)}, 0, "does not follow"},
+		"guest failed on it":   {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: newDigest})}, 1, ""},
+		"guest failed before":  {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: oldDigest})}, goesOn, ""},
+		"guest's rollout halted": {
+			"wait vm web" + digest, world{follower(status.RolloutHalted, onOld), debian(status.RolledBack, blocked)}, 1, "blocked",
+		},
+
+		"empty digest":    {"wait image debian --digest=", nil, 1, "not a SHA-256 digest"},
+		"short digest":    {"wait image debian --digest bbbb", nil, 1, "not a SHA-256 digest"},
+		"disk has none":   {"wait disk data" + digest, nil, 1, "--digest goes with"},
+		"unusable period": {"wait --timeout soon", nil, 1, "such as 90s"},
+
+		"rollback done":   {"rollback vm web -y --wait", world{follower(status.RolledBack, onOld)}, 0, "rolled back"},
+		"rollback failed": {"rollback image debian -y --wait", world{follower(status.RollbackFailed, onOld)}, 1, "RollbackFailed"},
+		"rollback queued": {"rollback image debian -y --wait", world{follower(status.AwaitingTurn, onOld)}, goesOn, ""},
+		"deleted at once": {"delete vm web -y --wait", nil, 0, "vm web is gone"},
+		"still deleting":  {"delete vm web -y --wait", world{vm("web", status.Deleting)}, goesOn, ""},
+	} {
+		t.Run(name, func(t *testing.T) { newStage(t, c.world...).settle(c.line).expect(t, c.code, c.says) })
+	}
+}
+
+func neverRefresh(a *App) { a.refresh = time.Hour }
+
+func TestWaitIsWokenByStatusMessages(t *testing.T) {
+	s := newStage(t, vm("web", status.Queued))
+	done := s.start(neverRefresh, "wait")
+	<-s.gets
+	s.become(vm("web", status.Converged))
+	s.announce(resource(spec.KindVM, "web", status.Creating, bus.Status{Message: "making it", Step: &bus.StepStatus{Summary: "import"}}))
+	s.announce(vm("web", status.Converged))
+	(<-done).expect(t, 0, "03:00:00 vm web: Working (Queued)\n03:00:00 vm web: Working (Creating) making it: import\n03:00:00 vm web: Ready")
+}
+
+func TestWaitDoesNotTrustAStaleMessage(t *testing.T) {
+	s := newStage(t, vm("web", status.Queued))
+	done := s.start(neverRefresh, "wait")
+	<-s.gets
+	s.announce(vm("web", status.Converged))
+	<-s.gets
+	s.become(vm("web", status.Unhealthy))
+	s.announce(vm("web", status.Unhealthy))
+	(<-done).expect(t, 1, "Unhealthy")
+}
+
+func TestWaitOutlastsLostMessagesAndARestart(t *testing.T) {
+	s := newStage(t, vm("web", status.Creating))
+	done := s.start(nil, "wait vm web")
+	<-s.gets
+	<-s.gets
+	s.server.Stop()
+	s.become(vm("web", status.Converged))
+	s.server.Restart()
+	(<-done).expect(t, 0, "vm web is ready")
+}
+
+func TestWaitGivesUpOnAnOrchestratorThatNeverAnswers(t *testing.T) {
+	s := newStage(t)
+	s.conn.Close()
+	s.run("wait --request-timeout 2s").expect(t, 1, "no orchestrator answers")
+}
+
+func TestWaitTimesOut(t *testing.T) {
+	newStage(t, vm("web", status.Locked)).run("wait --timeout 0.05").expect(t, 1, "timed out after 50ms")
+}
+
+func TestApplyWaitsForItsOwnDocuments(t *testing.T) {
+	web, small := vm("web", status.Converged), resource(spec.KindProfile, "small", status.Converged, bus.Status{})
+	line := "apply --wait -f " + folder(t, "web.yaml", vmDocument("web"))
+	for result, code := range map[bus.ApplyResult]int{bus.Unchanged: 0, bus.Updated: goesOn} {
+		s := newStage(t, web, small, vm("broken", status.Unhealthy), vm("user-of-profile", status.Queued))
+		s.reply(bus.VerbApply, bus.ApplyReply{Results: []bus.Applied{{Ref: web.Ref, Result: bus.Created}, {Ref: small.Ref, Result: result}}})
+		s.settle(line).expect(t, code)
+	}
+}
