@@ -9,10 +9,10 @@ import (
 
 var (
 	// Words whose digits are not a version.
-	digitWords = regexp.MustCompile(`x86[_-]64([_-]?v\d)?|amd64(v\d)?|aarch64|arm64|i[36]86|ext[34]`)
+	digitWords = regexp.MustCompile(`x86_64_v[2-4]\b|x86[_-]64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|i[36]86|ext[34]`)
 	// A dotted number with an optional letter, as in 1.1.1w, or a word.
 	versionToken = regexp.MustCompile(`\d+(\.\d+)*([a-z]\b)?|[a-z]+`)
-	flavourWord  = regexp.MustCompile(`x86[_-]64([_-]?v\d)?|amd64(v\d)?|aarch64|arm64|\b(bios|uefi|genericcloud|generic|nocloud)\b`)
+	flavourWord  = regexp.MustCompile(`x86-64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|\b(bios|uefi|genericcloud|generic|nocloud)\b`)
 
 	// Ranks of the words that mark a version as coming before its release.
 	preReleases = map[string]int{"dev": -5, "alpha": -4, "beta": -3, "pre": -2, "rc": -1}
@@ -89,7 +89,8 @@ func comparePadded[T any](a, b []T, compare func(T, T) int) int {
 // such as "amd64v3" or "amd64 uefi". Two files of different flavours are not
 // versions of one another.
 func Flavour(name string) string {
-	words := flavourWord.FindAllString(strings.ToLower(name), -1)
+	name = strings.ReplaceAll(strings.ToLower(name), "x86_64_v", "x86_64v")
+	words := flavourWord.FindAllString(strings.ReplaceAll(name, "_", "-"), -1)
 	for i, word := range words {
 		words[i] = flavourSynonyms.Replace(word)
 	}
@@ -97,4 +98,4 @@ func Flavour(name string) string {
 	return strings.Join(slices.Compact(words), " ")
 }
 
-var flavourSynonyms = strings.NewReplacer("x86_64", "amd64", "x86-64", "amd64", "aarch64", "arm64", "_", "", "-", "")
+var flavourSynonyms = strings.NewReplacer("x86-64", "amd64", "aarch64", "arm64", "-", "")
