@@ -52,7 +52,7 @@ type contest struct {
 }
 
 func matches(doc spec.Image, name string) bool {
-	return image.Matches(doc.Match, name) || name == doc.PinFile
+	return image.Matches(doc.Match, name) || doc.Source != nil && name == doc.Source.File()
 }
 
 // admits reports whether a file with a matching name counts for the Image. A

@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net/url"
-	"path"
 	"time"
 
 	"pve-operator/internal/bus"
@@ -45,14 +43,6 @@ func wishOf(doc spec.Image) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{s.URL, s.Filename, s.Checksum, s.ChecksumURL, doc.Storage})))
 }
 
-func sourceName(source *spec.ImageSource) string {
-	address, err := url.Parse(source.URL)
-	if source.Filename != "" || err != nil {
-		return source.Filename
-	}
-	return path.Base(address.Path)
-}
-
 func (f *fetch) abandon() {
 	if f.cancel != nil {
 		f.cancel(errAbandoned)
@@ -66,7 +56,7 @@ func (f *fetch) wait(doc spec.Image, last download) *status.Condition {
 	case doc.Source == nil || f.state != nil:
 		return f.state
 	case last.Wish != wishOf(doc):
-		return &status.Condition{Reason: status.ImagePreparing, Message: sourceName(doc.Source) + " is about to be downloaded"}
+		return &status.Condition{Reason: status.ImagePreparing, Message: doc.Source.File() + " is about to be downloaded"}
 	}
 	return nil
 }
@@ -82,9 +72,6 @@ func (f *fetch) describe(doc spec.Image, last download) string {
 	if every := doc.Source.Every; every > 0 {
 		text += "; next check at " + last.Time.Add(every).Format(time.RFC3339)
 	}
-	if !matches(doc, last.File) {
-		text += "; that name does not match " + doc.Match
-	}
 	return text
 }
 
@@ -94,7 +81,7 @@ func (c *Catalog) startDownloads(ctx context.Context, now time.Time) {
 		if f.doc.Source == nil || f.fetch.cancel != nil || now.Before(f.fetch.retry) || !c.due(f.doc, last, now) {
 			continue
 		}
-		file := sourceName(f.doc.Source)
+		file := f.doc.Source.File()
 		target := bus.FileTarget{Storage: f.doc.Storage, Content: image.UseOf(file), Name: file}
 		// The agent that has the last file can ask the server whether it changed.
 		to, wait := c.entrance("", target, shelfID{last.Node, last.Storage}, false)
