@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/server"
 	"pve-operator/internal/daemon"
+	"pve-operator/internal/doctor"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/pve"
@@ -28,6 +29,9 @@ const (
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
+	if len(args) > 0 && args[0] == "init" {
+		return initialize(args[1:])
+	}
 	d := daemon.New(program, summary, "127.0.0.1:9730")
 	var s settings
 	s.addFlags(d.Flags)
@@ -70,8 +74,11 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 	config.Log, config.Metrics, config.Mux = d.Log, d.Metrics, d.Mux
 	config.Ready, config.Beat = d.Ready, d.Heartbeat("main loop", 2*time.Minute)
 	config.Asker = bus.Asker
-	config.Handlers = func(*pve.Client, *catalog.Catalog) map[bus.Verb]bus.Handler {
-		return map[bus.Verb]bus.Handler{bus.VerbCredentials: bus.JSON(credentials)}
+	config.Handlers = func(client *pve.Client, images *catalog.Catalog) map[bus.Verb]bus.Handler {
+		checkup := doctor.Doctor{
+			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents,
+		}
+		return map[bus.Verb]bus.Handler{bus.VerbDoctor: bus.JSON(checkup.Examine), bus.VerbCredentials: bus.JSON(credentials)}
 	}
 	group.Go(func() error { return orchestrator.Run(ctx, config) })
 	return group.Wait()

@@ -69,9 +69,13 @@ func (s *settings) orchestratorConfig(flags *pflag.FlagSet) (config orchestrator
 	}
 	config.NoGuestMetrics = !s.guestMetrics
 	for _, dir := range []string{s.secretsDir, os.Getenv(setup.SystemdCredentials)} {
-		if dir != "" {
-			config.SecretDirs = append(config.SecretDirs, dir)
+		if dir == "" {
+			continue
 		}
+		if err := s.proxmox.CheckSecretDir(dir); err != nil {
+			return config, err
+		}
+		config.SecretDirs = append(config.SecretDirs, dir)
 	}
 	config.Proxmox, err = s.proxmox.Options()
 	return config, err

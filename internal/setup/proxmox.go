@@ -31,6 +31,9 @@ const (
 // SystemdCredentials is the variable that names the folder of a unit's credentials.
 const SystemdCredentials = "CREDENTIALS_DIRECTORY"
 
+// tokenCredential is no name for a secret, so no document can ask for the token.
+const tokenCredential = "@" + TokenFileName
+
 // The oldest Proxmox VE that has all that we use.
 const (
 	OldestMajor = 8
@@ -56,7 +59,7 @@ type Proxmox struct {
 // AddFlags registers the settings.
 func (p *Proxmox) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&p.URLs, "pve-url", nil, "`URL` of Proxmox's API, such as https://pve1:8006, or several of one cluster with commas between")
-	flags.StringVar(&p.TokenFile, "pve-token-file", "", "`file` with the API token, USER@REALM!ID=SECRET (default: "+TokenFileName+" in systemd's credentials, or in "+DefaultConfigDir+")")
+	flags.StringVar(&p.TokenFile, "pve-token-file", "", "`file` with the API token, USER@REALM!ID=SECRET (default: the systemd credential "+tokenCredential+", or "+DefaultConfigDir+"/"+TokenFileName+")")
 	flags.StringVar(&p.CAFile, "pve-ca-file", "", "`file` with the CA that signed the API's certificate (default: the system's CAs, and on a node the cluster's)")
 	flags.StringSliceVar(&p.Fingerprints, "pve-fingerprint", nil, "SHA-256 `fingerprint` of the API's certificate, in place of a CA; one for each URL")
 }
@@ -71,6 +74,22 @@ func (p Proxmox) Options() (pve.Options, error) {
 		return pve.Options{}, &daemon.SettingError{Flag: "pve-token-file", Err: err}
 	}
 	return p.withToken(token)
+}
+
+// CheckSecretDir refuses a folder from which a document could name the token as
+// its secret, and so hand it to a guest.
+func (p Proxmox) CheckSecretDir(dir string) error {
+	token, err := os.Stat(cmp.Or(p.TokenFile, defaultTokenFile()))
+	if err != nil {
+		return nil //nolint:nilerr // Options reports it.
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := os.Stat(filepath.Join(dir, entry.Name())); err == nil && os.SameFile(info, token) && entry.Name() != tokenCredential {
+			return daemon.Settingf("pve-token-file", "any document could read the token as the secret %s; keep it out of %s, or name it %s", entry.Name(), dir, tokenCredential)
+		}
+	}
+	return nil
 }
 
 func (p Proxmox) withToken(token pve.Token) (pve.Options, error) {
@@ -89,8 +108,8 @@ func (p Proxmox) withToken(token pve.Token) (pve.Options, error) {
 
 func defaultTokenFile() string {
 	if dir := os.Getenv(SystemdCredentials); dir != "" {
-		if _, err := os.Stat(filepath.Join(dir, TokenFileName)); err == nil {
-			return filepath.Join(dir, TokenFileName)
+		if _, err := os.Stat(filepath.Join(dir, tokenCredential)); err == nil {
+			return filepath.Join(dir, tokenCredential)
 		}
 	}
 	return filepath.Join(DefaultConfigDir, TokenFileName)

@@ -1,0 +1,115 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/buildinfo"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/pve"
+)
+
+// contentTypes are what each node should have a storage for.
+var contentTypes = []struct {
+	name, purpose string
+	verdict       bus.Verdict
+}{
+	{"import", "VM images", bus.VerdictWarning},
+	{"images", "VM disks", bus.VerdictWarning},
+	{"vztmpl", "container templates", bus.VerdictNote},
+	{"rootdir", "container volumes", bus.VerdictNote},
+	{"snippets", "cloud-init snippets", bus.VerdictNote},
+}
+
+// fileStorages are the types of storage that can take every content type.
+var fileStorages = []string{"dir", "nfs", "cifs", "cephfs", "btrfs"}
+
+func (e *exam) nodes(ctx context.Context) {
+	cluster, err := e.Client.Resources(ctx)
+	if err != nil {
+		e.find("api", bus.VerdictError, "", "%v", err)
+		return
+	}
+	agents := map[string]catalog.Agent{}
+	for _, agent := range e.Agents() {
+		agents[agent.Node] = agent
+	}
+	for _, node := range cluster.Nodes {
+		if !node.Online() {
+			e.find("agent", bus.VerdictWarning, "pvecm status", "%s is %s", node.Name, node.Status)
+			continue
+		}
+		e.agent(node.Name, agents[node.Name])
+	}
+	e.storages(cluster)
+}
+
+func (e *exam) agent(node string, agent catalog.Agent) {
+	on := "    # on " + node
+	switch {
+	case agent.Node == "":
+		e.find("agent", bus.VerdictError, "apt install ./pve-agent_*.deb"+on+`; for a new node, run "pve-orchestrator init" again`, "no agent was ever heard from %s", node)
+		return
+	case !agent.Alive:
+		since := ""
+		if !agent.LastContact.IsZero() {
+			since = " since " + agent.LastContact.UTC().Format(time.DateTime) + " UTC"
+		}
+		e.find("agent", bus.VerdictError, "systemctl restart pve-agent; journalctl -u pve-agent -n 20"+on, "the agent on %s is silent%s", node, since)
+		return
+	case agent.Release != buildinfo.Version():
+		e.find("agent", bus.VerdictNote, "apt install ./pve-agent_*.deb"+on, "the agent on %s is release %s, and the orchestrator %s", node, agent.Release, buildinfo.Version())
+	case !agent.WatchesGuests:
+		e.find("agent", bus.VerdictWarning, "systemctl status pve-cluster"+on, "the agent on %s cannot read the list of guests, so changes are seen late", node)
+	default:
+		e.find("agent", bus.VerdictOK, "", "the agent on %s answers", node)
+	}
+	for _, storage := range agent.Storages {
+		if storage.Reason != "" && storage.State != bus.StorageGone {
+			e.find("storage", bus.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
+		}
+	}
+}
+
+// storages gives one finding for each content type, since the nodes share one storage.cfg.
+func (e *exam) storages(cluster pve.Resources) {
+	var fine []string
+	for _, content := range contentTypes {
+		var lacking []string
+		for _, node := range cluster.Nodes {
+			holds := func(s pve.Storage) bool { return s.Node == node.Name && s.Available && s.Holds(content.name) }
+			if node.Online() && !slices.ContainsFunc(cluster.Storages, holds) {
+				lacking = append(lacking, node.Name)
+			}
+		}
+		if len(lacking) == 0 {
+			fine = append(fine, content.name)
+			continue
+		}
+		e.find("storage", content.verdict, addContent(cluster.Storages, lacking[0], content.name),
+			"no storage on %s takes %s (%s)", strings.Join(lacking, ", "), content.purpose, content.name)
+	}
+	if len(fine) > 0 {
+		e.find("storage", bus.VerdictOK, "", "each node has storage for %s", strings.Join(fine, ", "))
+	}
+}
+
+// addContent returns a command that adds all that a storage lacks for images,
+// since "pvesm set" replaces the list, and two such commands would undo each other.
+func addContent(storages []pve.Storage, node, content string) string {
+	wanted := []string{content}
+	if content != "images" && content != "rootdir" {
+		wanted = []string{"import", "snippets", "vztmpl"}
+	}
+	for _, s := range storages {
+		if s.Node == node && s.Available && slices.Contains(fileStorages, s.Plugin) {
+			all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Content, wanted))))
+			return fmt.Sprintf("pvesm set %s --content %s", s.Name, strings.Join(all, ","))
+		}
+	}
+	return "pvesm add dir NAME --path FOLDER --content " + strings.Join(wanted, ",")
+}
