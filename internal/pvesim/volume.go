@@ -52,6 +52,7 @@ type volumeState struct {
 	baseFile  string
 	// hasFileSystem is false for a volume that no container can mount.
 	hasFileSystem bool
+	login         Login            // of a container's root
 	snapshots     []volumeSnapshot // oldest first
 }
 

@@ -1,0 +1,228 @@
+package pvesim
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"compress/bzip2"
+	"compress/gzip"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// tarCommand starts the error of an archive that does not unpack.
+const tarCommand = "lxc-usernsexec -m u:0:100000:65536 -m g:0:100000:65536 -- tar xpf -"
+
+// unpack writes an archive's tar stream, without its compression, to the start of a volume.
+func (w *worker) unpack(volid string, root *volume, ignoreErrors bool) (archiveFiles, error) {
+	archive, err := w.cluster.existingVolume(w.node, volid)
+	if err != nil {
+		return nil, err
+	}
+	w.logf("extracting archive '%s'", archive.path())
+	source, err := os.Open(archive.file())
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	if err := w.work(); err != nil {
+		return nil, err
+	}
+	target, err := os.OpenFile(root.file(), os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	var found archiveFiles
+	output := &boundedFile{file: target, room: cmp.Or(root.size(), storageSize)}
+	extract := func() { found, err = readOpenArchive(source, output) }
+	if archive.size() <= quickCopy {
+		extract()
+	} else {
+		w.unlocked(extract)
+	}
+	if err != nil {
+		if w.logf("tar: %v", err); !ignoreErrors {
+			return nil, fail("command '%s' failed: exit code 2", tarCommand)
+		}
+	}
+	w.noteImport(volid, root)
+	return found, nil
+}
+
+// boundedFile is a volume that fills up. It leaves holes for zeros.
+type boundedFile struct {
+	file         *os.File
+	offset, room int64
+}
+
+func (b *boundedFile) Write(data []byte) (int, error) {
+	offset := b.offset
+	if b.offset += int64(len(data)); b.offset > b.room {
+		return 0, fail("Cannot write: No space left on device")
+	}
+	if bytes.Count(data, []byte{0}) == len(data) {
+		return len(data), nil
+	}
+	return b.file.WriteAt(data, offset)
+}
+
+// archiveFiles holds the start of each file of an archive that Proxmox looks at, by path.
+type archiveFiles map[string]string
+
+var (
+	tellingFile = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|` + BackupConfigPath + `)$`)
+	osReleaseID = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
+	osAliases   = params{"arch": "archlinux", "rocky": "centos", "almalinux": "centos", "rhel": "centos", "sles": "opensuse", "opensuse-leap": "opensuse", "opensuse-tumbleweed": "opensuse"}
+	osMarkers   = [][2]string{
+		{"etc/debian_version", "debian"}, {"etc/devuan_version", "devuan"}, {"etc/fedora-release", "fedora"}, {"etc/redhat-release", "centos"},
+		{"etc/arch-release", "archlinux"}, {"etc/alpine-release", "alpine"}, {"etc/gentoo-release", "gentoo"},
+	}
+)
+
+func (files archiveFiles) osType() (string, error) {
+	if match := osReleaseID.FindStringSubmatch(cmp.Or(files["etc/os-release"], files["usr/lib/os-release"])); match != nil {
+		if id := cmp.Or(osAliases[match[1]], match[1]); slices.Contains(containerOptions["ostype"].enum, id) {
+			return id, nil
+		}
+	}
+	for _, marker := range osMarkers {
+		if _, ok := files[marker[0]]; ok {
+			return marker[1], nil
+		}
+	}
+	if _, ok := files["etc/os-release"]; ok {
+		return "", fail("unable to detect OS distribution")
+	}
+	return "unmanaged", nil
+}
+
+func readArchive(file string, output io.Writer) (archiveFiles, error) {
+	source, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	return readOpenArchive(source, output)
+}
+
+// readOpenArchive copies the tar stream to output, and returns what it found before any error.
+func readOpenArchive(source *os.File, output io.Writer) (archiveFiles, error) {
+	plain, err := decompressArchive(source)
+	if err != nil {
+		return nil, err
+	}
+	found := archiveFiles{}
+	err = found.scan(io.TeeReader(plain, output))
+	return found, cmp.Or(err, plain.Close())
+}
+
+func (files archiveFiles) scan(stream io.Reader) error {
+	reader := tar.NewReader(stream)
+	for count := 0; ; count++ {
+		header, err := reader.Next()
+		if errors.Is(err, io.EOF) && count > 0 {
+			break
+		} else if err != nil {
+			return fail("This does not look like a tar archive: %w", err)
+		}
+		if name := path.Clean("/" + header.Name)[1:]; tellingFile.MatchString(name) {
+			text, err := io.ReadAll(io.LimitReader(reader, maxBody))
+			if err != nil {
+				return err
+			}
+			files[name] = string(text)
+		}
+	}
+	// The checksum comes last. Like gzip itself, ignore what trails it.
+	if _, err := io.Copy(io.Discard, stream); !errors.Is(err, gzip.ErrHeader) {
+		return err
+	}
+	return nil
+}
+
+// decompressArchive trusts the file's name, as Proxmox does.
+func decompressArchive(source *os.File) (io.ReadCloser, error) {
+	switch extension := path.Ext(source.Name()); extension {
+	case ".tar":
+		return io.NopCloser(source), nil
+	case ".gz":
+		return gzip.NewReader(source)
+	case ".bz2":
+		return io.NopCloser(bzip2.NewReader(source)), nil
+	case ".zst":
+		decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	case ".xz":
+		return runXZ(source)
+	default:
+		return nil, fail("unrecognized compression format: %s", extension)
+	}
+}
+
+// programOutput is the output of a program, which ends when it is closed.
+type programOutput struct {
+	io.ReadCloser
+	program *exec.Cmd
+}
+
+func (p programOutput) Close() error { return errors.Join(p.ReadCloser.Close(), p.program.Wait()) }
+
+func runXZ(source io.Reader) (io.ReadCloser, error) {
+	program := exec.Command("xz", "--decompress", "--stdout")
+	program.Stdin = source
+	output, err := program.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	return programOutput{output, program}, program.Start()
+}
+
+// Template returns a Debian container template that has the text in one of its
+// files. The text, with any sim: words, ends up near the start of the root volume.
+func Template(fileName, text string) []byte {
+	return Archive(fileName, map[string]string{"etc/os-release": "ID=debian\n", "etc/debian_version": "13.0\n", "etc/motd": text})
+}
+
+// Archive packs files, given by path, as a name that ends in .tar, .tar.gz or
+// .tar.zst promises. With a file at BackupConfigPath it is a container's backup.
+func Archive(fileName string, files map[string]string) []byte {
+	var archive bytes.Buffer
+	writer := tar.NewWriter(&archive)
+	var err error
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		err = cmp.Or(err, writer.WriteHeader(&tar.Header{Name: "./" + name, Mode: 0o644, Size: int64(len(files[name]))}))
+		_, writeErr := io.WriteString(writer, files[name])
+		err = cmp.Or(err, writeErr)
+	}
+	err = cmp.Or(err, writer.Close())
+	packed := archive.Bytes()
+	switch {
+	case strings.HasSuffix(fileName, ".tar.gz"):
+		var compressed bytes.Buffer
+		compressor := gzip.NewWriter(&compressed)
+		_, writeErr := compressor.Write(packed)
+		err = cmp.Or(err, writeErr, compressor.Close())
+		packed = compressed.Bytes()
+	case strings.HasSuffix(fileName, ".tar.zst"):
+		packed = zstd.EncodeTo(nil, packed)
+	case !strings.HasSuffix(fileName, ".tar"):
+		err = errors.New("the name must end in .tar, .tar.gz or .tar.zst")
+	}
+	if err != nil {
+		panic("pvesim: pack " + fileName + ": " + err.Error())
+	}
+	return packed
+}
