@@ -114,6 +114,11 @@ func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, incumbent
 	entry := c.recordOf(doc.Name)
 	contest := c.gather(doc, entry.Chosen)
 	choice := contest.decide(c.unread(contest))
+	if contest.winner != nil && contest.winner != contest.incumbent {
+		// The old incumbent may have been there by memory alone.
+		contest = c.gather(doc, contest.remembered())
+		choice = contest.decide(nil)
+	}
 	choice.Source = state.describe(doc, entry.Download)
 	if wait := state.wait(doc, entry.Download); wait != nil && choice.Wait != nil && choice.Wait.Reason == status.ImageMissing {
 		choice.Wait = wait

@@ -1,0 +1,227 @@
+package catalog_test
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	natsd "github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/imagetest"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// silence is longer than an agent may go unheard.
+const silence = 12 * time.Second
+
+// memory is a catalog.Memory that can be made to fail.
+type memory struct {
+	mu      sync.Mutex
+	records map[string][]byte
+	down    bool
+}
+
+var validKey = regexp.MustCompile(`^[-\w]+(\.[-\w]+)*$`)
+
+func (m *memory) Load(context.Context) (map[string][]byte, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.records), nil
+}
+
+func (m *memory) Save(_ context.Context, key string, value []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.down || !validKey.MatchString(key) {
+		return errors.New("refused")
+	}
+	m.records[key] = value
+	return nil
+}
+
+func (m *memory) Delete(_ context.Context, key string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.records, key)
+	return nil
+}
+
+// rig is a Catalog with what it has called back.
+type rig struct {
+	*catalog.Catalog
+	t       *testing.T
+	connect func() *nats.Conn
+	memory  *memory
+	docs    []spec.Image
+	stop    func()
+
+	mu      sync.Mutex
+	changed []string
+	guests  map[string][]bus.GuestChanges
+	alive   map[string]bool
+	audits  []bus.Audit
+	inUse   []image.Digest
+}
+
+func newRig(t *testing.T, connect func() *nats.Conn) *rig {
+	r := &rig{
+		t: t, connect: connect, memory: &memory{records: map[string][]byte{}},
+		guests: map[string][]bus.GuestChanges{}, alive: map[string]bool{}, stop: func() {},
+	}
+	t.Cleanup(func() { r.stop() })
+	return r
+}
+
+func (r *rig) locked(do func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	do()
+}
+
+// restart replaces the Catalog with one that has only its Memory to go by.
+func (r *rig) restart() {
+	r.t.Helper()
+	r.stop()
+	c, err := catalog.New(r.t.Context(), catalog.Config{
+		Conn: r.connect(), Memory: r.memory,
+		OnChange: func(images []string) { r.locked(func() { r.changed = append(r.changed, images...) }) },
+		OnGuests: func(node string, c bus.GuestChanges) { r.locked(func() { r.guests[node] = append(r.guests[node], c) }) },
+		OnAgent:  func(node string, alive bool) { r.locked(func() { r.alive[node] = alive }) },
+		OnAudit:  func(entry bus.Audit) { r.locked(func() { r.audits = append(r.audits, entry) }) },
+		InUse: func(digest image.Digest) (used bool) {
+			r.locked(func() { used = slices.Contains(r.inUse, digest) })
+			return used
+		},
+	})
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	c.SetImages(r.docs)
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.t.Context()))
+	done := make(chan error)
+	go func() { done <- c.Run(ctx) }()
+	r.Catalog, r.stop = c, sync.OnceFunc(func() {
+		cancel()
+		if err := <-done; err != nil {
+			r.t.Error(err)
+		}
+	})
+}
+
+func (r *rig) apply(docs ...spec.Image) {
+	r.docs = docs
+	r.SetImages(docs)
+}
+
+// follow applies one Image, named app.
+func (r *rig) follow(match string, edits ...func(*spec.Image)) {
+	doc := spec.Image{Name: "app", Match: match}
+	for _, edit := range edits {
+		edit(&doc)
+	}
+	r.apply(doc)
+}
+
+func (r *rig) takeChanged() (names []string) {
+	r.locked(func() { names, r.changed = slices.Compact(slices.Sorted(slices.Values(r.changed))), nil })
+	return names
+}
+
+// wantChosen checks that app resolves to the file with this content.
+func (r *rig) wantChosen(content string) supply.Choice {
+	r.t.Helper()
+	choice := r.Choose("app")
+	if choice.Wait != nil || choice.Digest != digest(content) {
+		r.t.Fatalf("want %q chosen; got %s (%s), wait %+v", content, choice.File, choice.Why, choice.Wait)
+	}
+	return choice
+}
+
+func wantWait(t *testing.T, wait *status.Condition, reason status.Reason, words ...string) {
+	t.Helper()
+	if wait == nil || wait.Reason != reason {
+		t.Fatalf("want a wait for %s; got %+v", reason, wait)
+	}
+	wantWords(t, wait.Message, words...)
+	if reason != status.ImagePreparing && wait.Next == "" {
+		t.Errorf("%q does not say what to do", wait.Message)
+	}
+}
+
+func wantWords(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q lacks %q", text, word)
+		}
+	}
+}
+
+func digest(content string) image.Digest { return imagetest.Digest([]byte(content)) }
+
+func diskOn(node, content string) supply.Need {
+	return supply.Need{Digest: digest(content), Node: node, Use: image.UseDisk}
+}
+
+// stage is a rig with a real NATS server and three scripted agents, on a clock
+// that jumps whenever all of them wait.
+type stage struct {
+	*rig
+	pve1, pve2, pve3 *puppet
+}
+
+// play runs a test once the agents are heard. Each has the storages local and nfs.
+func play(t *testing.T, test func(t *testing.T, s *stage)) {
+	t.Helper()
+	rehearse(t, func(t *testing.T, s *stage) {
+		s.restart()
+		pass(5 * time.Second)
+		test(t, s)
+	})
+}
+
+// rehearse is play, before the first Catalog starts.
+func rehearse(t *testing.T, test func(t *testing.T, s *stage)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		server, err := natsd.NewServer(&natsd.Options{DontListen: true, NoSigs: true, NoLog: true})
+		if err != nil {
+			t.Fatal(err)
+		}
+		server.Start()
+		t.Cleanup(func() { server.Shutdown(); server.WaitForShutdown() })
+		connect := func() *nats.Conn {
+			conn, err := nats.Connect("", nats.InProcessServer(server))
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(conn.Close)
+			return conn
+		}
+		troupe := &troupe{nfs: newFolder("nfs", true)}
+		s := &stage{pve1: troupe.add(t, connect(), "pve1"), pve2: troupe.add(t, connect(), "pve2"), pve3: troupe.add(t, connect(), "pve3")}
+		s.rig = newRig(t, connect)
+		test(t, s)
+	})
+}
+
+// pass lets time pass, and everything come to rest.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func moment() { pass(200 * time.Millisecond) }
