@@ -18,13 +18,15 @@ const MaxNotes = 8192
 const (
 	opening = "```pve-operator"
 	closing = "```"
+	// margin may surround the opening. Join and Split must agree on it.
+	margin = " \t\r"
 )
 
 // A line of the user's that looks like our opening gets one more backslash on
 // the way in, and loses it on the way out. So no text can forge a block.
 var (
-	lookalike = regexp.MustCompile(`(?m)^([ \t]*)(\\*` + opening + `)`)
-	escaped   = regexp.MustCompile(`(?m)^([ \t]*)\\(\\*` + opening + `)`)
+	lookalike = regexp.MustCompile(`(?m)^([` + margin + `]*)(\\*` + opening + `)`)
+	escaped   = regexp.MustCompile(`(?m)^([` + margin + `]*)\\(\\*` + opening + `)`)
 )
 
 // Join returns the notes that hold the user's text and the mark, if there is one.
@@ -66,7 +68,7 @@ func Split(notes string) (text string, m *Mark, err error) {
 	for len(lines) > 0 {
 		line := lines[0]
 		lines = lines[1:]
-		if strings.TrimSpace(line) != opening {
+		if strings.Trim(line, margin) != opening {
 			kept = append(kept, line)
 			continue
 		}
@@ -99,10 +101,11 @@ func decode(lines []string) (*Mark, error) {
 			continue
 		}
 		name, value, _ := strings.Cut(line, ":")
-		if !json.Valid([]byte(value)) {
+		name = strings.TrimSpace(name)
+		if fields[name] != nil || !json.Valid([]byte(value)) {
 			return nil, fmt.Errorf("the line %.40q of the pve-operator block in its notes is damaged", line)
 		}
-		fields[strings.TrimSpace(name)] = json.RawMessage(value)
+		fields[name] = json.RawMessage(value)
 	}
 	var version int
 	if json.Unmarshal(fields["version"], &version) == nil && version > Version {
