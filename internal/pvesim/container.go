@@ -73,8 +73,6 @@ func tidyContainerSection(section params) error {
 			}
 		case strings.Contains(value, "\n"):
 			return fail("detected invalid newline inside property '%s'", key)
-		case trimmed == "" && containerFile[key].kind != kindText:
-			delete(section, key)
 		default:
 			section[key] = cmp.Or(trimmed, " ")
 		}
@@ -113,6 +111,9 @@ func (c *Cluster) containerRow(g *guest) object {
 		if g.config.has(key) {
 			row[key] = g.config[key]
 		}
+	}
+	if !g.config.has("cores") && g.config.flag("cpulimit") {
+		row["cpus"] = g.config["cpulimit"] // as text
 	}
 	if g.config.flag("template") {
 		row["template"] = 1

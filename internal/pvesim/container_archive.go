@@ -19,22 +19,31 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// tarCommand starts the error of an archive that does not unpack.
-const tarCommand = "lxc-usernsexec -m u:0:100000:65536 -m g:0:100000:65536 -- tar xpf -"
+// unpackError quotes the whole command, and says nothing of the cause: that is in the task's log.
+func unpackError(archive *volume, vmid int, unprivileged bool) error {
+	var wrapper string
+	if unprivileged {
+		wrapper = "lxc-usernsexec -m u:0:100000:65536 -m g:0:100000:65536 -- "
+	}
+	compression := params{".gz": "-z ", ".bz2": "-j ", ".xz": "-J ", ".zst": "--zstd "}[path.Ext(archive.fileName)]
+	return fail("command '%star xpf - %s--totals --one-file-system -p --sparse --numeric-owner --acls --xattrs "+
+		"'--xattrs-include=user.*' '--xattrs-include=security.capability' '--warning=no-file-ignored' '--warning=no-xattr-write' "+
+		"-C /var/lib/lxc/%d/rootfs --skip-old-files --anchored --exclude './dev/*'' failed: exit code 2", wrapper, compression, vmid)
+}
 
 // unpack writes an archive's tar stream, without its compression, to the start of a volume.
-func (w *worker) unpack(volid string, root *volume, ignoreErrors bool) (archiveFiles, error) {
-	archive, err := w.cluster.existingVolume(w.node, volid)
+func (e *containerEdit) unpack(volid string, root *volume, ignoreErrors bool) (archiveFiles, error) {
+	archive, err := e.cluster.existingVolume(e.node, volid)
 	if err != nil {
 		return nil, err
 	}
-	w.logf("extracting archive '%s'", archive.path())
+	e.logf("extracting archive '%s'", archive.path())
 	source, err := os.Open(archive.file())
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	if err := w.work(); err != nil {
+	if err := e.work(); err != nil {
 		return nil, err
 	}
 	target, err := os.OpenFile(root.file(), os.O_WRONLY, 0)
@@ -48,14 +57,14 @@ func (w *worker) unpack(volid string, root *volume, ignoreErrors bool) (archiveF
 	if archive.size() <= quickCopy {
 		extract()
 	} else {
-		w.unlocked(extract)
+		e.unlocked(extract)
 	}
 	if err != nil {
-		if w.logf("tar: %v", err); !ignoreErrors {
-			return nil, fail("command '%s' failed: exit code 2", tarCommand)
+		if e.logf("tar: %v", err); !ignoreErrors {
+			return nil, unpackError(archive, e.target.id, e.config.flag("unprivileged"))
 		}
 	}
-	w.noteImport(volid, root)
+	e.noteImport(volid, root)
 	return found, nil
 }
 

@@ -57,7 +57,10 @@ func (e *containerEdit) makeTemplate() error {
 }
 
 func mayCloneContainer(c *Cluster, r *request) error {
-	if !c.allowedAny(r.who, guestPath(r.vmid), "VM.Clone") || !c.mayAllocateContainer(r.who, r.params.integer("newid"), r.params["pool"]) {
+	if err := c.require(r.who, guestPath(r.vmid), "VM.Clone"); err != nil {
+		return err
+	}
+	if !c.mayAllocateContainer(r.who, r.params.integer("newid"), r.params["pool"]) {
 		return forbidden("")
 	}
 	return nil

@@ -31,10 +31,8 @@ func (c *Cluster) containerConfig(r *request) (any, error) {
 	if len(g.rawLXC) > 0 {
 		reply["lxc"] = g.rawLXC
 	}
-	if !c.showsEnvironment(r) {
-		delete(reply, "env")
-	}
-	return reply, nil
+	_, hasEnvironment := reply["env"]
+	return reply, c.checkEnvironmentAccess(r, hasEnvironment)
 }
 
 func (c *Cluster) containerPending(r *request) (any, error) {
@@ -42,13 +40,15 @@ func (c *Cluster) containerPending(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(g.pendingReply(containerFile), func(row object) bool {
-		return row["key"] == "env" && !c.showsEnvironment(r)
-	}), nil
+	return g.pendingReply(containerFile), c.checkEnvironmentAccess(r, g.config.has("env") || g.pending.has("env"))
 }
 
-func (c *Cluster) showsEnvironment(r *request) bool {
-	return c.allowedAny(r.who, guestPath(r.vmid), "VM.Config.Options")
+// checkEnvironmentAccess refuses a mere reader the whole config once it has an env.
+func (c *Cluster) checkEnvironmentAccess(r *request, hasEnvironment bool) error {
+	if !hasEnvironment {
+		return nil
+	}
+	return c.require(r.who, guestPath(r.vmid), "VM.Config.Options")
 }
 
 // containerChange is a request to change a container's options.
@@ -84,7 +84,8 @@ func (c *Cluster) updateContainer(r *request) (any, error) {
 		if len(edit.problems) > 0 {
 			return badParams(edit.problems)
 		}
-		return edit.save()
+		// A missing bridge is noticed only now, so this write and each later one are saved and yet fail.
+		return cmp.Or(edit.save(), checkNICBridges(g.config))
 	})
 }
 

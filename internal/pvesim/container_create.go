@@ -145,7 +145,12 @@ func (b *containerBuild) checkAccess() error {
 	if b.restore {
 		content = "backup"
 	}
-	return cmp.Or(permit.check(b.options, nil), permit.check(b.mounts, nil), permit.checkVolume(b.params["ostemplate"], content))
+	// A bare size passes for a path here, so only root can give one.
+	given := b.options.clone()
+	for key := range b.mounts {
+		given[key] = b.params[key]
+	}
+	return cmp.Or(permit.check(given, nil), permit.checkVolume(b.params["ostemplate"], content))
 }
 
 func (b *containerBuild) checkStorages() error {

@@ -122,6 +122,6 @@ func checkNameServer(server string) error {
 // clampCPUUnits keeps a weight within what the kernel takes.
 func clampCPUUnits(p params) {
 	if p.has("cpuunits") {
-		p["cpuunits"] = strconv.Itoa(min(max(p.integer("cpuunits"), 1), 10000))
+		p["cpuunits"] = strconv.Itoa(min(p.integer("cpuunits"), 10000))
 	}
 }

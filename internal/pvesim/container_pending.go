@@ -142,6 +142,17 @@ func checkNICBridge(nic params) error {
 	return nil
 }
 
+func checkNICBridges(config params) error {
+	for _, key := range config.keys() {
+		if family(key) == "net" {
+			if err := checkNICBridge(containerNICParts.read(config[key])); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // applyContainerPending applies all that is pending on a stopped container.
 func (w *worker) applyContainerPending(g *guest) error {
 	if len(g.pending)+len(g.deletes) == 0 {

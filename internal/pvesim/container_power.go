@@ -74,11 +74,11 @@ func (w *worker) bootContainer(vmid int, skipLock bool) error {
 				return fail("Quotas are not supported by unprivileged containers.")
 			}
 		}
-		return w.launchContainer(g)
+		return w.launchContainer(g, skipLock)
 	})
 }
 
-func (w *worker) launchContainer(g *guest) error {
+func (w *worker) launchContainer(g *guest, skipLock bool) error {
 	if err := w.work(); err != nil {
 		return err
 	}
@@ -87,6 +87,9 @@ func (w *worker) launchContainer(g *guest) error {
 	}
 	if !g.config.has("rootfs") {
 		return fail("missing 'rootfs' configuration")
+	}
+	if err := checkNICBridges(g.config); err != nil {
+		return err
 	}
 	startFailed := func(cause error) error {
 		w.logf("%v", cause)
@@ -108,12 +111,8 @@ func (w *worker) launchContainer(g *guest) error {
 			root = v
 		}
 	}
-	for key, value := range g.config {
-		if family(key) == "net" {
-			if err := checkNICBridge(containerNICParts.read(value)); err != nil {
-				return startFailed(err)
-			}
-		}
+	if err := checkPowerLock(g, skipLock); err != nil {
+		return startFailed(err)
 	}
 	w.cluster.powerOn(g, root)
 	return nil
@@ -201,7 +200,7 @@ func (w *worker) askContainerToStop(g *guest, timeout time.Duration, force bool)
 	return nil
 }
 
-// rebootContainer minds neither HA nor the config's lock.
+// rebootContainer does not mind HA, and minds the config's lock only once the container is down.
 func (c *Cluster) rebootContainer(r *request) (any, error) {
 	if r.runningContainer() == nil {
 		return nil, fail("VM %d not running", r.vmid)
@@ -214,7 +213,7 @@ func (c *Cluster) rebootContainer(r *request) (any, error) {
 			if err := w.askContainerToStop(g, r.containerTimeout(), true); err != nil {
 				return err
 			}
-			return w.launchContainer(g)
+			return w.launchContainer(g, false)
 		})
 	}), nil
 }
