@@ -4,8 +4,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -14,10 +16,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pve-operator/internal/agent/depot"
 	"pve-operator/internal/agent/folder"
 	"pve-operator/internal/agent/inventory"
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/agent/workshop"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/daemon"
 )
@@ -31,6 +35,9 @@ type agent struct {
 	metrics   *metrics.Metrics
 	link      *link
 	inventory *inventory.Inventory
+	workshop  *workshop.Workshop
+	depot     *depot.Depot
+	transfers net.Listener // nil if they are off
 
 	credentials    []byte // the file that the connection was made with
 	beatNow        chan struct{}
@@ -47,9 +54,15 @@ func Run(ctx context.Context, config Config) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a, err := newAgent(config)
+	a, err := newAgent(ctx, config)
 	if err != nil {
 		return err
+	}
+	if a.TransferListen != "" {
+		if a.transfers, err = daemon.Listen("transfer-listen", a.TransferListen); err != nil {
+			return err
+		}
+		defer a.transfers.Close()
 	}
 	if err := a.connect(ctx); err != nil {
 		return err
@@ -61,16 +74,20 @@ func Run(ctx context.Context, config Config) error {
 	running.Go(func() {
 		a.followCluster(ctx)
 		a.inventory.Wait()
+		a.workshop.Wait()
 	})
+	if a.transfers != nil {
+		running.Go(func() { a.depot.Serve(ctx, a.transfers) })
+	}
 	a.Ready()
 	a.sendHeartbeats(ctx)
 	waitAtMost(exitGrace, running.Wait)
 	return nil
 }
 
-func newAgent(config Config) (*agent, error) {
-	cacheDir := filepath.Join(config.StateDir, "storages")
-	if err := makeWritable(cacheDir); err != nil {
+func newAgent(ctx context.Context, config Config) (_ *agent, err error) {
+	cacheDir, downloadsDir := filepath.Join(config.StateDir, "storages"), filepath.Join(config.StateDir, "downloads")
+	if err := cmp.Or(makeWritable(cacheDir), makeWritable(downloadsDir)); err != nil {
 		return nil, daemon.Settingf("state-dir", "%v; name a folder that the agent can write to", err)
 	}
 	author := folder.Author{Node: config.Node, Run: rand.Text()[:12], Reserve: config.Reserve}
@@ -85,6 +102,14 @@ func newAgent(config Config) (*agent, error) {
 		Rescan: a.Rescan, Settle: a.Settle, HangLimit: a.HangLimit, UnpackLimit: a.UnpackLimit,
 		Publish: a.link.publishAll, StateChanged: a.beatSoon, Log: a.Log, Metrics: a.metrics,
 	})
+	a.workshop = workshop.New(ctx, workshop.Config{
+		Author: author, Inventory: a.inventory, PVE: a.pve, StateDir: downloadsDir,
+		Limit: a.UnpackLimit, Throttle: workshop.NewThrottle(a.Bandwidth), Log: a.Log, Metrics: a.metrics,
+		JobEnded: func(job bus.AgentJobStatus) { a.link.publish(bus.AgentEvent{Kind: bus.AgentJobEnded, Job: &job}) },
+	})
+	if a.depot, err = depot.New(a.workshop); err != nil {
+		return nil, err
+	}
 	return a, config.Metrics.Register(a.inventory)
 }
 

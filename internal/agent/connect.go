@@ -42,8 +42,7 @@ func (a *agent) connect(ctx context.Context) error {
 	connected := func(*nats.Conn) {
 		<-subscribed
 		a.Log.Info("connected to NATS")
-		a.beatSoon()
-		a.inventory.Announce()
+		a.announce()
 	}
 	conn, err := bus.Connect(settings, "pve-agent "+a.Node, a.Log,
 		nats.ConnectHandler(connected), nats.ReconnectHandler(connected), nats.ReconnectBufSize(-1), nats.FlusherTimeout(writeLimit))

@@ -29,6 +29,8 @@ func (a *agent) sendHeartbeats(ctx context.Context) {
 		heartbeat := bus.Heartbeat{
 			Release:        buildinfo.Version(),
 			MetricsAddress: a.reachableAt(a.MetricsAddress),
+			Transfer:       a.transferEndpoint(),
+			Jobs:           a.workshop.Running(),
 			Storages:       a.inventory.Storages(),
 			Reads:          a.inventory.Assigned(),
 			WatchesGuests:  a.watchesGuests(),
@@ -48,6 +50,19 @@ func (a *agent) beatSoon() {
 	case a.beatNow <- struct{}{}:
 	default:
 	}
+}
+
+// announce says at once all that the agent knows.
+func (a *agent) announce() {
+	a.beatSoon()
+	a.inventory.Announce()
+}
+
+func (a *agent) transferEndpoint() *bus.TransferEndpoint {
+	if a.transfers == nil {
+		return nil
+	}
+	return &bus.TransferEndpoint{URL: "https://" + a.reachableAt(a.transfers.Addr().String()), Fingerprint: a.depot.Fingerprint()}
 }
 
 // reachableAt returns the address by which other hosts reach a listener.

@@ -24,13 +24,13 @@ const (
 type nothing = struct{}
 
 func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
-	_, err := conn.Subscribe(bus.AllAgentsInventory, func(*nats.Msg) { a.inventory.Announce() })
+	_, err := conn.Subscribe(bus.AllAgentsInventory, func(*nats.Msg) { a.announce() })
 	if err != nil {
 		return err
 	}
 	routes := map[string]route{}
 	serve(a, routes, bus.AgentInventory, func(context.Context, nothing) (nothing, error) {
-		a.inventory.Announce()
+		a.announce()
 		return nothing{}, nil
 	})
 	serve(a, routes, bus.AgentAssign, func(_ context.Context, request bus.AssignRequest) (nothing, error) {
@@ -38,11 +38,25 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 		return nothing{}, nil
 	})
 	serve(a, routes, bus.AgentConfirm, a.confirm)
+	serve(a, routes, bus.AgentGrant, a.grant)
+	serve(a, routes, bus.AgentRunJob, func(_ context.Context, job bus.AgentJob) (bus.AgentJobStatus, error) {
+		return a.workshop.Run(job)
+	})
+	serve(a, routes, bus.AgentCancelJob, func(_ context.Context, job bus.CancelAgentJobRequest) (nothing, error) {
+		a.workshop.Cancel(job.ID)
+		return nothing{}, nil
+	})
+	serve(a, routes, bus.AgentSnippet, func(_ context.Context, snippet bus.SnippetRequest) (bus.SnippetResult, error) {
+		return a.workshop.WriteSnippet(snippet)
+	})
+	serve(a, routes, bus.AgentPrune, func(_ context.Context, file bus.StampedVolume) (nothing, error) {
+		return nothing{}, a.workshop.Prune(file)
+	})
 	_, err = conn.Subscribe(bus.AgentCall[nothing, nothing](">").Subject(a.Node), func(msg *nats.Msg) {
 		if handle, known := routes[msg.Subject]; known {
 			handle(ctx, msg)
 		} else {
-			respond(a, msg, "unknown", nothing{}, bus.AgentInvalid.Errorf("this agent does not know %.100s; upgrade it", msg.Subject))
+			respond[*nothing](a, msg, "unknown", nil, bus.AgentInvalid.Errorf("this agent does not know %.100s; upgrade it", msg.Subject))
 		}
 	})
 	return err
@@ -95,6 +109,16 @@ func respond[Result any](a *agent, msg *nats.Msg, call string, result Result, er
 	if body, err := json.Marshal(reply); err == nil {
 		_ = msg.Respond(body) // who hears nothing asks again
 	}
+}
+
+func (a *agent) grant(ctx context.Context, request bus.GrantRequest) (bus.TransferGrant, error) {
+	endpoint := a.transferEndpoint()
+	if endpoint == nil {
+		return bus.TransferGrant{}, bus.AgentUnavailable.Errorf("transfers are off on %s; give its agent a --transfer-listen address", a.Node)
+	}
+	grant, err := a.depot.Grant(ctx, request)
+	grant.TransferEndpoint = *endpoint
+	return grant, err
 }
 
 // confirm asks the file system, since the inventory can be a moment behind.

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -91,7 +92,7 @@ func (d *Draft) Require(n int64) error {
 		return err
 	}
 	if free := freeBytes(&stat); free-d.reserve < n {
-		return bus.AgentNoSpace.Errorf("storage %s has %d MiB free, and needs %d MiB more beside the %d MiB that the agent leaves free; make room, or use another storage",
+		return bus.AgentNoSpace.Errorf("storage %s has %d MiB free, too little for %d MiB and the %d MiB that the agent leaves free; make room, or use another storage",
 			d.folder.Storage.ID, free>>20, (n+1<<20-1)>>20, d.reserve>>20)
 	}
 	return nil
@@ -123,13 +124,46 @@ func (d *Draft) writeAt(p []byte, offset int64) error {
 	if len(p) == 0 {
 		return nil
 	}
-	if d.unchecked += int64(len(p)); d.unchecked >= spaceCheckEvery {
-		d.unchecked = 0
-		if err := d.Require(spaceCheckEvery); err != nil {
-			return err
-		}
+	if err := d.count(len(p)); err != nil {
+		return err
 	}
 	_, err := d.file.WriteAt(p, offset)
+	return d.explain(err)
+}
+
+// count notes n more bytes, and fails if they eat into the reserve.
+func (d *Draft) count(n int) error {
+	if d.unchecked += int64(n); d.unchecked < spaceCheckEvery {
+		return nil
+	}
+	d.unchecked = 0
+	// Writing back as we go spares the guests one long burst, and shortens Finish.
+	_ = unix.SyncFileRange(int(d.file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+	return d.Require(0)
+}
+
+// Fill has write fill an empty draft by its own means. write tells wrote of the
+// bytes as it goes, stops if that fails, and returns the size.
+func (d *Draft) Fill(write func(file *os.File, wrote func(n int) error) (int64, error)) (err error) {
+	d.size, err = write(d.file, d.count)
+	return d.explain(err)
+}
+
+// ReadAt reads what was written.
+func (d *Draft) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := d.file.ReadAt(p, offset)
+	if errors.Is(err, io.EOF) && offset+int64(n) < d.size {
+		// Zeros at the end are not in the file until Finish.
+		end := int(min(int64(len(p)), d.size-offset))
+		clear(p[n:end])
+		if n = end; n == len(p) {
+			err = nil
+		}
+	}
+	return n, err
+}
+
+func (d *Draft) explain(err error) error {
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return bus.AgentNoSpace.Errorf("storage %s is full; make room, or use another storage", d.folder.Storage.ID)
 	}
@@ -145,13 +179,19 @@ func (d *Draft) Clone(source *os.File, size int64) bool {
 	return true
 }
 
-// Finish makes what was written durable, and returns the file for reading.
-func (d *Draft) Finish() (*os.File, error) {
+// The modes of finished files. A snippet may hold secrets, and only root reads it.
+const (
+	ImageMode   fs.FileMode = 0o644
+	SnippetMode fs.FileMode = 0o600
+)
+
+// Finish makes what was written durable.
+func (d *Draft) Finish(mode fs.FileMode) error {
 	if err := d.file.Truncate(d.size); err != nil {
-		return nil, err
+		return d.explain(err)
 	}
-	_ = d.file.Chmod(0o644) // a CIFS share has no modes, and may say so
-	return d.file, d.file.Sync()
+	_ = d.file.Chmod(mode) // a CIFS share has no modes, and may say so
+	return d.explain(d.file.Sync())
 }
 
 // Place gives a finished draft its name, and its record if it has one. It fails
@@ -192,7 +232,10 @@ func (d *Draft) Discard() {
 
 // Suspend leaves what was written for ResumeDraft.
 func (d *Draft) Suspend() {
-	if d.size > 0 {
+	if d.size > 0 && d.name != "" {
+		if stamp, err := StampOf(d.file); err == nil && stamp.Size < d.size {
+			_ = d.file.Truncate(d.size) // without it, the zeros at the end come again
+		}
 		d.name = ""
 	}
 	d.Discard()

@@ -39,7 +39,7 @@ var (
 	extensions  = regexp.MustCompile(`(?i)(\.(qcow2|raw|img|vmdk|ova|iso|tar|tgz|xz|gz|zst|bz2))*$`)
 	tag         = regexp.MustCompile(`\.pveop-[0-9a-f]{12}(\.|$)`)
 	derivedName = regexp.MustCompile(`\.pveop-([0-9a-f]{64})-([0-9a-f]{16})\.[a-z0-9.]+$`)
-	unlisted    = regexp.MustCompile(`[^A-Za-z0-9_.+=-]`)
+	unlisted    = regexp.MustCompile(`[^A-Za-z0-9_.+-]`)
 )
 
 // Tagged returns the name that a file gets when other bytes have its own.

@@ -96,8 +96,8 @@ func (inv *Inventory) Assign(ids []string) {
 	defer inv.mu.Unlock()
 	inv.assigned = ids
 	for _, s := range inv.shelves {
-		if reads := slices.Contains(ids, s.storage.ID); s.assigned.Swap(reads) != reads {
-			s.wake.ring()
+		if reads := slices.Contains(ids, s.storage.ID); s.assigned.Swap(reads) || reads {
+			s.requestInventory()
 		}
 	}
 	inv.StateChanged()

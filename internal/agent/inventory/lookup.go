@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"context"
+	"path/filepath"
 	"slices"
 
 	"pve-operator/internal/agent/folder"
@@ -32,6 +33,20 @@ func (inv *Inventory) Find(match func(*bus.ImageFile) bool) []File {
 		files = append(files, found...)
 	}
 	return files
+}
+
+// WithDigest returns the usable files that have these very bytes.
+func (inv *Inventory) WithDigest(digest image.Digest) []File {
+	return inv.Find(func(f *bus.ImageFile) bool { return f.Digest == digest })
+}
+
+// Notice has a file looked at soon, whether or not inotify reports it.
+func (inv *Inventory) Notice(id string, content image.Use, name string) {
+	if s, err := inv.reachable(id); err == nil {
+		if f, ok := s.storage.Folder(content); ok {
+			s.watcher.note(filepath.Join(s.storage.Path, f.Dir, name))
+		}
+	}
 }
 
 func (s *shelf) find(match func(*bus.ImageFile) bool) (files []File) {

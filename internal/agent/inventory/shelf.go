@@ -39,6 +39,7 @@ type shelf struct {
 	stop    func()
 	stopped chan struct{}
 
+	watcher         *watcher
 	wake            bell
 	adoptions       chan adoption
 	results         chan readResult
@@ -47,7 +48,6 @@ type shelf struct {
 	busySince       atomic.Pointer[time.Time] // of the call that is under way, or nil
 
 	// For the shelf's goroutine alone.
-	watcher   *watcher
 	cache     *cache
 	checksums map[image.Use]*checksums
 	mount     folder.Mount
@@ -74,6 +74,7 @@ func newShelf(inv *Inventory, storage pmxcfs.Storage, stop func()) *shelf {
 		checksums: map[image.Use]*checksums{}, due: map[place]time.Time{}, entries: map[place]*entry{},
 		status: bus.NodeStorage{ID: storage.ID, Shared: storage.Shared, State: bus.StorageUnknown, Reason: "it has not been read yet"},
 	}
+	s.watcher = newWatcher(storage, s.wake, inv.Metrics.Overflows)
 	for _, f := range storage.Folders {
 		s.status.Content = append(s.status.Content, string(f.Content))
 		if f.Content != pmxcfs.Snippets {
@@ -85,7 +86,6 @@ func newShelf(inv *Inventory, storage pmxcfs.Storage, stop func()) *shelf {
 
 func (s *shelf) run(ctx context.Context) {
 	defer close(s.stopped)
-	s.watcher = newWatcher(s.storage, s.wake, s.inv.Metrics.Overflows)
 	defer s.watcher.close()
 	s.loadCache()
 	defer s.cache.close()

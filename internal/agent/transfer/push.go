@@ -15,6 +15,8 @@ import (
 const (
 	maxFruitlessAttempts = 3
 	retryPause           = 250 * time.Millisecond
+	// verdictLimit allows for the agent to unpack a large image, to check it.
+	verdictLimit = time.Hour
 )
 
 // Push delivers the granted image, and returns the file that the agent made of
@@ -81,7 +83,7 @@ func pushRest(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt,
 }
 
 func exchange[Result any](grant bus.TransferGrant, request *http.Request) (result Result, err error) {
-	response, err := send(grant, request)
+	response, err := send(grant, request, verdictLimit)
 	if err != nil {
 		return result, err
 	}

@@ -50,7 +50,7 @@ func Fetch(ctx context.Context, grant bus.TransferGrant, offset int64) (io.ReadC
 		return nil, err
 	}
 	request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
-	response, err := send(grant, request)
+	response, err := send(grant, request, StallLimit)
 	if err != nil {
 		return nil, err
 	}
@@ -74,11 +74,12 @@ func newRequest(ctx context.Context, grant bus.TransferGrant, method, path strin
 }
 
 // send uses no proxy and follows no redirect: only the pinned agent sees the token.
-func send(grant bus.TransferGrant, request *http.Request) (*http.Response, error) {
+func send(grant bus.TransferGrant, request *http.Request, answerLimit time.Duration) (*http.Response, error) {
 	transport := &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSHandshakeTimeout: connectTimeout,
-		DisableKeepAlives:   true,
+		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout:   connectTimeout,
+		ResponseHeaderTimeout: answerLimit,
+		DisableKeepAlives:     true,
 		TLSClientConfig: &tls.Config{
 			MinVersion:         tls.VersionTLS13,
 			InsecureSkipVerify: true, // the fingerprint takes the place of a CA
@@ -100,7 +101,7 @@ func send(grant bus.TransferGrant, request *http.Request) (*http.Response, error
 func decode[Result any](response *http.Response) (Result, error) {
 	var reply bus.AgentReply[Result]
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxReplySize)).Decode(&reply); err != nil {
-		return reply.Result, fmt.Errorf("the agent answered %s: %w", response.Status, err)
+		return reply.Result, fmt.Errorf("the agent answered %s, with no verdict: %w", response.Status, err)
 	}
 	if reply.Error != nil {
 		return reply.Result, reply.Error

@@ -32,7 +32,7 @@ func Unpack(ctx context.Context, dst *os.File, file io.ReaderAt, info image.Info
 	input := newInput(ctx, file, info.Size, opts.Progress)
 	hashed := io.TeeReader(input, sum)
 
-	size, err := extract(ctx, dst, hashed, info, opts.limit())
+	size, err := extract(ctx, dst, hashed, info, opts)
 	var rejection *image.Rejection
 	if err != nil && !errors.As(err, &rejection) {
 		return 0, cmp.Or(input.err, err)
@@ -51,9 +51,9 @@ func Unpack(ctx context.Context, dst *os.File, file io.ReaderAt, info image.Info
 	return size, classify(&image.Info{}, plain{dst, size}, info.Extension())
 }
 
-func extract(ctx context.Context, dst *os.File, r io.Reader, info image.Info, limit int64) (int64, error) {
+func extract(ctx context.Context, dst *os.File, r io.Reader, info image.Info, opts Options) (int64, error) {
 	if info.Compression != "" && info.NeedsUnpacking() {
-		unpacker, err := decompress(ctx, info.Compression, r, limit)
+		unpacker, err := decompress(ctx, info.Compression, r, opts.limit())
 		if err != nil {
 			return 0, err
 		}
@@ -70,6 +70,9 @@ func extract(ctx context.Context, dst *os.File, r io.Reader, info image.Info, li
 			name = member.Name
 		}
 		r = archive
+	}
+	if opts.Tee != nil {
+		r = io.TeeReader(r, opts.Tee)
 	}
 	return WriteSparse(dst, 0, r)
 }

@@ -1,0 +1,163 @@
+package workshop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+)
+
+// download is an arrival from a web server.
+type download struct {
+	*arrival
+	client   *http.Client
+	url      *url.URL
+	expected []image.Checksum // all of which must match
+	memo     *memo
+	// have is the file from the last time, if the server is to be asked whether it still holds.
+	have *bus.ImageFile
+}
+
+// errNotModified has a code so that it is not retried.
+var errNotModified = bus.AgentConflict.Errorf("the file has not changed")
+
+func (w *Workshop) download(ctx context.Context, job bus.DownloadJob, progress *progress) (file bus.ImageFile, err error) {
+	d := &download{}
+	if d.url, err = parseURL(job.URL); err != nil {
+		return file, err
+	}
+	job.To.Name = cmp.Or(job.To.Name, path.Base(d.url.Path))
+	key := job.URL + " " + job.To.Name
+	if d.arrival, err = w.expect(ctx, bus.MadeByDownload, job.To, key, progress); err != nil {
+		return file, err
+	}
+	defer func() { d.close(ctx, err) }()
+	if d.client, err = w.webClient(); err != nil {
+		return file, err
+	}
+	defer d.client.CloseIdleConnections()
+	if d.expected, err = expectedChecksums(ctx, d.client, job, path.Base(d.url.Path)); err != nil {
+		return file, err
+	}
+	verified := len(d.expected) > 0
+	d.withSHA512 = slices.ContainsFunc(d.expected, func(c image.Checksum) bool { return c.Algorithm == image.SHA512 })
+	d.memo = w.recall(d.dir.Storage.ID + " " + key)
+	if have, ok := d.fromBefore(); ok && verified {
+		return have, nil
+	} else if ok {
+		d.have = &have
+	}
+
+	var validator validator
+	sums, err := d.complete(ctx, func() (err error) {
+		validator, err = d.attempt(ctx)
+		return err
+	}, d.verify)
+	if errors.Is(err, errNotModified) {
+		return *d.have, nil
+	} else if err != nil {
+		return file, fmt.Errorf("download %s: %w", withoutSecrets(d.url), err)
+	}
+	if file, err = d.keep(ctx, sums, verified); err == nil {
+		d.memo.Whole, d.memo.Digest, d.memo.SHA512, d.memo.Partial = validator, sums.Digest, sums.SHA512, ""
+		d.memo.save()
+	}
+	return file, err
+}
+
+// fromBefore returns a file that has the expected checksums or, if there are none,
+// the one that the last download brought.
+func (d *download) fromBefore() (bus.ImageFile, bool) {
+	sums := image.Info{Digest: d.memo.Digest, SHA512: d.memo.SHA512}
+	for _, checksum := range d.expected {
+		if checksum.Algorithm == image.SHA256 && !checksum.Matches(sums) {
+			sums = image.Info{Digest: image.Digest(checksum.String())}
+		}
+	}
+	if sums.Digest == "" || d.verify(sums) != nil {
+		return bus.ImageFile{}, false
+	}
+	return d.already(sums.Digest, func(f *bus.ImageFile) bool {
+		return d.hasName(f) && (len(d.expected) == 0 || f.Checksum.State == image.Verified)
+	})
+}
+
+func (d *download) verify(sums image.Info) error {
+	for _, checksum := range d.expected {
+		if !checksum.Matches(sums) {
+			got := sums.Digest.Hex()
+			if checksum.Algorithm == image.SHA512 {
+				got = sums.SHA512
+			}
+			return bus.AgentBadImage.Errorf("its %s is %.12s, but should be %.12s; check the address and the checksum", checksum.Algorithm, got, checksum.Hex)
+		}
+	}
+	return nil
+}
+
+// attempt makes one request, and returns what identifies the version that came.
+func (d *download) attempt(ctx context.Context) (validator, error) {
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	response, err := get(ctx, d.client, d.url, d.conditions())
+	if err != nil {
+		return validator{}, err
+	}
+	defer response.Body.Close()
+	version := validatorOf(response)
+
+	switch status := response.StatusCode; {
+	case status == http.StatusNotModified && d.have != nil:
+		return version, errNotModified
+	case status == http.StatusOK:
+		if err := d.restart(); err != nil {
+			return version, err
+		}
+		d.memo.Partial = version.forRange()
+		d.memo.save()
+	case status == http.StatusPartialContent && d.continuedBy(response):
+	case status == http.StatusPartialContent, status == http.StatusRequestedRangeNotSatisfiable:
+		return version, cmp.Or(d.restart(), errors.New("the server does not go on from where the download stopped"))
+	default:
+		return version, refusal(response)
+	}
+	if response.ContentLength >= 0 {
+		if err := d.reserve(d.draft.Size() + response.ContentLength); err != nil {
+			return version, err
+		}
+	} else if err := d.draft.Require(0); err != nil {
+		return version, err
+	}
+	return version, d.receive(ctx, response.Body, abort)
+}
+
+func (d *download) conditions() http.Header {
+	header := http.Header{}
+	switch whole := d.memo.Whole; {
+	case d.draft.Size() > 0 && d.memo.Partial != "":
+		header.Set("Range", fmt.Sprintf("bytes=%d-", d.draft.Size()))
+		header.Set("If-Range", d.memo.Partial)
+	case d.have != nil && whole.ETag != "":
+		header.Set("If-None-Match", whole.ETag)
+	case d.have != nil && whole.LastModified != "":
+		header.Set("If-Modified-Since", whole.LastModified)
+	}
+	return header
+}
+
+// continuedBy reports whether a partial answer is all the rest of the same version.
+// Not every server heeds If-Range.
+func (d *download) continuedBy(response *http.Response) bool {
+	var first, last, size int64
+	_, err := fmt.Sscanf(strings.TrimSpace(response.Header.Get("Content-Range")), "bytes %d-%d/%d", &first, &last, &size)
+	version := validatorOf(response).forRange()
+	return err == nil && first == d.draft.Size() && last == size-1 && (version == "" || version == d.memo.Partial)
+}

@@ -1,0 +1,80 @@
+package workshop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/inventory"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/content"
+)
+
+// place gives a finished draft the first of the names that is free, and announces
+// it. A file that has one of the names and the same bytes serves in its stead.
+func (w *Workshop) place(ctx context.Context, dir *folder.Folder, draft *folder.Draft, info image.Info, record *folder.Record, names ...string) (bus.ImageFile, error) {
+	for _, name := range names {
+		stamp, err := draft.Place(name, record)
+		if errors.Is(err, fs.ErrExist) {
+			var serves bool
+			if stamp, serves = holds(ctx, dir, name, info); !serves || !asVerified(dir.Record(name, stamp), record) {
+				continue
+			}
+		} else if err != nil {
+			return bus.ImageFile{}, err
+		}
+		return w.Inventory.Adopt(ctx, inventory.File{Storage: dir.Storage, Content: dir.Content, Name: name, Stamp: stamp, Info: info})
+	}
+	return bus.ImageFile{}, bus.AgentConflict.Errorf("%s exists with other bytes; delete or rename it", dir.Volume(names[len(names)-1]))
+}
+
+func asVerified(have, want *folder.Record) bool {
+	return want == nil || !want.Verified || have != nil && have.Verified
+}
+
+// holds reports whether the named file has the bytes of info.
+func holds(ctx context.Context, dir *folder.Folder, name string, info image.Info) (folder.Stamp, bool) {
+	file, stamp, err := dir.OpenFile(name)
+	if err != nil {
+		return stamp, false
+	}
+	defer file.Close()
+	if stamp.Size != info.Size || folder.WritersOf(file) == folder.WritersPresent {
+		return stamp, false
+	}
+	hasher := newHasher(false)
+	if err := hashFile(ctx, hasher, file, stamp.Size); err != nil {
+		return stamp, false
+	}
+	after, err := folder.StampOf(file)
+	return stamp, err == nil && after == stamp && hasher.sums().Digest == info.Digest
+}
+
+func hashFile(ctx context.Context, hasher *hasher, file io.ReaderAt, size int64) error {
+	section := io.NewSectionReader(file, 0, size)
+	_, err := io.CopyBuffer(hasher, readFunc(func(p []byte) (int, error) {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		return section.Read(p)
+	}), make([]byte, chunkSize))
+	return err
+}
+
+// examine makes a draft durable, and adds to its hashes what kind of image it
+// is. One that is unusable is an error.
+func (w *Workshop) examine(ctx context.Context, draft *folder.Draft, name string, sums image.Info) (image.Info, error) {
+	if err := draft.Finish(folder.ImageMode); err != nil {
+		return sums, err
+	}
+	info, err := content.Describe(ctx, draft, draft.Size(), name, content.Options{Limit: w.Limit})
+	if err == nil && info.Rejection != nil {
+		err = fmt.Errorf("%s: %w", name, info.Rejection)
+	}
+	info.Digest, info.SHA512 = sums.Digest, sums.SHA512
+	return info, err
+}

@@ -1,0 +1,154 @@
+package workshop
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/inventory"
+	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/content"
+)
+
+// preparation is the making of a file that Proxmox takes from one that it does not.
+type preparation struct {
+	*Workshop
+	source inventory.File
+	opened *os.File
+	dir    *folder.Folder // the target
+}
+
+func (w *Workshop) prepare(ctx context.Context, job bus.PrepareJob, progress *progress) (bus.ImageFile, error) {
+	// One at a time for each image, since a link changes its source's stamp.
+	release, err := w.turns.take(ctx, "prepare "+string(job.Digest), 1)
+	if err != nil {
+		return bus.ImageFile{}, err
+	}
+	defer release()
+	if ready, ok := w.present(func(f *bus.ImageFile) bool {
+		return (f.Digest == job.Digest || f.Identity() == job.Digest) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage)
+	}); ok {
+		return ready, nil
+	}
+
+	p := preparation{Workshop: w}
+	if p.opened, p.source, err = Open(w.Inventory.WithDigest(job.Digest)); err != nil {
+		return bus.ImageFile{}, err
+	}
+	defer p.opened.Close()
+	if format := p.source.Info.Format; format.Use() != job.Use {
+		return bus.ImageFile{}, bus.AgentBadImage.Errorf("%s is of format %s, which is %q content and not %q; use another image", p.source.Announced.Volume, format, format.Use(), job.Use)
+	}
+	storage, err := w.storageToPrepareOn(job, p.source.Storage)
+	if err != nil {
+		return bus.ImageFile{}, err
+	}
+	releaseStorage, err := w.turnToWrite(ctx, storage.ID, string(job.Digest))
+	if err != nil {
+		return bus.ImageFile{}, err
+	}
+	defer releaseStorage()
+	if p.dir, err = folder.OpenToWrite(storage, job.Use); err != nil {
+		return bus.ImageFile{}, err
+	}
+	defer p.dir.Close()
+	progress.total.Store(p.source.Info.Size)
+	return p.run(ctx, progress)
+}
+
+func (w *Workshop) storageToPrepareOn(job bus.PrepareJob, source pmxcfs.Storage) (pmxcfs.Storage, error) {
+	if _, takes := source.Folder(job.Use); takes && job.Storage == "" {
+		return source, nil
+	}
+	return w.Inventory.Target(job.Storage, job.Use, source.Shared)
+}
+
+// run takes the cheapest way that works: shared blocks, a link, or new bytes.
+func (p preparation) run(ctx context.Context, progress *progress) (bus.ImageFile, error) {
+	draft, err := p.dir.NewDraft(p.Author)
+	if err != nil {
+		return bus.ImageFile{}, err
+	}
+	defer draft.Discard()
+
+	info := p.source.Info
+	if info.NeedsUnpacking() {
+		hasher := newHasher(false)
+		if err = p.write(ctx, draft, hasher, progress); err == nil {
+			info, err = p.examine(ctx, draft, "disk"+info.Extension(), hasher.sums())
+		}
+	} else {
+		if draft.Clone(p.opened, info.Size) {
+			err = p.checkSource()
+		} else if file, linked, err := p.link(ctx); linked {
+			return file, err
+		} else if err := p.write(ctx, draft, io.Discard, progress); err != nil {
+			return bus.ImageFile{}, err
+		}
+		err = errors.Join(err, draft.Finish(folder.ImageMode))
+	}
+	if err != nil {
+		return bus.ImageFile{}, err
+	}
+	return p.place(ctx, p.dir, draft, info, nil, p.nameFor(info))
+}
+
+func (p preparation) nameFor(result image.Info) string {
+	return folder.DerivedName(p.source.Announced.Name, p.source.Announced.Identity(), result.Digest, result.Extension())
+}
+
+func (p preparation) checkSource() error {
+	if stamp, err := folder.StampOf(p.opened); err != nil || stamp != p.source.Stamp {
+		return changed(p.source)
+	}
+	return nil
+}
+
+// link gives the source a further name. An ISO gets none: overwriting the source
+// would change the medium under a running guest.
+func (p preparation) link(ctx context.Context) (file bus.ImageFile, linked bool, err error) {
+	name := p.nameFor(p.source.Info)
+	if p.dir.Content == image.UseISO || p.checkSource() != nil || p.dir.Link(p.opened, name) != nil {
+		return file, false, nil
+	}
+	source := p.source
+	if source.Stamp, err = folder.StampOf(p.opened); err != nil || !source.Stamp.Relinked(p.source.Stamp) {
+		return file, true, changed(source) // the inventory drops the link when it has read it
+	}
+	if _, err := p.Inventory.Adopt(ctx, source); err != nil {
+		return file, true, err
+	}
+	file, err = p.Inventory.Adopt(ctx, inventory.File{Storage: p.dir.Storage, Content: p.dir.Content, Name: name, Stamp: source.Stamp, Info: source.Info})
+	return file, true, err
+}
+
+// write unpacks or copies the source, and shows the result to tee.
+func (p preparation) write(ctx context.Context, draft *folder.Draft, tee io.Writer, progress *progress) error {
+	info := p.source.Info
+	need := max(info.Size, info.UnpackedSize)
+	if info.Format == image.FormatRaw {
+		need = 0 // it is mostly holes, and the space is checked as it is written
+	}
+	if err := draft.Require(need); err != nil {
+		return err
+	}
+	err := draft.Fill(func(file *os.File, wrote func(int) error) (int64, error) {
+		return content.Unpack(ctx, file, p.opened, info, content.Options{
+			Limit: p.Limit, Progress: progress.done.Store,
+			Tee: writeFunc(func(b []byte) (int, error) {
+				if err := wrote(len(b)); err != nil {
+					return 0, err
+				}
+				return tee.Write(b)
+			}),
+		})
+	})
+	if errors.Is(err, content.ErrChanged) {
+		return changed(p.source)
+	}
+	return err
+}

@@ -1,0 +1,61 @@
+package workshop
+
+import (
+	"errors"
+	"io/fs"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/bus"
+)
+
+// Prune deletes a file that an agent made, if it is as it was announced and no
+// guest's config names it.
+func (w *Workshop) Prune(file bus.StampedVolume) error {
+	err := w.prune(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (w *Workshop) prune(file bus.StampedVolume) error {
+	id, content, name, err := folder.ParseVolume(file.Volume)
+	if err != nil {
+		return err
+	}
+	storage, err := w.Inventory.Storage(id)
+	if err != nil {
+		return err
+	}
+	dir, err := folder.OpenMounted(storage, content)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// This takes the longest, so the look at the file comes after it.
+	guest, err := w.PVE.GuestUsing(file.Volume)
+	if err != nil {
+		return bus.AgentUnavailable.Errorf("cannot tell whether a guest uses %s: %v", file.Volume, err)
+	}
+	made := w.Inventory.Find(func(f *bus.ImageFile) bool { return f.Volume == file.Volume && f.Stamp == file.Stamp && f.Made != nil })
+	opened, stamp, err := dir.OpenFile(name)
+	if err != nil {
+		return err
+	}
+	isWritten := folder.WritersOf(opened) == folder.WritersPresent
+	_ = opened.Close()
+	switch {
+	case stamp.Token() != file.Stamp || isWritten:
+		return bus.AgentConflict.Errorf("%s has changed since it was announced, and is kept", file.Volume)
+	case len(made) == 0:
+		return bus.AgentConflict.Errorf("%s is not known as a file that an agent made, and is kept", file.Volume)
+	case guest != "":
+		return bus.AgentConflict.Errorf("%s is named in %s, and is kept", file.Volume, guest)
+	}
+	if err := dir.Remove(name); err != nil {
+		return err
+	}
+	w.Log.Info("pruned a file", "volume", file.Volume, "digest", made[0].Info.Digest)
+	w.Inventory.Notice(id, content, name)
+	return nil
+}

@@ -1,0 +1,82 @@
+package workshop
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"regexp"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/bus"
+)
+
+// snippetName leaves out what would break the property string of cicustom.
+var snippetName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,219}$`)
+
+// WriteSnippet makes sure that a snippet with this name and content exists.
+func (w *Workshop) WriteSnippet(request bus.SnippetRequest) (bus.SnippetResult, error) {
+	var none bus.SnippetResult
+	if !snippetName.MatchString(request.Name) {
+		return none, bus.AgentInvalid.Errorf("%.250q is no name for a snippet; use up to 220 letters, digits and _.+-", request.Name)
+	}
+	if len(request.Content) > bus.MaxSnippetSize {
+		return none, bus.AgentInvalid.Errorf("snippet %s is larger than %d KiB; have it fetch the rest", request.Name, bus.MaxSnippetSize>>10)
+	}
+	storage, err := w.Inventory.Target(request.Storage, pmxcfs.Snippets, true)
+	if err != nil {
+		return none, err
+	}
+	dir, err := folder.OpenToWrite(storage, pmxcfs.Snippets)
+	if err != nil {
+		return none, err
+	}
+	defer dir.Close()
+	if err = compareSnippet(dir, request); errors.Is(err, fs.ErrNotExist) {
+		// On a shared storage, another node's agent may be writing it too.
+		if err = w.placeSnippet(dir, request); errors.Is(err, fs.ErrExist) {
+			err = compareSnippet(dir, request)
+		}
+	}
+	if err != nil {
+		return none, err
+	}
+	return bus.SnippetResult{Volume: dir.Volume(request.Name)}, nil
+}
+
+func compareSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
+	conflict := bus.AgentConflict.Errorf("%s exists with other content; delete it, or use another name", dir.Volume(request.Name))
+	if _, isLink, err := dir.Stat(request.Name); isLink || errors.Is(err, folder.ErrNotAFile) || errors.Is(err, folder.ErrFolder) {
+		return conflict
+	}
+	file, _, err := dir.OpenFile(request.Name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, bus.MaxSnippetSize+1))
+	if err == nil && !bytes.Equal(content, request.Content) {
+		return conflict
+	}
+	return err
+}
+
+func (w *Workshop) placeSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
+	draft, err := dir.NewDraft(w.Author)
+	if err != nil {
+		return err
+	}
+	defer draft.Discard()
+	if _, err := draft.Write(request.Content); err != nil {
+		return err
+	}
+	if err := draft.Finish(folder.SnippetMode); err != nil {
+		return err
+	}
+	if _, err := draft.Place(request.Name, nil); err != nil {
+		return err
+	}
+	w.Log.Info("wrote a snippet", "volume", dir.Volume(request.Name))
+	return nil
+}

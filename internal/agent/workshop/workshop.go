@@ -1,0 +1,116 @@
+// Package workshop makes and deletes files in a node's storages: importable
+// forms of images, copies, downloads, pushes and snippets. A file appears whole
+// or not at all, never in place of another, and only what an agent made is
+// ever deleted.
+package workshop
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/inventory"
+	"pve-operator/internal/agent/metrics"
+	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/bus"
+)
+
+// Config is what a Workshop needs.
+type Config struct {
+	Author    folder.Author
+	Inventory *inventory.Inventory
+	PVE       pmxcfs.Dir
+	StateDir  string // exists, and is the workshop's own
+	Limit     int64  // the most that one file may unpack to, or a transfer bring
+	Throttle  *Throttle
+
+	// JobEnded is told of each job's end.
+	JobEnded func(bus.AgentJobStatus)
+	Log      *slog.Logger
+	Metrics  *metrics.Metrics
+}
+
+// Workshop does an agent's work on files.
+type Workshop struct {
+	Config
+	ctx     context.Context // of the agent: jobs outlive the requests that start them
+	running sync.WaitGroup
+	turns   turns
+
+	mu    sync.Mutex
+	jobs  map[string]*job
+	ended []string // oldest first
+}
+
+// New returns a workshop whose jobs end with ctx.
+func New(ctx context.Context, config Config) *Workshop {
+	return &Workshop{Config: config, ctx: ctx, jobs: map[string]*job{}}
+}
+
+// Wait returns once no job runs. Call it after the context has ended.
+func (w *Workshop) Wait() {
+	w.Running() // takes the lock, so a job that is being started has been counted
+	w.running.Wait()
+}
+
+// Open opens the first of the files that is still as it was announced.
+func Open(files []inventory.File) (*os.File, inventory.File, error) {
+	problem := bus.AgentNotFound.Errorf("this node has no such image, or is still reading it")
+	for _, file := range files {
+		dir, err := folder.OpenMounted(file.Storage, file.Content)
+		if err != nil {
+			problem = err
+			continue
+		}
+		opened, stamp, err := dir.OpenFile(file.Name)
+		dir.Close()
+		switch {
+		case err == nil && stamp == file.Stamp:
+			return opened, file, nil
+		case err == nil:
+			_ = opened.Close()
+			problem = changed(file)
+		case errors.Is(err, fs.ErrNotExist):
+			problem = changed(file)
+		default:
+			problem = err
+		}
+	}
+	return nil, inventory.File{}, problem
+}
+
+func changed(file inventory.File) error {
+	return bus.AgentConflict.Errorf("%s has changed since it was announced; ask again once it has been read", file.Announced.Volume)
+}
+
+// present returns an announced file that matches and is still there.
+func (w *Workshop) present(match func(*bus.ImageFile) bool) (bus.ImageFile, bool) {
+	opened, file, err := Open(w.Inventory.Find(match))
+	if err != nil {
+		return bus.ImageFile{}, false
+	}
+	_ = opened.Close()
+	return file.Announced, true
+}
+
+// measured counts, times and logs one piece of work.
+func (w *Workshop) measured(kind bus.MadeBy, work func() (bus.ImageFile, error)) (bus.ImageFile, error) {
+	running, start := w.Metrics.JobsRunning.WithLabelValues(string(kind)), time.Now()
+	running.Inc()
+	defer running.Dec()
+	file, err := work()
+	failure := bus.AsAgentError(err)
+	w.Metrics.Jobs.WithLabelValues(string(kind), metrics.Result(failure)).Inc()
+	if failure != nil {
+		w.Log.Warn("job failed", "kind", kind, "code", failure.Code, "error", failure.Message)
+		return bus.ImageFile{}, err
+	}
+	w.Metrics.JobSeconds.WithLabelValues(string(kind)).Observe(time.Since(start).Seconds())
+	w.Log.Info("job done", "kind", kind, "volume", file.Volume, "took", time.Since(start).Round(time.Millisecond))
+	return file, nil
+}
