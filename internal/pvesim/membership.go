@@ -1,62 +1,126 @@
 package pvesim
 
-import "time"
+import (
+	"crypto/sha1"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
 
-// This file is where guests meet what the cluster keeps about them.
+// membershipState is what the cluster keeps about guests outside their configs.
+type membershipState struct {
+	pools       map[string]*pool
+	poolByGuest map[int]string
+	firewalls   map[int]*firewall
+	replication sections
+	backupJobs  sections
+	archives    map[string]*archive // by real path
+	ha          haManager
+	// isolated holds the nodes that run but reach no other.
+	isolated map[*node]bool
+}
 
-type membershipState struct{}
+func (c *Cluster) initMembership() {
+	c.membership = membershipState{
+		pools: map[string]*pool{}, poolByGuest: map[int]string{}, firewalls: map[int]*firewall{},
+		replication: sections{}, backupJobs: sections{}, archives: map[string]*archive{}, isolated: map[*node]bool{},
+		ha: haManager{resources: sections{}, groups: sections{}, rules: sections{}, services: map[string]*haService{}},
+	}
+}
 
-func (c *Cluster) initMembership() { c.membership = membershipState{} }
-
-// forward fails if the node that received a request cannot reach the one in its path.
-func (c *Cluster) forward(r *request) error {
-	if r.node.offline {
-		return httpError(595, "No route to host", "")
+// checkRemovable fails if HA or replication keeps a guest from being destroyed without purge.
+func (c *Cluster) checkRemovable(g *guest) error {
+	if c.membership.ha.resources[g.serviceID()] != nil {
+		return fail("unable to remove %s %d - used in HA resources and purge parameter not set.", g.kind.label(), g.id)
+	}
+	if jobs := c.replicationJobs(g.id); len(jobs) > 0 {
+		return fail("There is a replication job '%s' for guest '%d' - Please remove that first.", jobs[0], g.id)
 	}
 	return nil
 }
 
-// checkQuorum fails if a node may not write to /etc/pve.
-func (c *Cluster) checkQuorum(*node) error { return nil }
-
-// poolOf returns the pool that a guest is in, or "".
-func (c *Cluster) poolOf(int) string { return "" }
-
-// checkPool fails if there is no such pool.
-func (c *Cluster) checkPool(pool string) error { return fail("pool '%s' does not exist", pool) }
-
-// joinPool puts a new guest in a pool that checkPool has accepted.
-func (c *Cluster) joinPool(int, string) {}
-
-// poolResources returns the pools' rows for /cluster/resources.
-func (c *Cluster) poolResources(identity) []object { return nil }
-
-// haState returns the state of a guest under HA, or "" if HA does not manage it.
-func (c *Cluster) haState(int) string { return "" }
-
-// haStatus is the ha field of status/current.
-func (c *Cluster) haStatus(int) object { return object{"managed": 0} }
-
-// haRequest answers a start, stop or shutdown of a guest that HA manages.
-func (c *Cluster) haRequest(_ *request, _ string, _ time.Duration) (any, error) {
-	return nil, fail("HA is not configured")
-}
-
-// haAdopt puts a guest that was created with ha-managed under HA.
-func (c *Cluster) haAdopt(*guest, bool) {}
-
-// guestDied is told when a guest stops by itself.
-func (c *Cluster) guestDied(*guest) {}
-
-// checkReplicable fails if a guest is replicated and the storage cannot be.
-func (c *Cluster) checkReplicable(*guest, *storage) error { return nil }
-
-// checkRemovable fails if HA or replication keeps a guest from being destroyed without purge.
-func (c *Cluster) checkRemovable(*guest) error { return nil }
-
 // forgetGuest drops a destroyed guest's ACLs, pool membership and firewall,
 // and with purge its place in HA and in jobs.
-func (c *Cluster) forgetGuest(_ *guest, _ bool) {}
+func (c *Cluster) forgetGuest(g *guest, purge bool) {
+	m := &c.membership
+	delete(c.access.acls, g.aclPath())
+	delete(m.poolByGuest, g.id)
+	delete(m.firewalls, g.id)
+	if !purge {
+		return
+	}
+	m.ha.remove(g.serviceID(), true)
+	for _, id := range c.replicationJobs(g.id) {
+		delete(m.replication, id)
+	}
+	m.backupJobs.dropMember("vmid", strconv.Itoa(g.id))
+}
 
-// cloneFirewall gives a clone the firewall of its source.
-func (c *Cluster) cloneFirewall(_, _ int) {}
+// editShared changes a file that all nodes share, under its cluster lock.
+func (w *worker) editShared(lock, failure string, edit func() error) error {
+	err := fail("cfs-lock '%s' error: no quorum!", lock)
+	if w.cluster.checkQuorum(w.node) == nil {
+		err = edit()
+	}
+	if _, hasStatus := errors.AsType[*apiError](err); err == nil || failure == "" || hasStatus {
+		return err
+	}
+	return fail("%s: %v", failure, err)
+}
+
+// sections is a config file of named sections, such as the HA rules.
+type sections map[string]params
+
+func (s sections) ids() []string { return slices.Sorted(maps.Keys(s)) }
+
+func (s sections) digest() string {
+	return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, map[string]params(s))))
+}
+
+func (s sections) checkDigest(digest string) error {
+	if digest != "" && digest != s.digest() {
+		return fail("detected modified configuration - file changed by other user? Try again.")
+	}
+	return nil
+}
+
+// rows lists the sections, each with its name under idKey.
+func (s sections) rows(idKey string, fields schema) []object {
+	rows, digest := []object{}, s.digest()
+	for _, id := range s.ids() {
+		row := object{idKey: id, "digest": digest}
+		for key, value := range s[id] {
+			row[key] = fields.typed(key, value)
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// edited returns a section with a request's values set and its deletes done.
+func (s sections) edited(id string, p params, idKey string) params {
+	section := s[id].clone()
+	maps.Copy(section, p)
+	for _, key := range append(splitList(p["delete"]), "delete", "digest", idKey) {
+		delete(section, key)
+	}
+	return section
+}
+
+// dropMember takes a member out of each section's list, and deletes a section
+// whose list that leaves empty.
+func (s sections) dropMember(key, member string) {
+	for id, section := range s {
+		members := splitList(section[key])
+		if !slices.Contains(members, member) {
+			continue
+		}
+		members = slices.DeleteFunc(members, func(other string) bool { return other == member })
+		if section[key] = strings.Join(members, ","); len(members) == 0 {
+			delete(s, id)
+		}
+	}
+}
