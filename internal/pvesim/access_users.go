@@ -143,7 +143,10 @@ func (c *Cluster) deleteUser(r *request) (any, error) {
 
 // remove deletes a token, or a user with its tokens, and their ACLs.
 func (a *accessState) remove(id identity) {
-	goes := func(other identity) bool { user, _ := other.split(); return !other.isRoot() && (other == id || user == id) }
+	goes := func(other identity) bool {
+		user, _ := other.split()
+		return !other.isRoot() && (other == id || user == id)
+	}
 	maps.DeleteFunc(a.accounts, func(other identity, _ *account) bool { return goes(other) })
 	a.revoke(func(_ string, who identity, _ string) bool { return goes(who) })
 }

@@ -15,8 +15,8 @@ type firewall struct {
 }
 
 var (
-	logLevelField   = oneOf("emerg alert crit err warning notice info debug nolog")
-	firewallRule    = schema{
+	logLevelField = oneOf("emerg alert crit err warning notice info debug nolog")
+	firewallRule  = schema{
 		"type": oneOf("in out forward group").required(), "action": text().upTo(20).required(), "enable": integer().atLeast(0),
 		"comment": text(), "source": text(), "dest": text(), "proto": text(), "sport": text(), "dport": text(), "iface": text(),
 		"macro": text(), "icmp-type": text(), "log": logLevelField, "pos": integer().atLeast(0), "digest": text().upTo(64),

@@ -199,7 +199,9 @@ func (c *Cluster) listHARules(r *request) (any, error) {
 	}), nil
 }
 
-func ruleHolds(rule params, sid string) bool { return slices.Contains(splitList(rule["resources"]), sid) }
+func ruleHolds(rule params, sid string) bool {
+	return slices.Contains(splitList(rule["resources"]), sid)
+}
 
 // rulePlaces reports whether a rule is in force and says where a service may run.
 func rulePlaces(rule params, sid string) bool {

@@ -148,7 +148,7 @@ func (w *worker) replicate(g *guest, target *node) error {
 // dropReplica removes a copy without the entry in Freed, which is about data.
 func (v *volume) dropReplica() {
 	v.keepSnapshots(func(volumeSnapshot) bool { return false })
-	_ = v.claim(-v.size()) // giving room back cannot fail
+	_ = v.claim(-v.size())  // giving room back cannot fail
 	_ = os.Remove(v.file()) // if it stays, sending it again says so
 	delete(v.cluster.volumes, v.file())
 }
