@@ -227,7 +227,7 @@ func (job *containerClone) copyMount(w *worker, m mount) (mount, *volume, error)
 	if job.full {
 		return w.copyMount(m, job.snapshot, job.storage, job.clone.id)
 	}
-	base, err := w.mountable(m)
+	base, err := w.mountable(m, m.parts["mp"])
 	if err != nil {
 		return m, nil, err
 	}

@@ -253,8 +253,7 @@ func (b *containerBuild) provideMounts(e *containerEdit) (root *volume, err erro
 		if !m.isVolume() {
 			continue
 		}
-		m.parts["mp"] = "/var/lib/lxc/" + strconv.Itoa(b.vmid) + "/rootfs/" + m.parts["mp"]
-		v, err := e.mountable(m)
+		v, err := e.mountable(m, containerFolder(b.vmid)+"/rootfs/"+m.parts["mp"])
 		if err != nil {
 			return nil, err
 		}

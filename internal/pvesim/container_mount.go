@@ -141,7 +141,7 @@ func (w *worker) copyMount(m mount, snapshot, storageID string, owner int) (moun
 	if !m.isVolume() {
 		return m, nil, fail("cannot copy volumes of type %s", m.kind())
 	}
-	source, err := w.mountable(m)
+	source, err := w.mountable(m, containerFolder(owner)+"/.copy-volume-2")
 	if err != nil {
 		return m, nil, err
 	}
@@ -164,13 +164,15 @@ func (w *worker) copyMount(m mount, snapshot, storageID string, owner int) (moun
 }
 
 // mountable returns a mount's volume if it exists and has a file system.
-func (w *worker) mountable(m mount) (*volume, error) {
+func (w *worker) mountable(m mount, at string) (*volume, error) {
 	v, err := w.cluster.existingVolume(w.node, m.volid())
 	if err == nil && v.format != "subvol" && !v.state().hasFileSystem {
-		return nil, fail("command 'mount /dev/loop1 %s' failed: exit code 32", m.parts["mp"])
+		return nil, fail("command 'mount /dev/loop1 %s' failed: exit code 32", at)
 	}
 	return v, err
 }
+
+func containerFolder(vmid int) string { return "/var/lib/lxc/" + strconv.Itoa(vmid) }
 
 // freeMount leaves alone paths, and the volumes of other guests.
 func (w *worker) freeMount(owner int, volid string) error {

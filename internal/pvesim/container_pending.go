@@ -104,7 +104,7 @@ func (e *containerEdit) realiseMount(m mount) (string, error) {
 				delete(m.parts, "size")
 			}
 		}
-		if _, err := e.mountable(m); err != nil && e.target.isRunning() {
+		if _, err := e.mountable(m, "/var/lib/lxc/.pve-staged-mounts/"+m.key); err != nil && e.target.isRunning() {
 			return "", err
 		}
 	}
@@ -125,12 +125,16 @@ func (e *containerEdit) realiseNIC(key string, nic params) (string, error) {
 	if !e.target.isRunning() {
 		return value, nil
 	}
-	// A NIC with a new name or MAC is unplugged and saved as gone, whatever follows.
-	if old := containerNICParts.read(e.config[key]); len(old) > 0 && (old["name"] != nic["name"] || old["hwaddr"] != nic["hwaddr"]) {
+	switch old := containerNICParts.read(e.config[key]); {
+	case len(old) == 0:
+	case old["name"] != nic["name"] || old["hwaddr"] != nic["hwaddr"]:
+		// The old NIC is unplugged and saved as gone, whatever follows.
 		delete(e.config, key)
 		if err := e.save(); err != nil {
 			return "", err
 		}
+	case checkNICBridge(nic) != nil:
+		return "", fail("interface %s does not exist\n", nic["bridge"])
 	}
 	return value, checkNICBridge(nic)
 }

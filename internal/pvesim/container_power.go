@@ -104,7 +104,7 @@ func (w *worker) launchContainer(g *guest, skipLock bool) error {
 		if err != nil {
 			return err
 		}
-		if _, err := w.mountable(m); err != nil {
+		if _, err := w.mountable(m, m.parts["mp"]); err != nil {
 			return startFailed(err)
 		}
 		if m.key == "rootfs" {

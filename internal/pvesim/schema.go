@@ -160,7 +160,7 @@ var (
 func (f field) check(name, value string, release Release) string {
 	if f.kind == kindInteger && !integerPattern.MatchString(value) ||
 		f.kind == kindNumber && !numberPattern.MatchString(value) ||
-		f.kind == kindBoolean && value != "0" && value != "1" && value != "" {
+		f.kind == kindBoolean && value != "0" && value != "1" {
 		return "type check ('" + string(f.kind) + "') failed - got '" + value + "'"
 	}
 	if f.enum != nil && !slices.Contains(f.enum, value) {
