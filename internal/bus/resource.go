@@ -139,6 +139,8 @@ type FileStatus struct {
 	MadeByAgent bool `json:"madeByAgent,omitempty"`
 	// Rejected says why the file cannot be used.
 	Rejected string `json:"rejected,omitempty"`
+	// Note is an oddity that does no harm.
+	Note string `json:"note,omitempty"`
 }
 
 // DetachedVolume is a volume that no guest uses, and that we keep until a

@@ -154,6 +154,9 @@ func (a *App) printFiles(files []bus.FileStatus) {
 		if f.Rejected != "" {
 			remarks = append(remarks, "rejected: "+f.Rejected)
 		}
+		if f.Note != "" {
+			remarks = append(remarks, f.Note)
+		}
 		if f.Shared {
 			remarks = append(remarks, "shared")
 		}

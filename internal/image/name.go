@@ -60,6 +60,24 @@ func Matches(glob, name string) bool {
 	return ok
 }
 
+// Misnamed says what a usable file is, if its name says something else.
+func (i Info) Misnamed(name string) string {
+	is := string(i.Format)
+	if i.Compression != "" {
+		is += "." + string(i.Compression)
+	}
+	name = shortEndings.Replace(strings.ToLower(name))
+	if i.Format == FormatRaw {
+		name = strings.ReplaceAll(name, ".img", ".raw")
+	}
+	if i.Rejection != nil || strings.HasSuffix(name, "."+is) {
+		return ""
+	}
+	return "the name does not fit the content, which is " + is + " by its header"
+}
+
+var shortEndings = strings.NewReplacer(".tgz", ".tar.gz", ".txz", ".tar.xz", ".zstd", ".zst")
+
 // UsableAs reports whether Proxmox takes the file as it is, and for what it
 // is, when it has this name in the folder for that use. Proxmox trusts the
 // extension: a qcow2 named .raw would import as a disk of junk.

@@ -69,6 +69,18 @@ func TestUsableAs(t *testing.T) {
 	}
 }
 
+func TestMisnamed(t *testing.T) {
+	qcow2, raw := image.Info{Format: image.FormatQCOW2}, image.Info{Format: image.FormatRaw, Compression: image.CompressionGzip}
+	for _, name := range []string{"a.img", "a.raw", "a.qcow2.xz", "a.qcow2.img"} {
+		if note := qcow2.Misnamed(name); !strings.Contains(note, "is qcow2") {
+			t.Errorf("%s: %q", name, note)
+		}
+	}
+	if note := qcow2.Misnamed("a.QCOW2") + raw.Misnamed("a.img.gz") + raw.Misnamed("a.raw.gz"); note != "" {
+		t.Error(note)
+	}
+}
+
 func TestUseOf(t *testing.T) {
 	for name, want := range map[string]image.Use{
 		"a.qcow2.xz": image.UseDisk, "a.img": image.UseDisk, "a.ova": image.UseDisk,

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"time"
@@ -198,7 +199,8 @@ func (s *shelf) describe(at place, r *reading, record *folder.Record) bus.ImageF
 		Volume: folder.Volume(s.storage.ID, at.content, at.name), Storage: s.storage.ID, Content: at.content, Name: at.name,
 		Size: r.Stamp.Size, Modified: time.Unix(0, r.Stamp.Modified).UTC(), Stamp: r.Stamp.Token(),
 		Digest: info.Digest, Format: info.Format, Compression: info.Compression, VirtualSize: info.VirtualSize,
-		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection, Note: info.Note,
+		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection,
+		Note: cmp.Or(info.Note, info.Misnamed(at.name)),
 	}
 	derivation, derived := folder.ParseDerivedName(at.name)
 	switch {

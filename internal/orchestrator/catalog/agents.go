@@ -103,6 +103,23 @@ func (c *Catalog) Alive(node string) bool {
 	return c.alive(node)
 }
 
+// SetNodes names all of the cluster's nodes, online or not. A silent agent of
+// any other node has left for good, and is forgotten with its files.
+func (c *Catalog) SetNodes(nodes []string) {
+	c.update(func() {
+		for node, a := range c.agents {
+			if len(nodes) == 0 || a.alive || a.told || time.Since(a.contact) < silenceLimit || slices.Contains(nodes, node) {
+				continue
+			}
+			for _, m := range a.storages {
+				c.dropStorage(a, m)
+			}
+			delete(c.agents, node)
+			c.forgetNode(node)
+		}
+	})
+}
+
 func (c *Catalog) alive(node string) bool {
 	a := c.agents[node]
 	return a != nil && a.alive
@@ -136,10 +153,18 @@ func (c *Catalog) takeHeartbeat(a *agent, beat bus.Heartbeat, now time.Time) {
 	}
 	a.beat, a.contact, a.alive = beat, now, !beat.Leaving
 	c.rememberNode(a.node)
+	if beat.Seq < a.seq {
+		return // an event has overtaken it, and may know better
+	}
 	// Only an inventory removes a storage: a starting agent has none to name yet.
 	for _, storage := range beat.Storages {
 		c.noteStorage(a, storage, now)
 	}
+}
+
+// seesAll is false too for an agent that has just started, and has not looked yet.
+func (a *agent) seesAll() bool {
+	return a.alive && len(a.storages) > 0 && !slices.ContainsFunc(inOrder(a.storages), func(m *mount) bool { return !m.usable() })
 }
 
 func (a *agent) loseTrack() {

@@ -82,6 +82,25 @@ func TestASilentAgentsFilesAreUnknownAndNotGone(t *testing.T) {
 	})
 }
 
+func TestANodeThatLeftTheClusterIsForgotten(t *testing.T) {
+	play(t, func(t *testing.T, s *stage) {
+		s.follow("app-*")
+		s.pve1.drop("app-1.qcow2", "theirs")
+		s.pve2.drop("app-1.qcow2", "mine")
+		s.pve1.kill()
+		s.pve3.kill()
+		s.SetNodes(nil)
+		moment()
+		wantWait(t, s.Choose("app").Wait, status.ImageConflict)
+		s.SetNodes([]string{"pve3"})
+		s.pve2.drop("app-2.qcow2", "v2")
+		s.restart()
+		if pass(silence); len(s.Agents()) != 2 || len(s.wantChosen("v2").Candidates) != 2 {
+			t.Errorf("agents %+v, files %+v", s.Agents(), s.Files())
+		}
+	})
+}
+
 func TestAStorageIsForgottenOnlyWhenItIsGone(t *testing.T) {
 	play(t, func(t *testing.T, s *stage) {
 		s.pve1.drop("app-1.qcow2", "v1")

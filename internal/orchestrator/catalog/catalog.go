@@ -88,8 +88,16 @@ type news struct {
 
 // New returns a Catalog that knows what its Memory holds.
 func New(ctx context.Context, cfg Config) (*Catalog, error) {
+	c := empty(cfg)
+	if err := c.load(ctx); err != nil {
+		return nil, fmt.Errorf("load the catalog of images: %w", err)
+	}
+	return c, nil
+}
+
+func empty(cfg Config) *Catalog {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	c := &Catalog{
+	return &Catalog{
 		cfg:        cfg,
 		settled:    make(chan struct{}),
 		wakeups:    make(chan struct{}, 1),
@@ -101,11 +109,11 @@ func New(ctx context.Context, cfg Config) (*Catalog, error) {
 		jobEnds:    map[string]chan struct{}{},
 		pruning:    pruning{refused: map[*holding]time.Time{}},
 		news:       news{digests: map[image.Digest]bool{}, images: map[string]bool{}},
+		records: records{
+			nodes: map[string]bool{}, shelves: map[shelfID]bool{}, arrivals: map[image.Digest]arrival{},
+			images: map[string]imageRecord{}, unsaved: map[string]*record{},
+		},
 	}
-	if err := c.load(ctx); err != nil {
-		return nil, fmt.Errorf("load the catalog of images: %w", err)
-	}
-	return c, nil
 }
 
 // Run follows the agents until ctx ends. Jobs that agents have begun go on, and
@@ -184,7 +192,7 @@ func (c *Catalog) heardEnough(waited time.Duration) bool {
 		return true
 	}
 	for _, a := range c.agents {
-		if a.alive && !c.hasListed(a) || !a.alive && waited < rollCall {
+		if a.alive && !c.hasListed(a) || !a.seesAll() && waited < rollCall {
 			return false
 		}
 	}

@@ -185,6 +185,8 @@ func (t *contest) explain(k *contender, eligible, below bool) string {
 	switch {
 	case k.hold != nil:
 		return k.hold.Message
+	case k == t.winner && len(k.files) > 0:
+		return k.files[0].Note
 	case k == t.winner:
 		return ""
 	case !eligible && k.File == t.doc.PinFile:

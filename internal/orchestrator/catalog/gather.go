@@ -100,6 +100,7 @@ func (c *Catalog) gather(doc spec.Image, last incumbent) *contest {
 		enter(doc.PinDigest, c.nameOf(h), h.Format.Use(), h.VirtualSize)
 	}
 	for _, k := range byDigest {
+		slices.SortFunc(k.files, byPlace)
 		c.weigh(k)
 	}
 	slices.SortFunc(t.contenders, func(a, b *contender) int { return compare(doc.Order, b, a) })

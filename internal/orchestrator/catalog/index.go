@@ -26,9 +26,7 @@ func newIndex(shelves map[shelfID]*shelf) index {
 			x.all = append(x.all, h)
 		}
 	}
-	slices.SortFunc(x.all, func(a, b *holding) int {
-		return cmp.Or(cmp.Compare(a.witness, b.witness), cmp.Compare(a.Volume, b.Volume))
-	})
+	slices.SortFunc(x.all, byPlace)
 	for _, h := range x.all {
 		if !h.broken() {
 			x.byImage[h.Identity()] = append(x.byImage[h.Identity()], h)
@@ -40,20 +38,18 @@ func newIndex(shelves map[shelfID]*shelf) index {
 	return x
 }
 
-// broken reports a fault in the bytes. One in a checksum may yet be put right.
-func (h *holding) broken() bool {
-	return h.Rejection != nil && (h.Rejection.Reason != image.ReasonChecksum || !isDigest(h.Digest))
+func byPlace(a, b *holding) int {
+	return cmp.Or(cmp.Compare(a.witness, b.witness), cmp.Compare(a.Volume, b.Volume))
 }
+
+func (h *holding) broken() bool { return h.Rejection != nil }
 
 // mismatch says how the file contradicts its checksum, if it does.
 func (h *holding) mismatch() string {
-	switch {
-	case h.Checksum.State == image.Mismatch:
-		return cmp.Or(h.Checksum.Message, "it does not match its checksum")
-	case h.Rejection != nil && !h.broken():
-		return h.Rejection.Message
+	if h.Checksum.State != image.Mismatch {
+		return ""
 	}
-	return ""
+	return cmp.Or(h.Checksum.Message, "it does not match its checksum")
 }
 
 // secondHand reports whether an agent made the file from another one.
@@ -83,7 +79,7 @@ func (c *Catalog) Files() []bus.FileStatus {
 			SizeBytes: h.Size, VirtualSizeBytes: h.VirtualSize,
 			Format: string(h.Format), Compression: string(h.Compression),
 			Digest: h.Identity(), Checksum: string(cmp.Or(h.Checksum.State, image.Unverified)),
-			MadeByAgent: h.Made != nil,
+			MadeByAgent: h.Made != nil, Note: h.Note,
 		}
 		if h.Rejection != nil {
 			files[i].Rejected = h.Rejection.Message

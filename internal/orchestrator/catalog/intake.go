@@ -84,6 +84,9 @@ func receive[Message any](c *Catalog, node string, data []byte, allowance func(*
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.agents[node] != a {
+		return // forgotten meanwhile
+	}
 	if err == nil {
 		err = take(a, message)
 	}

@@ -14,6 +14,8 @@ import (
 
 const (
 	jobPoll = time.Second
+	// reportLimit is short, since an agent reports on a job from memory.
+	reportLimit = 4 * time.Second
 	// announceLimit is how long a finished job's file may take to be announced.
 	announceLimit = 10 * time.Second
 )
@@ -30,7 +32,9 @@ func (c *Catalog) runJob(ctx context.Context, node, purpose string, job bus.Agen
 	defer c.update(func() { delete(c.jobEnds, job.ID) })
 
 	for {
-		state, err := ask(ctx, c, bus.AgentRunJob, node, job)
+		asking, stop := context.WithTimeout(ctx, reportLimit)
+		state, err := bus.AgentRunJob.Ask(asking, c.cfg.Conn, node, job)
+		stop()
 		switch {
 		case errors.Is(context.Cause(ctx), errAbandoned):
 			_, err := ask(context.WithoutCancel(ctx), c, bus.AgentCancelJob, node, bus.CancelAgentJobRequest{ID: job.ID})
@@ -58,11 +62,12 @@ var errAbandoned = errors.New("the job is no longer wanted")
 
 func (c *Catalog) jobID(node, purpose string) string {
 	prefix := fmt.Sprintf("%.8x-", sha256.Sum256([]byte(purpose)))
-	a := c.agents[node]
-	for i, running := range a.beat.Jobs {
-		if strings.HasPrefix(running.ID, prefix) && c.jobEnds[running.ID] == nil {
-			a.beat.Jobs[i].ID = "" // a failure is to be followed by a new attempt
-			return running.ID
+	if a := c.agents[node]; a != nil {
+		for i, running := range a.beat.Jobs {
+			if strings.HasPrefix(running.ID, prefix) && c.jobEnds[running.ID] == nil {
+				a.beat.Jobs[i].ID = "" // a failure is to be followed by a new attempt
+				return running.ID
+			}
 		}
 	}
 	return prefix + rand.Text()[:8]

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	pruneEvery = 5 * time.Second
+	pruneEvery = 2 * time.Second
 	// refusalLasts is how long a file that an agent would not delete is left alone.
 	refusalLasts = 10 * time.Minute
 )

@@ -2,20 +2,13 @@ package catalog
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/status"
 )
-
-// ErrChanged means that a file is no longer the one that was located.
-var ErrChanged = errors.New("the image file changed")
 
 // route is the next job on the way to meeting a need.
 type route struct {
@@ -90,9 +83,7 @@ func (c *Catalog) obstacle(h *holding) *status.Condition {
 		return silent(h.witness, h.where()+" is out of reach")
 	case !m.usable():
 		return unusable(h.shelf, m)
-	case h.Rejection != nil:
-		return &status.Condition{Reason: status.ImageUnverified, Message: h.where() + ": " + h.Rejection.Message, Next: "update its checksum file"}
-	case h.witness != reader || h.shelf.pending[h.Volume]:
+	case h.witness != reader || h.shelf.pending[h.Volume] || h.shelf.files[h.Volume] != h:
 		return &status.Condition{Reason: status.ImagePreparing, Message: h.where() + " is being written or read"}
 	}
 	return nil
@@ -241,26 +232,4 @@ func noStorage(use image.Use, where string) *status.Condition {
 		Message: fmt.Sprintf("no storage%s has the content type %s", where, use),
 		Next:    fmt.Sprintf("add %s to a storage's content types, under Datacenter > Storage", use),
 	}
-}
-
-// Confirm returns nil if the file is as it was when it was located, an
-// ErrChanged if it is not, and any other error if no agent can tell.
-func (c *Catalog) Confirm(ctx context.Context, at supply.Location) error {
-	witness := at.Witness
-	storage, _, _ := strings.Cut(at.Volume, ":")
-	c.mu.RLock()
-	if s := c.shelves[shelfID{storage: storage}]; at.Shared && s != nil && c.alive(s.reader) {
-		// A new reader can only err towards "changed", which costs one more import.
-		witness = s.reader
-	}
-	c.mu.RUnlock()
-
-	answer, err := ask(ctx, c, bus.AgentConfirm, witness, bus.StampedVolume{Volume: at.Volume, Stamp: bus.FileStamp(at.Stamp)})
-	switch {
-	case err != nil:
-		return fmt.Errorf("confirm that %s did not change: %w", at.Volume, err)
-	case !answer.Unchanged:
-		return fmt.Errorf("%w: %s on %s: %s", ErrChanged, at.Volume, witness, clip(answer.Reason))
-	}
-	return nil
 }

@@ -70,10 +70,6 @@ type records struct {
 
 func (c *Catalog) load(ctx context.Context) error {
 	r := &c.records
-	*r = records{
-		nodes: map[string]bool{}, shelves: map[shelfID]bool{}, arrivals: map[image.Digest]arrival{},
-		images: map[string]imageRecord{}, unsaved: map[string]*record{},
-	}
 	stored, err := c.cfg.Memory.Load(ctx)
 	if err != nil {
 		return err
@@ -104,6 +100,13 @@ func (c *Catalog) rememberNode(node string) {
 	if !c.records.nodes[node] {
 		c.records.nodes[node] = true
 		c.save(hashedKey("node", node), &record{Node: node})
+	}
+}
+
+func (c *Catalog) forgetNode(node string) {
+	if c.records.nodes[node] {
+		delete(c.records.nodes, node)
+		c.save(hashedKey("node", node), nil)
 	}
 }
 

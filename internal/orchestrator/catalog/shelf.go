@@ -73,7 +73,7 @@ func (c *Catalog) noteStorage(a *agent, storage bus.NodeStorage, now time.Time) 
 		a.storages[storage.ID] = m
 	}
 	if m.State != storage.State {
-		m.since = now
+		m.since, m.listed = now, false
 	}
 	if m.State != storage.State || !slices.Equal(m.Content, storage.Content) {
 		c.news.reach = true
@@ -81,7 +81,7 @@ func (c *Catalog) noteStorage(a *agent, storage bus.NodeStorage, now time.Time) 
 	storage.Reason = clip(storage.Reason)
 	m.NodeStorage = storage
 	if id := shelfOf(a.node, storage); c.shelves[id] == nil {
-		c.shelves[id] = &shelf{shelfID: id, reader: id.node, files: map[string]*holding{}}
+		c.shelves[id] = &shelf{shelfID: id, reader: id.node, files: map[string]*holding{}, pending: map[string]bool{}}
 	}
 }
 
