@@ -4,6 +4,7 @@ import (
 	"crypto/sha1"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,6 +72,10 @@ type guest struct {
 	process *process
 	// reported is what the status daemon last sent, or nil.
 	reported *report
+	// published is the path of its config in the folder that agents read, or "".
+	published string
+	// address, if valid, is what it reports for its first NIC.
+	address netip.Addr
 }
 
 func (g *guest) driver() guestDriver { return drivers[g.kind] }
@@ -145,6 +150,7 @@ func (c *Cluster) store(g *guest, f *guestFile) error {
 func (c *Cluster) guestChanged(g *guest) {
 	g.version = c.etcChanged()
 	c.statistics.touch(g)
+	c.publishGuest(g)
 }
 
 // setLock writes the config's lock key, or with "" removes it.

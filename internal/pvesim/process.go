@@ -44,10 +44,9 @@ func (c *Cluster) powerOn(g *guest, boot *volume) {
 		head, event.Boot = readHead(boot.file()), boot.id()
 	}
 	says := func(word string) bool { return bytes.Contains(head, []byte(word)) }
-	blank := bytes.Count(head, []byte{0}) == len(head)
 	p := &process{
 		pid: c.nextPID(), started: event.Time, exited: make(chan struct{}), programs: map[int]int{},
-		noAgent:    blank || says(WordNoAgent) || says(WordCrash),
+		noAgent:    isBlank(head) || says(WordNoAgent) || says(WordCrash),
 		noShutdown: says(WordNoShutdown), noUnplug: says(WordNoUnplug), execFails: says(WordExecFails),
 	}
 	g.process = p
@@ -75,6 +74,8 @@ func (c *Cluster) powerChanged(g *guest, event PowerEvent) {
 	c.history.addPower(event)
 	c.statistics.touch(g)
 }
+
+func isBlank(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }
 
 // readHead returns the data in the first MiB of a file, or nothing if it is unreadable.
 func readHead(path string) []byte {

@@ -1,7 +1,6 @@
 package pvesim
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"os"
@@ -83,7 +82,7 @@ func copySparse(targetFile string, source *os.File) error {
 			if err != nil && !errors.Is(err, io.EOF) {
 				return err
 			}
-			if bytes.Count(buffer[:n], []byte{0}) == n {
+			if isBlank(buffer[:n]) {
 				continue
 			}
 			if _, err := target.WriteAt(buffer[:n], offset); err != nil {

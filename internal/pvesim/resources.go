@@ -1,0 +1,178 @@
+package pvesim
+
+import (
+	"cmp"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	nodeCPUs   = 2
+	nodeMemory = 1 * tib
+	firstVMID  = 100
+)
+
+func init() {
+	handle("GET /version", nil, nil, (*Cluster).version)
+	handle("GET /nodes/{node}/version", nil, nil, (*Cluster).version)
+	handle("GET /nodes", nil, nil, (*Cluster).listNodes)
+	handle("GET /nodes/{node}/network", schema{"type": text()}, nil, (*Cluster).listBridges)
+	handle("GET /cluster/resources", schema{"type": oneOf("vm storage node sdn")}, nil, (*Cluster).listResources)
+	handle("GET /cluster/nextid", schema{"vmid": vmidField}, nil, (*Cluster).nextVMID)
+}
+
+func (c *Cluster) version(*request) (any, error) {
+	version := map[Release]string{Release9: "9.2.11", Release8: "8.4.14"}[c.options.Release]
+	return object{"release": c.options.Release, "version": version, "repoid": "0000000000000000"}, nil
+}
+
+// nextVMID reserves nothing, and counts a vmid that only owns volumes as free.
+func (c *Cluster) nextVMID(r *request) (any, error) {
+	if c.guests[r.vmid] != nil {
+		return nil, badParam("vmid", "VM %d already exists", r.vmid)
+	}
+	vmid := cmp.Or(r.vmid, firstVMID)
+	for c.guests[vmid] != nil {
+		vmid++
+	}
+	return strconv.Itoa(vmid), nil
+}
+
+func (c *Cluster) listNodes(r *request) (any, error) {
+	var rows []object
+	for _, n := range c.nodes {
+		row := c.nodeRow(r.who, n)
+		row["ssl_fingerprint"] = fingerprint()
+		rows = append(rows, row)
+	}
+	return rows, nil
+}
+
+func (c *Cluster) nodeRow(who identity, n *node) object {
+	row := object{"id": "node/" + n.name, "node": n.name, "type": "node", "status": "offline"}
+	if n.offline {
+		return row
+	}
+	row["status"], row["level"] = "online", ""
+	if c.allowedAny(who, "/nodes/"+n.name, "Sys.Audit") {
+		var used int64
+		for _, g := range n.guests {
+			if g.reported != nil && g.reported.status == "running" {
+				used += g.reported.memory
+			}
+		}
+		maps.Copy(row, object{
+			"cpu": 0, "maxcpu": nodeCPUs, "mem": used, "maxmem": nodeMemory, "disk": 0, "maxdisk": storageSize,
+			"uptime": int(time.Since(c.started).Seconds()) + 1,
+		})
+	}
+	return row
+}
+
+func (c *Cluster) listBridges(r *request) (any, error) {
+	var rows []object
+	for i, name := range bridges {
+		rows = append(rows, object{
+			"iface": name, "type": "bridge", "active": 1, "autostart": 1, "priority": 3 + i, "families": []string{"inet"},
+			"method": "manual", "method6": "manual", "bridge_fd": 0, "bridge_ports": "", "bridge_stp": "off",
+		})
+	}
+	maps.Copy(rows[0], object{"method": "static", "address": r.node.address(), "netmask": "24", "cidr": r.node.address() + "/24"})
+	return rows, nil
+}
+
+// listResources silently leaves out what the caller may not see.
+func (c *Cluster) listResources(r *request) (any, error) {
+	wants := func(kind string) bool { return cmp.Or(r.params["type"], kind) == kind }
+	rows := []object{}
+	if wants("pool") {
+		rows = append(rows, c.poolResources(r.who)...)
+	}
+	if wants("vm") {
+		for _, g := range sortedGuests(c.guests) {
+			if c.allowedAny(r.who, g.aclPath(), "VM.Audit") {
+				rows = append(rows, c.guestResource(g))
+			}
+		}
+	}
+	storages := c.sortedStorages()
+	for _, n := range c.nodes {
+		if wants("node") {
+			row := c.nodeRow(r.who, n)
+			row["cgroup-mode"] = 2
+			rows = append(rows, row)
+		}
+		for _, s := range storages {
+			if wants("storage") && s.isEnabled(n) && c.allowedAny(r.who, s.aclPath(), "Datastore.Audit") {
+				rows = append(rows, s.resource(n))
+			}
+		}
+		if wants("sdn") && c.options.Release == Release9 && c.allowedAny(r.who, "/sdn/zones/localnetwork", "SDN.Audit") {
+			rows = append(rows, object{
+				"id": "network/" + n.name + "/zone/localnetwork", "type": "network", "node": n.name,
+				"network": "localnetwork", "network-type": "zone", "status": "ok",
+			})
+		}
+	}
+	return rows, nil
+}
+
+// guestResource takes the place, tags, lock and pool from the live files, and the rest from the last report.
+func (c *Cluster) guestResource(g *guest) object {
+	row := object{"id": string(g.kind) + "/" + strconv.Itoa(g.id), "type": g.kind, "vmid": g.id, "node": g.node.name, "status": "unknown"}
+	for key, value := range map[string]string{"tags": g.config["tags"], "lock": g.config["lock"], "pool": c.poolOf(g.id), "hastate": c.haState(g.id)} {
+		if value != "" {
+			row[key] = value
+		}
+	}
+	seen := g.reported
+	if seen == nil || g.node.offline {
+		return row
+	}
+	for _, usage := range []string{"cpu", "disk", "diskread", "diskwrite", "mem", "memhost", "netin", "netout", "uptime"} {
+		row[usage] = 0
+	}
+	row["name"], row["status"], row["template"] = seen.name, seen.status, bit(seen.template)
+	row["maxcpu"], row["maxmem"], row["maxdisk"] = seen.cpus, seen.memory, seen.maxDisk
+	if !seen.started.IsZero() {
+		row["uptime"] = int(time.Since(seen.started).Seconds())
+	}
+	return row
+}
+
+// guestRow has the fields that both kinds show in a node's list and in status/current.
+func (c *Cluster) guestRow(g *guest) object {
+	s := g.driver().sizing(g)
+	row := object{
+		"vmid": g.id, "name": s.name, "status": g.status(), "uptime": g.uptime(),
+		"cpus": s.cpus, "maxmem": s.memory, "maxdisk": s.maxDisk, "cpu": 0, "mem": 0, "disk": 0, "netin": 0, "netout": 0,
+	}
+	for _, key := range []string{"tags", "lock"} {
+		if g.config.has(key) {
+			row[key] = g.config[key]
+		}
+	}
+	if g.config.flag("template") {
+		row["template"] = 1
+	}
+	if g.isRunning() {
+		row["pid"] = g.process.pid
+		for _, resource := range []string{"cpu", "io", "memory"} {
+			row["pressure"+resource+"full"], row["pressure"+resource+"some"] = 0, 0
+		}
+	}
+	return row
+}
+
+func (s *storage) resource(n *node) object {
+	row := object{
+		"id": "storage/" + n.name + "/" + s.ID, "type": "storage", "storage": s.ID, "node": n.name, "status": "unknown",
+		"plugintype": s.Type, "content": strings.Join(s.Content, ","), "shared": bit(s.Shared),
+	}
+	if !n.offline {
+		row["status"], row["maxdisk"], row["disk"] = "available", storageSize, storageSize-s.available(n)
+	}
+	return row
+}

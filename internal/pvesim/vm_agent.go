@@ -1,0 +1,94 @@
+package pvesim
+
+import (
+	"cmp"
+	"net/netip"
+	"path"
+	"strings"
+	"time"
+)
+
+const agentWait = 3 * time.Second
+
+func init() {
+	audit, run := agentGuard("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"), agentGuard("VM.GuestAgent.Unrestricted")
+	handle("POST "+vmPath+"/agent/ping", nil, audit, withAgent(func(*request, *guest) (any, error) { return object{"result": object{}}, nil }))
+	handle("GET "+vmPath+"/agent/network-get-interfaces", nil, audit, withAgent(agentInterfaces))
+	handle("POST "+vmPath+"/agent/exec", schema{"command": text().required().repeated(), "input-data": text().upTo(65536)}, run, withAgent(agentExec))
+	handle("GET "+vmPath+"/agent/exec-status", schema{"pid": integer().required()}, run, withAgent(agentExecStatus))
+}
+
+// agentGuard takes the privileges of release 9. Release 8 has one for all.
+func agentGuard(anyOf ...string) guard {
+	return func(c *Cluster, r *request) error {
+		if c.options.Release == Release8 {
+			return onGuest("VM.Monitor")(c, r)
+		}
+		return onGuest(anyOf...)(c, r)
+	}
+}
+
+func (g *guest) hasAgent() bool { return agentFormat.read(g.config["agent"]).flag("enabled") }
+
+func withAgent(answer func(*request, *guest) (any, error)) handler {
+	return func(_ *Cluster, r *request) (any, error) {
+		g, err := r.guest(kindVM, r.vmid)
+		switch {
+		case err != nil:
+			return nil, err
+		case !g.hasAgent():
+			return nil, fail("No QEMU guest agent configured")
+		case !g.isRunning():
+			return nil, fail("VM %d is not running", g.id)
+		case g.process.noAgent || g.process.paused:
+			return nil, cmp.Or(r.sleep(agentWait), fail("QEMU guest agent is not running"))
+		}
+		return answer(r, g)
+	}
+}
+
+// agentExec runs nothing. A program succeeds unless it is false, or the boot volume says otherwise.
+func agentExec(r *request, g *guest) (any, error) {
+	pid := r.cluster.nextPID()
+	g.process.programs[pid] = bit(g.process.execFails || path.Base(r.params["command"]) == "false")
+	return object{"pid": pid}, nil
+}
+
+// agentExecStatus reports the end of a program only once.
+func agentExecStatus(r *request, g *guest) (any, error) {
+	pid := r.params.integer("pid")
+	code, known := g.process.programs[pid]
+	if !known {
+		return nil, fail("Agent error: PID %d does not exist", pid)
+	}
+	delete(g.process.programs, pid)
+	return object{"exited": 1, "exitcode": code}, nil
+}
+
+func agentInterfaces(_ *request, g *guest) (any, error) {
+	row := func(name, mac string, prefix netip.Prefix) object {
+		return object{"name": name, "hardware-address": strings.ToLower(mac), "ip-addresses": []object{
+			{"ip-address": prefix.Addr().String(), "ip-address-type": "ipv4", "prefix": prefix.Bits()},
+		}}
+	}
+	rows := []object{row("lo", "00:00:00:00:00:00", netip.MustParsePrefix("127.0.0.1/8"))}
+	for i, key := range keysOf(g.config, "net") {
+		number := strings.TrimPrefix(key, "net")
+		static := ipConfigFormat.read(g.config["ipconfig"+number])["ip"]
+		rows = append(rows, row("eth"+number, nicFormat.read(g.config[key])["macaddr"], g.addressOf(i, static)))
+	}
+	return object{"result": rows}, nil
+}
+
+// addressOf is the IPv4 address of a guest's nth NIC: the one that a test gave
+// it, the one in its config, or else one on loopback, so that nothing which
+// probes the guest leaves the machine.
+func (g *guest) addressOf(nth int, configured string) netip.Prefix {
+	if nth == 0 && g.address.IsValid() {
+		return netip.PrefixFrom(g.address, 24)
+	}
+	if prefix, err := netip.ParsePrefix(configured); err == nil {
+		return prefix
+	}
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte{127, byte(1 + nth), byte(g.id >> 8), byte(g.id)}), 16)
+}

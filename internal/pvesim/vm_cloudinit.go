@@ -1,0 +1,145 @@
+package pvesim
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+func init() {
+	handle("GET "+vmPath+"/cloudinit", nil, onGuest("VM.Audit"), (*Cluster).cloudInitChanges)
+	handle("PUT "+vmPath+"/cloudinit", nil, onGuest("VM.Config.Cloudinit"), func(_ *Cluster, r *request) (any, error) {
+		return nil, r.withGuest(kindVM, r.vmid, func(g *guest) error {
+			if err := g.checkLock(); err != nil {
+				return err
+			}
+			return r.regenerateCloudInit(g)
+		})
+	})
+	handle("GET "+vmPath+"/cloudinit/dump", schema{"type": oneOf("network").required()}, onGuest("VM.Audit"), (*Cluster).dumpCloudInitNetwork)
+}
+
+var cloudInitOptions = []string{"cicustom", "cipassword", "citype", "ciupgrade", "ciuser", "nameserver", "searchdomain", "sshkeys"}
+
+func isCloudInitOption(key string) bool {
+	return slices.Contains(cloudInitOptions, key) || family(key) == "ipconfig"
+}
+
+// noteCloudInit remembers what the cloud-init drive holds for a key that is
+// about to change on a running VM. An empty value removes the key.
+func (f *guestFile) noteCloudInit(key, value string) {
+	if !isCloudInitOption(key) && key != "name" && family(key) != "net" {
+		return
+	}
+	added := splitList(f.cloudinit.take("added"))
+	switch wasAdded := slices.Contains(added, key); {
+	case f.cloudinit.has(key):
+		if f.cloudinit[key] == value {
+			delete(f.cloudinit, key)
+		}
+	case wasAdded && value == "":
+		added = slices.DeleteFunc(added, func(other string) bool { return other == key })
+	case wasAdded:
+	case f.config.has(key):
+		f.cloudinit[key] = f.config[key]
+	case value != "":
+		added = append(added, key)
+	}
+	if len(added) > 0 {
+		slices.Sort(added)
+		f.cloudinit["added"] = strings.Join(added, ",")
+	}
+}
+
+func (c *Cluster) cloudInitChanges(r *request) (any, error) {
+	g, err := r.guest(kindVM, r.vmid)
+	if err != nil {
+		return nil, err
+	}
+	f, rows := g.edit(), []object{}
+	if f.config.has("cipassword") {
+		f.config["cipassword"] = hiddenPassword
+	}
+	added := splitList(f.cloudinit.take("added"))
+	for _, key := range added {
+		rows = append(rows, object{"key": key, "pending": f.config[key]})
+	}
+	for _, key := range cloudInitOptions {
+		switch {
+		case !f.config.flag(key) || slices.Contains(added, key):
+		case f.cloudinit.has(key):
+			rows = append(rows, object{"key": key, "value": f.cloudinit[key], "pending": f.config[key]})
+		default:
+			rows = append(rows, object{"key": key, "value": vmOptions.typed(key, f.config[key])})
+		}
+	}
+	for _, key := range f.cloudinit.keys() {
+		if !f.config.flag(key) {
+			rows = append(rows, object{"key": key, "delete": 1})
+		}
+	}
+	return rows, nil
+}
+
+// regenerateCloudInit needs the snippets, and makes the drive's volume again if it is gone.
+func (w *worker) regenerateCloudInit(g *guest) error {
+	key := cloudInitDrive(g.config, "")
+	if key == "" {
+		return nil
+	}
+	w.logf("generating cloud-init ISO")
+	snippets := ciCustomFormat.read(g.config["cicustom"])
+	for _, kind := range snippets.keys() {
+		if _, err := w.cluster.existingVolume(g.node, snippets[kind]); err != nil {
+			return err
+		}
+	}
+	v, err := w.cluster.volume(g.node, readDrive(key, g.config[key]).volid())
+	if err == nil && !v.exists() {
+		err = v.create(cloudInitSize)
+	}
+	if err != nil || len(g.cloudinit) == 0 {
+		return err
+	}
+	f := g.edit()
+	clear(f.cloudinit)
+	return w.cluster.saveVM(g, f)
+}
+
+func (c *Cluster) dumpCloudInitNetwork(r *request) (any, error) {
+	g, err := r.guest(kindVM, r.vmid)
+	if err != nil {
+		return nil, err
+	}
+	var yaml strings.Builder
+	yaml.WriteString("version: 1\nconfig:\n")
+	for _, key := range keysOf(g.config, "net") {
+		number := strings.TrimPrefix(key, "net")
+		ip := ipConfigFormat.read(g.config["ipconfig"+number])
+		if len(ip) == 0 {
+			continue
+		}
+		fmt.Fprintf(&yaml, "    - type: physical\n      name: eth%s\n      mac_address: '%s'\n      subnets:\n",
+			number, strings.ToLower(nicFormat.read(g.config[key])["macaddr"]))
+		if prefix, err := netip.ParsePrefix(ip["ip"]); err == nil {
+			fmt.Fprintf(&yaml, "      - type: static\n        address: '%s'\n        netmask: '%s'\n", prefix.Addr(), net.IP(net.CIDRMask(prefix.Bits(), 32)))
+			if ip.has("gw") {
+				fmt.Fprintf(&yaml, "        gateway: '%s'\n", ip["gw"])
+			}
+		} else if ip["ip"] == "dhcp" {
+			yaml.WriteString("      - type: dhcp4\n")
+		}
+	}
+	if cmp.Or(g.config["nameserver"], g.config["searchdomain"]) != "" {
+		yaml.WriteString("    - type: nameserver\n")
+	}
+	for _, list := range [][2]string{{"address", "nameserver"}, {"search", "searchdomain"}} {
+		if items := splitList(g.config[list[1]]); len(items) > 0 {
+			fmt.Fprintf(&yaml, "      %s:\n      - '%s'\n", list[0], strings.Join(items, "'\n      - '"))
+		}
+	}
+	return yaml.String(), nil
+}
