@@ -18,6 +18,7 @@ const (
 
 func init() {
 	drivers[kindContainer] = containerDriver{}
+	handleSnapshots(kindContainer, containerFile)
 	handle("GET "+containersRoute, nil, nil, (*Cluster).listContainers)
 	handle("GET "+containerRoute+"/status/current", nil, onGuest("VM.Audit"), (*Cluster).containerStatus)
 	handle("DELETE "+containerRoute, schema{"force": boolean(), "purge": boolean(), "destroy-unreferenced-disks": boolean()},

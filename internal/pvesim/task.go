@@ -110,6 +110,8 @@ func (t *task) yield() {
 	}
 }
 
+func isSuccess(exit string) bool { return exit == "OK" || strings.HasPrefix(exit, "WARNINGS") }
+
 func (t *task) isRunning() bool { return t.exit == "" }
 
 // interrupt makes the task's next wait fail, so that it cleans up and ends.
@@ -134,7 +136,7 @@ func (w *worker) await(upid string, limit time.Duration) (any, error) {
 	switch {
 	case err != nil || !ended:
 		return upid, err
-	case t.exit == "OK" || strings.HasPrefix(t.exit, "WARNINGS"):
+	case isSuccess(t.exit):
 		return nil, nil
 	}
 	return nil, fail("%s", t.exit)

@@ -36,7 +36,9 @@ func (c *Cluster) cloneVM(r *request) (any, error) {
 		return nil, err
 	}
 	return r.forkFor("qmclone", r.vmid, func(w *worker) error {
-		run := func() error { return w.withFlock(kindVM, clone.newID, cloneLockWait, func() error { return clone.run(w) }) }
+		run := func() error {
+			return w.withFlock(kindVM, clone.newID, cloneLockWait, func() error { return clone.run(w) })
+		}
 		if clone.source.isRunning() {
 			return w.withFlock(kindVM, r.vmid, cloneLockWait, run)
 		}

@@ -1,0 +1,123 @@
+package pvesim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Guest is a copy of what the cluster knows about a guest.
+type Guest struct {
+	VMID int
+	// Type is qemu or lxc.
+	Type, Node, Pool string
+	// Name is a VM's name or a container's hostname.
+	Name    string
+	Running bool
+	Digest  string
+	// Config is in force. Pending holds the values that wait, and Deletes the keys whose removal does.
+	Config, Pending map[string]string
+	Deletes         []string
+	Snapshots       []string
+	// Volumes holds the volume id in each slot of Config, unused ones too.
+	Volumes map[string]string
+}
+
+// Guest returns a guest, if there is one with that vmid.
+func (c *Cluster) Guest(vmid int) (Guest, bool) {
+	c.lock()
+	defer c.unlock()
+	if g := c.guests[vmid]; g != nil {
+		return c.view(g), true
+	}
+	return Guest{}, false
+}
+
+// Guests returns all guests, by vmid.
+func (c *Cluster) Guests() []Guest {
+	c.lock()
+	defer c.unlock()
+	var guests []Guest
+	for _, g := range sortedGuests(c.guests) {
+		guests = append(guests, c.view(g))
+	}
+	return guests
+}
+
+func (c *Cluster) view(g *guest) Guest {
+	view := Guest{
+		VMID: g.id, Type: string(g.kind), Node: g.node.name, Pool: c.poolOf(g.id), Name: g.config[g.kind.pick("name", "hostname")],
+		Running: g.isRunning(), Digest: g.digest, Config: g.config.clone(), Pending: g.pending.clone(),
+		Deletes: slices.Sorted(maps.Keys(g.deletes)), Snapshots: slices.Sorted(maps.Keys(g.snapshots)), Volumes: map[string]string{},
+	}
+	for _, d := range g.driver().disks(g.config) {
+		if volidPattern.MatchString(d.volid) {
+			view.Volumes[d.key] = d.volid
+		}
+	}
+	return view
+}
+
+func (c *Cluster) mustGuest(vmid int) *guest {
+	g := c.guests[vmid]
+	if g == nil {
+		panic(fmt.Sprintf("pvesim: no guest %d", vmid))
+	}
+	return g
+}
+
+// Volume is a guest volume that exists.
+type Volume struct {
+	// Node is empty on a shared storage.
+	Node, VolID string
+	Owner       int
+	Size        int64
+	// Path is its real file.
+	Path string
+}
+
+// Volumes returns every guest volume, whether or not a config names it.
+func (c *Cluster) Volumes() []Volume {
+	c.lock()
+	defer c.unlock()
+	var volumes []Volume
+	for _, s := range c.sortedStorages() {
+		for _, n := range c.nodes {
+			nodeName := n.name
+			if s.Shared {
+				nodeName = ""
+			}
+			for _, v := range c.guestVolumes(n, s, 0) {
+				volumes = append(volumes, Volume{nodeName, v.id(), v.owner, v.size(), v.file()})
+			}
+			if s.Shared {
+				break
+			}
+		}
+	}
+	return volumes
+}
+
+// VolumePath returns the real file behind any volume id, such as
+// local:import/a.qcow2. The file need not exist.
+func (c *Cluster) VolumePath(nodeName, volid string) (string, error) {
+	c.lock()
+	defer c.unlock()
+	v, err := c.volume(c.mustNode(nodeName), volid)
+	if err != nil {
+		return "", err
+	}
+	return v.file(), nil
+}
+
+// Head returns the data in the first MiB of the volume in a guest's slot, or nil if there is none.
+func (c *Cluster) Head(vmid int, slot string) []byte {
+	c.lock()
+	defer c.unlock()
+	if g := c.guests[vmid]; g != nil {
+		if v, err := c.volume(g.node, c.view(g).Volumes[slot]); err == nil {
+			return readHead(v.file())
+		}
+	}
+	return nil
+}
