@@ -30,6 +30,8 @@ type containerBuild struct {
 	unprivileged    bool
 	// replaced is the container that a forced restore overwrites, or nil.
 	replaced *guest
+	// backup is set when the archive is one that the simulator made.
+	backup *archive
 	// spent is set once a failure must take the config with it.
 	spent bool
 	made  []*volume
@@ -214,7 +216,12 @@ func (b *containerBuild) run(e *containerEdit) error {
 	if err != nil {
 		return err
 	}
-	found, err := e.unpack(b.params["ostemplate"], root, b.params.flag("ignore-unpack-errors"))
+	var found archiveFiles
+	if b.backup != nil {
+		err = b.fillFromBackup(e)
+	} else {
+		found, err = e.unpack(b.params["ostemplate"], root, b.params.flag("ignore-unpack-errors"))
+	}
 	if err != nil {
 		return err
 	}

@@ -11,20 +11,10 @@ const BackupConfigPath = "etc/vzdump/pct.conf"
 // readBackup returns the config in a backup. If the request names no volumes,
 // it asks for one like each of the backup's.
 func (b *containerBuild) readBackup(e *containerEdit) (*guestFile, error) {
-	archive, err := b.cluster.existingVolume(b.node, b.params["ostemplate"])
+	saved, err := b.backupConfig(e)
 	if err != nil {
 		return nil, err
 	}
-	var found archiveFiles
-	e.unlocked(func() { found, err = readArchive(archive.file(), io.Discard) })
-	text, ok := found[BackupConfigPath]
-	if !ok {
-		if err != nil {
-			e.logf("%v", err)
-		}
-		return nil, fail("ERROR: archive contains no configuration file")
-	}
-	saved := parseGuestFile(kindContainer, text)
 	for key, value := range saved.config {
 		if family(key) == "net" && !b.options.has(key) {
 			if err := e.checkNICAccess(value); err != nil {
@@ -45,6 +35,42 @@ func (b *containerBuild) readBackup(e *containerEdit) (*guestFile, error) {
 		return saved, nil
 	}
 	return saved, b.askForMountsOf(saved.config)
+}
+
+// backupConfig reads a backup that the simulator made, or a tar file from elsewhere.
+func (b *containerBuild) backupConfig(e *containerEdit) (*guestFile, error) {
+	file, err := b.cluster.existingVolume(b.node, b.params["ostemplate"])
+	if err != nil {
+		return nil, err
+	}
+	if made := b.cluster.membership.archives[file.file()]; made != nil && made.kind == kindContainer {
+		b.backup = made
+		return newGuestFile(made.config), nil
+	}
+	var found archiveFiles
+	e.unlocked(func() { found, err = readArchive(file.file(), io.Discard) })
+	text, ok := found[BackupConfigPath]
+	if !ok {
+		if err != nil {
+			e.logf("%v", err)
+		}
+		return nil, fail("ERROR: archive contains no configuration file")
+	}
+	return parseGuestFile(kindContainer, text), nil
+}
+
+// fillFromBackup leaves empty the new volumes that the backup left out.
+func (b *containerBuild) fillFromBackup(e *containerEdit) error {
+	for _, v := range b.made {
+		for _, m := range mountsOf(e.config) {
+			if saved, ok := b.backup.disks[m.key]; ok && m.volid() == v.id() {
+				if err := e.fill(v, saved.file); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 func (b *containerBuild) askForMountsOf(saved params) error {

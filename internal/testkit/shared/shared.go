@@ -59,12 +59,18 @@ func ModuleRoot(tb testing.TB) string {
 func Program(tb testing.TB, name string) string {
 	tb.Helper()
 	path, err := exec.LookPath(name)
-	switch {
-	case err == nil:
-	case os.Getenv(requireVariable) != "":
-		tb.Fatalf("%s is set, but %s is not installed", requireVariable, name)
-	default:
-		tb.Skipf("skipped: this test needs %s, which is not installed", name)
+	if err != nil {
+		Missing(tb, name)
 	}
 	return path
+}
+
+// Missing skips a test for want of something that is not installed, or fails
+// it where nothing may be skipped.
+func Missing(tb testing.TB, name string) {
+	tb.Helper()
+	if os.Getenv(requireVariable) != "" {
+		tb.Fatalf("%s is set, but %s is not installed", requireVariable, name)
+	}
+	tb.Skipf("skipped: this test needs %s, which is not installed", name)
 }
