@@ -218,7 +218,7 @@ func (c *Cluster) rebootContainer(r *request) (any, error) {
 	}), nil
 }
 
-// containerInterfaces plays a guest that sets the static addresses of its config. No DHCP server answers it.
+// containerInterfaces plays a guest that sets up the addresses that its config asks for.
 func (c *Cluster) containerInterfaces(r *request) (any, error) {
 	g := r.runningContainer()
 	if g == nil {
@@ -238,7 +238,10 @@ func (c *Cluster) containerInterfaces(r *request) (any, error) {
 		nic := containerNICParts.read(g.config[key])
 		var addresses []string
 		if configured || nic.flag("host-managed") {
-			addresses = []string{nic["ip"], nic["ip6"]}
+			addresses = []string{nic["ip6"]}
+			if nic.has("ip") && nic["ip"] != "manual" {
+				addresses = append(addresses, g.addressOf(len(rows)-1, nic["ip"]).String())
+			}
 		}
 		rows = append(rows, interfaceRow(nic["name"], strings.ToLower(nic["hwaddr"]), append(addresses, linkLocalAddress(nic["hwaddr"]))))
 	}
