@@ -122,7 +122,7 @@ func (c *Cluster) listResources(r *request) (any, error) {
 // guestResource takes the place, tags, lock and pool from the live files, and the rest from the last report.
 func (c *Cluster) guestResource(g *guest) object {
 	row := object{"id": string(g.kind) + "/" + strconv.Itoa(g.id), "type": g.kind, "vmid": g.id, "node": g.node.name, "status": "unknown"}
-	for key, value := range map[string]string{"tags": g.config["tags"], "lock": g.config["lock"], "pool": c.poolOf(g.id), "hastate": c.haState(g.id)} {
+	for key, value := range map[string]string{"tags": g.config["tags"], "lock": g.config["lock"], "pool": c.poolOf(g.id), "hastate": c.haListedState(g.id)} {
 		if value != "" {
 			row[key] = value
 		}

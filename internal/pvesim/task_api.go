@@ -118,6 +118,9 @@ func (c *Cluster) listTasks(r *request) (any, error) {
 			archived = append(archived, row)
 		}
 	}
+	if len(active)+len(archived) == 0 {
+		return []object{}, nil // with no total
+	}
 	return pageOf(append(active, archived...), r.params), nil
 }
 

@@ -19,6 +19,11 @@ var (
 	})
 	sataParts   = busParts.with(schema{"ssd": boolean(), "wwn": matching(`0x[0-9a-fA-F]{16}`)})
 	virtioParts = busParts.with(schema{"iothread": boolean(), "ro": boolean()})
+	scsiParts   = sataParts.with(virtioParts, schema{
+		"queues": integer().atLeast(2), "scsiblock": boolean(), "product": matching(`[\w\s-]{0,16}`), "vendor": matching(`[\w\s-]{0,8}`),
+	})
+	// anyDriveParts reads a drive of any slot.
+	anyDriveParts = scsiParts.with(schema{"pre-enrolled-keys": boolean()})
 
 	driveSlots = schema{
 		"efidisk0": propertyString(volumeParts.with(schema{
@@ -29,10 +34,7 @@ var (
 		numbered("ide", 4, propertyString(sataParts.with(schema{"model": urlEncoded.upTo(120)}))),
 		numbered("sata", 6, propertyString(sataParts)),
 		numbered("virtio", 16, propertyString(virtioParts)),
-		numbered("scsi", 31, propertyString(sataParts.with(virtioParts, schema{
-			"queues": integer().atLeast(2), "scsiblock": boolean(),
-			"product": matching(`[\w\s-]{0,16}`), "vendor": matching(`[\w\s-]{0,8}`),
-		}))),
+		numbered("scsi", 31, propertyString(scsiParts)),
 	)
 	unusedSlots = numbered("unused", maxUnused, propertyString(schema{"file": volumeField.defaultKey().required(), "volume": alias("file")}))
 )
@@ -58,9 +60,9 @@ type drive struct {
 	key string
 }
 
-func readDrive(key, value string) drive { return drive{busParts.read(value), key} }
+func readDrive(key, value string) drive { return drive{anyDriveParts.read(value), key} }
 
-func (d drive) String() string { return busParts.print(d.params) }
+func (d drive) String() string { return anyDriveParts.print(d.params) }
 func (d drive) volid() string  { return d.params["file"] }
 
 // isCDROM is true for a cloud-init drive too; isMedium is not.

@@ -76,6 +76,10 @@ func (w *worker) allocateOn(n *node, s *storage, owner int, file, format string,
 	if err != nil {
 		return nil, err
 	}
+	if s.isFileBased() && format == "qcow2" {
+		w.logf("Formatting '%s', fmt=qcow2 cluster_size=65536 extended_l2=off preallocation=metadata "+
+			"compression_type=zlib size=%d lazy_refcounts=off refcount_bits=16", v.path(), size)
+	}
 	return v, nil
 }
 
