@@ -49,9 +49,12 @@ func TestConformance(t *testing.T) {
 		})
 	}
 	t.Logf("%d of %d steps match; %d more differ only where Proxmox itself varies", total.matched, total.steps, total.varied)
+	if total.files == len(paths) && total.matched*100 < total.steps*98 {
+		t.Error("fewer than 98% of the steps match")
+	}
 }
 
-type tally struct{ steps, matched, varied int }
+type tally struct{ files, steps, matched, varied int }
 
 type replay struct {
 	*testing.T
@@ -97,6 +100,7 @@ func (r *replay) run() {
 		r.play(i, s)
 	}
 	r.awaitRunning()
+	r.tally.files++
 	for i, s := range r.recorded.Steps {
 		r.tally.steps++
 		reason, excepted := exceptions[r.label(i)]
@@ -134,6 +138,9 @@ func (r *replay) play(i int, s step) {
 	var body any
 	if decode(text, &body) != nil {
 		body = string(text)
+	}
+	if s.Varies != "" && response.StatusCode != s.Response.Status {
+		r.Errorf("step %d may vary, but not from status %d to %s", i, s.Response.Status, response.Status)
 	}
 	r.learn(s.Response.Body, body)
 	if s.Response.Trimmed {
@@ -192,12 +199,23 @@ func trim(ours, recorded any) any {
 	return trimmed
 }
 
-// varyingFields hold times, usage, process ids, secrets and facts of the
-// recording machine. Only their presence is compared.
-var varyingFields = strings.Fields(`ctime starttime endtime snaptime uptime pid pstart
-	used avail used_fraction cpu mem memhost disk swap netin netout diskread diskwrite
-	pressurecpufull pressurecpusome pressureiofull pressureiosome pressurememoryfull pressurememorysome
-	repoid ssl_fingerprint ticket CSRFPreventionToken`)
+// varies reports whether a field holds a time, usage, a process id, a secret or
+// a fact of the recording machine. Only the presence of those is compared.
+func varies(name string, object map[string]any) bool {
+	isHost := object["type"] == "node" || object["type"] == "storage" || object["avail"] != nil
+	switch name {
+	case "ctime", "starttime", "endtime", "snaptime", "uptime", "pid", "pstart", "used", "avail", "used_fraction",
+		"repoid", "ssl_fingerprint", "ticket", "CSRFPreventionToken":
+		return true
+	case "cpu", "mem", "memhost", "disk", "swap", "netin", "netout", "diskread", "diskwrite":
+		return object["status"] != nil // in a config they are settings
+	case "total", "maxcpu", "maxmem":
+		return isHost
+	case "maxdisk": // of a running container, it is what its file system reports
+		return isHost || object["type"] == "lxc" && object["status"] == "running"
+	}
+	return strings.HasPrefix(name, "pressure")
+}
 
 var varyingText = []struct {
 	pattern *regexp.Regexp
@@ -208,7 +226,7 @@ var varyingText = []struct {
 	{regexp.MustCompile(`(ctime=|tmp_dwnl\.|pveupload-)[0-9a-f]+`), "$1"},
 }
 
-var macOrUUID = regexp.MustCompile(`BC:24:11(:[0-9A-F]{2}){3}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+var macOrUUID = regexp.MustCompile(`(?i)BC:24:11(:[0-9A-F]{2}){3}|fe80::be24:11ff:fe[0-9a-f:]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
 // maskGenerated keeps a MAC or UUID that a request gave.
 func (r *replay) maskGenerated(value string) string {
@@ -225,8 +243,7 @@ func (r *replay) mask(name string, value any) any {
 		masked := map[string]any{}
 		for name, item := range value {
 			masked[name] = r.mask(name, item)
-			isHost := value["type"] == "node" || value["type"] == "storage" || value["avail"] != nil
-			if isHost && (strings.HasPrefix(name, "max") || name == "total") {
+			if varies(name, value) {
 				masked[name] = "varies"
 			}
 		}
@@ -243,15 +260,10 @@ func (r *replay) mask(name string, value any) any {
 		if name == "content" {
 			return slices.Sorted(strings.SplitSeq(value, ","))
 		}
-		if name == "cpu" || !slices.Contains(varyingFields, name) { // in a config, cpu is the model
-			for _, varying := range varyingText {
-				value = varying.pattern.ReplaceAllString(value, varying.mask)
-			}
-			return macOrUUID.ReplaceAllStringFunc(value, r.maskGenerated)
+		for _, varying := range varyingText {
+			value = varying.pattern.ReplaceAllString(value, varying.mask)
 		}
-	}
-	if slices.Contains(varyingFields, name) {
-		return "varies"
+		return macOrUUID.ReplaceAllStringFunc(value, r.maskGenerated)
 	}
 	return value
 }

@@ -261,7 +261,7 @@ func interfaceRow(name, mac string, addresses []string) object {
 			kind = "inet"
 		}
 		row[kind] = prefix.String()
-		list = append(list, object{"ip-address": prefix.Addr().String(), "ip-address-type": kind, "prefix": prefix.Bits()})
+		list = append(list, object{"ip-address": prefix.Addr().String(), "ip-address-type": kind, "prefix": strconv.Itoa(prefix.Bits())})
 	}
 	row["ip-addresses"] = list
 	return row

@@ -137,8 +137,6 @@ func (c *Cluster) exchange(entry *node, r *http.Request) Response {
 		c.unlock()
 		return Response{Drop: true, refused: true}
 	}
-	c.running.Add(1)
-	defer c.running.Done()
 	who, loginErr := c.authenticate(r)
 	interceptors := c.traffic.interceptors
 	c.unlock()
@@ -172,6 +170,11 @@ func (c *Cluster) answer(e *endpoint, r *request, given url.Values) Response {
 	response := func() Response {
 		c.lock()
 		defer c.unlock()
+		if c.closed {
+			return Response{Drop: true}
+		}
+		c.running.Add(1)
+		defer c.running.Done()
 		data, err := c.dispatch(e, r, given)
 		if err != nil {
 			return failure(err)

@@ -99,7 +99,7 @@ func (s *storage) isOn(n *node) bool         { return len(s.Nodes) == 0 || slice
 func (s *storage) isEnabled(n *node) bool    { return s.isOn(n) && !s.settings.flag("disable") }
 func (s *storage) aclPath() string           { return "/storage/" + s.ID }
 
-func (s *storage) isFileBased() bool { _, ok := s.kind.(directory); return ok }
+func (s *storage) isFileBased() bool { return s.Type == "dir" || s.Type == "btrfs" }
 
 func (s *storage) available(n *node) int64 {
 	if free, limited := s.free[s.dir(n)]; limited {

@@ -20,9 +20,12 @@ var storageReaders = needs("/storage/{storage}", "Datastore.Audit", "Datastore.A
 func init() {
 	handle("GET /storage", schema{"type": text()}, nil, (*Cluster).listStorageConfigs)
 	handle("GET /storage/{storage}", nil, needs("/storage/{storage}", "Datastore.Allocate"), (*Cluster).readStorageConfig)
-	handle("PUT /storage/{storage}", schema{
-		"content": contentField, "nodes": text(), "disable": boolean(), "bwlimit": text(), "delete": text(), "digest": digestField,
-	}, needs("/storage", "Datastore.Allocate"), (*Cluster).updateStorageConfig)
+	settings := schema{"content": contentField, "nodes": text(), "disable": boolean(), "bwlimit": text()}
+	administer := needs("/storage", "Datastore.Allocate")
+	handle("POST /storage", settings.with(schema{"storage": storageField.required(), "type": text().required(), "path": text(), "shared": boolean()}),
+		administer, (*Cluster).createStorageConfig)
+	handle("PUT /storage/{storage}", settings.with(schema{"delete": text(), "digest": digestField}), administer, (*Cluster).updateStorageConfig)
+	handle("DELETE /storage/{storage}", nil, administer, (*Cluster).deleteStorageConfig)
 	handle("GET /nodes/{node}/storage", schema{"content": contentField, "storage": storageField, "enabled": boolean()}, nil, (*Cluster).listStorages)
 	handle("GET /nodes/{node}/storage/{storage}/status", nil, storageReaders, (*Cluster).storageStatus)
 }
@@ -87,6 +90,33 @@ func (c *Cluster) readStorageConfig(r *request) (any, error) {
 		return nil, err
 	}
 	return c.storageConfigRow(s), nil
+}
+
+// createStorageConfig ignores the path, so that no request makes it write outside Options.Dir.
+func (c *Cluster) createStorageConfig(r *request) (any, error) {
+	id := r.params["storage"]
+	err := c.checkQuorum(r.node)
+	if c.storages[id] != nil {
+		err = fail("storage ID '%s' already defined", id)
+	}
+	if err == nil {
+		err = c.addStorage(Storage{ID: id, Type: r.params["type"], Content: []string{"images"}, Shared: r.params.flag("shared")})
+	}
+	if err != nil {
+		return nil, fail("create storage failed: %w", err)
+	}
+	return c.updateStorageConfig(r)
+}
+
+// deleteStorageConfig leaves the volumes.
+func (c *Cluster) deleteStorageConfig(r *request) (any, error) {
+	s, err := c.storageConfig(r.params["storage"])
+	if err = cmp.Or(err, c.checkQuorum(r.node)); err != nil {
+		return nil, fail("delete storage failed: %w", err)
+	}
+	delete(c.storages, s.ID)
+	c.etcChanged()
+	return nil, nil
 }
 
 func (c *Cluster) updateStorageConfig(r *request) (any, error) {
