@@ -32,6 +32,9 @@ func run(args []string) int {
 	config.NATS.AddFlags(flags)
 
 	return d.Main(args, func(ctx context.Context) error {
+		if config.UnpackLimit == 0 {
+			return daemon.Settingf("unpack-limit", "is zero, which no image fits; give a size such as 256G")
+		}
 		config.Node = cmp.Or(config.Node, hostName())
 		if strings.EqualFold(config.TransferListen, "off") {
 			config.TransferListen = ""

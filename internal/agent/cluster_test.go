@@ -38,6 +38,9 @@ func TestAnUnmountedStorageIsUnknownAndNotWrittenTo(t *testing.T) {
 		return e.Inventory != nil && e.Inventory.Storage.State == bus.StorageUnknown && strings.HasSuffix(e.Inventory.Storage.Reason, "nas is not mounted")
 	})
 	refused(n, bus.AgentConfirm, bus.StampedVolume{Volume: "nas:import/a.qcow2"}, bus.AgentUnavailable, "not mounted")
+	refused(n, bus.AgentSnippet, bus.SnippetRequest{Storage: "nas", Name: "a.yaml"}, bus.AgentUnavailable, "not mounted")
+	want(t, "its folders", n.names("nas"), []string{"import"})
+	want(t, "the next best", must(n, bus.AgentSnippet, bus.SnippetRequest{Name: "a.yaml"}).Volume, "local:snippets/a.yaml")
 }
 
 func TestAStorageThatVanishesIsUnknownUntilItIsBack(t *testing.T) {

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
+	"regexp"
 	"syscall"
 	"time"
 
@@ -30,6 +32,8 @@ const (
 )
 
 const minRescan = 100 * time.Millisecond
+
+var hostName = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 
 // Config is all that an agent is told. The first three fields are required.
 type Config struct {
@@ -97,6 +101,8 @@ func (c Config) check() error {
 		return daemon.Settingf("state-dir", "is empty; name a folder for the agent's cache")
 	case c.Rescan < minRescan:
 		return daemon.Settingf("rescan", "%s is too short; give at least %s", c.Rescan, minRescan)
+	case c.Advertise != "" && net.ParseIP(c.Advertise) == nil && !hostName.MatchString(c.Advertise):
+		return daemon.Settingf("advertise", "%q is not a host; give a name or an IP address, without a port", c.Advertise)
 	case c.Settle < 0:
 		return daemon.Settingf("settle", "%s is negative", c.Settle)
 	}

@@ -27,14 +27,16 @@ func (a *agent) credentialsFile() string {
 	return a.NATS.Credentials
 }
 
-// connect replaces the connection to NATS. It fails only on wrong settings.
+// connect replaces the connection to NATS. It fails only on wrong settings. With
+// none at all it connects nowhere, since whoever answers can give the agent work.
 func (a *agent) connect(ctx context.Context) error {
 	settings, file := a.NATS, a.credentialsFile()
 	a.credentials, _ = os.ReadFile(file)
 	if a.credentials != nil {
 		settings.Credentials = cmp.Or(settings.Credentials, file)
 	} else if settings == (bus.Settings{}) {
-		a.Log.Warn("no credentials yet, so trying NATS on this host until they appear; `pve-orchestrator init` hands them over", "file", file)
+		a.Log.Warn("waiting for credentials; run `pve-orchestrator init` on a node of this cluster, or give --credentials or --nats-url", "file", file)
+		return nil
 	}
 
 	subscribed := make(chan struct{})

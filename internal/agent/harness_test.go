@@ -3,25 +3,21 @@ package agent_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"pve-operator/internal/agent"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
-	"pve-operator/internal/image/imagetest"
 )
 
 // patience is how long a test waits for what should take a moment.
@@ -31,6 +27,7 @@ const patience = time.Minute
 type cluster struct {
 	testing.TB
 	server *bustest.Server
+	url    string
 	conn   *nats.Conn
 }
 
@@ -39,7 +36,7 @@ func newCluster(tb testing.TB) *cluster {
 		t.Parallel()
 	}
 	server := bustest.Start(tb)
-	return &cluster{tb, server, server.Connect()}
+	return &cluster{tb, server, server.URL(), server.Connect()}
 }
 
 // node is one agent, with an /etc/pve and a storage named local of its own.
@@ -60,7 +57,7 @@ type node struct {
 func (c *cluster) node(name string) *node {
 	n := &node{cluster: c, name: name, dir: c.TempDir(), taken: map[int]bool{}, stop: func() {}}
 	n.config = agent.Config{
-		Node: name, PVEDir: n.path("pve"), StateDir: n.path("state"), NATS: bus.Settings{URL: c.server.URL()},
+		Node: name, PVEDir: n.path("pve"), StateDir: n.path("state"), NATS: bus.Settings{URL: c.url},
 		TransferListen: "127.0.0.1:0", Settle: 300 * time.Millisecond,
 		Rescan: time.Hour, // so that a test fails if an event goes unnoticed
 	}
@@ -68,10 +65,9 @@ func (c *cluster) node(name string) *node {
 	n.storages("")
 	n.guests(1, 1, "")
 	c.Cleanup(func() { n.stop() })
-	for _, subject := range []string{"pve.event." + name + ".>", bus.HeartbeatSubject(name)} {
-		_, err := c.conn.Subscribe(subject, n.hear)
-		n.check(err)
-	}
+	// One subscription keeps events and heartbeats in their order.
+	_, err := c.conn.Subscribe("pve.>", n.hear)
+	n.check(err)
 	n.check(c.conn.Flush())
 	return n
 }
@@ -82,10 +78,10 @@ func (n *node) hear(msg *nats.Msg) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var err error
-	if _, isBeat := bus.ParseHeartbeatSubject(msg.Subject); isBeat {
+	if msg.Subject == bus.HeartbeatSubject(n.name) {
 		n.beat = bus.Heartbeat{}
 		err = json.Unmarshal(msg.Data, &n.beat)
-	} else {
+	} else if node, _, ok := bus.ParseAgentEventSubject(msg.Subject); ok && node == n.name {
 		n.events = append(n.events, bus.AgentEvent{})
 		err = json.Unmarshal(msg.Data, &n.events[len(n.events)-1])
 	}
@@ -191,157 +187,4 @@ func (n *node) drop(name string, data []byte) bus.ImageFile {
 	n.Helper()
 	n.write("local/import/"+name, data)
 	return n.file(bus.ImageAdded, "local:import/"+name)
-}
-
-// event returns the first event that matches and that was not returned before.
-func (n *node) event(what string, match func(bus.AgentEvent) bool) (found bus.AgentEvent) {
-	n.Helper()
-	n.eventually(what, func() bool {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		for i, event := range n.events {
-			if !n.taken[i] && match(event) {
-				n.taken[i], found = true, event
-				return true
-			}
-		}
-		return false
-	})
-	return found
-}
-
-func (n *node) file(kind bus.AgentEventKind, volume string) bus.ImageFile {
-	n.Helper()
-	return *n.event(fmt.Sprintf("%s of %s", kind, volume), func(e bus.AgentEvent) bool { return e.Kind == kind && e.File.Volume == volume }).File
-}
-
-func (n *node) storageIn(id string, state bus.StorageState) bus.InventoryPage {
-	n.Helper()
-	return *n.event(fmt.Sprintf("storage %s to be %s", id, state), func(e bus.AgentEvent) bool {
-		return e.Inventory != nil && e.Inventory.Storage.ID == id && e.Inventory.Storage.State == state
-	}).Inventory
-}
-
-// inventory asks for a storage's files, and returns them once none is pending.
-func (n *node) inventory(id string) (files []bus.ImageFile) {
-	n.Helper()
-	n.mu.Lock()
-	from := len(n.events)
-	n.mu.Unlock()
-	must(n, bus.AgentInventory, struct{}{})
-	n.eventually("a settled inventory of "+id, func() bool {
-		pending := 1 // until a first page
-		for _, event := range n.heard()[from:] {
-			page := event.Inventory
-			if page == nil || page.Storage.ID != id || page.Storage.State != bus.StorageOnline {
-				continue
-			}
-			if page.Page == 1 {
-				files, pending = nil, 0
-			}
-			files, pending = append(files, page.Files...), pending+len(page.Pending)
-			if page.Page == page.Pages && pending == 0 {
-				return true
-			}
-		}
-		return false
-	})
-	return files
-}
-
-func (n *node) heard() []bus.AgentEvent {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Clip(n.events)
-}
-
-// history returns the kinds of all events about a volume so far.
-func (n *node) history(volume string) (kinds []bus.AgentEventKind) {
-	for _, event := range n.heard() {
-		if event.File != nil && event.File.Volume == volume {
-			kinds = append(kinds, event.Kind)
-		}
-	}
-	return kinds
-}
-
-// outlast returns once a file that is dropped now has been announced. The agent
-// has then had its chance to announce whatever came before.
-func (n *node) outlast() {
-	n.Helper()
-	name := fmt.Sprintf("marker-%d.qcow2", time.Now().UnixNano())
-	n.drop(name, disk(name))
-	n.check(os.Remove(n.path("local/import/" + name)))
-	n.file(bus.ImageRemoved, "local:import/"+name)
-}
-
-func (n *node) heartbeat(what string, match func(bus.Heartbeat) bool) (beat bus.Heartbeat) {
-	n.Helper()
-	n.eventually("a heartbeat saying "+what, func() bool {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		beat = n.beat
-		return beat.Run != "" && match(beat)
-	})
-	return beat
-}
-
-// metric sums the series of a counter or gauge that have all the label values.
-func (n *node) metric(name string, labels ...string) (sum float64) {
-	n.Helper()
-	families, err := n.registry.Gather()
-	n.check(err)
-	for _, family := range families {
-		for _, series := range family.GetMetric() {
-			missing := slices.Clone(labels)
-			for _, label := range series.GetLabel() {
-				missing = slices.DeleteFunc(missing, func(value string) bool { return value == label.GetValue() })
-			}
-			if family.GetName() == "pveop_agent_"+name && len(missing) == 0 {
-				sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
-			}
-		}
-	}
-	return sum
-}
-
-func ask[Request, Result any](n *node, call bus.AgentCall[Request, Result], request Request) (Result, error) {
-	ctx, cancel := context.WithTimeout(n.Context(), patience)
-	defer cancel()
-	return call.Ask(ctx, n.conn, n.name, request)
-}
-
-func must[Request, Result any](n *node, call bus.AgentCall[Request, Result], request Request) Result {
-	n.Helper()
-	result, err := ask(n, call, request)
-	n.check(err)
-	return result
-}
-
-func refused[Request, Result any](n *node, call bus.AgentCall[Request, Result], request Request, code bus.AgentErrorCode, text string) {
-	n.Helper()
-	_, err := ask(n, call, request)
-	wantRefusal(n, err, code, text)
-}
-
-func wantRefusal(tb testing.TB, err error, code bus.AgentErrorCode, text string) {
-	tb.Helper()
-	if refusal, ok := errors.AsType[*bus.AgentError](err); !ok || refusal == nil || refusal.Code != code || !strings.Contains(refusal.Message, text) {
-		tb.Errorf("got %v (%#v), want the refusal %s with %q", err, refusal, code, text)
-	}
-}
-
-func want[T any](tb testing.TB, what string, got, want T) {
-	tb.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		tb.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func disk(text string) []byte { return imagetest.QCOW2([]byte(text), 1<<30) }
-
-func kinds(list ...bus.AgentEventKind) []bus.AgentEventKind { return list }
-
-func stamped(file bus.ImageFile) bus.StampedVolume {
-	return bus.StampedVolume{Volume: file.Volume, Stamp: file.Stamp}
 }

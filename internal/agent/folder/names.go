@@ -67,6 +67,9 @@ type Derivation struct {
 // DerivedName names the file with digest own that was made from source.
 func DerivedName(source string, from, own image.Digest, extension string) string {
 	stem := unlisted.ReplaceAllString(extensions.ReplaceAllString(source, ""), "_")
+	if strings.HasPrefix(stem, "+") || strings.HasPrefix(stem, "-") {
+		stem = "_" + stem
+	}
 	return fmt.Sprintf("%.100s.pveop-%s-%s%s", stem, from.Hex(), own.Prefix(16), extension)
 }
 
