@@ -42,7 +42,7 @@ func (n *node) command(flags ...string) *exec.Cmd {
 	n.check(buildProgram())
 	cmd := exec.Command(filepath.Join(programDir, "pve-agent"), append([]string{
 		"--node", n.name, "--pve-dir", n.config.PVEDir, "--state-dir", n.config.StateDir, "--nats-url", n.url,
-		"--listen", "127.0.0.1:0", "--transfer-listen", "127.0.0.1:0", "--reserve", "0", "--rescan", "1h", "--log-level", "error",
+		"--metrics-listen", "127.0.0.1:0", "--transfer-listen", "127.0.0.1:0", "--reserve", "0", "--rescan", "1h", "--log-level", "error",
 	}, flags...)...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	return cmd
