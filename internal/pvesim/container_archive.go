@@ -21,6 +21,9 @@ import (
 
 // unpackError quotes the whole command, and says nothing of the cause: that is in the task's log.
 func unpackError(archive *volume, vmid int, unprivileged bool) error {
+	if path.Ext(archive.fileName) == ".tar" && archive.cluster.options.Release != Release8 { // it is first listed, in case it is an OCI image
+		return fail("command 'tar -tf %s' failed: exit code 2", archive.path())
+	}
 	var wrapper string
 	if unprivileged {
 		wrapper = "lxc-usernsexec -m u:0:100000:65536 -m g:0:100000:65536 -- "
