@@ -10,14 +10,23 @@ TOOLS   := $(CURDIR)/.tools
 RACE ?= $(if $(filter 1,$(shell $(GO) env CGO_ENABLED)),-race)
 
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),$(TOOLS)/golangci-lint)
+NFPM          ?= $(or $(shell command -v nfpm),$(TOOLS)/nfpm)
 
-.PHONY: help build test lint clean
+BIN    ?= bin
+DIST   ?= dist
+STAGE  := $(DIST)/stage
+ARCHES ?= amd64 arm64
+MACS   ?= amd64 arm64
+PREFIX ?= /usr/local
+ROOT   := $(DESTDIR)$(PREFIX)
+
+.PHONY: help build test lint demo manuals package install clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build the programs into bin/
-	$(BUILD) -o bin/ ./cmd/...
+	$(BUILD) -o $(BIN)/ ./cmd/...
 
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
@@ -27,8 +36,51 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...
 	$(GOLANGCI_LINT) run ./...
 
+demo: build ## Roll out images on a simulated cluster, and check that the data stays
+	PATH="$(abspath $(BIN)):$$PATH" demo/run
+
+manuals: build
+	mkdir -p $(STAGE)/man $(STAGE)/completion
+	$(BUILD) -o $(STAGE)/manpage ./internal/manpage
+	for program in pve-agent "pve-orchestrator init" pvectl pve-sim; do \
+		page=$(STAGE)/man/$${program% *}.1; \
+		$(STAGE)/manpage $(BIN)/$$program >$$page && gzip -9nf $$page || exit; \
+	done
+	for shell in bash zsh fish; do $(BIN)/pvectl completion $$shell >$(STAGE)/completion/$$shell || exit; done
+
+package: manuals $(NFPM) ## Write Debian packages, and pvectl for macOS, to dist/
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(BUILD) -o $(STAGE)/linux-$$arch/ ./cmd/pve-agent ./cmd/pve-orchestrator ./cmd/pvectl || exit; \
+		for config in deploy/debian/*.yaml; do \
+			ARCH=$$arch VERSION=$(VERSION) STAGE=$(STAGE) $(NFPM) package --packager deb --config $$config --target $(DIST) || exit; \
+		done; \
+	done
+	for arch in $(MACS); do GOOS=darwin GOARCH=$$arch $(BUILD) -o $(DIST)/pvectl_$(VERSION)_darwin_$$arch ./cmd/pvectl || exit; done
+	rm -r $(STAGE)
+	cd $(DIST) && sha256sum pve* >SHA256SUMS
+
+install: manuals ## Install programs, units and manuals under PREFIX (/usr/local)
+	install -D -t $(ROOT)/bin $(BIN)/pve-agent $(BIN)/pve-orchestrator $(BIN)/pvectl $(BIN)/pve-sim
+	install -D -m 644 -t $(ROOT)/share/man/man1 $(STAGE)/man/*.1.gz
+	install -D -m 644 $(STAGE)/completion/bash $(ROOT)/share/bash-completion/completions/pvectl
+	install -D -m 644 $(STAGE)/completion/zsh $(ROOT)/share/zsh/site-functions/_pvectl
+	install -D -m 644 $(STAGE)/completion/fish $(ROOT)/share/fish/vendor_completions.d/pvectl.fish
+	install -D -m 644 -t $(ROOT)/lib/systemd/system deploy/systemd/*.service
+	sed -i 's|=/usr/bin/|=$(PREFIX)/bin/|' $(ROOT)/lib/systemd/system/pve-agent.service $(ROOT)/lib/systemd/system/pve-orchestrator.service
+	install -D -m 644 deploy/systemd/pve-orchestrator.sysusers $(ROOT)/lib/sysusers.d/pve-orchestrator.conf
+	install -D -m 644 deploy/systemd/pve-orchestrator.tmpfiles $(ROOT)/lib/tmpfiles.d/pve-orchestrator.conf
+	install -D -m 644 -t $(ROOT)/share/pve-operator deploy/settings/*.env
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ]; then \
+		systemd-sysusers $(ROOT)/lib/sysusers.d/pve-orchestrator.conf && \
+		systemd-tmpfiles --create $(ROOT)/lib/tmpfiles.d/pve-orchestrator.conf && \
+		cp -n $(ROOT)/share/pve-operator/*.env /etc/pve-operator/; systemctl daemon-reload; \
+	fi
+
 clean: ## Remove what the other targets made
 	rm -rf bin dist $(TOOLS)
 
 $(TOOLS)/golangci-lint:
 	GOBIN=$(TOOLS) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+
+$(TOOLS)/nfpm:
+	CGO_ENABLED=0 GOBIN=$(TOOLS) $(GO) install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.1

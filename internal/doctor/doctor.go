@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -140,19 +141,22 @@ func (e *exam) version(version pve.Version) {
 func (e *exam) token(ctx context.Context) {
 	id := e.Client.TokenID()
 	user, name, _ := strings.Cut(id, "!")
-	tokens, err := e.Client.Tokens(ctx, user)
+	users, err := e.Client.Users(ctx)
 	if err != nil {
-		e.find("token", bus.VerdictNote, "", "cannot tell when %s expires: %v", id, err)
+		e.find("token", bus.VerdictWarning, "", "%v", err)
+		return
 	}
-	for _, token := range tokens {
+	i := slices.IndexFunc(users, func(u pve.User) bool { return u.ID == user })
+	if i < 0 {
+		e.find("token", bus.VerdictNote, e.grant(setup.UsersPath, []string{"Sys.Audit"}), "%s may not read when it expires", id)
+		return
+	}
+	for _, token := range users[i].Tokens {
 		if token.Name == name {
 			e.expiry("token", id, token.Expires, fmt.Sprintf("pveum user token modify %s %s --expire 0", user, name))
 		}
 	}
-	users, _ := e.Client.Users(ctx) // The call above reports what would fail here.
-	for _, u := range users {
-		if u.ID == user && !u.Expires.IsZero() {
-			e.expiry("token", "its user "+user, u.Expires, fmt.Sprintf("pveum user modify %s --expire 0", user))
-		}
+	if end := users[i].Expires; !end.IsZero() {
+		e.expiry("token", "its user "+user, end, fmt.Sprintf("pveum user modify %s --expire 0", user))
 	}
 }

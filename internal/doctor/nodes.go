@@ -45,7 +45,9 @@ func (e *exam) nodes(ctx context.Context) {
 		}
 		e.agent(node.Name, agents[node.Name])
 	}
-	e.storages(cluster)
+	if len(cluster.Storages) > 0 { // None is listed to a token that lacks a privilege, which is a finding already.
+		e.storages(cluster)
+	}
 }
 
 func (e *exam) agent(node string, agent catalog.Agent) {

@@ -44,18 +44,24 @@ type User struct {
 	Enabled bool
 	// Expires is zero for never.
 	Expires time.Time
+	Tokens  []TokenInfo
 }
 
-// Users lists the accounts that the token may see, which its own user always is.
+// Users lists the accounts with their tokens. Without Sys.Audit on
+// /access/groups a token sees none, not even its own.
 func (c *Client) Users(ctx context.Context) ([]User, error) {
 	type row struct {
 		UserID, Comment text
 		Enable          flag
 		Expire          number
+		Tokens          []tokenRow
 	}
-	rows, err := list[row](ctx, c, newRequest("list the users", http.MethodGet, "/access/users"))
+	rows, err := list[row](ctx, c, newRequest("list the users", http.MethodGet, "/access/users").with(form("full", "1")))
 	return convert(rows, func(r row) User {
-		return User{ID: string(r.UserID), Comment: string(r.Comment), Enabled: bool(r.Enable), Expires: r.Expire.time()}
+		return User{
+			ID: string(r.UserID), Comment: string(r.Comment), Enabled: bool(r.Enable), Expires: r.Expire.time(),
+			Tokens: convert(r.Tokens, tokenRow.info),
+		}
 	}), err
 }
 
@@ -75,18 +81,21 @@ type TokenInfo struct {
 	Expires time.Time
 }
 
-// Tokens lists a user's tokens. A token may list those of its own user.
+type tokenRow struct {
+	TokenID, Comment text
+	PrivSep          flag
+	Expire           number
+}
+
+func (r tokenRow) info() TokenInfo {
+	return TokenInfo{Name: string(r.TokenID), Comment: string(r.Comment), Separated: bool(r.PrivSep), Expires: r.Expire.time()}
+}
+
+// Tokens lists a user's tokens. A token needs User.Modify, even for its own user.
 func (c *Client) Tokens(ctx context.Context, user string) ([]TokenInfo, error) {
-	type row struct {
-		TokenID, Comment text
-		PrivSep          flag
-		Expire           number
-	}
 	r := newRequest("list the tokens of "+user, http.MethodGet, "/access/users/{userid}/token", user).missingIf("no such user")
-	rows, err := list[row](ctx, c, r)
-	return convert(rows, func(r row) TokenInfo {
-		return TokenInfo{Name: string(r.TokenID), Comment: string(r.Comment), Separated: bool(r.PrivSep), Expires: r.Expire.time()}
-	}), err
+	rows, err := list[tokenRow](ctx, c, r)
+	return convert(rows, tokenRow.info), err
 }
 
 func tokenRequest(verb, method, user, name string) request {

@@ -87,6 +87,9 @@ func (c *Cluster) listUsers(r *request) (any, error) {
 		}
 		row := user.row()
 		row["userid"], row["enable"], row["realm-type"] = id, bit(!user.disabled), realmOf(string(id))
+		if tokens := c.tokenRows(id); r.params.flag("full") && len(tokens) > 0 {
+			row["tokens"] = tokens
+		}
 		rows = append(rows, row)
 	}
 	return rows, nil
@@ -152,7 +155,12 @@ func (a *accessState) remove(id identity) {
 }
 
 func (c *Cluster) listTokens(r *request) (any, error) {
-	rows, owner := []object{}, identity(r.params["userid"])
+	owner := identity(r.params["userid"])
+	return c.tokenRows(owner), c.checkAccount(owner)
+}
+
+func (c *Cluster) tokenRows(owner identity) []object {
+	rows := []object{}
 	for _, id := range slices.Sorted(maps.Keys(c.access.accounts)) {
 		if user, token := id.split(); user == owner && token != "" {
 			row := c.access.accounts[id].row()
@@ -160,7 +168,7 @@ func (c *Cluster) listTokens(r *request) (any, error) {
 			rows = append(rows, row)
 		}
 	}
-	return rows, c.checkAccount(owner)
+	return rows
 }
 
 func (c *Cluster) createToken(r *request) (any, error) {

@@ -136,11 +136,7 @@ func (c Config) write(what, path string, content []byte, mode fs.FileMode) error
 }
 
 func (c Config) printNextSteps() {
-	units := "pve-orchestrator"
-	if c.onNode() {
-		units += " pve-agent"
-	}
-	steps := []string{"systemctl restart " + units}
+	steps := []string{"systemctl enable pve-orchestrator && systemctl restart pve-orchestrator"}
 	switch {
 	case c.NATSURL != "":
 		steps = append([]string{"# give each program its login for " + c.NATSURL + "; see docs/security.md"}, steps...)

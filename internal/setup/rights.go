@@ -38,6 +38,9 @@ func named(privilege string, major int) string {
 	return privilege
 }
 
+// UsersPath is where a token needs Sys.Audit to learn when it expires.
+const UsersPath = "/access/groups"
+
 // Need is what the token must hold on a path.
 type Need struct {
 	Path       string
@@ -101,6 +104,7 @@ func (c Config) account(major int) account {
 	a := account{user: c.user(), pool: c.Pool}
 	guests, cluster := pve.Role{Name: guestRole + c.suffix()}, pve.Role{Name: clusterRole + c.suffix()}
 	needs := Needs(major, c.Pool, c.GuestPools)
+	needs = append(needs, Need{Path: UsersPath})
 	for _, extra := range Extras {
 		switch {
 		case !slices.Contains(c.Allow, extra.Name):
@@ -115,7 +119,7 @@ func (c Config) account(major int) account {
 		switch need.Path {
 		case "/":
 			acl.Role, cluster.Privileges = cluster.Name, append(cluster.Privileges, need.Privileges...)
-		case "/nodes":
+		case "/nodes", UsersPath:
 			acl.Role = auditorRole
 		default:
 			acl.Role, guests.Privileges = guests.Name, append(guests.Privileges, need.Privileges...)
