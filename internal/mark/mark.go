@@ -90,7 +90,7 @@ type Origin struct {
 	// Digest is empty when the file changed while it was being copied.
 	Digest image.Digest `json:"digest,omitempty"`
 	Since  time.Time    `json:"since,omitzero"`
-	// Volume and Node identify a container's root, which has no serial.
+	// Volume and Node identify a container's root or an ISO, which have no serial.
 	Volume string `json:"volume,omitempty"`
 	Node   string `json:"node,omitempty"`
 }
@@ -142,8 +142,13 @@ type Held struct {
 	SizeBytes int64  `json:"sizeBytes,omitempty"`
 	// Source is the volume id that a Disk had before it was handed over.
 	Source string `json:"source,omitempty"`
-	// From is the deleted guest that the data came from.
-	From spec.Ref `json:"from,omitzero"`
+	// Existed is true when the Disk was there before this mark, so none is to be made.
+	Existed bool `json:"existed,omitempty"`
+	// From is the container that the data came from, and Since its delete.
+	From  spec.Ref  `json:"from,omitzero"`
+	Since time.Time `json:"since,omitzero"`
+	// StubRoot is true when the holder's root is only there because it needs one.
+	StubRoot bool `json:"stubRoot,omitempty"`
 	// Names says what a container's volumes were called, by key in the holder.
 	Names map[string]string `json:"names,omitempty"`
 }

@@ -20,7 +20,7 @@ type Operation struct {
 	// Failure is why the operation is being undone.
 	Failure *Failure `json:"failure,omitempty"`
 
-	// Stopped is true once a restart has seen the guest stopped.
+	// Stopped is true once all that needs the guest stopped has been done.
 	Stopped bool `json:"stopped,omitempty"`
 	// Source is the file that a new guest was made from, until it is confirmed.
 	Source Source `json:"source,omitzero"`
@@ -49,6 +49,7 @@ type OperationType string
 const (
 	Create   OperationType = "create"
 	Restart  OperationType = "restart"
+	Stop     OperationType = "stop"
 	Replace  OperationType = "replace"
 	Rollback OperationType = "rollback"
 	Recreate OperationType = "recreate"
@@ -86,6 +87,8 @@ type Staged struct {
 	Origin  Origin `json:"origin"`
 	Source  Source `json:"source"`
 	Storage string `json:"storage"`
+	// SizeBytes is the size that the document asked for.
+	SizeBytes int64 `json:"sizeBytes,omitempty"`
 	// Volume is set once the file is known not to have changed during the copy.
 	Volume string `json:"volume,omitempty"`
 }
@@ -127,6 +130,8 @@ type Parked struct {
 	// Key and Volume are its key and id in the guest that gives it up.
 	Key    string `json:"key"`
 	Volume string `json:"volume"`
+	// Was is its id in the old guest, once Volume is that in the new one.
+	Was string `json:"was,omitempty"`
 	// At is its key in the parking guest.
 	At string `json:"at"`
 	// Stays is true for a volume that the new guest has a replacement for.

@@ -1,0 +1,144 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+const passwordKey = "cipassword"
+
+func fingerprint(parts ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
+}
+
+// reveal returns a password's text, or false once it has chosen to wait.
+func (p *planner) reveal(secret *spec.Secret) (string, bool) {
+	switch {
+	case secret == nil:
+		return "", true
+	case secret.Name == "":
+		return secret.Text, true
+	}
+	text, err := p.Secret(secret.Name)
+	if err != nil {
+		p.wakeAt(p.Now.Add(lookAgain))
+		return "", !p.wait(status.SecretMissing, "put a file of that name in the orchestrator's secrets folder", "secret %s: %v", secret.Name, err)
+	}
+	return text, true
+}
+
+// password returns the cloud-init password and its fingerprint. Proxmox reads
+// a password back as asterisks, so only the fingerprint tells that it changed.
+func (p *guestPlanner) password() (text, sum string, ready bool) {
+	text, ready = p.reveal(p.want.Password)
+	return text, fingerprint(p.Site.Installation, p.Ref.String(), p.have.UUID(), text), ready
+}
+
+func (p *guestPlanner) compareCloudInit() {
+	has := p.have.Config[passwordKey] != ""
+	if p.want.Password == nil {
+		if has && p.have.Mark.Managed.Has(passwordKey) {
+			p.next.Managed[passwordKey] = nil
+			p.change(passwordKey, hidden, "", status.Live, "")
+			p.batch.Delete = append(p.batch.Delete, passwordKey)
+		}
+	} else {
+		p.next.Managed[passwordKey] = nil
+		p.check(func() bool {
+			text, sum, ready := p.password()
+			if ready && text != "" && (!has || sum != p.Known.Password) {
+				p.change(passwordKey, "", hidden, status.Live, "")
+				p.batch.Set[passwordKey] = text
+			}
+			return !ready
+		})
+	}
+	p.refreshCloudInit()
+}
+
+// refreshCloudInit lets a reboot from inside the guest find the new data too.
+func (p *guestPlanner) refreshCloudInit() {
+	const stale = "cloud-init drive"
+	if !p.have.Running || !slices.ContainsFunc(p.have.drives(), drive.isCloudInit) || !p.Known.CloudInitStale {
+		p.Known.CloudInitStale = false
+		return
+	}
+	step := stepf(RefreshCloudInit{On{p.have}}, "write the %s of %s anew", stale, p.have)
+	step.Then = func(known *Known) { known.CloudInitStale = false }
+	p.edits = append(p.edits, edit{rank: rankOptions, key: stale, step: step})
+}
+
+// afterBatch remembers what Proxmox will not show of the settings written.
+func (p *guestPlanner) afterBatch(keys []string) func(*Known) {
+	var unseen []string
+	var cloudInit bool
+	for _, key := range keys {
+		o, known := option.For(p.have.Type).Lookup(key)
+		if !known || !p.have.Running {
+			continue
+		}
+		cloudInit = cloudInit || o.CloudInit
+		if o.CloudInit || key == "hostname" || o.Effect(p.have.value(key), readOption(p.have.Type, key, p.batch.Set[key]), p.have.Config) == option.Restart {
+			unseen = append(unseen, key)
+		}
+	}
+	var password string
+	if p.batch.Set[passwordKey] != "" {
+		_, password, _ = p.password()
+	}
+	now := p.Now
+	return func(known *Known) {
+		if password != "" {
+			known.Password = password
+		}
+		if len(unseen) > 0 {
+			all := slices.Concat(strings.Fields(known.Unseen), unseen)
+			slices.Sort(all)
+			known.Unseen, known.UnseenSince = strings.Join(slices.Compact(all), " "), now
+		}
+		known.CloudInitStale = known.CloudInitStale || cloudInit
+	}
+}
+
+// addSnippets puts the document's inline snippets in cicustom. A file is named
+// for its content, so a changed snippet is a changed option.
+func (p *guestPlanner) addSnippets(wanted map[string]option.Value) {
+	if len(p.want.Snippets) == 0 {
+		return
+	}
+	have := p.have.coming("cicustom")
+	storage, nodes, err := p.Images.SnippetPlace(p.have.Node)
+	files, value, current := map[string]string{}, wanted["cicustom"], true
+	for _, part := range sortedKeys(p.want.Snippets) {
+		text := p.want.Snippets[part]
+		name := fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, fingerprint(text))
+		files[name] = text
+		volume := storage + ":snippets/" + name
+		if err != nil {
+			current = current && strings.HasSuffix(have[part], ":snippets/"+name)
+			volume = have[part]
+		}
+		value = with(value, part, volume)
+	}
+	wanted["cicustom"] = value
+	if err != nil {
+		if !current {
+			p.wakeAt(p.Now.Add(lookAgain))
+			p.hold(status.StorageUnusable, "check that the node's agent runs, and that a storage takes the content snippets", "the snippets cannot be written: %v", err)
+		}
+		return
+	}
+
+	sum := fingerprint(slices.Concat([]string{storage}, nodes, sortedKeys(files))...)
+	if sum != p.Known.Snippets {
+		step := stepf(WriteSnippets{Storage: storage, Nodes: nodes, Files: files}, "write the snippets to %s", storage)
+		step.Then = func(known *Known) { known.Snippets = sum }
+		p.edits = append(p.edits, edit{rank: rankSnippets, key: "cicustom", step: step})
+	}
+}

@@ -1,0 +1,225 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// difference is how a guest differs from its document, in place.
+type difference struct {
+	edits []edit
+	// blocker is a doubt about the guest's volumes, which stops every write.
+	blocker *Plan
+	// ours are the pending keys that we put there.
+	ours []string
+	// batch gathers the settings, which go in one write.
+	batch Update
+}
+
+// edit is one write that changes a guest in place.
+type edit struct {
+	rank rank
+	key  string
+	step Step
+	// offline needs the guest stopped, and unprotected its protection off.
+	offline, unprotected bool
+}
+
+// rank orders the edits.
+type rank int
+
+const (
+	rankUnprotect rank = iota
+	rankDetach         // frees slots
+	rankSnippets       // before cicustom names them
+	rankSettings       // hotplug and scsihw, before new drives
+	rankAttach
+	rankResize // before options, whose pending text would bring the old size back
+	rankOptions
+	rankBoot // after the drives that it names
+	rankMove
+	rankPlacement
+	rankProtect
+)
+
+// compare fills in the difference, the changes to show, and the next mark.
+func (p *guestPlanner) compare() {
+	p.next = p.have.Mark.Clone()
+	p.next.UUID, p.next.Managed = p.have.UUID(), mark.Managed{}
+	p.batch = Update{On: On{p.have}, Set: map[string]string{}}
+	p.forgive()
+	p.trackVolumes()
+	p.checkOrigin()
+	p.compareVolumes()
+	p.compareSettings()
+	p.compareCloudInit()
+	p.comparePlacement()
+	p.comparePower()
+	p.compareImage()
+	p.queueBatch()
+	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })
+}
+
+// check runs a test that may wait or look, and makes that a hold. It reports
+// whether the change that the test guards has to stay undone.
+func (p *guestPlanner) check(test func() bool) bool {
+	if !test() {
+		return false
+	}
+	if p.Next != nil {
+		return p.block(func() bool { return true })
+	}
+	p.holds = append(p.holds, p.Condition)
+	return true
+}
+
+// block is check for a test whose wait stops every write.
+func (p *guestPlanner) block(test func() bool) bool {
+	if !test() {
+		return false
+	}
+	if p.blocker == nil {
+		p.blocker = &Plan{Next: p.Next, Condition: p.Condition}
+	}
+	p.Next = nil
+	return true
+}
+
+func (p *guestPlanner) blocked() bool {
+	if p.blocker != nil {
+		p.Next, p.Condition = p.blocker.Next, p.blocker.Condition
+	}
+	return p.blocker != nil
+}
+
+func (p *guestPlanner) change(field, from, to string, effect status.Effect, note string) {
+	p.Changes = append(p.Changes, status.Change{Field: field, From: from, To: to, Effect: effect, Note: note})
+}
+
+// cost returns what an effect means for the guest as it is: nothing restarts a
+// guest that does not run.
+func (p *guestPlanner) cost(effect option.Effect) status.Effect {
+	switch {
+	case effect == option.CreateOnly:
+		return status.Recreate
+	case effect == option.Restart && p.have.Running:
+		return status.Restart
+	}
+	return status.Live
+}
+
+// converge takes the next edit that the guest's power state allows.
+func (p *guestPlanner) converge() bool {
+	if p.why == "" {
+		p.why = "the guest differs from its document"
+	}
+	g := p.have
+	edits := slices.DeleteFunc(slices.Clone(p.edits), func(e edit) bool { return e.offline && g.Running })
+	if p.isDownByUs() {
+		// A change that fails must not keep the guest down.
+		edits = slices.DeleteFunc(edits, func(e edit) bool { return p.Attempts[e.step.Summary].GaveUp() })
+	}
+	stale := p.next.String() != g.Mark.String()
+	if !g.Running && (stale || len(edits) > 0) && p.foreignPending("writing to the stopped guest") {
+		return true
+	}
+	if stale {
+		return p.writeMark(g, p.next, "bring the notes of %s up to date", g)
+	}
+	if !g.Running && len(p.ours) > 0 && len(p.foreign()) == 0 && len(edits) == 0 {
+		return p.writeMark(g, p.next, "apply the pending changes of %s", g)
+	}
+	for _, e := range edits {
+		switch {
+		case !e.unprotected || !g.isProtected():
+			return p.do(e.step)
+		case p.next.Managed.Has("protection"):
+			return p.unprotect(g)
+		}
+		p.hold(status.Unsupported, "lift it, or name protection in the document so that we may lift it for a moment",
+			"%s is protected, which forbids changing %s", g, e.key)
+		break
+	}
+	return false
+}
+
+func (p *guestPlanner) isDownByUs() bool {
+	op := p.next.Operation
+	return op != nil && op.Type != mark.Create && op.Running && !p.have.Running
+}
+
+// foreign returns the pending keys that someone else put there.
+func (p *guestPlanner) foreign() []string {
+	return slices.DeleteFunc(p.have.pendingKeys(), func(key string) bool {
+		_, overwritten := p.batch.Set[key]
+		return overwritten || slices.Contains(p.ours, key) || slices.Contains(p.batch.Revert, key)
+	})
+}
+
+func (p *guestPlanner) foreignPending(doing string) bool {
+	keys := p.foreign()
+	return len(keys) > 0 && p.wait(status.PendingChanges, "restart the guest yourself, or revert them in Proxmox",
+		"%s would apply someone else's pending changes of %s", doing, strings.Join(keys, ", "))
+}
+
+// awaitingRestart returns the options that only a restart can bring about.
+func (p *guestPlanner) awaitingRestart() []string {
+	keys := slices.Clone(p.ours)
+	for _, e := range p.edits {
+		if e.offline {
+			keys = append(keys, e.key)
+		}
+	}
+	slices.SortFunc(keys, option.CompareKeys)
+	return slices.Compact(keys)
+}
+
+// forgive drops the blocks and the failure that no longer hold.
+func (p *guestPlanner) forgive() {
+	retried := p.Intent.Retried
+	if at := p.Images.Intent(p.boot.name).Retried; at.After(retried) {
+		retried = at
+	}
+	p.next.Blocked = slices.DeleteFunc(p.next.Blocked, func(block mark.Block) bool { return retried.After(block.At) })
+
+	failure := p.next.Failure
+	if failure == nil {
+		return
+	}
+	blocks := slices.ContainsFunc(p.next.Blocked, func(block mark.Block) bool { return block.Digest == failure.Digest })
+	mended := p.Intent.Changed.After(failure.At) && !blocks && !failure.Down && !p.mayRevive(failure)
+	if retried.After(failure.At) || mended || (p.superseded(failure) && !failure.Down && !p.mayRevive(failure)) {
+		p.next.Failure = nil
+	}
+}
+
+// superseded reports whether a failure is about an image that is not wanted any more.
+func (p *guestPlanner) superseded(failure *mark.Failure) bool {
+	newest := p.boot.newest.Digest
+	return failure.Digest != "" && newest != "" && failure.Digest != newest && failure.Digest != p.boot.running(p.next) && !failure.Down
+}
+
+// reviveWithin is how long after a shutdown timed out a stop is still our doing.
+const reviveWithin = 10 * time.Minute
+
+func (p *guestPlanner) mayRevive(failure *mark.Failure) bool {
+	return failure != nil && failure.Revive && p.Now.Before(failure.At.Add(reviveWithin))
+}
+
+// queueBatch makes one edit of the settings that differ.
+func (p *guestPlanner) queueBatch() {
+	keys := slices.Concat(sortedKeys(p.batch.Set), p.batch.Delete, p.batch.Revert)
+	if len(keys) == 0 {
+		return
+	}
+	slices.SortFunc(keys, option.CompareKeys)
+	step := Step{Summary: fmt.Sprintf("set %s on %s", strings.Join(keys, ", "), p.have), Action: p.batch, Then: p.afterBatch(keys)}
+	p.edits = append(p.edits, edit{rank: rankSettings, key: keys[0], step: step})
+}

@@ -1,0 +1,301 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// create makes the guest in one call, with its mark. What that call cannot do
+// is ordinary drift, which finishCreation corrects before the first start.
+func (p *guestPlanner) create() bool {
+	p.Creates, p.activity, p.why = true, status.Creating, "the guest does not exist"
+	p.describeCreation()
+	node := p.want.Node
+	if !p.Cluster.HasNode(node) {
+		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node)
+	}
+	g := &Guest{VMID: cmp.Or(p.want.VMID, p.Known.VMID), Node: node, Type: p.want.Type()}
+	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || p.lacksRoom(g) {
+		return true
+	}
+
+	m := p.newMark(mark.RoleGuest, g.VMID)
+	m.Home, m.Operations, m.Served = node, 1, p.Intent.Request.At
+	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: p.Now, Running: p.want.State == "" || p.want.State == spec.Running}
+	var file supply.Location
+	if p.boot.slot != "" && !p.isCopy() {
+		var ready bool
+		if file, ready = p.bootFile(node); !ready {
+			return true
+		}
+		m.Boot = p.boot.origin(p.Now)
+		m.Operation.Source = mark.Source{Volume: file.Volume, Stamp: file.Stamp}
+	}
+	params, ready := p.creationParams(g)
+	if !ready {
+		return true
+	}
+
+	if g.VMID == 0 {
+		if g.VMID = p.reserve(mark.RoleGuest, node); g.VMID == 0 {
+			return true
+		}
+	}
+	m.VMID = g.VMID
+	p.Known = Known{VMID: g.VMID, Adopted: p.Known.Adopted, Served: p.Known.Served}
+	notes := mark.Join(p.want.Settings["description"][option.Scalar], m)
+	if p.tooLong(notes) {
+		return true
+	}
+	if p.want.Create.Clone != 0 {
+		return p.clone(g, notes)
+	}
+
+	params["description"] = notes
+	storage := p.want.Create.Storage
+	if p.want.Create.Restore != "" {
+		p.addRestore(params)
+	} else {
+		storage = p.addVolumes(params, file, m.Boot)
+	}
+	return p.do(stepf(Create{On: On{g}, Params: params, Storage: storage}, "create %s on %s", g, node))
+}
+
+// isCopy reports whether the guest's volumes come from another guest or a backup.
+func (p *guestPlanner) isCopy() bool {
+	return p.want.Create.Clone != 0 || p.want.Create.Restore != ""
+}
+
+func (p *guestPlanner) hostname() string {
+	return cmp.Or(p.want.Settings[nameKey(p.want.Type())][option.Scalar], p.Ref.Name)
+}
+
+func (p *guestPlanner) describeCreation() {
+	table := option.For(p.want.Type())
+	for _, key := range sortedKeys(p.want.Settings) {
+		o, _ := table.Lookup(key)
+		p.change(key, "", show(o, p.want.Settings[key]), status.Live, "")
+	}
+	for _, slot := range sortedKeys(p.want.Volumes) {
+		p.change(slot, "", describeVolume(p.want.Volumes[slot]), status.Live, "")
+		p.warnOfBackup(slot, p.want.Volumes[slot])
+	}
+}
+
+func (p *guestPlanner) unsupportedOptions() bool {
+	return slices.ContainsFunc(sortedKeys(p.want.Settings), func(key string) bool { return p.unsupported(key, p.want.Settings[key]) })
+}
+
+// lacksRoom checks every storage before anything is allocated.
+func (p *guestPlanner) lacksRoom(g *Guest) bool {
+	for _, slot := range sortedKeys(p.want.Volumes) {
+		volume := p.want.Volumes[slot]
+		if volume.Storage != "" && p.unusable(g.Type, g.Node, volume.Storage, volume.Size) {
+			return true
+		}
+		if !p.isCopy() && p.lacksSize(slot, volume) {
+			return true
+		}
+	}
+	return false
+}
+
+// creationParams returns the settings that a token may give a new guest.
+func (p *guestPlanner) creationParams(g *Guest) (map[string]string, bool) {
+	table := option.For(g.Type)
+	params := map[string]string{nameKey(g.Type): p.hostname()}
+	if g.isContainer() && p.want.Create.Restore == "" {
+		// Proxmox 8 and 9 disagree on the default.
+		params["unprivileged"] = cmp.Or(p.want.Settings["unprivileged"][option.Scalar], "1")
+	}
+	for key, value := range p.want.Settings {
+		o, _ := table.Lookup(key)
+		// These three wait until the guest has its drives, and is in its pool.
+		later := key == "boot" || key == "protection" || key == "tags"
+		if text := o.Format(value); !later && text != "" && !o.NeedsRoot(nil, value, params) {
+			params[key] = text
+		}
+	}
+	maps.Copy(params, p.want.Extra)
+	if p.want.Pool != "" {
+		params["pool"] = p.want.Pool
+	}
+	if g.isContainer() && !p.isCopy() && !p.addRootParams(params) {
+		return nil, false
+	}
+	return params, true
+}
+
+// addRootParams adds what a container's root is made with, each time.
+func (p *guestPlanner) addRootParams(params map[string]string) bool {
+	create := p.want.Create
+	password, ready := p.reveal(create.Password)
+	if !ready {
+		return false
+	}
+	setUnlessEmpty(params, "password", password)
+	setUnlessEmpty(params, "ssh-public-keys", create.SSHPublicKeys)
+	p.addUnpackParams(params)
+	return true
+}
+
+func (p *guestPlanner) addUnpackParams(params map[string]string) {
+	if limit := p.want.Create.BWLimit; limit != 0 {
+		params["bwlimit"] = strconv.Itoa(limit)
+	}
+	if isTrue(p.want.Create.IgnoreUnpackErrors) {
+		params["ignore-unpack-errors"] = "1"
+	}
+}
+
+func (p *guestPlanner) addRestore(params map[string]string) {
+	params["ostemplate"], params["restore"] = p.want.Create.Restore, "1"
+	setUnlessEmpty(params, "storage", cmp.Or(p.want.Create.Storage, p.want.Volumes[rootSlot].Storage))
+	if isTrue(p.want.Create.Unique) {
+		params["unique"] = "1"
+	}
+	p.addUnpackParams(params)
+}
+
+// addVolumes adds the volumes that are made with the guest, and returns the
+// storage of the boot disk.
+func (p *guestPlanner) addVolumes(params map[string]string, file supply.Location, origin *mark.Origin) string {
+	guest := p.want.Type()
+	for slot, volume := range p.want.Volumes {
+		switch volume.Source {
+		case spec.Own, spec.CloudInit:
+			params[slot] = allocation(guest, slot, volume)
+		case spec.CDROM:
+			params[slot] = mediumLine(slot, cmp.Or(volume.ID, "none"), volume.Options)
+		case spec.FromImage:
+			p.addBootDisk(params, slot, volume.Options, file, origin)
+		case spec.FromDisk, spec.Existing: // Attached later, once no other guest has them.
+		}
+	}
+	if guest == option.VM {
+		order := p.firstBootOrder()
+		if named := p.want.Settings["boot"]["order"]; named != "" {
+			order = strings.Split(named, ";")
+		}
+		if order = slices.DeleteFunc(order, func(key string) bool { return params[key] == "" }); len(order) > 0 {
+			params["boot"] = bootLine(order)
+		}
+	}
+	return p.want.Volumes[p.boot.slot].Storage
+}
+
+// addBootDisk adds the parameters that make a boot disk from an image file.
+func (p *guestPlanner) addBootDisk(params map[string]string, slot string, options option.Value, file supply.Location, origin *mark.Origin) {
+	volume := p.want.Volumes[p.boot.slot]
+	if p.want.Type() == option.Container {
+		params["ostemplate"] = file.Volume
+		params[slot] = driveLine(option.Container, slot, volume.Storage+":"+cmp.Or(volume.Size, defaultRootSize).GiBText(), options)
+		return
+	}
+	params[slot] = driveLine(option.VM, slot, volume.Storage+":0", with(options, "serial", origin.Serial())) + ",import-from=" + file.Volume
+}
+
+const defaultRootSize = 4 * option.GiB
+
+// firstBootOrder is the order of a VM whose document names none. Proxmox's own
+// would put an IDE or SATA data disk before the boot disk.
+func (p *guestPlanner) firstBootOrder() []string {
+	if p.boot.slot == "" {
+		return nil
+	}
+	return []string{p.boot.slot}
+}
+
+func bootLine(order []string) string { return "order=" + strings.Join(order, ";") }
+
+func (p *guestPlanner) clone(g *Guest, notes string) bool {
+	create := p.want.Create
+	source := p.Cluster.Guest(create.Clone)
+	if source == nil || source.Type != g.Type {
+		return p.wait(status.Unsupported, "correct create.clone, or make that guest", "there is no %s %d to clone", p.Ref.Kind, create.Clone)
+	}
+	full := !source.isTemplate() || create.Storage != ""
+	if create.Full != nil {
+		full = *create.Full
+	}
+	if !full && !source.isTemplate() {
+		return p.wait(status.Unsupported, "set create.full, or make it a template", "a linked clone needs a template, and %s is none", source)
+	}
+	if p.unreachable(source.Node) || p.locked(source) || (create.Storage != "" && p.unusable(g.Type, g.Node, create.Storage, 0)) {
+		return true
+	}
+	clone := Clone{On: On{g}, Source: source, Hostname: p.hostname(), Notes: notes, Pool: p.want.Pool, Full: full, Storage: create.Storage, BandwidthLimit: create.BWLimit}
+	return p.do(stepf(clone, "clone %s to %s on %s", source, g, g.Node))
+}
+
+// finishCreation takes a new guest to its first start. Anything that it still
+// lacks holds that start up: a first boot without its data disk may do harm.
+func (p *guestPlanner) finishCreation(op *mark.Operation) bool {
+	p.activity, p.why = status.Creating, "the guest is new"
+	if p.asked(Delete, Release, Abort) {
+		return p.finish(op, nil)
+	}
+	if p.confirmCreation(op) || p.blocked() {
+		return true
+	}
+	if p.boot.tainted(p.next) {
+		// It never ran, so a replace now costs nothing, and starts it afterwards.
+		return p.rebuild()
+	}
+	if p.converge() {
+		return true
+	}
+	if len(p.holds) > 0 && !p.have.Running {
+		return p.waitFor(p.holds[0])
+	}
+	if !op.Running || p.want.State == spec.Stopped || p.want.State == spec.Template {
+		return p.finish(op, nil)
+	}
+	checked := p.next.Boot != nil || p.namesCheck()
+	return p.bringUp(op, checked, func(cause string) bool {
+		return p.finish(op, &mark.Failure{Reason: status.Unhealthy, Message: cause, At: p.Now, Digest: p.boot.running(p.next)})
+	}) || p.finish(op, nil)
+}
+
+// confirmCreation makes sure that the image did not change under the import.
+func (p *guestPlanner) confirmCreation(op *mark.Operation) bool {
+	if op.Source == (mark.Source{}) {
+		return false
+	}
+	step := confirm(op.Source)
+	changed := p.Attempts[step.Summary].Final
+	if !changed && p.once(step) {
+		return true
+	}
+	if changed && p.next.Boot != nil {
+		p.next.Boot = new(*p.next.Boot)
+		p.next.Boot.Digest = ""
+	}
+	op.Source = mark.Source{}
+	return p.writeMark(p.have, p.next, "record the boot disk's origin")
+}
+
+func confirm(source mark.Source) Step {
+	return stepf(Confirm{source}, "confirm that %s did not change during the copy (%s)", source.Volume, source.Stamp)
+}
+
+func isTrue(flag *bool) bool { return flag != nil && *flag }
+
+func setUnlessEmpty(params map[string]string, key, text string) {
+	if text != "" {
+		params[key] = text
+	}
+}
+
+func sortedKeys[V any](options map[string]V) []string {
+	return slices.SortedFunc(maps.Keys(options), option.CompareKeys)
+}

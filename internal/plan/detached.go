@@ -1,0 +1,124 @@
+package plan
+
+import (
+	"cmp"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// Detached is a volume that no guest uses, and that we keep until a request names it.
+type Detached struct {
+	Volume string
+	// Name is what a document called it.
+	Name string
+	Size option.Size
+	Why  string
+}
+
+// DetachedIn returns the detached volumes of a guest that bears our mark.
+func DetachedIn(g *Guest) []Detached {
+	m := g.Mark
+	var detached []Detached
+	add := func(d drive, name, why string) {
+		detached = append(detached, Detached{Volume: d.volume, Name: name, Size: d.size, Why: why})
+	}
+	switch {
+	case m == nil:
+	case m.Role == mark.RoleGuest && m.Operation == nil:
+		for _, d := range g.ownDisks() {
+			switch record := recordIn(m, d); {
+			case !d.isUnused():
+			case record == nil:
+				add(d, "", "detached outside its document")
+			case strings.HasPrefix(record.Name, "@"):
+				add(d, "", "an earlier boot disk")
+			default:
+				add(d, record.Name, "dropped from its document")
+			}
+		}
+	case m.Role == mark.RoleStaging:
+		for _, d := range g.undisposable() {
+			if d.volume == g.previousDrive().volume {
+				add(d, "", "the original boot disk")
+			} else {
+				add(d, "", "someone put it in a staging guest")
+			}
+		}
+	case m.Role == mark.RoleHolder && g.isContainer():
+		for _, d := range g.ownDisks() {
+			if d.key != rootSlot || !m.Held.StubRoot {
+				add(d, m.Held.Names[d.key], "kept when its container was deleted")
+			}
+		}
+	}
+	return detached
+}
+
+// Free plans the freeing of one detached volume of the guest with that vmid.
+// The plan has no step, and the reason Converged, once it is done.
+func Free(in Input, vmid int, volume string) Plan {
+	p := newPlanner(in)
+	p.activity, p.why, p.unpausable = status.Deleting, "someone asked for "+volume+" to be deleted", true
+	if g := p.Cluster.Guest(vmid); g == nil || g.Mark == nil || !p.free(g, volume) {
+		p.wait(status.Converged, "", "%s is deleted", volume)
+	}
+	return p.Plan
+}
+
+func (p *planner) free(g *Guest, volume string) bool {
+	detached := DetachedIn(g)
+	d, listed := g.find(volume)
+	isHelper := !g.hasRole(mark.RoleGuest)
+	if !listed {
+		return isHelper && len(detached) > 0 && p.protect(g)
+	}
+	isDetached := false
+	for _, other := range detached {
+		isDetached = isDetached || other.Volume == volume
+	}
+	if !isDetached {
+		return p.wait(status.VolumeConflict, "see: pvectl get volume", "%s is in use by %s", volume, describe(g))
+	}
+	if p.inUse(volume, g) || p.wantedBack(g, d) {
+		return true
+	}
+	snapshots, known := p.snapshots(g)
+	if !known {
+		return true
+	}
+	if isHelper && len(detached) == 1 && (g.hasRole(mark.RoleHolder) || g.previousDrive().volume == volume) {
+		return p.destroy(g, "which holds only "+volume)
+	}
+	switch name := snapshots.pinning(g.Type, volume); {
+	case name != "":
+		return p.wait(status.Unsupported, "delete the snapshot first", "snapshot %s of %s refers to %s", name, g, volume)
+	case d.key == rootSlot:
+		return p.wait(status.Unsupported, "delete its other volumes first", "%s is the root of %s", volume, g)
+	case g.isProtected() && !isHelper && !g.Mark.Managed.Has("protection"):
+		return p.wait(status.Unsupported, "lift the protection first", "%s is protected", g)
+	case !g.Running && len(g.pendingKeys()) > 0:
+		return p.wait(status.PendingChanges, "start the guest, or revert them in Proxmox", "%s has pending changes, which any write would apply", g)
+	case !d.isUnused():
+		return p.unprotect(g) || p.do(detach(g, d))
+	}
+	return p.unprotect(g) || p.do(stepf(Update{On: On{g}, Delete: []string{d.key}, Slow: true}, "free %s", volume))
+}
+
+// wantedBack refuses a volume that is detached only for the moment.
+func (p *planner) wantedBack(g *Guest, d drive) bool {
+	if name := p.takerOf(d.volume); name != "" {
+		return p.wait(status.VolumeConflict, "pvectl describe disk "+name, "%s is about to become disk %s", d.volume, name)
+	}
+	record := cmp.Or(recordIn(g.Mark, d), &mark.Volume{})
+	for ref, want := range p.Set.Guests {
+		for slot, volume := range want.Volumes {
+			if volume.ID == d.volume || (ref == g.Mark.Ref() && record.Name != "" && recordName(slot, volume) == record.Name) {
+				return p.wait(status.VolumeConflict, "take it out of that document first", "%s wants %s in %s", ref, d.volume, slot)
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// Compute plans for the guest or Disk that in.Ref names.
+func Compute(in Input) Plan {
+	if in.Ref.Kind == spec.KindDisk {
+		return computeDisk(in)
+	}
+	p := &guestPlanner{planner: newPlanner(in), want: in.Set.Guests[in.Ref]}
+	p.findGuests()
+	p.chooseImage()
+	p.decide()
+	p.report()
+	return p.Plan
+}
+
+// guestPlanner plans for a VM or a container.
+type guestPlanner struct {
+	planner
+	want *spec.Guest
+	// have is the guest that bears the document's mark, or nil.
+	have *Guest
+	// next is the mark as it should be now.
+	next     *mark.Mark
+	stagings []*Guest
+	parking  *Guest
+	// keep is the staging guest that a rebuild counts on.
+	keep *Guest
+
+	boot bootImage
+	difference
+}
+
+func (p *guestPlanner) decide() bool {
+	switch {
+	case p.parking != nil:
+		return p.recreate()
+	case p.have == nil:
+		return p.absent()
+	case p.twins():
+		return true
+	}
+	p.remember()
+	p.compare()
+	if p.next.Operation != nil {
+		return p.operate()
+	}
+	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() ||
+		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
+		p.softly(p.restart) || p.tidy() || p.rest()
+}
+
+// asked reports whether a request of one of these types is still to be served.
+func (p *guestPlanner) asked(types ...RequestType) bool {
+	request := p.Intent.Request
+	return slices.Contains(types, request.Type) && request.At.After(p.Known.Served) &&
+		(p.have == nil || request.At.After(p.have.Mark.Served))
+}
+
+// decline ends a request that cannot be served, with the present condition as
+// the reason. The API plans before it stores a request, so this is rare.
+func (p *guestPlanner) decline(next, format string, args ...any) bool {
+	p.Known.Served = p.Intent.Request.At
+	return p.refuse("", status.Unsupported, next, format, args...)
+}
+
+// rest says how a guest stands for which no step is left.
+func (p *guestPlanner) rest() bool {
+	switch failure := p.next.Failure; {
+	case failure != nil && !p.superseded(failure):
+		return p.wait(failure.Reason, p.command("retry"), "%s", failure.Message)
+	case len(p.holds) > 0:
+		return p.waitFor(p.holds[0])
+	case p.Outdated:
+		return p.wait(status.Outdated, p.updateCommand(), "%s is newer than what it runs", p.boot.newest.File)
+	}
+	return p.wait(status.Converged, "", "as its document says")
+}
+
+// report fills in what status shows whatever was decided.
+func (p *guestPlanner) report() {
+	if p.have == nil {
+		return
+	}
+	p.Guest = p.have
+	m := p.next
+	if m == nil {
+		return
+	}
+	if m.Boot != nil {
+		p.Origin = *m.Boot
+	} else if origin, ok := m.Media[p.boot.medium]; ok {
+		p.Origin = origin
+	}
+	for _, block := range m.Blocked {
+		p.Blocked = append(p.Blocked, block.Digest)
+	}
+	if m.Failure != nil {
+		p.FailedDigest = m.Failure.Digest
+		if m.Failure.Down {
+			// A guest that we broke keeps its turn, so that the damage does not spread.
+			p.Down, p.Turn = true, p.turn(Disrupt)
+		}
+	}
+	if op := m.Operation; op != nil && op.Running && op.Type != mark.Create && !p.have.Running {
+		p.Down = true
+	}
+	p.Previous = p.previous()
+	if unseen := p.unseen(); len(unseen) > 0 {
+		p.notef("the guest sees the new %s at its next start", strings.Join(unseen, ", "))
+	}
+	for _, hold := range p.holds {
+		if hold != p.Condition {
+			p.Notes = append(p.Notes, hold.Message+"; "+hold.Next)
+		}
+	}
+}
+
+// unseen returns the options that are in the config, and not yet in the guest.
+func (p *guestPlanner) unseen() []string {
+	if !p.have.Running || p.have.Started.After(p.Known.UnseenSince) {
+		p.Known.Unseen, p.Known.UnseenSince = "", time.Time{}
+	}
+	return slices.DeleteFunc(strings.Fields(p.Known.Unseen), p.have.isPending)
+}

@@ -1,0 +1,344 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// An operation stops a guest and brings it back. It is in the guest's notes
+// from before the stop until all is as it should be, so any later run finishes it.
+
+func (p *guestPlanner) begin(op *mark.Operation) bool {
+	p.open(op)
+	return p.writeMark(p.have, p.next, "begin the %s of %s", op.Type, p.have)
+}
+
+// open puts an operation in the next mark, with all that must be put back after it.
+func (p *guestPlanner) open(op *mark.Operation) {
+	g := p.have
+	op.Phase, op.Started = mark.Forward, p.Now
+	if g.HA != nil && g.HA.State != haIgnored {
+		op.HAState = g.HA.State
+		if op.Type == mark.Stop && op.HAState == haStarted {
+			op.HAState = haStopped
+		}
+	}
+	op.Protected = g.isProtected() && g.isContainer() && op.Slot != ""
+	p.next.Operation = op
+	p.next.Operations++
+	if op.Type != mark.Stop && op.Failure == nil && p.asked(requestsServedBy[op.Type]...) {
+		p.next.Served = p.Intent.Request.At
+	}
+}
+
+var requestsServedBy = map[mark.OperationType][]RequestType{
+	mark.Restart:  {Restart},
+	mark.Replace:  {Restart, Rebuild},
+	mark.Recreate: {Restart, Rebuild, Recreate},
+	mark.Rollback: {Rollback},
+}
+
+// operate goes on with the operation in the guest's notes.
+func (p *guestPlanner) operate() bool {
+	op := p.next.Operation
+	if op.Type == mark.Create {
+		return p.finishCreation(op)
+	}
+	p.engage(op)
+	if p.unreachable(p.have.Node) {
+		return true
+	}
+	if p.asked(Abort) {
+		return p.abortOperation(op)
+	}
+	switch {
+	case op.Phase == mark.Undo:
+		return p.undo(op)
+	case op.Phase == mark.Commit:
+		return p.retire(op, op.Old, op.Type == mark.Rollback) || p.finish(op, nil)
+	case op.Type == mark.Restart || op.Type == mark.Stop:
+		return p.cycle(op)
+	}
+	return p.takeDelivery(op) || p.swap(op, op.New, op.Old, p.failStop) || p.bringUp(op, true, p.failHealth) || p.commit(op)
+}
+
+func (p *guestPlanner) engage(op *mark.Operation) {
+	p.why = "the " + string(op.Type) + " begun at " + op.Started.Format("2006-01-02 15:04:05 MST")
+	p.Turn, p.unpausable = p.turn(Disrupt), true
+	switch {
+	case op.Type == mark.Stop:
+		p.activity, p.Turn = status.Updating, Turn{}
+	case op.Phase == mark.Undo || op.Type == mark.Rollback:
+		p.activity = status.RollingBack
+	case op.Type == mark.Restart:
+		p.activity = status.Restarting
+	default:
+		p.activity = status.Rebuilding
+	}
+}
+
+// round tells the steps of one operation and direction from those of another.
+func (p *guestPlanner) round() string {
+	op := p.next.Operation
+	switch {
+	case op == nil:
+		return ""
+	case op.Phase == mark.Undo:
+		return ", after the undo"
+	}
+	return ", after the " + string(op.Type)
+}
+
+// try is do for a step whose lasting failure ends the operation.
+func (p *guestPlanner) try(step Step, fail func(cause string) bool) bool {
+	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
+		return fail(attempt.Condition.Message)
+	}
+	return p.once(step)
+}
+
+// takeDelivery gets the new disk into an unused key of the guest, which may run.
+func (p *guestPlanner) takeDelivery(op *mark.Operation) bool {
+	g := p.have
+	if inbox := g.inForce(op.Inbox).volume; inbox != "" && inbox != op.New.Volume && (op.New.Volume == "" || !p.has(op.New.Volume)) {
+		op.New.Volume = inbox
+		return p.writeMark(g, p.next, "record that the new boot disk is %s", inbox)
+	}
+	if op.New.Volume != "" {
+		return false
+	}
+	s := p.Cluster.Guest(op.Staging)
+	if s == nil || s.Mark == nil || s.Node != g.Node || !s.inForce(stagingSlot(g.Type)).isDisk() && s.previousDrive().volume == "" {
+		return p.turnBack(op, status.StepFailed, fmt.Sprintf("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.tool()))
+	}
+	d := s.inForce(stagingSlot(g.Type))
+	if s.Mark.Previous != nil {
+		d = s.previousDrive()
+	}
+	step := reassign(s, d, g, op.Inbox)
+	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
+		return p.turnBack(op, status.StepFailed, attempt.Condition.Message)
+	}
+	return p.do(step)
+}
+
+func (p *guestPlanner) has(volume string) bool {
+	_, found := p.have.find(volume)
+	return found
+}
+
+// stop shuts the guest down, with HA told to keep its hands off.
+func (p *guestPlanner) stop(op *mark.Operation, fail func(op *mark.Operation, attempt Attempt) bool) bool {
+	g := p.have
+	if g.Running && !op.Running && op.Type != mark.Stop {
+		op.Running = true
+		return p.writeMark(g, p.next, "record that someone started %s", g)
+	}
+	if g.Running && op.Phase == mark.Forward && op.Type != mark.Rollback && p.Paused {
+		return p.restoreHA(op) || p.wait(status.Paused, p.resumeCommand(), "paused before the guest is stopped for its %s", op.Type)
+	}
+	if g.Running && op.Phase == mark.Forward && p.foreignPending("stopping the guest") {
+		return true
+	}
+	if g.HA != nil && g.HA.State != haIgnored && op.HAState != "" {
+		step := stepf(SetHA{On: On{g}, HA: HA{State: haIgnored, Group: g.HA.Group}}, "have HA ignore %s for now", g)
+		if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
+			return fail(op, attempt)
+		}
+		return p.do(step)
+	}
+	if !g.Running {
+		return false
+	}
+	step := stepf(Shutdown{On: On{g}, Timeout: p.want.ShutdownTimeout(), Force: p.want.MayForce()}, "shut down %s", g)
+	if op.Phase == mark.Undo {
+		step.Summary += " to undo the change"
+	}
+	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
+		return fail(op, attempt)
+	}
+	return p.do(step)
+}
+
+// swap puts one boot disk in the place of another, in one write.
+func (p *guestPlanner) swap(op *mark.Operation, in, out mark.Boot, fail func(op *mark.Operation, attempt Attempt) bool) bool {
+	g := p.have
+	present := g.inForce(op.Slot)
+	if g.isPending(op.Slot) {
+		p.ours = append(p.ours, op.Slot)
+	}
+	switch {
+	case present.volume == in.Volume && g.drive(op.Slot).volume != in.Volume:
+		return p.do(stepf(Update{On: On{g}, Revert: []string{op.Slot}}, "cancel the pending change of %s on %s", op.Slot, g))
+	case present.volume == in.Volume:
+		return false
+	case present.volume != out.Volume || (in.Volume != "" && !p.has(in.Volume) && g.owns(in.Volume)):
+		return p.wait(status.OriginMismatch, "to leave every volume where it is: "+p.command("abort"),
+			"someone changed the boot disk of %s during its %s", g, op.Type)
+	}
+	if (op.Protected && p.unprotect(g)) || p.stop(op, fail) {
+		return true
+	}
+
+	update := Update{On: On{g}, Set: maps.Clone(in.Settings)}
+	if update.Set == nil {
+		update.Set = map[string]string{}
+	}
+	switch {
+	case in.Volume == "":
+		update.Delete = []string{op.Slot}
+	case out.Volume == "" && !g.isContainer():
+		update.Set["boot"] = bootLine(slices.Insert(slices.DeleteFunc(g.bootOrder(), func(key string) bool { return key == op.Slot }), 0, op.Slot))
+		fallthrough
+	default:
+		update.Set[op.Slot] = strings.TrimSuffix(in.Volume+","+in.Options, ",")
+	}
+	if g.isContainer() && g.owns(out.Volume) {
+		update.Set[g.freeUnused(op.Inbox)] = out.Volume // Proxmox would forget it.
+	}
+	step := stepf(update, "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), op.Slot, g)
+	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
+		return fail(op, attempt)
+	}
+	return p.do(step)
+}
+
+func readBootSize(g *Guest, boot mark.Boot) option.Size {
+	slot := rootSlot
+	if !g.isContainer() {
+		slot = stagingSlot(g.Type)
+	}
+	return option.ReadSize(readOption(g.Type, slot, boot.Options)["size"])
+}
+
+// cycle is a restart or a stop: what only a stopped guest allows is done on the way.
+func (p *guestPlanner) cycle(op *mark.Operation) bool {
+	g := p.have
+	if !op.Stopped {
+		if p.stop(op, p.failStop) {
+			return true
+		}
+		if op.Type == mark.Stop {
+			return p.finish(op, nil)
+		}
+		if p.blocker != nil && p.blocker.Next != nil {
+			return p.blocked()
+		}
+		if p.changeMedium(op, op.New) || (p.blocker == nil && p.converge()) {
+			return true
+		}
+		op.Stopped = true
+		return p.writeMark(g, p.next, "record that %s has stopped", g)
+	}
+	if op.Slot != "" {
+		return p.bringUp(op, true, p.failHealth) || p.commit(op)
+	}
+	if p.bringUp(op, true, func(cause string) bool {
+		return p.finish(op, &mark.Failure{Reason: status.Unhealthy, Message: "after a restart: " + cause, At: p.Now, Down: true})
+	}) {
+		return true
+	}
+	if left := p.awaitingRestart(); len(left) > 0 && op.Failure == nil && !p.Intent.Changed.After(op.Started) {
+		// Without this, restart: auto would go round for ever.
+		return p.finish(op, &mark.Failure{Reason: status.StepFailed, Message: "a restart did not bring about the change of " + strings.Join(left, ", "), At: p.Now})
+	}
+	return p.finish(op, op.Failure)
+}
+
+func (p *guestPlanner) changeMedium(op *mark.Operation, medium mark.Boot) bool {
+	d := p.have.inForce(op.Slot)
+	return d.isCDROM() && d.volume != medium.Volume &&
+		p.do(stepf(set(p.have, op.Slot, mediumLine(op.Slot, medium.Volume, with(d.options(), "size", ""))), "put %s in %s of %s", medium.Volume, op.Slot, p.have))
+}
+
+// bringUp starts the guest, checks it, and tells the afterStart hook.
+func (p *guestPlanner) bringUp(op *mark.Operation, checked bool, fail func(cause string) bool) bool {
+	g := p.have
+	if !op.Running {
+		return false
+	}
+	if !g.Running && p.try(stepf(Start{On{g}}, "start %s%s", g, p.round()), fail) {
+		return true
+	}
+	if checked && p.try(stepf(CheckHealth{Guest: g, Want: p.want}, "await %s%s", p.awaited(), p.round()), fail) {
+		return true
+	}
+	program := p.want.Hooks.AfterStart
+	return program != "" && p.try(p.hook("afterStart", program), fail)
+}
+
+func (p *guestPlanner) commit(op *mark.Operation) bool {
+	op.Phase = mark.Commit
+	p.install(op, op.New)
+	return p.writeMark(p.have, p.next, "record that %s runs %s", p.have, bootName(op.New))
+}
+
+// install makes the next mark say which boot disk or medium the guest has.
+func (p *guestPlanner) install(op *mark.Operation, boot mark.Boot) {
+	if op.Type == mark.Restart {
+		p.next.Media = map[string]mark.Origin{op.Slot: *boot.Origin}
+		for slot, origin := range p.have.Mark.Media {
+			if slot != op.Slot {
+				p.next.Media[slot] = origin
+			}
+		}
+		return
+	}
+	p.next.Boot = boot.Origin
+	if boot.Origin != nil {
+		origin := *boot.Origin
+		if op.Phase == mark.Commit {
+			origin.Since = p.Now
+		}
+		if p.have.isContainer() {
+			origin.Volume, origin.Node = boot.Volume, p.have.Node
+		}
+		p.next.Boot = &origin
+	}
+	p.next.Volumes = slices.DeleteFunc(p.next.Volumes, func(record mark.Volume) bool { return record.Name == bootRecord || record.ID == boot.Volume })
+	if boot.Volume != "" {
+		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: bootRecord, Slot: op.Slot, ID: boot.Volume, Boots: slices.Contains(p.have.bootOrder(), op.Slot)})
+		p.sortRecords()
+	}
+	if kept := p.next.Previous; kept != nil && kept.Volume == boot.Volume {
+		p.next.Previous = nil
+	}
+}
+
+func bootName(boot mark.Boot) string {
+	if boot.Origin == nil {
+		return "its original boot disk"
+	}
+	return boot.Origin.File
+}
+
+// finish puts back what the operation set aside, and takes it out of the notes.
+func (p *guestPlanner) finish(op *mark.Operation, failure *mark.Failure) bool {
+	g := p.have
+	if p.restoreHA(op) || (op.Protected && p.protect(g)) {
+		return true
+	}
+	p.next.Operation, p.next.Failure = nil, failure
+	if p.asked(Abort) {
+		p.next.Served = p.Intent.Request.At
+	}
+	p.writeMark(g, p.next, "end the %s of %s", op.Type, g)
+	p.next.Operation = op
+	if p.Next != nil {
+		p.Next.Ends = &Outcome{Type: op.Type, Started: op.Started, Digest: op.Digest(), Served: op.Running && op.Type != mark.Create, Failure: failure}
+	}
+	return true
+}
+
+func (p *guestPlanner) restoreHA(op *mark.Operation) bool {
+	g := p.have
+	return g.HA != nil && op.HAState != "" && g.HA.State == haIgnored &&
+		p.do(stepf(SetHA{On: On{g}, HA: HA{State: op.HAState, Group: g.HA.Group}}, "give %s back to HA", g))
+}

@@ -1,0 +1,157 @@
+package plan
+
+import (
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// power keeps the guest in the state that its document names.
+func (p *guestPlanner) power() bool {
+	g, state := p.have, p.want.State
+	p.why = "the document says state: " + string(state)
+	if failure := p.next.Failure; p.mayRevive(failure) && !g.Running && state != spec.Stopped {
+		p.why, p.unpausable = "a shutdown that had timed out took effect after all", true
+		revived := *failure
+		revived.Revive = false
+		return p.begin(&mark.Operation{Type: mark.Restart, Running: true, Stopped: true, Failure: &revived})
+	}
+	switch {
+	case g.isTemplate():
+		return (state == spec.Running || state == spec.Stopped) &&
+			p.refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", g)
+	case g.Running && (state == spec.Stopped || state == spec.Template):
+		return p.next.Failure == nil && (p.unstoppable() || p.drain() || p.begin(&mark.Operation{Type: mark.Stop}))
+	case state == spec.Template:
+		return len(p.holds) == 0 && (p.borrows() || p.do(stepf(MakeTemplate{On{g}}, "make %s a template", g)))
+	case !g.Running && state == spec.Running && p.next.Failure == nil:
+		return p.foreignPending("starting the guest") || p.do(stepf(Start{On{g}}, "start %s", g))
+	}
+	return false
+}
+
+// comparePower only describes: power takes the steps.
+func (p *guestPlanner) comparePower() {
+	have := spec.Stopped
+	switch {
+	case p.have.isTemplate():
+		have = spec.Template
+	case p.have.Running:
+		have = spec.Running
+	}
+	if want := p.want.State; want != "" && want != have && p.next.Operation == nil {
+		p.change("state", string(have), string(want), status.Live, "")
+	}
+}
+
+// borrows refuses to make a template of a guest that uses others' volumes,
+// since Proxmox would rename those too.
+func (p *guestPlanner) borrows() bool {
+	for _, d := range p.have.drives() {
+		if d.isDisk() && d.storage() != "" && !p.have.owns(d.volume) {
+			return p.refuse("state", status.Unsupported, "detach it first", "making a template would also take over %s in %s", d.volume, d.key)
+		}
+	}
+	return false
+}
+
+// restart does one clean restart for the changes that need it.
+func (p *guestPlanner) restart() bool {
+	asked, medium := p.asked(Restart), p.boot.newMedium
+	if !p.have.Running {
+		return asked && p.decline("start it in Proxmox, or set state: running", "%s does not run", p.have)
+	}
+	keys := strings.Join(p.awaitingRestart(), ", ")
+	op := &mark.Operation{Type: mark.Restart, Running: true}
+	switch {
+	case asked:
+		p.why = "someone asked for a restart"
+	case p.next.Failure != nil && !p.superseded(p.next.Failure):
+		return false
+	case medium != nil:
+		p.why = "there is a new ISO to boot from"
+	case keys == "":
+		return false
+	case p.want.Restart == spec.RestartAuto:
+		p.why = "changes of " + keys + " need a restart"
+	default:
+		return p.wait(status.RestartNeeded, p.command("restart"), "a restart is needed for %s", keys)
+	}
+	if medium != nil {
+		op.Slot, op.Old, op.New = medium.Slot, medium.Old, medium.New
+	}
+	p.activity = status.Restarting
+	return p.unstoppable() || p.awaitTurn(Disrupt, asked) || p.drain() || p.begin(op)
+}
+
+// unstoppable waits while stopping the guest would do more than we mean to.
+func (p *guestPlanner) unstoppable() bool {
+	if p.have.VMID == p.Site.Self {
+		return p.wait(status.Unsupported, "restart it yourself, or run the orchestrator elsewhere", "the orchestrator runs in %s, and never stops it", p.have)
+	}
+	return p.locked(p.have) || p.foreignPending("stopping the guest")
+}
+
+// drain runs the beforeStop hook. It comes before the operation is written
+// down, so a hook that fails postpones it and holds no turn.
+func (p *guestPlanner) drain() bool {
+	program := p.want.Hooks.BeforeStop
+	if program == "" || !p.have.Running {
+		return false
+	}
+	if !p.once(p.hook("beforeStop", program)) {
+		return false
+	}
+	if p.Next == nil {
+		p.Turn.Level = min(p.Turn.Level, Prepare)
+	}
+	return true
+}
+
+func (p *guestPlanner) hook(hook, program string) Step {
+	return stepf(RunHook{Guest: p.have, Hook: hook, Program: program}, "run the %s hook %s%s", hook, program, p.round())
+}
+
+func (p *guestPlanner) turn(level Level) Turn {
+	return Turn{Level: level, Image: p.boot.name, Group: p.want.Group}
+}
+
+// awaitTurn keeps to the pace of the guest's Image and group. What someone has
+// asked for by name waits for no window and no soak.
+func (p *guestPlanner) awaitTurn(level Level, asked bool) bool {
+	if image := p.Set.Images[p.boot.name]; image != nil && !asked {
+		if p.Images.Intent(image.Name).Paused {
+			p.Turn = Turn{}
+			return p.wait(status.Paused, "pvectl resume image "+image.Name, "image %s is paused", image.Name)
+		}
+		if window := image.Rollout.Window; level == Disrupt && !window.Open(p.Now) {
+			opens := window.NextOpen(p.Now)
+			p.wakeAt(opens)
+			return p.wait(status.WindowClosed, "to go ahead now: "+p.goAheadCommand(), "the window %q opens at %s", window, opens.Format("2006-01-02 15:04 MST"))
+		}
+	}
+	turn := p.turn(level)
+	turn.Urgent = asked
+	if p.Paused && !p.unpausable {
+		p.Turn = Turn{}
+		return p.wait(status.Paused, p.resumeCommand(), "paused, although %s", p.why)
+	}
+	if p.Held >= level {
+		p.Turn = turn
+		return false
+	}
+	p.Asks = turn
+	if p.Facts.Denied != nil {
+		return p.waitFor(*p.Facts.Denied)
+	}
+	return p.do(stepf(TakeTurn{turn}, "ask for its turn"))
+}
+
+func (p *guestPlanner) goAheadCommand() string {
+	if p.activity == status.Restarting {
+		return p.command("restart")
+	}
+	return p.command("rebuild")
+}

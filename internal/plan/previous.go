@@ -1,0 +1,126 @@
+package plan
+
+import (
+	"time"
+
+	"pve-operator/internal/image"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/status"
+)
+
+// Previous is the boot disk that a rollback would put back.
+type Previous struct {
+	Digest image.Digest
+	File   string
+	Volume string
+	Size   int64
+	// Until is when it is freed; zero when it stays until someone deletes it.
+	Until time.Time
+
+	holder *Guest
+	boot   mark.Boot
+	since  time.Time
+}
+
+// previous returns the latest boot disk that was replaced and is still kept.
+func (p *guestPlanner) previous() *Previous {
+	var latest *Previous
+	for _, g := range append([]*Guest{p.have}, p.stagings...) {
+		kept, d := g.Mark.Previous, g.previousDrive()
+		if d.volume == "" || kept.Discarded || (g == p.have && !d.isUnused()) || (latest != nil && latest.since.After(kept.Since)) {
+			continue
+		}
+		latest = &Previous{Volume: d.volume, Size: int64(max(d.size, readBootSize(g, kept.Boot))), holder: g, boot: kept.Boot, since: kept.Since}
+		if origin := kept.Origin; origin != nil {
+			latest.Digest, latest.File = origin.Digest, origin.File
+			if g != p.have {
+				latest.Until = kept.Since.Add(p.want.KeepPreviousFor())
+			}
+		}
+	}
+	return latest
+}
+
+// retire gets a boot disk that is out of its slot off the guest. Left there as
+// an unusedN, it could not be told from a data disk later.
+func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool) bool {
+	g, s := p.have, p.Cluster.Guest(op.Staging)
+	d, found := g.find(boot.Volume)
+	if !found || !d.isUnused() || !g.owns(d.volume) {
+		return false
+	}
+	kept := &mark.Previous{Boot: boot, Since: op.Started, Discarded: discarded && boot.Origin != nil}
+	snapshots, known := p.snapshots(g)
+	if !known {
+		return true
+	}
+	slot := stagingSlot(g.Type)
+	if s != nil && s.hasRole(mark.RoleStaging) && s.Mark.Ref() == p.Ref && s.Node == g.Node && s.Config[slot] == "" &&
+		snapshots.pinning(g.Type, d.volume) == "" && p.otherUser(d.volume, g) == nil {
+		m := s.Mark.Clone()
+		m.Staged, m.Previous = nil, new(*kept)
+		m.Previous.Volume = "" // Its id changes on the way.
+		if m.String() != s.Mark.String() {
+			return p.writeMark(s, m, "prepare %s for the boot disk that was taken out", s)
+		}
+		if step := reassign(g, d, s, slot); !p.Attempts[step.Summary].GaveUp() {
+			return p.do(step)
+		}
+	}
+
+	// It cannot leave, so it stays as a detached volume until someone deletes it.
+	if p.record(previousPrefix+d.volume) == nil {
+		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: previousPrefix + d.volume, ID: d.volume})
+		p.sortRecords()
+	}
+	if !kept.Discarded {
+		p.next.Previous = kept
+	}
+	return false
+}
+
+// tidy frees the boot disks whose time is up. Trouble here is only a note: it
+// does not keep the guest from being ready.
+func (p *guestPlanner) tidy() bool {
+	p.activity, p.why, p.unpausable = status.Updating, "tidying up after a rebuild", false
+	latest := p.previous()
+	for _, s := range p.stagings {
+		if s == p.keep || !p.tidyStaging(s, latest) {
+			continue
+		}
+		if p.Next != nil {
+			return true
+		}
+		if p.Reason != status.Paused {
+			p.notef("%s is not tidied up yet: %s", s, p.Message)
+		}
+	}
+	for _, record := range p.next.Volumes {
+		if record.Name == previousPrefix+record.ID {
+			p.notef("the earlier boot disk %s could not leave the guest, as when a snapshot pins it; to free it: pvectl delete volume %[1]s", record.ID)
+		}
+	}
+	return false
+}
+
+func (p *guestPlanner) tidyStaging(s *Guest, latest *Previous) bool {
+	kept, d := s.Mark.Previous, s.previousDrive()
+	switch {
+	case kept == nil:
+		return p.destroyStaging(s, "a boot disk that is not needed")
+	case d.volume == "":
+		return p.destroyStaging(s, "nothing")
+	case kept.Volume == "":
+		m := s.Mark.Clone()
+		m.Previous = new(*kept)
+		m.Previous.Volume = d.volume
+		return p.writeMark(s, m, "record that %s holds %s", s, d.volume)
+	case kept.Origin == nil:
+		p.notef("its original boot disk is kept until: pvectl delete volume %s", d.volume)
+		return p.protect(s)
+	case latest != nil && latest.holder == s && p.Now.Before(latest.Until):
+		p.wakeAt(latest.Until)
+		return false
+	}
+	return p.destroyStaging(s, "the boot disk made from "+kept.Origin.File)
+}

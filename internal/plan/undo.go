@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"fmt"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/status"
+)
+
+// How an operation turns back.
+
+// turnBack writes down why the operation is undone. A failed image is blocked
+// in the same write, which halts its rollout before the next guest's turn.
+func (p *guestPlanner) turnBack(op *mark.Operation, reason status.Reason, message string) bool {
+	p.fail(op, reason, message)
+	return p.writeMark(p.have, p.next, "record that the %s of %s is undone", op.Type, p.have)
+}
+
+func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message string) {
+	op.Phase = mark.Undo
+	op.Failure = &mark.Failure{Reason: reason, Message: message, At: p.Now, Digest: op.Digest(), Revive: reason == status.ShutdownTimeout && op.Running}
+	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) {
+		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: reason == status.RolledBack})
+	}
+}
+
+// failStop is for a failure before the new boot disk was ever started, which
+// says nothing against the image.
+func (p *guestPlanner) failStop(op *mark.Operation, attempt Attempt) bool {
+	return p.turnBack(op, stopFailure(attempt), attempt.Condition.Message)
+}
+
+func stopFailure(attempt Attempt) status.Reason {
+	if attempt.Condition.Reason == status.ShutdownTimeout {
+		return status.ShutdownTimeout
+	}
+	return status.StepFailed
+}
+
+func (p *guestPlanner) failHealth(cause string) bool {
+	op := p.next.Operation
+	if op.Type == mark.Rollback {
+		return p.turnBack(op, status.RollbackFailed, fmt.Sprintf("%s did not come up, so the rollback was undone: %s", bootName(op.New), cause))
+	}
+	return p.turnBack(op, status.RolledBack, fmt.Sprintf("%s was rolled back: %s", bootName(op.New), cause))
+}
+
+// abortOperation undoes an operation. One that is already on its way back, or
+// cannot tell which disk is which, is dropped with every volume left as it is.
+func (p *guestPlanner) abortOperation(op *mark.Operation) bool {
+	message := "someone aborted the " + string(op.Type)
+	present := p.have.inForce(op.Slot).volume
+	if op.Phase == mark.Forward && (op.Slot == "" || present == op.Old.Volume || present == op.New.Volume) {
+		p.next.Served = p.Intent.Request.At
+		return p.turnBack(op, status.Aborted, message)
+	}
+	if op.Phase == mark.Commit {
+		return p.finish(op, nil)
+	}
+	if op.Slot != "" && present == op.New.Volume {
+		p.install(op, op.New)
+	}
+	return p.finish(op, &mark.Failure{Reason: status.Aborted, Message: message + ", and its volumes were left as they were", At: p.Now, Digest: op.Digest()})
+}
+
+// undo puts the guest back as it was before the operation.
+func (p *guestPlanner) undo(op *mark.Operation) bool {
+	g, failure := p.have, *op.Failure
+	if inbox := g.inForce(op.Inbox).volume; op.New.Volume == "" && inbox != "" {
+		op.New.Volume = inbox
+		return p.writeMark(g, p.next, "record that the new boot disk is %s", inbox)
+	}
+	switch {
+	case op.Slot == "":
+	case op.Type == mark.Restart:
+		if g.inForce(op.Slot).volume != op.Old.Volume && (p.stop(op, p.stuck) || p.changeMedium(op, op.Old)) {
+			return true
+		}
+	case p.swap(op, op.Old, op.New, p.stuck):
+		return true
+	}
+
+	// A guest that never stopped needs no check.
+	checked := failure.Reason != status.ShutdownTimeout && op.Old.Volume != ""
+	if p.bringUp(op, checked, func(cause string) bool {
+		failure.Reason, failure.Down = status.RollbackFailed, true
+		failure.Message += "; and then: " + cause
+		return false
+	}) {
+		return true
+	}
+	if op.Slot != "" && op.Type != mark.Restart {
+		p.install(op, op.Old)
+		if p.retire(op, op.New, op.Type != mark.Rollback) {
+			return true
+		}
+	}
+	return p.finish(op, &failure)
+}
+
+// stuck is for a guest that will not stop so that it can be put back. The undo
+// goes on by itself once someone has stopped it.
+func (p *guestPlanner) stuck(op *mark.Operation, attempt Attempt) bool {
+	p.Down, p.FailedDigest = true, op.Digest()
+	return p.wait(status.RollbackFailed, "stop the guest in Proxmox, and the rollback goes on; or allow shutdown.force in its document",
+		"%s; but: %s", op.Failure.Message, attempt.Condition.Message)
+}
