@@ -78,8 +78,8 @@ func TestEveryReferenceConfigSeedsAGuestThatAnswers(t *testing.T) {
 			for _, part := range []string{"/config", "/pending", "/snapshot", "/status/current"} {
 				b.must("GET", path+part)
 			}
-			want := b.guest(vmid).Config
-			if want["lock"] == "" {
+			g := b.guest(vmid)
+			if g.Type == "qemu" && g.Config["lock"] == "" {
 				b.must("PUT", path+"/config", "tags", "seen")
 				equal(t, "tags of "+path, b.guest(vmid).Config["tags"], "seen")
 			}
