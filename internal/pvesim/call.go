@@ -1,11 +1,11 @@
 package pvesim
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 )
 
 // Do makes a call as root@pam, as a person at the web interface would, and
@@ -33,7 +33,7 @@ func (c *Cluster) Do(method, path string, pairs ...string) (json.RawMessage, err
 		return nil, fmt.Errorf("%s %s: %d %s %s", method, path, response.Status, response.Reason, response.Body)
 	}
 	var upid string
-	if json.Unmarshal(body.Data, &upid) == nil && strings.HasPrefix(upid, "UPID:") {
+	if bytes.HasPrefix(body.Data, []byte(`"UPID:`)) && json.Unmarshal(body.Data, &upid) == nil {
 		if exit := c.AwaitTask(upid).Exit; !isSuccess(exit) {
 			return nil, fmt.Errorf("%s %s: %s", method, path, exit)
 		}

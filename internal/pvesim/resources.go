@@ -86,9 +86,11 @@ func (c *Cluster) listBridges(r *request) (any, error) {
 // listResources silently leaves out what the caller may not see.
 func (c *Cluster) listResources(r *request) (any, error) {
 	wants := func(kind string) bool { return cmp.Or(r.params["type"], kind) == kind }
-	rows := []object{}
+	rows := []any{}
 	if wants("pool") {
-		rows = append(rows, c.poolResources(r.who)...)
+		for _, row := range c.poolResources(r.who) {
+			rows = append(rows, row)
+		}
 	}
 	if wants("vm") {
 		for _, g := range sortedGuests(c.guests) {
@@ -119,25 +121,49 @@ func (c *Cluster) listResources(r *request) (any, error) {
 	return rows, nil
 }
 
+// guestResource is a struct, since a list may have ten thousand of them.
+type guestResource struct {
+	ID      string    `json:"id"`
+	Type    guestKind `json:"type"`
+	VMID    int       `json:"vmid"`
+	Node    string    `json:"node"`
+	Status  string    `json:"status"`
+	Tags    string    `json:"tags,omitempty"`
+	Lock    string    `json:"lock,omitempty"`
+	Pool    string    `json:"pool,omitempty"`
+	HAState string    `json:"hastate,omitempty"`
+	*guestUsage
+}
+
+type guestUsage struct {
+	Name      string  `json:"name"`
+	Template  int     `json:"template"`
+	Uptime    int     `json:"uptime"`
+	MaxCPU    float64 `json:"maxcpu"`
+	MaxMem    int64   `json:"maxmem"`
+	MaxDisk   int64   `json:"maxdisk"`
+	CPU       int     `json:"cpu"`
+	Disk      int     `json:"disk"`
+	DiskRead  int     `json:"diskread"`
+	DiskWrite int     `json:"diskwrite"`
+	Mem       int     `json:"mem"`
+	MemHost   int     `json:"memhost"`
+	NetIn     int     `json:"netin"`
+	NetOut    int     `json:"netout"`
+}
+
 // guestResource takes the place, tags, lock and pool from the live files, and the rest from the last report.
-func (c *Cluster) guestResource(g *guest) object {
-	row := object{"id": string(g.kind) + "/" + strconv.Itoa(g.id), "type": g.kind, "vmid": g.id, "node": g.node.name, "status": "unknown"}
-	for key, value := range map[string]string{"tags": g.config["tags"], "lock": g.config["lock"], "pool": c.poolOf(g.id), "hastate": c.haListedState(g.id)} {
-		if value != "" {
-			row[key] = value
+func (c *Cluster) guestResource(g *guest) guestResource {
+	row := guestResource{
+		ID: string(g.kind) + "/" + strconv.Itoa(g.id), Type: g.kind, VMID: g.id, Node: g.node.name, Status: "unknown",
+		Tags: g.config["tags"], Lock: g.config["lock"], Pool: c.poolOf(g.id), HAState: c.haListedState(g.id),
+	}
+	if seen := g.reported; seen != nil && !g.node.offline {
+		row.Status = seen.status
+		row.guestUsage = &guestUsage{Name: seen.name, Template: bit(seen.template), MaxCPU: seen.cpus, MaxMem: seen.memory, MaxDisk: seen.maxDisk}
+		if !seen.started.IsZero() {
+			row.Uptime = int(time.Since(seen.started).Seconds())
 		}
-	}
-	seen := g.reported
-	if seen == nil || g.node.offline {
-		return row
-	}
-	for _, usage := range []string{"cpu", "disk", "diskread", "diskwrite", "mem", "memhost", "netin", "netout", "uptime"} {
-		row[usage] = 0
-	}
-	row["name"], row["status"], row["template"] = seen.name, seen.status, bit(seen.template)
-	row["maxcpu"], row["maxmem"], row["maxdisk"] = seen.cpus, seen.memory, seen.maxDisk
-	if !seen.started.IsZero() {
-		row["uptime"] = int(time.Since(seen.started).Seconds())
 	}
 	return row
 }
