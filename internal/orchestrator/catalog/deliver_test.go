@@ -78,6 +78,20 @@ func TestACopyGoesToASharedStorageWhenTheNodeHasNoRoomOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestACopyStaysWithItsStorageAsThatFillsUp(t *testing.T) {
+	play(t, func(t *testing.T, s *stage) {
+		s.pve2.drop("app-1.qcow2", "v1")
+		s.pve3.do(func() { s.pve3.jobTakes = time.Minute })
+		s.Provide(diskOn("pve3", "v1"))
+		s.pve3.do(func() { s.pve3.folders[0].Free = 1 })
+		pass(silence)
+		s.Provide(diskOn("pve3", "v1"))
+		if pass(time.Minute); len(s.Files()) != 2 {
+			t.Errorf("got %+v", s.Files())
+		}
+	})
+}
+
 func TestANeedThatCannotBeMetSaysWhy(t *testing.T) {
 	noSpace := &bus.AgentError{Code: bus.AgentNoSpace, Message: "local is full"}
 	for name, c := range map[string]struct {

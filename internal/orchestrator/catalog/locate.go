@@ -156,8 +156,7 @@ func (c *Catalog) sources(need supply.Need) ([]*holding, *status.Condition) {
 
 var useNouns = map[image.Use]string{image.UseDisk: "a disk image", image.UseISO: "an ISO", image.UseTemplate: "a container template"}
 
-// destination picks the shelf that is to hold the usable file: where the image
-// is already, else a storage of the node's own, else a shared one.
+// destination picks the shelf that is to hold the usable file.
 func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *status.Condition) {
 	var best *shelf
 	var bestRank int
@@ -172,16 +171,7 @@ func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *st
 			}
 			continue
 		}
-		rank := 0
-		if slices.ContainsFunc(sources, func(h *holding) bool { return h.shelf == s }) {
-			rank += 2
-		}
-		if !s.shared() {
-			rank++
-		}
-		if free := c.mountOf(s.reader, s.storage).Free; free == 0 || free > sources[0].Size {
-			rank += 4
-		}
+		rank := c.suitability(s, need, sources)
 		if best == nil || rank > bestRank || rank == bestRank && s.storage < best.storage {
 			best, bestRank = s, rank
 		}
@@ -193,6 +183,25 @@ func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *st
 		return nil, silent(need.Node, sources[0].Name+" cannot be made ready there")
 	}
 	return nil, cmp.Or(wait, noStorage(need.Use, " of "+need.Node))
+}
+
+// suitability ranks a destination. Each merit outweighs all those after it.
+func (c *Catalog) suitability(s *shelf, need supply.Need, sources []*holding) (rank int) {
+	d := c.deliveries[deliveryID{need.Digest, need.Use, s.shelfID}]
+	free := c.mountOf(s.reader, s.storage).Free
+	for _, merit := range []bool{
+		// A copy under way uses up the very room for which its storage was picked.
+		d != nil && (d.state == nil || d.state.Reason != status.StorageUnusable),
+		free == 0 || free > sources[0].Size,
+		slices.ContainsFunc(sources, func(h *holding) bool { return h.shelf == s }),
+		!s.shared(),
+		s.storage == sources[0].Storage,
+	} {
+		if rank *= 2; merit {
+			rank++
+		}
+	}
+	return rank
 }
 
 func (c *Catalog) takes(s *shelf, use image.Use) bool {
