@@ -125,7 +125,9 @@ func (c *Cluster) copyVMDisk(r *request) (any, error) {
 			f.config[d.key] = v.id()
 		}
 		if !r.params.flag("delete") {
-			_, err = f.addUnused(source.id())
+			var key string
+			key, err = f.addUnused(source.id())
+			w.logf("adding source volume '%s' as '%s' to config", source.id(), key)
 		}
 		if err == nil {
 			err = c.saveVM(g, f)
