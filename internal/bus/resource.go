@@ -45,6 +45,8 @@ type Status struct {
 	// Guests only.
 
 	Power string `json:"power,omitempty"` // running or stopped
+	// Down is true for a guest that served until we stopped it, and is not back yet.
+	Down  bool   `json:"down,omitempty"`
 	Image string `json:"image,omitempty"`
 	// Follows is true when a new image is put in place without being asked for.
 	Follows  bool `json:"follows,omitempty"`

@@ -27,6 +27,7 @@ var kindsByText = []struct {
 	kind Kind
 	text *regexp.Regexp
 }{
+	{AgentRefused, regexp.MustCompile(`^Agent error: `)}, // first, since the guest words the rest
 	{Hotplug, regexp.MustCompile(`hotplug problem|unable to hotplug|unable to apply pending change`)},
 	{StaleDigest, regexp.MustCompile(`checksum mismatch \(file change|detected modified configuration`)},
 	{Locked, regexp.MustCompile(`(VM|CT) is locked \(`)},

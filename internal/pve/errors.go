@@ -32,6 +32,7 @@ const (
 	AlreadyRunning Kind = "already_running"
 	NotRunning     Kind = "not_running"
 	AgentDown      Kind = "agent_down"
+	AgentRefused   Kind = "agent_refused" // the guest agent answered with an error
 	Other          Kind = "other"
 )
 

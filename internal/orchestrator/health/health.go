@@ -1,0 +1,137 @@
+// Package health waits for a guest that was just started to prove that it works.
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"pve-operator/internal/pve"
+	"pve-operator/internal/spec"
+)
+
+const (
+	defaultTimeout = 5 * time.Minute
+	defaultProbe   = 500 * time.Millisecond
+	// maxBlindLooks in a row end the wait, so that an outage of Proxmox shows as
+	// one, while a single lost reply does not start the wait over.
+	maxBlindLooks = 3
+)
+
+// ErrUnhealthy marks a verdict on the guest itself.
+var ErrUnhealthy = errors.New("unhealthy")
+
+// Check says what one guest must pass.
+type Check struct {
+	Guest pve.Address
+	// MACs are those of the guest's NICs, whose addresses are preferred.
+	MACs []string
+	// Agent asks for an answer from the guest agent.
+	Agent bool
+	// Health names the tcp, http and exec checks. Its Agent and Timeout are the
+	// caller's to settle, in the fields of those names here.
+	Health spec.Health
+	// Timeout bounds the wait. StayUp is how long a guest with no named check
+	// must run. Probe is the pause between two looks.
+	Timeout, StayUp, Probe time.Duration
+}
+
+// A probe makes one try of one check. It returns nil for a pass, a *miss for an
+// answer that is not good enough yet, and any other error if it could not ask.
+type probe func(context.Context) error
+
+type miss struct{ awaited, answer string }
+
+func (m *miss) Error() string { return fmt.Sprintf("%s; last answer: %s", m.awaited, m.answer) }
+
+// Await returns nil once every check passes in one look.
+//
+// An error that wraps ErrUnhealthy rests on what the guest answered when its time
+// was up, or on seeing it stopped. Any other error says nothing about the guest.
+func Await(ctx context.Context, client *pve.Client, check Check) error {
+	return await(ctx, client, check, systemNetwork())
+}
+
+func await(ctx context.Context, client *pve.Client, check Check, network network) error {
+	check.Timeout = cmp.Or(check.Timeout, defaultTimeout)
+	deadline := time.Now().Add(check.Timeout)
+	probes := check.probes(client, network)
+	for blind := 0; ; {
+		last := !time.Now().Before(deadline)
+		err := look(ctx, probes)
+		_, missed := errors.AsType[*miss](err)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case pve.KindOf(err) == pve.NotRunning, errors.Is(err, errStopped):
+			return fmt.Errorf("%w: %s stopped after its start", ErrUnhealthy, check.Guest)
+		case missed && last:
+			return fmt.Errorf("%w: waited %s for %w", ErrUnhealthy, check.Timeout, err)
+		case missed:
+			blind = 0
+		default:
+			if blind++; blind == maxBlindLooks || !mayPass(err) {
+				return err
+			}
+		}
+		pause := cmp.Or(check.Probe, defaultProbe)
+		if left := time.Until(deadline); left > 0 {
+			pause = min(pause, left)
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+func (c Check) probes(client *pve.Client, network network) []probe {
+	g := guest{client: client, address: c.Guest}
+	remote := remote{guest: g, macs: c.MACs, network: network}
+	var named []probe
+	if c.Agent {
+		named = append(named, g.agentAnswers)
+	}
+	if c.Health.TCP != nil {
+		named = append(named, remote.accepts(*c.Health.TCP))
+	}
+	if c.Health.HTTP != nil {
+		named = append(named, remote.serves(*c.Health.HTTP))
+	}
+	if len(c.Health.Exec) > 0 {
+		named = append(named, g.succeeds(c.Health.Exec))
+	}
+	if len(named) == 0 {
+		return []probe{g.runsFor(min(c.StayUp, c.Timeout))}
+	}
+	return append([]probe{g.runsFor(0)}, named...)
+}
+
+func look(ctx context.Context, probes []probe) error {
+	for _, try := range probes {
+		if err := try(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mayPass reports whether trouble with Proxmox can go away by itself.
+func mayPass(err error) bool {
+	kind := pve.KindOf(err)
+	return kind == pve.Unreachable || kind == pve.Busy || kind == pve.NoQuorum || kind == pve.Other
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
+		return nil
+	}
+}

@@ -1,0 +1,50 @@
+package metrics
+
+import "github.com/prometheus/client_golang/prometheus"
+
+// scraped lists every series that is computed from a Snapshot.
+var scraped []*prometheus.Desc
+
+func declare(name, help string, labels ...string) *prometheus.Desc {
+	desc := prometheus.NewDesc(Prefix+name, help, labels, nil)
+	scraped = append(scraped, desc)
+	return desc
+}
+
+var (
+	leader      = declare("leader", "Whether this orchestrator leads. A standby shows no resources.")
+	pausedAll   = declare("paused", "Whether everything is paused.")
+	queueDepth  = declare("queue_depth", "Resources that are due to be looked at.")
+	tokenExpiry = declare("token_expiry_timestamp_seconds", "When the Proxmox token expires. Absent if it never does.")
+
+	resources       = declare("resources", "Resources by kind, phase and reason.", "kind", "phase", "reason")
+	resourcesPaused = declare("resources_paused", "Resources that are paused.", "kind")
+	guestsDown      = declare("guests_down", "Guests that served until we stopped them, and are not back, by phase.", "phase")
+	longestOutage   = declare("longest_outage_seconds", "Time for which scrapes have seen the longest of those guests down.")
+	longestStep     = declare("longest_step_seconds", "Age of the oldest step that is running.")
+
+	imageInfo        = declare("image_info", "Always 1; the labels say what an Image resolves to.", "image", "file", "digest")
+	imageGuests      = declare("image_guests", "Guests that use an Image.", "image")
+	imageUpToDate    = declare("image_guests_up_to_date", "Guests that run what their Image resolves to.", "image")
+	imageOutdated    = declare("image_guests_outdated", "Guests that run an older file of their Image, whether they follow it or not.", "image")
+	imageBehind      = declare("image_guests_behind", "Guests that follow an Image and do not run it, healthy, yet.", "image")
+	imageHalted      = declare("image_halted", "Whether an Image's rollout is halted by a blocked digest.", "image")
+	imageRejected    = declare("image_rejected_files", "Files that match an Image and cannot be used.", "image")
+	imageLastRollout = declare("image_last_rollout_seconds", "Time that an Image's latest finished rollout took.", "image")
+
+	diskBytes       = declare("disks_bytes", "Size of all Disks, by whether a guest has them attached.", "state")
+	disks           = declare("disks", "Disks, by whether a guest has them attached.", "state")
+	detachedVolumes = declare("detached_volumes", "Volumes that no guest uses, kept until someone deletes them.")
+	detachedBytes   = declare("detached_volumes_bytes", "Size of the detached volumes.")
+	previousDisks   = declare("previous_disks", "Previous boot disks that are kept for a rollback.")
+	previousBytes   = declare("previous_disks_bytes", "Size of the previous boot disks.")
+
+	agentUp      = declare("agent_up", "Whether a node's agent is heard from.", "node")
+	agentContact = declare("agent_last_contact_timestamp_seconds", "When a node's agent was last heard from.", "node")
+	agentRefused = declare("agent_refused_messages_total", "An agent's messages that were malformed or came too fast.", "node")
+
+	guestInfo     = declare("guest_info", "Always 1; the labels say where a guest is and what it runs.", "kind", "name", "vmid", "node", "image", "file", "digest")
+	guestOutdated = declare("guest_outdated", "Whether a guest runs an older file than its Image resolves to.", "kind", "name", "image")
+	guestDown     = declare("guest_down", "Always 1; present while a guest that we stopped is not back.", "kind", "name")
+	unreadySince  = declare("resource_unready_since_timestamp_seconds", "Since when a resource has had its reason. Absent while it is Ready.", "kind", "name", "phase", "reason")
+)
