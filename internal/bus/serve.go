@@ -37,11 +37,14 @@ type Handler func(ctx context.Context, request Request) ([]byte, error)
 func JSON[In, Out any](handle func(ctx context.Context, in In, header nats.Header) (Out, error)) Handler {
 	return func(ctx context.Context, request Request) ([]byte, error) {
 		var in In
-		if len(bytes.TrimSpace(request.Body)) > 0 {
-			decoder := json.NewDecoder(bytes.NewReader(request.Body))
+		if body := bytes.TrimSpace(bytes.TrimPrefix(request.Body, []byte("\ufeff"))); len(body) > 0 {
+			decoder := json.NewDecoder(bytes.NewReader(body))
 			decoder.DisallowUnknownFields()
 			if err := decoder.Decode(&in); err != nil {
 				return nil, Errorf(CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
+			}
+			if decoder.InputOffset() < int64(len(body)) {
+				return nil, Errorf(CodeInvalid, "the request goes on after its JSON ends; send one request in a message")
 			}
 		}
 		out, err := handle(ctx, in, request.Header)
