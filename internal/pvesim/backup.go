@@ -14,7 +14,7 @@ import (
 type archive struct {
 	kind   guestKind
 	config params
-	// disks holds the copies of the volumes by slot.
+	// disks holds the copies of the volumes by slot, each named after its format.
 	disks map[string]volumeSnapshot
 }
 
@@ -71,7 +71,7 @@ func (c *Cluster) backUp(r *request) (any, error) {
 		return "OK", nil // as for a job whose guests are all on other nodes
 	}
 	return r.forkFor("vzdump", g.id, func(w *worker) error {
-		if _, err := w.writeBackup(g, s); err != nil {
+		if _, err := w.writeBackup(g, s, func() {}); err != nil {
 			w.logf("ERROR: Backup of VM %d failed - %v", g.id, err)
 			return fail("job errors")
 		}
@@ -80,7 +80,7 @@ func (c *Cluster) backUp(r *request) (any, error) {
 }
 
 // writeBackup holds the config's lock while it works, and returns the archive's volume id.
-func (w *worker) writeBackup(g *guest, s *storage) (volid string, err error) {
+func (w *worker) writeBackup(g *guest, s *storage, onceLocked func()) (volid string, err error) {
 	c := w.cluster
 	if err := w.withGuest(g.kind, g.id, func(g *guest) error {
 		if err := g.checkLock(); err != nil {
@@ -90,6 +90,7 @@ func (w *worker) writeBackup(g *guest, s *storage) (volid string, err error) {
 	}); err != nil {
 		return "", err
 	}
+	onceLocked()
 	if err = w.work(); err == nil {
 		volid, err = c.archive(g, s)
 	}
@@ -134,7 +135,9 @@ func (c *Cluster) archive(g *guest, s *storage) (string, error) {
 		}
 		if !file.exists() {
 			c.membership.archives[file.file()] = a
-			return file.id(), os.WriteFile(file.file(), []byte(newGuestFile(a.config).text(g.kind)), 0o644)
+			// The container API reads the config from the file, and finds no data there.
+			packed := Archive("backup.tar", map[string]string{BackupConfigPath: newGuestFile(a.config).text(g.kind), "etc/debian_version": ""})
+			return file.id(), os.WriteFile(file.file(), packed, 0o644)
 		}
 	}
 }

@@ -42,7 +42,7 @@ func (c *Cluster) clusterStatus(r *request) (any, error) {
 	clustered := len(c.nodes) > 1 || c.membership.isolated[r.node]
 	if clustered {
 		rows = append(rows, object{
-			"id": "cluster", "type": "cluster", "name": "simulated", "nodes": len(c.nodes), "version": len(c.nodes),
+			"id": "cluster", "type": "cluster", "name": "sim", "nodes": len(c.nodes), "version": len(c.nodes),
 			"quorate": bit(c.checkQuorum(r.node) == nil),
 		})
 	}
