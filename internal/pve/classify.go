@@ -34,6 +34,7 @@ var kindsByText = []struct {
 	{NoQuorum, regexp.MustCompile(`no quorum|'/etc/pve/[^']*'.* Permission denied`)},
 	{Busy, regexp.MustCompile(`can't lock file '[^']*' - got timeout|got lock request timeout`)},
 	{RootOnly, regexp.MustCompile(`(?i)only root |only allowed for root@pam`)},
+	{Invalid, regexp.MustCompile(`Permission check failed \(pool '[^']*' does not exist`)},
 	{Forbidden, regexp.MustCompile(`Permission check failed`)},
 	{Protected, regexp.MustCompile(`protection mode enabled`)},
 	{NoSpace, regexp.MustCompile(`(?i)no space left|out of space|insufficient free space|not enough (free )?space|quota exceeded|free space in thin pool`)},
@@ -41,7 +42,7 @@ var kindsByText = []struct {
 	{Timeout, regexp.MustCompile(`quit/powerdown failed|container did not stop|command 'lxc-stop [^']*--nokill[^']*' failed`)},
 	{AlreadyRunning, regexp.MustCompile(`(VM|CT) \d+ already running|is running - destroy failed|container is running`)},
 	{NotRunning, regexp.MustCompile(`(VM|CT) \d+ (is )?not running`)},
-	{Exists, regexp.MustCompile(`already exists|already defined|is already in use for|already a pool member`)},
+	{Exists, regexp.MustCompile(`already exists|already defined|is already in use for|already a pool member|rbd create .*File exists`)},
 	{Unreachable, regexp.MustCompile(`hostname lookup '[^']*' failed`)},
 	{Invalid, regexp.MustCompile(`does not exist|Parameter verification failed|shrinking disks|unable to shrink|unable to parse`)},
 }

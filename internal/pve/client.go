@@ -97,7 +97,7 @@ var tokenForm = regexp.MustCompile(`^([^\s:/]+@[A-Za-z][\w.-]*![A-Za-z][\w.-]*)=
 // split returns two empty strings for a malformed token, any part of which may
 // be the secret.
 func (t Token) split() (id, secret string) {
-	parts := tokenForm.FindStringSubmatch(strings.TrimPrefix(strings.TrimSpace(string(t)), "PVEAPIToken="))
+	parts := tokenForm.FindStringSubmatch(strings.TrimPrefix(trimmed(string(t)), "PVEAPIToken="))
 	if parts == nil {
 		return "", ""
 	}
@@ -174,11 +174,14 @@ func (c *Client) Close() {
 
 // baseURL accepts an address as people write it, or copy it from the web UI.
 func baseURL(raw string) (string, error) {
-	raw = strings.TrimSpace(raw)
+	raw = trimmed(raw)
 	if strings.Contains(raw, "@") {
 		return "", errors.New("a Proxmox API URL holds credentials; remove them, and give an API token instead")
 	}
 	bareHost := !strings.Contains(raw, "://")
+	if address, err := netip.ParseAddr(raw); err == nil && address.Is6() {
+		raw = "[" + raw + "]"
+	}
 	if bareHost {
 		raw = "https://" + raw
 	}
@@ -194,6 +197,11 @@ func baseURL(raw string) (string, error) {
 	prefix := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), apiRoot)
 	return u.Scheme + "://" + u.Host + prefix + apiRoot, nil
 }
+
+const byteOrderMark = "\ufeff"
+
+// trimmed drops what an editor leaves around a value.
+func trimmed(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, byteOrderMark)) }
 
 func isLoopback(host string) bool {
 	addr, err := netip.ParseAddr(host)

@@ -31,7 +31,7 @@ func TestAGuestsWholeLife(t *testing.T) {
 			wantFailure(t, errorOf(c.Status(ctx, guest)), pve.NotFound, didNothing, "pve1")
 			guest.Node = "pve2"
 			same(t, get(c.Status(ctx, guest))(t).Running, true)
-			same(t, len(get(c.IPAddresses(ctx, guest))(t)), 1)
+			same(t, get(c.IPAddresses(ctx, guest))(t)[0].Addr.String(), "192.0.2.7")
 			w.RefreshResources()
 			listed := get(c.Resources(ctx))(t).Guests[0]
 			same(t, listed, pve.Guest{Address: guest, Name: listed.Name, Status: pve.PowerRunning, Tags: []string{"a", "b"}})

@@ -66,7 +66,7 @@ func (w world) put(node, file string, data []byte) {
 // create makes a guest whose boot volume holds the words.
 func (w world) create(guest pve.Address, words string, extra options) {
 	w.t.Helper()
-	all := options{"scsi0": "data:0,import-from=local:import/a.raw", "agent": "1", "net0": "virtio,bridge=vmbr0"}
+	all := options{"scsi0": "data:0,import-from=local:import/a.raw", "agent": "1", "net0": "virtio,bridge=vmbr0", "ipconfig0": "ip=192.0.2.7/24"}
 	w.put(guest.Node, "import/a.raw", []byte("system "+words))
 	if guest.Type == option.Container {
 		all = options{"rootfs": "data:1", "ostemplate": "local:vztmpl/a.tar", "net0": "name=eth0,bridge=vmbr0,ip=192.0.2.7/24"}

@@ -146,12 +146,27 @@ func (c *Client) follow(ctx context.Context, r request, task Task) (Result, erro
 		if failed.Kind == Other && r.classify(0, strings.Join(failed.Log, "\n")) == NoSpace {
 			failed.Kind = NoSpace
 		}
-		if exit == "unexpected status" {
+		switch exit {
+		case "unexpected status":
 			failed.Message = "the task was killed, or its node went down"
+		case "migration aborted", "migration problems":
+			failed.Message += migrationCause(lines)
 		}
 	}
 	failed.Node, failed.Task = task.Node, task.UPID
 	return result, failed
+}
+
+var migrationTrouble = regexp.MustCompile(`can't migrate .*|ERROR: .*`)
+
+// migrationCause finds the first complaint in the log, since the task's end names none.
+func migrationCause(log []string) string {
+	for _, line := range log {
+		if cause := migrationTrouble.FindString(line); cause != "" && !strings.HasPrefix(line, "TASK ") {
+			return ": " + oneLine(strings.TrimPrefix(cause, "ERROR: "))
+		}
+	}
+	return ""
 }
 
 // lostTrack is the error of a write whose task could not be followed to its end.

@@ -1,6 +1,7 @@
 package pve
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -71,7 +72,7 @@ func (t Trust) tlsConfig() (*tls.Config, error) {
 			return nil, fmt.Errorf("read the CA file for the Proxmox API: %w", err)
 		}
 		roots := x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(pem) {
+		if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte(byteOrderMark))) {
 			return nil, fmt.Errorf("the CA file %s holds no PEM certificate; copy %s from a node", t.CAFile, ClusterCAFile)
 		}
 		return &tls.Config{RootCAs: roots}, nil
@@ -89,7 +90,8 @@ func (t Trust) tlsConfig() (*tls.Config, error) {
 func pinned(fingerprints []string) (*tls.Config, error) {
 	var pins [][sha256.Size]byte
 	for _, text := range fingerprints {
-		digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "sha256:")
+		// openssl prints "sha256 Fingerprint=" before the digits.
+		digits := strings.TrimPrefix(strings.ToLower(trimmed(text[strings.Index(text, "=")+1:])), "sha256:")
 		sum, err := hex.DecodeString(strings.ReplaceAll(digits, ":", ""))
 		if err != nil || len(sum) != sha256.Size {
 			return nil, fmt.Errorf("%q is not a SHA-256 fingerprint; `pvenode cert info` prints it on the node", text)

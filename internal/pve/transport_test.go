@@ -44,15 +44,15 @@ func save(t *testing.T, text string) string {
 
 func TestTrustAsPeopleGiveIt(t *testing.T) {
 	cluster, settings := overTLS(t)
-	pem, print := string(pvesim.CertificatePEM()), pvesim.Fingerprint()
+	pem, pin := string(cluster.CertificatePEM()), cluster.Fingerprint()
 	stranger := strings.Repeat("AB:", 31) + "AB"
 	for name, trust := range map[string]pve.Trust{
 		"CA file":              {CAFile: save(t, pem)},
 		"saved on Windows":     {CAFile: save(t, "\ufeff"+strings.ReplaceAll(pem, "\n", "\r\n"))},
-		"fingerprint":          {Fingerprints: []string{print}},
-		"bare and lower case":  {Fingerprints: []string{" " + strings.ToLower(strings.ReplaceAll(print, ":", "")) + "\n"}},
-		"as openssl prints it": {Fingerprints: []string{"sha256 Fingerprint=" + print}},
-		"one of several":       {Fingerprints: []string{stranger, "SHA256:" + print}},
+		"fingerprint":          {Fingerprints: []string{pin}},
+		"bare and lower case":  {Fingerprints: []string{" " + strings.ToLower(strings.ReplaceAll(pin, ":", "")) + "\n"}},
+		"as openssl prints it": {Fingerprints: []string{"sha256 Fingerprint=" + pin}},
+		"one of several":       {Fingerprints: []string{stranger, "SHA256:" + pin}},
 	} {
 		settings.Trust = trust
 		if client, err := pve.New(settings); err != nil {
@@ -64,7 +64,7 @@ func TestTrustAsPeopleGiveIt(t *testing.T) {
 
 	cluster.ForgetRequests()
 	for _, settings.Trust = range []pve.Trust{{}, {Fingerprints: []string{stranger}}} {
-		wantFailure(t, connect(t, settings).CreatePool(t.Context(), "p", ""), pve.Untrusted, didNothing, print)
+		wantFailure(t, connect(t, settings).CreatePool(t.Context(), "p", ""), pve.Untrusted, didNothing, pin)
 	}
 	same(t, cluster.Requests(), nil)
 }
@@ -145,7 +145,7 @@ func hangsUp(t *testing.T) (url string, connections *atomic.Int32) {
 func TestADeadFirstAddressCostsOneTry(t *testing.T) {
 	cluster, settings := overTLS(t)
 	dead, connections := hangsUp(t)
-	settings.URLs, settings.Trust.Fingerprints = []string{dead, settings.URLs[0]}, []string{pvesim.Fingerprint()}
+	settings.URLs, settings.Trust.Fingerprints = []string{dead, settings.URLs[0]}, []string{cluster.Fingerprint()}
 	client := connect(t, settings)
 	check(t, client.CreatePool(t.Context(), "p", ""))
 	same(t, get(client.Pools(t.Context()))(t), []string{"p"})
@@ -158,7 +158,7 @@ func TestADeadFirstAddressCostsOneTry(t *testing.T) {
 // net/http repeats some requests by itself when a used connection breaks.
 func TestNoLayerRepeatsAWriteOnABrokenConnection(t *testing.T) {
 	cluster, settings := overTLS(t)
-	settings.URLs, settings.Trust.Fingerprints = append(settings.URLs, settings.URLs...), []string{pvesim.Fingerprint()}
+	settings.URLs, settings.Trust.Fingerprints = append(settings.URLs, settings.URLs...), []string{cluster.Fingerprint()}
 	client, w := connect(t, settings), world{cluster, t}
 	w.create(vm, "", nil)
 	for method, write := range map[string]func() error{

@@ -4,42 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"sync"
 )
 
-// This file is what a person does to the cluster around its guests. Each method
-// acts as root, appears in no log of requests, meets no interceptor, and returns
-// when its task has ended.
+// This file is what a person does to the cluster around its guests. Like Do, each
+// method acts as root, is not logged, and returns when its task has ended.
 
-// administer calls an endpoint with pairs of names and values.
 func (c *Cluster) administer(method, path string, pairs ...string) error {
-	c.lock()
-	defer c.unlock()
-	values := url.Values{}
-	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			values.Set(pairs[i], pairs[i+1])
-		}
-	}
-	e, inPath := findEndpoint(method, path)
-	if e == nil {
-		return fmt.Errorf("%s %s: no such endpoint", method, path)
-	}
-	entry := c.nodes[0]
-	for _, n := range c.nodes {
-		if c.checkQuorum(entry) != nil {
-			entry = n
-		}
-	}
-	r := &request{worker: c.newWorker(entry, rootUser), params: inPath, entry: entry}
-	_, err := c.dispatch(e, r, values)
-	if err = cmp.Or(err, r.awaitForked()); err != nil {
-		return fmt.Errorf("%s %s: %w", method, path, err)
-	}
-	return nil
+	_, err := c.Do(method, path, pairs...)
+	return err
 }
 
 // awaitForked returns the log of a task that fails.

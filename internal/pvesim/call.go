@@ -25,7 +25,7 @@ func (c *Cluster) Do(method, path string, pairs ...string) (json.RawMessage, err
 	}
 	entry := c.node(inPath["node"])
 	if entry == nil {
-		entry = c.nodes[0]
+		entry = c.workingNode()
 	}
 	response := c.answer(e, &request{worker: c.newWorker(entry, rootUser), params: inPath, entry: entry}, given)
 	var body struct{ Data json.RawMessage }

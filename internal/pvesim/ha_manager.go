@@ -141,20 +141,11 @@ func (c *Cluster) wakeHA() {
 	c.after(haRound, func() {
 		ha.awake = false
 		for _, sid := range ha.resources.ids() {
-			if g := c.serviceGuest(sid); g != nil && c.hasMajority() && c.advance(g, ha.service(sid)) {
+			if g := c.serviceGuest(sid); g != nil && c.quorateNode() != nil && c.advance(g, ha.service(sid)) {
 				c.wakeHA()
 			}
 		}
 	})
-}
-
-func (c *Cluster) hasMajority() bool {
-	for _, n := range c.nodes {
-		if c.checkQuorum(n) == nil {
-			return true
-		}
-	}
-	return false
 }
 
 // advance takes one step for a service, and reports whether another may follow.

@@ -1,6 +1,9 @@
 package pvesim
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // connectWait is how long a node tries to reach one that is gone.
 const connectWait = 3 * time.Second
@@ -108,4 +111,20 @@ func (c *Cluster) ReturnNode(name string) {
 func (c *Cluster) membersChanged() {
 	c.etcChanged()
 	c.wakeHA()
+}
+
+// workingNode returns the first node that has quorum, or else the first.
+func (c *Cluster) workingNode() *node {
+	c.lock()
+	defer c.unlock()
+	return cmp.Or(c.quorateNode(), c.nodes[0])
+}
+
+func (c *Cluster) quorateNode() *node {
+	for _, n := range c.nodes {
+		if c.checkQuorum(n) == nil {
+			return n
+		}
+	}
+	return nil
 }

@@ -36,7 +36,7 @@ func init() {
 		diskFormats: []string{"raw"}, unit: 4 * mib, lacks: []feature{featureClonePinsBase},
 		device:      "/dev/STORAGE/NAME",
 		whenTaken:   `lvcreate 'STORAGE/NAME' error:   Logical Volume "NAME" already exists in volume group "STORAGE"`,
-		whenMissing: "no such logical volume STORAGE/NAME",
+		whenMissing: `can't get size of '/dev/STORAGE/NAME':   Failed to find logical volume "STORAGE/NAME"`,
 	}
 	storageKinds["zfspool"] = blockStorage{
 		noun: "zfs", names: regexp.MustCompile(`^(?:(base(?:vol)?-(\d+)-[^\s/]+)/)?((vm|base|subvol|basevol)-(\d+)-[^\s/]+)$`),
@@ -100,6 +100,10 @@ func (b blockStorage) path(s *storage, name volumeName) string {
 
 func (b blockStorage) taken(v *volume) error {
 	return fail("%s", fillNames(b.whenTaken, v.storage, v.volumeName))
+}
+
+func (b blockStorage) missing(v *volume) error {
+	return fail("%s", fillNames(b.whenMissing, v.storage, v.volumeName))
 }
 
 func fillNames(text string, s *storage, name volumeName) string {

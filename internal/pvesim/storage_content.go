@@ -125,7 +125,7 @@ func (c *Cluster) readContent(r *request) (any, error) {
 	}
 	info, err := os.Stat(v.file())
 	if err != nil {
-		return nil, fail("volume_size_info on '%s' failed - no format", v.id())
+		return nil, v.storage.kind.missing(v)
 	}
 	image := imageInfo{size: v.size()}
 	if v.content == "import" {

@@ -25,6 +25,8 @@ type storageKind interface {
 	path(s *storage, name volumeName) string
 	// taken is the error for allocating a volume that exists.
 	taken(v *volume) error
+	// missing is the error for reading the size of one that does not.
+	missing(v *volume) error
 }
 
 type feature int
@@ -123,3 +125,7 @@ func (directory) path(s *storage, name volumeName) string {
 }
 
 func (directory) taken(v *volume) error { return fail("disk image '%s' already exists", v.path()) }
+
+func (directory) missing(v *volume) error {
+	return fail("volume_size_info on '%s' failed - no format", v.id())
+}
