@@ -176,6 +176,9 @@ func TestOurOwnTimeoutIsNotTheCallers(t *testing.T) {
 		wantFailure(t, err, pve.Other, inDoubt, "deadline")
 		same(t, errors.Is(err, context.DeadlineExceeded), true)
 		wantFailure(t, w.Client.CreatePool(brief, "c", ""), pve.Other, didNothing, "deadline")
+
+		time.Sleep(time.Minute)
+		same(t, get(w.Client.Pools(t.Context()))(t), []string{"a", "b"})
 	})
 }
 

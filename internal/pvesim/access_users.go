@@ -186,7 +186,9 @@ func (c *Cluster) createToken(r *request) (any, error) {
 		return nil
 	})
 	info := token.row()
-	info["privsep"] = bit(token.separated)
+	if info["privsep"] = bit(token.separated); !r.params.has("expire") {
+		delete(info, "expire")
+	}
 	return object{"full-tokenid": id, "value": token.secret, "info": info}, err
 }
 

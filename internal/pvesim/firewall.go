@@ -105,9 +105,9 @@ func editFirewall(edit func(*firewall, params) error) handler {
 }
 
 func (c *Cluster) listFirewallRules(r *request) (any, error) {
-	rows := []object{}
-	for pos, rule := range c.firewallOf(r.vmid).rules {
-		row := object{"pos": pos, "enable": 0}
+	rows, rules := []object{}, c.firewallOf(r.vmid).rules
+	for pos, rule := range rules {
+		row := object{"pos": pos, "enable": 0, "digest": digestOf(rules)}
 		for key, value := range rule {
 			row[key] = firewallRule.typed(key, value)
 		}

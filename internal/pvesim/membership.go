@@ -2,7 +2,6 @@ package pvesim
 
 import (
 	"crypto/sha1"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -59,13 +58,14 @@ func (c *Cluster) forgetGuest(g *guest, purge bool) {
 	m.backupJobs.dropMember("vmid", strconv.Itoa(g.id))
 }
 
-// editShared changes a file that all nodes share, under its cluster lock.
+// editShared changes a file that all nodes share, under its cluster lock. A
+// failure text goes before any error, and turns even a 400 into a 500.
 func (w *worker) editShared(lock, failure string, edit func() error) error {
 	err := fail("cfs-lock '%s' error: no quorum!", lock)
 	if w.cluster.checkQuorum(w.node) == nil {
 		err = edit()
 	}
-	if _, hasStatus := errors.AsType[*apiError](err); err == nil || failure == "" || hasStatus {
+	if err == nil || failure == "" {
 		return err
 	}
 	return fail("%s: %v", failure, err)
@@ -76,12 +76,10 @@ type sections map[string]params
 
 func (s sections) ids() []string { return slices.Sorted(maps.Keys(s)) }
 
-func (s sections) digest() string {
-	return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, map[string]params(s))))
-}
+func digestOf(config any) string { return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, config))) }
 
 func (s sections) checkDigest(digest string) error {
-	if digest != "" && digest != s.digest() {
+	if digest != "" && digest != digestOf(s) {
 		return fail("detected modified configuration - file changed by other user? Try again.")
 	}
 	return nil
@@ -89,7 +87,7 @@ func (s sections) checkDigest(digest string) error {
 
 // rows lists the sections, each with its name under idKey.
 func (s sections) rows(idKey string, fields schema) []object {
-	rows, digest := []object{}, s.digest()
+	rows, digest := []object{}, digestOf(s)
 	for _, id := range s.ids() {
 		row := object{idKey: id, "digest": digest}
 		for key, value := range s[id] {

@@ -2,6 +2,7 @@ package pvesim
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -113,11 +114,12 @@ func (c *Cluster) membersChanged() {
 	c.wakeHA()
 }
 
-// workingNode returns the first node that has quorum, or else the first.
+// workingNode returns the first node that has quorum, or else the first that is up.
 func (c *Cluster) workingNode() *node {
 	c.lock()
 	defer c.unlock()
-	return cmp.Or(c.quorateNode(), c.nodes[0])
+	up := slices.IndexFunc(c.nodes, func(n *node) bool { return !n.offline })
+	return cmp.Or(c.quorateNode(), c.nodes[max(up, 0)])
 }
 
 func (c *Cluster) quorateNode() *node {
