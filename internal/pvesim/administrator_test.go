@@ -109,10 +109,7 @@ func (s site) says(text, words string, want bool) {
 	}
 }
 
-const (
-	vm100      = "/nodes/pve1/qemu/100"
-	sharedDisk = "scsi0: ceph:vm-100-disk-0,size=1G"
-)
+const sharedDisk = "scsi0: ceph:vm-100-disk-0,size=1G"
 
 func TestRolesOnADeeperPathReplaceInheritedOnes(t *testing.T) {
 	onSite(t, pvesim.Release9, func(s site) {

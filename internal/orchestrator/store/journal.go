@@ -102,7 +102,11 @@ func (j *journal) write(ctx context.Context, records []record) error {
 	if err != nil {
 		return err
 	}
-	return j.store.witness.note(ctx, j, reached)
+	// The write is stored, whatever becomes of the note.
+	if err := j.store.witness.note(ctx, j, reached); err != nil && ctx.Err() == nil {
+		j.store.log.Warn("cannot note how far a table is written", "table", j.table, "error", err)
+	}
+	return nil
 }
 
 func (j *journal) exclusively(ctx context.Context, do func() error) error {
