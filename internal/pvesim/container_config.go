@@ -191,7 +191,7 @@ func (e *containerEdit) accept(key, value string) (string, error) {
 	case "unprivileged":
 		return "", fail("unable to modify read-only option: '%s'", key)
 	case "hookscript":
-		return value, e.checkContainerHook(value)
+		return value, e.checkHookScript(value)
 	case "net":
 		return value, checkContainerNIC(key, containerNICParts.read(value))
 	case "dev":
@@ -217,7 +217,7 @@ func (w *worker) checkMountStorage(m mount) error {
 	return err
 }
 
-func (w *worker) checkContainerHook(volid string) error {
+func (w *worker) checkHookScript(volid string) error {
 	v, err := w.cluster.volume(w.node, volid)
 	if err != nil {
 		return err

@@ -113,6 +113,9 @@ func (f recordedFile) writeTo(t *testing.T, c *pvesim.Cluster, volid string) {
 	check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	check(t, os.WriteFile(path, f.bytes(), 0o644))
 	check(t, os.Truncate(path, int64(f.length())))
+	if f.Format == "snippet" {
+		check(t, os.Chmod(path, 0o755)) // the recorded ones are hook scripts
+	}
 }
 
 // web serves a scenario's downloads by URL.

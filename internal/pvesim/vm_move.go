@@ -48,6 +48,8 @@ func (c *Cluster) resizeVMDisk(r *request) (any, error) {
 			return fail("shrinking disks is not supported")
 		case size == v.size():
 			return nil
+		case v.isBase() && v.storage.isFileBased(): // the file is immutable
+			return fail("command '/usr/bin/qemu-img resize '--preallocation=off' -f %s %s %d' failed: exit code 1", v.format, v.path(), size)
 		}
 		if err := w.work(); err != nil {
 			return err
@@ -230,8 +232,10 @@ func (m *reassignment) check(c *Cluster) (err error) {
 		return fail("Can't move disk used by a snapshot to another VM")
 	case from.isRunning() && !isUnusedSlot(m.fromSlot):
 		return fail("Cannot move disk to another VM while the source VM is running - detach first")
-	case isDriveSlot(m.toSlot) && driveSlots[m.toSlot].check(m.toSlot, m.drive.String(), c.options.Release) != "":
-		return fail("failed to parse source disk for target disk format - ")
+	case isDriveSlot(m.toSlot):
+		if _, err := driveSlots[m.toSlot].properties.parse(m.drive.String()); err != nil {
+			return fail("failed to parse source disk for target disk format - %w\n", err)
+		}
 	}
 	if m.volume, err = c.volume(from.node, m.drive.volid()); err == nil && c.checkReplicable(to, m.volume.storage) != nil {
 		return fail("Cannot move disk to a replicated VM. Storage does not support replication!")

@@ -94,6 +94,10 @@ func (w *worker) prepareStart(g *guest) error {
 			return fail("bridge '%s' does not exist", bridge)
 		}
 	}
+	if most := g.config.integerOr("sockets", 1) * g.config.integerOr("cores", 1); g.config.integer("vcpus") > most {
+		w.logf("kvm: Invalid CPU topology: maxcpus must be equal to or greater than smp")
+		return fail("start failed: QEMU exited with code 1")
+	}
 	if g.config["bios"] == "ovmf" && !g.config.has("efidisk0") {
 		w.warnf("no efidisk configured! Using temporary efivars disk.")
 	}

@@ -89,6 +89,11 @@ func (w *worker) prepareVMUpdate(vmid int, request params) (*vmUpdate, error) {
 	if err := w.tidySettings(u.settings); err != nil {
 		return nil, err
 	}
+	if script := u.settings["hookscript"]; script != "" {
+		if err := w.checkHookScript(script); err != nil {
+			return nil, badParam("hookscript", "%v\n", err)
+		}
+	}
 	g, err := w.guest(kindVM, vmid)
 	if err := cmp.Or(u.checkKeys(u.deletes), u.checkKeys(u.settings.keys()),
 		u.checkStorages(u.settings, request["import-working-storage"]), u.checkBridges(u.settings), err); err != nil {
