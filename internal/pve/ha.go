@@ -51,7 +51,7 @@ func (c *Client) HAResources(ctx context.Context) ([]HAResource, error) {
 	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
-	rules, _, err := c.placementRules(ctx)
+	rules, err := c.placementRules(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -137,14 +137,13 @@ type placementRule struct {
 func (r placementRule) holds(sid string) bool { return slices.Contains(r.Resources.list(), sid) }
 
 // placementRules reads the node-affinity rules, if the release has any.
-func (c *Client) placementRules(ctx context.Context) (rules []placementRule, supported bool, err error) {
+func (c *Client) placementRules(ctx context.Context) ([]placementRule, error) {
 	version, err := c.Version(ctx)
 	if err != nil || !version.AtLeast(9, 0) {
-		return nil, false, err
+		return nil, err
 	}
 	r := newRequest("list the HA rules", http.MethodGet, "/cluster/ha/rules").with(form("type", "node-affinity"))
-	rules, err = list[placementRule](ctx, c, r)
-	return rules, true, err
+	return list[placementRule](ctx, c, r)
 }
 
 // HAGroups returns the sorted names that SetHAGroup takes.
@@ -152,7 +151,7 @@ func (c *Client) HAGroups(ctx context.Context) ([]string, error) {
 	names, inUse, err := c.legacyGroups(ctx)
 	if err == nil && !inUse {
 		var rules []placementRule
-		rules, _, err = c.placementRules(ctx)
+		rules, err = c.placementRules(ctx)
 		names = convert(rules, func(r placementRule) string { return string(r.Rule) })
 	}
 	slices.Sort(names)
@@ -193,7 +192,7 @@ func (c *Client) setPlacementRule(ctx context.Context, op, sid, name string) err
 	// Each write changes the digest of all rules, so read again after it. A guest
 	// can be in one rule only, so it leaves before it joins.
 	for wrote := false; ; wrote = true {
-		rules, _, err := c.placementRules(ctx)
+		rules, err := c.placementRules(ctx)
 		if err != nil {
 			return afterWrite(err, wrote)
 		}

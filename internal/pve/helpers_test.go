@@ -142,7 +142,7 @@ const (
 	inDoubt    = true
 )
 
-func wantFailure(t *testing.T, err error, kind pve.Kind, acted bool, words string) *pve.Error {
+func wantFailure(t *testing.T, err error, kind pve.Kind, acted bool, words string) pve.Error {
 	t.Helper()
 	failure, isOurs := errors.AsType[*pve.Error](err)
 	if !isOurs {
@@ -151,5 +151,5 @@ func wantFailure(t *testing.T, err error, kind pve.Kind, acted bool, words strin
 	if pve.KindOf(err) != kind || pve.MayHaveActed(err) != acted || !strings.Contains(err.Error(), words) {
 		t.Errorf("got %s (may have acted: %t): %v\nwant %s (%t) with %q", failure.Kind, failure.MayHaveActed, err, kind, acted, words)
 	}
-	return failure
+	return *failure
 }

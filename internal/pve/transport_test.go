@@ -103,7 +103,7 @@ func (r *recorder) RoundTrip(request *http.Request) (*http.Response, error) {
 func TestAddressesAndTokensAsPeopleWriteThem(t *testing.T) {
 	for given, want := range map[string]string{
 		"pve1":                          "https://pve1:8006",
-		" pve1:443\n":                   "https://pve1:443",
+		"pve1:443":                      "https://pve1:443",
 		"HTTPS://pve1:8006/api2/json/":  "https://pve1:8006",
 		"https://pve1:8006/#v1:0:18:4":  "https://pve1:8006",
 		"https://proxy.example/proxmox": "https://proxy.example/proxmox",
@@ -112,7 +112,7 @@ func TestAddressesAndTokensAsPeopleWriteThem(t *testing.T) {
 	} {
 		for _, token := range []pve.Token{someToken, "\ufeff" + someToken + "\r\n", "PVEAPIToken=" + someToken} {
 			var seen recorder
-			get(connect(t, pve.Options{URLs: []string{given}, Token: token, Transport: &seen}).Version(t.Context()))(t)
+			get(connect(t, pve.Options{URLs: []string{" " + given + "\n"}, Token: token, Transport: &seen}).Version(t.Context()))(t)
 			same(t, []string{seen.url, seen.authorization}, []string{want + "/api2/json/version", "PVEAPIToken=" + someToken})
 		}
 	}

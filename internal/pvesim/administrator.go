@@ -135,7 +135,10 @@ func (c *Cluster) AddHAGroup(name, nodes string, vmids ...int) error {
 func (c *Cluster) SettleHA() {
 	c.lock()
 	defer c.unlock()
-	for w := c.newWorker(c.nodes[0], rootUser); c.membership.ha.awake && w.sleep(haRound/2) == nil; {
+	for w := c.newWorker(c.nodes[0], rootUser); c.membership.ha.awake; {
+		if w.sleep(haRound/2) != nil {
+			return
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package pvesim
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -121,9 +122,7 @@ func (job restoration) run(w *worker, g *guest) error {
 			f.config[key] = anyUUID.ReplaceAllLiteralString(value, c.newUUID())
 		}
 	}
-	for key, value := range job.settings {
-		f.config[key] = value
-	}
+	maps.Copy(f.config, job.settings)
 	return c.rescan(g, f)
 }
 
