@@ -20,7 +20,7 @@ MACS   ?= amd64 arm64
 PREFIX ?= /usr/local
 ROOT   := $(DESTDIR)$(PREFIX)
 
-.PHONY: help build test lint demo manuals package install clean
+.PHONY: help build test lint dashboards demo manuals package install clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,10 +31,15 @@ build: ## Build the programs into bin/
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
 	$(GO) test $(RACE) -timeout 20m ./...
+	$(GO) -C deploy/grafana/generate test ./...
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...
 	$(GOLANGCI_LINT) run ./...
+	cd deploy/grafana/generate && $(GOLANGCI_LINT) run ./...
+
+dashboards: ## Write deploy/grafana/*.json from their code
+	$(GO) -C deploy/grafana/generate run .
 
 demo: build ## Roll out images on a simulated cluster, and check that the data stays
 	PATH="$(abspath $(BIN)):$$PATH" demo/run

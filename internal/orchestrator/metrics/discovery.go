@@ -2,8 +2,9 @@ package metrics
 
 import (
 	"encoding/json"
+	"net"
 	"net/http"
-	"net/netip"
+	"net/url"
 )
 
 // targetGroup is an entry of Prometheus's HTTP service discovery.
@@ -17,14 +18,27 @@ type targetGroup struct {
 func (m *Metrics) Discovery() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		snapshot, _ := m.state.snapshot()
+		claims := map[string]int{}
+		for _, agent := range snapshot.Agents {
+			claims[agent.MetricsAddress]++
+		}
 		groups := []targetGroup{}
 		for _, agent := range snapshot.Agents {
-			// One malformed target would make Prometheus complain at each refresh.
-			if address, err := netip.ParseAddrPort(agent.MetricsAddress); err == nil {
-				groups = append(groups, targetGroup{[]string{address.String()}, map[string]string{"node": agent.Node}})
+			// Agents that all listen on loopback would have one scraped under every name.
+			if address := agent.MetricsAddress; isHostPort(address) && claims[address] == 1 {
+				groups = append(groups, targetGroup{[]string{address}, map[string]string{"node": agent.Node}})
 			}
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(groups) // the client has gone
 	})
+}
+
+func isHostPort(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || host == "" || port == "" {
+		return false
+	}
+	parsed, err := url.Parse("http://" + address)
+	return err == nil && parsed.Host == address
 }

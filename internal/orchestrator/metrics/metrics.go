@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
@@ -83,6 +84,7 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		m.rollbacks.WithLabelValues(kind.Word(), "failed")
 		m.drift.WithLabelValues(kind.Word())
 	}
+	m.drift.WithLabelValues(spec.KindDisk.Word())
 	registry.MustRegister(m.state)
 	return m
 }
@@ -103,10 +105,10 @@ func (m *Metrics) Step(action, result string, d time.Duration) {
 func (m *Metrics) Operation(kind spec.Kind, operation, result string, d time.Duration) {
 	m.operations.WithLabelValues(kind.Word(), operation, result).Inc()
 	m.operationSeconds.WithLabelValues(kind.Word(), operation).Observe(d.Seconds())
-	switch status.Reason(result) {
-	case status.RolledBack:
+	switch {
+	case result == string(status.RolledBack), result == OK && operation == string(mark.Rollback):
 		m.rollbacks.WithLabelValues(kind.Word(), OK).Inc()
-	case status.RollbackFailed:
+	case result == string(status.RollbackFailed):
 		m.rollbacks.WithLabelValues(kind.Word(), "failed").Inc()
 	}
 }
