@@ -20,7 +20,7 @@ MACS   ?= amd64 arm64
 PREFIX ?= /usr/local
 ROOT   := $(DESTDIR)$(PREFIX)
 
-.PHONY: help build test lint dashboards demo manuals package install clean
+.PHONY: help build test lint dashboards demo manuals package install tools clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -80,6 +80,8 @@ install: manuals ## Install programs, units and manuals under PREFIX (/usr/local
 		systemd-tmpfiles --create $(ROOT)/lib/tmpfiles.d/pve-orchestrator.conf && \
 		cp -n $(ROOT)/share/pve-operator/*.env /etc/pve-operator/; systemctl daemon-reload; \
 	fi
+
+tools: $(GOLANGCI_LINT) $(NFPM) ## Fetch the linter, and nfpm for the test of the packages
 
 clean: ## Remove what the other targets made
 	rm -rf bin dist $(TOOLS)

@@ -120,7 +120,7 @@ func (c Config) adminToken(ctx context.Context) (token pve.Token, release func()
 	}
 
 	const root = "root@pam"
-	name := "pve-operator-init-" + strconv.Itoa(os.Getpid())
+	name := borrowedName()
 	expiry := strconv.FormatInt(time.Now().Add(borrowedFor).Unix(), 10)
 	out, err := pveum(ctx, "user", "token", "add", root, name, "--privsep", "0", "--expire", expiry, "--output-format", "json")
 	if err != nil {
@@ -138,6 +138,8 @@ func (c Config) adminToken(ctx context.Context) (token pve.Token, release func()
 	}
 	return pve.Token(root + "!" + name + "=" + made.Value), release, nil
 }
+
+func borrowedName() string { return "pve-operator-init-" + strconv.Itoa(os.Getpid()) }
 
 func pveum(ctx context.Context, args ...string) ([]byte, error) {
 	var complaint bytes.Buffer

@@ -106,11 +106,11 @@ func exportService(account *natsd.Account, subject string, replies natsd.Service
 // relayEvents lets people follow the agents' events. NATS passes nothing on
 // that came in as a service, so each is published again.
 func (s *Server) relayEvents(*natsd.Options) (err error) {
-	if s.relay, err = s.Connect("relay"); err != nil {
+	if s.conn, err = s.Connect("embedded server"); err != nil {
 		return err
 	}
-	_, err = s.relay.Subscribe(bus.AllAgentEvents, func(event *nats.Msg) {
-		_ = s.relay.Publish(relayPrefix+event.Subject, event.Data) // It fails only as we stop.
+	_, err = s.conn.Subscribe(bus.AllAgentEvents, func(event *nats.Msg) {
+		_ = s.conn.Publish(relayPrefix+event.Subject, event.Data) // It fails only as we stop.
 	})
-	return errors.Join(err, s.relay.Flush())
+	return errors.Join(err, s.conn.Flush())
 }

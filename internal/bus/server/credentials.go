@@ -2,6 +2,8 @@ package server
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,7 +34,20 @@ func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, 
 	if err != nil {
 		return reply, err
 	}
+	if request.Revoke != "" {
+		s.audit(asker, "revoked the credentials "+request.Revoke)
+	}
+	if create := request.Create; create != nil {
+		s.audit(asker, fmt.Sprintf("created the credentials %s, with the role %s", create.Name, create.Role))
+	}
 	return reply, s.admit(time.Now())
+}
+
+func (s *Server) audit(asker, message string) {
+	s.config.Log.Info(message, "by", asker)
+	entry := bus.Audit{Version: bus.AuditVersion, Time: time.Now().UTC(), Type: bus.AuditAccepted, Message: message, By: asker}
+	body, _ := json.Marshal(entry)
+	_ = s.conn.Publish(entry.Subject(), body) // It fails only as we stop.
 }
 
 func revoke(list access.List, name, asker string) (access.List, error) {

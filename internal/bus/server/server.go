@@ -56,7 +56,7 @@ type Server struct {
 	folder  access.Folder
 	nats    *natsd.Server
 	gate    *gate
-	relay   *nats.Conn
+	conn    *nats.Conn
 	ownKey  nkeys.KeyPair
 	ca      []byte
 	storage io.Closer
@@ -206,8 +206,8 @@ func (s *Server) Tend(ctx context.Context) error {
 
 // Close stops the server and waits until its store is closed.
 func (s *Server) Close() {
-	if s.relay != nil {
-		s.relay.Close()
+	if s.conn != nil {
+		s.conn.Close()
 	}
 	if s.nats != nil {
 		s.nats.Shutdown()

@@ -105,7 +105,10 @@ func listen(conn *nats.Conn, subject string) func(senders ...*nats.Conn) []strin
 			check(sender.Flush())
 		}
 		for len(messages) > 0 {
-			subjects = append(subjects, (<-messages).Subject)
+			// The server's own messages come in their own time.
+			if subject := (<-messages).Subject; subject != "pve.audit.accepted" && !strings.HasPrefix(subject, relayPrefix) {
+				subjects = append(subjects, subject)
+			}
 		}
 		return subjects
 	}
@@ -130,8 +133,7 @@ func TestEachRoleReachesItsSubjectsAndNoOthers(t *testing.T) {
 		for _, subject := range all {
 			check(conn.Publish(subject, nil))
 		}
-		got := slices.DeleteFunc(heard(conn), func(subject string) bool { return strings.HasPrefix(subject, relayPrefix) })
-		if !slices.Equal(got, test.want) {
+		if got := heard(conn); !slices.Equal(got, test.want) {
 			t.Errorf("role %s reached %q, want %q", test.role, got, test.want)
 		}
 		if bus.Denied(conn) == nil {
