@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -13,7 +14,13 @@ import (
 	"pve-operator/internal/daemon"
 )
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() {
+	// The heap is small and mostly at rest, and the node's memory is for its guests.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(30)
+	}
+	os.Exit(run(os.Args[1:]))
+}
 
 func run(args []string) int {
 	d := daemon.New("pve-agent", "Announces this node's images and guest changes, and prepares and copies images.", ":9731")

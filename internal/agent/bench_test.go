@@ -20,13 +20,11 @@ import (
 // These run the built program, and each time also a native tool on the same file.
 // "x-native" is the agent's speed as a multiple of the tool's.
 
-const benchSize = 512 << 20
-
 // benchDisk is a raw disk that is like a system's: a quarter each of noise and
 // zeros, and the rest text.
-func benchDisk() []byte {
-	var data []byte
-	for i := 0; len(data) < benchSize; i++ {
+func benchDisk(size int) []byte {
+	data := make([]byte, 0, size)
+	for i := 0; len(data) < size; i++ {
 		block := noise(byte(i), 1<<20)
 		data = append(data, block...)
 		data = fmt.Appendf(data, "%x", block)
@@ -43,6 +41,7 @@ func benchNode(c *cluster, name string) (*node, *os.Process) {
 // race times the agent and a native command in turn.
 type race struct {
 	*testing.B
+	size          int
 	agent, native time.Duration
 }
 
@@ -59,7 +58,7 @@ func (r *race) run(agent func(), script string, args ...string) {
 
 func (r *race) report() {
 	r.ReportMetric(0, "ns/op")
-	r.ReportMetric(float64(r.N)*(benchSize>>20)/r.agent.Seconds(), "MiB/s")
+	r.ReportMetric(float64(r.N*r.size>>20)/r.agent.Seconds(), "MiB/s")
 	r.ReportMetric(r.native.Seconds()/r.agent.Seconds(), "x-native")
 }
 
@@ -81,8 +80,8 @@ func BenchmarkAnnounce(b *testing.B) {
 func BenchmarkRead(b *testing.B) {
 	openssl := shared.Program(b, "openssl")
 	n, process := benchNode(newCluster(b), "pve1")
-	n.write("a.raw", benchDisk())
-	r := race{B: b}
+	r := race{B: b, size: 1 << 30}
+	n.write("a.raw", benchDisk(r.size))
 	for b.Loop() {
 		var file bus.ImageFile
 		r.run(func() {
@@ -97,11 +96,11 @@ func BenchmarkRead(b *testing.B) {
 }
 
 func BenchmarkUnpack(b *testing.B) {
-	for _, tool := range []string{"zstd", "xz"} {
+	for tool, size := range map[string]int{"zstd": 512 << 20, "xz": 64 << 20} {
 		b.Run(tool, func(b *testing.B) {
 			n, process := benchNode(newCluster(b), "pve1")
-			source := n.drop("a.raw."+tool[:min(3, len(tool))], packed(b, tool, benchDisk()))
-			r := race{B: b}
+			source := n.drop("a.raw."+tool[:min(3, len(tool))], packed(b, tool, benchDisk(size)))
+			r := race{B: b, size: size}
 			for b.Loop() {
 				var file bus.ImageFile
 				r.run(func() { file = n.done(prepare(source, image.UseDisk)) },
@@ -121,10 +120,10 @@ func BenchmarkCopy(b *testing.B) {
 	c := newCluster(b)
 	from, _ := benchNode(c, "pve1")
 	to, process := benchNode(c, "pve2")
-	source := from.drop("a.raw", benchDisk())
+	r := race{B: b, size: 512 << 20}
+	source := from.drop("a.raw", benchDisk(r.size))
 	server := httptest.NewTLSServer(http.FileServer(http.Dir(from.path("local/import"))))
 	defer server.Close()
-	r := race{B: b}
 	for b.Loop() {
 		var file bus.ImageFile
 		r.run(func() { file = to.done(from.offer(source)) },

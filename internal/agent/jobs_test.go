@@ -136,6 +136,7 @@ func TestAMisnamedImageIsMadeImportableAndFollowsAnOverwrite(t *testing.T) {
 		want(t, file.Volume+" is rejected", file.Rejection, nil)
 	}
 	n.wantBytes(source, disk("two"))
+	want(t, "bytes hashed in all", n.metric("hashed_bytes_total"), float64(2*source.Size))
 }
 
 func TestAnISOInTheWrongFolderIsCopiedAndNotLinked(t *testing.T) {

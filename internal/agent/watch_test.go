@@ -78,6 +78,17 @@ func TestAFileThatIsAppendedToInPiecesIsNotRejectedMeanwhile(t *testing.T) {
 	want(t, "events", n.history("local:import/a.qcow2"), kinds(bus.ImageAdded))
 }
 
+func TestARawDiskThatKeepsGrowingIsNotAnnouncedPieceByPiece(t *testing.T) {
+	n := newCluster(t).node("pve1")
+	n.config.Settle = time.Hour
+	n.start().drop("a.raw", make([]byte, 4096))
+	for size := int64(2); size < 4; size++ {
+		n.check(os.Truncate(n.path("local/import/a.raw"), size*4096))
+		n.outlast()
+	}
+	want(t, "events", n.history("local:import/a.raw"), kinds(bus.ImageAdded))
+}
+
 func TestEveryWayOfArrivingIsNoticed(t *testing.T) {
 	n := startNode(t)
 	n.write("local/import/renamed.qcow2.tmp_dwnl.123", disk("renamed"))

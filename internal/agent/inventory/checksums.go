@@ -24,6 +24,7 @@ type checksums struct {
 	warning string
 
 	stale   bool
+	edition int                             // counts the changes to byImage
 	byImage map[string][]image.ChecksumFile // each cut down to that image's entries
 }
 
@@ -94,6 +95,7 @@ func (c *checksums) reindex() bool {
 	if !c.stale {
 		return false
 	}
+	c.edition++
 	c.stale, c.warning, c.byImage = false, "", map[string][]image.ChecksumFile{}
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
 		file := c.files[name]

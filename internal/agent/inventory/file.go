@@ -1,7 +1,6 @@
 package inventory
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"time"
@@ -25,6 +24,7 @@ type entry struct {
 	queued   bool
 	stopRead func() // set while it is being read
 	record   *folder.Record
+	judgedBy int // the edition of the checksums that it was announced with
 
 	// Changed under the shelf's lock.
 	reading   *reading       // the latest; it may be of bytes that are gone
@@ -66,7 +66,14 @@ func (s *shelf) look(dir *folder.Folder, at place) error {
 
 	e := s.entry(at)
 	if stamp != e.seen {
+		// Dropping the link now, and not once it is read, spares its source a second reading.
+		if r := e.reading; r != nil && r.Stamp.Inode == stamp.Inode && !stamp.Relinked(r.Stamp) && dropLink(dir, at) {
+			return fs.ErrNotExist
+		}
 		s.noteChange(e, stamp)
+	}
+	if !e.pending && e.judgedBy == s.checksums[at.content].edition && e.reading.retryAt.IsZero() {
+		return nil
 	}
 	if s.isRead(at, e) {
 		if e.pending {
@@ -93,7 +100,7 @@ func (s *shelf) look(dir *folder.Folder, at place) error {
 func (s *shelf) noteChange(e *entry, stamp folder.Stamp) {
 	wasClosed := e.queued || e.stopRead != nil || e.reading != nil && e.reading.Stamp == e.seen
 	grew := stamp.Inode == e.seen.Inode && stamp.Size > e.seen.Size
-	e.inPieces = e.inPieces || wasClosed && grew && e.pending
+	e.inPieces = e.inPieces || wasClosed && grew && (e.pending || time.Since(time.Unix(0, e.seen.Changed)) < s.inv.Settle)
 	if !e.pending {
 		// Links to it have changed too, and raise no event of their own.
 		s.nextScan = time.Now()
@@ -147,11 +154,12 @@ func (s *shelf) conclude(dir *folder.Folder, at place, e *entry) {
 		s.lookAgain(at, s.inv.Settle-age)
 		return
 	}
-	if dropStaleLink(dir, at, e.reading) {
+	digest := e.reading.Info.Digest
+	if derivation, derived := folder.ParseDerivedName(at.name); derived && digest != "" && !derivation.Intact(digest) && dropLink(dir, at) {
 		s.remove(at)
 		return
 	}
-	e.inPieces = false
+	e.inPieces, e.judgedBy = false, s.checksums[at.content].edition
 	s.announce(e, s.describe(at, e.reading, e.record))
 }
 
@@ -169,20 +177,19 @@ func looksUnfinished(info image.Info, inPieces bool) bool {
 	}
 }
 
-// dropStaleLink deletes the importable name that the agent gave to a file which
-// has since been overwritten in place. The bytes stay, under their own name.
-func dropStaleLink(dir *folder.Folder, at place, r *reading) bool {
-	derivation, derived := folder.ParseDerivedName(at.name)
+// dropLink deletes the importable name that the agent gave to a file which has
+// since been overwritten in place. The bytes stay, under their own name.
+func dropLink(dir *folder.Folder, at place) bool {
 	// A guest's config may name an ISO, which is why the agent links none.
-	if !derived || at.content == image.UseISO || r.Info.Digest == "" || derivation.Intact(r.Info.Digest) {
+	if _, derived := folder.ParseDerivedName(at.name); !derived || at.content == image.UseISO {
 		return false
 	}
-	file, stamp, err := dir.OpenFile(at.name)
+	file, _, err := dir.OpenFile(at.name)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	return stamp == r.Stamp && folder.HasOtherNames(file) && dir.Remove(at.name) == nil
+	return folder.HasOtherNames(file) && dir.Remove(at.name) == nil
 }
 
 // refuse announces a name that cannot be read at all.
@@ -191,31 +198,4 @@ func (s *shelf) refuse(at place, why *image.Rejection) {
 	e.cancelRead()
 	e.seen = folder.Stamp{}
 	s.announce(e, s.describe(at, &reading{Info: image.Info{Rejection: why}}, nil))
-}
-
-func (s *shelf) describe(at place, r *reading, record *folder.Record) bus.ImageFile {
-	info := r.Info
-	file := bus.ImageFile{
-		Volume: folder.Volume(s.storage.ID, at.content, at.name), Storage: s.storage.ID, Content: at.content, Name: at.name,
-		Size: r.Stamp.Size, Modified: time.Unix(0, r.Stamp.Modified).UTC(), Stamp: r.Stamp.Token(),
-		Digest: info.Digest, Format: info.Format, Compression: info.Compression, VirtualSize: info.VirtualSize,
-		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection,
-		Note: cmp.Or(info.Note, info.Misnamed(at.name)),
-	}
-	derivation, derived := folder.ParseDerivedName(at.name)
-	switch {
-	case derived && derivation.Intact(info.Digest):
-		file.Made = &bus.Provenance{By: bus.MadeByPrepare, From: derivation.From}
-	case derived && file.Rejection == nil:
-		file.Rejection = image.Reject(image.ReasonInconsistent, "an agent made this file, and it has been changed since; delete it, or give it a name of your own")
-	case !derived && record != nil && record.Digest == info.Digest:
-		file.Name, file.Made = folder.Untagged(at.name), &bus.Provenance{By: record.By}
-		if record.Verified {
-			file.Checksum = image.Verification{State: image.Verified, Source: "the checksum of its source"}
-		}
-	}
-	if file.Rejection == nil && info.UsableAs(at.content, at.name) {
-		file.ReadyFor = at.content
-	}
-	return file
 }

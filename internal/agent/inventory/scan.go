@@ -108,7 +108,7 @@ func (s *shelf) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanA
 		return err
 	}
 	if scanAll || dir == nil {
-		if names, err = listFiles(dir); err != nil {
+		if names, err = s.list(dir); err != nil {
 			return err
 		}
 		known := namesIn(f.Content, s.entries)
@@ -117,7 +117,7 @@ func (s *shelf) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanA
 			return fmt.Errorf("%s held images while %s was mounted; mount that again, or put an image there to say that the move is meant", path, home)
 		}
 		s.cache.setHome(f.Content, mountpoint)
-		names = slices.Concat(names, known, slices.Collect(maps.Keys(s.checksums[f.Content].files)))
+		names = slices.AppendSeq(append(names, known...), maps.Keys(s.checksums[f.Content].files))
 	}
 
 	vanished, err := s.lookAtAll(dir, f.Content, names)
@@ -141,24 +141,24 @@ func (s *shelf) lookAtAll(dir *folder.Folder, content image.Use, names []string)
 	names = slices.Compact(names)
 	// Checksums come first, so that no image is announced without its verdict.
 	sums := s.checksums[content]
+	images := names[:0]
 	for _, name := range names {
-		if image.IsChecksumFile(name) {
-			s.progress()
-			if settled := sums.refresh(dir, name); !settled {
-				s.lookAgain(place{content, name}, quietTime)
-			}
+		if s.knows(content, name) || !image.IsChecksumFile(name) {
+			images = append(images, name)
+			continue
+		}
+		s.progress()
+		if settled := sums.refresh(dir, name); !settled {
+			s.lookAgain(place{content, name}, quietTime)
 		}
 	}
 	if sums.reindex() {
-		names = append(names, namesIn(content, s.entries)...)
+		images = append(images, namesIn(content, s.entries)...)
 	}
 	if sums.warning != "" {
 		s.warning = sums.warning
 	}
-	for _, name := range names {
-		if image.IsChecksumFile(name) {
-			continue
-		}
+	for _, name := range images {
 		s.progress()
 		at, err := place{content, name}, fs.ErrNotExist
 		if dir != nil {
@@ -183,12 +183,17 @@ func (s *shelf) sweep() {
 	}
 }
 
-func listFiles(dir *folder.Folder) ([]string, error) {
+func (s *shelf) list(dir *folder.Folder) ([]string, error) {
 	if dir == nil {
 		return nil, nil
 	}
 	names, err := dir.Names()
-	return slices.DeleteFunc(names, func(name string) bool { return !matters(name) }), err
+	return slices.DeleteFunc(names, func(name string) bool { return !s.knows(dir.Content, name) && !matters(name) }), err
+}
+
+// knows spares a scan the patterns that tell images from other files.
+func (s *shelf) knows(content image.Use, name string) bool {
+	return s.entries[place{content, name}] != nil
 }
 
 // matters reports whether a name is that of an image or of a checksum file.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os/exec"
 	"strings"
+	"syscall"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -55,6 +56,9 @@ func decompress(ctx context.Context, compression image.Compression, packed io.Re
 	case image.CompressionGzip:
 		u.output = &gzipMembers{packed: buffered, trailer: &u.trailer}
 	case image.CompressionZstd:
+		if _, err := exec.LookPath("zstd"); err == nil {
+			return u, u.run(ctx, packed, "zstd", "--decompress", "--stdout", "--quiet", "--long=31")
+		}
 		// With one goroutine the decoder reads only during Read.
 		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(2<<30))
 		if err != nil {
@@ -111,6 +115,9 @@ func (u *unpacker) run(ctx context.Context, packed io.Reader, name string, args 
 	if err != nil {
 		cancel()
 		return fmt.Errorf("unpack with %s: %w; install it on this node", name, err)
+	}
+	if pipe, ok := p.stdout.(syscall.Conn); ok {
+		widen(pipe)
 	}
 	u.output = p
 	u.stop = func() {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"hash"
 	"io"
+	"sync"
 
 	"pve-operator/internal/image"
 )
@@ -135,8 +136,12 @@ func (in *input) Read(p []byte) (int, error) {
 	return n, in.err
 }
 
+var drainBuffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
 func drain(r io.Reader) error {
+	buffer := drainBuffers.Get().(*[bufferSize]byte)
+	defer drainBuffers.Put(buffer)
 	// The wrapper hides io.Discard's own ReadFrom, whose buffer is tiny.
-	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, make([]byte, bufferSize))
+	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, buffer[:])
 	return err
 }

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package content
+
+import "syscall"
+
+func widen(syscall.Conn) {}
