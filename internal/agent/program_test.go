@@ -164,7 +164,7 @@ func TestTheProgramLinksNeitherTheNATSServerNorProxmoxsAPI(t *testing.T) {
 	if err != nil || !strings.Contains(string(output), "nats.go") {
 		t.Fatalf("go list: %v\n%s", err, output)
 	}
-	for _, dependency := range strings.Fields(string(output)) {
+	for dependency := range strings.FieldsSeq(string(output)) {
 		if strings.Contains(dependency, "nats-server") || dependency == "pve-operator/internal/pve" {
 			t.Errorf("pve-agent links %s", dependency)
 		}

@@ -193,7 +193,7 @@ func (a *arrival) hasDigest(digest image.Digest) func(image.Info) error {
 func (a *arrival) keep(ctx context.Context, sums image.Info, verified bool) (bus.ImageFile, error) {
 	info, err := a.examine(ctx, a.draft, a.name, sums)
 	if err != nil {
-		return bus.ImageFile{}, err
+		return bus.ImageFile{}, fmt.Errorf("%s: %w", a.name, err)
 	}
 	if derivation, derived := folder.ParseDerivedName(a.name); derived {
 		if !derivation.Intact(info.Digest) {

@@ -3,7 +3,6 @@ package workshop
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 
@@ -73,7 +72,7 @@ func (w *Workshop) examine(ctx context.Context, draft *folder.Draft, name string
 	}
 	info, err := content.Describe(ctx, draft, draft.Size(), name, content.Options{Limit: w.Limit})
 	if err == nil && info.Rejection != nil {
-		err = fmt.Errorf("%s: %w", name, info.Rejection)
+		err = info.Rejection
 	}
 	info.Digest, info.SHA512 = sums.Digest, sums.SHA512
 	return info, err

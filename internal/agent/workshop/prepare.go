@@ -3,6 +3,7 @@ package workshop
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -76,23 +77,24 @@ func (p preparation) run(ctx context.Context, progress *progress) (bus.ImageFile
 	defer draft.Discard()
 
 	info := p.source.Info
-	if info.NeedsUnpacking() {
+	sums := image.Info{Digest: info.Digest}
+	switch {
+	case info.NeedsUnpacking():
 		hasher := newHasher(false)
-		if err = p.write(ctx, draft, hasher, progress); err == nil {
-			info, err = p.examine(ctx, draft, "disk"+info.Extension(), hasher.sums())
-		}
-	} else {
-		if draft.Clone(p.opened, info.Size) {
-			err = p.checkSource()
-		} else if file, linked, err := p.link(ctx); linked {
-			return file, err
-		} else if err := p.write(ctx, draft, io.Discard, progress); err != nil {
-			return bus.ImageFile{}, err
-		}
-		err = errors.Join(err, draft.Finish(folder.ImageMode))
+		err = p.write(ctx, draft, hasher, progress)
+		sums = hasher.sums()
+	case draft.Clone(p.opened, info.Size):
+		err = p.checkSource()
+	case p.link():
+		return p.announceLink(ctx)
+	default:
+		err = p.write(ctx, draft, io.Discard, progress)
+	}
+	if err == nil {
+		info, err = p.examine(ctx, draft, info.Extension(), sums)
 	}
 	if err != nil {
-		return bus.ImageFile{}, err
+		return bus.ImageFile{}, fmt.Errorf("prepare %s: %w", p.source.Announced.Volume, err)
 	}
 	return p.place(ctx, p.dir, draft, info, nil, p.nameFor(info))
 }
@@ -110,20 +112,20 @@ func (p preparation) checkSource() error {
 
 // link gives the source a further name. An ISO gets none: overwriting the source
 // would change the medium under a running guest.
-func (p preparation) link(ctx context.Context) (file bus.ImageFile, linked bool, err error) {
-	name := p.nameFor(p.source.Info)
-	if p.dir.Content == image.UseISO || p.checkSource() != nil || p.dir.Link(p.opened, name) != nil {
-		return file, false, nil
-	}
+func (p preparation) link() bool {
+	return p.dir.Content != image.UseISO && p.checkSource() == nil && p.dir.Link(p.opened, p.nameFor(p.source.Info)) == nil
+}
+
+// announceLink announces the source too, since the link has changed its stamp.
+func (p preparation) announceLink(ctx context.Context) (file bus.ImageFile, err error) {
 	source := p.source
 	if source.Stamp, err = folder.StampOf(p.opened); err != nil || !source.Stamp.Relinked(p.source.Stamp) {
-		return file, true, changed(source) // the inventory drops the link when it has read it
+		return file, changed(source) // the inventory drops the link when it has read it
 	}
 	if _, err := p.Inventory.Adopt(ctx, source); err != nil {
-		return file, true, err
+		return file, err
 	}
-	file, err = p.Inventory.Adopt(ctx, inventory.File{Storage: p.dir.Storage, Content: p.dir.Content, Name: name, Stamp: source.Stamp, Info: source.Info})
-	return file, true, err
+	return p.Inventory.Adopt(ctx, inventory.File{Storage: p.dir.Storage, Content: p.dir.Content, Name: p.nameFor(source.Info), Stamp: source.Stamp, Info: source.Info})
 }
 
 // write unpacks or copies the source, and shows the result to tee.
