@@ -47,6 +47,7 @@ func (b board) path() string { return filepath.Join(folder, b.name+".json") }
 
 func (b board) render() ([]byte, error) {
 	const tag, columns = "pve-operator", 24
+	//nolint:staticcheck // its successor makes files that only the newest Grafana reads
 	builder := dashboard.NewDashboardBuilder("PVE operator: "+b.title).
 		Uid(tag+"-"+b.name).
 		Description(b.about).

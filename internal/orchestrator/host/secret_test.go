@@ -12,7 +12,7 @@ func TestSecretAsPeopleSaveIt(t *testing.T) {
 	dir := t.TempDir()
 	for saved, want := range map[string]string{
 		"pässword": "pässword", "pässword\n": "pässword", "\ufeffpässword\r\n": "pässword",
-		" spaces count \n": " spaces count ", "two\nlines\n": "two\nlines",
+		"\ufeff spaces count \r": " spaces count ", "two\nlines\n": "two\nlines",
 	} {
 		write(t, dir, "s", saved, 0o600)
 		if got, err := Secret([]string{dir}, "s"); got != want || err != nil {
