@@ -112,6 +112,20 @@ func TestACompressedImageIsMadeImportableAndKeepsItsIdentity(t *testing.T) {
 	want(t, "files without the cache", n.start().inventory("local"), before)
 }
 
+func TestTheDiskOfAnOVAIsMadeImportable(t *testing.T) {
+	qemuImg := shared.Program(t, "qemu-img")
+	n := startNode(t)
+	n.write("a.qcow2", disk("a"))
+	n.check(exec.Command(qemuImg, "convert", "-O", "vmdk", "-o", "subformat=streamOptimized", n.path("a.qcow2"), n.path("a.vmdk")).Run())
+	vmdk, err := os.ReadFile(n.path("a.vmdk"))
+	n.check(err)
+	source := n.drop("a.ova", imagetest.Archive(imagetest.Member{Name: "a.ovf"}, imagetest.Member{Name: "../disk.vmdk", Data: vmdk}))
+	ready := n.done(prepare(source, image.UseDisk))
+	n.wantBytes(ready, vmdk)
+	want(t, "format", ready.Format, image.FormatVMDK)
+	want(t, "ready for", ready.ReadyFor, image.UseDisk)
+}
+
 func TestAMisnamedImageIsMadeImportableAndFollowsAnOverwrite(t *testing.T) {
 	n := startNode(t)
 	n.write("local/template/iso/noble.img", disk("one"))
