@@ -236,7 +236,11 @@ func (h hotplug) unplug(key string) error {
 	case bus == "ide" || bus == "sata":
 		return fail("can't unplug device '%s'", key)
 	case bus == "scsi" && h.file.config["scsihw"] != "virtio-scsi-single":
-		return nil // not a PCI device of its own, so the guest has no say
+		// The guest has a say only in the controller, which goes with its last disk.
+		if len(keysOf(h.file.config, "scsi")) > 1 {
+			return nil
+		}
+		device = "scsihw0"
 	case bus == "scsi":
 		device = "virtio" + key
 	}
