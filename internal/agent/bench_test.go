@@ -137,7 +137,7 @@ func BenchmarkCopy(b *testing.B) {
 
 // BenchmarkTenThousandFiles times the first reading of them, and then a restart.
 func BenchmarkTenThousandFiles(b *testing.B) {
-	const count, idle = 10_000, time.Minute
+	const count = 10_000
 	for b.Loop() {
 		n := newCluster(b).node("pve1")
 		for i := range count {
@@ -151,14 +151,29 @@ func BenchmarkTenThousandFiles(b *testing.B) {
 			want(b, "files", len(n.inventory("local")), count)
 			b.ReportMetric(time.Since(start).Seconds(), "s-"+phase)
 			if phase == "cached" {
-				before := n.scrape("process_cpu_seconds_total")
-				time.Sleep(idle)
-				b.ReportMetric(100*(n.scrape("process_cpu_seconds_total")-before)/idle.Seconds(), "%cpu-idle")
+				reportIdleCPU(b, n)
 			}
 			b.ReportMetric(peakMemory(b, cmd.Process), "peak-MiB-"+phase)
 		}
 	}
 	b.ReportMetric(0, "ns/op")
+}
+
+func BenchmarkIdle(b *testing.B) {
+	n, process := benchNode(newCluster(b), "pve1")
+	n.drop("a.qcow2", disk("a"))
+	for b.Loop() {
+		reportIdleCPU(b, n)
+	}
+	reportMemory(b, process)
+	b.ReportMetric(0, "ns/op")
+}
+
+func reportIdleCPU(b *testing.B, n *node) {
+	const metric, idle = "process_cpu_seconds_total", time.Minute
+	before := n.scrape(metric)
+	time.Sleep(idle)
+	b.ReportMetric(100*(n.scrape(metric)-before)/idle.Seconds(), "%cpu-idle")
 }
 
 // scrape returns a metric of the built program.

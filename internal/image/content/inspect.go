@@ -59,7 +59,7 @@ func Inspect(ctx context.Context, file io.ReaderAt, size int64, name string, opt
 	if !errors.As(err, &info.Rejection) && err != nil {
 		return image.Info{}, cmp.Or(input.err, err)
 	}
-	if err := drain(hashed); err != nil {
+	if err := drain(hashes, input); err != nil {
 		return image.Info{}, err
 	}
 	if err := ctx.Err(); err != nil { // a killed unpacker looks like a broken archive
@@ -136,12 +136,31 @@ func (in *input) Read(p []byte) (int, error) {
 	return n, in.err
 }
 
-var drainBuffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-func drain(r io.Reader) error {
-	buffer := drainBuffers.Get().(*[bufferSize]byte)
-	defer drainBuffers.Put(buffer)
-	// The wrapper hides io.Discard's own ReadFrom, whose buffer is tiny.
-	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, buffer[:])
+// drain hashes the rest of the input. It reads ahead on another core, since
+// reading even a cached file takes a good part of the time that hashing does.
+func drain(hashes io.Writer, in *input) error {
+	type chunk struct {
+		buffer *[bufferSize]byte
+		size   int
+	}
+	chunks := make(chan chunk, 4)
+	var err error
+	go func() {
+		defer close(chunks)
+		for err == nil {
+			next := chunk{buffer: buffers.Get().(*[bufferSize]byte)}
+			next.size, err = in.Read(next.buffer[:])
+			chunks <- next
+		}
+	}()
+	for next := range chunks {
+		_, _ = hashes.Write(next.buffer[:next.size]) // a hash never fails
+		buffers.Put(next.buffer)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
 	return err
 }

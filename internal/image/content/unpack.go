@@ -37,7 +37,7 @@ func Unpack(ctx context.Context, dst *os.File, file io.ReaderAt, info image.Info
 	if err != nil && !errors.As(err, &rejection) {
 		return 0, cmp.Or(input.err, err)
 	}
-	switch err := cmp.Or(drain(hashed), ctx.Err()); {
+	switch err := cmp.Or(drain(sum, input), ctx.Err()); {
 	case errors.Is(err, errShrank), err == nil && image.DigestOf([32]byte(sum.Sum(nil))) != info.Digest:
 		return 0, ErrChanged
 	case err != nil:
