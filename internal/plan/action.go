@@ -142,7 +142,8 @@ type (
 	// LookBelongings fills Facts.Belongings.
 	LookBelongings struct {
 		reads
-		Guest *Guest
+		Guest      *Guest
+		RawLXCOnly bool
 	}
 	// LookVolumes fills Facts.Volumes with what one vmid owns on one storage.
 	LookVolumes struct {

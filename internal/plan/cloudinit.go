@@ -25,9 +25,9 @@ func (p *planner) reveal(secret *spec.Secret) (string, bool) {
 	case secret.Name == "":
 		return secret.Text, true
 	}
+	p.wakeAt(p.Now.Add(lookAgain)) // Nothing tells us that the file changed.
 	text, err := p.Secret(secret.Name)
 	if err != nil {
-		p.wakeAt(p.Now.Add(lookAgain))
 		return "", !p.wait(status.SecretMissing, "put a file of that name in the orchestrator's secrets folder", "secret %s: %v", secret.Name, err)
 	}
 	return text, true

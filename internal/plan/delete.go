@@ -33,7 +33,7 @@ func (p *planner) forget() bool {
 // stays where it is, since nobody asked for it to be freed.
 func (p *guestPlanner) release() bool {
 	p.activity, p.why, p.unpausable = status.Deleting, "someone asked for a release", true
-	p.Changes = nil
+	p.Changes, p.Notes, p.Refusal, p.holds, p.Next = nil, nil, nil, nil, nil
 	if p.discardStaged() {
 		return true
 	}

@@ -57,7 +57,7 @@ func (p *diskPlanner) absent() bool {
 	request := p.Intent.Request.Type
 	switch {
 	case request == Release:
-		return p.forget()
+		return p.named() || p.forget()
 	case there == nil && p.Cluster.Taken(vmid):
 		return p.unread(vmid)
 	case there != nil && there.Config["lock"] != "":
@@ -71,7 +71,7 @@ func (p *diskPlanner) absent() bool {
 	case p.Known.Made:
 		return p.holderGone()
 	case request == Delete:
-		return p.forget()
+		return p.named() || p.forget()
 	case there != nil:
 		p.Known.VMID = 0
 	}
@@ -88,7 +88,7 @@ func (p *diskPlanner) holderGone() bool {
 	case len(volumes) > 0 && !p.Cluster.Taken(vmid):
 		return p.createHelper(p.holderMark(vmid), p.want.Node, map[string]string{"protection": "1"}, "", "make")
 	case p.Intent.Request.Type == Delete:
-		return p.forget()
+		return p.named() || p.forget()
 	}
 	return p.wait(status.VolumeMissing, "for a blank one, delete the Disk and apply it again", "someone destroyed its holder, VM %d, and its volume is gone", vmid)
 }
@@ -330,17 +330,36 @@ func (p *diskPlanner) unlist() bool {
 	return p.do(stepf(Allocate{On: On{h}, Storage: d.storage(), File: p.fileName(d.storage(), diskStub, ""), Size: option.MiB}, "make a stub"))
 }
 
+// named keeps a Disk for as long as a guest's document has it in a slot.
+func (p *diskPlanner) named() bool {
+	for ref, guest := range p.Set.Guests {
+		for slot, volume := range guest.Volumes {
+			switch {
+			case volume.Disk != p.Ref.Name:
+			case p.Leaving(ref):
+				return p.wait(status.Deleting, "pvectl describe "+ref.String(), "%s goes first", ref)
+			default:
+				return p.refuse("", status.DiskUnavailable, "take it out of that document first", "disk %s is in use: %s has it in %s", p.Ref.Name, ref, slot)
+			}
+		}
+	}
+	return false
+}
+
 func (p *diskPlanner) leave() bool {
 	h := p.holder
 	switch p.Intent.Request.Type {
 	case Release:
 		p.activity, p.why, p.unpausable = status.Deleting, "someone asked for a release", true
 		p.notef("%s still owns %s, and must stay for as long as that is needed", h, cmp.Or(p.Volume, "its volume"))
-		return p.unmark(h)
+		return p.named() || p.unmark(h)
 	case Delete:
 		p.activity, p.why = status.Deleting, "someone asked for a delete"
 	default:
 		return false
+	}
+	if p.named() {
+		return true
 	}
 	if user, _ := p.user(); user != nil {
 		return p.refuse("", status.DiskUnavailable, "detach it there first", "disk %s is attached to %s", p.Ref.Name, describe(user))

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"time"
 
@@ -185,12 +186,27 @@ func (p *guestPlanner) compareImage() {
 	case b.slot == "":
 	case origin == nil:
 		p.notef("its boot disk was not made from image %s, so it counts as data and stays until: %s", b.name, p.command("rebuild"))
+	case p.wouldDowngrade(origin):
+		p.Follows = false
+		p.notef("it stays on %s, which is newer than any file that the agents report", origin.File)
 	case b.newest.Digest != "" && b.newest.Digest != origin.Digest:
 		p.Outdated = true
 		if p.isDue() {
 			p.change(b.slot, origin.File, b.best.File, p.rebuildEffect(), "a new boot disk; data volumes are kept")
 		}
 	}
+}
+
+// wouldDowngrade guards against a deleted file or a silent node when the
+// catalog, having lost its store, no longer knows that there was a newer one.
+func (p *guestPlanner) wouldDowngrade(origin *mark.Origin) bool {
+	b, doc := p.boot, p.Set.Images[p.boot.name]
+	if doc == nil || doc.PinFile != "" || doc.PinDigest != "" || doc.Order == spec.OrderArrival || origin.Image != b.name || b.newest.Digest == "" {
+		return false
+	}
+	matches, _ := path.Match(doc.Match, origin.File)
+	reported := slices.ContainsFunc(b.choice.Candidates, func(c supply.Candidate) bool { return c.Digest == origin.Digest })
+	return matches && !reported && image.VersionOf(b.newest.File).Compare(image.VersionOf(origin.File)) < 0
 }
 
 // isDue reports whether the guest is to get the newest image without being asked.

@@ -72,6 +72,7 @@ func (p *guestPlanner) operate() bool {
 func (p *guestPlanner) engage(op *mark.Operation) {
 	p.why = "the " + string(op.Type) + " begun at " + op.Started.Format("2006-01-02 15:04:05 MST")
 	p.Turn, p.unpausable = p.turn(Disrupt), true
+	p.wakeAt(p.Now.Add(lookAgain))
 	switch {
 	case op.Type == mark.Stop:
 		p.activity, p.Turn = status.Updating, Turn{}

@@ -62,7 +62,7 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 	if r.Phase == mark.Repark {
 		op.Phase = mark.Undo
 	}
-	if g.Running && !op.Running {
+	if op.Running = r.Guest.Operation.Running; g.Running && !op.Running {
 		return p.updateParking(func(r *mark.Recreation) { r.Guest.Operation.Running = true }, "record that someone started %s", g)
 	}
 	if p.stop(op, fail) {

@@ -98,15 +98,10 @@ func (p *guestPlanner) unstoppable() bool {
 // down, so a hook that fails postpones it and holds no turn.
 func (p *guestPlanner) drain() bool {
 	program := p.want.Hooks.BeforeStop
-	if program == "" || !p.have.Running {
+	if program == "" || !p.have.Running || !p.once(p.hook("beforeStop", program)) {
 		return false
 	}
-	if !p.once(p.hook("beforeStop", program)) {
-		return false
-	}
-	if p.Next == nil {
-		p.Turn.Level = min(p.Turn.Level, Prepare)
-	}
+	p.Turn = Turn{}
 	return true
 }
 
@@ -121,6 +116,9 @@ func (p *guestPlanner) turn(level Level) Turn {
 // awaitTurn keeps to the pace of the guest's Image and group. What someone has
 // asked for by name waits for no window and no soak.
 func (p *guestPlanner) awaitTurn(level Level, asked bool) bool {
+	if p.keep != nil && p.Held >= Prepare {
+		p.Turn = p.turn(Prepare)
+	}
 	if image := p.Set.Images[p.boot.name]; image != nil && !asked {
 		if p.Images.Intent(image.Name).Paused {
 			p.Turn = Turn{}

@@ -38,9 +38,6 @@ func (p *guestPlanner) rebuild() bool {
 	}
 
 	p.keep = p.findStaged()
-	if p.keep != nil && p.Held >= Prepare {
-		p.Turn = p.turn(Prepare)
-	}
 	if p.unstoppable() || (recreates && p.cannotRecreate()) || (b.slot != "" && p.cannotReplace()) {
 		return true
 	}
@@ -73,7 +70,7 @@ func (p *guestPlanner) cannotReplace() bool {
 	if !g.isContainer() {
 		return false
 	}
-	belongings, known := p.belongings(g)
+	belongings, known := p.belongings(LookBelongings{Guest: g, RawLXCOnly: true})
 	if slices.ContainsFunc(belongings.RawLXC, func(line string) bool { return strings.HasPrefix(line, "lxc.idmap") }) {
 		return p.refuse("", status.Unsupported, "remove the lxc.idmap lines, or upgrade the container from inside",
 			"%s has a custom idmap, so the files of a new root would have the wrong owners", g)

@@ -59,7 +59,7 @@ func (p *guestPlanner) cannotRecreate() bool {
 	if !known {
 		return true
 	}
-	belongings, known := p.belongings(g)
+	belongings, known := p.belongings(LookBelongings{Guest: g})
 	switch {
 	case !known:
 		return true

@@ -105,10 +105,11 @@ func (p *planner) snapshots(g *Guest) (Snapshots, bool) {
 }
 
 // belongings is like snapshots.
-func (p *planner) belongings(g *Guest) (Belongings, bool) {
+func (p *planner) belongings(look LookBelongings) (Belongings, bool) {
+	g := look.Guest
 	belongings, known := p.Facts.Belongings[g.VMID]
 	if !known {
-		_ = p.unreachable(g.Node) || p.do(stepf(LookBelongings{Guest: g}, "read what belongs to %s", g))
+		_ = p.unreachable(g.Node) || p.do(stepf(look, "read what belongs to %s", g))
 	}
 	return belongings, known
 }

@@ -1,0 +1,105 @@
+package execute
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/pve/option"
+)
+
+// Look answers a look, into facts.
+func (e *Executor) Look(ctx context.Context, look plan.Look, facts *plan.Facts) error {
+	switch l := look.(type) {
+	case plan.LookSnapshots:
+		snapshots, err := e.snapshots(ctx, observer.AddressOf(l.Guest))
+		return learn(&facts.Snapshots, l.Guest.VMID, snapshots, err)
+	case plan.LookBelongings:
+		belongings, err := e.belongings(ctx, l)
+		return learn(&facts.Belongings, l.Guest.VMID, belongings, err)
+	case plan.LookVolumes:
+		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
+		var stored []plan.StoredVolume
+		for _, volume := range volumes {
+			if volume.Content == "images" || volume.Content == "rootdir" {
+				stored = append(stored, plan.StoredVolume{ID: volume.ID, Size: volume.Size})
+			}
+		}
+		return learn(&facts.Volumes, l, stored, err)
+	}
+	return fmt.Errorf("no way is known to answer %T", look)
+}
+
+func learn[K comparable, V any](facts *map[K]V, key K, value V, err error) error {
+	if err != nil {
+		return err
+	}
+	if *facts == nil {
+		*facts = map[K]V{}
+	}
+	(*facts)[key] = value
+	return nil
+}
+
+func (e *Executor) snapshots(ctx context.Context, at pve.Address) (plan.Snapshots, error) {
+	names, err := e.Client.Snapshots(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	snapshots := plan.Snapshots{}
+	for _, name := range names {
+		if snapshots[name], err = e.Client.SnapshotConfig(ctx, at, name); err != nil {
+			return nil, err
+		}
+	}
+	return snapshots, nil
+}
+
+func (e *Executor) belongings(ctx context.Context, look plan.LookBelongings) (b plan.Belongings, err error) {
+	g := look.Guest
+	at, path := observer.AddressOf(g), "/vms/"+strconv.Itoa(g.VMID)
+	if g.Type == option.Container {
+		if b.RawLXC, err = e.Client.RawLXC(ctx, at); err != nil || look.RawLXCOnly {
+			return b, err
+		}
+	}
+	acls, err := e.Client.ACLs(ctx)
+	if err != nil {
+		return b, err
+	}
+	for _, acl := range acls {
+		if acl.Path == path {
+			b.ACLs++
+		}
+	}
+	firewall, err := e.Client.Firewall(ctx, at)
+	if err != nil {
+		return b, err
+	}
+	b.Firewall = !firewall.Empty()
+	permissions, err := e.Client.PermissionsOn(ctx, path)
+	for privilege := range permissions[path] {
+		b.Privileges = append(b.Privileges, privilege)
+	}
+	return b, err
+}
+
+// OwnsVolumes reports whether a vmid owns a volume on a node. A new guest under
+// that vmid would own it too, and could take it along when it is destroyed.
+func (e *Executor) OwnsVolumes(ctx context.Context, node string, vmid int) (bool, error) {
+	for _, storage := range e.Observer.DiskStorages(node) {
+		var facts plan.Facts
+		look := plan.LookVolumes{Node: node, Storage: storage, VMID: vmid}
+		err := e.Look(ctx, look, &facts)
+		if pve.KindOf(err) == pve.Forbidden {
+			continue
+		}
+		if err != nil || len(facts.Volumes[look]) > 0 {
+			return true, err
+		}
+	}
+	return false, nil
+}

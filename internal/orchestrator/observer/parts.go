@@ -1,0 +1,143 @@
+package observer
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"unique"
+)
+
+// index maps a key to sorted vmids.
+type index[K comparable] map[K][]int
+
+func (x index[K]) add(key K, vmid int) {
+	if i, found := slices.BinarySearch(x[key], vmid); !found {
+		x[key] = slices.Insert(x[key], i, vmid)
+	}
+}
+
+func (x index[K]) remove(key K, vmid int) {
+	if i, found := slices.BinarySearch(x[key], vmid); found {
+		x[key] = slices.Delete(x[key], i, i+1)
+	}
+	if len(x[key]) == 0 {
+		delete(x, key)
+	}
+}
+
+// compact shares the keys of a config with those of the ten thousand others.
+func compact(config map[string]string) map[string]string {
+	shared := make(map[string]string, len(config))
+	for key, text := range config {
+		shared[unique.Make(key).Value()] = text
+	}
+	return shared
+}
+
+// keyedMutex is one mutex for each vmid.
+type keyedMutex struct {
+	mu   sync.Mutex
+	held map[int]chan struct{}
+}
+
+func (k *keyedMutex) lock(key int) (unlock func()) {
+	for {
+		k.mu.Lock()
+		other, busy := k.held[key]
+		if !busy {
+			break
+		}
+		k.mu.Unlock()
+		<-other
+	}
+	defer k.mu.Unlock()
+	if k.held == nil {
+		k.held = map[int]chan struct{}{}
+	}
+	released := make(chan struct{})
+	k.held[key] = released
+	return func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		delete(k.held, key)
+		close(released)
+	}
+}
+
+// backlog holds the guests to read, each with whether to ask for its power too.
+type backlog struct {
+	draining sync.Mutex
+	signal   chan struct{}
+
+	mu     sync.Mutex
+	due    map[int]bool
+	survey bool
+}
+
+func newBacklog() *backlog { return &backlog{signal: make(chan struct{}, 1), due: map[int]bool{}} }
+
+func (b *backlog) add(vmid int, withPower bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.due[vmid] = b.due[vmid] || withPower
+	b.notify()
+}
+
+func (b *backlog) askSurvey() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.survey = true
+	b.notify()
+}
+
+func (b *backlog) notify() {
+	select {
+	case b.signal <- struct{}{}:
+	default:
+	}
+}
+
+func (b *backlog) await(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-b.signal:
+		return true
+	}
+}
+
+func (b *backlog) take() map[int]bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	due := b.due
+	b.due = map[int]bool{}
+	return due
+}
+
+func (b *backlog) takeSurvey() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	asked := b.survey
+	b.survey = false
+	return asked
+}
+
+// readers is how many guests are read at once. The client limits each node further.
+const readers = 16
+
+func each[T any](items []T, do func(int, T)) {
+	next := make(chan int)
+	var wg sync.WaitGroup
+	for range min(readers, len(items)) {
+		wg.Go(func() {
+			for i := range next {
+				do(i, items[i])
+			}
+		})
+	}
+	for i := range items {
+		next <- i
+	}
+	close(next)
+	wg.Wait()
+}

@@ -1,0 +1,259 @@
+// Package pace decides who may go now: which guests may be down together, and
+// how many slow steps a node or a storage gets at once.
+//
+// Nothing here blocks. Whoever is turned away is queued, and woken in order.
+package pace
+
+import (
+	"container/list"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// Turns keeps to each Image's maxUnavailable and soak, and to the groups.
+type Turns struct {
+	wake func(spec.Ref)
+
+	mu       sync.Mutex
+	rollouts map[string]spec.Rollout
+	held     map[spec.Ref]plan.Turn
+	// holding and down count an Image's guests with any turn, and with Disrupt.
+	holding, down map[string]int
+	groups        map[string][]spec.Ref
+	// finished holds when an Image's guests last came back up.
+	finished map[string][]time.Time
+	queue    list.List
+	waiting  map[spec.Ref]*list.Element
+	timer    *time.Timer
+}
+
+type waiter struct {
+	ref  spec.Ref
+	turn plan.Turn
+}
+
+// NewTurns returns Turns that call wake, which must not block, for a guest
+// whose turn has come.
+func NewTurns(wake func(spec.Ref)) *Turns {
+	return &Turns{
+		wake: wake, held: map[spec.Ref]plan.Turn{}, holding: map[string]int{}, down: map[string]int{},
+		groups: map[string][]spec.Ref{}, finished: map[string][]time.Time{}, waiting: map[spec.Ref]*list.Element{},
+	}
+}
+
+// SetImages gives the pace of each Image.
+func (t *Turns) SetImages(images map[string]*spec.Image) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.rollouts = map[string]spec.Rollout{}
+	for name, image := range images {
+		t.rollouts[name] = image.Rollout
+	}
+	maps.DeleteFunc(t.finished, func(name string, _ []time.Time) bool { return images[name] == nil })
+	t.admit()
+}
+
+// Held returns how far a guest may go.
+func (t *Turns) Held(ref spec.Ref) plan.Level {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.held[ref].Level
+}
+
+// Take gives a guest a turn, or queues it and says why.
+func (t *Turns) Take(ref spec.Ref, turn plan.Turn) *status.Condition {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	why := t.obstacle(ref, turn)
+	if why == none {
+		t.dequeue(ref)
+		t.set(ref, turn)
+		return nil
+	}
+	if element := t.waiting[ref]; element != nil {
+		element.Value = waiter{ref, turn}
+	} else {
+		t.waiting[ref] = t.queue.PushBack(waiter{ref, turn})
+	}
+	t.armTimer()
+	return t.explain(why, turn)
+}
+
+// Keep records a turn that a guest has whether or not there is room, as one
+// that is down already does. It never lowers a turn.
+func (t *Turns) Keep(ref spec.Ref, turn plan.Turn) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if turn.Level > t.held[ref].Level {
+		t.set(ref, turn)
+	}
+}
+
+// Rest records what a guest holds and asks for while it does nothing.
+func (t *Turns) Rest(ref spec.Ref, turn, asks plan.Turn) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := t.held[ref]
+	if asks.Level == plan.NoTurn {
+		t.dequeue(ref)
+	} else if before.Level >= asks.Level {
+		return // Its turn came while it was being planned for, and it has been woken.
+	}
+	t.set(ref, turn)
+	if before != turn {
+		t.admit()
+	}
+}
+
+// Finished records that a guest of an Image came back up, which begins a soak.
+func (t *Turns) Finished(image string, at time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if soak := t.rollouts[image].Soak; time.Since(at) < soak {
+		t.finished[image] = append(t.soaking(image), at)
+		slices.SortFunc(t.finished[image], time.Time.Compare)
+	}
+}
+
+// Close stops the timer.
+func (t *Turns) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.queue.Init()
+	clear(t.waiting)
+	t.armTimer()
+}
+
+func (t *Turns) soaking(image string) []time.Time {
+	soak := t.rollouts[image].Soak
+	t.finished[image] = slices.DeleteFunc(t.finished[image], func(at time.Time) bool { return time.Since(at) >= soak })
+	return t.finished[image]
+}
+
+// obstacle is what keeps a guest from its turn.
+type obstacle int
+
+const (
+	none obstacle = iota
+	imageBusy
+	groupBusy
+	soaking
+)
+
+func (t *Turns) obstacle(ref spec.Ref, turn plan.Turn) obstacle {
+	image, limit := turn.Image, max(1, t.rollouts[turn.Image].MaxUnavailable)
+	switch {
+	case t.held[ref].Level >= turn.Level:
+		return none
+	case turn.Level == plan.Disrupt && len(t.groups[turn.Group]) > 0:
+		return groupBusy
+	case image == "":
+		return none
+	case turn.Level == plan.Prepare:
+		// As many are prepared as are down, so that the next can go at once.
+		if turn.Urgent || t.holding[image] < 2*limit {
+			return none
+		}
+		return imageBusy
+	case t.down[image] >= limit:
+		return imageBusy
+	case !turn.Urgent && t.down[image]+len(t.soaking(image)) >= limit:
+		return soaking
+	}
+	return none
+}
+
+func (t *Turns) explain(why obstacle, turn plan.Turn) *status.Condition {
+	condition := &status.Condition{Reason: status.AwaitingTurn, Next: "pvectl describe image " + turn.Image}
+	switch why {
+	case groupBusy:
+		other := t.groups[turn.Group][0]
+		condition.Message, condition.Next = fmt.Sprintf("%s, of its group %s, goes first", other, turn.Group), "pvectl describe "+other.String()
+	case soaking:
+		until := t.finished[turn.Image][0].Add(t.rollouts[turn.Image].Soak)
+		condition.Message = fmt.Sprintf("the last guest of image %s soaks until %s", turn.Image, until.Format("2006-01-02 15:04:05 MST"))
+	default:
+		condition.Message = fmt.Sprintf("other guests of image %s go first", turn.Image)
+	}
+	return condition
+}
+
+func (t *Turns) set(ref spec.Ref, turn plan.Turn) {
+	t.count(ref, t.held[ref], -1)
+	t.count(ref, turn, +1)
+	if t.held[ref] = turn; turn.Level == plan.NoTurn {
+		delete(t.held, ref)
+	}
+}
+
+func (t *Turns) count(ref spec.Ref, turn plan.Turn, delta int) {
+	if turn.Level >= plan.Prepare {
+		t.holding[turn.Image] += delta
+	}
+	if turn.Level != plan.Disrupt {
+		return
+	}
+	t.down[turn.Image] += delta
+	switch {
+	case turn.Group == "":
+	case delta > 0:
+		t.groups[turn.Group] = append(t.groups[turn.Group], ref)
+	default:
+		t.groups[turn.Group] = slices.DeleteFunc(t.groups[turn.Group], func(member spec.Ref) bool { return member == ref })
+	}
+}
+
+func (t *Turns) dequeue(ref spec.Ref) {
+	if element := t.waiting[ref]; element != nil {
+		t.queue.Remove(element)
+		delete(t.waiting, ref)
+	}
+}
+
+// admit gives their turns to those in the queue for whom there is room now.
+func (t *Turns) admit() {
+	for element := t.queue.Front(); element != nil; {
+		w := element.Value.(waiter)
+		element = element.Next()
+		if t.obstacle(w.ref, w.turn) == none {
+			t.dequeue(w.ref)
+			t.set(w.ref, w.turn)
+			t.wake(w.ref)
+		}
+	}
+	t.armTimer()
+}
+
+// armTimer has admit run when the next soak ends.
+func (t *Turns) armTimer() {
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	var next time.Time
+	for image, times := range t.finished {
+		if len(times) == 0 {
+			continue
+		}
+		if until := times[0].Add(t.rollouts[image].Soak); next.IsZero() || until.Before(next) {
+			next = until
+		}
+	}
+	if next.IsZero() || t.queue.Len() == 0 {
+		return
+	}
+	t.timer = time.AfterFunc(time.Until(next), func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for image := range t.finished {
+			t.soaking(image)
+		}
+		t.admit()
+	})
+}
