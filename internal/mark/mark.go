@@ -83,6 +83,30 @@ func (m *Mark) Clone() *Mark {
 	return &clone
 }
 
+// Digests returns every image that the bearer runs, holds or is about to get.
+func (m *Mark) Digests() []image.Digest {
+	origins := []*Origin{m.Boot}
+	for _, origin := range m.Media {
+		origins = append(origins, &origin)
+	}
+	if m.Operation != nil {
+		origins = append(origins, m.Operation.Old.Origin, m.Operation.New.Origin)
+	}
+	if m.Previous != nil {
+		origins = append(origins, m.Previous.Origin)
+	}
+	if m.Staged != nil {
+		origins = append(origins, &m.Staged.Origin)
+	}
+	var digests []image.Digest
+	for _, origin := range origins {
+		if origin != nil {
+			digests = append(digests, origin.Digest)
+		}
+	}
+	return digests
+}
+
 // Origin is the image that a boot disk was made from, or that a CD drive holds.
 type Origin struct {
 	Image string `json:"image"`

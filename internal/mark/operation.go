@@ -69,6 +69,8 @@ const (
 type Source struct {
 	Volume string `json:"volume"`
 	Stamp  string `json:"stamp"`
+	// Witness is the node whose agent can tell whether the file changed.
+	Witness string `json:"witness,omitempty"`
 }
 
 // Boot is a boot disk, with all that it takes to put it in its slot.

@@ -25,12 +25,21 @@ const (
 	DefaultStagingVMIDs = 950_000
 )
 
+// RangeSize is the number of vmids that holders, and staging guests, may use.
+const RangeSize = 50_000
+
 // Config is what an orchestrator needs. Only Conn and Proxmox are required.
 type Config struct {
 	// Conn reaches JetStream, the API's subjects and the agents.
 	Conn *nats.Conn
 	// Replicas is the number of copies of the store on a NATS cluster.
 	Replicas int
+	// Sole says that NATS runs in this process, so there can be no standby.
+	// Otherwise StateDir lets a restarted leader take its lease back at once.
+	Sole     bool
+	StateDir string
+	// LeaseTTL is how long a standby waits for a silent leader.
+	LeaseTTL time.Duration
 	Proxmox  pve.Options
 
 	// Installation tells our marks from those of another orchestrator.
@@ -39,7 +48,7 @@ type Config struct {
 	Pool string
 	// GuestVMIDs is the first vmid given to guests. Zero asks Proxmox.
 	GuestVMIDs int
-	// HolderVMIDs and StagingVMIDs each begin a range of plan.RangeSize vmids.
+	// HolderVMIDs and StagingVMIDs each begin a range of RangeSize vmids.
 	HolderVMIDs  int
 	StagingVMIDs int
 	// SelfVMID is the guest that the orchestrator runs in, and never stops.

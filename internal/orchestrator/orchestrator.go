@@ -1,12 +1,93 @@
 // Package orchestrator decides and acts: it takes documents, observes Proxmox,
 // asks the planner what to do next, and does it.
+//
+// Every event only means "look again". It wakes a document, and reconcile then
+// plans from what is known, so an event, a timer and a restart share one path.
 package orchestrator
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
 
-// Run works until ctx ends.
+	"pve-operator/internal/orchestrator/lease"
+	"pve-operator/internal/orchestrator/metrics"
+	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/pve"
+)
+
+const beatEvery = 2 * time.Second
+
+// Run works, or stands by for another orchestrator, until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
-	cfg.withDefaults().Ready()
-	<-ctx.Done()
-	return nil
+	cfg = cfg.withDefaults()
+	cfg.Ready = sync.OnceFunc(cfg.Ready)
+	measures := metrics.New(cfg.Metrics, metrics.Options{PerGuest: !cfg.NoGuestMetrics})
+	if cfg.Mux != nil {
+		cfg.Mux.Handle("GET /discovery/agents", measures.Discovery())
+	}
+	cfg.Proxmox.Observe = measures.Request
+
+	// A leader beats from its own loop, so that the watchdog sees it stuck.
+	var leading sync.Mutex
+	ctx, stop := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	wg.Go(func() {
+		every(ctx, beatEvery, func() {
+			if leading.TryLock() {
+				cfg.Beat()
+				leading.Unlock()
+			}
+		})
+	})
+
+	options := lease.Options{Sole: cfg.Sole, StateDir: cfg.StateDir, Replicas: cfg.Replicas, TTL: cfg.LeaseTTL, Log: cfg.Log, OnStandby: func(string) { cfg.Ready() }}
+	for {
+		err := lease.Lead(ctx, cfg.Conn, options, func(ctx context.Context) error {
+			client, err := pve.New(cfg.Proxmox)
+			if err != nil {
+				return fmt.Errorf("set up the Proxmox client: %w", err)
+			}
+			defer client.Close()
+			l, err := newLeader(ctx, cfg, client, measures)
+			if err == nil {
+				leading.Lock()
+				defer leading.Unlock()
+				err = l.run(ctx)
+			}
+			if ctx.Err() != nil {
+				return nil //nolint:nilerr // Whatever was under way was cut short, as asked.
+			}
+			return err
+		})
+		if !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrSuperseded) {
+			return err
+		}
+		cfg.Log.Warn("starting over", "error", err)
+		if !sleep(ctx, cfg.Timing.Retry) {
+			return nil
+		}
+	}
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	for sleep(ctx, interval) {
+		do()
+	}
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
 }

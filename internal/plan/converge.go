@@ -73,7 +73,7 @@ func (p *guestPlanner) check(test func() bool) bool {
 	if !test() {
 		return false
 	}
-	if p.Next != nil {
+	if p.Step != nil {
 		return p.block(func() bool { return true })
 	}
 	p.holds = append(p.holds, p.Condition)
@@ -86,15 +86,15 @@ func (p *guestPlanner) block(test func() bool) bool {
 		return false
 	}
 	if p.blocker == nil {
-		p.blocker = &Plan{Next: p.Next, Condition: p.Condition}
+		p.blocker = &Plan{Step: p.Step, Condition: p.Condition}
 	}
-	p.Next = nil
+	p.Step = nil
 	return true
 }
 
 func (p *guestPlanner) blocked() bool {
 	if p.blocker != nil {
-		p.Next, p.Condition = p.blocker.Next, p.blocker.Condition
+		p.Step, p.Condition = p.blocker.Step, p.blocker.Condition
 	}
 	return p.blocker != nil
 }

@@ -38,7 +38,7 @@ func (p *guestPlanner) create() bool {
 			return true
 		}
 		m.Boot = p.boot.origin(p.Now)
-		m.Operation.Source = mark.Source{Volume: file.Volume, Stamp: file.Stamp}
+		m.Operation.Source = sourceOf(file)
 	}
 	params, ready := p.creationParams(g)
 	if !ready {
@@ -241,6 +241,7 @@ func (p *guestPlanner) clone(g *Guest, notes string) bool {
 // lacks holds that start up: a first boot without its data disk may do harm.
 func (p *guestPlanner) finishCreation(op *mark.Operation) bool {
 	p.activity, p.why = status.Creating, "the guest is new"
+	p.Operating, p.Operation = true, op.Type
 	if p.asked(Delete, Release, Abort) {
 		return p.finish(op, nil)
 	}
@@ -282,6 +283,10 @@ func (p *guestPlanner) confirmCreation(op *mark.Operation) bool {
 	}
 	op.Source = mark.Source{}
 	return p.writeMark(p.have, p.next, "record the boot disk's origin")
+}
+
+func sourceOf(file supply.Location) mark.Source {
+	return mark.Source{Volume: file.Volume, Stamp: file.Stamp, Witness: file.Witness}
 }
 
 func confirm(source mark.Source) Step {

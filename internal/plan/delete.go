@@ -33,7 +33,7 @@ func (p *planner) forget() bool {
 // stays where it is, since nobody asked for it to be freed.
 func (p *guestPlanner) release() bool {
 	p.activity, p.why, p.unpausable = status.Deleting, "someone asked for a release", true
-	p.Changes, p.Notes, p.Refusal, p.holds, p.Next = nil, nil, nil, nil, nil
+	p.Changes, p.Notes, p.Refusal, p.holds, p.Step = nil, nil, nil, nil, nil
 	if p.discardStaged() {
 		return true
 	}
@@ -73,7 +73,7 @@ func (p *guestPlanner) data() []drive {
 
 func (p *guestPlanner) delete() bool {
 	p.activity, p.why = status.Deleting, "someone asked for a delete"
-	p.Changes, p.Notes, p.Refusal, p.holds, p.Next = nil, nil, nil, nil, nil
+	p.Changes, p.Notes, p.Refusal, p.holds, p.Step = nil, nil, nil, nil, nil
 	g := p.have
 	if g == nil {
 		return p.deleteStagings() || p.forget()

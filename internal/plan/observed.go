@@ -101,6 +101,24 @@ func (g *Guest) UUID() string {
 	return g.value("smbios1")["uuid"]
 }
 
+// MACs returns the addresses of the guest's NICs.
+func (g *Guest) MACs() []string {
+	var macs []string
+	for _, key := range sortedKeys(g.Config) {
+		if name, _, _ := option.SplitKey(key); name == "net" {
+			macs = append(macs, g.value(key)[macKey(g.Type)])
+		}
+	}
+	return macs
+}
+
+func macKey(guest option.GuestType) string {
+	if guest == option.Container {
+		return "hwaddr"
+	}
+	return "macaddr"
+}
+
 // References returns every volume that the guest lists, or has a claim on.
 func (g *Guest) References() []string {
 	var volumes []string

@@ -72,6 +72,7 @@ func (p *guestPlanner) operate() bool {
 func (p *guestPlanner) engage(op *mark.Operation) {
 	p.why = "the " + string(op.Type) + " begun at " + op.Started.Format("2006-01-02 15:04:05 MST")
 	p.Turn, p.unpausable = p.turn(Disrupt), true
+	p.Operating, p.Operation = true, op.Type
 	p.wakeAt(p.Now.Add(lookAgain))
 	switch {
 	case op.Type == mark.Stop:
@@ -229,7 +230,7 @@ func (p *guestPlanner) cycle(op *mark.Operation) bool {
 		if op.Type == mark.Stop {
 			return p.finish(op, nil)
 		}
-		if p.blocker != nil && p.blocker.Next != nil {
+		if p.blocker != nil && p.blocker.Step != nil {
 			return p.blocked()
 		}
 		if p.changeMedium(op, op.New) || (p.blocker == nil && p.converge()) {
@@ -332,8 +333,8 @@ func (p *guestPlanner) finish(op *mark.Operation, failure *mark.Failure) bool {
 	}
 	p.writeMark(g, p.next, "end the %s of %s", op.Type, g)
 	p.next.Operation = op
-	if p.Next != nil {
-		p.Next.Ends = &Outcome{Type: op.Type, Started: op.Started, Digest: op.Digest(), Served: op.Running && op.Type != mark.Create, Failure: failure}
+	if p.Step != nil {
+		p.Step.Ends = &Outcome{Type: op.Type, Started: op.Started, Digest: op.Digest(), Served: op.Running && op.Type != mark.Create, Failure: failure}
 	}
 	return true
 }

@@ -72,7 +72,7 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 		if !recipe || r.Phase == mark.Repark || p.Reason.Phase() != status.Failed {
 			return recipe
 		}
-		p.Next = nil
+		p.Step = nil
 		return p.failRecreation(status.StepFailed, p.Message)
 	}
 	if try(p.unprotect(g)) {

@@ -22,8 +22,8 @@ import (
 
 // Plan is the next step for one document, and how that document stands.
 type Plan struct {
-	// Next is nil when there is nothing to do for now.
-	Next *Step
+	// Step is nil when there is nothing to do for now.
+	Step *Step
 	status.Condition
 	// Refusal is set when no waiting could make the document work as it is.
 	Refusal *Refusal
@@ -38,7 +38,7 @@ type Plan struct {
 	Turn, Asks Turn
 	// Needs are the images that agents should get to the guest's node.
 	Needs []supply.Need
-	// Known is to be stored before Next is taken.
+	// Known is to be stored before Step is taken.
 	Known Known
 
 	Standing
@@ -56,6 +56,9 @@ type Standing struct {
 	Outdated     bool
 	Blocked      []image.Digest
 	FailedDigest image.Digest
+	// Operating is true while the guest is in the middle of Operation.
+	Operating bool
+	Operation mark.OperationType
 	// Down is true for a guest that served until we stopped it.
 	Down     bool
 	Previous *Previous
@@ -134,7 +137,7 @@ func (p *planner) do(step Step) bool {
 	if step.Why == "" {
 		step.Why = p.why
 	}
-	p.Next = &step
+	p.Step = &step
 	p.Condition = status.Condition{Reason: p.activity, Message: step.Summary}
 	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
 		p.Condition = attempt.Condition
@@ -164,10 +167,10 @@ func (p *planner) softly(recipe func() bool) bool {
 	if !recipe() {
 		return false
 	}
-	if p.Next == nil {
+	if p.Step == nil {
 		p.holds = append(p.holds, p.Condition)
 	}
-	return p.Next != nil
+	return p.Step != nil
 }
 
 // refuse is wait for what an apply should not store in the first place.

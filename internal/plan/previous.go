@@ -88,7 +88,7 @@ func (p *guestPlanner) tidy() bool {
 		if s == p.keep || !p.tidyStaging(s, latest) {
 			continue
 		}
-		if p.Next != nil {
+		if p.Step != nil {
 			return true
 		}
 		if p.Reason != status.Paused {

@@ -231,7 +231,7 @@ func (p *guestPlanner) build(op *mark.Operation) bool {
 		}
 		return p.writeMark(p.have, p.next, "record the volumes of the new %s", p.have)
 	}
-	if p.blocker != nil && p.blocker.Next != nil {
+	if p.blocker != nil && p.blocker.Step != nil {
 		return p.blocked()
 	}
 	started := p.Attempts[fmt.Sprintf("start %s%s", p.have, p.round())].Done
@@ -257,11 +257,7 @@ func (p *guestPlanner) newGuestParams(op *mark.Operation) (map[string]string, bo
 	// A guest keeps its identity on the network, and towards licences.
 	for key := range params {
 		if o, known := option.For(old.Type).Lookup(key); known && strings.HasPrefix(key, "net") {
-			mac := "macaddr"
-			if old.isContainer() {
-				mac = "hwaddr"
-			}
-			value := p.want.Settings[key]
+			mac, value := macKey(old.Type), p.want.Settings[key]
 			params[key] = o.Format(with(value, mac, cmp.Or(value[mac], old.value(key)[mac])))
 		}
 	}

@@ -84,7 +84,7 @@ func (p *guestPlanner) createStaging(asked bool) bool {
 	}
 	volume := p.want.Volumes[p.boot.slot]
 	m := p.newMark(mark.RoleStaging, 0)
-	m.Staged = &mark.Staged{Origin: *p.boot.origin(p.Now), Source: mark.Source{Volume: file.Volume, Stamp: file.Stamp}, Storage: volume.Storage, SizeBytes: int64(volume.Size)}
+	m.Staged = &mark.Staged{Origin: *p.boot.origin(p.Now), Source: sourceOf(file), Storage: volume.Storage, SizeBytes: int64(volume.Size)}
 
 	params, slot := map[string]string{}, stagingSlot(g.Type)
 	if g.isContainer() {

@@ -186,6 +186,13 @@ func (o *Observer) All() []*plan.Guest {
 	return guests
 }
 
+// Unread returns the listed guests whose configs have not been read.
+func (o *Observer) Unread() []int {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return slices.Sorted(maps.Keys(o.unread))
+}
+
 // Nodes returns the cluster's nodes, online or not, by name.
 func (o *Observer) Nodes() []string {
 	o.mu.RLock()

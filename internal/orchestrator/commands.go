@@ -1,0 +1,373 @@
+package orchestrator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// A command only changes what is stored beside a document. The planner does the rest.
+
+// commands says which kinds each verb takes, and what it is called once accepted.
+var commands = map[bus.Verb]struct {
+	kinds []spec.Kind
+	done  string
+}{
+	bus.VerbDelete:   {kindOrder, "is being deleted"},
+	bus.VerbRelease:  {kindOrder, "is being released"},
+	bus.VerbRebuild:  {guestsAndImages, "will be rebuilt"},
+	bus.VerbRollback: {guestsAndImages, "will be rolled back"},
+	bus.VerbRestart:  {guestsAndImages[:2], "will be restarted"},
+	bus.VerbAbort:    {kindOrder[1:], "has its work aborted"},
+	bus.VerbRetry:    {kindOrder[1:], "is tried again"},
+	bus.VerbPause:    {kindOrder[1:], "is paused"},
+	bus.VerbResume:   {kindOrder[1:], "is resumed"},
+}
+
+var guestsAndImages = []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindImage}
+
+// order is one command as it is being worked out.
+type order struct {
+	*leader
+	verb    bus.Verb
+	request bus.ActionRequest
+	now     time.Time
+	changed map[spec.Ref]entry
+	removed []spec.Ref
+	reply   bus.ActionReply
+}
+
+func (l *leader) command(ctx context.Context, verb bus.Verb, request bus.ActionRequest, by string) (bus.ActionReply, error) {
+	o := &order{leader: l, verb: verb, request: request, now: time.Now(), changed: map[spec.Ref]entry{}}
+	ref, err := o.target()
+	if err != nil {
+		return o.reply, err
+	}
+	audit := bus.Audit{Type: bus.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: by, Message: o.String()}
+	if ref.Kind == "" && !request.All {
+		l.store.History().Record(audit)
+		return l.deleteVolume(ctx, request.Name)
+	}
+
+	l.state.intake.Lock()
+	defer l.state.intake.Unlock()
+	switch o.reply.Message = fmt.Sprintf("%s %s", ref, commands[verb].done); {
+	case request.All:
+		o.reply.Message = "everything " + commands[verb].done
+		err = o.onAll(ctx)
+	case l.state.resource(ref) == nil:
+		err = notFound(ref)
+	case isPlanned(ref):
+		err = o.onOne(ctx, ref)
+	default:
+		err = o.onPassive(ctx, ref)
+	}
+	if err == nil {
+		err = o.commit(ctx)
+	}
+	if err == nil {
+		l.store.History().Record(audit)
+	}
+	return o.reply, err
+}
+
+// String returns the command as a person would have typed it.
+func (o *order) String() string {
+	words := []string{string(o.verb), strings.ToLower(o.request.Kind), o.request.Name}
+	for i, given := range []bool{o.request.All, o.request.Recreate, o.request.KeepData, o.request.DeleteData} {
+		if given {
+			words = append(words, []string{"--all", "--recreate", "--keep-data", "--delete-data"}[i])
+		}
+	}
+	return "asked: " + strings.Join(strings.Fields(strings.Join(words, " ")), " ")
+}
+
+// target returns the zero Ref for everything, and for a volume.
+func (o *order) target() (spec.Ref, error) {
+	request, verb := o.request, o.verb
+	invalid := func(format string, args ...any) (spec.Ref, error) {
+		return spec.Ref{}, bus.Errorf(bus.CodeInvalid, format, args...)
+	}
+	switch {
+	case request.KeepData && request.DeleteData:
+		return invalid("keepData and deleteData exclude each other")
+	case (request.KeepData || request.DeleteData) && verb != bus.VerbDelete, request.Recreate && verb != bus.VerbRebuild:
+		return invalid("%s does not take that flag", verb)
+	case request.All && (request.Kind != "" || request.Name != ""):
+		return invalid("give a kind and a name, or all, but not both")
+	case request.All && verb != bus.VerbPause && verb != bus.VerbResume && verb != bus.VerbRelease:
+		return invalid("%s takes one resource, not all", verb)
+	case request.All:
+		return spec.Ref{}, nil
+	case request.Kind == "" || request.Name == "":
+		return invalid("%s needs a kind and a name", verb)
+	case verb == bus.VerbDelete && strings.EqualFold(request.Kind, bus.KindVolume) && !request.KeepData:
+		return spec.Ref{}, nil
+	}
+	kind, err := parseKind(request.Kind)
+	switch {
+	case err != nil:
+		return spec.Ref{}, err
+	case !slices.Contains(commands[verb].kinds, kind):
+		return invalid("%s does not apply to a %s", verb, kind.Word())
+	case kind == spec.KindDisk && request.KeepData:
+		return invalid("deleting a Disk frees its data; to keep that: pvectl release disk %s", request.Name)
+	}
+	return spec.Ref{Kind: kind, Name: strings.ToLower(request.Name)}, nil
+}
+
+func (o *order) change(ref spec.Ref, change func(*entry)) {
+	e, ok := o.changed[ref]
+	if !ok {
+		if e, ok = o.state.entry(ref); !ok {
+			return
+		}
+	}
+	change(&e)
+	o.changed[ref] = e
+}
+
+// commit stores the order, and wakes whatever it concerns.
+func (o *order) commit(ctx context.Context) error {
+	var err error
+	if len(o.changed) > 0 {
+		err = o.state.commit(ctx, o.changed, nil, nil)
+	}
+	if len(o.removed) > 0 && err == nil {
+		err = o.remove(ctx, o.removed)
+	}
+	if err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))
+	}
+	for ref, e := range o.changed {
+		if request := e.intent.Request; request.At.Equal(o.now) && (request.Type == plan.Abort || request.Leaves()) {
+			o.state.interrupt(ref)
+		}
+		o.queue.wake(ref)
+		if ref.Kind == spec.KindImage {
+			o.requeue(usersOf(o.state.documentSet(), ref))
+		}
+	}
+	o.stirs.rollouts()
+	return nil
+}
+
+func (l *leader) requeue(refs []spec.Ref) {
+	l.state.mu.Lock()
+	for _, ref := range refs {
+		if r := l.state.resources[ref]; r != nil {
+			l.state.requeue(r)
+		}
+	}
+	l.state.mu.Unlock()
+	for _, ref := range refs {
+		l.queue.wake(ref)
+	}
+}
+
+func (s *state) interrupt(ref spec.Ref) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if r := s.resources[ref]; r != nil && r.interrupt != nil {
+		r.interrupt()
+	}
+}
+
+func (o *order) onAll(ctx context.Context) error {
+	refs := o.state.refs()
+	if o.verb == bus.VerbRelease {
+		o.releaseAll(refs)
+		return nil
+	}
+	if err := o.state.changeSettings(ctx, func(s *settings) { s.Paused = o.verb == bus.VerbPause }); err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))
+	}
+	for _, ref := range refs {
+		if o.verb == bus.VerbResume && o.state.intent(ref).Paused {
+			o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays paused; to resume it: pvectl resume %[1]s", ref))
+		}
+	}
+	o.requeue(refs)
+	return nil
+}
+
+func (o *order) releaseAll(refs []spec.Ref) {
+	if !slices.ContainsFunc(refs, isPlanned) {
+		o.removed = refs
+		return
+	}
+	for _, ref := range refs {
+		o.change(ref, func(e *entry) { e.intent.Request, e.again = plan.Request{Type: plan.Release, At: o.now}, false })
+		if isPlanned(ref) {
+			in, _ := o.input(o.state.resource(ref))
+			in.Intent = o.changed[ref].intent
+			o.reply.Notes = append(o.reply.Notes, o.plan(in).Notes...)
+		}
+	}
+}
+
+// onOne takes a command on a guest or a Disk.
+func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
+	leaving := o.state.intent(ref).Request
+	switch o.verb {
+	case bus.VerbPause, bus.VerbResume:
+		o.setPaused(ref)
+	case bus.VerbRetry:
+		o.change(ref, func(e *entry) { e.intent.Retried = o.now })
+		// The guest's own block may be what halts its Image.
+		s := o.state.statusOf(ref)
+		for _, digest := range s.Blocked {
+			if o.state.haltedBy(s.Image, digest) != "" {
+				o.change(imageRef(s.Image), func(e *entry) { e.intent.Retried = o.now })
+			}
+		}
+	case bus.VerbAbort:
+		if !leaving.Leaves() && !o.isBusy(ref) {
+			return bus.Errorf(bus.CodeRefused, "%s has no rebuild, restart or delete to abort", ref)
+		}
+		o.change(ref, func(e *entry) {
+			if e.intent.Request, e.again = (plan.Request{Type: plan.Abort, At: o.now}), false; leaving.Leaves() {
+				e.intent.Request = plan.Request{}
+			}
+		})
+	default:
+		if leaving.Leaves() && o.verb != bus.VerbDelete && o.verb != bus.VerbRelease {
+			return bus.Errorf(bus.CodeRefused, "%s is on its way out; to cancel that: pvectl abort %[1]s", ref)
+		}
+		if err := o.lookAt(ctx, ref); err != nil {
+			return err
+		}
+		return o.ask(ctx, ref, o.planRequest())
+	}
+	return nil
+}
+
+func (o *order) setPaused(ref spec.Ref) {
+	o.change(ref, func(e *entry) { e.intent.Paused = o.verb == bus.VerbPause })
+	if o.verb == bus.VerbResume && o.state.allPaused() {
+		o.reply.Notes = append(o.reply.Notes, "everything is still paused; to end that: pvectl resume --all")
+	}
+}
+
+func (o *order) isBusy(ref spec.Ref) bool {
+	in, _ := o.input(o.state.resource(ref))
+	p := o.plan(in)
+	unserved := in.Intent.Request.At.After(in.Memory.Served) && p.Guest != nil && in.Intent.Request.At.After(p.Guest.Mark.Served)
+	return ref.Kind.IsGuest() && (p.Operating || unserved || (p.Outdated && p.Follows && p.Reason.Phase() != status.Failed))
+}
+
+func (s *state) statusOf(ref spec.Ref) bus.Status {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if r := s.resources[ref]; r != nil {
+		return r.status
+	}
+	return bus.Status{}
+}
+
+func (o *order) lookAt(ctx context.Context, ref spec.Ref) error {
+	var vmids []int
+	for _, g := range o.observer.Marked(ref) {
+		vmids = append(vmids, g.VMID)
+	}
+	if o.verb == bus.VerbRelease {
+		return nil // Letting go must work even while Proxmox does not.
+	}
+	if err := o.observer.ReadReplication(ctx); err != nil {
+		return unavailable(err)
+	}
+	return o.lookAfresh(ctx, vmids)
+}
+
+func (o *order) planRequest() plan.Request {
+	request := plan.Request{Type: plan.RequestType(o.verb), At: o.now, KeepData: o.request.KeepData, DeleteData: o.request.DeleteData}
+	if o.request.Recreate {
+		request.Type = plan.Recreate
+	}
+	return request
+}
+
+// ask adds a request to the order, unless a dry run shows that it cannot be served.
+func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) error {
+	in, _ := o.input(o.state.resource(ref))
+	in.Intent.Request, in.Paused = request, false
+	p, err := o.dryRun(ctx, in, o.plan)
+	if err != nil {
+		return err
+	}
+	refusal := p.Refusal
+	switch {
+	case request.Type == plan.Release:
+	case refusal != nil && (refusal.Field == "" || refusal.Field == "onNewImage"):
+		return bus.Errorf(bus.CodeRefused, "%s", refusal.Message)
+	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
+		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
+	case p.Guest == nil && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):
+		return bus.Errorf(bus.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
+	}
+	o.reply.Notes = append(o.reply.Notes, p.Notes...)
+	if p.Reason.Phase() == status.Waiting && p.Reason != status.AwaitingTurn {
+		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s waits first: %s; %s", ref, p.Message, p.Next))
+	}
+	o.change(ref, func(e *entry) { e.intent.Request, e.again = request, false })
+	return nil
+}
+
+// onPassive takes a command on an Image or a Profile.
+func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
+	users := usersOf(o.state.documentSet(), ref)
+	switch o.verb {
+	case bus.VerbPause, bus.VerbResume:
+		o.setPaused(ref)
+	case bus.VerbRetry:
+		o.change(ref, func(e *entry) { e.intent.Retried = o.now })
+	case bus.VerbDelete, bus.VerbRelease:
+		if len(users) > 0 {
+			return bus.Errorf(bus.CodeRefused, "%s is in use by %s; take it out of that document first", ref, users[0])
+		}
+		o.removed, o.reply.Message = []spec.Ref{ref}, ref.String()+" is removed"
+		if ref.Kind == spec.KindImage {
+			o.reply.Notes = []string{"its files stay where they are"}
+		}
+	default:
+		return o.onGuestsOf(ctx, ref, users)
+	}
+	return nil
+}
+
+// onGuestsOf passes a rebuild, rollback or abort on to an Image's guests.
+func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref) error {
+	digest := o.catalog.Choose(ref.Name).Digest
+	request := o.planRequest()
+	request.Halts = o.verb == bus.VerbRollback
+	for _, guest := range guests {
+		s := o.state.statusOf(guest)
+		underWay := s.Reason == status.Rebuilding && s.Digest != digest
+		switch {
+		case o.state.intent(guest).Request.Leaves():
+		case o.verb != bus.VerbRebuild && underWay:
+			o.change(guest, func(e *entry) { e.intent.Request = plan.Request{Type: plan.Abort, At: o.now} })
+		case o.verb == bus.VerbRollback && s.Digest == digest, o.verb == bus.VerbRebuild && s.Outdated:
+			if err := o.ask(ctx, guest, request); err != nil {
+				o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays as it is: %v", guest, err))
+			}
+		}
+	}
+	behind := slices.ContainsFunc(guests, func(guest spec.Ref) bool { s := o.state.statusOf(guest); return s.Follows && s.Outdated })
+	if len(o.changed) == 0 && (o.verb != bus.VerbAbort || !behind) {
+		return bus.Errorf(bus.CodeRefused, "%s", strings.Join(append([]string{fmt.Sprintf("no guest of %s has anything to %s", ref, o.verb)}, o.reply.Notes...), "; "))
+	}
+	o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to %s", ref, len(o.changed), o.verb)
+	if o.verb != bus.VerbRebuild {
+		o.state.noteHalt(digest, halt{Guest: "request", At: o.now})
+		o.stirs.halts()
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package orchestrator
+
+import (
+	"errors"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/orchestrator/health"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/status"
+)
+
+// verdict is what a failure means for the step that met it.
+type verdict struct {
+	reason status.Reason
+	next   string
+	weight weight
+}
+
+type weight int
+
+const (
+	overtaken weight = iota // the guest changed since we looked, so plan again at once
+	passing                 // likely to pass by itself
+	refusal                 // may be given up after a few tries
+	final
+)
+
+// How many times Timing.Retry the pause after a failure may grow to.
+const (
+	passingBackoff = 16
+	refusalBackoff = 256
+)
+
+func judge(action plan.Action, err error, ref string) verdict {
+	const retried = "it is tried again by itself"
+	switch a := action.(type) {
+	case plan.CheckHealth:
+		if errors.Is(err, health.ErrUnhealthy) {
+			return verdict{status.Retrying, retried, final}
+		}
+		v := judge(nil, err, ref)
+		v.weight = passing // Our trouble with Proxmox says nothing of the guest.
+		return v
+	case plan.Confirm:
+		if errors.Is(err, catalog.ErrChanged) {
+			return verdict{status.Retrying, retried, final}
+		}
+		return verdict{status.AgentSilent, "check that pve-agent runs on that node", passing}
+	case plan.WriteSnippets:
+		return verdict{status.AgentSilent, "check that pve-agent runs on each node", passing}
+	case plan.RunHook:
+		if a.Hook == "afterStart" {
+			return verdict{status.Retrying, retried, final}
+		}
+		return verdict{status.HookFailed, "mend the hook; " + retried, refusal}
+	case plan.StoreDisk, plan.Forget:
+		return verdict{status.Retrying, retried, passing}
+	case plan.Update:
+		if pve.KindOf(err) == pve.Hotplug && len(a.Delete) > 0 && a.Slow {
+			return verdict{status.DetachPending, "unmount the disk in the guest, or: pvectl restart " + ref, passing}
+		}
+	}
+	switch pve.KindOf(err) {
+	case pve.StaleDigest, pve.Exists, pve.AlreadyRunning, pve.NotRunning:
+		return verdict{status.Retrying, retried, overtaken}
+	case pve.Locked, pve.Busy:
+		return verdict{status.Locked, retried, passing}
+	case pve.NoQuorum, pve.Unreachable, pve.Untrusted:
+		return verdict{status.Unreachable, "check the node and its quorum; " + retried, passing}
+	case pve.Unauthorized:
+		return verdict{status.Forbidden, "pvectl doctor", passing}
+	case pve.Forbidden:
+		return verdict{status.Forbidden, "pvectl doctor", refusal}
+	case pve.RootOnly:
+		return verdict{status.RootNeeded, "make the change as root@pam", refusal}
+	case pve.NoSpace:
+		return verdict{status.StorageUnusable, "free some space; " + retried, refusal}
+	case pve.Timeout:
+		return verdict{status.ShutdownTimeout, "stop the guest yourself, or allow shutdown.force in its document", final}
+	default:
+		return verdict{status.Retrying, retried, refusal}
+	}
+}
+
+// record notes a failure, for the planner to weigh and for status to show.
+func (p *pass) record(summary string, action plan.Action, err error) plan.Attempt {
+	v, attempt := judge(action, err, p.ref.String()), p.work.attempts[summary]
+	attempt.Done = false
+	attempt.Failures++
+	const freeTries = 3
+	if v.weight == overtaken && attempt.Failures > freeTries {
+		v.weight = passing
+	}
+	growth := 1 << min(attempt.Failures-1, 10)
+	switch v.weight {
+	case overtaken:
+		growth = 0
+	case passing:
+		growth = min(growth, passingBackoff)
+	case refusal:
+		attempt.Refusals++
+		growth = min(growth, refusalBackoff)
+	case final:
+		attempt.Final, growth = true, refusalBackoff
+	}
+	if v.reason == status.Retrying && v.weight == refusal && attempt.GaveUp() {
+		v.reason, v.next = status.StepFailed, "mend the cause; to try again at once: pvectl retry "+p.ref.String()
+	}
+	attempt.RetryAt = time.Now().Add(time.Duration(growth) * p.cfg.Timing.Retry)
+	attempt.Condition = status.Condition{Reason: v.reason, Message: err.Error(), Next: v.next}
+	if p.work.attempts == nil {
+		p.work.attempts = map[string]plan.Attempt{}
+	}
+	p.work.attempts[summary] = attempt
+	if v.weight == overtaken {
+		return attempt
+	}
+
+	failed := &bus.StepStatus{Summary: summary, Since: time.Now(), Error: err.Error(), Failures: attempt.Failures}
+	if before := p.work.failed; before != nil && before.Summary == summary {
+		failed.Since = before.Since
+	}
+	if cause, ok := errors.AsType[*pve.Error](err); ok {
+		failed.Task, failed.Log = string(cause.Task), cause.Log
+	}
+	p.work.failed = failed
+	p.cfg.Log.Warn("a step failed", "resource", p.ref.String(), "step", summary, "failures", attempt.Failures, "error", err)
+	return attempt
+}

@@ -1,0 +1,251 @@
+package orchestrator
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// How documents come in: by request, or by a plain publish.
+
+// readApply reads an ApplyRequest, or bare documents in its place.
+func readApply(body []byte) (documents []*spec.Document, adopt bool, err error) {
+	var request bus.ApplyRequest
+	var problems spec.Problems
+	var envelope struct{ Sources json.RawMessage }
+	if json.Unmarshal(body, &envelope) == nil && envelope.Sources != nil {
+		decoder := json.NewDecoder(bytes.NewReader(body))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&request); err != nil {
+			return nil, false, bus.Errorf(bus.CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
+		}
+	} else {
+		var source spec.Source
+		source, problems = spec.NewSource("message", body, nil)
+		request.Sources = []spec.Source{source}
+	}
+	if len(problems) == 0 {
+		documents, problems = spec.Parse(request.Sources...)
+	}
+	switch {
+	case len(problems) > 0:
+		return nil, false, rejection(bus.CodeInvalid, problems)
+	case len(documents) == 0:
+		return nil, false, bus.Errorf(bus.CodeInvalid, "the request holds no documents")
+	}
+	return documents, request.Adopt, nil
+}
+
+func rejection(code int, problems spec.Problems) error {
+	return &bus.APIError{Code: code, Message: problems.Error(), Problems: problems}
+}
+
+func (l *leader) servePlan(ctx context.Context, request bus.Request) ([]byte, error) {
+	documents, adopt, err := readApply(request.Body)
+	if err != nil {
+		return nil, err
+	}
+	proposal, err := l.propose(documents, adopt)
+	if err != nil {
+		return nil, err
+	}
+	reply := bus.PlanReply{Resources: proposal.passive()}
+	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
+		if planned := plannedOf(ref, p, proposal.set); planned.Action != bus.PlanNone || proposal.results[ref] != "" {
+			reply.Resources = append(reply.Resources, planned)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(reply)
+}
+
+func (l *leader) serveApply(ctx context.Context, request bus.Request) ([]byte, error) {
+	reply, err := l.apply(ctx, request.Body, l.cfg.Asker(request.Header))
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(reply)
+}
+
+// takeDesired applies a published message. Its verdict is in the audit trail.
+func (l *leader) takeDesired(ctx context.Context, message store.Message) error {
+	_, err := l.apply(ctx, message.Data, "")
+	if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code != bus.CodeUnavailable {
+		return nil
+	}
+	return err
+}
+
+// apply stores all of a request's documents, or none.
+func (l *leader) apply(ctx context.Context, body []byte, by string) (reply bus.ApplyReply, err error) {
+	defer func() {
+		if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code != bus.CodeUnavailable {
+			l.store.History().Record(bus.Audit{Type: bus.AuditRejected, Message: "nothing was stored", Error: refusal.Message, Problems: refusal.Problems, By: by})
+		}
+	}()
+	documents, adopt, err := readApply(body)
+	if err != nil {
+		return reply, err
+	}
+	l.state.intake.Lock()
+	defer l.state.intake.Unlock()
+	proposal, err := l.propose(documents, adopt)
+	if err != nil {
+		return reply, err
+	}
+	due := map[spec.Ref]bus.Status{}
+	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
+		if p.Step != nil || proposal.affected[ref] {
+			p.Condition, p.Changes, p.Notes = queued, nil, nil
+			due[ref] = statusOf(p)
+		}
+	})
+	if err != nil {
+		return reply, err
+	}
+	if len(proposal.changed) > 0 {
+		if err := l.state.commit(ctx, proposal.changed, nil, proposal.set); err != nil {
+			return reply, bus.Errorf(bus.CodeUnavailable, "%v", l.storeFailed(err))
+		}
+		l.shareImages()
+	}
+	l.state.expect(due, proposal.affected)
+	for _, ref := range proposal.guests {
+		l.queue.wake(ref)
+	}
+	l.stirs.waiters(onOthers...)
+	l.stirs.rollouts()
+
+	counts := map[bus.ApplyResult]int{}
+	for _, document := range documents {
+		result := proposal.results[document.Ref]
+		counts[result]++
+		reply.Results = append(reply.Results, bus.Applied{Ref: document.Ref, Result: result})
+		if result != bus.Unchanged {
+			l.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: document.Kind, Name: document.Name, Message: "the document was " + string(result), By: by})
+		}
+	}
+	l.store.History().Record(bus.Audit{Type: bus.AuditAccepted, By: by,
+		Message: fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[bus.Created], counts[bus.Updated], counts[bus.Unchanged])})
+	return reply, nil
+}
+
+// expect shows that work is coming, so that a wait which follows covers it.
+func (s *state) expect(due map[spec.Ref]bus.Status, forgive map[spec.Ref]bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ref, next := range due {
+		r := s.resources[ref]
+		if r == nil {
+			continue
+		}
+		if forgive[ref] {
+			r.forgiven++
+		}
+		if r.generation++; r.status.Step == nil || r.status.Phase != status.Working {
+			s.putStatus(r, next)
+		}
+	}
+}
+
+// storeDisk keeps a deleted guest's volume as a Disk.
+func (l *leader) storeDisk(ctx context.Context, disk spec.Disk, from spec.Ref) error {
+	l.state.intake.Lock()
+	defer l.state.intake.Unlock()
+	document := &spec.Document{Ref: spec.Ref{Kind: spec.KindDisk, Name: disk.Name}, Disk: &disk}
+	if l.state.resource(document.Ref) != nil {
+		return fmt.Errorf("the name of %s was taken just now", document.Ref)
+	}
+	set := *l.state.documentSet()
+	set.Disks = cloneWith(set.Disks, disk.Name, &disk)
+	if err := l.state.commit(ctx, map[spec.Ref]entry{document.Ref: {document: document, intent: plan.Intent{Changed: time.Now()}}}, nil, &set); err != nil {
+		return l.storeFailed(err)
+	}
+	l.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})
+	l.queue.wake(document.Ref)
+	return nil
+}
+
+// forget ends a delete or a release.
+func (l *leader) forget(ctx context.Context, r *resource) error {
+	l.state.intake.Lock()
+	defer l.state.intake.Unlock()
+	e, _ := l.state.entry(r.ref)
+	if !e.intent.Request.Leaves() {
+		l.queue.wake(r.ref) // Someone aborted it just now.
+		return nil
+	}
+	var err error
+	if e.again {
+		if err = l.state.remember(ctx, r, plan.Known{}); err == nil {
+			intent := plan.Intent{Changed: time.Now(), Adopt: e.intent.Adopt, Paused: e.intent.Paused}
+			err = l.state.commit(ctx, map[spec.Ref]entry{r.ref: {document: e.document, intent: intent}}, nil, nil)
+		}
+		l.queue.wake(r.ref)
+	} else {
+		err = l.remove(ctx, append(l.state.lastToLeave(r.ref), r.ref))
+	}
+	if err != nil {
+		return l.storeFailed(err)
+	}
+	l.turns.Rest(r.ref, plan.Turn{}, plan.Turn{})
+	l.store.History().Record(bus.Audit{Type: bus.AuditOutcome, Kind: r.ref.Kind, Name: r.ref.Name, Message: fmt.Sprintf("the %s succeeded", e.intent.Request.Type)})
+	l.metrics.Operation(r.ref.Kind, string(e.intent.Request.Type), "ok", time.Since(e.intent.Request.At))
+	l.announce(r)
+	return nil
+}
+
+// lastToLeave returns the released Images and Profiles, once no guest but this one still needs them.
+func (s *state) lastToLeave(guest spec.Ref) []spec.Ref {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var released []spec.Ref
+	for ref, r := range s.resources {
+		switch {
+		case !r.intent.Request.Leaves() || ref == guest:
+		case isPlanned(ref):
+			return nil
+		default:
+			released = append(released, ref)
+		}
+	}
+	return slices.DeleteFunc(released, func(ref spec.Ref) bool {
+		_, used := userOf(s.set, ref, guest)
+		return used
+	})
+}
+
+// remove takes documents out of the store. The caller holds intake.
+func (l *leader) remove(ctx context.Context, refs []spec.Ref) error {
+	set := *l.state.documentSet()
+	for _, ref := range refs {
+		switch ref.Kind {
+		case spec.KindImage:
+			set.Images = cloneWith(set.Images, ref.Name, nil)
+		case spec.KindDisk:
+			set.Disks = cloneWith(set.Disks, ref.Name, nil)
+		default:
+			set.Guests = cloneWith(set.Guests, ref, nil)
+		}
+	}
+	if err := l.state.commit(ctx, nil, refs, &set); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(refs, func(ref spec.Ref) bool { return ref.Kind == spec.KindImage }) {
+		l.shareImages()
+	}
+	l.stirs.waiters(onOthers...)
+	return nil
+}

@@ -1,0 +1,266 @@
+package orchestrator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/orchestrator/execute"
+	"pve-operator/internal/orchestrator/host"
+	"pve-operator/internal/orchestrator/metrics"
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/orchestrator/pace"
+	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// leader is an orchestrator for one term. Nothing of it outlasts the term but
+// what is in the store and in Proxmox.
+type leader struct {
+	cfg      Config
+	client   *pve.Client
+	metrics  *metrics.Metrics
+	store    *store.Store
+	state    *state
+	catalog  *catalog.Catalog
+	observer *observer.Observer
+	executor *execute.Executor
+	turns    *pace.Turns
+	slots    *pace.Slots
+	queue    *queue
+	stirs    *stirs
+	vmids    *vmids
+
+	// site is set before observed is closed, which is once each document has a status.
+	site     plan.Site
+	observed chan struct{}
+	// resign ends the term with a cause.
+	resign context.CancelCauseFunc
+}
+
+func newLeader(ctx context.Context, cfg Config, client *pve.Client, measures *metrics.Metrics) (*leader, error) {
+	l := &leader{cfg: cfg, client: client, metrics: measures, observed: make(chan struct{}), stirs: newStirs(), vmids: newVMIDs()}
+	var err error
+	if l.store, err = store.Open(ctx, cfg.Conn, store.Options{Replicas: cfg.Replicas, Log: cfg.Log}); err != nil {
+		return nil, err
+	}
+	if l.state, err = loadState(ctx, l.store); err != nil {
+		return nil, err
+	}
+	l.queue = newQueue(l.reconcile)
+	l.turns = pace.NewTurns(l.queue.wakeFirst)
+	l.slots = pace.NewSlots(cfg.PerNode, cfg.PerStorage, l.queue.wakeFirst)
+	l.observer = observer.New(observer.Config{
+		Client: client, Installation: cfg.Installation, Log: cfg.Log, Coverage: l.state.settings.Coverage,
+		Survey: cfg.Timing.Survey, Sweep: cfg.Timing.Sweep, Poll: cfg.Timing.Poll,
+		Watched: l.isWatched, OnGuest: l.guestChanged, OnSurvey: l.surveyed,
+	})
+	l.executor = &execute.Executor{Client: client, Observer: l.observer, Probe: cfg.Timing.Probe}
+	l.catalog, err = catalog.New(ctx, catalog.Config{
+		Conn: cfg.Conn, Memory: store.NewMemory(l.store, "catalog"), Log: cfg.Log,
+		OnChange: l.stirs.images, OnAgent: l.agentChanged, OnAudit: l.store.History().Record, InUse: l.imageInUse,
+		OnGuests: func(node string, changes bus.GuestChanges) { l.observer.Changed(node, changes.VMIDs, changes.All) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	l.shareImages()
+	return l, nil
+}
+
+func (l *leader) run(term context.Context) error {
+	ctx, resign := context.WithCancelCause(term)
+	l.resign = resign
+	var wg sync.WaitGroup
+	start := func(work func() error) {
+		wg.Go(func() {
+			if err := work(); err != nil {
+				resign(err)
+			}
+		})
+	}
+
+	service, err := bus.Serve(ctx, l.cfg.Conn, l.handlers())
+	if err != nil {
+		resign(err)
+		return err
+	}
+	l.metrics.Leading(l.snapshot)
+	start(func() error { return l.catalog.Run(ctx) })
+	start(func() error { return l.lead(ctx, start) })
+	wg.Go(func() { every(ctx, beatEvery, l.beat) })
+
+	<-ctx.Done()
+	l.metrics.Leading(nil)
+	_ = service.Stop() // Only a closed connection fails here.
+	wg.Wait()
+	l.turns.Close()
+	const grace = 2 * time.Second
+	flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	_ = l.store.History().Flush(flush) // What is not stored goes to the log.
+	return context.Cause(ctx)
+}
+
+// beat takes each lock that all work needs, so that a deadlock starves the watchdog.
+func (l *leader) beat() {
+	l.state.allPaused()
+	l.queue.depth()
+	l.observer.Taken(0)
+	l.cfg.Beat()
+}
+
+// lead looks at Proxmox for the first time, and then begins to act.
+func (l *leader) lead(ctx context.Context, start func(func() error)) error {
+	if err := l.firstLook(ctx); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-l.catalog.Settled():
+	}
+	l.takeStock()
+	close(l.observed)
+	l.cfg.Ready()
+	l.cfg.Log.Info("leading", "documents", len(l.state.refs()), "proxmox", l.site.Release)
+
+	start(func() error { l.observer.Run(ctx); return nil })
+	start(func() error { l.stir(ctx); return nil })
+	start(func() error { l.watchToken(ctx); return nil })
+	start(func() error { return l.store.Inbox().Run(ctx, l.takeDesired) })
+	l.queue.run(ctx)
+	return nil
+}
+
+// firstLook waits for Proxmox, but not for a token or certificate that is wrong.
+func (l *leader) firstLook(ctx context.Context) error {
+	for pause := l.cfg.Timing.Retry; ; pause = min(2*pause, l.cfg.Timing.Survey) {
+		version, err := l.client.Version(ctx)
+		if err == nil {
+			err = l.observer.Load(ctx)
+		}
+		switch kind := pve.KindOf(err); {
+		case err == nil:
+			l.site = plan.Site{Installation: l.cfg.Installation, Pool: l.helperPool(ctx), Release: version.Major, Self: l.findSelf()}
+			return nil
+		case kind == pve.Unauthorized || kind == pve.Untrusted || ctx.Err() != nil:
+			return err
+		}
+		l.cfg.Log.Warn("waiting for Proxmox", "error", err)
+		l.state.blind(err)
+		l.cfg.Ready()
+		if !sleep(ctx, pause) {
+			return nil
+		}
+	}
+}
+
+// helperPool returns the pool for our helper guests, or "" if there is none.
+func (l *leader) helperPool(ctx context.Context) string {
+	pools, err := l.client.Pools(ctx)
+	if err != nil || slices.Contains(pools, l.cfg.Pool) {
+		return l.cfg.Pool
+	}
+	// A token may be allowed to use a pool that it may not see.
+	permissions, err := l.client.Permissions(ctx)
+	if _, granted := permissions["/pool/"+l.cfg.Pool]; err != nil || granted {
+		return l.cfg.Pool
+	}
+	l.cfg.Log.Warn("holders and staging guests will be in no pool; pve-orchestrator init makes it", "pool", l.cfg.Pool)
+	return ""
+}
+
+// findSelf returns the guest that this program runs in, or zero.
+func (l *leader) findSelf() int {
+	if l.cfg.SelfVMID != 0 {
+		return l.cfg.SelfVMID
+	}
+	uuid, macs := host.Identity()
+	for _, g := range l.observer.All() {
+		if (uuid != "" && strings.EqualFold(uuid, g.UUID())) || slices.ContainsFunc(g.MACs(), func(mac string) bool {
+			return slices.ContainsFunc(macs, func(own string) bool { return strings.EqualFold(own, mac) })
+		}) {
+			l.cfg.Log.Info("running in a guest, which will never be stopped", "vmid", g.VMID)
+			return g.VMID
+		}
+	}
+	return 0
+}
+
+// takeStock plans once for every document before any acts, so that each has a
+// status, and the guests that an earlier run left down have their turns.
+func (l *leader) takeStock() {
+	for _, ref := range l.state.refs() {
+		r := l.state.resource(ref)
+		if !isPlanned(ref) {
+			continue
+		}
+		in, _ := l.input(r)
+		p := l.plan(in)
+		if p.Guest != nil && p.Guest.Mark.Operation != nil || p.Down {
+			l.turns.Keep(ref, p.Turn)
+			l.queue.wakeFirst(ref)
+		} else {
+			l.queue.wake(ref)
+		}
+		if g := p.Guest; g != nil && g.Mark.Role == mark.RoleGuest && g.Running && g.Mark.Operations > 1 {
+			l.turns.Finished(p.Image, p.Origin.Since)
+		}
+		if p.Step != nil {
+			p.Condition = queued
+		}
+		l.state.setStatus(r, statusOf(p))
+	}
+}
+
+var queued = status.Condition{Reason: status.Queued, Message: "about to be looked at"}
+
+func isPlanned(ref spec.Ref) bool { return ref.Kind.IsGuest() || ref.Kind == spec.KindDisk }
+
+// shareImages tells the catalog and the pacer of the Image documents.
+func (l *leader) shareImages() {
+	set := l.state.documentSet()
+	images := make([]spec.Image, 0, len(set.Images))
+	for _, image := range set.Images {
+		images = append(images, *image)
+	}
+	l.catalog.SetImages(images)
+	l.turns.SetImages(set.Images)
+}
+
+func (l *leader) isWatched(node string) bool {
+	return slices.ContainsFunc(l.catalog.Agents(), func(agent catalog.Agent) bool { return agent.Node == node && agent.WatchesGuests })
+}
+
+// watchToken keeps the token's expiry known, for the metrics.
+func (l *leader) watchToken(ctx context.Context) {
+	user, name, _ := strings.Cut(l.client.TokenID(), "!")
+	for ok := true; ok; ok = sleep(ctx, time.Hour) {
+		users, _ := l.client.Users(ctx) // A token that may not see itself has no known expiry.
+		for _, account := range users {
+			for _, token := range account.Tokens {
+				if account.ID == user && token.Name == name {
+					l.state.setTokenExpiry(token.Expires)
+				}
+			}
+		}
+	}
+}
+
+// storeFailed ends the term if another orchestrator has taken the store.
+func (l *leader) storeFailed(err error) error {
+	if isSuperseded(err) {
+		l.resign(err)
+	}
+	return fmt.Errorf("nothing was changed, since the store could not be written: %w", err)
+}

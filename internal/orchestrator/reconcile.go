@@ -1,0 +1,289 @@
+package orchestrator
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/orchestrator/pace"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// work is what one reconcile leaves for the next. Losing it, as a crash does,
+// costs only a repeated check or hook.
+type work struct {
+	attempts map[string]plan.Attempt
+	forgiven int
+	reserved int
+	// stale are the guests that a write touched, and that have not been read since.
+	stale []pve.Address
+	// unsettled may have a task of ours running, after a reply was lost.
+	unsettled []pve.Address
+	// pollAt is when to read the guest although no event came.
+	pollAt time.Time
+	// failed is the step that failed last.
+	failed   *bus.StepStatus
+	warnings []string
+
+	stoppedAt time.Time
+	downtime  time.Duration
+
+	// Of an Image: its latest digest, and when that became the one to roll out.
+	rolling      image.Digest
+	rollingSince time.Time
+}
+
+// pass is one reconcile of one document: plan, take the step, and plan again,
+// until no step is left.
+type pass struct {
+	*leader
+	*resource
+	compute func(plan.Input) plan.Plan
+
+	facts plan.Facts
+	// fresh holds the guests that have been read since the last step.
+	fresh map[int]bool
+	// taken counts each step, to notice one that has no effect.
+	taken   map[string]int
+	version version
+	// drifted is true until the first write to a guest that was Ready.
+	drifted bool
+}
+
+func (l *leader) reconcile(ctx context.Context, ref spec.Ref) {
+	r := l.state.resource(ref)
+	if r == nil || !isPlanned(ref) {
+		return
+	}
+	p := l.newPass(r, l.plan)
+	l.state.mu.RLock()
+	p.drifted = r.status.Reason == status.Converged
+	l.state.mu.RUnlock()
+	if at := r.work.pollAt; !at.IsZero() && !time.Now().Before(at) {
+		r.work.stale, r.work.pollAt = p.related(), time.Time{}
+	}
+	for ctx.Err() == nil && p.advance(ctx) {
+	}
+}
+
+func (l *leader) newPass(r *resource, compute func(plan.Input) plan.Plan) *pass {
+	return &pass{leader: l, resource: r, compute: compute, fresh: map[int]bool{}, taken: map[string]int{}, facts: plan.Facts{Reserved: r.work.reserved}}
+}
+
+// advance plans and takes one step. It reports whether to go on.
+func (p *pass) advance(ctx context.Context) bool {
+	if err := p.catchUp(ctx); err != nil {
+		return p.stall(ctx, err)
+	}
+	next := p.next()
+	for _, need := range next.Needs {
+		p.catalog.Provide(need)
+	}
+	if next.Step != nil && !p.admit(next) {
+		return false
+	}
+	if next.Step != nil {
+		// Nothing is done, or remembered, on the strength of an old look.
+		if ready, err := p.prepare(ctx, next); err != nil {
+			return p.stall(ctx, err)
+		} else if !ready {
+			return true
+		}
+	}
+	if err := p.state.remember(ctx, p.resource, next.Known); err != nil {
+		return p.stall(ctx, p.storeFailed(err))
+	}
+	if next.Step == nil {
+		p.rest(next)
+		return false
+	}
+	return p.take(ctx, next)
+}
+
+func (p *pass) next() plan.Plan {
+	in, version := p.input(p.resource)
+	if p.version = version; version.forgiven != p.work.forgiven {
+		p.work.forgiven, p.work.failed = version.forgiven, nil
+		maps.DeleteFunc(p.work.attempts, func(_ string, attempt plan.Attempt) bool { return !attempt.Done })
+	}
+	in.Facts, in.Attempts = p.facts, p.work.attempts
+	return p.compute(in)
+}
+
+// catchUp learns what the last write did.
+func (p *pass) catchUp(ctx context.Context) error {
+	for len(p.work.unsettled) > 0 {
+		if err := p.executor.Settle(ctx, p.work.unsettled[0]); err != nil {
+			return err
+		}
+		p.work.unsettled = p.work.unsettled[1:]
+	}
+	if err := p.observer.RefreshAll(ctx, p.work.stale); err != nil {
+		return err
+	}
+	for _, at := range p.work.stale {
+		p.fresh[at.VMID] = true
+	}
+	p.work.stale = nil
+	return nil
+}
+
+// related returns the guests that the document has, or is about to have.
+func (p *pass) related() []pve.Address {
+	var guests []pve.Address
+	for _, g := range p.observer.Marked(p.ref) {
+		guests = append(guests, observer.AddressOf(g))
+	}
+	p.state.mu.RLock()
+	defer p.state.mu.RUnlock()
+	if vmid := p.known.VMID; vmid != 0 && !slices.ContainsFunc(guests, func(at pve.Address) bool { return at.VMID == vmid }) {
+		guests = append(guests, pve.Address{VMID: vmid})
+	}
+	return guests
+}
+
+// prepare reads the guests that a step depends on. It reports whether they were
+// all fresh, and so whether the step still stands.
+func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
+	var guests []*plan.Guest
+	node, creates := "", false
+	switch action := next.Step.Action.(type) {
+	case plan.Look, plan.TakeTurn:
+		return true, nil
+	case plan.Reserve:
+		node, creates = action.Node, true
+	case plan.Create:
+		node, creates = action.Guest.Node, true
+	case plan.Clone:
+		node, creates = action.Source.Node, true
+	case plan.Destroy:
+		node, guests = action.Guest.Node, p.observer.Marked(p.ref)
+	case plan.Write:
+		guests = action.Touches()
+		node = guests[0].Node
+	}
+	if next.Guest != nil {
+		guests = append(guests, next.Guest)
+	}
+
+	vmids := []int{next.Known.VMID}
+	for _, g := range guests {
+		if vmids = append(vmids, g.VMID); !p.fresh[g.VMID] && !slices.Contains(p.work.stale, observer.AddressOf(g)) {
+			p.work.stale = append(p.work.stale, observer.AddressOf(g))
+		}
+	}
+	if node == "" {
+		return len(p.work.stale) == 0, nil
+	}
+	defer p.queue.aside()()
+	waited, err := p.executor.AwaitInherited(ctx, node, vmids, creates)
+	if waited && err == nil {
+		p.facts = plan.Facts{}
+		err = p.observer.CatchUp(ctx)
+	}
+	return !waited && len(p.work.stale) == 0, err
+}
+
+// admit gets a slow step its slot. Without one the document rests until it is woken.
+func (p *pass) admit(next plan.Plan) bool {
+	p.turns.Keep(p.ref, next.Turn)
+	place, slow := p.placeOf(next.Step.Action)
+	if !slow || next.Down || p.slots.Take(p.ref, place) {
+		return true
+	}
+	next.Condition = status.Condition{Reason: next.Reason, Message: "queued behind other work on " + place.Node + ", to " + next.Step.Summary}
+	p.show(next, nil)
+	return false
+}
+
+func (p *pass) placeOf(action plan.Action) (pace.Place, bool) {
+	var place pace.Place
+	switch a := action.(type) {
+	case plan.Create:
+		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
+	case plan.Clone:
+		// Proxmox locks the source, so clones of one guest share a limit.
+		place = pace.Place{Node: a.Source.Node, Storage: a.Source.String()}
+	case plan.Update:
+		if a.Storage == "" {
+			return place, false
+		}
+		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
+	case plan.Move:
+		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
+	case plan.Allocate:
+		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
+	case plan.Migrate:
+		place = pace.Place{Node: a.Guest.Node}
+	case plan.Destroy:
+		place = pace.Place{Node: a.Guest.Node}
+	default:
+		return place, false
+	}
+	p.observer.View(func(cluster plan.Cluster) {
+		if storage, _ := cluster.Storage(place.Node, place.Storage); !storage.Shared {
+			place.StorageNode = place.Node
+		}
+	})
+	return place, true
+}
+
+// rest ends a pass that has no step to take.
+func (p *pass) rest(next plan.Plan) {
+	now, w := time.Now(), &p.work
+	p.slots.Release(p.ref)
+	p.vmids.release(w.reserved)
+	w.reserved, w.pollAt = 0, time.Time{}
+	if !next.Operating {
+		maps.DeleteFunc(w.attempts, func(_ string, attempt plan.Attempt) bool { return !now.Before(attempt.RetryAt) })
+	}
+	if len(w.attempts) == 0 {
+		w.attempts = nil
+		if next.Reason.Phase() != status.Failed {
+			w.failed = nil
+		}
+	}
+	if next.Operating || next.Reason == status.Locked || next.Reason == status.Unreachable {
+		w.pollAt = next.Wake
+	}
+	// The status comes first, so that no two guests ever seem to have one turn.
+	p.show(next, w.failed)
+	p.turns.Rest(p.ref, next.Turn, next.Asks)
+	p.queue.wakeAt(p.ref, next.Wake)
+}
+
+// stall ends a pass that cannot see Proxmox or write the store.
+func (p *pass) stall(ctx context.Context, err error) bool {
+	if ctx.Err() != nil {
+		return false
+	}
+	p.slots.Release(p.ref)
+	attempt := p.record("look at Proxmox", nil, err)
+	next := p.next()
+	next.Condition = attempt.Condition
+	if next.Reason.Phase() == status.Failed {
+		next.Reason = status.Retrying
+	}
+	p.show(next, p.work.failed)
+	if !next.Operating {
+		p.turns.Rest(p.ref, plan.Turn{}, plan.Turn{})
+	}
+	p.queue.wakeAt(p.ref, attempt.RetryAt)
+	return false
+}
+
+func (p *pass) show(next plan.Plan, step *bus.StepStatus) {
+	s := statusOf(next)
+	s.Step, s.DowntimeSeconds = step, p.work.downtime.Seconds()
+	s.Notes = append(s.Notes, p.work.warnings...)
+	if p.state.conclude(p.resource, p.version.generation, s) {
+		p.announce(p.resource)
+	}
+}

@@ -1,0 +1,135 @@
+package orchestrator
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// An Image has no steps of its own: its status sums up its files and its guests.
+
+// tally is how one Image's guests stand.
+type tally struct {
+	bus.Rollout
+	choice  supply.Choice
+	blocked []image.Digest
+	// failure is the status of a guest that failed on the chosen file.
+	failure *bus.Resource
+	undoing bool
+}
+
+func (t *tally) add(ref spec.Ref, s *bus.Status) {
+	t.Guests++
+	digest := t.choice.Digest
+	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down
+	t.undoing = t.undoing || s.Reason == status.RollingBack
+	for _, blocked := range s.Blocked {
+		if !slices.Contains(t.blocked, blocked) {
+			t.blocked = append(t.blocked, blocked)
+		}
+	}
+	switch {
+	case s.Phase == status.Failed && digest != "" && s.FailedDigest == digest:
+		t.FailedGuests = append(t.FailedGuests, ref.String())
+		if t.failure == nil || compareRefs(ref, t.failure.Ref) < 0 {
+			t.failure = &bus.Resource{Ref: ref, Status: *s}
+		}
+		t.Behind++
+	case s.Digest == digest && digest != "" && !busy:
+		t.UpToDate++
+	case s.Follows && digest != "" && (busy || !slices.Contains(s.Blocked, digest)):
+		t.Behind++
+	}
+}
+
+// sumUp brings each Image's status up to date, and publishes those that changed.
+func (l *leader) sumUp() {
+	l.stirs.summing.Lock()
+	defer l.stirs.summing.Unlock()
+	tallies := map[string]*tally{}
+	for name := range l.state.documentSet().Images {
+		tallies[name] = &tally{choice: l.catalog.Choose(name)}
+	}
+	l.state.mu.RLock()
+	for ref, r := range l.state.resources {
+		if t := tallies[r.status.Image]; t != nil {
+			t.add(ref, &r.status)
+		}
+	}
+	l.state.mu.RUnlock()
+
+	for name, t := range tallies {
+		r := l.state.resource(imageRef(name))
+		if r == nil {
+			continue
+		}
+		l.timeRollout(r, t)
+		if l.state.setStatus(r, l.imageStatus(name, t)) {
+			l.announce(r)
+		}
+	}
+}
+
+func (l *leader) imageStatus(name string, t *tally) bus.Status {
+	choice := t.choice
+	haltedBy := l.state.haltedBy(name, choice.Digest)
+	c := status.Condition{Reason: status.Converged, Message: fmt.Sprintf("%d of %d guests run %s", t.UpToDate, t.Guests, choice.File)}
+	switch {
+	case choice.Wait != nil:
+		c = *choice.Wait
+	case t.undoing:
+		c.Reason, c.Message = status.RollingBack, "a guest is being rolled back"
+	case haltedBy != "":
+		c = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it was rolled back on %s", choice.File, haltedBy),
+			Next: "add a newer image, or: pvectl retry image " + name}
+	case t.failure != nil:
+		c = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}
+	case t.Behind > 0 && l.state.intent(imageRef(name)).Paused:
+		c.Reason, c.Next = status.Paused, "pvectl resume image "+name
+	case t.Behind > 0 && l.state.allPaused():
+		c.Reason, c.Next = status.Paused, "pvectl resume --all"
+	case t.Behind > 0:
+		c.Reason = status.RollingOut
+	}
+
+	s := conditionStatus(c)
+	slices.Sort(t.FailedGuests)
+	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout
+	s.Detail = &bus.ImageDetail{Why: choice.Why, Source: choice.Source}
+	for _, candidate := range choice.Candidates {
+		s.Detail.Candidates = append(s.Detail.Candidates, bus.Candidate{
+			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
+			Chosen: choice.Wait == nil && candidate.Digest == choice.Digest && candidate.Usable,
+		})
+		if l.state.haltedBy(name, candidate.Digest) != "" && !slices.Contains(t.blocked, candidate.Digest) {
+			t.blocked = append(t.blocked, candidate.Digest)
+		}
+	}
+	// Whoever waits for a digest hears of its failure once the guest is back.
+	if slices.Sort(t.blocked); !t.undoing {
+		s.Blocked = t.blocked
+	}
+	return s
+}
+
+// timeRollout measures the time from a new file to its last guest.
+func (l *leader) timeRollout(r *resource, t *tally) {
+	w := &r.work
+	if digest := t.choice.Digest; digest != "" && digest != w.rolling {
+		w.rollingSince = time.Time{}
+		if w.rolling != "" {
+			w.rollingSince = time.Now()
+		}
+		w.rolling = digest
+	}
+	if !w.rollingSince.IsZero() && t.Behind == 0 && t.UpToDate > 0 {
+		l.metrics.ImageConverged(r.ref.Name, time.Since(w.rollingSince))
+		w.rollingSince = time.Time{}
+	}
+}

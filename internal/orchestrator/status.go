@@ -1,0 +1,105 @@
+package orchestrator
+
+import (
+	"encoding/json"
+	"reflect"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+func conditionStatus(c status.Condition) bus.Status {
+	return bus.Status{Phase: c.Reason.Phase(), Reason: c.Reason, Message: c.Message, Next: c.Next}
+}
+
+// statusOf words a plan as a status.
+func statusOf(p plan.Plan) bus.Status {
+	s := conditionStatus(p.Condition)
+	s.Notes, s.Changes = p.Notes, p.Changes
+	s.Image, s.Digest, s.File, s.Follows, s.Outdated = p.Image, p.Origin.Digest, p.Origin.File, p.Follows, p.Outdated
+	s.Blocked, s.FailedDigest, s.Down = p.Blocked, p.FailedDigest, p.Down
+	s.Volume, s.SizeBytes, s.UsedBy = p.Volume, p.Size, p.UsedBy
+	if g := p.Guest; g != nil {
+		s.VMID, s.Node = g.VMID, g.Node
+		if g.Mark.Kind.IsGuest() {
+			s.Power = "stopped"
+			if g.Running {
+				s.Power = "running"
+			}
+		}
+	}
+	if previous := p.Previous; previous != nil {
+		s.Previous = &bus.PreviousDisk{Digest: previous.Digest, File: previous.File, Volume: previous.Volume, SizeBytes: previous.Size, Until: previous.Until}
+	}
+	return s
+}
+
+// putStatus reports whether the status changed. The caller holds the lock.
+func (s *state) putStatus(r *resource, next bus.Status) bool {
+	if next.Since = r.status.Since; next.Reason != r.status.Reason {
+		next.Since = time.Now()
+	}
+	if reflect.DeepEqual(next, r.status) {
+		return false
+	}
+	r.status = next
+	if next.Phase == status.Ready || !isPlanned(r.ref) {
+		delete(s.unsettled, r)
+	} else {
+		s.unsettled[r] = true
+	}
+	return true
+}
+
+func (s *state) setStatus(r *resource, next bus.Status) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.resources[r.ref] == r && s.putStatus(r, next)
+}
+
+// conclude is setStatus for a verdict, which holds only for the generation that it is about.
+func (s *state) conclude(r *resource, generation int, next bus.Status) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.resources[r.ref] == r && (r.generation == generation || next.Phase == status.Working) && s.putStatus(r, next)
+}
+
+// blind says of every guest and Disk that Proxmox has not been seen yet.
+func (s *state) blind(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.resources {
+		if isPlanned(r.ref) {
+			s.putStatus(r, conditionStatus(status.Condition{Reason: status.Unreachable, Message: err.Error(), Next: "pvectl doctor"}))
+		}
+	}
+}
+
+// describe returns a resource as the API shows it. The caller holds the lock.
+func (s *state) describe(r *resource) bus.Resource {
+	described := bus.Resource{Ref: r.ref, Status: r.status}
+	described.Status.Paused = r.intent.Paused || s.settings.Paused
+	if r.ref.Kind == spec.KindProfile {
+		described.Status = conditionStatus(status.Condition{Reason: status.Converged, Message: "stored"})
+	}
+	if r.again {
+		described.Status.Notes = append([]string{"it is made anew once the delete is done; to cancel the delete: pvectl abort " + r.ref.String()}, r.status.Notes...)
+	}
+	return described
+}
+
+// announce publishes a resource's status. A lost message only delays whoever waits.
+func (l *leader) announce(r *resource) {
+	l.state.mu.RLock()
+	described := l.state.describe(r)
+	l.state.mu.RUnlock()
+	if body, err := json.Marshal(described); err == nil {
+		_ = l.cfg.Conn.Publish(bus.StatusSubject(r.ref), body)
+	}
+	if r.ref.Kind.IsGuest() {
+		l.stirs.rollouts()
+	}
+}

@@ -1,0 +1,216 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/health"
+	"pve-operator/internal/orchestrator/host"
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve"
+)
+
+// maxRepeats is how often one pass takes a step that succeeds and changes nothing.
+const maxRepeats = 8
+
+var errNoEffect = errors.New("Proxmox accepts the change, but does not show it afterwards") //nolint:staticcheck // Proxmox is a name.
+
+// take takes the plan's step, and reports whether the document is still there.
+func (p *pass) take(ctx context.Context, next plan.Plan) bool {
+	step := next.Step
+	switch action := step.Action.(type) {
+	case plan.TakeTurn:
+		p.facts.Denied = p.turns.Take(p.ref, action.Turn)
+		return true
+	case plan.Look:
+		if err := p.executor.Look(ctx, action, &p.facts); err != nil && ctx.Err() == nil {
+			p.record(step.Summary, action, err)
+		}
+		return true
+	}
+
+	began := time.Now()
+	progress := bus.StepStatus{Summary: step.Summary, Since: began}
+	p.show(next, new(progress))
+	err := errNoEffect
+	if p.taken[step.Summary]++; p.taken[step.Summary] <= maxRepeats {
+		err = p.act(pve.WithTaskStarted(ctx, func(task pve.UPID) {
+			progress.Task = string(task)
+			p.show(next, new(progress))
+		}), next, &progress)
+	}
+	if ctx.Err() != nil || errors.Is(err, context.Canceled) {
+		return true
+	}
+	if _, reserves := step.Action.(plan.Reserve); !reserves {
+		p.slots.Release(p.ref)
+		clear(p.fresh)
+	}
+	p.metrics.Step(step.Action.Name(), resultOf(err), time.Since(began))
+	if err != nil {
+		p.record(step.Summary, step.Action, err)
+		return true
+	}
+	if _, forgotten := step.Action.(plan.Forget); forgotten {
+		return false
+	}
+	p.succeeded(ctx, next, began)
+	return true
+}
+
+func resultOf(err error) string {
+	if err == nil {
+		return "ok"
+	}
+	return string(pve.KindOf(err))
+}
+
+func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus) error {
+	switch action := next.Step.Action.(type) {
+	case plan.Write:
+		return p.write(ctx, next, action, progress)
+	case plan.Reserve:
+		vmid, err := p.reserve(ctx, action)
+		p.vmids.release(p.work.reserved)
+		p.facts.Reserved, p.work.reserved = vmid, vmid
+		return err
+	case plan.Confirm:
+		return p.catalog.Confirm(ctx, supply.Location{Volume: action.Source.Volume, Stamp: action.Source.Stamp, Witness: action.Source.Witness})
+	case plan.CheckHealth:
+		return p.checkHealth(ctx, action)
+	case plan.RunHook:
+		defer p.queue.aside()()
+		g := action.Guest
+		env := []string{"PVE_KIND=" + p.ref.Kind.Word(), "PVE_NAME=" + p.ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + action.Hook}
+		return host.RunHook(ctx, p.cfg.HooksDir, action.Program, env, p.cfg.Timing.Hook)
+	case plan.WriteSnippets:
+		for name, text := range action.Files {
+			if err := p.catalog.WriteSnippet(ctx, action.Nodes, bus.SnippetRequest{Storage: action.Storage, Name: name, Content: []byte(text)}); err != nil {
+				return err
+			}
+		}
+		return nil
+	case plan.StoreDisk:
+		return p.storeDisk(ctx, action.Disk, p.ref)
+	case plan.Forget:
+		return p.forget(ctx, p.resource)
+	}
+	return fmt.Errorf("no way is known to %s", next.Step.Summary)
+}
+
+// write sends one write to Proxmox, and puts it in the audit trail.
+func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, progress *bus.StepStatus) error {
+	guests := write.Touches()
+	switch write.(type) {
+	case plan.Shutdown:
+		p.work.stoppedAt = time.Now()
+		defer p.queue.aside()()
+	case plan.Create, plan.Clone:
+		defer p.vmids.release(p.work.reserved)
+		p.facts.Reserved, p.work.reserved = 0, 0
+	}
+	if p.drifted && len(next.Changes) > 0 && !next.Outdated {
+		p.metrics.Drift(p.ref.Kind)
+	}
+	p.drifted = false
+
+	result, err := p.executor.Write(ctx, write)
+	p.facts = plan.Facts{Reserved: p.facts.Reserved}
+	for _, g := range guests {
+		p.work.stale = append(p.work.stale, observer.AddressOf(g))
+	}
+	if err != nil && pve.MayHaveActed(err) {
+		p.work.unsettled = append(p.work.unsettled, observer.AddressOf(guests[0]))
+		if clone, ok := write.(plan.Clone); ok {
+			p.work.unsettled = append(p.work.unsettled, observer.AddressOf(clone.Source))
+		}
+	}
+	for _, warning := range result.Warnings {
+		const kept = 5
+		p.work.warnings = append(p.work.warnings[max(0, len(p.work.warnings)-kept+1):], "Proxmox warned, at \""+next.Step.Summary+"\": "+warning)
+	}
+
+	audit := bus.Audit{Type: bus.AuditWrite, Kind: p.ref.Kind, Name: p.ref.Name, Message: next.Step.Summary, Why: next.Step.Why,
+		VMID: guests[0].VMID, Node: guests[0].Node, Task: progress.Task}
+	if err != nil {
+		audit.Error = err.Error()
+	} else {
+		p.cfg.Log.Info(audit.Message, "resource", p.ref.String(), "why", audit.Why)
+	}
+	p.store.History().Record(audit)
+	return err
+}
+
+func (p *pass) checkHealth(ctx context.Context, check plan.CheckHealth) error {
+	defer p.queue.aside()()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p.state.mu.Lock()
+	p.interrupt = cancel
+	overtaken := p.generation != p.version.generation
+	p.state.mu.Unlock()
+	if overtaken {
+		return context.Canceled
+	}
+	err := health.Await(ctx, p.client, health.Check{
+		Guest: observer.AddressOf(check.Guest), MACs: check.Guest.MACs(), Agent: plan.UsesAgent(check.Guest, check.Want.Health),
+		Health: check.Want.Health, Timeout: check.Want.HealthTimeout(), StayUp: p.cfg.StayUp, Probe: p.cfg.Timing.Probe,
+	})
+	p.work.stale = append(p.work.stale, observer.AddressOf(check.Guest))
+	if ctx.Err() != nil {
+		return context.Canceled
+	}
+	return err
+}
+
+func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {
+	step, w := next.Step, &p.work
+	if w.attempts == nil {
+		w.attempts = map[string]plan.Attempt{}
+	}
+	w.attempts[step.Summary] = plan.Attempt{Done: true}
+	if w.failed != nil && w.failed.Summary == step.Summary {
+		w.failed = nil
+	}
+	if step.Then != nil {
+		known := next.Known
+		step.Then(&known)
+		if err := p.state.remember(ctx, p.resource, known); err != nil {
+			p.cfg.Log.Warn("the step may be repeated", "resource", p.ref.String(), "step", step.Summary, "error", p.storeFailed(err))
+		}
+	}
+	if _, starts := step.Action.(plan.Start); starts && next.Operating && !w.stoppedAt.IsZero() {
+		w.downtime, w.stoppedAt = time.Since(w.stoppedAt), time.Time{}
+		p.metrics.Downtime(p.ref.Kind, string(next.Operation), w.downtime)
+	}
+	if outcome := step.Ends; outcome != nil {
+		p.ended(next, outcome, began)
+	}
+}
+
+// ended tells of an operation's end, and lets the next guest go.
+func (p *pass) ended(next plan.Plan, outcome *plan.Outcome, at time.Time) {
+	audit := bus.Audit{Type: bus.AuditOutcome, Kind: p.ref.Kind, Name: p.ref.Name, VMID: next.Guest.VMID, Node: next.Guest.Node,
+		Message: fmt.Sprintf("the %s succeeded", outcome.Type)}
+	result := "ok"
+	if failure := outcome.Failure; failure != nil {
+		result, audit.Message, audit.Error = string(failure.Reason), fmt.Sprintf("the %s failed", outcome.Type), failure.Message
+		p.cfg.Log.Warn(audit.Message, "resource", p.ref.String(), "error", failure.Message)
+	} else if outcome.Served && outcome.Type != mark.Rollback {
+		p.turns.Finished(next.Image, at)
+	}
+	p.store.History().Record(audit)
+	p.metrics.Operation(p.ref.Kind, string(outcome.Type), result, at.Sub(outcome.Started))
+	p.work.attempts, p.work.stoppedAt = nil, time.Time{}
+	clear(p.taken)
+	if outcome.Failure == nil || !outcome.Failure.Down {
+		p.turns.Rest(p.ref, plan.Turn{}, plan.Turn{})
+	}
+}
