@@ -38,7 +38,7 @@ var kindsByText = []struct {
 	{Forbidden, regexp.MustCompile(`Permission check failed`)},
 	{Protected, regexp.MustCompile(`protection mode enabled`)},
 	{NoSpace, regexp.MustCompile(`(?i)no space left|out of space|insufficient free space|not enough (free )?space|quota exceeded|free space in thin pool`)},
-	{AgentDown, regexp.MustCompile(`guest agent is not running|No QEMU guest agent configured|command 'guest-[a-z-]+' failed - got timeout`)},
+	{AgentDown, regexp.MustCompile(`guest agent is not running|No QEMU guest agent configured|command 'guest-[a-z-]+' failed - `)},
 	{Timeout, regexp.MustCompile(`quit/powerdown failed|container did not stop|command 'lxc-stop [^']*--nokill[^']*' failed`)},
 	{AlreadyRunning, regexp.MustCompile(`(VM|CT) \d+ already running|is running - destroy failed|container is running`)},
 	{NotRunning, regexp.MustCompile(`(VM|CT) \d+ (is )?not running`)},

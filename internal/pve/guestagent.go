@@ -1,7 +1,9 @@
 package pve
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -81,8 +83,26 @@ func (c *Client) IPAddresses(ctx context.Context, guest Address) ([]GuestIP, err
 		rows, err := fetch[[]interfaceRow](ctx, c, guest.request(verb, http.MethodGet, "/interfaces"))
 		return usableIPs(rows), err
 	}
-	answer, err := fetch[struct{ Result []interfaceRow }](ctx, c, guest.agentRequest(verb, http.MethodGet, "network-get-interfaces"))
-	return usableIPs(answer.Result), err
+	r := guest.agentRequest(verb, http.MethodGet, "network-get-interfaces")
+	answer, err := fetch[struct{ Result agentInterfaces }](ctx, c, r)
+	if refusal := answer.Result.Error; refusal != nil {
+		return nil, c.failure(r, http.StatusOK, "Agent error: "+string(refusal.Desc))
+	}
+	return usableIPs(answer.Result.rows), err
+}
+
+// agentInterfaces is a list or, with status 200 all the same, the agent's refusal.
+type agentInterfaces struct {
+	rows  []interfaceRow
+	Error *struct{ Desc text }
+}
+
+func (a *agentInterfaces) UnmarshalJSON(data []byte) error {
+	if bytes.HasPrefix(data, []byte("{")) {
+		type refusal agentInterfaces
+		return json.Unmarshal(data, (*refusal)(a))
+	}
+	return json.Unmarshal(data, &a.rows)
 }
 
 func usableIPs(rows []interfaceRow) []GuestIP {

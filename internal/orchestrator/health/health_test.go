@@ -187,6 +187,10 @@ func TestGuestAgent(t *testing.T) {
 		w.answer("/agent/ping", w.between(0, 150*time.Second, pvesim.Failure(500, "QEMU guest agent is not running")))
 		w.wantHealthy(w.await(Check{Agent: true}), 150*time.Second)
 	})
+	scenario(t, "that restarts in mid-answer, as on a first boot", "", func(w *world) {
+		w.answer("/agent/ping", w.between(0, time.Minute, pvesim.Failure(500, "VM 100 qga command 'guest-ping' failed - client closed connection")))
+		w.wantHealthy(w.await(Check{Agent: true}), time.Minute)
+	})
 	scenario(t, "that the image lacks", pvesim.WordNoAgent, func(w *world) {
 		w.wantUnhealthy(w.await(Check{Agent: true}), timeout, "waited 5m0s for the guest agent", "is not running")
 	})
@@ -281,6 +285,10 @@ func TestAddresses(t *testing.T) {
 	})
 	scenario(t, "a guest with no agent has none", pvesim.WordNoAgent, func(w *world) {
 		w.wantUnhealthy(w.await(port("")), timeout, "an address, to check tcp port 22", "guest agent is not running")
+	})
+	scenario(t, "an agent may refuse to tell them", "", func(w *world) {
+		w.answer("/network-get", func() *pvesim.Response { return data(`{"result":{"error":{"desc":"the command is disabled"}}}`) })
+		w.wantUnhealthy(w.await(port("")), timeout, "the command is disabled")
 	})
 	for _, c := range []struct {
 		name             string
