@@ -91,7 +91,7 @@ func run(config sandbox.Config) error {
 		<-ctx.Done()
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Being told to stop is no failure, even midway.
+		return nil // Being told to stop is no failure, even midway.
 	}
 	return err
 }
