@@ -11,6 +11,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
+	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/status"
 )
@@ -161,7 +162,7 @@ func TestOneAgentReadsASharedStorageAndAnotherTakesOver(t *testing.T) {
 		s.pve1.kill()
 		s.pve2.drop("nfs:app-2.qcow2", "v2")
 		s.wantChosen("v2")
-		if err := s.Confirm(t.Context(), before.Location); err != nil {
+		if err := s.Confirm(t.Context(), supply.Location{Volume: before.Volume, Stamp: before.Stamp, Witness: before.Witness}); err != nil {
 			t.Errorf("the new reader does not confirm the file: %v", err)
 		}
 

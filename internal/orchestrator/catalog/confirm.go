@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image/supply"
@@ -33,7 +32,7 @@ func (c *Catalog) Confirm(ctx context.Context, at supply.Location) error {
 func (c *Catalog) witnessOf(at supply.Location) string {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if s := c.shelfAt(at); s != nil && c.alive(s.reader) {
+	if s := c.shelfWith(at.Witness, at.Volume); s != nil && c.alive(s.reader) {
 		return s.reader
 	}
 	return at.Witness
@@ -43,7 +42,7 @@ func (c *Catalog) witnessOf(at supply.Location) string {
 // its agent says nothing of that until the end, or until it is asked.
 func (c *Catalog) doubt(at supply.Location) {
 	c.update(func() {
-		s := c.shelfAt(at)
+		s := c.shelfWith(at.Witness, at.Volume)
 		if s == nil {
 			return
 		}
@@ -54,9 +53,4 @@ func (c *Catalog) doubt(at supply.Location) {
 			}
 		}
 	})
-}
-
-func (c *Catalog) shelfAt(at supply.Location) *shelf {
-	storage, _, _ := strings.Cut(at.Volume, ":")
-	return c.shelves[shelfOf(at.Witness, bus.NodeStorage{ID: storage, Shared: at.Shared})]
 }

@@ -92,10 +92,15 @@ func (c *Catalog) Files() []bus.FileStatus {
 func (c *Catalog) Identify(node, volume string) (image.Digest, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	storage, _, _ := strings.Cut(volume, ":")
-	s := cmp.Or(c.shelves[shelfID{node, storage}], c.shelves[shelfID{storage: storage}])
+	s := c.shelfWith(node, volume)
 	if s == nil || s.files[volume] == nil || s.files[volume].broken() {
 		return "", false
 	}
 	return s.files[volume].Identity(), true
+}
+
+// shelfWith returns the shelf that a volume id means on node, or nil.
+func (c *Catalog) shelfWith(node, volume string) *shelf {
+	storage, _, _ := strings.Cut(volume, ":")
+	return cmp.Or(c.shelves[shelfID{node, storage}], c.shelves[shelfID{storage: storage}])
 }
