@@ -15,7 +15,9 @@ import (
 // compareVolumes compares the drives and mount points.
 func (p *guestPlanner) compareVolumes() {
 	for _, record := range slices.Clone(p.next.Volumes) {
-		if d := p.have.drive(record.Slot); d.volume == record.ID && d.isDisk() && p.wantedSlot(record.Name) != record.Slot {
+		// Ask the slot, not the record: an existing volume can be wanted in several.
+		stays := recordName(record.Slot, p.want.Volumes[record.Slot]) == record.Name
+		if d := p.have.drive(record.Slot); d.volume == record.ID && d.isDisk() && !stays {
 			p.detachVolume(record, d)
 		}
 	}
