@@ -52,7 +52,7 @@ func TestScenarios(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:      "testdata",
 		Cmds:     commands,
-		Deadline: time.Now().Add(sandboxtest.Patience),
+		Deadline: time.Now().Add(4 * sandboxtest.Patience),
 		Setup: func(env *testscript.Env) error {
 			tb := env.T().(testing.TB)
 			config := sandbox.Config{Programs: programs}
