@@ -2,7 +2,6 @@ package orchestrator
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -11,8 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/export"
-	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
@@ -47,20 +44,27 @@ func (l *leader) handlers() map[bus.Verb]bus.Handler {
 	return handlers
 }
 
-// startPatience is how long a request waits for our first look at Proxmox.
-const startPatience = 8 * time.Second
+// How long a request waits for our first look at Proxmox, and for the inbox.
+const (
+	startPatience = 8 * time.Second
+	drainPatience = 30 * time.Second
+)
 
 // awaitObserved also lets a request see all that was published before it.
 func (l *leader) awaitObserved(ctx context.Context) error {
-	timer := time.NewTimer(startPatience)
-	defer timer.Stop()
 	select {
 	case <-l.observed:
-		return l.store.Inbox().Drain(ctx)
 	case <-ctx.Done():
-	case <-timer.C:
+		return bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping; try again")
+	case <-time.After(startPatience):
+		return bus.Errorf(bus.CodeUnavailable, "the orchestrator has not finished its first look at Proxmox; try again, or see: pvectl doctor")
 	}
-	return bus.Errorf(bus.CodeUnavailable, "the orchestrator has not finished its first look at Proxmox; try again, or see: pvectl doctor")
+	ctx, cancel := context.WithTimeout(ctx, drainPatience)
+	defer cancel()
+	if err := l.store.Inbox().Drain(ctx); err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "documents that were published earlier have not been judged yet (%v); try again", err)
+	}
+	return nil
 }
 
 func (l *leader) onceObserved(handler bus.Handler) bus.Handler {
@@ -88,13 +92,14 @@ func (l *leader) get(ctx context.Context, request bus.GetRequest, _ nats.Header)
 		return reply, bus.Errorf(bus.CodeInvalid, "the name %q needs a kind beside it", request.Name)
 	}
 
+	// Before the first look each status says that it is not known yet, which is an answer.
 	var kind spec.Kind
 	if request.Kind != "" {
 		if kind, err = parseKind(request.Kind); err != nil {
 			return reply, err
 		}
 	}
-	if err == nil && (kind == "" || kind == spec.KindImage) {
+	if l.hasObserved() && (kind == "" || kind == spec.KindImage) {
 		l.sumUp()
 	}
 	if request.Name == "" {
@@ -161,72 +166,6 @@ func (l *leader) snapshot() metrics.Snapshot {
 	defer l.state.mu.RUnlock()
 	snapshot.TokenExpires = l.state.tokenExpires
 	return snapshot
-}
-
-func (l *leader) dump(context.Context, struct{}, nats.Header) (bus.DocumentsReply, error) {
-	var reply bus.DocumentsReply
-	var documents []*spec.Document
-	stored := l.state.documents()
-	for _, ref := range slices.SortedFunc(maps.Keys(stored), compareRefs) {
-		if e, _ := l.state.entry(ref); e.intent.Request.Leaves() && !e.again {
-			continue
-		}
-		redacted := stored[ref].Redacted()
-		if !redacted.Equal(stored[ref]) {
-			reply.Notes = append(reply.Notes, fmt.Sprintf("the password of %s is hidden; applying this dump leaves it as it is", ref))
-		}
-		documents = append(documents, redacted)
-	}
-	reply.YAML = spec.YAML(documents...)
-	return reply, nil
-}
-
-func (l *leader) export(ctx context.Context, request bus.ExportRequest, _ nats.Header) (bus.DocumentsReply, error) {
-	var reply bus.DocumentsReply
-	if request.All == (len(request.VMIDs) > 0) {
-		return reply, bus.Errorf(bus.CodeInvalid, "give some vmids, or ask for all")
-	}
-	if err := l.lookAfresh(ctx, request.VMIDs); err != nil {
-		return reply, err
-	}
-	if err := l.observer.ReadHA(ctx); err != nil {
-		return reply, unavailable(err)
-	}
-	for _, vmid := range request.VMIDs {
-		switch g := l.observer.Guest(vmid); {
-		case g == nil && l.observer.Taken(vmid):
-			return reply, bus.Errorf(bus.CodeUnavailable, "guest %d cannot be read; check its node, and that the token has VM.Audit on it", vmid)
-		case g == nil:
-			return reply, bus.Errorf(bus.CodeNotFound, "there is no guest %d", vmid)
-		}
-	}
-
-	cluster := export.Cluster{Installation: l.cfg.Installation, Names: map[int]string{}, Stored: l.state.documents()}
-	var guests []export.Guest
-	for _, g := range l.observer.All() {
-		cluster.Names[g.VMID] = g.Name()
-		if request.All || slices.Contains(request.VMIDs, g.VMID) {
-			guests = append(guests, exported(g))
-		}
-	}
-	documents, notes := export.Documents(guests, cluster)
-	if unread := l.observer.Unread(); request.All && len(unread) > 0 {
-		notes = append(notes, fmt.Sprintf("%d guests are left out, since their nodes do not answer; the first is %d", len(unread), unread[0]))
-	}
-	return bus.DocumentsReply{YAML: spec.YAML(documents...), Notes: notes}, nil
-}
-
-func exported(g *plan.Guest) export.Guest {
-	config := maps.Clone(g.Config)
-	if notes := mark.Join(g.Notes, g.Mark); notes != "" {
-		config["description"] = notes
-	}
-	guest := export.Guest{VMID: g.VMID, Node: g.Node, Type: g.Type, Config: config, Pool: g.Pool,
-		Pending: slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(g.Deleted), maps.Keys(g.Pending))))}
-	if g.HA != nil {
-		guest.HA = &spec.HA{State: g.HA.State, Group: g.HA.Group}
-	}
-	return guest
 }
 
 // lookAfresh lists the cluster and reads some guests, for a person who has just

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"pve-operator/internal/bus"
@@ -59,6 +58,9 @@ func (l *leader) servePlan(ctx context.Context, request bus.Request) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
+	if err := l.lookAfresh(ctx, l.vmidsToRead(proposal)); err != nil {
+		return nil, err
+	}
 	reply := bus.PlanReply{Resources: proposal.passive()}
 	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
 		if planned := plannedOf(ref, p, proposal.set); planned.Action != bus.PlanNone || proposal.results[ref] != "" {
@@ -105,6 +107,8 @@ func (l *leader) apply(ctx context.Context, body []byte, by string) (reply bus.A
 	if err != nil {
 		return reply, err
 	}
+	// While Proxmox is away the last picture has to do: what it misses becomes a wait.
+	_ = l.lookAfresh(ctx, l.vmidsToRead(proposal))
 	due := map[spec.Ref]bus.Status{}
 	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
 		if p.Step != nil || proposal.affected[ref] {
@@ -175,77 +179,5 @@ func (l *leader) storeDisk(ctx context.Context, disk spec.Disk, from spec.Ref) e
 	}
 	l.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})
 	l.queue.wake(document.Ref)
-	return nil
-}
-
-// forget ends a delete or a release.
-func (l *leader) forget(ctx context.Context, r *resource) error {
-	l.state.intake.Lock()
-	defer l.state.intake.Unlock()
-	e, _ := l.state.entry(r.ref)
-	if !e.intent.Request.Leaves() {
-		l.queue.wake(r.ref) // Someone aborted it just now.
-		return nil
-	}
-	var err error
-	if e.again {
-		if err = l.state.remember(ctx, r, plan.Known{}); err == nil {
-			intent := plan.Intent{Changed: time.Now(), Adopt: e.intent.Adopt, Paused: e.intent.Paused}
-			err = l.state.commit(ctx, map[spec.Ref]entry{r.ref: {document: e.document, intent: intent}}, nil, nil)
-		}
-		l.queue.wake(r.ref)
-	} else {
-		err = l.remove(ctx, append(l.state.lastToLeave(r.ref), r.ref))
-	}
-	if err != nil {
-		return l.storeFailed(err)
-	}
-	l.turns.Rest(r.ref, plan.Turn{}, plan.Turn{})
-	l.store.History().Record(bus.Audit{Type: bus.AuditOutcome, Kind: r.ref.Kind, Name: r.ref.Name, Message: fmt.Sprintf("the %s succeeded", e.intent.Request.Type)})
-	l.metrics.Operation(r.ref.Kind, string(e.intent.Request.Type), "ok", time.Since(e.intent.Request.At))
-	l.announce(r)
-	return nil
-}
-
-// lastToLeave returns the released Images and Profiles, once no guest but this one still needs them.
-func (s *state) lastToLeave(guest spec.Ref) []spec.Ref {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	var released []spec.Ref
-	for ref, r := range s.resources {
-		switch {
-		case !r.intent.Request.Leaves() || ref == guest:
-		case isPlanned(ref):
-			return nil
-		default:
-			released = append(released, ref)
-		}
-	}
-	return slices.DeleteFunc(released, func(ref spec.Ref) bool {
-		_, used := userOf(s.set, ref, guest)
-		return used
-	})
-}
-
-// remove takes documents out of the store. The caller holds intake.
-func (l *leader) remove(ctx context.Context, refs []spec.Ref) error {
-	set := *l.state.documentSet()
-	for _, ref := range refs {
-		switch ref.Kind {
-		case spec.KindImage:
-			set.Images = cloneWith(set.Images, ref.Name, nil)
-		case spec.KindDisk:
-			set.Disks = cloneWith(set.Disks, ref.Name, nil)
-		default:
-			set.Guests = cloneWith(set.Guests, ref, nil)
-		}
-	}
-	if err := l.state.commit(ctx, nil, refs, &set); err != nil {
-		return err
-	}
-	if slices.ContainsFunc(refs, func(ref spec.Ref) bool { return ref.Kind == spec.KindImage }) {
-		l.shareImages()
-	}
-	l.stirs.waiters(onOthers...)
 	return nil
 }

@@ -94,9 +94,6 @@ const fewGuests = 32
 
 // foresee plans for each guest and Disk of a proposal, and refuses what could never work.
 func (l *leader) foresee(ctx context.Context, p *proposal, see func(spec.Ref, plan.Plan)) error {
-	if err := l.lookAfresh(ctx, l.vmidsToRead(p)); err != nil {
-		return err
-	}
 	previews := map[string]supply.Choice{}
 	for ref := range p.changed {
 		if ref.Kind == spec.KindImage {

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/image"
-	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
@@ -31,22 +29,6 @@ type record struct {
 	// Again is true for a document that was applied while it was being deleted.
 	Again bool `json:"again,omitempty"`
 }
-
-// settings is what is stored of the installation as a whole.
-type settings struct {
-	Paused   bool                  `json:"paused,omitempty"`
-	Coverage observer.Coverage     `json:"coverage,omitzero"`
-	Halts    map[image.Digest]halt `json:"halts,omitempty"`
-}
-
-// halt is an image's failure. It is copied from the notes of the guest that it
-// failed on, so that it outlasts that guest.
-type halt struct {
-	Guest string    `json:"guest"`
-	At    time.Time `json:"at"`
-}
-
-const settingsKey = "settings"
 
 // entry is one document as people last left it.
 type entry struct {
@@ -235,47 +217,6 @@ func (s *state) remember(ctx context.Context, r *resource, known plan.Known) err
 	return nil
 }
 
-// changeSettings stores a changed copy of the settings.
-func (s *state) changeSettings(ctx context.Context, change func(*settings)) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.mu.RLock()
-	next := s.settings
-	next.Halts = maps.Clone(next.Halts)
-	s.mu.RUnlock()
-	change(&next)
-	if err := s.globals.Put(ctx, settingsKey, next); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.settings.Paused, s.settings.Coverage = next.Paused, next.Coverage
-	return nil
-}
-
-// noteHalt reports whether a failure is news. It counts at once, and is stored later.
-func (s *state) noteHalt(digest image.Digest, h halt) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !h.At.After(s.settings.Halts[digest].At) {
-		return false
-	}
-	if s.settings.Halts == nil {
-		s.settings.Halts = map[image.Digest]halt{}
-	}
-	s.settings.Halts[digest] = h
-	return true
-}
-
-func (s *state) haltedBy(name string, digest image.Digest) string {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if h, ok := s.settings.Halts[digest]; ok && !s.intentLocked(imageRef(name)).Retried.After(h.At) {
-		return h.Guest
-	}
-	return ""
-}
-
 func imageRef(name string) spec.Ref { return spec.Ref{Kind: spec.KindImage, Name: name} }
 
 func (s *state) intent(ref spec.Ref) plan.Intent {
@@ -344,12 +285,6 @@ func (s *state) claimant(vmid int) (spec.Ref, bool) {
 	defer s.mu.RUnlock()
 	ref, ok := s.claims[vmid]
 	return ref, ok
-}
-
-func (s *state) allPaused() bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.settings.Paused
 }
 
 func (s *state) setTokenExpiry(at time.Time) {

@@ -1,0 +1,118 @@
+package orchestrator
+
+import (
+	"context"
+	"fmt"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// onOne takes a command on a guest or a Disk.
+func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
+	leaving := o.state.intent(ref).Request
+	switch o.verb {
+	case bus.VerbPause, bus.VerbResume:
+		o.setPaused(ref)
+	case bus.VerbRetry:
+		o.change(ref, func(e *entry) { e.intent.Retried = o.now })
+		// The guest's own block may be what halts its Image.
+		s := o.state.statusOf(ref)
+		for _, digest := range s.Blocked {
+			if o.state.haltedBy(s.Image, digest) != "" {
+				o.change(imageRef(s.Image), func(e *entry) { e.intent.Retried = o.now })
+			}
+		}
+	case bus.VerbAbort:
+		if !leaving.Leaves() && !o.isBusy(ref) {
+			return bus.Errorf(bus.CodeRefused, "%s has no rebuild, restart or delete to abort", ref)
+		}
+		o.change(ref, func(e *entry) {
+			if e.intent.Request, e.again = (plan.Request{Type: plan.Abort, At: o.now}), false; leaving.Leaves() {
+				e.intent.Request = plan.Request{}
+			}
+		})
+	default:
+		if leaving.Leaves() && o.verb != bus.VerbDelete && o.verb != bus.VerbRelease {
+			return bus.Errorf(bus.CodeRefused, "%s is on its way out; to cancel that: pvectl abort %[1]s", ref)
+		}
+		if err := o.lookAt(ctx, ref); err != nil {
+			return err
+		}
+		return o.ask(ctx, ref, o.planRequest())
+	}
+	return nil
+}
+
+func (o *order) setPaused(ref spec.Ref) {
+	o.change(ref, func(e *entry) { e.intent.Paused = o.verb == bus.VerbPause })
+	if o.verb == bus.VerbResume && o.state.allPaused() {
+		o.reply.Notes = append(o.reply.Notes, "everything is still paused; to end that: pvectl resume --all")
+	}
+}
+
+func (o *order) isBusy(ref spec.Ref) bool {
+	in, _ := o.input(o.state.resource(ref))
+	p := o.plan(in)
+	unserved := in.Intent.Request.At.After(in.Memory.Served) && p.Guest != nil && in.Intent.Request.At.After(p.Guest.Mark.Served)
+	return ref.Kind.IsGuest() && (p.Operating || unserved || (p.Outdated && p.Follows && p.Reason.Phase() != status.Failed))
+}
+
+func (s *state) statusOf(ref spec.Ref) bus.Status {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if r := s.resources[ref]; r != nil {
+		return r.status
+	}
+	return bus.Status{}
+}
+
+func (o *order) lookAt(ctx context.Context, ref spec.Ref) error {
+	var vmids []int
+	for _, g := range o.observer.Marked(ref) {
+		vmids = append(vmids, g.VMID)
+	}
+	if o.verb == bus.VerbRelease {
+		return nil // Letting go must work even while Proxmox does not.
+	}
+	if err := o.observer.ReadReplication(ctx); err != nil {
+		return unavailable(err)
+	}
+	return o.lookAfresh(ctx, vmids)
+}
+
+func (o *order) planRequest() plan.Request {
+	request := plan.Request{Type: plan.RequestType(o.verb), At: o.now, KeepData: o.request.KeepData, DeleteData: o.request.DeleteData}
+	if o.request.Recreate {
+		request.Type = plan.Recreate
+	}
+	return request
+}
+
+// ask adds a request to the order, unless a dry run shows that it cannot be served.
+func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) error {
+	in, _ := o.input(o.state.resource(ref))
+	in.Intent.Request, in.Paused = request, false
+	p, err := o.dryRun(ctx, in, o.plan)
+	if err != nil {
+		return err
+	}
+	refusal := p.Refusal
+	switch {
+	case request.Type == plan.Release:
+	case refusal != nil && (refusal.Field == "" || refusal.Field == "onNewImage"):
+		return bus.Errorf(bus.CodeRefused, "%s", refusal.Message)
+	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
+		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
+	case p.Guest == nil && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):
+		return bus.Errorf(bus.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
+	}
+	o.reply.Notes = append(o.reply.Notes, p.Notes...)
+	if p.Reason.Phase() == status.Waiting && p.Reason != status.AwaitingTurn {
+		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s waits first: %s; %s", ref, p.Message, p.Next))
+	}
+	o.change(ref, func(e *entry) { e.intent.Request, e.again = request, false })
+	return nil
+}

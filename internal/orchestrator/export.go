@@ -1,0 +1,82 @@
+package orchestrator
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/export"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
+)
+
+func (l *leader) dump(context.Context, struct{}, nats.Header) (bus.DocumentsReply, error) {
+	var reply bus.DocumentsReply
+	var documents []*spec.Document
+	stored := l.state.documents()
+	for _, ref := range slices.SortedFunc(maps.Keys(stored), compareRefs) {
+		if e, _ := l.state.entry(ref); e.intent.Request.Leaves() && !e.again {
+			continue
+		}
+		redacted := stored[ref].Redacted()
+		if !redacted.Equal(stored[ref]) {
+			reply.Notes = append(reply.Notes, fmt.Sprintf("the password of %s is hidden; applying this dump leaves it as it is", ref))
+		}
+		documents = append(documents, redacted)
+	}
+	reply.YAML = spec.YAML(documents...)
+	return reply, nil
+}
+
+func (l *leader) export(ctx context.Context, request bus.ExportRequest, _ nats.Header) (bus.DocumentsReply, error) {
+	var reply bus.DocumentsReply
+	if request.All == (len(request.VMIDs) > 0) {
+		return reply, bus.Errorf(bus.CodeInvalid, "give some vmids, or ask for all")
+	}
+	if err := l.lookAfresh(ctx, request.VMIDs); err != nil {
+		return reply, err
+	}
+	if err := l.observer.ReadHA(ctx); err != nil {
+		return reply, unavailable(err)
+	}
+	for _, vmid := range request.VMIDs {
+		switch g := l.observer.Guest(vmid); {
+		case g == nil && l.observer.Taken(vmid):
+			return reply, bus.Errorf(bus.CodeUnavailable, "guest %d cannot be read; check its node, and that the token has VM.Audit on it", vmid)
+		case g == nil:
+			return reply, bus.Errorf(bus.CodeNotFound, "there is no guest %d", vmid)
+		}
+	}
+
+	cluster := export.Cluster{Installation: l.cfg.Installation, Names: map[int]string{}, Stored: l.state.documents()}
+	var guests []export.Guest
+	for _, g := range l.observer.All() {
+		cluster.Names[g.VMID] = g.Name()
+		if request.All || slices.Contains(request.VMIDs, g.VMID) {
+			guests = append(guests, exported(g))
+		}
+	}
+	documents, notes := export.Documents(guests, cluster)
+	if unread := l.observer.Unread(); request.All && len(unread) > 0 {
+		notes = append(notes, fmt.Sprintf("%d guests are left out, since their nodes do not answer; the first is %d", len(unread), unread[0]))
+	}
+	return bus.DocumentsReply{YAML: spec.YAML(documents...), Notes: notes}, nil
+}
+
+func exported(g *plan.Guest) export.Guest {
+	config := maps.Clone(g.Config)
+	if notes := mark.Join(g.Notes, g.Mark); notes != "" {
+		config["description"] = notes
+	}
+	guest := export.Guest{VMID: g.VMID, Node: g.Node, Type: g.Type, Config: config, Pool: g.Pool,
+		Pending: slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(g.Deleted), maps.Keys(g.Pending))))}
+	if g.HA != nil {
+		guest.HA = &spec.HA{State: g.HA.State, Group: g.HA.Group}
+	}
+	return guest
+}
