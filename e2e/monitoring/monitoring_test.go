@@ -1,0 +1,141 @@
+// Package monitoring_test watches the built daemons with a real Prometheus.
+package monitoring_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/sandbox"
+	"pve-operator/internal/sandbox/sandboxtest"
+	"pve-operator/internal/status"
+	"pve-operator/internal/testkit/shared"
+)
+
+const documents = `
+kind: Image
+name: os
+match: os-*.raw
+---
+kind: Disk
+name: data
+node: pve1
+storage: data
+size: 8M
+---
+kind: Profile
+name: small
+config:
+  cores: 2
+  scsi0: {image: os, storage: data, size: 4M}
+---
+kind: VM
+name: web-1
+node: pve1
+profile: small
+onNewImage: replace
+config:
+  scsi1: {disk: data}
+---
+kind: VM
+name: web-2
+node: pve2
+profile: small
+onNewImage: replace
+---
+kind: VM
+name: old
+node: pve1
+profile: small
+`
+
+// figures are what some panels must show once the bad image is rolled back.
+var figures = map[string]string{
+	"Leaders": "1", "Left down": "0", "Halted rollouts": "1", "Silent agents": "0", "Pauses": "0",
+	"Longest outage": "0", "Not scraped": "0", "Disconnected": "0", "Rejected files": "1",
+}
+
+func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
+	program, promtool := shared.Program(t, "prometheus"), shared.Program(t, "promtool")
+	box := sandboxtest.Start(t, sandbox.Config{Cluster: pvesim.Options{Nodes: 2}, Env: []string{"PVE_ORCHESTRATOR_STAY_UP=2s"}})
+	p := startPrometheus(t, program, must(url.Parse(box.MetricsURL))(t).Host)
+	const allScraped = `sum(up) == 3` // the agents are found through discovery
+	before := p.await(allScraped)
+
+	box.AddImage("pve1", "local", "import/os-1.raw", sandboxtest.Disk("one"))
+	box.Apply(documents, "--wait")
+	if err := box.Cluster.Edit(box.Get("vm", "old").Status.VMID, map[string]string{"cores": "1"}); err != nil {
+		t.Fatal(err)
+	}
+	p.await(`pveop_orchestrator_drift_total{kind="vm"} > 0`)
+
+	box.AddImage("pve1", "local", "import/os-2.raw", sandboxtest.Disk("two"))
+	sandboxtest.Eventually(t, "the good rollout", func() bool {
+		s := box.Get("image", "os").Status
+		return s.File == "os-2.raw" && s.Phase == status.Ready && s.Rollout.UpToDate == 2
+	})
+
+	box.AddImage("pve1", "local", "import/os-0.raw", []byte("<!DOCTYPE html><html>404 Not Found</html>"))
+	box.AddImage("pve1", "local", "import/os-3.raw", sandboxtest.Disk("three "+pvesim.WordCrash))
+	after := p.await(strings.Join([]string{
+		allScraped,
+		`sum(pveop_orchestrator_rollbacks_total{result="ok"}) == 1`,
+		`sum(pveop_orchestrator_resources{phase="Working"}) == 0`,
+		`sum(pveop_orchestrator_operations_total{operation="replace", result="ok"}) == 2`,
+		`sum(pveop_orchestrator_previous_disks) >= 1`,
+		`sum(pveop_agent_rejected_files) == 1`,
+		`count(ALERTS{alertname=~"PveOperator(RolloutHalted|ImageRejected)", image="os"}) == 2`,
+		`absent(ALERTS{severity="page"})`,
+	}, " and on () "))
+
+	window := fmt.Sprintf("%dms", after.Sub(before).Milliseconds())
+	variables := strings.NewReplacer("$job", "pve-orchestrator", "$agents", "pve-agent", "$node", ".*", "$__interval", window, "$__rate_interval", window)
+	queries := 0
+	for _, panel := range panels(t) {
+		for _, target := range panel.Targets {
+			queries++
+			result := p.query(variables.Replace(target.Expr), after)
+			if len(result) == 0 || slices.ContainsFunc(result, func(s series) bool { return s.value() == "NaN" }) {
+				t.Errorf("panel %q has no data: %s", panel.Title, target.Expr)
+			} else if want, known := figures[panel.Title]; known && result[0].value() != want {
+				t.Errorf("panel %q shows %s, want %s", panel.Title, result[0].value(), want)
+			}
+		}
+	}
+	t.Logf("evaluated %d queries", queries)
+
+	for _, target := range p.query("up", after) {
+		scrape := get(t, "http://"+target.Labels["instance"]+"/metrics")
+		if result := sandboxtest.Run(t, nil, string(scrape), promtool, "check", "metrics"); result.Code != 0 {
+			t.Errorf("promtool on %s: %s", target.Labels["job"], result)
+		}
+	}
+}
+
+type panel struct {
+	Title   string
+	Targets []struct{ Expr string }
+}
+
+func panels(t *testing.T) (all []panel) {
+	t.Helper()
+	for _, path := range must(filepath.Glob(deployed(t, "grafana", "*.json")))(t) {
+		var dashboard struct{ Panels []panel }
+		if err := json.Unmarshal(must(os.ReadFile(path))(t), &dashboard); err != nil {
+			t.Fatalf("%s: %v", path, err)
+		}
+		all = append(all, dashboard.Panels...)
+	}
+	for title := range figures {
+		if !slices.ContainsFunc(all, func(p panel) bool { return p.Title == title }) {
+			t.Fatalf("no dashboard has a panel %q", title)
+		}
+	}
+	return all
+}
