@@ -62,6 +62,7 @@ var figures = map[string]string{
 }
 
 func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
+	t.Parallel()
 	program, promtool := shared.Program(t, "prometheus"), shared.Program(t, "promtool")
 	box := sandboxtest.Start(t, sandbox.Config{Cluster: pvesim.Options{Nodes: 2}, Env: []string{"PVE_ORCHESTRATOR_STAY_UP=2s"}})
 	p := startPrometheus(t, program, must(url.Parse(box.MetricsURL))(t).Host)
@@ -88,6 +89,7 @@ func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
 		`sum(pveop_orchestrator_rollbacks_total{result="ok"}) == 1`,
 		`sum(pveop_orchestrator_resources{phase="Working"}) == 0`,
 		`sum(pveop_orchestrator_operations_total{operation="replace", result="ok"}) == 2`,
+		`sum(pveop_orchestrator_steps_total{action="health", result="unhealthy"}) == 1`,
 		`sum(pveop_orchestrator_previous_disks) >= 1`,
 		`sum(pveop_agent_rejected_files) == 1`,
 		`count(ALERTS{alertname=~"PveOperator(RolloutHalted|ImageRejected)", image="os"}) == 2`,
@@ -116,6 +118,37 @@ func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
 			t.Errorf("promtool on %s: %s", target.Labels["job"], result)
 		}
 	}
+}
+
+func TestGuestThatNoDiskBringsBackRaisesBothPages(t *testing.T) {
+	const guest = `
+kind: Image
+name: os
+match: os-*.raw
+---
+kind: VM
+name: db
+node: pve1
+onNewImage: replace
+health: {exec: [%q], timeout: 1s}
+config:
+  agent: true
+  scsi0: {image: os, storage: data, size: 4M}
+`
+	t.Parallel()
+	program := shared.Program(t, "prometheus")
+	box := sandboxtest.Start(t, sandbox.Config{Env: []string{"PVE_ORCHESTRATOR_GUEST_METRICS=false"}})
+	p := startPrometheus(t, program, must(url.Parse(box.MetricsURL))(t).Host)
+	box.AddImage("pve1", "local", "import/os-1.raw", sandboxtest.Disk("one"))
+	box.Apply(fmt.Sprintf(guest, "true"), "--wait")
+	box.Apply(fmt.Sprintf(guest, "false"), "--wait")
+	box.AddImage("pve1", "local", "import/os-2.raw", sandboxtest.Disk("two"))
+	p.await(`count(ALERTS{alertname=~"PveOperator(GuestLeftDown|RollbackFailed)"}) == 2 and on () absent({job="pve-orchestrator", name="db"})`)
+
+	// The runbook's way out.
+	box.Apply(fmt.Sprintf(guest, "true"))
+	box.Pvectl("retry", "vm", "db")
+	p.await(`sum(pveop_orchestrator_guests_down) == 0 and on () absent(ALERTS{severity="page"})`)
 }
 
 type panel struct {

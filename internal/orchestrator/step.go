@@ -66,8 +66,11 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 }
 
 func resultOf(err error) string {
-	if err == nil {
+	switch {
+	case err == nil:
 		return "ok"
+	case errors.Is(err, health.ErrUnhealthy):
+		return "unhealthy"
 	}
 	return string(pve.KindOf(err))
 }

@@ -51,7 +51,7 @@ var operations = board{
 			},
 		}, {
 			graph{
-				title: "Work in hand", about: "A queue that does not drain means that the orchestrator falls behind.",
+				title: "Work in hand", about: "Queued resources wait to be looked at, or for their turn on a node or storage.",
 				unit: count, queries: []query{
 					{"queued", sum(orchestrator("queue_depth"))},
 					{"working", sum(orchestrator("resources", `phase="Working"`))},

@@ -14,7 +14,7 @@ func declare(name, help string, labels ...string) *prometheus.Desc {
 var (
 	leader      = declare("leader", "Whether this orchestrator leads. A standby shows no resources.")
 	pausedAll   = declare("paused", "Whether everything is paused.")
-	queueDepth  = declare("queue_depth", "Resources that are due to be looked at.")
+	queueDepth  = declare("queue_depth", "Resources that wait to be looked at, or for their turn on a node or storage.")
 	tokenExpiry = declare("token_expiry_timestamp_seconds", "When the Proxmox token expires. Absent if it never does.")
 
 	resources       = declare("resources", "Resources by kind, phase and reason.", "kind", "phase", "reason")

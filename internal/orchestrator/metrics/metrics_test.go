@@ -84,7 +84,7 @@ func halfwayThroughARollout() metrics.Snapshot {
 	return metrics.Snapshot{
 		Resources: []bus.Resource{
 			resource(spec.KindImage, "os", status.RollingOut, bus.Status{
-				File: "os-2\xff.raw", Digest: newer, Blocked: []image.Digest{older},
+				File: "os-2\xff.raw", Digest: newer, Blocked: []image.Digest{older, newer}, // an abort blocks on one guest, and halts nothing
 				Rollout: &bus.Rollout{Guests: 3, UpToDate: 1, Behind: 1},
 				Detail:  &bus.ImageDetail{Candidates: []bus.Candidate{{Rejected: true}, {Chosen: true}}},
 			}),

@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"slices"
 	"strconv"
 	"time"
 
@@ -73,13 +72,9 @@ func (out sink) images(all []bus.Resource) {
 		out.count(imageUpToDate, rollout.UpToDate, name)
 		out.count(imageBehind, rollout.Behind, name)
 		out.count(imageOutdated, outdated[name], name)
-		out.flag(imageHalted, halted(s), name)
+		out.flag(imageHalted, s.Reason == status.RolledBack || s.Reason == status.RolloutHalted, name)
 		out.count(imageRejected, rejected(s.Detail), name)
 	}
-}
-
-func halted(s *bus.Status) bool {
-	return s.Reason == status.RolloutHalted || s.Reason == status.RolledBack || slices.Contains(s.Blocked, s.Digest)
 }
 
 func rejected(detail *bus.ImageDetail) (files int) {
