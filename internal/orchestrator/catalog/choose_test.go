@@ -236,6 +236,10 @@ func TestARequiredChecksumIsAwaited(t *testing.T) {
 		wantWait(t, s.Choose("app").Wait, status.ImageUnverified, "fails its checksum")
 		s.pve1.drop("app.qcow2", "v2", checksum(image.Verified))
 		s.wantChosen("v2")
+		s.pve2.drop("app.qcow2", "v2", madeBy(bus.MadeByCopy))
+		if copied := s.Files()[1]; copied.Checksum != string(image.Verified) {
+			t.Errorf("got %+v", copied)
+		}
 	})
 }
 

@@ -133,7 +133,7 @@ func (c *Catalog) weigh(k *contender) {
 		k.mismatch = ""
 	}
 	for _, h := range files {
-		k.verified = k.verified || h.Checksum.State == image.Verified
+		k.verified = k.verified || h.verified()
 		k.mismatch = cmp.Or(k.mismatch, h.mismatch())
 	}
 	if k.verified {

@@ -44,6 +44,8 @@ func byPlace(a, b *holding) int {
 
 func (h *holding) broken() bool { return h.Rejection != nil }
 
+func (h *holding) verified() bool { return h.Checksum.State == image.Verified }
+
 // mismatch says how the file contradicts its checksum, if it does.
 func (h *holding) mismatch() string {
 	if h.Checksum.State != image.Mismatch {
@@ -80,6 +82,9 @@ func (c *Catalog) Files() []bus.FileStatus {
 			Format: string(h.Format), Compression: string(h.Compression),
 			Digest: h.Identity(), Checksum: string(cmp.Or(h.Checksum.State, image.Unverified)),
 			MadeByAgent: h.Made != nil, Note: h.Note,
+		}
+		if h.secondHand() && slices.ContainsFunc(c.index.byImage[h.Identity()], (*holding).verified) {
+			files[i].Checksum = string(image.Verified)
 		}
 		if h.Rejection != nil {
 			files[i].Rejected = h.Rejection.Message

@@ -129,6 +129,9 @@ func (c *Catalog) download(ctx context.Context, f *family, doc spec.Image, worke
 		if err != nil {
 			failures := f.fetch.failures + 1
 			f.fetch = fetch{state: failed(summary, err, failures), failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
+			if codeOf(err) == bus.AgentNotFound {
+				f.fetch.state = &status.Condition{Reason: status.ImageMissing, Message: summary + " failed: " + clip(err.Error()), Next: "correct the Image's source; it is tried again"}
+			}
 			c.cfg.Log.Warn("could not download an image", "image", doc.Name, "node", worker, "error", err)
 			if failures == 1 {
 				entry = &bus.Audit{Message: summary + " failed", Error: clip(err.Error())}

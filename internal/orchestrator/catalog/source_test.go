@@ -77,6 +77,10 @@ func TestAFailingSourceIsReportedAndSpared(t *testing.T) {
 		if attempts := s.pve1.jobsStarted(); attempts < 2 || attempts > 6 {
 			t.Errorf("%d attempts", attempts)
 		}
+		s.pve1.do(func() { s.pve1.jobError = &bus.AgentError{Code: bus.AgentNotFound, Message: "404"} })
+		s.follow("app*", from("app-0.img", 0))
+		moment()
+		wantWait(t, s.Choose("app").Wait, status.ImageMissing, "404")
 		s.pve1.do(func() { s.pve1.jobError = nil })
 		s.follow("app*", from("app-1.img", 0))
 		pass(time.Second)
