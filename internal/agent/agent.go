@@ -21,6 +21,7 @@ import (
 	"pve-operator/internal/agent/inventory"
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/agent/workshop"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/daemon"
@@ -54,11 +55,16 @@ func Run(ctx context.Context, config Config) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if config.InProcess != nil {
+		ctx = transfer.WithDialer(ctx, config.InProcess.Dial)
+	}
 	a, err := newAgent(ctx, config)
 	if err != nil {
 		return err
 	}
-	if a.TransferListen != "" {
+	if a.InProcess != nil {
+		a.transfers = a.InProcess.Transfers
+	} else if a.TransferListen != "" {
 		if a.transfers, err = daemon.Listen("transfer-listen", a.TransferListen); err != nil {
 			return err
 		}
@@ -98,7 +104,7 @@ func newAgent(ctx context.Context, config Config) (_ *agent, err error) {
 	a.clusterAddress.Store(new(string))
 	a.link = &link{metrics: a.metrics, header: bus.AgentHeader{Version: bus.AgentFormat, Node: a.Node, Run: author.Run}}
 	a.inventory = inventory.New(inventory.Config{
-		Author: author, CacheDir: cacheDir,
+		Author: author, CacheDir: cacheDir, Unwatched: a.InProcess != nil,
 		Rescan: a.Rescan, Settle: a.Settle, HangLimit: a.HangLimit, UnpackLimit: a.UnpackLimit,
 		Publish: a.link.publishAll, StateChanged: a.beatSoon, Log: a.Log, Metrics: a.metrics,
 	})

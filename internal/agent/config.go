@@ -11,8 +11,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 	"pve-operator/internal/daemon"
@@ -69,6 +71,16 @@ type Config struct {
 	Ready func()
 	// Beat is called every few seconds for as long as the agent is not stuck.
 	Beat func()
+	// InProcess is set where the whole cluster runs in one process.
+	InProcess *InProcess
+}
+
+// InProcess takes the place of sockets and inotify, so that an agent can run on
+// the clock of testing/synctest. New files are then found by scans alone.
+type InProcess struct {
+	NATS      nats.InProcessConnProvider
+	Transfers net.Listener
+	Dial      transfer.Dialer
 }
 
 func (c Config) withDefaults() Config {

@@ -46,8 +46,11 @@ func (a *agent) connect(ctx context.Context) error {
 		a.Log.Info("connected to NATS")
 		a.announce()
 	}
-	conn, err := bus.Connect(settings, "pve-agent "+a.Node, a.Log,
-		nats.ConnectHandler(connected), nats.ReconnectHandler(connected), nats.ReconnectBufSize(-1), nats.FlusherTimeout(writeLimit))
+	options := []nats.Option{nats.ConnectHandler(connected), nats.ReconnectHandler(connected), nats.ReconnectBufSize(-1), nats.FlusherTimeout(writeLimit)}
+	if a.InProcess != nil {
+		options = append(options, nats.InProcessServer(a.InProcess.NATS))
+	}
+	conn, err := bus.Connect(settings, "pve-agent "+a.Node, a.Log, options...)
 	if err != nil {
 		return &daemon.SettingError{Err: err}
 	}

@@ -24,6 +24,8 @@ import (
 type Config struct {
 	Author   folder.Author
 	CacheDir string
+	// Unwatched does without inotify.
+	Unwatched bool
 
 	Rescan      time.Duration // between scans that no event asked for
 	Settle      time.Duration // how long a file that may still grow must stay unchanged

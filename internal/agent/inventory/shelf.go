@@ -75,6 +75,9 @@ func newShelf(inv *Inventory, storage pmxcfs.Storage, stop func()) *shelf {
 		status: bus.NodeStorage{ID: storage.ID, Shared: storage.Shared, State: bus.StorageUnknown, Reason: "it has not been read yet"},
 	}
 	s.watcher = newWatcher(storage, s.wake, inv.Metrics.Overflows)
+	if inv.Unwatched {
+		clear(s.watcher.ways)
+	}
 	for _, f := range storage.Folders {
 		s.status.Content = append(s.status.Content, string(f.Content))
 		if f.Content != pmxcfs.Snippets {

@@ -73,10 +73,27 @@ func newRequest(ctx context.Context, grant bus.TransferGrant, method, path strin
 	return request, nil
 }
 
+// Dialer opens a connection to an agent.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+type dialerKey struct{}
+
+// WithDialer returns a context under which transfers use dial in place of TCP.
+func WithDialer(ctx context.Context, dial Dialer) context.Context {
+	return context.WithValue(ctx, dialerKey{}, dial)
+}
+
+func dialerOf(ctx context.Context) Dialer {
+	if dial, ok := ctx.Value(dialerKey{}).(Dialer); ok {
+		return dial
+	}
+	return (&net.Dialer{Timeout: connectTimeout}).DialContext
+}
+
 // send uses no proxy and follows no redirect: only the pinned agent sees the token.
 func send(grant bus.TransferGrant, request *http.Request, answerLimit time.Duration) (*http.Response, error) {
 	transport := &http.Transport{
-		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		DialContext:           dialerOf(request.Context()),
 		TLSHandshakeTimeout:   connectTimeout,
 		ResponseHeaderTimeout: answerLimit,
 		DisableKeepAlives:     true,
