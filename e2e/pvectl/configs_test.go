@@ -67,7 +67,7 @@ func TestRealConfigsAdoptAndPlanNoChange(t *testing.T) {
 		if err := json.Unmarshal([]byte(box.Pvectl("get", "-o", "json")), &resources); err != nil {
 			t.Fatal(err)
 		}
-		return !slices.ContainsFunc(resources, func(r bus.Resource) bool { return r.Status.Phase == status.Working && r.Status.Reason != status.Retrying })
+		return !slices.ContainsFunc(resources, func(r bus.Resource) bool { return r.Status.Phase == status.Working })
 	})
 	if len(resources) != len(files) {
 		t.Fatalf("%d of %d guests were exported", len(resources), len(files))

@@ -62,10 +62,8 @@ var (
 
 func (a *App) printPlan(plan []bus.Planned) {
 	const indent = "    "
-	for _, p := range plan {
-		if p.Action == bus.PlanNone && p.Wait == nil && len(p.Notes) == 0 {
-			continue
-		}
+	shown := slices.DeleteFunc(slices.Clone(plan), func(p bus.Planned) bool { return p.Action == bus.PlanNone && isBare(p) })
+	for i, p := range shown {
 		heading := []display.Span{cmp.Or(actionSigns[p.Action], display.Plain.In(string(p.Action))), display.Bold.In(" " + p.String())}
 		if where := place(p.VMID, p.Node); where != "" {
 			heading = append(heading, display.Plain.In(" ("+where+")"))
@@ -81,10 +79,15 @@ func (a *App) printPlan(plan []bus.Planned) {
 		for _, note := range p.Notes {
 			a.Out.Linef("%snote: %s", indent, note)
 		}
-		a.Out.Line()
+		if !isBare(p) || i == len(shown)-1 || !isBare(shown[i+1]) {
+			a.Out.Line()
+		}
 	}
 	a.Out.Line(display.Bold.In(planSummary(plan)))
 }
+
+// isBare reports whether a plan is all said by its heading.
+func isBare(p bus.Planned) bool { return len(p.Changes) == 0 && p.Wait == nil && len(p.Notes) == 0 }
 
 // changeRows puts the cost first, where the eye finds it however long the values are.
 func changeRows(changes []status.Change, withEffect bool) []display.Row {
