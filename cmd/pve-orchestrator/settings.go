@@ -20,8 +20,6 @@ const (
 	lastVMID  = 999_999_999
 )
 
-const rangeSize = orchestrator.DefaultStagingVMIDs - orchestrator.DefaultHolderVMIDs
-
 type settings struct {
 	proxmox  setup.Proxmox
 	embedded server.Config
@@ -48,6 +46,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.GuestVMIDs, "guest-vmids", 0, "first `vmid` to give to guests (default: as Proxmox suggests)")
 	flags.IntVar(&c.HolderVMIDs, "holder-vmids", orchestrator.DefaultHolderVMIDs, "first `vmid` of the range for guests that hold disks")
 	flags.IntVar(&c.StagingVMIDs, "staging-vmids", orchestrator.DefaultStagingVMIDs, "first `vmid` of the range for guests that stage images")
+	flags.IntVar(&c.RangeSize, "vmid-range-size", orchestrator.DefaultRangeSize, "`number` of vmids in each of the ranges of --holder-vmids and --staging-vmids")
 	flags.IntVar(&c.SelfVMID, "self-vmid", 0, "`vmid` of the guest that this program runs in, and never stops (default: found by UUID and MAC address)")
 	flags.StringVar(&s.secretsDir, "secrets-dir", "", "`folder` with a file for each {secret: NAME}; systemd's credentials are searched too")
 	flags.StringVar(&c.HooksDir, "hooks-dir", "", "`folder` with the programs that documents may name as hooks")
@@ -90,13 +89,14 @@ func (s *settings) check(flags *pflag.FlagSet) error {
 		}
 	}
 	isVMID := func(first, count int) bool { return first >= firstVMID && first <= lastVMID-count+1 }
-	overlaps := func(vmid, first int) bool { return vmid >= first && vmid < first+rangeSize }
+	overlaps := func(vmid, first int) bool { return vmid >= first && vmid < first+c.RangeSize }
 	const noVMID, tooSmall = "is outside Proxmox's vmids, 100 to 999999999", "must be more than zero"
 
 	require(c.GuestVMIDs == 0 || isVMID(c.GuestVMIDs, 1), "guest-vmids", noVMID)
 	require(c.SelfVMID == 0 || isVMID(c.SelfVMID, 1), "self-vmid", noVMID)
-	require(isVMID(c.HolderVMIDs, rangeSize), "holder-vmids", "begins a range that "+noVMID)
-	require(isVMID(c.StagingVMIDs, rangeSize), "staging-vmids", "begins a range that "+noVMID)
+	require(c.RangeSize > 0, "vmid-range-size", tooSmall)
+	require(isVMID(c.HolderVMIDs, c.RangeSize), "holder-vmids", "begins a range that "+noVMID)
+	require(isVMID(c.StagingVMIDs, c.RangeSize), "staging-vmids", "begins a range that "+noVMID)
 	require(!overlaps(c.StagingVMIDs, c.HolderVMIDs) && !overlaps(c.HolderVMIDs, c.StagingVMIDs), "staging-vmids", "begins a range that overlaps that of --holder-vmids")
 	require(!overlaps(c.GuestVMIDs, c.HolderVMIDs) && !overlaps(c.GuestVMIDs, c.StagingVMIDs), "guest-vmids", "is in the range of --holder-vmids or --staging-vmids")
 	require(c.StayUp > 0, "stay-up", tooSmall)

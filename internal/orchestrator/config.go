@@ -23,10 +23,8 @@ const (
 	DefaultPerStorage   = 2
 	DefaultHolderVMIDs  = 900_000
 	DefaultStagingVMIDs = 950_000
+	DefaultRangeSize    = 50_000
 )
-
-// RangeSize is the number of vmids that holders, and staging guests, may use.
-const RangeSize = 50_000
 
 // Config is what an orchestrator needs. Only Conn and Proxmox are required.
 type Config struct {
@@ -51,6 +49,7 @@ type Config struct {
 	// HolderVMIDs and StagingVMIDs each begin a range of RangeSize vmids.
 	HolderVMIDs  int
 	StagingVMIDs int
+	RangeSize    int
 	// SelfVMID is the guest that the orchestrator runs in, and never stops.
 	// Zero finds it by the machine's UUID and MAC addresses.
 	SelfVMID int
@@ -104,6 +103,7 @@ func (c Config) withDefaults() Config {
 	c.Pool = cmp.Or(c.Pool, DefaultPool)
 	c.HolderVMIDs = cmp.Or(c.HolderVMIDs, DefaultHolderVMIDs)
 	c.StagingVMIDs = cmp.Or(c.StagingVMIDs, DefaultStagingVMIDs)
+	c.RangeSize = cmp.Or(c.RangeSize, DefaultRangeSize)
 	c.StayUp = cmp.Or(c.StayUp, DefaultStayUp)
 	c.PerNode = cmp.Or(c.PerNode, DefaultPerNode)
 	c.PerStorage = cmp.Or(c.PerStorage, DefaultPerStorage)

@@ -49,7 +49,7 @@ func (l *leader) reserve(ctx context.Context, want plan.Reserve) (int, error) {
 	}
 	usable := func(vmid int) bool {
 		_, claimed := l.state.claimant(vmid)
-		inRange := func(first int) bool { return vmid >= first && vmid < first+RangeSize }
+		inRange := func(first int) bool { return vmid >= first && vmid < first+l.cfg.RangeSize }
 		return !claimed && !l.observer.Taken(vmid) && (want.Role != mark.RoleGuest || (!inRange(l.cfg.HolderVMIDs) && !inRange(l.cfg.StagingVMIDs)))
 	}
 	const tries = 1000
@@ -77,13 +77,13 @@ func (l *leader) reserve(ctx context.Context, want plan.Reserve) (int, error) {
 func (l *leader) rangeOf(ctx context.Context, role mark.Role) (first, count int, err error) {
 	switch role {
 	case mark.RoleHolder:
-		return l.cfg.HolderVMIDs, RangeSize, nil
+		return l.cfg.HolderVMIDs, l.cfg.RangeSize, nil
 	case mark.RoleGuest:
 		if first = l.cfg.GuestVMIDs; first == 0 {
 			first, err = l.client.NextID(ctx)
 		}
 		return first, maxVMID - first + 1, err
 	default:
-		return l.cfg.StagingVMIDs, RangeSize, nil
+		return l.cfg.StagingVMIDs, l.cfg.RangeSize, nil
 	}
 }
