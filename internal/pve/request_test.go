@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,13 +23,17 @@ func TestFailuresHaveKinds(t *testing.T) {
 		set := func(guest pve.Address, key, value string) error {
 			return errorOf(c.Update(ctx, guest, pve.Update{Set: options{key: value}}))
 		}
+		const script = "local:snippets/h.sh"
+		if err := errors.Join(w.WriteFile("pve1", script, nil), os.Chmod(get(w.VolumePath("pve1", script))(t), 0o755)); err != nil {
+			t.Fatal(err)
+		}
 		for _, guest := range []pve.Address{vm, container} {
 			wantFailure(t, errorOf(c.Config(ctx, guest)), pve.NotFound, didNothing, guest.String())
 			wantFailure(t, errorOf(c.Status(ctx, guest)), pve.NotFound, didNothing, guest.String())
 			wantFailure(t, errorOf(c.Destroy(ctx, guest)), pve.NotFound, didNothing, guest.String())
 			w.create(guest, pvesim.WordNoShutdown+" "+pvesim.WordNoAgent, options{"protection": "1"})
 			wantFailure(t, errorOf(c.Destroy(ctx, guest)), pve.Protected, didNothing, "protection off")
-			wantFailure(t, set(guest, "hookscript", "local:snippets/h.sh"), pve.RootOnly, inDoubt, "as root")
+			wantFailure(t, set(guest, "hookscript", script), pve.RootOnly, inDoubt, "as root")
 
 			finish := get(w.BeginBackup(guest.VMID))(t)
 			wantFailure(t, set(guest, "cores", "2"), pve.Locked, didNothing, "backup")
