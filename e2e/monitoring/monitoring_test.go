@@ -58,7 +58,7 @@ profile: small
 // figures are what some panels must show once the bad image is rolled back.
 var figures = map[string]string{
 	"Leaders": "1", "Left down": "0", "Halted rollouts": "1", "Silent agents": "0", "Pauses": "0",
-	"Longest outage": "0", "Not scraped": "0", "Disconnected": "0", "Rejected files": "1",
+	"Longest outage": "0", "Not scraped": "0", "Disconnected": "0", "Rejected files": "2",
 }
 
 func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
@@ -83,6 +83,8 @@ func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
 	})
 
 	box.AddImage("pve1", "local", "import/os-0.raw", []byte("<!DOCTYPE html><html>404 Not Found</html>"))
+	box.AddImage("pve1", "local", "import/os-1.5.raw.sha256", []byte(strings.Repeat("0", 64)))
+	box.AddImage("pve1", "local", "import/os-1.5.raw", sandboxtest.Disk("not what was published"))
 	box.AddImage("pve1", "local", "import/os-3.raw", sandboxtest.Disk("three "+pvesim.WordCrash))
 	after := p.await(strings.Join([]string{
 		allScraped,
@@ -91,7 +93,8 @@ func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
 		`sum(pveop_orchestrator_operations_total{operation="replace", result="ok"}) == 2`,
 		`sum(pveop_orchestrator_steps_total{action="health", result="unhealthy"}) == 1`,
 		`sum(pveop_orchestrator_previous_disks) >= 1`,
-		`sum(pveop_agent_rejected_files) == 1`,
+		`sum(pveop_agent_rejected_files) == 2`,
+		`pveop_orchestrator_image_rejected_files == 2`,
 		`count(ALERTS{alertname=~"PveOperator(RolloutHalted|ImageRejected)", image="os"}) == 2`,
 		`absent(ALERTS{severity="page"})`,
 	}, " and on () "))

@@ -121,6 +121,8 @@ type Candidate struct {
 	Chosen bool         `json:"chosen,omitempty"`
 	// Rejected is true for a file that can never be used as it is.
 	Rejected bool `json:"rejected,omitempty"`
+	// FailsChecksum is true while a checksum file contradicts it.
+	FailsChecksum bool `json:"failsChecksum,omitempty"`
 	// Note says why the file lost, waits or was rejected.
 	Note string `json:"note,omitempty"`
 }

@@ -35,6 +35,8 @@ type Candidate struct {
 	Usable bool
 	// Rejected is true for a file that can never be used as it is.
 	Rejected bool
+	// FailsChecksum is true while a checksum file contradicts it.
+	FailsChecksum bool
 	// Note says why it lost, waits or was rejected.
 	Note string
 }

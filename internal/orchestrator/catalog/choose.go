@@ -60,6 +60,7 @@ func (t *contest) holdBack() {
 		switch {
 		case k.hold != nil:
 		case k.mismatch != "":
+			k.FailsChecksum = true
 			k.hold = &status.Condition{
 				Reason:  status.ImageUnverified,
 				Message: fmt.Sprintf("%s fails its checksum: %s", k.File, k.mismatch),

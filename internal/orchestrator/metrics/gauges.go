@@ -29,7 +29,7 @@ var (
 	imageOutdated    = declare("image_guests_outdated", "Guests that run an older file of their Image, whether they follow it or not.", "image")
 	imageBehind      = declare("image_guests_behind", "Guests that follow an Image and do not run it, healthy, yet.", "image")
 	imageHalted      = declare("image_halted", "Whether an Image's rollout is halted by a blocked digest.", "image")
-	imageRejected    = declare("image_rejected_files", "Files that match an Image and cannot be used.", "image")
+	imageRejected    = declare("image_rejected_files", "Files that match an Image and are unusable, or do not match their checksum.", "image")
 	imageLastRollout = declare("image_last_rollout_seconds", "Time that an Image's latest finished rollout took.", "image")
 
 	diskBytes       = declare("disks_bytes", "Size of all Disks, by whether a guest has them attached.", "state")

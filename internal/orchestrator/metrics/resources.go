@@ -82,7 +82,7 @@ func rejected(detail *bus.ImageDetail) (files int) {
 		return 0
 	}
 	for _, candidate := range detail.Candidates {
-		if candidate.Rejected {
+		if candidate.Rejected || candidate.FailsChecksum {
 			files++
 		}
 	}
