@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
@@ -59,8 +60,8 @@ type state struct {
 	memories *store.Table[plan.Known]
 	globals  *store.Table[settings]
 	// intake is held from judging a change of documents until it is stored.
-	intake sync.Mutex
-	saving sync.Mutex
+	intake latch.Mutex
+	saving latch.Mutex
 
 	mu        sync.RWMutex
 	resources map[spec.Ref]*resource

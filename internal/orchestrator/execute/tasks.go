@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/pve"
 )
 
@@ -20,7 +21,7 @@ type inherited struct {
 }
 
 type nodeTasks struct {
-	mu     sync.Mutex
+	mu     latch.Mutex
 	listed bool
 	tasks  []pve.Task
 }

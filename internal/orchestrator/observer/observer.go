@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
@@ -44,7 +45,7 @@ type Observer struct {
 	// reading lets one read of a guest run at a time, so a later one is never older.
 	reading keyedMutex
 	// surveying does the same for the lists.
-	surveying sync.Mutex
+	surveying latch.Mutex
 	backlog   *backlog
 
 	mu       sync.RWMutex

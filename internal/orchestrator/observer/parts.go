@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"unique"
+
+	"pve-operator/internal/orchestrator/latch"
 )
 
 // index maps a key to sorted vmids.
@@ -66,7 +68,7 @@ func (k *keyedMutex) lock(key int) (unlock func()) {
 
 // backlog holds the guests to read, each with whether to ask for its power too.
 type backlog struct {
-	draining sync.Mutex
+	draining latch.Mutex
 	signal   chan struct{}
 
 	mu     sync.Mutex
