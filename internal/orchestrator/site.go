@@ -74,9 +74,17 @@ func (l *leader) watchToken(ctx context.Context) {
 		for _, account := range users {
 			for _, token := range account.Tokens {
 				if account.ID == user && token.Name == name {
-					l.state.setTokenExpiry(token.Expires)
+					l.state.setTokenExpiry(earliest(token.Expires, account.Expires))
 				}
 			}
 		}
 	}
+}
+
+// earliest takes the zero time for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
 }
