@@ -25,8 +25,9 @@ const (
 
 // process is a daemon's goroutine. A nil one has ended.
 type process struct {
-	kill func()
-	done chan struct{}
+	alive context.Context
+	kill  func()
+	done  chan struct{}
 }
 
 func (p *process) wait() {
@@ -63,7 +64,7 @@ func (r *Rig) Restart() {
 	if r.options.Configure != nil {
 		r.options.Configure(&config)
 	}
-	p := &process{done: make(chan struct{}), kill: sync.OnceFunc(func() {
+	p := &process{alive: alive, done: make(chan struct{}), kill: sync.OnceFunc(func() {
 		r.journal.add("the orchestrator crashes")
 		die()
 		conn.Close()
@@ -117,7 +118,7 @@ func (r *Rig) StartAgent(node string) {
 	etc, err := r.Sim.EtcDir(node)
 	r.Must(err)
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &process{kill: cancel, done: make(chan struct{})}
+	p := &process{alive: ctx, kill: cancel, done: make(chan struct{})}
 	r.agents[node] = p
 	config := agent.Config{
 		Node: node, PVEDir: etc, StateDir: filepath.Join(r.dir, "agents", node), Settle: time.Second,

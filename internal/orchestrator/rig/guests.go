@@ -57,6 +57,19 @@ func (r *Rig) Marked(marker string) []pvesim.Volume {
 	return slices.DeleteFunc(r.Sim.Volumes(), func(volume pvesim.Volume) bool { return readMarker(volume.Path) != marker })
 }
 
+// Contents returns a volume's marker and the bytes before it, or nil if it is gone.
+func (r *Rig) Contents(node, volid string) (marker string, head []byte) {
+	path, _ := r.Sim.VolumePath(node, volid)
+	file, err := os.Open(path)
+	if err != nil {
+		return "", nil
+	}
+	defer file.Close()
+	head = make([]byte, imageSize)
+	_, _ = file.ReadAt(head, 0) // A volume may be shorter.
+	return readMarker(path), head
+}
+
 func (r *Rig) volumeFile(ref, slot string) string {
 	r.T.Helper()
 	guest := r.Guest(ref)

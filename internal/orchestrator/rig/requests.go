@@ -11,7 +11,7 @@ import (
 
 // Call sends any request to the orchestrator. A refusal is a *bus.APIError.
 func Call[Reply, Request any](r *Rig, verb bus.Verb, request Request) (Reply, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
+	ctx, cancel := context.WithTimeout(r.orchestrator.alive, r.Patience)
 	defer cancel()
 	return bus.Call[Reply](ctx, r.Conn, verb, request)
 }

@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,9 +72,11 @@ type Rig struct {
 }
 
 // Run gives test a rig whose daemons are ready. If the test fails, it prints the
-// audit trail and the daemons' logs. Call t.Run and t.Parallel outside it.
+// audit trail and the daemons' logs. Call t.Run outside it.
 func Run(t *testing.T, options Options, test func(r *Rig)) {
 	t.Helper()
+	alone.Lock()
+	defer alone.Unlock()
 	dir := memoryDir(t)
 	synctest.Test(t, func(t *testing.T) {
 		// The NATS server leaves goroutines behind that end on a timer.
@@ -99,6 +102,10 @@ func Run(t *testing.T, options Options, test func(r *Rig)) {
 		test(r)
 	})
 }
+
+// alone lets one rig run at a time: all NATS servers of a process share a
+// goroutine, which cannot follow two clocks.
+var alone sync.Mutex
 
 // memoryDir prefers a file system in memory, where syncing costs nothing.
 func memoryDir(t *testing.T) string {
