@@ -65,7 +65,7 @@ func TestOnlyTheRightCredentialsChangeAnything(t *testing.T) {
 	}
 	byCI := regexp.MustCompile(`"by": ?"ci"`)
 	sandboxtest.Eventually(t, "the audit trail names ci", func() bool { return byCI.MatchString(viewer("", "events", "-o", "json").Stdout) })
-	if got := succeed(t, viewer("", "events")); !strings.Contains(got, "revoked the credentials former") {
+	if got := succeed(t, viewer("", "events")); !strings.Contains(got, "revoked the credentials former, by admin") {
 		t.Errorf("the audit trail lacks the revocation:\n%s", got)
 	}
 	if got := succeed(t, admin("", "credentials", "list")); strings.Contains(got, "former") || strings.Contains(got, "twin") || !strings.Contains(got, "viewer") {

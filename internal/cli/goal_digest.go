@@ -99,7 +99,7 @@ func (g onDigest) judge(resources []bus.Resource) verdict {
 	}
 	if len(names) == 0 && len(v.pending) == 0 {
 		v.pending = unaware
-		if len(unaware) == 0 {
+		if len(unaware) == 0 && len(v.failed) == 0 {
 			v.pending = []bus.Resource{restate(bus.Resource{}, status.ImageMissing, "there is no Image yet")}
 		}
 	}

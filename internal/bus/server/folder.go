@@ -17,7 +17,7 @@ import (
 const leastFree = 64 << 20
 
 // claimFolder makes sure that the state folder is usable, and ours alone.
-func claimFolder(dir string) (io.Closer, error) {
+func claimFolder(dir string, room uint64) (io.Closer, error) {
 	if dir == "" {
 		return nil, daemon.Settingf("state-dir", "name a folder for the store")
 	}
@@ -25,7 +25,7 @@ func claimFolder(dir string) (io.Closer, error) {
 		return nil, folderError(dir, err)
 	}
 	var space syscall.Statfs_t
-	if syscall.Statfs(dir, &space) == nil && space.Blocks > 0 && space.Bavail*uint64(space.Bsize) < leastFree {
+	if syscall.Statfs(dir, &space) == nil && space.Blocks > 0 && space.Bavail*uint64(space.Bsize) < room {
 		return nil, folderError(dir, syscall.ENOSPC)
 	}
 	lock, err := os.OpenFile(filepath.Join(dir, "orchestrator.lock"), os.O_CREATE|os.O_RDWR, 0o600)

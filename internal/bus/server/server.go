@@ -88,7 +88,7 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.storage, err = claimFolder(config.StateDir); err != nil {
+	if s.storage, err = claimFolder(config.StateDir, leastFree); err != nil {
 		return nil, err
 	}
 	for _, step := range []func(*natsd.Options) error{s.encrypt, s.build, s.boot, s.relayEvents} {

@@ -116,6 +116,9 @@ func describeAudit(message *jetstream.RawStreamMsg) (bus.Event, bool) {
 	if audit.Name != "" {
 		event.About = strings.TrimSpace(audit.Kind.Word() + " " + audit.Name)
 	}
+	if audit.By != "" {
+		event.Message += ", by " + audit.By
+	}
 	if audit.Why != "" {
 		event.Message += " (" + audit.Why + ")"
 	}
