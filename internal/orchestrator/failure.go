@@ -88,7 +88,7 @@ func judge(action plan.Action, err error, ref string) verdict {
 // record notes a failure, for the planner to weigh and for status to show.
 func (p *pass) record(summary string, action plan.Action, err error) plan.Attempt {
 	v, attempt := judge(action, err, p.ref.String()), p.work.attempts[summary]
-	attempt.Done = false
+	attempt.Done, attempt.Futile = false, errors.Is(err, errNoEffect)
 	attempt.Failures++
 	const freeTries = 3
 	if v.weight == overtaken && attempt.Failures > freeTries {

@@ -40,7 +40,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	progress := bus.StepStatus{Summary: step.Summary, Since: began}
 	p.show(next, new(progress))
 	err := errNoEffect
-	if p.taken[step.Summary]++; p.taken[step.Summary] <= maxRepeats {
+	if p.taken[step.Summary]++; p.taken[step.Summary] <= p.repeatsFor(step.Summary) {
 		err = p.act(pve.WithTaskStarted(ctx, func(task pve.UPID) {
 			progress.Task = string(task)
 			p.show(next, new(progress))
@@ -63,6 +63,14 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	}
 	p.succeeded(ctx, next, began)
 	return true
+}
+
+// repeatsFor gives a step that had no effect before one try for each retry.
+func (p *pass) repeatsFor(summary string) int {
+	if p.work.attempts[summary].Futile {
+		return 1
+	}
+	return maxRepeats
 }
 
 func resultOf(err error) string {
@@ -178,7 +186,10 @@ func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {
 	if w.attempts == nil {
 		w.attempts = map[string]plan.Attempt{}
 	}
-	w.attempts[step.Summary] = plan.Attempt{Done: true}
+	// That a futile step succeeds is no news, so its failures keep counting.
+	if !w.attempts[step.Summary].Futile {
+		w.attempts[step.Summary] = plan.Attempt{Done: true}
+	}
 	if w.failed != nil && w.failed.Summary == step.Summary {
 		w.failed = nil
 	}

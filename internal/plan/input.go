@@ -162,7 +162,9 @@ type Attempt struct {
 	// Refusals counts the failures that are not likely to pass by themselves.
 	Refusals int
 	// Final is true for a failure that no retry would mend.
-	Final     bool
+	Final bool
+	// Futile is true when Proxmox accepts the step, and nothing changes.
+	Futile    bool
 	Condition status.Condition
 	RetryAt   time.Time
 }
