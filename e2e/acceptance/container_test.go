@@ -1,0 +1,106 @@
+package acceptance
+
+import (
+	"strings"
+
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+func containerMounts(s *scenario) {
+	s.step("create, and a second apply writes nothing")
+	ct := s.container("a")
+	s.apply(ct)
+	ct.runs(ct.image.latest)
+	s.applyAgain(ct)
+	pid, identity := ct.pid(), ct.identity()
+
+	s.step("change an option, and add a mount point, live")
+	ct.config["memory"] = "96"
+	ct.config["mp0"] = "{name: zones, storage: $STORAGE, size: 16M, mp: /mnt/zones}"
+	s.apply(ct)
+	expect(s, "the memory in force", ct.option("memory"), "96")
+	data := ct.mark("mp0")
+
+	s.step("grow it and the root, live")
+	ct.config["mp0"] = "{name: zones, storage: $STORAGE, size: 24M, mp: /mnt/zones}"
+	ct.config["rootfs"] = strings.Replace(ct.config["rootfs"], "32M", "40M", 1)
+	s.apply(ct)
+	ct.hasSize("mp0", 24*option.MiB)
+	ct.hasSize("rootfs", 40*option.MiB)
+	ct.holds("mp0", data)
+
+	s.step("a new path and options wait for a restart")
+	const zones = "{name: zones, storage: $STORAGE, size: 24M, mp: /mnt/dns, backup: true, mountoptions: noatime}"
+	ct.config["mp0"] = zones
+	s.applyUntil(ct, status.RestartNeeded)
+	expect(s, "the process", ct.pid(), pid)
+	s.do("restart", ct)
+	expect(s, "the path", ct.part("mp0", "mp"), "/mnt/dns")
+	expect(s, "the mount options", ct.part("mp0", "mountoptions"), "noatime")
+	ct.holds("mp0", data)
+
+	s.step("detach it by omission")
+	ct.fields["restart"] = "auto"
+	delete(ct.config, "mp0")
+	s.apply(ct)
+	expect(s, "mp0", ct.option("mp0"), "")
+	s.holds(s.detached(ct)["zones"], data)
+
+	s.step("it comes back by its name")
+	ct.config["mp1"] = zones
+	s.apply(ct)
+	ct.holds("mp1", data)
+
+	s.step("move it to another slot")
+	delete(ct.config, "mp1")
+	ct.config["mp2"] = zones
+	s.apply(ct)
+	expect(s, "mp1", ct.option("mp1"), "")
+	ct.holds("mp2", data)
+
+	if s.otherStorage != "" {
+		s.step("move it and the root to another storage")
+		for _, slot := range []string{"mp2", "rootfs"} {
+			ct.config[slot] = strings.Replace(ct.config[slot], "$STORAGE", "$OTHER", 1)
+		}
+		s.apply(ct)
+		expect(s, "the storage of mp2", option.StorageOf(ct.volume("mp2")), s.otherStorage)
+		expect(s, "the storage of the root", option.StorageOf(ct.volume("rootfs")), s.otherStorage)
+		ct.holds("mp2", data)
+	}
+	ct.runs(ct.image.latest)
+	expect(s, "the identity", ct.identity(), identity)
+	s.applyAgain(ct)
+	s.do("delete", ct, "--delete-data")
+}
+
+func containerReplace(s *scenario) {
+	ct := s.container("a")
+	ct.config["mp0"] = "{storage: $STORAGE, size: 16M, mp: /mnt/data}"
+	ct.config["protection"] = "true"
+	replaceAndRollBack(s, ct, "mp0")
+	expect(s, "protection", ct.option("protection"), "1")
+	ct.hasSize("rootfs", 32*option.MiB)
+
+	s.step("a protected container is not deleted")
+	s.refuses("protected", "", "delete", ct.ref(), "--yes", "--delete-data")
+	ct.config["protection"] = "false"
+	s.exits(0, s.text(ct), "apply", "-f", "-")
+	s.eventually("the protection is lifted", func() bool { return ct.option("protection") != "1" })
+	s.do("delete", ct, "--delete-data")
+}
+
+func containerAdopt(s *scenario) {
+	s.step("a person makes a container")
+	ct := s.container("a")
+	s.makeByHand(ct, map[string]string{
+		"hostname": ct.name, "ostemplate": ct.image.latest.volume, "ostype": "unmanaged", "unprivileged": "1", "memory": "64",
+		"description": "Made by hand",
+		"net0":        "name=eth0,link_down=1,bridge=" + s.bridge,
+		"rootfs":      s.storage + ":" + (32 * option.MiB).GiBText(),
+		"mp0":         s.storage + ":" + (16 * option.MiB).GiBText() + ",mp=/mnt/data",
+	})
+	ct.config["mp0"] = "{storage: $STORAGE, size: 16M, mp: /mnt/data}"
+	adoptAndRebuild(s, ct, "mp0")
+}

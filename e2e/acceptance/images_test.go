@@ -1,0 +1,140 @@
+package acceptance
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"pve-operator/internal/image"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/pvesim"
+)
+
+// The images are made here, so a run downloads nothing and its guests boot in moments.
+
+type quality int
+
+const (
+	good quality = iota
+	// broken boots, and powers off.
+	broken
+)
+
+// imageFamily is the document of an Image.
+type imageFamily struct {
+	s         *scenario
+	name      string
+	guestType option.GuestType
+	releases  int
+	latest    release
+}
+
+// release is one file of an imageFamily.
+type release struct {
+	volume string
+	digest image.Digest
+	marker marker
+}
+
+func (f *imageFamily) ref() string { return "image/" + f.name }
+
+func (f *imageFamily) yaml() string {
+	return fmt.Sprintf("kind: Image\nname: %s\nstorage: %s\nmatch: %s\n", f.name, f.s.imageStorage, f.file("*"))
+}
+
+func (f *imageFamily) file(version string) string {
+	extension := ".raw"
+	if f.guestType == option.Container {
+		extension = ".tar.gz"
+	}
+	return f.s.name() + "-" + f.name + "-" + version + extension
+}
+
+// release uploads the next version, as a person does in the web UI.
+func (f *imageFamily) release(q quality) release {
+	f.s.Helper()
+	f.releases++
+	name, m := f.file(fmt.Sprint(f.releases)), newMarker()
+	content, data := "import", bootDisk(m, q)
+	if f.guestType == option.Container {
+		content, data = "vztmpl", f.s.template(m, q)
+	}
+	f.s.must(f.s.admin.upload(f.s.ctx, content, name, data))
+	digest, err := image.ParseDigest(fmt.Sprintf("sha256:%x", sha256.Sum256(data)))
+	f.s.must(err)
+	f.latest = release{f.s.imageStorage + ":" + content + "/" + name, digest, m}
+	return f.latest
+}
+
+// rollOut releases a good version, and returns when the guest runs it.
+func (g *guest) rollOut() release {
+	g.s.Helper()
+	r := g.image.release(good)
+	g.s.pvectl("wait", g.ref(), "--digest", string(r.digest))
+	g.runs(r)
+	return r
+}
+
+func simulatorWords(q quality) string {
+	if q == broken {
+		return pvesim.WordCrash
+	}
+	return ""
+}
+
+// The pieces of a boot sector, in 16-bit x86. SeaBIOS puts ACPI's registers at port 0x600.
+var (
+	awaitPowerButton = []byte{
+		0xb0, 0xf1, 0xe6, 0xb2, // out 0xb2, 0xf1: turn ACPI on
+		0xba, 0x02, 0x06, 0xb8, 0x00, 0x01, 0xef, // out 0x602, 0x100: have the button reported
+		0xba, 0x00, 0x06, 0xfb, // mov dx, 0x600; sti
+		0xf4, 0xed, 0xf6, 0xc4, 0x01, 0x74, 0xf9, // hlt; in ax, dx; test ah, 1; jz back to hlt
+	}
+	powerOff = []byte{
+		0xba, 0x04, 0x06, 0xb8, 0x00, 0x20, 0xef, // out 0x604, 0x2000
+		0xf4, 0xeb, 0xfd, // hlt, for ever
+	}
+)
+
+func bootDisk(m marker, q quality) []byte {
+	disk := make([]byte, option.MiB)
+	copy(disk, slices.Concat(awaitPowerButton, powerOff))
+	if q == broken {
+		copy(disk, powerOff)
+	}
+	copy(disk[510:], "\x55\xaa"+string(m)+simulatorWords(q))
+	return disk
+}
+
+func (s *scenario) template(m marker, q quality) []byte {
+	s.Helper()
+	var packed bytes.Buffer
+	zipper, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	s.must(err)
+	archive := tar.NewWriter(zipper)
+	for _, folder := range []string{"", "dev/", "etc/", "mnt/", "proc/", "sbin/", "sys/"} {
+		s.must(archive.WriteHeader(&tar.Header{Name: "./" + folder, Typeflag: tar.TypeDir, Mode: 0o755}))
+	}
+	add := func(name string, data []byte) {
+		s.must(archive.WriteHeader(&tar.Header{Name: "./" + name, Mode: 0o755, Size: int64(len(data))}))
+		_, err := archive.Write(data)
+		s.must(err)
+	}
+	add("etc/motd", []byte(m))
+	if q == broken {
+		add("etc/broken", []byte(simulatorWords(q)))
+	}
+	if s.simulator == nil {
+		program, err := os.ReadFile(filepath.Join(s.programs, "guestinit"))
+		s.must(err)
+		add("sbin/init", program)
+	}
+	s.must(archive.Close())
+	s.must(zipper.Close())
+	return packed.Bytes()
+}

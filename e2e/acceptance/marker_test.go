@@ -1,0 +1,136 @@
+package acceptance
+
+import (
+	"bytes"
+	"crypto/rand"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"pve-operator/internal/pve/option"
+)
+
+// marker is text in a volume that tells it from every other, and from a blank
+// one. It is empty for a volume that is out of reach.
+type marker string
+
+const (
+	markerOpening = "<marker "
+	markerLength  = len(markerOpening) + 26 + 1
+)
+
+func newMarker() marker { return marker(markerOpening + rand.Text() + ">") }
+
+// path returns where a volume is on this host, or "" if it is out of reach: on
+// Ceph, say, or a logical volume that is not active.
+func (s *scenario) path(volume string) string {
+	s.Helper()
+	var found struct{ Path, Format string }
+	s.must(s.admin.get(s.ctx, s.admin.volumePath(volume), &found))
+	if s.simulator != nil {
+		path, err := s.simulator.VolumePath(s.node, volume)
+		s.must(err)
+		return path
+	}
+	if _, err := os.Stat(found.Path); err != nil || (found.Format != "raw" && found.Format != "subvol") {
+		s.markersUnseen.Add(1)
+		return ""
+	}
+	return found.Path
+}
+
+// mark writes a marker near the end of a VM's volume, where no firmware keeps anything.
+func (s *scenario) mark(volume string) marker {
+	s.Helper()
+	path := s.path(volume)
+	if path == "" {
+		return ""
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_SYNC, 0)
+	s.must(err)
+	defer file.Close()
+	_, err = file.Seek(-4096, io.SeekEnd)
+	s.must(err)
+	m := newMarker()
+	_, err = file.WriteString(string(m))
+	s.must(err)
+	return m
+}
+
+// mark gives the volume in a slot a marker. A real container writes its own,
+// which also shows that it has the volume mounted.
+func (g *guest) mark(slot string) marker {
+	s := g.s
+	s.Helper()
+	volume := g.volume(slot)
+	if g.address.Type == option.VM || s.simulator != nil {
+		return s.mark(volume)
+	}
+	var m marker
+	if path := s.path(volume); path != "" {
+		s.eventually(g.ref()+" has written to "+slot, func() bool {
+			m = s.markerAt(path)
+			return m != ""
+		})
+	}
+	return m
+}
+
+// markerAt searches a volume's bytes, and so needs to know nothing of file systems.
+func (s *scenario) markerAt(path string) marker {
+	s.Helper()
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		inMount, _ := os.ReadFile(filepath.Join(path, "marker"))
+		inRoot, _ := os.ReadFile(filepath.Join(path, "etc", "motd"))
+		return marker(append(inMount, inRoot...))
+	}
+	file, err := os.Open(path)
+	s.must(err)
+	defer file.Close()
+	// No marker lies across two blocks.
+	for block := make([]byte, option.MiB); ; {
+		n, err := io.ReadFull(file, block)
+		for rest := block[:n]; ; rest = rest[1:] {
+			at := bytes.Index(rest, []byte(markerOpening))
+			if at < 0 {
+				break
+			}
+			// A container's init holds the opening too, in its code.
+			if rest = rest[at:]; len(rest) >= markerLength && rest[markerLength-1] == '>' {
+				return marker(rest[:markerLength])
+			}
+		}
+		if err != nil {
+			return ""
+		}
+	}
+}
+
+// holds checks that a volume exists and, if it is in reach, that it has the marker.
+func (s *scenario) holds(volume string, want marker) {
+	s.Helper()
+	if path := s.path(volume); path != "" && want != "" {
+		s.markersSeen.Add(1)
+		expect(s, "the marker in "+volume, s.markerAt(path), want)
+	}
+}
+
+func (g *guest) holds(slot string, want marker) {
+	g.s.Helper()
+	g.s.holds(g.volume(slot), want)
+}
+
+// freed checks that a volume is gone.
+func (s *scenario) freed(volume string) {
+	s.Helper()
+	storage, _, _ := strings.Cut(volume, ":")
+	owner, _ := option.OwnerOf(volume)
+	volumes, err := s.admin.Volumes(s.ctx, s.node, storage, owner)
+	s.must(err)
+	for _, v := range volumes {
+		if v.ID == volume {
+			s.Fatalf("%s is still there", volume)
+		}
+	}
+}
