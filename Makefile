@@ -15,12 +15,13 @@ NFPM          ?= $(or $(shell command -v nfpm),$(TOOLS)/nfpm)
 BIN    ?= bin
 DIST   ?= dist
 STAGE  := $(DIST)/stage
+SUITE  := $(BIN)/acceptance
 ARCHES ?= amd64 arm64
 MACS   ?= amd64 arm64
 PREFIX ?= /usr/local
 ROOT   := $(DESTDIR)$(PREFIX)
 
-.PHONY: help build test lint dashboards demo manuals package install tools clean
+.PHONY: help build test acceptance lint dashboards demo manuals package install tools clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,6 +33,12 @@ test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
 	$(GO) test $(RACE) -timeout 20m ./...
 	$(GO) -C deploy/grafana/generate test ./...
+
+# The test and the programs share a folder, which can be copied to a node that has no Go.
+acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_* name, or on the simulator
+	$(BUILD) -o $(SUITE)/ ./cmd/... ./e2e/acceptance/guestinit
+	CGO_ENABLED=0 $(GO) test -c -trimpath -o $(SUITE)/ ./e2e/acceptance
+	$(SUITE)/acceptance.test -test.v -test.run 'TestAcceptance/($(SCENARIOS))'
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...

@@ -47,16 +47,16 @@ func vmOptions(s *scenario) {
 
 	s.step("grow the boot disk and a data disk, live")
 	vm.config["scsi0"] = strings.Replace(vm.config["scsi0"], "8M", "16M", 1)
-	vm.config["scsi1"] = "{storage: $STORAGE, size: 12M}"
+	vm.config["scsi1"] = "{storage: $STORAGE, size: 24M}"
 	s.apply(vm)
 	vm.hasSize("scsi0", 16*option.MiB)
-	vm.hasSize("scsi1", 12*option.MiB)
+	vm.hasSize("scsi1", 24*option.MiB)
 	expect(s, "the process", vm.pid(), pid)
 
 	s.step("a shrink is refused")
 	vm.config["scsi1"] = "{storage: $STORAGE, size: 4M}"
 	s.refuses("scsi1", s.text(vm), "apply", "-f", "-")
-	vm.config["scsi1"] = "{storage: $STORAGE, size: 12M}"
+	vm.config["scsi1"] = "{storage: $STORAGE, size: 24M}"
 
 	s.step("a change that needs a restart waits for one")
 	vm.config["memory"] = "96"
