@@ -110,6 +110,9 @@ func (p *guestPlanner) compareOwn(slot string, volume spec.Volume) {
 		p.reattach(slot, volume, *record, d)
 	default:
 		p.compareSize(d, volume.Size)
+		if pending := g.drive(slot); pending.volume == d.volume {
+			d = pending
+		}
 		p.compareOptions(d, volume.Options)
 		p.compareStorage(d, volume.Storage, record.MovedFrom)
 	}
