@@ -60,11 +60,13 @@ func vmOptions(s *scenario) {
 
 	s.step("a change that needs a restart waits for one")
 	vm.config["memory"] = "96"
+	vm.config["scsi1"] = "{storage: $STORAGE, size: 24M, ssd: true}"
 	s.applyUntil(vm, status.RestartNeeded)
 	expect(s, "the memory in force", vm.option("memory"), "64")
 	expect(s, "the process", vm.pid(), pid)
 	s.do("restart", vm)
 	expect(s, "the memory in force", vm.option("memory"), "96")
+	expect(s, "ssd", vm.part("scsi1", "ssd"), "1")
 
 	s.step("with restart: auto, it gets one")
 	vm.fields["restart"] = "auto"
