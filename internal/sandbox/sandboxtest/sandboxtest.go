@@ -47,6 +47,9 @@ func Start(tb testing.TB, config sandbox.Config) *Box {
 	return &Box{running, tb}
 }
 
+// In returns the same sandbox for use in a subtest.
+func (b *Box) In(tb testing.TB) *Box { return &Box{b.Sandbox, tb} }
+
 // ShowLogs prints the end of each log in a folder, if the test has failed.
 func ShowLogs(tb testing.TB, dir string) {
 	if !tb.Failed() {
