@@ -21,7 +21,7 @@ MACS   ?= amd64 arm64
 PREFIX ?= /usr/local
 ROOT   := $(DESTDIR)$(PREFIX)
 
-.PHONY: help build test acceptance lint dashboards demo manuals package install tools clean
+.PHONY: help build test bench acceptance lint dashboards demo manuals package install tools clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -39,6 +39,9 @@ acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_*
 	$(BUILD) -o $(SUITE)/ ./cmd/... ./e2e/acceptance/guestinit
 	CGO_ENABLED=0 $(GO) test -c -trimpath -o $(SUITE)/ ./e2e/acceptance
 	$(SUITE)/acceptance.test -test.v -test.run 'TestAcceptance/($(SCENARIOS))'
+
+bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some
+	$(GO) run ./e2e/bench $(ROWS)
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...
