@@ -1,0 +1,249 @@
+package crash
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator"
+	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// taskTime outlasts a restart, so the next orchestrator finds the task running.
+const taskTime = 400 * time.Millisecond
+
+var rigOptions = rig.Options{Configure: func(config *orchestrator.Config) {
+	config.Proxmox.Waits = pve.Waits{PollMin: taskTime}
+	config.StayUp = time.Second
+}}
+
+// outcome is how a trial ended.
+type outcome struct {
+	points  []point
+	harms   []harm
+	picture []string
+	imports int
+	starts  int
+}
+
+// trial is one run of an operation.
+type trial struct {
+	*rig.Rig
+	operation
+	markers    []string
+	identities map[string]string
+	guests     map[string]int
+	accepted   bool
+}
+
+// run does the operation under a scheme of harm, and checks how it ends. It must
+// end as the unharmed run did, unless that is nil.
+func (op operation) run(t *testing.T, scheme scheme, unharmedRun *outcome) (got outcome) {
+	rig.Run(t, rigOptions, func(r *rig.Rig) {
+		tr := &trial{Rig: r, operation: op, identities: map[string]string{}, guests: map[string]int{}}
+		tr.setUp()
+		imports, starts := len(r.Sim.Imports()), tr.starts()
+		s := sabotage(r, scheme)
+		tr.begin()
+		got.harms = tr.endure(s)
+		got.points = s.points()
+		got.picture, got.imports, got.starts = picture(r), len(r.Sim.Imports())-imports, tr.starts()-starts
+		tr.check()
+		if unharmedRun != nil {
+			tr.compare(got, *unharmedRun)
+		}
+	})
+	return got
+}
+
+// endure answers each harm, until the operation has ended and all is quiet.
+func (tr *trial) endure(s *saboteur) (harms []harm) {
+	const quiet, maxHarms = 2 * time.Second, 400
+	for deadline := time.Now().Add(tr.Patience); len(harms) < maxHarms && time.Now().Before(deadline); {
+		writes := tr.Writes()
+		select {
+		case h := <-s.done:
+			harms = append(harms, h)
+			tr.recover(h)
+			deadline = time.Now().Add(tr.Patience)
+		case <-time.After(quiet):
+			if reasons, err := tr.tryReasons(); err == nil && len(writes()) == 0 && maps.Equal(reasons, tr.ends) {
+				return harms
+			}
+		}
+	}
+	tr.checkData()
+	tr.T.Fatalf("the operation does not end:\n%s", tr.Statuses())
+	return nil
+}
+
+func (tr *trial) setUp() {
+	tr.Patience = 2 * time.Minute
+	for _, f := range oldFiles {
+		volid, content := rig.Image(f.name, f.text)
+		tr.AddFile("pve1", volid, content)
+	}
+	tr.Until("the images are listed", func() bool { return len(tr.Get(bus.KindFile).Files) == len(oldFiles) })
+	tr.Converge(tr.before)
+	for ref := range tr.reasons() {
+		if strings.HasPrefix(ref, "disk ") {
+			continue
+		}
+		guest := tr.Guest(ref)
+		tr.identities[ref], tr.guests[ref] = identity(guest), guest.VMID
+		for _, slot := range []string{"scsi1", "scsi2", "efidisk0", "mp0"} {
+			if marker := ref + " " + slot; guest.Volumes[slot] != "" {
+				tr.Mark(ref, slot, marker)
+				tr.markers = append(tr.markers, marker)
+			}
+		}
+	}
+	if tr.prepare != nil {
+		tr.prepare(tr.Rig)
+	}
+	tr.Sim.SetTaskTime("", taskTime)
+}
+
+func (tr *trial) begin() {
+	var err error
+	switch {
+	case tr.image.name != "":
+		volid, content := rig.Image(tr.image.name, tr.image.text)
+		tr.AddFile("pve1", volid, content)
+	case tr.apply != "":
+		_, err = tr.TryApply(tr.apply, false)
+	default:
+		_, err = tr.TryDo(tr.command.verb, tr.command.request)
+	}
+	if tr.accepted = err == nil; !tr.accepted {
+		tr.Note("not accepted: %v", err)
+	}
+}
+
+// recover does what systemd, or a person, would do after the harm.
+func (tr *trial) recover(h harm) {
+	switch h {
+	case crashBefore, crashAfter:
+		tr.Restart()
+	case loseStore:
+		tr.RestartEmpty()
+		tr.Apply(tr.latestDocuments())
+	case refuse:
+		tr.outlastRefusals()
+	case fail, loseReply, unharmed:
+	}
+	if !tr.accepted {
+		tr.begin()
+	}
+}
+
+func (tr *trial) latestDocuments() string {
+	switch {
+	case tr.apply == "":
+		return tr.before
+	case strings.Contains(tr.before, disk):
+		return images + disk + tr.apply
+	}
+	return images + tr.apply
+}
+
+// outlastRefusals lets the orchestrator give up, which must leave all safe, and
+// then asks it to try again.
+func (tr *trial) outlastRefusals() {
+	time.Sleep(10 * time.Second)
+	tr.Settle()
+	tr.checkData()
+	for ref, reason := range tr.reasons() {
+		if reason != status.StepFailed && reason != status.RollbackFailed {
+			continue
+		}
+		if reason == status.StepFailed && !strings.HasPrefix(ref, "disk ") && !tr.Guest(ref).Running {
+			tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
+		}
+		tr.Do(bus.VerbRetry, rig.On(ref))
+		if tr.command.verb != "" {
+			tr.Settle()
+			tr.begin()
+		}
+	}
+}
+
+// reasons returns how each guest and Disk stands.
+func (tr *trial) reasons() map[string]status.Reason {
+	reasons, err := tr.tryReasons()
+	tr.Must(err)
+	return reasons
+}
+
+func (tr *trial) tryReasons() (map[string]status.Reason, error) {
+	reply, err := rig.Call[bus.GetReply](tr.Rig, bus.VerbGet, bus.GetRequest{})
+	reasons := map[string]status.Reason{}
+	for _, resource := range reply.Resources {
+		if resource.Kind != spec.KindImage {
+			reasons[resource.String()] = resource.Status.Reason
+		}
+	}
+	return reasons, err
+}
+
+// starts counts how often the guests were started.
+func (tr *trial) starts() (count int) {
+	for _, vmid := range tr.guests {
+		count += len(slices.DeleteFunc(tr.Sim.PowerHistory(vmid), func(event pvesim.PowerEvent) bool { return !event.Running }))
+	}
+	return count
+}
+
+func (tr *trial) checkData() {
+	for _, marker := range tr.markers {
+		if volumes := tr.Marked(marker); len(volumes) != 1 && !slices.Contains(tr.frees, marker) {
+			tr.T.Errorf("DATA LOST: the data of %s is in %d volumes", marker, len(volumes))
+		}
+	}
+}
+
+func (tr *trial) check() {
+	tr.checkData()
+	for place, want := range tr.holds {
+		at := strings.LastIndex(place, " ")
+		ref, slot := place[:at], place[at+1:]
+		guest := tr.Guest(ref)
+		if got := contents(tr.Rig, guest.Node, guest.Volumes[slot]); got != "<"+want+">" {
+			tr.T.Errorf("%s holds %s, want <%s>", place, got, want)
+		}
+		if before, existed := tr.identities[ref]; existed && identity(guest) != before {
+			tr.T.Errorf("%s was %s, and is %s", ref, before, identity(guest))
+		}
+		if !guest.Running {
+			tr.T.Errorf("%s is left down", ref)
+		}
+	}
+	for _, marker := range tr.frees {
+		if volumes := tr.Marked(marker); len(volumes) > 0 {
+			tr.T.Errorf("the data of %s is left over in %v", marker, volumes)
+		}
+	}
+}
+
+func (tr *trial) compare(got, want outcome) {
+	if lines := difference(got.picture, want.picture); lines != "" {
+		tr.T.Errorf("the cluster differs from that of the unharmed run:\n%s", lines)
+	}
+	if slices.Contains(got.harms, refuse) {
+		return // The operation may have been undone and begun again.
+	}
+	if got.imports != want.imports {
+		tr.T.Errorf("%d imports, want %d", got.imports, want.imports)
+	}
+	// A crash forgets that a guest was started and died, so it gets one more chance.
+	if got.starts > want.starts && tr.image != brokenRoot {
+		tr.T.Errorf("%d starts, want %d", got.starts, want.starts)
+	}
+}
