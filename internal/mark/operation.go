@@ -99,6 +99,8 @@ type Staged struct {
 type Previous struct {
 	Boot
 	Since time.Time `json:"since"`
+	// Storage is where the disk is while it changes hands, and so has no id.
+	Storage string `json:"storage,omitempty"`
 	// Discarded is true for a disk that nobody will roll back to.
 	Discarded bool `json:"discarded,omitempty"`
 }

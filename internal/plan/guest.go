@@ -54,7 +54,7 @@ func (p *guestPlanner) decide() bool {
 	if p.next.Operation != nil {
 		return p.operate()
 	}
-	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() ||
+	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.startOver() ||
 		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
 		p.softly(p.restart) || p.tidy() || p.rest()
 }

@@ -113,7 +113,10 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 func (p *planner) handOver(g *Guest, d drive, to *Guest, key string) bool {
 	switch {
 	case d.key == rootSlot:
-		return p.freeRoot(g, d.volume, g.freeUnused())
+		if g.Config[key] != "" {
+			key = g.freeUnused()
+		}
+		return p.freeRoot(g, d.volume, key)
 	case g.isContainer() && !d.isUnused():
 		return p.do(detach(g, d))
 	}
@@ -140,14 +143,10 @@ func (p *guestPlanner) allParked(parked []mark.Parked) bool {
 
 // recover lists a volume that a guest owns, and that a broken handover left in no config.
 func (p *guestPlanner) recover(g *Guest, v mark.Parked, key string) bool {
-	volumes, known := p.stored(g.Node, option.StorageOf(v.Volume), g.VMID)
+	volumes, known := p.unlisted(g, option.StorageOf(v.Volume))
 	if !known {
 		return true
 	}
-	volumes = slices.DeleteFunc(slices.Clone(volumes), func(stored StoredVolume) bool {
-		_, listed := g.find(stored.ID)
-		return listed || option.IsCloudInit(stored.ID)
-	})
 	if len(volumes) != 1 {
 		p.wakeAt(p.Now.Add(lookAgain))
 		return p.wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", key, g),
@@ -158,6 +157,15 @@ func (p *guestPlanner) recover(g *Guest, v mark.Parked, key string) bool {
 		line = driveLine(g.Type, key, line, old.options())
 	}
 	return p.do(stepf(set(g, key, line), "list %s in %s of %s", volumes[0].ID, key, g))
+}
+
+// unlisted is like stored, for the volumes that the guest's config does not name.
+func (p *planner) unlisted(g *Guest, storage string) ([]StoredVolume, bool) {
+	volumes, known := p.stored(g.Node, storage, g.VMID)
+	return slices.DeleteFunc(slices.Clone(volumes), func(stored StoredVolume) bool {
+		_, listed := g.find(stored.ID)
+		return listed || option.IsCloudInit(stored.ID)
+	}), known
 }
 
 func (p *guestPlanner) oldDrive(v mark.Parked) drive {
@@ -191,8 +199,8 @@ func (p *guestPlanner) takeBack(bootToo bool, fail func(cause string) bool) bool
 			return do(reassign(p.parking, d, g, arrival))
 		}
 		waiting := g.inForce(arrival)
-		if d, found := g.find(v.Volume); waiting.volume == "" && found && d.isUnused() && p.next.Operation == nil {
-			waiting = d // The old guest had detached it, and not yet given it up.
+		if waiting.volume == "" {
+			waiting = p.leftBehind(v)
 		}
 		old := p.oldDrive(v)
 		switch {
@@ -200,30 +208,56 @@ func (p *guestPlanner) takeBack(bootToo bool, fail func(cause string) bool) bool
 		case waiting.isUnused() && old.option != nil:
 			update := set(g, v.Key, driveLine(g.Type, v.Key, waiting.volume, old.options()))
 			if v.Key == rootSlot {
-				update.Set[spareRoot] = g.inForce(rootSlot).volume
+				update.Set[p.spareRoot()] = g.inForce(rootSlot).volume
 			}
 			return do(stepf(update, "attach %s to %s of %s", waiting.volume, v.Key, g))
 		case g.inForce(v.Key).volume == "" && waiting.volume == "":
 			return p.recover(g, v, arrival)
 		}
 	}
-	if d := g.inForce(spareRoot); d.volume != "" && g.isContainer() && bootToo {
-		return do(stepf(Update{On: On{g}, Delete: []string{spareRoot}}, "free the stand-in root %s of %s", d.volume, g))
+	if !g.isContainer() || !bootToo {
+		return false
+	}
+	if stub := g.inForce(stubSlot); stub.isStub() {
+		update := Update{On: On{g}, Delete: []string{stubSlot}, Set: map[string]string{p.spareRoot(): stub.volume}}
+		return do(stepf(update, "detach the stub of %s", g))
+	}
+	// Proxmox lists a detached stub a second time, and frees it with the last entry.
+	if d, found := g.find(g.inForce(p.spareRoot()).volume); found && d.isUnused() {
+		return do(stepf(Update{On: On{g}, Delete: []string{d.key}}, "free the stand-in root %s in %s of %s", d.volume, d.key, g))
 	}
 	return false
 }
 
-// spareRoot holds, for one step, the root that a container had to be made with.
-const spareRoot = "unused128"
+// leftBehind returns a volume that the old guest had detached, and not yet given
+// up. Its id alone does not tell: one that comes back may be given that id.
+func (p *guestPlanner) leftBehind(v mark.Parked) drive {
+	d, _ := p.have.find(v.Volume)
+	arrived := slices.ContainsFunc(p.parking.Mark.Recreation.Parked, func(other mark.Parked) bool { return other.At == d.key })
+	if p.next.Operation != nil || !d.isUnused() || arrived || p.have.Config[v.Key] != "" {
+		return drive{}
+	}
+	return d
+}
+
+// spareRoot returns the key that holds, for one step, the root that a container
+// had to be made with. No volume of the guest's own is ever there.
+func (p *guestPlanner) spareRoot() string {
+	r := p.parking.Mark.Recreation
+	taken := sortedKeys(r.Config)
+	for _, v := range r.Parked {
+		taken = append(taken, v.Key, v.At)
+	}
+	return (&Guest{}).freeUnused(taken...)
+}
 
 // restoreBorrowed attaches the volumes that the old guest used and did not own.
 func (p *guestPlanner) restoreBorrowed() bool {
 	g := p.have
 	old := &Guest{VMID: g.VMID, Type: g.Type, Config: p.parking.Mark.Recreation.Config}
 	for _, d := range old.drives() {
-		step := stepf(set(g, d.key, old.Config[d.key]), "attach %s to %s of %s", d.volume, d.key, g)
-		if d.isDisk() && !d.isUnused() && !old.owns(d.volume) && g.Config[d.key] == "" && !p.Attempts[step.Summary].GaveUp() {
-			return p.do(step)
+		if d.isDisk() && !d.isUnused() && !old.owns(d.volume) && g.Config[d.key] == "" {
+			return p.do(stepf(set(g, d.key, old.Config[d.key]), "attach %s to %s of %s", d.volume, d.key, g))
 		}
 	}
 	return false

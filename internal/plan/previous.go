@@ -59,7 +59,7 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 		snapshots.pinning(g.Type, d.volume) == "" && p.otherUser(d.volume, g) == nil {
 		m := s.Mark.Clone()
 		m.Staged, m.Previous = nil, new(*kept)
-		m.Previous.Volume = "" // Its id changes on the way.
+		m.Previous.Volume, m.Previous.Storage = "", d.storage() // Its id changes on the way.
 		if m.String() != s.Mark.String() {
 			return p.writeMark(s, m, "prepare %s for the boot disk that was taken out", s)
 		}
@@ -109,11 +109,11 @@ func (p *guestPlanner) tidyStaging(s *Guest, latest *Previous) bool {
 	case kept == nil:
 		return p.destroyStaging(s, "a boot disk that is not needed")
 	case d.volume == "":
-		return p.destroyStaging(s, "nothing")
+		return p.findPrevious(s) || p.destroyStaging(s, "nothing")
 	case kept.Volume == "":
 		m := s.Mark.Clone()
 		m.Previous = new(*kept)
-		m.Previous.Volume = d.volume
+		m.Previous.Volume, m.Previous.Storage = d.volume, ""
 		return p.writeMark(s, m, "record that %s holds %s", s, d.volume)
 	case kept.Origin == nil:
 		p.notef("its original boot disk is kept until: pvectl delete volume %s", d.volume)
@@ -123,4 +123,15 @@ func (p *guestPlanner) tidyStaging(s *Guest, latest *Previous) bool {
 		return false
 	}
 	return p.destroyStaging(s, "the boot disk made from "+kept.Origin.File)
+}
+
+// findPrevious lists the boot disk that a broken handover left in no config. A
+// staging guest's vmid owned nothing when we chose it, so the disk is not another's.
+func (p *guestPlanner) findPrevious(s *Guest) bool {
+	storage, slot := s.Mark.Previous.Storage, stagingSlot(s.Type)
+	if storage == "" {
+		return false
+	}
+	volumes, known := p.unlisted(s, storage)
+	return !known || (len(volumes) == 1 && p.do(stepf(set(s, slot, volumes[0].ID), "list %s in %s of %s", volumes[0].ID, slot, s)))
 }

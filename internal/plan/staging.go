@@ -14,8 +14,12 @@ import (
 // A staging guest is where an image is copied while the real guest serves. It
 // later holds the disk that was replaced.
 
-// stubSize is the size of a container volume that only fills a key for a moment.
-const stubSize = 16 * option.MiB
+// A stub is a container volume that only fills a key for a moment.
+const (
+	stubSize = 16 * option.MiB
+	stubSlot = "mp255"
+	stubPath = "/pve-operator-stub"
+)
 
 // stagingSlot is where a staging guest holds a boot disk that is free to go.
 func stagingSlot(guest option.GuestType) string {
@@ -131,7 +135,6 @@ func (p *planner) freeRoot(g *Guest, volume, key string) bool {
 	if root.volume != volume {
 		return false
 	}
-	const stubSlot, stubPath = "mp255", "/pve-operator-stub"
 	stub := g.inForce(stubSlot)
 	if stub.volume == "" {
 		update := set(g, stubSlot, driveLine(g.Type, stubSlot, root.storage()+":"+stubSize.GiBText(), option.Value{"mp": stubPath}))
@@ -149,7 +152,7 @@ func (p *planner) freeRoot(g *Guest, volume, key string) bool {
 
 // isStub reports whether a drive is one that freeRoot made.
 func (d drive) isStub() bool {
-	return d.value["mp"] == "/pve-operator-stub" || (d.key == rootSlot && d.size == stubSize)
+	return d.value["mp"] == stubPath || (d.key == rootSlot && d.size == stubSize)
 }
 
 // discardStaged destroys the staged disks that no rebuild counts on.

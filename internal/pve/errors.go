@@ -72,6 +72,8 @@ type Error struct {
 	Node string
 	Task UPID
 	Log  []string
+	// Killed is true for a task that had no chance to clean up.
+	Killed bool
 
 	cause error
 	// unsent means that the request never left this host.

@@ -148,7 +148,7 @@ func (c *Client) follow(ctx context.Context, r request, task Task) (Result, erro
 		}
 		switch exit {
 		case "unexpected status":
-			failed.Message = "the task was killed, or its node went down"
+			failed.Message, failed.Killed = "the task was killed, or its node went down", true
 		case "migration aborted", "migration problems":
 			failed.Message += migrationCause(lines)
 		}

@@ -3,6 +3,7 @@ package execute
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -31,10 +32,10 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 	switch w := write.(type) {
 	case plan.Create:
 		result, err := e.Client.Create(ctx, at, w.Params)
-		return result, e.placed(at, w.Params["pool"], err)
+		return withRemains(result, g, err), e.placed(at, w.Params["pool"], err)
 	case plan.Clone:
 		result, err := e.Client.Clone(ctx, observer.AddressOf(w.Source), cloneOf(w))
-		return result, e.placed(at, w.Pool, err)
+		return withRemains(result, g, err), e.placed(at, w.Pool, err)
 	case plan.Update:
 		return e.Client.Update(ctx, at, pve.Update{Set: w.Set, Delete: w.Delete, Revert: w.Revert, Digest: g.Digest, Slow: w.Slow})
 	case plan.Resize:
@@ -71,6 +72,16 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 		return pve.Result{}, e.Client.RegenerateCloudInit(ctx, at)
 	}
 	return pve.Result{}, fmt.Errorf("no way is known to %s %s", write.Name(), g)
+}
+
+// withRemains warns of the guest that a killed task may have left half made. It
+// bears no mark yet, so nothing else would ever mention it.
+func withRemains(result pve.Result, g *plan.Guest, err error) pve.Result {
+	if failure, ok := errors.AsType[*pve.Error](err); ok && failure.Killed {
+		result.Warnings = append(result.Warnings, fmt.Sprintf(
+			"its task died, and may have left %s half made, or volumes of that vmid; unlock and destroy it as root on %s", g, g.Node))
+	}
+	return result
 }
 
 func cloneOf(w plan.Clone) pve.Clone {

@@ -2,6 +2,7 @@ package crash
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 	"sync"
@@ -24,6 +25,8 @@ const (
 	refuse harm = "refuse"
 	// loseStore is crashAfter, with all that NATS had stored gone too.
 	loseStore harm = "lose store"
+	// killTask ends the write's task midway, as a crash of Proxmox would.
+	killTask harm = "kill task"
 )
 
 const refusals = 3
@@ -95,12 +98,13 @@ type saboteur struct {
 
 	mu     sync.Mutex
 	seen   []point
+	tasks  map[point]bool
 	writes int
 	counts map[string]int
 }
 
 func sabotage(r *rig.Rig, scheme scheme) *saboteur {
-	s := &saboteur{rig: r, scheme: scheme, done: make(chan harm, 1000), counts: map[string]int{}}
+	s := &saboteur{rig: r, scheme: scheme, done: make(chan harm, 1000), counts: map[string]int{}, tasks: map[point]bool{}}
 	r.Sim.Intercept(s.intercept)
 	return s
 }
@@ -112,7 +116,8 @@ var taskID = regexp.MustCompile(`UPID:[^/]*`)
 
 func (s *saboteur) intercept(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
 	time.Sleep(latency)
-	switch s.judge(request) {
+	here, h := s.judge(request)
+	switch h {
 	case fail, refuse:
 		return pvesim.Failure(500, "simulated failure")
 	case loseReply:
@@ -122,13 +127,22 @@ func (s *saboteur) intercept(request pvesim.Request, next func() pvesim.Response
 	case crashAfter, loseStore:
 		s.rig.Crash()
 		next()
-	case unharmed:
+	case killTask:
+		s.rig.Sim.NextTask("", pvesim.Fate{Time: latency, Kill: true})
 		return next()
+	case unharmed:
+		response := next()
+		if request.IsWrite() && taskID.Match(response.Body) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.tasks[here] = true
+		}
+		return response
 	}
 	return pvesim.Response{Drop: true}
 }
 
-func (s *saboteur) judge(request pvesim.Request) harm {
+func (s *saboteur) judge(request pvesim.Request) (point, harm) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	name := taskID.ReplaceAllString(request.String(), "UPID")
@@ -146,11 +160,12 @@ func (s *saboteur) judge(request pvesim.Request) harm {
 		s.rig.Note("HARM: %s at %s", h, request)
 		time.AfterFunc(2*latency, func() { s.done <- h })
 	}
-	return h
+	return here, h
 }
 
-func (s *saboteur) points() []point {
+// points returns the requests so far, and which of them began a task.
+func (s *saboteur) points() ([]point, map[point]bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.seen
+	return s.seen, maps.Clone(s.tasks)
 }

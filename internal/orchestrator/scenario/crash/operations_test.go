@@ -83,6 +83,7 @@ config:
   net0: name=eth0,bridge=vmbr0,ip=dhcp
   rootfs: {image: root, storage: data, size: 1G}
   mp0: {name: zones, storage: data, size: 1G, mp: /var/lib/bind}
+  mp1: {storage: data, size: 1G, mp: /var/log}
 `
 
 const protected = "  protection: true\n"
@@ -128,7 +129,7 @@ func vmAloneRuns(system string) map[string]string {
 }
 
 func containerRuns(system string) map[string]string {
-	return map[string]string{"container dns rootfs": system, "container dns mp0": "container dns mp0"}
+	return map[string]string{"container dns rootfs": system, "container dns mp0": "container dns mp0", "container dns mp1": "container dns mp1"}
 }
 
 func deletion(ref string, keepData bool) command {

@@ -52,7 +52,7 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 		if at.isWrite {
 			share, ran = *writeShare, &tally.atWrites
 		}
-		for _, h := range op.harmsAt(at) {
+		for _, h := range op.harmsAt(at, want.tasks[at]) {
 			if tally.possible++; random.Float64() >= share {
 				continue
 			}
@@ -67,13 +67,16 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 	}
 }
 
-func (op operation) harmsAt(at point) []harm {
+func (op operation) harmsAt(at point, beginsTask bool) []harm {
 	harms := []harm{fail, loseReply, crashBefore, crashAfter}
 	if at.isWrite {
 		harms = append(harms, refuse)
 		if op.command.verb == "" { // A command that has not begun goes with the store.
 			harms = append(harms, loseStore)
 		}
+	}
+	if beginsTask {
+		harms = append(harms, killTask)
 	}
 	return harms
 }

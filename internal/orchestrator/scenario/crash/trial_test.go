@@ -2,6 +2,7 @@ package crash
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -27,6 +28,7 @@ var rigOptions = rig.Options{Configure: func(config *orchestrator.Config) {
 // outcome is how a trial ended.
 type outcome struct {
 	points  []point
+	tasks   map[point]bool
 	harms   []harm
 	picture []string
 	imports int
@@ -41,6 +43,8 @@ type trial struct {
 	identities map[string]string
 	guests     map[string]int
 	accepted   bool
+	// toldOfRemains and needsRoot are the safe ends that differ from the unharmed one.
+	toldOfRemains, needsRoot bool
 }
 
 // run does the operation under a scheme of harm, and checks how it ends. It must
@@ -53,7 +57,10 @@ func (op operation) run(t *testing.T, scheme scheme, unharmedRun *outcome) (got 
 		s := sabotage(r, scheme)
 		tr.begin()
 		got.harms = tr.endure(s)
-		got.points = s.points()
+		if tr.needsRoot {
+			return
+		}
+		got.points, got.tasks = s.points()
 		got.picture, got.imports, got.starts = picture(r), len(r.Sim.Imports())-imports, tr.starts()-starts
 		tr.check()
 		if unharmedRun != nil {
@@ -71,7 +78,9 @@ func (tr *trial) endure(s *saboteur) (harms []harm) {
 		select {
 		case h := <-s.done:
 			harms = append(harms, h)
-			tr.recover(h)
+			if tr.recover(h); tr.needsRoot {
+				return harms
+			}
 			deadline = time.Now().Add(tr.Patience)
 		case <-time.After(quiet):
 			if reasons, err := tr.tryReasons(); err == nil && len(writes()) == 0 && maps.Equal(reasons, tr.ends) {
@@ -98,7 +107,7 @@ func (tr *trial) setUp() {
 		}
 		guest := tr.Guest(ref)
 		tr.identities[ref], tr.guests[ref] = identity(guest), guest.VMID
-		for _, slot := range []string{"scsi1", "scsi2", "efidisk0", "mp0"} {
+		for _, slot := range []string{"scsi1", "scsi2", "efidisk0", "mp0", "mp1"} {
 			if marker := ref + " " + slot; guest.Volumes[slot] != "" {
 				tr.Mark(ref, slot, marker)
 				tr.markers = append(tr.markers, marker)
@@ -135,8 +144,8 @@ func (tr *trial) recover(h harm) {
 	case loseStore:
 		tr.RestartEmpty()
 		tr.Apply(tr.latestDocuments())
-	case refuse:
-		tr.outlastRefusals()
+	case refuse, killTask:
+		tr.needsRoot = !tr.lookAfterFailure(h)
 	case fail, loseReply, unharmed:
 	}
 	if !tr.accepted {
@@ -154,25 +163,34 @@ func (tr *trial) latestDocuments() string {
 	return images + tr.apply
 }
 
-// outlastRefusals lets the orchestrator give up, which must leave all safe, and
-// then asks it to try again.
-func (tr *trial) outlastRefusals() {
+// remains matches what status says of a volume or guest that a person has to remove.
+var remains = regexp.MustCompile(`could not leave the guest|half made|rescan`)
+
+// lookAfterFailure lets the orchestrator give up, which must leave all safe, and
+// then does what its status asks. It reports whether the trial can go on.
+func (tr *trial) lookAfterFailure(h harm) bool {
 	time.Sleep(10 * time.Second)
 	tr.Settle()
 	tr.checkData()
-	for ref, reason := range tr.reasons() {
-		if reason != status.StepFailed && reason != status.RollbackFailed {
-			continue
-		}
-		if reason == status.StepFailed && !strings.HasPrefix(ref, "disk ") && !tr.Guest(ref).Running {
-			tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
-		}
-		tr.Do(bus.VerbRetry, rig.On(ref))
-		if tr.command.verb != "" {
-			tr.Settle()
-			tr.begin()
+	for _, resource := range tr.Get("").Resources {
+		ref, s := resource.String(), resource.Status
+		tr.toldOfRemains = tr.toldOfRemains || remains.MatchString(strings.Join(s.Notes, "\n")+s.Message)
+		switch {
+		case resource.Kind == spec.KindImage:
+		case s.Phase == status.Waiting && h == killTask && s.Reason == status.Locked:
+			return false // Only root can lift the lock of a task that died.
+		case s.Phase == status.Failed && (s.Reason != tr.ends[ref] || strings.Contains(s.Message, " on pve1: ")):
+			if s.Reason == status.StepFailed && resource.Kind.IsGuest() && s.Down {
+				tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
+			}
+			tr.Do(bus.VerbRetry, rig.On(ref))
+			if tr.command.verb == bus.VerbRollback {
+				tr.Settle()
+				tr.begin()
+			}
 		}
 	}
+	return true
 }
 
 // reasons returns how each guest and Disk stands.
@@ -233,10 +251,10 @@ func (tr *trial) check() {
 }
 
 func (tr *trial) compare(got, want outcome) {
-	if lines := difference(got.picture, want.picture); lines != "" {
+	if lines := difference(got.picture, want.picture); lines != "" && !tr.toldOfRemains {
 		tr.T.Errorf("the cluster differs from that of the unharmed run:\n%s", lines)
 	}
-	if slices.Contains(got.harms, refuse) {
+	if slices.Contains(got.harms, refuse) || slices.Contains(got.harms, killTask) {
 		return // The operation may have been undone and begun again.
 	}
 	if got.imports != want.imports {
