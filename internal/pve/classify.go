@@ -58,6 +58,8 @@ func (r request) classify(status int, text string) Kind {
 		return Unreachable
 	case status != http.StatusForbidden && slices.ContainsFunc(r.missing, func(s string) bool { return strings.Contains(text, s) }):
 		return NotFound
+	case r.lostRace(text):
+		return Busy
 	}
 	for _, rule := range kindsByText {
 		if rule.text.MatchString(text) {
@@ -73,10 +75,19 @@ func (r request) classify(status int, text string) Kind {
 	return Other
 }
 
+// lostRace reports a call that failed only because another ran beside it. A
+// worker forgets the caller if it serves a request while it waits for this one's
+// body, and the call then ends at its first line. A VM's status reads every VM's
+// config, and fails if any of them has just been destroyed.
+func (r request) lostRace(text string) bool {
+	return strings.TrimSpace(text) == "user name not set" ||
+		strings.HasSuffix(r.endpoint, "/status/current") && strings.HasPrefix(text, "unable to find configuration file for VM ")
+}
+
 // mayHaveActed judges a failure by its status, which is 0 for a task.
 func (r request) mayHaveActed(status int, kind Kind, text string) bool {
 	switch {
-	case r.isRead(), status == statusNoConnection, status == http.StatusNotImplemented:
+	case r.isRead(), status == statusNoConnection, status == http.StatusNotImplemented, status != 0 && r.lostRace(text):
 		return false
 	case status == 0 && r.steps == manySteps:
 		return true

@@ -17,7 +17,7 @@ const (
 	Exists         Kind = "exists"
 	StaleDigest    Kind = "stale_digest"
 	Locked         Kind = "locked" // by the lock option, as during a backup
-	Busy           Kind = "busy"   // a file or cluster lock stayed taken
+	Busy           Kind = "busy"   // a lock stayed taken, or other calls kept getting in the way
 	NoQuorum       Kind = "no_quorum"
 	Unreachable    Kind = "unreachable"
 	Untrusted      Kind = "untrusted" // the API's certificate

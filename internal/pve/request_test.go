@@ -222,3 +222,17 @@ func TestAnOptionCannotSteerTheCall(t *testing.T) {
 		same(t, w.Requests(), nil)
 	})
 }
+
+func TestACallThatLosesARaceInProxmoxIsRepeated(t *testing.T) {
+	onBothReleases(t, pvesim.Options{}, func(t *testing.T, w world) {
+		ctx, c := t.Context(), w.Client
+		w.Race(2)
+		for _, guest := range []pve.Address{vm, otherVM} {
+			get(c.Create(ctx, guest, nil))(t)
+			get(c.Update(ctx, guest, pve.Update{Set: options{"scsi0": "data:1"}}))(t)
+			same(t, get(c.Status(ctx, guest))(t).Running, false)
+		}
+		same(t, len(w.Volumes()), 2)
+		wantFailure(t, errorOf(c.Status(ctx, pve.Address{Node: "pve1", Type: option.VM, VMID: 999})), pve.NotFound, didNothing, "VM 999")
+	})
+}

@@ -1,0 +1,29 @@
+package pvesim
+
+import (
+	"net/http"
+	"sync/atomic"
+)
+
+// Race makes every nth request that can lose one of the API's own races lose it,
+// until stop is called. On a busy node both happen now and then:
+//
+//   - A worker keeps the caller's name in a global while it waits for a request's
+//     body, and any request that it serves meanwhile clears that.
+//   - A VM's status comes from reading every VM's config, and one may just be gone.
+func (c *Cluster) Race(nth int) (stop func()) {
+	var count atomic.Int64
+	return c.Intercept(func(r Request, next func() Response) Response {
+		var message string
+		switch {
+		case r.Method == http.MethodPut || r.Method == http.MethodPost:
+			message = "user name not set\n"
+		case r.Route == "/nodes/{node}/qemu/{vmid}/status/current":
+			message = "unable to find configuration file for VM 999999999 on node '" + r.Entry + "'\n"
+		}
+		if message == "" || count.Add(1)%int64(nth) != 0 {
+			return next()
+		}
+		return Failure(http.StatusInternalServerError, message)
+	})
+}
