@@ -10,6 +10,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -58,7 +59,20 @@ func (a *admin) send(ctx context.Context, method, path, contentType string, body
 }
 
 func (a *admin) get(ctx context.Context, path string, data any) error {
-	return a.send(ctx, http.MethodGet, path, "", nil, data)
+	return retried(func() error { return a.send(ctx, http.MethodGet, path, "", nil, data) })
+}
+
+var lostRace = regexp.MustCompile(`user name not set|unable to find configuration file`)
+
+// retried rides out the failures that pvesim.Cluster.Race describes.
+func retried(call func() error) (err error) {
+	const tries = 8
+	for range tries {
+		if err = call(); err == nil || !lostRace.MatchString(err.Error()) {
+			break
+		}
+	}
+	return err
 }
 
 // write returns once the task has ended, if the call starts one.
@@ -89,7 +103,9 @@ func (a *admin) upload(ctx context.Context, content, name string, data []byte) e
 	if err := errors.Join(err, form.Close()); err != nil {
 		return err
 	}
-	return a.write(ctx, http.MethodPost, a.storagePath(a.site.imageStorage)+"/upload", form.FormDataContentType(), &body)
+	return retried(func() error {
+		return a.write(ctx, http.MethodPost, a.storagePath(a.site.imageStorage)+"/upload", form.FormDataContentType(), bytes.NewReader(body.Bytes()))
+	})
 }
 
 // destroyWithEveryBoxTicked is the most that the web UI can be asked to remove.

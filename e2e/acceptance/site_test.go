@@ -153,6 +153,7 @@ func simulatedSite(t *testing.T) site {
 	cluster, err := pvesim.Start(pvesim.Options{Dir: dir})
 	must(t, err)
 	t.Cleanup(cluster.Close)
+	cluster.Race(50)
 	here := site{
 		url: cluster.URL(), caFile: filepath.Join(dir, "ca.pem"), token: pve.Token(cluster.Token(pvesim.AdminToken)),
 		node: "pve1", vmids: vmids{9000, 9000 + fewestVMIDs - 1},
