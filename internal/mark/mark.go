@@ -42,6 +42,9 @@ type Mark struct {
 	Failure *Failure `json:"failure,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`
+	// Returned is when the guest last passed its check after a rebuild or restart,
+	// which is where a soak begins.
+	Returned time.Time `json:"returned,omitzero"`
 	// Served is when the last request that began an operation was made.
 	Served    time.Time  `json:"served,omitzero"`
 	Operation *Operation `json:"operation,omitempty"`

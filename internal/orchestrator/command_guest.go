@@ -1,10 +1,12 @@
 package orchestrator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -41,9 +43,24 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 		if err := o.lookAt(ctx, ref); err != nil {
 			return err
 		}
-		return o.ask(ctx, ref, o.planRequest())
+		request := o.planRequest()
+		if request.Type == plan.Rollback {
+			request.Digest = o.unwanted(ref)
+		}
+		return o.ask(ctx, ref, request)
 	}
 	return nil
+}
+
+// unwanted returns the image that a rollback of a guest is about: the one that
+// it is being given, or else the one that it runs.
+func (o *order) unwanted(ref spec.Ref) image.Digest {
+	in, _ := o.input(o.state.resource(ref))
+	p := o.plan(in)
+	if !p.Operating && p.Outdated && p.Follows && o.state.statusOf(ref).Reason == status.Rebuilding {
+		return o.catalog.Choose(p.Image).Digest
+	}
+	return cmp.Or(p.Target, p.Origin.Digest)
 }
 
 func (o *order) setPaused(ref spec.Ref) {
@@ -106,7 +123,7 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) err
 		return bus.Errorf(bus.CodeRefused, "%s", refusal.Message)
 	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
 		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
-	case p.Guest == nil && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):
+	case p.Guest == nil && request.Digest == "" && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):
 		return bus.Errorf(bus.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
 	}
 	o.reply.Notes = append(o.reply.Notes, p.Notes...)

@@ -36,30 +36,51 @@ func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
 
 // onGuestsOf passes a rebuild, rollback or abort on to an Image's guests.
 func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref) error {
-	digest := o.catalog.Choose(ref.Name).Digest
-	request := o.planRequest()
-	request.Halts = o.verb == bus.VerbRollback
+	guests = slices.DeleteFunc(guests, func(guest spec.Ref) bool { return o.state.intent(guest).Request.Leaves() })
+	digest, request := o.catalog.Choose(ref.Name).Digest, o.planRequest()
+	if o.verb != bus.VerbRebuild {
+		request.Digest, request.Halts = digest, o.verb == bus.VerbRollback
+	}
+	var others []spec.Ref
+	halts := false
 	for _, guest := range guests {
 		s := o.state.statusOf(guest)
-		underWay := s.Reason == status.Rebuilding && s.Digest != digest
-		switch {
-		case o.state.intent(guest).Request.Leaves():
-		case o.verb != bus.VerbRebuild && underWay:
-			o.change(guest, func(e *entry) { e.intent.Request = plan.Request{Type: plan.Abort, At: o.now} })
-		case o.verb == bus.VerbRollback && s.Digest == digest, o.verb == bus.VerbRebuild && s.Outdated:
+		if (o.verb == bus.VerbRollback && s.Digest == digest && digest != "") || (o.verb == bus.VerbRebuild && s.Outdated) {
 			if err := o.ask(ctx, guest, request); err != nil {
 				o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays as it is: %v", guest, err))
 			}
+			continue
 		}
+		others = append(others, guest)
+		awaits := s.Follows && o.state.haltedBy(ref.Name, digest) == ""
+		halts = halts || (o.verb != bus.VerbRebuild && s.Outdated && (awaits || s.Reason == status.Rebuilding))
 	}
-	behind := slices.ContainsFunc(guests, func(guest spec.Ref) bool { s := o.state.statusOf(guest); return s.Follows && s.Outdated })
-	if len(o.changed) == 0 && (o.verb != bus.VerbAbort || !behind) {
+	if len(o.changed) == 0 && !halts {
 		return bus.Errorf(bus.CodeRefused, "%s", strings.Join(append([]string{fmt.Sprintf("no guest of %s has anything to %s", ref, o.verb)}, o.reply.Notes...), "; "))
 	}
-	o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to %s", ref, len(o.changed), o.verb)
 	if o.verb != bus.VerbRebuild {
-		o.state.noteHalt(digest, halt{Guest: "request", At: o.now})
-		o.stirs.halts()
+		if err := o.halt(ctx, request, others); err != nil {
+			return err
+		}
+		o.reply.Notes = append(o.reply.Notes, "the file is blocked until a newer one comes, or: pvectl retry "+ref.String())
 	}
+	o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to %s", ref, len(o.changed), o.verb)
+	return nil
+}
+
+// halt blocks the request's digest, and then passes the request on to the guests
+// that are under way. In that order, none slips through between the two.
+func (o *order) halt(ctx context.Context, request plan.Request, guests []spec.Ref) error {
+	o.state.noteHalt(request.Digest, halt{Guest: "request", At: o.now})
+	o.stirs.halts()
+	if err := o.state.changeSettings(ctx, func(*settings) {}); err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))
+	}
+	for _, guest := range guests {
+		if o.turns.Held(guest) != plan.NoTurn || (request.Type == plan.Rollback && o.state.statusOf(guest).Digest == request.Digest) {
+			o.change(guest, func(e *entry) { e.intent.Request = request })
+		}
+	}
+	o.requeue(guests)
 	return nil
 }

@@ -146,7 +146,7 @@ func (o *order) commit(ctx context.Context) error {
 		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))
 	}
 	for ref, e := range o.changed {
-		if request := e.intent.Request; request.At.Equal(o.now) && (request.Type == plan.Abort || request.Leaves()) {
+		if request := e.intent.Request; request.At.Equal(o.now) && (request.Type == plan.Abort || request.Type == plan.Rollback || request.Leaves()) {
 			o.state.interrupt(ref)
 		}
 		o.queue.wake(ref)

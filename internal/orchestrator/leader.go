@@ -165,8 +165,8 @@ func (l *leader) takeStock() {
 		} else {
 			l.queue.wake(ref)
 		}
-		if g := p.Guest; g != nil && g.Mark.Role == mark.RoleGuest && g.Running && g.Mark.Operations > 1 {
-			l.turns.Finished(p.Image, p.Origin.Since)
+		if g := p.Guest; g != nil && g.Mark.Role == mark.RoleGuest {
+			l.turns.Finished(p.Image, g.Mark.Returned)
 		}
 		if p.Step != nil {
 			p.Condition = queued

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -56,7 +57,7 @@ func (p *guestPlanner) decide() bool {
 	}
 	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.startOver() ||
 		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
-		p.softly(p.restart) || p.tidy() || p.rest()
+		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.rest()
 }
 
 // asked reports whether a request of one of these types is still to be served.
@@ -77,7 +78,7 @@ func (p *guestPlanner) decline(next, format string, args ...any) bool {
 func (p *guestPlanner) rest() bool {
 	switch failure := p.next.Failure; {
 	case failure != nil && !p.superseded(failure):
-		return p.wait(failure.Reason, p.command("retry"), "%s", failure.Message)
+		return p.wait(failure.Reason, p.remedy(failure), "%s", failure.Message)
 	case len(p.holds) > 0:
 		return p.waitFor(p.holds[0])
 	case p.Outdated:
@@ -89,6 +90,9 @@ func (p *guestPlanner) rest() bool {
 // report fills in what status shows whatever was decided.
 func (p *guestPlanner) report() {
 	if p.have == nil {
+		if p.Creates && p.Reason == status.StepFailed {
+			p.FailedDigest = p.boot.best.Digest
+		}
 		return
 	}
 	p.Guest = p.have
@@ -105,7 +109,10 @@ func (p *guestPlanner) report() {
 		p.Blocked = append(p.Blocked, block.Digest)
 	}
 	if m.Failure != nil {
-		p.FailedDigest = m.Failure.Digest
+		p.FailedDigest = cmp.Or(p.FailedDigest, m.Failure.Digest)
+		if p.mayRevive(m.Failure) {
+			p.wakeAt(m.Failure.At.Add(reviveWithin))
+		}
 		if m.Failure.Down {
 			// A guest that we broke keeps its turn, so that the damage does not spread.
 			p.Down, p.Turn = true, p.turn(Disrupt)
@@ -115,6 +122,9 @@ func (p *guestPlanner) report() {
 		p.Down = true
 	}
 	p.Previous = p.previous()
+	if guest := p.Images.HaltedBy(p.boot.name, p.Origin.Digest); guest != "" && p.Previous != nil && !p.Operating {
+		p.notef("its %s was rolled back on %s; to go back here too: %s", p.Origin.File, guest, p.command("rollback"))
+	}
 	if unseen := p.unseen(); len(unseen) > 0 {
 		p.notef("the guest sees the new %s at its next start", strings.Join(unseen, ", "))
 	}

@@ -60,6 +60,9 @@ type Intent struct {
 type Request struct {
 	Type RequestType `json:"type"`
 	At   time.Time   `json:"at"`
+	// Digest ties a rollback or an abort to the image that it was asked about, so
+	// that one which comes late takes no other away.
+	Digest image.Digest `json:"digest,omitempty"`
 	// Halts makes a rollback block its digest for every guest of the Image.
 	Halts bool `json:"halts,omitempty"`
 	// KeepData and DeleteData say what a delete does with own volumes.
@@ -105,6 +108,9 @@ type Known struct {
 	// at its next start although Proxmox does not show them as pending.
 	Unseen      string    `json:"unseen,omitempty"`
 	UnseenSince time.Time `json:"unseenSince,omitzero"`
+	// Drained is true from a beforeStop hook until afterStart has run, or an
+	// operation that will run it has begun.
+	Drained bool `json:"drained,omitempty"`
 	// CloudInitStale is true until the cloud-init drive has the latest options.
 	CloudInitStale bool `json:"cloudInitStale,omitempty"`
 }

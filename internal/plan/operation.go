@@ -55,12 +55,12 @@ func (p *guestPlanner) operate() bool {
 	if p.unreachable(p.have.Node) {
 		return true
 	}
-	if p.asked(Abort) {
-		return p.abortOperation(op)
+	if reason, message := p.calledOff(op); reason != "" && op.Phase == mark.Forward {
+		return p.callOff(op, reason, message)
 	}
 	switch {
 	case op.Phase == mark.Undo:
-		return p.undo(op)
+		return p.undo(op) && p.abandonIfStuck(op)
 	case op.Phase == mark.Commit:
 		return p.retire(op, op.Old, op.Type == mark.Rollback) || p.finish(op, nil)
 	case op.Type == mark.Restart || op.Type == mark.Stop:
@@ -73,6 +73,10 @@ func (p *guestPlanner) engage(op *mark.Operation) {
 	p.why = "the " + string(op.Type) + " begun at " + op.Started.Format("2006-01-02 15:04:05 MST")
 	p.Turn, p.unpausable = p.turn(Disrupt), true
 	p.Operating, p.Operation = true, op.Type
+	if op.Type != mark.Rollback {
+		p.Target = op.Digest()
+	}
+	p.handOverHooks(op)
 	p.wakeAt(p.Now.Add(lookAgain))
 	switch {
 	case op.Type == mark.Stop:
@@ -328,6 +332,9 @@ func (p *guestPlanner) finish(op *mark.Operation, failure *mark.Failure) bool {
 		return true
 	}
 	p.next.Operation, p.next.Failure = nil, failure
+	if failure == nil && op.Running && op.Type != mark.Create && op.Type != mark.Rollback {
+		p.next.Returned = p.Now
+	}
 	if p.asked(Abort) {
 		p.next.Served = p.Intent.Request.At
 	}

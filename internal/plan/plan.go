@@ -59,6 +59,8 @@ type Standing struct {
 	// Operating is true while the guest is in the middle of Operation.
 	Operating bool
 	Operation mark.OperationType
+	// Target is the image that a rebuild under way is about.
+	Target image.Digest
 	// Down is true for a guest that served until we stopped it.
 	Down     bool
 	Previous *Previous

@@ -12,7 +12,7 @@ import (
 func (p *guestPlanner) power() bool {
 	g, state := p.have, p.want.State
 	p.why = "the document says state: " + string(state)
-	if failure := p.next.Failure; p.mayRevive(failure) && !g.Running && state != spec.Stopped {
+	if failure := p.next.Failure; p.mayRevive(failure) && !g.Running && p.mayRun() {
 		p.why, p.unpausable = "a shutdown that had timed out took effect after all", true
 		revived := *failure
 		revived.Revive = false
@@ -23,10 +23,10 @@ func (p *guestPlanner) power() bool {
 		return (state == spec.Running || state == spec.Stopped) &&
 			p.refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", g)
 	case g.Running && (state == spec.Stopped || state == spec.Template):
-		return p.next.Failure == nil && (p.unstoppable() || p.drain() || p.begin(&mark.Operation{Type: mark.Stop}))
+		return !p.stalled() && (p.unstoppable() || p.drain() || p.begin(&mark.Operation{Type: mark.Stop}))
 	case state == spec.Template:
 		return len(p.holds) == 0 && (p.borrows() || p.do(stepf(MakeTemplate{On{g}}, "make %s a template", g)))
-	case !g.Running && state == spec.Running && p.next.Failure == nil:
+	case !g.Running && state == spec.Running && !isUnproven(p.next.Failure):
 		return p.foreignPending("starting the guest") || p.do(stepf(Start{On{g}}, "start %s", g))
 	}
 	return false
@@ -68,7 +68,7 @@ func (p *guestPlanner) restart() bool {
 	switch {
 	case asked:
 		p.why = "someone asked for a restart"
-	case p.next.Failure != nil && !p.superseded(p.next.Failure):
+	case p.stalled():
 		return false
 	case medium != nil:
 		p.why = "there is a new ISO to boot from"
@@ -82,31 +82,16 @@ func (p *guestPlanner) restart() bool {
 	if medium != nil {
 		op.Slot, op.Old, op.New = medium.Slot, medium.Old, medium.New
 	}
-	p.activity = status.Restarting
+	p.activity, p.unpausable = status.Restarting, false
 	return p.unstoppable() || p.awaitTurn(Disrupt, asked) || p.drain() || p.begin(op)
 }
 
 // unstoppable waits while stopping the guest would do more than we mean to.
 func (p *guestPlanner) unstoppable() bool {
 	if p.have.VMID == p.Site.Self {
-		return p.wait(status.Unsupported, "restart it yourself, or run the orchestrator elsewhere", "the orchestrator runs in %s, and never stops it", p.have)
+		return p.wait(status.Unsupported, "restart or upgrade it yourself, or run the orchestrator elsewhere", "the orchestrator runs in %s, and never stops it", p.have)
 	}
 	return p.locked(p.have) || p.foreignPending("stopping the guest")
-}
-
-// drain runs the beforeStop hook. It comes before the operation is written
-// down, so a hook that fails postpones it and holds no turn.
-func (p *guestPlanner) drain() bool {
-	program := p.want.Hooks.BeforeStop
-	if program == "" || !p.have.Running || !p.once(p.hook("beforeStop", program)) {
-		return false
-	}
-	p.Turn = Turn{}
-	return true
-}
-
-func (p *guestPlanner) hook(hook, program string) Step {
-	return stepf(RunHook{Guest: p.have, Hook: hook, Program: program}, "run the %s hook %s%s", hook, program, p.round())
 }
 
 func (p *guestPlanner) turn(level Level) Turn {
@@ -124,7 +109,8 @@ func (p *guestPlanner) awaitTurn(level Level, asked bool) bool {
 			p.Turn = Turn{}
 			return p.wait(status.Paused, "pvectl resume image "+image.Name, "image %s is paused", image.Name)
 		}
-		if window := image.Rollout.Window; level == Disrupt && !window.Open(p.Now) {
+		begun := p.Known.Drained && p.Held >= Disrupt
+		if window := image.Rollout.Window; level == Disrupt && !begun && !window.Open(p.Now) {
 			opens := window.NextOpen(p.Now)
 			p.wakeAt(opens)
 			return p.wait(status.WindowClosed, "to go ahead now: "+p.goAheadCommand(), "the window %q opens at %s", window, opens.Format("2006-01-02 15:04 MST"))

@@ -21,14 +21,14 @@ func (p *guestPlanner) rebuild() bool {
 		p.why = "someone asked for a rebuild"
 	case tainted:
 		p.why = "the image file changed while it was being copied"
-	case failure != nil && failure.Digest == b.newest.Digest:
+	case failure != nil && failure.Digest == b.newest.Digest && p.stalled():
 		return false
 	case p.isDue():
 		p.why = "image " + b.name + " is now " + b.best.File
 	default:
 		return b.slot != "" && p.Outdated && p.Follows && p.Images.HaltedBy(b.name, b.newest.Digest) != "" && p.halted(b.name, b.newest)
 	}
-	p.activity = status.Rebuilding
+	p.activity, p.unpausable = status.Rebuilding, false
 	recreates := p.asked(Recreate) || (p.want.OnNewImage == spec.Recreate && b.slot != "" && !tainted)
 	switch {
 	case p.have.isTemplate():
@@ -42,12 +42,18 @@ func (p *guestPlanner) rebuild() bool {
 		return true
 	}
 	if b.slot != "" && p.stage(asked || tainted) {
+		if p.Step == nil && p.Asks.Level == NoTurn {
+			p.Turn = Turn{} // A copy that keeps failing must not take the place of one that would not.
+		}
+		if p.Reason == status.StepFailed {
+			p.FailedDigest = b.best.Digest
+		}
 		return true
 	}
 	if p.awaitTurn(Disrupt, asked || tainted) || p.drain() {
 		return true
 	}
-	op := &mark.Operation{Type: mark.Replace, Running: p.have.Running}
+	op := &mark.Operation{Type: mark.Replace, Running: p.shouldServe()}
 	if creation := p.next.Operation; creation != nil {
 		op.Running = creation.Running && len(p.holds) == 0 && len(p.edits) == 0
 	}
@@ -124,62 +130,4 @@ func rootSettings(g *Guest) map[string]string {
 		setUnlessEmpty(settings, key, g.Config[key])
 	}
 	return settings
-}
-
-// rollBack begins to put the previous boot disk back, on request.
-func (p *guestPlanner) rollBack() bool {
-	if !p.asked(Rollback) {
-		return false
-	}
-	p.activity, p.why, p.unpausable = status.RollingBack, "someone asked for a rollback", true
-	g, previous := p.have, p.previous()
-	switch {
-	case previous == nil || p.boot.slot == "":
-		return p.decline("pin the Image to the file that you want", "%s has no previous boot disk", p.Ref)
-	case previous.holder.Node != g.Node:
-		return p.decline("migrate the guest back to "+previous.holder.Node, "the previous boot disk is on %s, and the guest on %s", previous.holder.Node, g.Node)
-	}
-	p.keep = previous.holder
-	if p.unstoppable() || p.awaitTurn(Disrupt, true) || p.drain() {
-		return true
-	}
-	op := &mark.Operation{Type: mark.Rollback, Running: g.Running || (p.next.Failure != nil && p.next.Failure.Down),
-		Slot: p.boot.slot, Old: p.presentBoot(), New: previous.boot}
-	if previous.holder != g {
-		op.New.Volume, op.Staging, op.Inbox = "", previous.holder.VMID, g.freeUnused()
-	}
-	if origin := op.Old.Origin; origin != nil {
-		p.blockDigest(mark.Block{Digest: origin.Digest, At: p.Now, Halts: p.Intent.Request.Halts})
-	}
-	return p.begin(op)
-}
-
-// maxBlocks bounds the blocks in a guest's notes. Older ones are of images that
-// newer ones have long since outranked.
-const maxBlocks = 8
-
-func (p *guestPlanner) blockDigest(block mark.Block) {
-	if block.Digest == "" {
-		return
-	}
-	blocks := slices.DeleteFunc(p.next.Blocked, func(old mark.Block) bool { return old.Digest == block.Digest })
-	blocks = append(blocks, block)
-	p.next.Blocked = blocks[max(0, len(blocks)-maxBlocks):]
-}
-
-// abort ends a rebuild that has not stopped the guest yet.
-func (p *guestPlanner) abort() bool {
-	if !p.asked(Abort) {
-		return false
-	}
-	if !p.isDue() && p.boot.newMedium == nil {
-		p.Known.Served = p.Intent.Request.At
-		return false
-	}
-	p.unpausable, p.why = true, "someone asked for an abort"
-	digest := p.boot.newest.Digest
-	p.next.Served = p.Intent.Request.At
-	p.next.Failure = &mark.Failure{Reason: status.Aborted, Message: "someone aborted the change to " + p.boot.newest.File, At: p.Now, Digest: digest}
-	p.blockDigest(mark.Block{Digest: digest, At: p.Now})
-	return p.writeMark(p.have, p.next, "record the abort")
 }

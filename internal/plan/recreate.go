@@ -64,8 +64,8 @@ func (p *guestPlanner) recreate() bool {
 	if p.have != nil && p.have.Node != p.parking.Node {
 		return p.wait(status.Unsupported, "migrate it back to "+p.parking.Node, "%s was moved in the middle of its recreation", p.have)
 	}
-	if p.asked(Abort) && (r.Phase == mark.Park || r.Phase == mark.Build) {
-		return p.failRecreation(status.Aborted, "someone aborted the recreation")
+	if reason, message := p.calledOff(op); reason != "" && (r.Phase == mark.Park || r.Phase == mark.Build) {
+		return p.failRecreation(reason, message)
 	}
 	switch r.Phase {
 	case mark.Park:
@@ -113,7 +113,7 @@ func (p *guestPlanner) failRecreation(reason status.Reason, message string) bool
 	return p.updateParking(func(r *mark.Recreation) {
 		p.next = r.Guest
 		p.fail(r.Guest.Operation, reason, message)
-		if reason == status.Aborted {
+		if asked, _ := p.calledOff(r.Guest.Operation); asked != "" {
 			r.Guest.Served = p.Intent.Request.At
 		}
 		if r.Phase == mark.Park {

@@ -21,7 +21,8 @@ func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message st
 	op.Phase = mark.Undo
 	op.Failure = &mark.Failure{Reason: reason, Message: message, At: p.Now, Digest: op.Digest(), Revive: reason == status.ShutdownTimeout && op.Running}
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) {
-		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: reason == status.RolledBack})
+		halts := reason == status.RolledBack && (!p.asked(Rollback) || p.Intent.Request.Halts || p.Intent.Request.Digest != op.Digest())
+		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts})
 	}
 }
 
@@ -46,22 +47,29 @@ func (p *guestPlanner) failHealth(cause string) bool {
 	return p.turnBack(op, status.RolledBack, fmt.Sprintf("%s was rolled back: %s", bootName(op.New), cause))
 }
 
-// abortOperation undoes an operation. One that is already on its way back, or
-// cannot tell which disk is which, is dropped with every volume left as it is.
-func (p *guestPlanner) abortOperation(op *mark.Operation) bool {
-	message := "someone aborted the " + string(op.Type)
-	present := p.have.inForce(op.Slot).volume
-	if op.Phase == mark.Forward && (op.Slot == "" || present == op.Old.Volume || present == op.New.Volume) {
-		p.next.Served = p.Intent.Request.At
-		return p.turnBack(op, status.Aborted, message)
+// callOff undoes an operation on request, unless it cannot tell which disk is which.
+func (p *guestPlanner) callOff(op *mark.Operation, reason status.Reason, message string) bool {
+	p.next.Served = p.Intent.Request.At
+	if present := p.have.inForce(op.Slot).volume; op.Slot == "" || present == op.Old.Volume || present == op.New.Volume {
+		return p.turnBack(op, reason, message)
 	}
-	if op.Phase == mark.Commit {
-		return p.finish(op, nil)
-	}
-	if op.Slot != "" && present == op.New.Volume {
+	return p.abandon(op)
+}
+
+// abandonIfStuck lets an abort end an undo that waits for a person. One that is
+// getting on is what an abort asks for anyway. It reports true, as the undo did.
+func (p *guestPlanner) abandonIfStuck(op *mark.Operation) bool {
+	stuck := p.Reason == status.OriginMismatch || p.Reason.Phase() == status.Failed
+	return !stuck || !p.asked(Abort) || p.Intent.Request.Digest != "" || p.abandon(op)
+}
+
+// abandon drops an operation with every volume left as it is.
+func (p *guestPlanner) abandon(op *mark.Operation) bool {
+	if p.Step = nil; op.Slot != "" && p.have.inForce(op.Slot).volume == op.New.Volume {
 		p.install(op, op.New)
 	}
-	return p.finish(op, &mark.Failure{Reason: status.Aborted, Message: message + ", and its volumes were left as they were", At: p.Now, Digest: op.Digest()})
+	message := "someone aborted the " + string(op.Type) + ", and its volumes were left as they were"
+	return p.finish(op, &mark.Failure{Reason: status.Aborted, Message: message, At: p.Now, Digest: op.Digest()})
 }
 
 // undo puts the guest back as it was before the operation.

@@ -181,8 +181,21 @@ func (t *Turns) explain(why obstacle, turn plan.Turn) *status.Condition {
 		condition.Message = fmt.Sprintf("the last guest of image %s soaks until %s", turn.Image, until.Format("2006-01-02 15:04:05 MST"))
 	default:
 		condition.Message = fmt.Sprintf("other guests of image %s go first", turn.Image)
+		if other, found := t.firstDown(turn.Image); found {
+			condition.Message, condition.Next = condition.Message+", such as "+other.String(), "pvectl describe "+other.String()
+		}
 	}
 	return condition
+}
+
+// firstDown returns the first by name of an Image's guests that may be down.
+func (t *Turns) firstDown(image string) (first spec.Ref, found bool) {
+	for ref, turn := range t.held {
+		if turn.Image == image && turn.Level == plan.Disrupt && (!found || ref.Name < first.Name) {
+			first, found = ref, true
+		}
+	}
+	return first, found
 }
 
 func (t *Turns) set(ref spec.Ref, turn plan.Turn) {
