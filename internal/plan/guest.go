@@ -55,7 +55,7 @@ func (p *guestPlanner) decide() bool {
 	if p.next.Operation != nil {
 		return p.operate()
 	}
-	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.startOver() ||
+	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() ||
 		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
 		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.rest()
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"pve-operator/internal/mark"
-	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -113,19 +112,4 @@ func (p *guestPlanner) stuck(op *mark.Operation, attempt Attempt) bool {
 	p.Down, p.FailedDigest = true, op.Digest()
 	return p.wait(status.RollbackFailed, "stop the guest in Proxmox, and the rollback goes on; or allow shutdown.force in its document",
 		"%s; but: %s", op.Failure.Message, attempt.Condition.Message)
-}
-
-// startOver starts a guest that our failure left down, once someone retries. It
-// comes before any other write, which would drop the failure from the notes.
-func (p *guestPlanner) startOver() bool {
-	failure, state := p.have.Mark.Failure, p.want.State
-	if failure == nil || p.have.Running || state == spec.Stopped || state == spec.Template {
-		return false
-	}
-	retried := p.Intent.Retried.After(failure.At) || p.Images.Intent(p.boot.name).Retried.After(failure.At)
-	if !retried || (!failure.Down && failure.Reason != status.Unhealthy) {
-		return false
-	}
-	p.activity, p.why = status.Restarting, "someone asked for a retry"
-	return p.foreignPending("starting the guest") || p.begin(&mark.Operation{Type: mark.Restart, Running: true, Stopped: true})
 }
