@@ -1,0 +1,411 @@
+package config
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/status"
+)
+
+const nic = " net0: virtio,bridge=vmbr0"
+
+func TestWhatProxmoxCanChangeLiveCostsNoRestart(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("restart: auto", nic, " scsi1: {storage: data, size: 1G}"))
+		mac, _, _ := strings.Cut(s.Guest(web).Config["net0"], ",")
+
+		changed := vm("restart: auto", nic+",tag=20", " net1: e1000,bridge=vmbr0", " cpulimit: 0.5", " onboot: yes", " description: Ask first.",
+			" scsi1: {storage: data, size: 2G}", " scsi2: {storage: data, size: 1G}")
+		for _, field := range []string{"net0", "net1", "cpulimit", "onboot", "description", "scsi1.size", "scsi2"} {
+			s.plans(changed, web, field, status.Live)
+		}
+		s.reach(changed)
+		s.has(web, "net0", "~"+mac, "net0", "~tag=20", "net1", "~e1000", "cpulimit", "0.5", "onboot", "1",
+			"description", "~Ask first.", "scsi1", "~size=2G", "scsi2", "~size=1G")
+		s.isPending(web)
+		s.ran(web, 1)
+	})
+}
+
+func TestAChangeThatNeedsARestartWaitsForOne(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm(" cores: 1"))
+		changed := vm(" cores: 2", " memory: 1G", " onboot: true")
+		s.plans(changed, web, "cores", status.Restart)
+		s.Apply(changed)
+		s.expect(web, status.RestartNeeded, "cores, memory", "pvectl restart vm web")
+		s.has(web, "cores", "1", "onboot", "1")
+		s.plans(changed, web, "cores", status.Restart)
+		s.writesNothing(func() { s.Apply(changed) })
+		s.ran(web, 1)
+
+		s.Do(bus.VerbRestart, rig.On(web))
+		s.reach(changed)
+		s.has(web, "cores", "2", "memory", "1024")
+		s.ran(web, 2)
+	})
+}
+
+func TestAPersonsOwnRestartEndsTheWait(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm())
+		s.Apply(vm(" cores: 2"))
+		s.expect(web, status.RestartNeeded)
+		s.power(web, "reboot")
+		s.expect(web, status.Converged)
+		s.has(web, "cores", "2")
+	})
+}
+
+func TestRestartAutoMakesAllChangesInOneCleanRestart(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("restart: auto", " ide0: {cloudinit: data}", " scsi1: {storage: data, size: 1G}"))
+		s.reach(vm("restart: auto", " cores: 2", " ide2: {cloudinit: fast}", " sata0: {cdrom: none}",
+			" scsi1: {storage: data, size: 2G, cache: writeback}"))
+		s.has(web, "cores", "2", "ide0", "", "ide2", "~fast:", "sata0", "~media=cdrom", "scsi1", "~cache=writeback", "scsi1", "~size=2G")
+		s.ran(web, 2)
+		if slices.ContainsFunc(s.Sim.Writes(), pvesim.Matching("status/(stop|reset)")) {
+			s.T.Error("the power was cut")
+		}
+	})
+}
+
+func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
+	before := []string{" cores: 2", " vga: qxl", " scsi1: {storage: data, size: 1G}", " ide2: {cdrom: none}"}
+	for name, changed := range map[string][]string{
+		"a value":            {" cores: 4", before[1], before[2], before[3]},
+		"a new option":       append([]string{" cpu: host"}, before...),
+		"a dropped option":   before[1:],
+		"a sub-key":          {before[0], " vga: qxl,memory=32", before[2], before[3]},
+		"a drive's sub-key":  {before[0], before[1], " scsi1: {storage: data, size: 1G, cache: writeback}", before[3]},
+		"a new CD drive":     append([]string{" sata0: {cdrom: none}"}, before...),
+		"a dropped CD drive": before[:3],
+		"a cloud-init drive": append([]string{" ide0: {cloudinit: data}"}, before...),
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				s.reach(vm(before...))
+				s.Apply(vm(changed...))
+				s.expect(web, status.RestartNeeded)
+				s.reach(vm(before...))
+				s.isPending(web)
+				s.ran(web, 1)
+			})
+		})
+	}
+}
+
+func TestWhatProxmoxChangesAlongWithOurWriteIsNotTakenForSomeoneElses(t *testing.T) {
+	for name, step := range map[string]struct{ before, after []string }{
+		"a new CD drive joins the boot order":   {nil, []string{" ide2: {cdrom: none}"}},
+		"a removed NIC leaves the boot order":   {[]string{nic, " boot: order=scsi0;net0"}, []string{" cores: 2"}},
+		"Windows has its machine version fixed": {[]string{" ostype: l26"}, []string{" ostype: win11"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				s.reach(vm(append(step.before, "restart: auto")...))
+				s.reach(vm(append(step.after, "restart: auto")...))
+				s.isPending(web)
+				s.ran(web, 2)
+			})
+		})
+	}
+}
+
+func TestAPendingChangeIsAppliedBeforeAResize(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm(" scsi1: {storage: data, size: 1G}"))
+		s.Apply(vm(" scsi1: {storage: data, size: 1G, cache: writeback}"))
+		s.expect(web, status.RestartNeeded, "scsi1")
+		grown := vm(" scsi1: {storage: data, size: 3G, cache: writeback}")
+		s.Apply(grown)
+		s.expect(web, status.RestartNeeded, "scsi1")
+		s.has(web, "scsi1", "~size=1G")
+
+		s.Do(bus.VerbRestart, rig.On(web))
+		s.reach(grown)
+		s.has(web, "scsi1", "~cache=writeback", "scsi1", "~size=3G")
+		s.ran(web, 2)
+	})
+}
+
+func TestSomeoneElsesPendingChangesAreNeverApplied(t *testing.T) {
+	for name, theirs := range map[string][]string{
+		"another option":                 {"memory", "4096"},
+		"a sub-key of an option of ours": {"vga", "qxl,memory=64"},
+		"the boot order":                 {"boot", "order=net0;scsi0"},
+		"a deletion":                     {"delete", "cpu"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				s.reach(vm("restart: auto", " vga: qxl", nic))
+				s.Must(s.Sim.Edit(s.Guest(web).VMID, map[string]string{"cpu": "host"}))
+				s.change(web, theirs...)
+				key := pending(s.Guest(web))[0]
+				s.expect(web, status.Converged)
+
+				changed := vm("restart: auto", " vga: qxl", nic, " cores: 2", " onboot: true")
+				s.Apply(changed)
+				s.expect(web, status.PendingChanges, key)
+				s.has(web, "onboot", "1")
+				s.ran(web, 1)
+
+				s.change(web, "revert", key)
+				s.reach(changed)
+				s.has(web, "cores", "2")
+				s.ran(web, 2)
+			})
+		})
+	}
+}
+
+func TestAStoppedVMWithSomeoneElsesPendingChangesIsNotWrittenTo(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm())
+		s.change(web, "memory", "4096")
+		s.Sim.Crash(s.Guest(web).VMID)
+		s.writesNothing(func() {
+			s.Apply(vm("state: running", " onboot: true"))
+			s.expect(web, status.PendingChanges, "memory")
+		})
+	})
+}
+
+func TestAStoppedVMIsConfiguredAndThenStartedOnce(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("state: stopped", nic, " net1: virtio,bridge=vmbr0", " hotplug: false"))
+		writes := s.Writes()
+		s.reach(vm("state: running", "restart: auto", nic, " hotplug: false", " cores: 2"))
+		s.has(web, "net1", "", "cores", "2")
+		s.ran(web, 1)
+		if last := writes()[len(writes())-1]; !strings.Contains(last, "status/start") {
+			s.T.Errorf("the last write was %s", last)
+		}
+	})
+}
+
+func TestAShrinkRefusesTheWholeDocument(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("restart: auto", " scsi1: {storage: data, size: 20G}"))
+		s.refuses(vm("restart: auto", " scsi1: {storage: data, size: 10G}", " cores: 4"), "config.scsi1.size", "20G", "never shrinks")
+		s.has(web, "cores", "")
+		s.ran(web, 1)
+	})
+}
+
+func TestANewMountPathWaitsForARestart(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(container(" mp0: {storage: data, size: 1G, mp: /old}"))
+		s.Mark(dns, "mp0", "zones")
+		moved := container(" mp0: {storage: data, size: 1G, mp: /new}")
+		s.Apply(moved)
+		s.expect(dns, status.RestartNeeded, "mp0")
+		s.has(dns, "mp0", "~mp=/old")
+		s.ran(dns, 1)
+
+		s.Do(bus.VerbRestart, rig.On(dns))
+		s.reach(moved)
+		s.has(dns, "mp0", "~mp=/new")
+		if s.Marker(dns, "mp0") != "zones" {
+			s.T.Error("the mount point lost its data")
+		}
+	})
+}
+
+func TestAGuestThatIgnoresTheShutdownIsForcedOnlyIfItsDocumentSaysSo(t *testing.T) {
+	for _, force := range []string{"false", "true"} {
+		t.Run("force "+force, func(t *testing.T) {
+			run(t, func(s site) {
+				s.AddImage("pve1", "os-2.raw", "version 2 "+pvesim.WordNoShutdown)
+				s.Converge(vm("onNewImage: replace", "shutdown: {timeout: 1m, force: "+force+"}"))
+				s.AddImage("pve1", "os-3.raw", "version 3")
+				reason, version, starts := status.ShutdownTimeout, "version 2", 1
+				if force == "true" {
+					reason, version, starts = status.Converged, "version 3", 2
+				}
+				s.expect(web, reason)
+				s.ran(web, starts)
+				if !s.Holds(web, "scsi0", version) {
+					s.T.Errorf("it does not run %s", version)
+				}
+			})
+		})
+	}
+}
+
+func TestABadImageTakesDownOnlyOneGuestOfAGroup(t *testing.T) {
+	run(t, func(s site) {
+		names, documents := []string{"a", "b", "c"}, ""
+		for _, name := range names {
+			documents += document("VM", name, "onNewImage: replace", "group: db", "health: {timeout: 10s}", " agent: true", bootDisk)
+		}
+		s.Converge(documents)
+		s.AddImage("pve1", "os-2.raw", pvesim.WordNoAgent)
+		s.Settle()
+		var starts []int
+		for _, name := range names {
+			ref := "vm " + name
+			if starts = append(starts, s.starts(ref)); !s.Guest(ref).Running || !s.Holds(ref, "scsi0", "version 1") {
+				s.T.Errorf("%s does not run the old image", ref)
+			}
+		}
+		if slices.Sort(starts); !slices.Equal(starts, []int{1, 1, 3}) {
+			s.T.Errorf("the guests were started %v times", starts)
+		}
+	})
+}
+
+func TestDriftIsCorrectedAndLoggedAndAllElseLeftAlone(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm(nic+",tag=10", " onboot: true", " cores: 2"))
+		notes := "Mine.\n\n" + s.Guest(web).Config["description"]
+		theirs := strings.Replace(s.Guest(web).Config["net0"], "tag=10", "tag=99,rate=5", 1)
+		logged := len(s.Audits())
+		s.change(web, "onboot", "0", "cores", "8", "net0", theirs, "tags", "mine", "scsi5", "data:1", "net3", "e1000,bridge=vmbr0", "description", notes)
+		s.expect(web, status.Converged)
+		s.has(web, "onboot", "1", "cores", "2", "net0", "~tag=10", "net0", "~rate=5", "tags", "mine", "scsi5", "~data:", "net3", "~e1000", "description", "~Mine.")
+		s.isPending(web)
+		s.ran(web, 1)
+		if !slices.ContainsFunc(s.Audits()[logged:], func(audit bus.Audit) bool {
+			return strings.Contains(audit.Message, "cores, net0, onboot") && strings.Contains(audit.Why, "differs")
+		}) {
+			s.T.Error("no event tells of the correction")
+		}
+	})
+}
+
+func TestWhatTheDocumentDropsGoesBackToItsDefault(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("restart: auto", " name: other", " cores: 2", " onboot: true", " tags: a;b", " description: Ours.", " ide2: {cdrom: none}",
+			" net0: virtio=02:00:00:00:00:01,bridge=vmbr0,tag=10,firewall=1", " net1: virtio,bridge=vmbr0",
+			" scsi1: {storage: data, size: 1G, backup: false}"))
+		s.change(web, "cpulimit", "2", "net0", s.Guest(web).Config["net0"]+",rate=5")
+		s.reach(vm("restart: auto", nic, " scsi1: {storage: data, size: 1G}"))
+		s.has(web, "name", "web", "cores", "", "onboot", "", "tags", "", "ide2", "", "net1", "", "cpulimit", "2",
+			"net0", "virtio=02:00:00:00:00:01,bridge=vmbr0,rate=5")
+		s.lacks(web, "scsi1", "backup")
+		s.lacks(web, "description", "Ours.")
+
+		s.change(web, "onboot", "1")
+		s.expect(web, status.Converged)
+		s.has(web, "onboot", "1")
+	})
+}
+
+func TestARootOnlyOptionWaitsWithTheCommandToRun(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("vmid: 120"))
+		changed := vm("vmid: 120", " args: -smbios 'type=0'", " onboot: true")
+		s.Apply(changed)
+		s.expect(web, status.RootNeeded, `qm set 120 --args '-smbios '\''type=0'\'''`)
+		s.has(web, "onboot", "1")
+
+		s.change(web, "args", "-smbios 'type=0'")
+		s.expect(web, status.RestartNeeded, "args")
+		s.Do(bus.VerbRestart, rig.On(web))
+		s.reach(changed)
+
+		s.Apply(vm("vmid: 120"))
+		s.expect(web, status.RootNeeded, "qm set 120 --delete args")
+	})
+}
+
+func TestANewGuestDoesNotStartWithoutItsRootOnlyOptions(t *testing.T) {
+	run(t, func(s site) {
+		s.Apply(container("vmid: 120", " dev0: /dev/net/tun"))
+		s.expect(dns, status.RootNeeded, "pct set 120 --dev0 /dev/net/tun")
+		if s.starts(dns) > 0 {
+			s.T.Error("it was started")
+		}
+		s.change(dns, "dev0", "/dev/net/tun")
+		s.expect(dns, status.Converged)
+		s.ran(dns, 1)
+	})
+}
+
+func TestAnOptionOfAnotherReleaseIsRefused(t *testing.T) {
+	runOn(t, pvesim.Options{Release: pvesim.Release8}, func(s site) {
+		s.refuses(vm(" allow-ksm: false"), "config.allow-ksm", "Proxmox VE 8")
+		s.reach(vm())
+		s.refuses(vm(" allow-ksm: false"), "config.allow-ksm", "Proxmox VE 8")
+	})
+}
+
+// learnOption makes the simulator a newer Proxmox, whose VM 120 takes one more option.
+func (s site) learnOption(key string) {
+	s.Sim.AllowInvalid()
+	s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if !request.Params.Has(key) && request.Params.Get("delete") != key {
+			return next()
+		}
+		parts := strings.Split(request.Params.Get(key), ",")
+		slices.Sort(parts)
+		if err := s.Sim.Edit(120, map[string]string{key: strings.Join(parts, ",")}); err != nil {
+			return pvesim.Failure(http.StatusInternalServerError, err.Error())
+		}
+		return pvesim.Response{Status: http.StatusOK, Body: json.RawMessage(`{"data":null}`)}
+	})
+}
+
+func TestAnExtraOptionIsSentUncheckedAndComparedByItsParts(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm("vmid: 120"))
+		s.learnOption("warp")
+		s.reach(vm("vmid: 120", `extra: {warp: "speed=9,core=a"}`))
+		s.has(web, "warp", "core=a,speed=9")
+		s.reach(vm("vmid: 120"))
+		s.has(web, "warp", "")
+	})
+}
+
+func TestAnExtraOptionThatProxmoxRefusesIsReported(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm())
+		s.Sim.AllowInvalid()
+		s.Apply(vm("extra: {warp: 9}"))
+		time.Sleep(10 * time.Second)
+		s.expect(web, status.StepFailed, "warp")
+		s.reach(vm())
+	})
+}
+
+func TestStateIsKeptOnlyIfTheDocumentNamesIt(t *testing.T) {
+	run(t, func(s site) {
+		s.reach(vm())
+		s.writesNothing(func() { s.power(web, "stop") })
+		s.expect(web, status.Converged)
+
+		s.reach(vm("state: running"))
+		s.power(web, "stop")
+		s.expect(web, status.Converged)
+		s.ran(web, 3)
+
+		s.reach(vm("state: stopped"))
+		s.power(web, "start")
+		s.expect(web, status.Converged)
+		if s.Guest(web).Running {
+			s.T.Error("it runs")
+		}
+	})
+}
+
+func TestAChangeOfAProfileReachesItsGuests(t *testing.T) {
+	run(t, func(s site) {
+		profile := func(lines ...string) string { return document("Profile", "small", append(lines, bootDisk, nic)...) }
+		guests := document("VM", "web", "profile: small") + document("VM", "db", "profile: small", " net0: {tag: 20}", " cpulimit: 3")
+		s.reach(profile(" cpulimit: 1", " onboot: true") + guests)
+
+		s.plans(profile(" cpulimit: 2"), web, "cpulimit", status.Live)
+		s.reach(profile(" cpulimit: 2"))
+		s.has(web, "cpulimit", "2", "onboot", "")
+		s.has("vm db", "cpulimit", "3", "onboot", "", "net0", "~bridge=vmbr0,tag=20")
+		s.refuses(strings.Replace(profile(), "1G", "512M", 1), "never shrinks")
+	})
+}
