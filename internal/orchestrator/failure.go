@@ -90,6 +90,9 @@ func (p *pass) record(summary string, action plan.Action, err error) plan.Attemp
 	v, attempt := judge(action, err, p.ref.String()), p.work.attempts[summary]
 	attempt.Done, attempt.Futile = false, errors.Is(err, errNoEffect)
 	attempt.Failures++
+	if write, ok := action.(plan.Write); ok && attempt.Failures == 1 && pve.KindOf(err) == pve.Exists {
+		attempt.Taken = write.Touches()[0].VMID
+	}
 	const freeTries = 3
 	if v.weight == overtaken && attempt.Failures > freeTries {
 		v.weight = passing

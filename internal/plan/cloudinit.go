@@ -78,9 +78,10 @@ func (p *guestPlanner) refreshCloudInit() {
 func (p *guestPlanner) afterBatch(keys []string) func(*Known) {
 	var unseen []string
 	var cloudInit bool
+	reverted := p.batch.Revert
 	for _, key := range keys {
 		o, known := option.For(p.have.Type).Lookup(key)
-		if !known || !p.have.Running {
+		if !known || !p.have.Running || slices.Contains(reverted, key) {
 			continue
 		}
 		cloudInit = cloudInit || o.CloudInit
@@ -97,10 +98,10 @@ func (p *guestPlanner) afterBatch(keys []string) func(*Known) {
 		if password != "" {
 			known.Password = password
 		}
-		if len(unseen) > 0 {
-			all := slices.Concat(strings.Fields(known.Unseen), unseen)
-			slices.Sort(all)
-			known.Unseen, known.UnseenSince = strings.Join(slices.Compact(all), " "), now
+		all := slices.DeleteFunc(slices.Concat(strings.Fields(known.Unseen), unseen), func(key string) bool { return slices.Contains(reverted, key) })
+		slices.Sort(all)
+		if known.Unseen = strings.Join(slices.Compact(all), " "); len(unseen) > 0 {
+			known.UnseenSince = now
 		}
 		known.CloudInitStale = known.CloudInitStale || cloudInit
 	}
@@ -135,7 +136,8 @@ func (p *guestPlanner) addSnippets(wanted map[string]option.Value) {
 		return
 	}
 
-	sum := fingerprint(slices.Concat([]string{storage}, nodes, sortedKeys(files))...)
+	// A retry writes them again, for files that someone deleted.
+	sum := fingerprint(slices.Concat([]string{storage, fmt.Sprint(p.Intent.Retried.UnixNano())}, nodes, sortedKeys(files))...)
 	if sum != p.Known.Snippets {
 		step := stepf(WriteSnippets{Storage: storage, Nodes: nodes, Files: files}, "write the snippets to %s", storage)
 		step.Then = func(known *Known) { known.Snippets = sum }

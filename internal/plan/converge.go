@@ -19,6 +19,9 @@ type difference struct {
 	blocker *Plan
 	// ours are the pending keys that we put there.
 	ours []string
+	// incidental are those that Proxmox added to a write of ours. They are worth
+	// no restart, and stand in the way of none.
+	incidental []string
 	// batch gathers the settings, which go in one write.
 	batch Update
 }
@@ -59,6 +62,7 @@ func (p *guestPlanner) compare() {
 	p.checkOrigin()
 	p.compareVolumes()
 	p.compareSettings()
+	p.compareIncidental()
 	p.compareCloudInit()
 	p.comparePlacement()
 	p.comparePower()
@@ -153,32 +157,6 @@ func (p *guestPlanner) converge() bool {
 func (p *guestPlanner) isDownByUs() bool {
 	op := p.next.Operation
 	return op != nil && op.Type != mark.Create && op.Running && !p.have.Running
-}
-
-// foreign returns the pending keys that someone else put there.
-func (p *guestPlanner) foreign() []string {
-	return slices.DeleteFunc(p.have.pendingKeys(), func(key string) bool {
-		_, overwritten := p.batch.Set[key]
-		return overwritten || slices.Contains(p.ours, key) || slices.Contains(p.batch.Revert, key)
-	})
-}
-
-func (p *guestPlanner) foreignPending(doing string) bool {
-	keys := p.foreign()
-	return len(keys) > 0 && p.wait(status.PendingChanges, "restart the guest yourself, or revert them in Proxmox",
-		"%s would apply someone else's pending changes of %s", doing, strings.Join(keys, ", "))
-}
-
-// awaitingRestart returns the options that only a restart can bring about.
-func (p *guestPlanner) awaitingRestart() []string {
-	keys := slices.Clone(p.ours)
-	for _, e := range p.edits {
-		if e.offline {
-			keys = append(keys, e.key)
-		}
-	}
-	slices.SortFunc(keys, option.CompareKeys)
-	return slices.Compact(keys)
 }
 
 // forgive drops the blocks and the failure that no longer hold.

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
@@ -19,18 +18,19 @@ import (
 func (p *guestPlanner) create() bool {
 	p.Creates, p.activity, p.why = true, status.Creating, "the guest does not exist"
 	p.describeCreation()
+	p.Known.Adopted = p.Intent.Adopt // Leave to adopt does not cover a guest that comes later.
 	node := p.want.Node
 	if !p.Cluster.HasNode(node) {
 		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node)
 	}
 	g := &Guest{VMID: cmp.Or(p.want.VMID, p.Known.VMID), Node: node, Type: p.want.Type()}
-	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || p.lacksRoom(g) {
+	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || (!p.isCopy() && p.bootsFromNothing()) || p.lacksRoom(g) {
 		return true
 	}
 
 	m := p.newMark(mark.RoleGuest, g.VMID)
 	m.Home, m.Operations, m.Served = node, 1, p.Intent.Request.At
-	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: p.Now, Running: p.want.State == "" || p.want.State == spec.Running}
+	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: p.Now, Running: p.startsWhenMade()}
 	var file supply.Location
 	if p.boot.slot != "" && !p.isCopy() {
 		var ready bool
@@ -52,12 +52,12 @@ func (p *guestPlanner) create() bool {
 	}
 	m.VMID = g.VMID
 	p.Known = Known{VMID: g.VMID, Adopted: p.Known.Adopted, Served: p.Known.Served}
-	notes := mark.Join(p.want.Settings["description"][option.Scalar], m)
+	notes := p.firstNotes(m)
 	if p.tooLong(notes) {
 		return true
 	}
 	if p.want.Create.Clone != 0 {
-		return p.clone(g, notes)
+		return p.clone(g, m)
 	}
 
 	params["description"] = notes
@@ -68,6 +68,17 @@ func (p *guestPlanner) create() bool {
 		storage = p.addVolumes(params, file, m.Boot)
 	}
 	return p.do(stepf(Create{On: On{g}, Params: params, Storage: storage}, "create %s on %s", g, node))
+}
+
+func (p *guestPlanner) startsWhenMade() bool {
+	if ha := p.want.HA; ha != nil && (ha.State == haStopped || ha.State == haDisabled) {
+		return false
+	}
+	return p.want.State == "" || p.want.State == spec.Running
+}
+
+func (p *guestPlanner) firstNotes(m *mark.Mark) string {
+	return mark.Join(tidyNotes(p.want.Settings["description"][option.Scalar]), m)
 }
 
 // isCopy reports whether the guest's volumes come from another guest or a backup.
@@ -89,10 +100,28 @@ func (p *guestPlanner) describeCreation() {
 		p.change(slot, "", describeVolume(p.want.Volumes[slot]), status.Live, "")
 		p.warnOfBackup(slot, p.want.Volumes[slot])
 	}
+	others := map[string]string{}
+	maps.Copy(others, p.want.Extra)
+	setUnlessEmpty(others, "pool", p.want.Pool)
+	if p.want.HA != nil {
+		others["ha"] = (&HA{State: p.wantedHAState(), Group: p.want.HA.Group}).String()
+	}
+	if p.want.Password != nil {
+		others[passwordKey] = hidden
+	}
+	for part := range p.want.Snippets {
+		others["cicustom."+part] = "a snippet"
+	}
+	for _, field := range sortedKeys(others) {
+		p.change(field, "", others[field], status.Live, "")
+	}
 }
 
 func (p *guestPlanner) unsupportedOptions() bool {
-	return slices.ContainsFunc(sortedKeys(p.want.Settings), func(key string) bool { return p.unsupported(key, p.want.Settings[key]) })
+	return slices.ContainsFunc(sortedKeys(p.want.Settings), func(key string) bool { return p.unsupported(key, p.want.Settings[key]) }) ||
+		slices.ContainsFunc(sortedKeys(p.want.Volumes), func(slot string) bool {
+			return p.unsupported(slot, p.want.Volumes[slot].Options) || p.lacksBus(slot)
+		})
 }
 
 // lacksRoom checks every storage before anything is allocated.
@@ -119,7 +148,7 @@ func (p *guestPlanner) creationParams(g *Guest) (map[string]string, bool) {
 	}
 	for key, value := range p.want.Settings {
 		o, _ := table.Lookup(key)
-		// These three wait until the guest has its drives, and is in its pool.
+		// These wait until the guest has its drives, and is in its pool.
 		later := key == "boot" || key == "protection" || key == "tags"
 		if text := o.Format(value); !later && text != "" && !o.NeedsRoot(nil, value, params) {
 			params[key] = text
@@ -182,11 +211,7 @@ func (p *guestPlanner) addVolumes(params map[string]string, file supply.Location
 		}
 	}
 	if guest == option.VM {
-		order := p.firstBootOrder()
-		if named := p.want.Settings["boot"]["order"]; named != "" {
-			order = strings.Split(named, ";")
-		}
-		if order = slices.DeleteFunc(order, func(key string) bool { return params[key] == "" }); len(order) > 0 {
+		if order := slices.DeleteFunc(p.firstBootOrder(), func(key string) bool { return params[key] == "" }); len(order) > 0 {
 			params["boot"] = bootLine(order)
 		}
 	}
@@ -205,37 +230,6 @@ func (p *guestPlanner) addBootDisk(params map[string]string, slot string, option
 }
 
 const defaultRootSize = 4 * option.GiB
-
-// firstBootOrder is the order of a VM whose document names none. Proxmox's own
-// would put an IDE or SATA data disk before the boot disk.
-func (p *guestPlanner) firstBootOrder() []string {
-	if p.boot.slot == "" {
-		return nil
-	}
-	return []string{p.boot.slot}
-}
-
-func bootLine(order []string) string { return "order=" + strings.Join(order, ";") }
-
-func (p *guestPlanner) clone(g *Guest, notes string) bool {
-	create := p.want.Create
-	source := p.Cluster.Guest(create.Clone)
-	if source == nil || source.Type != g.Type {
-		return p.wait(status.Unsupported, "correct create.clone, or make that guest", "there is no %s %d to clone", p.Ref.Kind, create.Clone)
-	}
-	full := !source.isTemplate() || create.Storage != ""
-	if create.Full != nil {
-		full = *create.Full
-	}
-	if !full && !source.isTemplate() {
-		return p.wait(status.Unsupported, "set create.full, or make it a template", "a linked clone needs a template, and %s is none", source)
-	}
-	if p.unreachable(source.Node) || p.locked(source) || (create.Storage != "" && p.unusable(g.Type, g.Node, create.Storage, 0)) {
-		return true
-	}
-	clone := Clone{On: On{g}, Source: source, Hostname: p.hostname(), Notes: notes, Pool: p.want.Pool, Full: full, Storage: create.Storage, BandwidthLimit: create.BWLimit}
-	return p.do(stepf(clone, "clone %s to %s on %s", source, g, g.Node))
-}
 
 // finishCreation takes a new guest to its first start. Anything that it still
 // lacks holds that start up: a first boot without its data disk may do harm.

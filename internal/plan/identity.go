@@ -63,15 +63,17 @@ func (p *guestPlanner) absent() bool {
 	vmid := cmp.Or(p.want.VMID, p.Known.VMID)
 	there := p.Cluster.Guest(vmid)
 	switch {
+	case there == nil && p.Cluster.Taken(vmid) && p.lostRace():
+		p.Known.VMID = 0
 	case there == nil && p.Cluster.Taken(vmid):
 		return p.unread(vmid)
-	case there != nil && p.mayAdopt() && (p.want.VMID != 0 || p.Known.Made):
+	case there != nil && p.mayAdopt() && (p.want.VMID != 0 || p.mayBeOurs(there)):
 		return p.adopt(there)
 	case there != nil && p.mayBeOurs(there):
 		return p.markLost(there)
 	case p.asked(Delete):
 		return p.delete()
-	case there != nil && there.Config["lock"] != "":
+	case there != nil && (there.Config["lock"] == "create" || there.Config["lock"] == "clone"):
 		// A guest that is still being made shows nothing but its lock.
 		return p.locked(there)
 	case there != nil && p.want.VMID != 0:
@@ -80,6 +82,16 @@ func (p *guestPlanner) absent() bool {
 		p.Known.VMID = 0 // Someone took the vmid that we had chosen.
 	}
 	return p.hidden() || p.namesake() || p.gone() || p.create()
+}
+
+// lostRace reports whether Proxmox said that the vmid we chose is someone else's.
+func (p *guestPlanner) lostRace() bool {
+	for _, attempt := range p.Attempts {
+		if attempt.Taken == p.Known.VMID && p.want.VMID == 0 && !p.Known.Made {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *planner) unread(vmid int) bool {
@@ -115,10 +127,10 @@ func (p *guestPlanner) notOurs(field string, g *Guest) bool {
 	return p.refuse(field, status.NotOurs, next, "%s (%q) on %s exists already, and we do not manage it", g, g.Name(), g.Node)
 }
 
-// namesake stops us from making a second guest where the first lost its mark
-// and the store was lost too. It is also how a guest is adopted by name.
+// namesake stops us from making a second guest where the first lost its mark, or
+// was restored under another vmid. It is also how a guest is adopted by name.
 func (p *guestPlanner) namesake() bool {
-	if p.want.VMID != 0 || p.Known.Made {
+	if p.want.VMID != 0 {
 		return false
 	}
 	namesakes := slices.DeleteFunc(slices.Clone(p.Cluster.Named(p.hostname())), func(g *Guest) bool {

@@ -169,6 +169,8 @@ type Attempt struct {
 	Refusals int
 	// Final is true for a failure that no retry would mend.
 	Final bool
+	// Taken is the vmid that the first try to make a guest found in use.
+	Taken int
 	// Futile is true when Proxmox accepts the step, and nothing changes.
 	Futile    bool
 	Condition status.Condition

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
@@ -16,6 +17,20 @@ import (
 
 func mediumLine(slot, volume string, options option.Value) string {
 	return driveLine(option.VM, slot, volume, with(options, "media", "cdrom"))
+}
+
+// lacksBus refuses a new drive that would keep the VM from starting. On pc and
+// q35 every slot works.
+func (p *guestPlanner) lacksBus(slot string) bool {
+	setting := func(key string) option.Value {
+		if value, named := p.want.Settings[key]; named || p.have == nil {
+			return value
+		}
+		return p.have.coming(key)
+	}
+	isVirt := strings.HasPrefix(setting("machine")["type"], "virt") || setting("arch")[option.Scalar] == "aarch64"
+	return isVirt && strings.HasPrefix(slot, "ide") &&
+		p.refuse("config."+slot, status.Unsupported, "use a scsi slot", "the machine type virt has no IDE bus")
 }
 
 // dropMedia removes the CD-ROMs and cloud-init drives that are no longer wanted,
@@ -63,7 +78,7 @@ func (p *guestPlanner) compareCloudInitDrive(slot string, volume spec.Volume) {
 	}
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", describeVolume(volume), p.cost(o.Effect(nil, option.Value{"media": "cdrom"}, g.Config)), "")
-	if slices.ContainsFunc(g.drives(), drive.isCloudInit) || p.check(func() bool { return p.unusable(g.Type, g.Node, volume.Storage, 0) }) {
+	if slices.ContainsFunc(g.drives(), drive.isCloudInit) || p.check(func() bool { return p.lacksBus(slot) || p.unusable(g.Type, g.Node, volume.Storage, 0) }) {
 		return // A VM has only one, so the old one goes first.
 	}
 	p.fill(slot, set(g, slot, allocation(g.Type, slot, volume)), "add a cloud-init drive in %s of %s", slot, g)
@@ -79,11 +94,13 @@ func (p *guestPlanner) compareCDROM(slot string, volume spec.Volume) {
 	switch {
 	case !d.isCDROM():
 		p.change(slot, "", describeVolume(volume), p.cost(o.Effect(nil, option.Value{"media": "cdrom"}, g.Config)), "")
-		p.fill(slot, set(g, slot, mediumLine(slot, medium, volume.Options)), "add a CD drive in %s of %s", slot, g)
+		if !p.check(func() bool { return p.lacksBus(slot) }) {
+			p.fill(slot, set(g, slot, mediumLine(slot, medium, volume.Options)), "add a CD drive in %s of %s", slot, g)
+		}
 	case d.volume == medium:
 		p.compareOptions(d, volume.Options)
 	default:
-		p.keepManaged(slot)
+		p.manage(slot, o, g.inForce(slot).value, volume.Options)
 		p.change(slot, d.volume, medium, status.Live, "")
 		if g.Config[slot] == "" {
 			p.ours = append(p.ours, slot)
@@ -101,6 +118,9 @@ func (p *guestPlanner) chooseMedium(d drive, slot, name string) string {
 	present := "none"
 	if d.isCDROM() {
 		present = d.volume
+	}
+	if present == "none" {
+		delete(p.next.Media, slot)
 	}
 	recorded, known := p.next.Media[slot]
 	choice := p.Images.Choose(name)
@@ -138,6 +158,9 @@ func (p *guestPlanner) chooseMedium(d drive, slot, name string) string {
 		p.Outdated = true
 		p.boot.newMedium = &mark.Operation{Slot: slot, Old: mark.Boot{Volume: present, Origin: &recorded}, New: mark.Boot{Volume: medium, Origin: &origin}}
 		return present
+	}
+	if medium == present && recorded.Volume == present && !upToDate && g.Running {
+		return "none" // The file has new bytes, and the guest has the old ones open until it is ejected.
 	}
 	if medium == present {
 		if p.next.Media == nil {

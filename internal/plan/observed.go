@@ -42,9 +42,10 @@ type Guest struct {
 type HA struct{ State, Group string }
 
 const (
-	haStarted = "started"
-	haStopped = "stopped"
-	haIgnored = "ignored"
+	haStarted  = "started"
+	haStopped  = "stopped"
+	haDisabled = "disabled"
+	haIgnored  = "ignored"
 )
 
 // ErrOtherInstallation means that another orchestrator manages the guest.
@@ -207,7 +208,7 @@ func (g *Guest) bootOrder() []string {
 	if g.isContainer() {
 		return nil
 	}
-	return strings.FieldsFunc(g.coming("boot")["order"], func(r rune) bool { return r == ';' })
+	return devicesOf(g.coming("boot"))
 }
 
 // Storage is a storage as one node sees it.

@@ -33,7 +33,11 @@ func (p *guestPlanner) compareNode() {
 	if p.check(func() bool { return p.pinnedToNode(node) || p.unreachable(node) }) {
 		return
 	}
-	p.edits = append(p.edits, edit{rank: rankPlacement, key: "node", offline: g.isContainer(),
+	rank := rankPlacement
+	if op := p.next.Operation; op != nil && op.Type == mark.Create {
+		rank = rankUnprotect // A new clone goes home before it gets anything that is tied to a node.
+	}
+	p.edits = append(p.edits, edit{rank: rank, key: "node", offline: g.isContainer(),
 		step: stepf(Migrate{On: On{g}, Node: node}, "migrate %s to %s", g, node)})
 }
 

@@ -36,8 +36,11 @@ func (p *guestPlanner) compareSettings() {
 			p.compareSetting(key, o, want, named)
 		}
 	}
-	if uuid := wanted["smbios1"]["uuid"]; uuid != "" && !strings.EqualFold(uuid, p.have.UUID()) {
-		p.next.UUID = "" // The mark must hold on both sides of the change.
+	p.completeBootOrder()
+	for _, uuid := range []string{wanted["smbios1"]["uuid"], p.have.coming("smbios1")["uuid"]} {
+		if uuid != "" && !strings.EqualFold(uuid, p.have.UUID()) {
+			p.next.UUID = "" // The mark must hold on both sides of the change.
+		}
 	}
 }
 
@@ -61,26 +64,39 @@ func (p *guestPlanner) compareSetting(key string, o *option.Option, want option.
 		return p.fallback(key, o, have)
 	}
 	target := aim(coming)
-	same := func(a, b option.Value) bool { return o.Equal(a, b) && (o.Slots == 0 || (len(a) == 0) == (len(b) == 0)) }
+	same := func(a, b option.Value) bool { return sameValue(o, a, b) }
 	if named || !same(inForce, aim(inForce)) || !same(coming, target) {
 		p.manage(key, o, inForce, want)
 	}
-	effect := o.Effect(inForce, target, g.Config)
+	if key == "boot" && p.check(p.bootsFromNothing) {
+		return
+	}
+	effect, shared := o.Effect(inForce, target, g.Config), g.isPending(key) && !onlyOurs(o, target, aim(inForce))
+	if shared && slices.Contains(g.Deleted, key) {
+		// Cancelling someone's deletion brings back the sub-keys that are not ours, too.
+		target, shared = aim(inForce), false
+	}
 
 	if same(coming, target) {
-		if g.isPending(key) && same(coming, aim(inForce)) {
+		if g.isPending(key) && !shared {
 			p.ours = append(p.ours, key)
 			p.change(key, show(o, inForce), show(o, coming), p.cost(option.Restart), "pending")
 		}
 		return
 	}
 	p.change(key, show(o, coming), show(o, target), p.cost(effect), "")
-	if p.check(func() bool { return p.unsupported(key, target) || p.beyondUs(key, o, inForce, target, effect) }) {
+	if p.check(func() bool {
+		return p.unsupported(key, target) || (shared && p.wouldApply("changing "+key, key)) || p.beyondUs(key, o, inForce, target, effect)
+	}) {
 		return
 	}
 	switch text := o.Format(target); {
-	case key == "protection" || key == "boot":
-		p.queueAlone(key, text)
+	case key == "boot":
+		p.queueBootOrder(text)
+	case key == "protection" && text == "1":
+		p.queueAlone(rankProtect, key, text)
+	case key == "protection":
+		p.queueAlone(rankUnprotect, key, text)
 	case g.isPending(key) && same(inForce, target):
 		p.batch.Revert = append(p.batch.Revert, key)
 	case text == "":
@@ -90,28 +106,13 @@ func (p *guestPlanner) compareSetting(key string, o *option.Option, want option.
 	}
 }
 
-// queueAlone is for the two settings whose place among the edits matters.
-func (p *guestPlanner) queueAlone(key, text string) {
+// queueAlone is for a setting whose place among the edits matters.
+func (p *guestPlanner) queueAlone(rank rank, key, text string) {
 	update := set(p.have, key, text)
 	if text == "" {
 		update = Update{On: On{p.have}, Delete: []string{key}}
 	}
-	e := edit{rank: rankUnprotect, key: key, step: stepf(update, "set %s on %s", key, p.have)}
-	switch {
-	case key == "boot":
-		e.rank = rankBoot
-		order := strings.Split(readOption(option.VM, key, text)["order"], ";")
-		// A drive that is still awaited has a hold of its own.
-		if slices.ContainsFunc(order, func(slot string) bool {
-			_, wanted := p.want.Volumes[slot]
-			return wanted && p.have.coming(slot) == nil
-		}) {
-			return
-		}
-	case text == "1":
-		e.rank = rankProtect
-	}
-	p.edits = append(p.edits, e)
+	p.edits = append(p.edits, edit{rank: rank, key: key, step: stepf(update, "set %s on %s", key, p.have)})
 }
 
 // overlay returns have with the document's sub-keys, and without those that the
@@ -119,17 +120,24 @@ func (p *guestPlanner) queueAlone(key, text string) {
 func (p *guestPlanner) overlay(key string, o *option.Option, have, want option.Value) option.Value {
 	kept := maps.Clone(have)
 	for _, subKey := range p.dropped(key, o, have, want) {
-		delete(kept, subKey)
+		if delete(kept, subKey); o.Generated(subKey) {
+			kept = with(kept, subKey, p.have.value(key)[subKey])
+		}
 	}
 	return o.Merge(kept, want, p.have.Config)
 }
 
-// dropped returns the sub-keys that we set, and that have yet to go back to their default.
+// dropped returns the sub-keys that we set, and that have yet to go back to their
+// default. One that Proxmox would make up has none, and stays as it is in force.
 func (p *guestPlanner) dropped(key string, o *option.Option, have, want option.Value) []string {
 	return slices.DeleteFunc(slices.Clone(p.have.Mark.Managed[key]), func(name string) bool {
 		_, named := want[name]
 		sub, known := o.SubKey(name)
-		return named || !known || sub.Required || o.Generated(name) || o.Same(name, have[name], "")
+		if o.Generated(name) {
+			inForce := p.have.value(key)[name]
+			return named || inForce == "" || have[name] == "" || o.Same(name, have[name], inForce)
+		}
+		return named || !known || sub.Required || o.Same(name, have[name], "")
 	})
 }
 
@@ -141,7 +149,7 @@ func (p *guestPlanner) fallback(key string, o *option.Option, have option.Value)
 	case key == "smbios1":
 		return p.overlay(key, o, have, nil)
 	case key == "boot" || o.Generated(option.Scalar):
-		return have // With no order a VM may boot from a data disk.
+		return p.have.coming(key) // With no order a VM may boot from a data disk.
 	case o.Deletable():
 		return nil
 	case o.DefaultValue() != nil && o.Effect(have, o.DefaultValue(), p.have.Config) != option.CreateOnly:
@@ -152,11 +160,12 @@ func (p *guestPlanner) fallback(key string, o *option.Option, have option.Value)
 
 // manage records in the mark which sub-keys of an option are ours to keep.
 func (p *guestPlanner) manage(key string, o *option.Option, inForce, want option.Value) {
-	subKeys := p.dropped(key, o, inForce, want)
+	subKeys := slices.Concat(p.dropped(key, o, inForce, want), p.dropped(key, o, p.have.coming(key), want))
 	if o.HasSubKeys() {
 		subKeys = slices.AppendSeq(subKeys, maps.Keys(want))
 	}
-	p.next.Managed[key] = subKeys
+	slices.Sort(subKeys)
+	p.next.Managed[key] = slices.Compact(subKeys)
 }
 
 func (p *guestPlanner) unsupported(key string, want option.Value) bool {
@@ -198,9 +207,15 @@ func shellQuote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
+// tidyNotes returns a text as it reads back from a guest's notes.
+func tidyNotes(text string) string {
+	text, _, _ = mark.Split(mark.Join(strings.ReplaceAll(text, "\r\n", "\n"), nil))
+	return text
+}
+
 // compareNotes compares the user's part of the description.
 func (p *guestPlanner) compareNotes(want string, named bool) {
-	want, _, _ = mark.Split(mark.Join(strings.ReplaceAll(want, "\r\n", "\n"), nil))
+	want = tidyNotes(want)
 	differs := strings.TrimSpace(want) != strings.TrimSpace(p.have.Notes)
 	if named || differs {
 		p.next.Managed["description"] = nil
@@ -228,6 +243,7 @@ func (p *guestPlanner) compareExtra(key string) {
 	switch {
 	case same && p.have.isPending(key):
 		p.ours = append(p.ours, key)
+		p.change(key, p.have.Config[key], have, p.cost(option.Restart), "pending")
 	case same:
 	case named:
 		p.change(key, have, want, p.cost(option.Restart), "not checked")

@@ -78,15 +78,18 @@ func TestRestartAutoMakesAllChangesInOneCleanRestart(t *testing.T) {
 }
 
 func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
-	before := []string{" cores: 2", " vga: qxl", " scsi1: {storage: data, size: 1G}", " ide2: {cdrom: none}"}
+	before := []string{" cores: 2", " vga: qxl", " scsi1: {storage: data, size: 1G}", " ide2: {cdrom: none}", " hotplug: false"}
+	with := func(i int, line string) []string { return slices.Replace(slices.Clone(before), i, i+1, line) }
 	for name, changed := range map[string][]string{
-		"a value":            {" cores: 4", before[1], before[2], before[3]},
+		"a value":            with(0, " cores: 4"),
+		"a new NIC":          append([]string{nic}, before...),
+		"Windows":            append([]string{" ostype: win11"}, before...),
 		"a new option":       append([]string{" cpu: host"}, before...),
 		"a dropped option":   before[1:],
-		"a sub-key":          {before[0], " vga: qxl,memory=32", before[2], before[3]},
-		"a drive's sub-key":  {before[0], before[1], " scsi1: {storage: data, size: 1G, cache: writeback}", before[3]},
+		"a sub-key":          with(1, " vga: qxl,memory=32"),
+		"a drive's sub-key":  with(2, " scsi1: {storage: data, size: 1G, cache: writeback}"),
 		"a new CD drive":     append([]string{" sata0: {cdrom: none}"}, before...),
-		"a dropped CD drive": before[:3],
+		"a dropped CD drive": with(3, ""),
 		"a cloud-init drive": append([]string{" ide0: {cloudinit: data}"}, before...),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,6 +98,9 @@ func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
 				s.Apply(vm(changed...))
 				s.expect(web, status.RestartNeeded)
 				s.reach(vm(before...))
+				if notes := s.Status(web).Notes; len(notes) > 0 {
+					s.T.Errorf("status still says %q", notes)
+				}
 				s.isPending(web)
 				s.ran(web, 1)
 			})

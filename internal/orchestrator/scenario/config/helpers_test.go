@@ -41,6 +41,7 @@ func run(t *testing.T, test func(s site)) {
 func runOn(t *testing.T, cluster pvesim.Options, test func(s site)) {
 	t.Helper()
 	rig.Run(t, rig.Options{Cluster: cluster}, func(r *rig.Rig) {
+		r.Patience = time.Minute
 		r.AddImage("pve1", "os-1.raw", "version 1")
 		r.AddImage("pve1", "root-1.tar", "version 1")
 		r.Apply(images)
@@ -73,10 +74,12 @@ const (
 )
 
 // vm is the document of web, and container that of dns.
-func vm(lines ...string) string { return document("VM", "web", append(lines, bootDisk)...) }
+func vm(lines ...string) string {
+	return document("VM", "web", append(slices.Clip(lines), bootDisk)...)
+}
 
 func container(lines ...string) string {
-	return document("Container", "dns", append(lines, rootDisk)...)
+	return document("Container", "dns", append(slices.Clip(lines), rootDisk)...)
 }
 
 func (s site) path(ref string) string {

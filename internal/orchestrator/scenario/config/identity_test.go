@@ -69,8 +69,14 @@ func TestAnotherVMIDIsChosenWhenSomeoneTakesOursFirst(t *testing.T) {
 					return next()
 				})
 				s.Apply(vm())
+				check := <-untouched
+				if strings.HasPrefix(rival.seed.Config, "lock") {
+					s.expect(web, status.Locked) // It may be ours, until it shows its notes.
+					s.Must(s.Sim.SetLock(rival.seed.VMID, ""))
+					check = s.watch(rival.seed.VMID)
+				}
 				s.Await(web, status.Converged)
-				(<-untouched)()
+				check()
 				s.guestCount(2)
 			})
 		})

@@ -1,0 +1,76 @@
+package plan
+
+import (
+	"slices"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// clone makes the guest as a copy of another. Proxmox clones to another node
+// only on shared storage, so any other copy is made beside its source, and then
+// migrated like a guest whose document names a new node.
+func (p *guestPlanner) clone(g *Guest, m *mark.Mark) bool {
+	create := p.want.Create
+	source := p.Cluster.Guest(create.Clone)
+	if p.cannotClone(source) || p.unreachable(source.Node) || p.locked(source) {
+		return true
+	}
+	travels := source.Node != g.Node && p.isLocal(source, create.Storage)
+	full := !source.isTemplate() || create.Storage != "" || travels || !p.canLink(source)
+	if create.Full != nil {
+		full = *create.Full
+	}
+	switch {
+	case !full && !source.isTemplate():
+		return p.wait(status.Unsupported, "set create.full, or make it a template", "a linked clone needs a template, and %s is none", source)
+	case !full && travels:
+		return p.refuse("create.full", status.Unsupported, "set create.full, or node: "+source.Node,
+			"a linked clone stays on the storage of %s, which only %s has", source, source.Node)
+	case travels:
+		g.Node, m.Home = source.Node, source.Node
+	}
+	if create.Storage != "" && p.unusable(g.Type, g.Node, create.Storage, 0) {
+		return true
+	}
+	clone := Clone{On: On{g}, Source: source, Hostname: p.hostname(), Notes: p.firstNotes(m), Pool: p.want.Pool, Full: full, Storage: create.Storage, BandwidthLimit: create.BWLimit}
+	return p.do(stepf(clone, "clone %s to %s on %s", source, g, g.Node))
+}
+
+// cannotClone waits for a source that is missing, or that we have yet to finish.
+func (p *guestPlanner) cannotClone(source *Guest) bool {
+	if source == nil || source.Type != p.want.Type() {
+		return p.wait(status.Unsupported, "correct create.clone, or make that guest", "there is no %s %d to clone", p.Ref.Kind, p.want.Create.Clone)
+	}
+	if source.Mark == nil {
+		return false
+	}
+	document := p.Set.Guests[source.Mark.Ref()]
+	unfinished := source.Mark.Operation != nil || (document != nil && document.State == spec.Template && !source.isTemplate())
+	return unfinished && p.wait(status.Unsupported, "pvectl describe "+source.Mark.Ref().String(), "%s is not ready to be cloned yet", source)
+}
+
+// isLocal reports whether a guest's volumes, or the storage for their copies,
+// are out of other nodes' reach.
+func (p *guestPlanner) isLocal(g *Guest, target string) bool {
+	local := func(name string) bool {
+		storage, known := p.Cluster.Storage(g.Node, name)
+		return known && !storage.Shared
+	}
+	return local(target) || slices.ContainsFunc(g.drives(), func(d drive) bool { return !d.isUnused() && !d.isCDROM() && local(d.storage()) })
+}
+
+// canLink reports whether a template's storages all make linked clones. A folder
+// makes them as qcow2, which no container can mount.
+func (p *guestPlanner) canLink(template *Guest) bool {
+	unable := []string{"lvm", "iscsi", "iscsidirect"}
+	if template.Type == option.Container {
+		unable = append(unable, "dir", "nfs", "cifs")
+	}
+	return !slices.ContainsFunc(template.drives(), func(d drive) bool {
+		storage, _ := p.Cluster.Storage(template.Node, d.storage())
+		return d.isDisk() && !d.isUnused() && slices.Contains(unable, storage.Plugin)
+	})
+}
