@@ -126,9 +126,11 @@ func (p *guestPlanner) unsupportedOptions() bool {
 
 // lacksRoom checks every storage before anything is allocated.
 func (p *guestPlanner) lacksRoom(g *Guest) bool {
+	needed := map[string]option.Size{}
 	for _, slot := range sortedKeys(p.want.Volumes) {
 		volume := p.want.Volumes[slot]
-		if volume.Storage != "" && p.unusable(g.Type, g.Node, volume.Storage, volume.Size) {
+		needed[volume.Storage] += volume.Size
+		if volume.Storage != "" && p.unusable(g.Type, g.Node, volume.Storage, needed[volume.Storage]) {
 			return true
 		}
 		if !p.isCopy() && p.lacksSize(slot, volume) {
