@@ -3,20 +3,19 @@ package plan
 import (
 	"slices"
 
-	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
-// clone makes the guest as a copy of another. Proxmox clones to another node
-// only on shared storage, so any other copy is made beside its source, and then
-// migrated like a guest whose document names a new node.
-func (p *guestPlanner) clone(g *Guest, m *mark.Mark) bool {
+// prepareClone returns how to copy the guest from another, or false once it has
+// chosen to wait. Proxmox clones to another node only on shared storage, so any
+// other copy has g moved beside its source, and is migrated afterwards.
+func (p *guestPlanner) prepareClone(g *Guest) (Clone, bool) {
 	create := p.want.Create
 	source := p.Cluster.Guest(create.Clone)
 	if p.cannotClone(source) || p.unreachable(source.Node) || p.locked(source) {
-		return true
+		return Clone{}, false
 	}
 	travels := source.Node != g.Node && p.isLocal(source, create.Storage)
 	full := !source.isTemplate() || create.Storage != "" || travels || !p.canLink(source)
@@ -25,18 +24,17 @@ func (p *guestPlanner) clone(g *Guest, m *mark.Mark) bool {
 	}
 	switch {
 	case !full && !source.isTemplate():
-		return p.wait(status.Unsupported, "set create.full, or make it a template", "a linked clone needs a template, and %s is none", source)
+		return Clone{}, !p.wait(status.Unsupported, "set create.full, or make it a template", "a linked clone needs a template, and %s is none", source)
 	case !full && travels:
-		return p.refuse("create.full", status.Unsupported, "set create.full, or node: "+source.Node,
+		return Clone{}, !p.refuse("create.full", status.Unsupported, "set create.full, or node: "+source.Node,
 			"a linked clone stays on the storage of %s, which only %s has", source, source.Node)
 	case travels:
-		g.Node, m.Home = source.Node, source.Node
+		g.Node = source.Node
 	}
 	if create.Storage != "" && p.unusable(g.Type, g.Node, create.Storage, 0) {
-		return true
+		return Clone{}, false
 	}
-	clone := Clone{On: On{g}, Source: source, Hostname: p.hostname(), Notes: p.firstNotes(m), Pool: p.want.Pool, Full: full, Storage: create.Storage, BandwidthLimit: create.BWLimit}
-	return p.do(stepf(clone, "clone %s to %s on %s", source, g, g.Node))
+	return Clone{On: On{g}, Source: source, Hostname: p.hostname(), Pool: p.want.Pool, Full: full, Storage: create.Storage, BandwidthLimit: create.BWLimit}, true
 }
 
 // cannotClone waits for a source that is missing, or that we have yet to finish.

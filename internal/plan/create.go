@@ -44,6 +44,13 @@ func (p *guestPlanner) create() bool {
 	if !ready {
 		return true
 	}
+	var clone Clone
+	if p.want.Create.Clone != 0 {
+		if clone, ready = p.prepareClone(g); !ready {
+			return true
+		}
+		m.Home = g.Node
+	}
 
 	if g.VMID == 0 {
 		if g.VMID = p.reserve(mark.RoleGuest, node); g.VMID == 0 {
@@ -52,12 +59,13 @@ func (p *guestPlanner) create() bool {
 	}
 	m.VMID = g.VMID
 	p.Known = Known{VMID: g.VMID, Adopted: p.Known.Adopted, Served: p.Known.Served}
-	notes := p.firstNotes(m)
+	notes := mark.Join(tidyNotes(p.want.Settings["description"][option.Scalar]), m)
 	if p.tooLong(notes) {
 		return true
 	}
-	if p.want.Create.Clone != 0 {
-		return p.clone(g, m)
+	if clone.Source != nil {
+		clone.Notes = notes
+		return p.do(stepf(clone, "clone %s to %s on %s", clone.Source, g, g.Node))
 	}
 
 	params["description"] = notes
@@ -75,10 +83,6 @@ func (p *guestPlanner) startsWhenMade() bool {
 		return false
 	}
 	return p.want.State == "" || p.want.State == spec.Running
-}
-
-func (p *guestPlanner) firstNotes(m *mark.Mark) string {
-	return mark.Join(tidyNotes(p.want.Settings["description"][option.Scalar]), m)
 }
 
 // isCopy reports whether the guest's volumes come from another guest or a backup.

@@ -126,8 +126,12 @@ func (p *guestPlanner) chooseMedium(d drive, slot, name string) string {
 	choice := p.Images.Choose(name)
 	best, found := choice.Fallback(func(digest image.Digest) bool { return p.isBlocked(name, digest) })
 	if !found || (known && best.Digest != choice.Digest && present != "none") {
-		if present == "none" {
+		switch {
+		case present == "none":
 			p.check(func() bool { return p.noImage(name, choice) })
+		case known && choice.Digest != "" && choice.Digest != recorded.Digest && slot == p.boot.medium:
+			p.Outdated = true
+			p.check(func() bool { return p.Images.HaltedBy(name, choice.Digest) != "" && p.halted(name, choice.Candidate) })
 		}
 		return present
 	}

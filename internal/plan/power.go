@@ -20,8 +20,7 @@ func (p *guestPlanner) power() bool {
 	}
 	switch {
 	case g.isTemplate():
-		return (state == spec.Running || state == spec.Stopped) &&
-			p.refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", g)
+		return false
 	case g.Running && (state == spec.Stopped || state == spec.Template):
 		return !p.stalled() && (p.unstoppable() || p.drain() || p.begin(&mark.Operation{Type: mark.Stop}))
 	case state == spec.Template:
@@ -43,6 +42,10 @@ func (p *guestPlanner) comparePower() {
 	}
 	if want := p.want.State; want != "" && want != have && p.next.Operation == nil {
 		p.change("state", string(have), string(want), status.Live, "")
+		p.check(func() bool {
+			return have == spec.Template &&
+				p.refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", p.have)
+		})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"go/build"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,8 +17,9 @@ const module = "pve-operator/"
 // doesIO lists the standard packages that reach outside the process, or roll dice.
 var doesIO = []string{"os", "net", "syscall", "log", "io/ioutil", "path/filepath", "crypto/rand", "crypto/tls", "math/rand", "database", "plugin"}
 
-// onlyParse are exceptions that lie below one of those.
-var onlyParse = []string{"net/url", "net/netip"}
+// harmless are the exceptions among those, and the only libraries. Of net itself,
+// a dependency may use SplitHostPort.
+var harmless = []string{"net/url", "net/netip", "go.yaml.in/yaml", "golang.org/x/text", "github.com/agnivade/levenshtein"}
 
 var readsTheClock = []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "Tick", "NewTimer", "NewTicker", "Local"}
 
@@ -39,29 +41,32 @@ func TestThePlannerDoesNoIOAndReadsNoClock(t *testing.T) {
 			switch first, _, _ := strings.Cut(imported, "/"); {
 			case strings.HasPrefix(imported, module):
 				check(imported)
-			case slices.ContainsFunc(doesIO, isBelow) && !slices.Contains(onlyParse, imported),
-				strings.Contains(first, ".") && !isBelow("go.yaml.in/yaml") && !isBelow("golang.org/x/text"):
+			case slices.ContainsFunc(harmless, isBelow), imported == "net" && pkg.Name != "plan":
+			case slices.ContainsFunc(doesIO, isBelow), strings.Contains(first, "."):
 				t.Errorf("%s imports %s", path, imported)
 			}
 		}
 		for _, name := range pkg.GoFiles {
-			checkClock(t, filepath.Join(pkg.Dir, name))
+			checkNames(t, filepath.Join(pkg.Dir, name))
 		}
 	}
 	check(module + "internal/plan")
 }
 
-func checkClock(t *testing.T, path string) {
+func checkNames(t *testing.T, path string) {
 	files := token.NewFileSet()
 	file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for node := range ast.Preorder(file) {
-		if selector, ok := node.(*ast.SelectorExpr); ok && slices.Contains(readsTheClock, selector.Sel.Name) {
-			if pkg, ok := selector.X.(*ast.Ident); ok && pkg.Name == "time" {
-				t.Errorf("%s uses time.%s", files.Position(node.Pos()), selector.Sel.Name)
-			}
+		selector, ok := node.(*ast.SelectorExpr)
+		if !ok {
+			continue
+		}
+		pkg, name := types.ExprString(selector.X), selector.Sel.Name
+		if (pkg == "time" && slices.Contains(readsTheClock, name)) || (pkg == "net" && name != "SplitHostPort") {
+			t.Errorf("%s uses %s.%s", files.Position(node.Pos()), pkg, name)
 		}
 	}
 }

@@ -78,7 +78,7 @@ func TestRestartAutoMakesAllChangesInOneCleanRestart(t *testing.T) {
 }
 
 func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
-	before := []string{" cores: 2", " vga: qxl", " scsi1: {storage: data, size: 1G}", " ide2: {cdrom: none}", " hotplug: false"}
+	before := []string{" cores: 2", " vga: qxl", " scsi1: {storage: data, size: 1G}", " ide2: {cdrom: none}", " hotplug: false", " net1: e1000,bridge=vmbr0"}
 	with := func(i int, line string) []string { return slices.Replace(slices.Clone(before), i, i+1, line) }
 	for name, changed := range map[string][]string{
 		"a value":            with(0, " cores: 4"),
@@ -89,6 +89,7 @@ func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
 		"a sub-key":          with(1, " vga: qxl,memory=32"),
 		"a drive's sub-key":  with(2, " scsi1: {storage: data, size: 1G, cache: writeback}"),
 		"a new CD drive":     append([]string{" sata0: {cdrom: none}"}, before...),
+		"a dropped NIC":      with(5, ""),
 		"a dropped CD drive": with(3, ""),
 		"a cloud-init drive": append([]string{" ide0: {cloudinit: data}"}, before...),
 	} {
@@ -101,7 +102,10 @@ func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
 				if notes := s.Status(web).Notes; len(notes) > 0 {
 					s.T.Errorf("status still says %q", notes)
 				}
-				s.isPending(web)
+				// Proxmox takes a CD drive that comes back for a new one, and appends it to the boot order.
+				if left := pending(s.Guest(web)); len(left) > 0 && (name != "a dropped CD drive" || !slices.Equal(left, []string{"boot"})) {
+					s.T.Errorf("changes of %q are pending", left)
+				}
 				s.ran(web, 1)
 			})
 		})

@@ -215,7 +215,7 @@ func (s site) refuses(documents string, words ...string) {
 		}
 	})
 	if now := s.dump(); now != stored {
-		s.T.Errorf("a refused apply stored:\n%s", now)
+		s.T.Error("a refused apply changed the stored documents")
 	}
 }
 
