@@ -133,9 +133,16 @@ func (o Origin) Serial() string { return o.Digest.Prefix(serialLength) }
 type Volume struct {
 	// Name is an own volume's name or slot. Other names start with "@".
 	Name string `json:"name"`
-	// Slot is empty while the volume is detached.
-	Slot string `json:"slot,omitempty"`
-	ID   string `json:"id,omitempty"`
+	// Slot is where it is attached, or is about to be. Unused is its key while
+	// it is detached.
+	Slot   string `json:"slot,omitempty"`
+	Unused string `json:"unused,omitempty"`
+	// ID is empty for a volume that is gone.
+	ID string `json:"id,omitempty"`
+	// Options are the sub-keys that no document named, and that detaching forgets.
+	Options string `json:"options,omitempty"`
+	// Left is true for a dropped volume that someone attached again, where it stays.
+	Left bool `json:"left,omitempty"`
 	// MovedFrom is set when someone else moved the volume off that storage.
 	MovedFrom string `json:"movedFrom,omitempty"`
 	// Boots is true for a volume in the boot order, which detaching forgets.
@@ -167,6 +174,8 @@ type Held struct {
 	// Volume is empty until it is allocated or handed over, and on a container.
 	Volume    string `json:"volume,omitempty"`
 	SizeBytes int64  `json:"sizeBytes,omitempty"`
+	// Node is where the volume was made, which a migration of its holder does not change.
+	Node string `json:"node,omitempty"`
 	// Source is the volume id that a Disk had before it was handed over.
 	Source string `json:"source,omitempty"`
 	// Existed is true when the Disk was there before this mark, so none is to be made.

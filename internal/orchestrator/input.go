@@ -26,7 +26,17 @@ func (l *leader) input(r *resource) (plan.Input, version) {
 		Paused: r.intent.Paused || l.state.settings.Paused, Images: images{Catalog: l.catalog, state: l.state},
 		Secret:  func(name string) (string, error) { return host.Secret(l.cfg.SecretDirs, name) },
 		Leaving: func(ref spec.Ref) bool { return l.state.intent(ref).Request.Leaves() },
+		Recall:  l.state.recall,
 	}, version{r.generation, r.forgiven}
+}
+
+func (s *state) recall(ref spec.Ref) plan.Known {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if r := s.resources[ref]; r != nil {
+		return r.known
+	}
+	return plan.Known{}
 }
 
 // plan is the one way to the planner, for the executor and for dry runs.

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
@@ -51,19 +52,20 @@ func (p *guestPlanner) compareDisk(slot string, volume spec.Volume) {
 		}
 	}
 	if d := g.drive(slot); id != "" && d.volume == id {
-		if disk := p.Set.Disks[name]; disk != nil {
+		// A Disk that is too large says so itself.
+		if disk := p.Set.Disks[name]; disk != nil && d.size < disk.Size {
 			p.compareSize(d, disk.Size)
 		}
 		p.compareOptions(d, options)
-		if p.want.HA != nil && g.HA == nil {
-			p.block(func() bool { return p.diskOutOfReach(g, slot, name) })
-		}
+		p.compareReach(slot, name)
 		return
 	}
 
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", describeVolume(volume), p.cost(o.Effect(nil, with(options, "file", name), g.Config)), "")
-	if p.check(func() bool { return p.diskOutOfReach(g, slot, name) || p.diskUnavailable(name, id) }) {
+	if p.check(func() bool {
+		return p.diskOutOfReach(g, slot, name) || p.diskUnavailable(name, id) || p.unusable(g.Type, g.Node, option.StorageOf(id), 0)
+	}) {
 		return
 	}
 	if d, found := g.find(id); found && !d.isUnused() {
@@ -76,6 +78,41 @@ func (p *guestPlanner) compareDisk(slot string, volume spec.Volume) {
 		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: diskPrefix + name, ID: id})
 	}
 	p.fill(slot, set(g, slot, driveLine(g.Type, slot, id, options)), "attach disk %s to %s of %s", name, slot, g)
+}
+
+// compareReach checks a Disk that is attached. A document that asks for HA is
+// refused; what someone set up in Proxmox can only be pointed out.
+func (p *guestPlanner) compareReach(slot, name string) {
+	g, refusal := p.have, p.Refusal
+	test := func() bool { return p.diskOutOfReach(g, slot, name) }
+	if p.want.HA != nil && g.HA == nil {
+		p.block(test)
+	} else if p.check(test) {
+		p.Refusal = refusal
+	}
+}
+
+// keepClaims holds on to a Disk that has left the guest, for as long as a
+// rollback to a snapshot could bring it back.
+func (p *guestPlanner) keepClaims() {
+	for _, record := range p.have.Mark.Volumes {
+		name, isDisk := strings.CutPrefix(record.Name, diskPrefix)
+		if isDisk && p.record(record.Name) == nil && p.wantedSlot(record.Name) == "" &&
+			p.check(func() bool { return p.pinnedDisk(name, record.Slot, record.ID) }) {
+			p.next.Volumes = append(p.next.Volumes, record)
+		}
+	}
+}
+
+// awaitsTaker keeps an own volume attached until the Disk that it is to become
+// has found nothing in the way.
+func (p *guestPlanner) awaitsTaker(d drive) bool {
+	for _, volume := range p.want.Volumes {
+		if volume.Source == spec.FromDisk && p.isSourceOf(volume.Disk, d) && p.holderOf(volume.Disk) == nil {
+			return p.wait(status.DiskUnavailable, "pvectl describe disk "+volume.Disk, "disk %s is not ready to take over %s", volume.Disk, d.volume)
+		}
+	}
+	return false
 }
 
 // isSourceOf reports whether a drive's volume is about to become the Disk.
@@ -100,6 +137,8 @@ func (p *guestPlanner) diskOutOfReach(g *Guest, slot, name string) bool {
 	switch {
 	case !local:
 		return false
+	case node != g.Node && node == p.want.Node && g.Mark != nil && g.Mark.Home != node:
+		return p.wait(status.DiskUnavailable, "it follows by itself", "disk %s is attached once the guest is on %s", name, node)
 	case node != g.Node:
 		return p.refuse(field, status.DiskUnavailable, instead, "disk %s is on %s of %s, which a guest on %s cannot reach", name, storageName, node, g.Node)
 	case p.want.HA != nil || g.HA != nil:
@@ -134,16 +173,28 @@ func (p *guestPlanner) diskUnavailable(name, id string) bool {
 	if d, found := holder.find(id); found && !d.isUnused() {
 		return p.wait(status.DiskUnavailable, "pvectl describe "+ref.String(), "disk %s is being changed", name)
 	}
-	user := p.otherUser(id, p.have, holder, p.parking)
-	return user != nil && p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "disk %s is still attached to %s", name, describe(user))
+	if user := p.otherUser(id, p.have, holder, p.parking); user != nil {
+		return p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "disk %s is still attached to %s", name, describe(user))
+	}
+	return p.unseenUser(name)
+}
+
+// unseenUser waits while a guest that cannot be read may have a Disk.
+func (p *planner) unseenUser(name string) bool {
+	ref := diskRef(name)
+	if vmid := p.Recall(ref).User; p.Cluster.Taken(vmid) && p.Cluster.Guest(vmid) == nil {
+		return p.wait(status.Unreachable, "bring its node back", "guest %d had disk %s last, and its config cannot be read", vmid, name)
+	}
+	node := p.Cluster.Hiding(ref)
+	return node != "" && p.wait(status.Unreachable, "bring the node back", "a guest on %s may have disk %s, and they have not been read", node, name)
 }
 
 // pinnedDisk refuses to give up a Disk that a snapshot refers to: rolling back
 // would rewind it under its next user.
-func (p *guestPlanner) pinnedDisk(name string, d drive) bool {
+func (p *guestPlanner) pinnedDisk(name, slot, volume string) bool {
 	snapshots, known := p.snapshots(p.have)
-	if snapshot := snapshots.pinning(p.have.Type, d.volume); snapshot != "" {
-		return p.refuse("config."+d.key, status.DiskUnavailable, "delete the snapshot first", "snapshot %s of %s still refers to disk %s", snapshot, p.have, name)
+	if snapshot := snapshots.pinning(p.have.Type, volume); snapshot != "" {
+		return p.refuse(strings.TrimSuffix("config."+slot, "."), status.DiskUnavailable, "delete the snapshot first", "snapshot %s of %s still refers to disk %s", snapshot, p.have, name)
 	}
 	return !known
 }

@@ -1,15 +1,11 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
-	"pve-operator/internal/image"
-	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -65,10 +61,16 @@ func (p *planner) unmark(g *Guest) bool {
 
 // data returns the guest's own volumes that are not disposable.
 func (p *guestPlanner) data() []drive {
-	return slices.DeleteFunc(p.have.ownDisks(), func(d drive) bool {
-		record := recordIn(p.next, d)
-		return d.key == efiSlot || d.isStub() || (record != nil && record.Name == bootRecord && p.next.Boot != nil && !p.originDiffers())
-	})
+	return slices.DeleteFunc(p.have.ownDisks(), func(d drive) bool { return d.key == efiSlot || d.isStub() || p.isDisposable(d) })
+}
+
+// isDisposable reports whether a drive is, beyond doubt, the boot disk that we made.
+func (p *guestPlanner) isDisposable(d drive) bool {
+	origin, record := p.next.Boot, recordIn(p.next, d)
+	if origin == nil || record == nil || record.Name != bootRecord || p.originDiffers() {
+		return false
+	}
+	return d.key == rootSlot || d.value["serial"] == origin.Serial() || (origin.Digest == "" && d.key == p.boot.slot)
 }
 
 func (p *guestPlanner) delete() bool {
@@ -157,105 +159,4 @@ func (p *guestPlanner) deleteStagings() bool {
 		}
 		return p.destroyStaging(s, "a boot disk of the deleted guest")
 	})
-}
-
-// keepAsDisks stores a Disk for each data volume. Each Disk then takes its
-// volume, as any Disk that is made from an existing one does.
-func (p *guestPlanner) keepAsDisks() bool {
-	data := p.data()
-	for _, d := range data {
-		if p.takerOf(d.volume) != "" {
-			continue
-		}
-		disk := spec.Disk{Name: p.diskNameFor(d), Node: p.have.Node, Storage: d.storage(), Volume: d.volume}
-		p.notef("%s becomes disk %s", d.key, disk.Name)
-		return p.do(stepf(StoreDisk{disk}, "keep %s as disk %s", d.volume, disk.Name))
-	}
-	p.wakeAt(p.Now.Add(lookAgain))
-	name := p.takerOf(data[0].volume)
-	return p.wait(status.Deleting, "pvectl describe disk "+name, "disk %s is taking over %s", name, data[0].volume)
-}
-
-// takerOf returns the Disk that is yet to take over a volume, or "".
-func (p *planner) takerOf(volume string) string {
-	for name, disk := range p.Set.Disks {
-		if disk.Volume != volume {
-			continue
-		}
-		if holder := p.holderOf(name); holder == nil || holder.Mark.Held.Volume == "" {
-			return name
-		}
-	}
-	return ""
-}
-
-func (p *guestPlanner) volumeName(d drive) string {
-	if record := recordIn(p.next, d); record != nil && !strings.HasPrefix(record.Name, "@") {
-		return record.Name
-	}
-	return d.key
-}
-
-func (p *guestPlanner) diskNameFor(d drive) string {
-	const room = 58
-	base := p.Ref.Name + "-" + p.volumeName(d)
-	base = strings.TrimRight(base[:min(len(base), room)], "-")
-	name := base
-	for n := 2; p.Set.Disks[name] != nil || p.holderOf(name) != nil; n++ {
-		name = fmt.Sprintf("%s-%d", base, n)
-	}
-	return name
-}
-
-// keepInHolder moves a container's data to a protected container that never
-// starts. Where that cannot be done, the container itself becomes the holder.
-func (p *guestPlanner) keepInHolder() bool {
-	g, data := p.have, p.data()
-	snapshots, known := p.snapshots(g)
-	if !known {
-		return true
-	}
-	m := p.newMark(mark.RoleHolder, 0)
-	m.Held = &mark.Held{From: p.Ref, Since: p.Intent.Request.At, Names: map[string]string{}}
-
-	holder := p.dataHolder()
-	template := p.Images.Locate(supply.Need{Digest: cmp.Or(p.boot.running(p.next), p.boot.best.Digest), Node: g.Node, Use: image.UseTemplate})
-	if template.Wait != nil {
-		template = p.Images.Locate(supply.Need{Digest: p.boot.best.Digest, Node: g.Node, Use: image.UseTemplate})
-	}
-	fixed := slices.ContainsFunc(data, func(d drive) bool { return strings.HasSuffix(d.volume, ".subvol") })
-	if holder == nil && (p.boot.slot == "" || template.Wait != nil || len(snapshots) > 0 || fixed || g.isTemplate()) {
-		m.VMID = g.VMID
-		for _, d := range data {
-			m.Held.Names[d.key] = p.volumeName(d)
-		}
-		p.notef("%s stays, stopped and protected, as the holder of its data", g)
-		update := Update{On: On{g}, Set: map[string]string{"description": mark.Join(g.Notes, m), "onboot": "0", "protection": "1"}}
-		return p.do(stepf(update, "make %s the holder of its own data", g))
-	}
-	if holder == nil {
-		params := map[string]string{"unprivileged": cmp.Or(g.Config["unprivileged"], "0"), "protection": "1"}
-		p.addBootDisk(params, rootSlot, nil, template.Location, nil)
-		m.Held.StubRoot = true
-		return p.createHelper(m, g.Node, params, p.want.Volumes[rootSlot].Storage, "make")
-	}
-
-	d, key := data[0], holder.freeUnused()
-	if name := p.volumeName(d); holder.Mark.Held.Names[key] != name {
-		named := holder.Mark.Clone()
-		named.Held = new(*named.Held)
-		named.Held.Names = with(named.Held.Names, key, name)
-		return p.writeMark(holder, named, "record that %s of %s is %s", key, holder, name)
-	}
-	return p.handOver(g, d, holder, key)
-}
-
-// dataHolder returns the holder that this delete made.
-func (p *guestPlanner) dataHolder() *Guest {
-	for _, g := range p.Cluster.Marked(p.Ref) {
-		if g.hasRole(mark.RoleHolder) && g.Node == p.have.Node && g.Mark.Held.Since.Equal(p.Intent.Request.At) {
-			return g
-		}
-	}
-	return nil
 }

@@ -1,11 +1,12 @@
 package plan
 
 import (
-	"cmp"
+	"slices"
 	"strings"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -57,6 +58,10 @@ func DetachedIn(g *Guest) []Detached {
 	return detached
 }
 
+func (g *Guest) hasDetached(volume string) bool {
+	return slices.ContainsFunc(DetachedIn(g), func(d Detached) bool { return d.Volume == volume })
+}
+
 // Free plans the freeing of one detached volume of the guest with that vmid.
 // The plan has no step, and the reason Converged, once it is done.
 func Free(in Input, vmid int, volume string) Plan {
@@ -75,11 +80,7 @@ func (p *planner) free(g *Guest, volume string) bool {
 	if !listed {
 		return isHelper && len(detached) > 0 && p.protect(g)
 	}
-	isDetached := false
-	for _, other := range detached {
-		isDetached = isDetached || other.Volume == volume
-	}
-	if !isDetached {
+	if !g.hasDetached(volume) {
 		return p.wait(status.VolumeConflict, "see: pvectl get volume", "%s is in use by %s", volume, describe(g))
 	}
 	if p.inUse(volume, g) || p.wantedBack(g, d) {
@@ -112,13 +113,25 @@ func (p *planner) wantedBack(g *Guest, d drive) bool {
 	if name := p.takerOf(d.volume); name != "" {
 		return p.wait(status.VolumeConflict, "pvectl describe disk "+name, "%s is about to become disk %s", d.volume, name)
 	}
-	record := cmp.Or(recordIn(g.Mark, d), &mark.Volume{})
+	ref, slot := p.wanterOf(g, d.volume, spec.Ref{})
+	return slot != "" && p.wait(status.VolumeConflict, "take it out of that document first", "%s wants %s in %s", ref, d.volume, slot)
+}
+
+// wanterOf returns a document, other than except, that has a volume in a slot:
+// by its id, or by the name that its owner's record has for it.
+func (p *planner) wanterOf(owner *Guest, id string, except spec.Ref) (wanter spec.Ref, slot string) {
+	var record *mark.Volume
+	if owner != nil && owner.hasRole(mark.RoleGuest) {
+		record = recordIn(owner.Mark, drive{volume: id})
+	}
 	for ref, want := range p.Set.Guests {
-		for slot, volume := range want.Volumes {
-			if volume.ID == d.volume || (ref == g.Mark.Ref() && record.Name != "" && recordName(slot, volume) == record.Name) {
-				return p.wait(status.VolumeConflict, "take it out of that document first", "%s wants %s in %s", ref, d.volume, slot)
+		for key, volume := range want.Volumes {
+			wants := volume.ID == id || (record != nil && ref == owner.Mark.Ref() && recordName(key, volume) == record.Name)
+			// The least of them, so that the message stays the same.
+			if wants && ref != except && (slot == "" || ref.String()+key < wanter.String()+slot) {
+				wanter, slot = ref, key
 			}
 		}
 	}
-	return false
+	return wanter, slot
 }

@@ -27,6 +27,8 @@ type Input struct {
 	Secret func(name string) (string, error)
 	// Leaving reports whether another document is being deleted or released.
 	Leaving func(spec.Ref) bool
+	// Recall returns the Memory of another document.
+	Recall func(spec.Ref) Known
 
 	Facts    Facts
 	Attempts map[string]Attempt
@@ -94,8 +96,14 @@ type Known struct {
 	// Made is true once the guest has been seen with our mark.
 	Made bool   `json:"made,omitempty"`
 	UUID string `json:"uuid,omitempty"`
-	// Node is where a Disk is.
-	Node string `json:"node,omitempty"`
+	// Node and Generation are where the guest was, and its vmgenid, when its notes
+	// last had the right volume ids.
+	Node       string `json:"node,omitempty"`
+	Generation string `json:"generation,omitempty"`
+	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
+	Volumes string `json:"volumes,omitempty"`
+	// User is the guest that last had a Disk, or zero once that has let go.
+	User int `json:"user,omitempty"`
 	// Original is true while the boot disk is one that we did not make.
 	Original bool `json:"original,omitempty"`
 	// Adopted and Served are the times of the last adoption and request dealt with.

@@ -75,88 +75,52 @@ func (p *guestPlanner) wantedSlot(name string) string {
 	return ""
 }
 
-// trackVolumes brings the records in line with the config.
-//
-// The slot is trusted before the id. A restore, a migration and a move all give
-// a volume another id, and Proxmox gives a freed id to the next volume at once.
-func (p *guestPlanner) trackVolumes() {
-	g := p.have
-	var kept, astray []mark.Volume
-	for _, record := range p.next.Volumes {
-		d := g.drive(record.Slot)
-		if !d.isDisk() || (isBorrowed(record.Name) && d.volume != record.ID) || (d.volume != record.ID && p.isDiskVolume(d.volume)) {
-			astray = append(astray, record)
-			continue
-		}
-		kept = append(kept, p.seenIn(record, d))
-	}
-	for _, record := range astray {
-		d, found := g.find(record.ID)
-		found = found && !slices.ContainsFunc(kept, func(other mark.Volume) bool { return other.ID == d.volume })
-		switch {
-		case found && !d.isUnused():
-			kept = append(kept, p.seenIn(record, d))
-		case found && !isBorrowed(record.Name):
-			record.Slot = ""
-			kept = append(kept, record)
-		case p.wantedSlot(record.Name) != "" && !isBorrowed(record.Name):
-			// Its record stays, so that no blank volume is ever made in its place.
-			if !slices.ContainsFunc(kept, func(other mark.Volume) bool { return other.ID == record.ID }) {
-				kept = append(kept, record)
-			} else {
-				kept = append(kept, mark.Volume{Name: record.Name, Slot: record.Slot})
-			}
-		}
-	}
-	p.next.Volumes = kept
-	p.inheritVolumes()
-	p.sortRecords()
+// wants reports whether the document has a record's volume in a slot. An existing
+// volume can be wanted in several.
+func (p *guestPlanner) wants(record mark.Volume, slot string) bool {
+	volume, named := p.want.Volumes[slot]
+	return named && recordName(slot, volume) == record.Name
 }
 
 func (p *guestPlanner) sortRecords() {
 	slices.SortFunc(p.next.Volumes, func(a, b mark.Volume) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// seenIn returns a record that says where its volume is now.
-func (p *guestPlanner) seenIn(record mark.Volume, d drive) mark.Volume {
-	wanted := p.want.Volumes[p.wantedSlot(record.Name)].Storage
-	switch before := (drive{volume: record.ID}).storage(); {
-	case d.storage() == wanted || (record.MovedFrom != "" && record.MovedFrom != wanted):
-		record.MovedFrom = ""
-	case before == wanted:
-		record.MovedFrom = before
-	}
-	record.Slot, record.ID = d.key, d.volume
-	if !p.have.isPending(d.key) {
-		record.Boots = slices.Contains(p.have.bootOrder(), d.key)
-	}
-	return record
-}
-
 // inheritVolumes gives a record to each volume that already sits where the
-// document wants one: on adoption, after an allocation, or when a name is added.
+// document wants one: on adoption, after an allocation, when a name is added, or
+// once someone has attached a volume that was missing.
 func (p *guestPlanner) inheritVolumes() {
 	for _, slot := range sortedKeys(p.want.Volumes) {
-		volume := p.want.Volumes[slot]
-		name, d := recordName(slot, volume), p.have.drive(slot)
-		if name == "" || p.record(name) != nil || !d.isDisk() {
+		name, d := recordName(slot, p.want.Volumes[slot]), p.have.drive(slot)
+		if record := p.record(name); name == "" || (record != nil && record.ID != "") || !p.wouldInherit(slot) {
 			continue
 		}
-		if isBorrowed(name) {
-			if d.volume != p.borrowedID(volume) {
-				continue
-			}
-		} else if p.isDiskVolume(d.volume) {
-			continue
+		heir := mark.Volume{}
+		if old := recordIn(p.next, d); old != nil {
+			heir = *old
 		}
-		switch old := recordIn(p.next, d); {
-		case old == nil:
-			p.next.Volumes = append(p.next.Volumes, p.seenIn(mark.Volume{Name: name}, d))
-		case p.wantedSlot(old.Name) != "":
-		case old.Name == slot || strings.HasPrefix(old.Name, "@") || volume.Name == "":
-			old.Name = name
-		}
+		heir.Name = name
+		p.next.Volumes = slices.DeleteFunc(p.next.Volumes, func(record mark.Volume) bool { return record.Name == name || record.ID == d.volume })
+		p.next.Volumes = append(p.next.Volumes, p.seenIn(heir, d))
 	}
+}
+
+// wouldInherit reports whether a slot holds a volume that can be the one that
+// the document names there.
+func (p *guestPlanner) wouldInherit(slot string) bool {
+	volume, d := p.want.Volumes[slot], p.have.drive(slot)
+	borrowed := isBorrowed(recordName(slot, volume))
+	if !d.isDisk() || (borrowed && d.volume != p.borrowedID(volume)) || (!borrowed && p.isDiskVolume(d.volume)) {
+		return false
+	}
+	old := findRecord(p.next, func(record mark.Volume) bool { return record.Slot == slot && record.ID != "" })
+	switch {
+	case old == nil:
+		return recordIn(p.next, d) == nil
+	case p.wantedSlot(old.Name) != "":
+		return false
+	}
+	return old.Name == slot || strings.HasPrefix(old.Name, "@") || volume.Name == ""
 }
 
 // borrowedID returns the volume id of an existing volume or a Disk, or "".

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,11 +15,10 @@ import (
 
 // compareVolumes compares the drives and mount points.
 func (p *guestPlanner) compareVolumes() {
-	for _, record := range slices.Clone(p.next.Volumes) {
-		// Ask the slot, not the record: an existing volume can be wanted in several.
-		stays := recordName(record.Slot, p.want.Volumes[record.Slot]) == record.Name
-		if d := p.have.drive(record.Slot); d.volume == record.ID && d.isDisk() && !stays {
-			p.detachVolume(record, d)
+	p.keepClaims()
+	for i, record := range p.next.Volumes {
+		if d := p.have.drive(record.Slot); d.volume == record.ID && p.isLeaving(d) {
+			p.detachVolume(&p.next.Volumes[i], d)
 		}
 	}
 	p.dropMedia()
@@ -49,19 +49,30 @@ func (p *guestPlanner) keepManaged(key string) {
 	}
 }
 
+// isLeaving reports whether a slot holds a volume that we put there, and that the
+// document no longer wants there.
+func (p *guestPlanner) isLeaving(d drive) bool {
+	record := recordIn(p.next, d)
+	return d.isDisk() && d.key != rootSlot && record != nil && !record.Left && !p.wants(*record, d.key)
+}
+
 // detachVolume takes a volume out of a slot in which it is no longer wanted.
-func (p *guestPlanner) detachVolume(record mark.Volume, d drive) {
-	g := p.have
-	if d.key == rootSlot {
-		return
-	}
-	moves := p.wantedSlot(record.Name) != ""
-	effect := d.option.Effect(d.value, nil, g.Config)
+func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
+	g, slot := p.have, p.wantedSlot(record.Name)
+	moves, effect := slot != "", p.moveEffect(d, slot)
 	if !moves {
 		p.change(d.key, d.volume, "", p.cost(effect), "detached; its data is kept")
 	}
-	if name, isDisk := strings.CutPrefix(record.Name, diskPrefix); isDisk && !moves && p.check(func() bool { return p.pinnedDisk(name, d) }) {
+	if name, isDisk := strings.CutPrefix(record.Name, diskPrefix); isDisk && !moves && p.check(func() bool { return p.pinnedDisk(name, d.key, d.volume) }) {
 		return
+	}
+	// It keeps its place until the next one is sure.
+	if p.check(func() bool { return p.awaitsTaker(d) || (moves && p.occupied(slot)) }) {
+		p.keepManaged(d.key)
+		return
+	}
+	if !isBorrowed(record.Name) {
+		record.Options = p.unnamedOptions(*record, d)
 	}
 	if g.Config[d.key] == "" {
 		p.queueRevert(d.key)
@@ -75,6 +86,31 @@ func (p *guestPlanner) detachVolume(record mark.Volume, d drive) {
 	}
 	// A volume that only changes its slot must not be missing after a restart.
 	p.edits = append(p.edits, edit{rank: rankDetach, key: d.key, step: detach(g, d), unprotected: true, offline: moves && effect == option.Restart})
+}
+
+// moveEffect returns what it takes to get a volume out of its slot, and into
+// another unless that is "".
+func (p *guestPlanner) moveEffect(d drive, slot string) option.Effect {
+	effect := d.option.Effect(d.value, nil, p.have.Config)
+	if o, moves := option.For(p.have.Type).Lookup(slot); moves && effect == option.Live {
+		return o.Effect(nil, d.value, p.have.Config)
+	}
+	return effect
+}
+
+// unnamedOptions returns the sub-keys of a drive that its document did not set.
+func (p *guestPlanner) unnamedOptions(record mark.Volume, d drive) string {
+	if written := recordIn(p.have.Mark, d); !p.have.Mark.Managed.Has(d.key) && written != nil && written.Name == record.Name {
+		return written.Options // What was named there is forgotten by now.
+	}
+	options := with(with(d.options(), "size", ""), "format", "")
+	for _, subKey := range p.have.Mark.Managed[d.key] {
+		delete(options, subKey)
+	}
+	if record.Name == bootRecord {
+		delete(options, "serial")
+	}
+	return d.option.Format(options)
 }
 
 func (p *guestPlanner) queueRevert(key string) {
@@ -103,8 +139,8 @@ func (p *guestPlanner) compareOwn(slot string, volume spec.Volume) {
 		}
 	case d.volume == "":
 		p.block(func() bool {
-			return p.wait(status.VolumeMissing, "attach it again or restore it; for a blank one, give it another name in the document",
-				"the volume %s (%s) is gone from %s", record.Name, cmp.Or(record.ID, slot), g)
+			return p.wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document",
+				"the volume %s is gone from %s", record.Name, g)
 		})
 	case d.key != slot:
 		p.reattach(slot, volume, *record, d)
@@ -131,6 +167,11 @@ func (p *guestPlanner) allocate(slot string, volume spec.Volume) {
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", describeVolume(volume), p.cost(o.Effect(nil, with(volume.Options, o.VolumeKey(), "new"), g.Config)), "")
 	p.warnOfBackup(slot, volume)
+	for _, record := range p.next.Volumes {
+		if record.Name == record.Slot && p.isLeaving(g.drive(record.Slot)) {
+			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)
+		}
+	}
 	if p.check(func() bool {
 		return p.lacksSize(slot, volume) || p.unusable(g.Type, g.Node, volume.Storage, volume.Size)
 	}) {
@@ -155,12 +196,23 @@ func allocation(guest option.GuestType, slot string, volume spec.Volume) string 
 func (p *guestPlanner) reattach(slot string, volume spec.Volume, record mark.Volume, d drive) {
 	g := p.have
 	if !d.isUnused() {
-		p.change(slot, "", record.ID, p.cost(d.option.Effect(d.value, nil, g.Config)), "moved from "+d.key+", with its data")
+		p.change(slot, "", record.ID, p.cost(p.moveEffect(d, slot)), "moved from "+d.key+", with its data")
+		p.block(func() bool { return p.oversized("config."+slot+".size", d.size, volume.Size) })
 		return
 	}
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", record.ID, p.cost(o.Effect(nil, d.value, g.Config)), "attached again, with its data")
-	options := with(volume.Options, "format", "")
+	if p.block(func() bool { return p.attachedElsewhere(record.ID) }) {
+		return
+	}
+	options := option.Value{}
+	for part := range strings.SplitSeq(record.Options, ",") {
+		subKey, text, _ := strings.Cut(part, "=")
+		if _, fits := o.SubKey(subKey); fits {
+			options[subKey] = text
+		}
+	}
+	maps.Copy(options, with(volume.Options, "format", ""))
 	if volume.Source == spec.FromImage && p.next.Boot != nil && !g.isContainer() {
 		options = with(options, "serial", p.next.Boot.Serial())
 	}
@@ -185,130 +237,8 @@ func (p *guestPlanner) fill(slot string, update Update, format string, args ...a
 // Anything else in it is on its way out already.
 func (p *guestPlanner) occupied(slot string) bool {
 	d := p.have.drive(slot)
-	return d.isDisk() && recordIn(p.next, d) == nil &&
+	return d.isDisk() && !p.isLeaving(d) &&
 		p.wait(status.VolumeConflict, "detach it in Proxmox, or use another slot", "%s holds %s, which the document does not mean", slot, d.volume)
-}
-
-func (p *guestPlanner) compareSize(d drive, want option.Size) {
-	if want == 0 || d.size == 0 || d.option.Role == option.Firmware {
-		return
-	}
-	if p.block(func() bool { return p.oversized("config."+d.key+".size", d.size, want) }) || d.size >= want {
-		return
-	}
-	// Proxmox would grow the drive in force, and the pending one would undo that.
-	offline, effect := p.have.isPending(d.key), option.Live
-	if offline {
-		effect = option.Restart
-	}
-	p.change(d.key+".size", d.size.String(), want.String(), p.cost(effect), "")
-	if p.check(func() bool { return p.unusable(p.have.Type, p.have.Node, d.storage(), want-d.size) }) || (offline && !p.have.Running) {
-		return
-	}
-	p.edits = append(p.edits, edit{rank: rankResize, key: d.key, offline: offline,
-		step: stepf(Resize{On: On{p.have}, Slot: d.key, Size: want}, "grow %s of %s to %s", d.key, p.have, want)})
-}
-
-// compareOptions compares the sub-keys of a drive that holds the right volume.
-func (p *guestPlanner) compareOptions(d drive, want option.Value) {
-	g, o := p.have, d.option
-	want = with(want, "format", "")
-	inForce := g.inForce(d.key)
-	p.manage(d.key, o, inForce.value, want)
-	if slices.Contains(g.Deleted, d.key) {
-		p.queueRevert(d.key)
-		return
-	}
-	target := p.overlay(d.key, o, d.value, want)
-	brief := func(value option.Value) string { return o.Format(with(with(value, o.VolumeKey(), ""), "size", "")) }
-	if o.Equal(d.value, target) {
-		same := inForce.volume == d.volume && o.Equal(with(d.value, "size", ""), with(p.overlay(d.key, o, inForce.value, want), "size", ""))
-		if g.isPending(d.key) && (same || inForce.volume == "") {
-			p.ours = append(p.ours, d.key)
-			p.change(d.key, brief(inForce.value), cmp.Or(brief(d.value), d.volume), p.cost(option.Restart), "pending")
-		}
-		return
-	}
-	effect := o.Effect(inForce.value, target, g.Config)
-	p.change(d.key, brief(d.value), brief(target), p.cost(effect), "")
-	if p.check(func() bool { return p.unsupported(d.key, want) || p.beyondUs(d.key, o, inForce.value, target, effect) }) {
-		return
-	}
-	if g.isPending(d.key) && inForce.volume == d.volume {
-		p.ours = append(p.ours, d.key)
-	}
-	p.edits = append(p.edits, edit{rank: rankOptions, key: d.key, unprotected: g.isContainer(),
-		step: stepf(set(g, d.key, o.Format(target)), "set the options of %s on %s", d.key, g)})
-}
-
-func (p *guestPlanner) compareStorage(d drive, want, movedFrom string) {
-	g := p.have
-	if want == "" || d.storage() == want {
-		return
-	}
-	if movedFrom == want {
-		// Someone may be emptying that storage. Moving back would fight them.
-		p.hold(status.VolumeConflict, fmt.Sprintf("set its storage to %s in the document, or move it back", d.storage()),
-			"someone moved %s from %s to %s", d.key, want, d.storage())
-		return
-	}
-	offline, effect := g.isContainer() || d.key == "tpmstate0" || g.isPending(d.key), option.Live
-	if offline {
-		effect = option.Restart
-	}
-	p.change(d.key+".storage", d.storage(), want, p.cost(effect), "copied, with its data")
-	if p.check(func() bool { return p.unusable(g.Type, g.Node, want, d.size) || p.immovable(d) }) || (g.isPending(d.key) && !g.Running) {
-		return
-	}
-	p.edits = append(p.edits, edit{rank: rankMove, key: d.key, offline: offline,
-		step: stepf(Move{On: On{g}, Slot: d.key, Storage: want}, "move %s of %s to %s", d.key, g, want)})
-}
-
-// immovable waits when a move would free a volume that something else needs.
-func (p *guestPlanner) immovable(d drive) bool {
-	g := p.have
-	if !g.owns(d.volume) {
-		return p.wait(status.Unsupported, "move it in Proxmox, or name its present storage", "%s is not owned by %s", d.volume, g)
-	}
-	if p.inUse(d.volume, g) {
-		return true
-	}
-	snapshots, known := p.snapshots(g)
-	if name := snapshots.pinning(g.Type, d.volume); name != "" {
-		return p.wait(status.Unsupported, "delete the snapshot, or name the present storage", "snapshot %s keeps %s on %s", name, d.key, d.storage())
-	}
-	return !known
-}
-
-// compareExisting compares a volume, device or bind mount that is given by its id.
-func (p *guestPlanner) compareExisting(slot string, volume spec.Volume) {
-	g := p.have
-	if d := g.drive(slot); d.volume == volume.ID {
-		p.compareOptions(d, volume.Options)
-		return
-	}
-	o, _ := option.For(g.Type).Lookup(slot)
-	value := with(volume.Options, o.VolumeKey(), volume.ID)
-	effect := o.Effect(nil, value, g.Config)
-	p.change(slot, "", volume.ID, p.cost(effect), "an existing volume")
-	if d, found := g.find(volume.ID); found && !d.isUnused() {
-		p.block(func() bool { return p.occupied(d.key) })
-		return
-	}
-	if p.check(func() bool { return p.beyondUs(slot, o, nil, value, effect) || p.attachedElsewhere(volume.ID) }) {
-		return
-	}
-	p.fill(slot, set(g, slot, o.Format(value)), "attach %s to %s of %s", volume.ID, slot, g)
-}
-
-func (p *guestPlanner) attachedElsewhere(volume string) bool {
-	for _, user := range p.Cluster.Users(volume) {
-		if d, found := user.find(volume); user.VMID != p.have.VMID && found && !d.isUnused() && !user.hasRole(mark.RoleHolder) {
-			p.wakeAt(p.Now.Add(lookAgain))
-			return p.wait(status.VolumeConflict, "detach it there first", "%s is attached to %s", volume, describe(user))
-		}
-	}
-	return false
 }
 
 func (p *guestPlanner) warnOfBackup(slot string, volume spec.Volume) {

@@ -1,0 +1,314 @@
+package data_test
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/status"
+)
+
+// site is a rig with the steps and checks that these scenarios share.
+type site struct{ *rig.Rig }
+
+// storages has one of each kind: files, LVM-thin, ZFS and RBD.
+var storages = []string{"data", "local-lvm", "local-zfs", "ceph"}
+
+func options(nodes int) rig.Options {
+	iscsi := pvesim.Storage{ID: "san", Type: "zfs", Content: []string{"images"}, Shared: true}
+	return rig.Options{Cluster: pvesim.Options{Nodes: nodes, Storages: append(pvesim.BlockStorages(), iscsi)}}
+}
+
+// onNodes runs a scenario with the Images os, for VMs, and ct at version 1.
+func onNodes(t *testing.T, nodes int, scenario func(site)) {
+	t.Helper()
+	t.Parallel()
+	rig.Run(t, options(nodes), func(r *rig.Rig) { scenario(newSite(r)) })
+}
+
+func newSite(r *rig.Rig) site {
+	s := site{r}
+	s.release(1, "")
+	s.Apply("{kind: Image, name: os, match: os-*.raw}\n---\n{kind: Image, name: ct, match: ct-*.tar}")
+	return s
+}
+
+func run(t *testing.T, scenario func(site)) {
+	t.Helper()
+	onNodes(t, 1, scenario)
+}
+
+func onEachStorage(t *testing.T, scenario func(s site, storage string)) {
+	t.Helper()
+	t.Parallel()
+	for _, storage := range storages {
+		t.Run(storage, func(t *testing.T) { run(t, func(s site) { scenario(s, storage) }) })
+	}
+}
+
+// release publishes a version of both Images.
+func (s site) release(version int, words string) {
+	s.T.Helper()
+	text := fmt.Sprintf("version %d %s", version, words)
+	s.AddImage("pve1", fmt.Sprintf("os-%d.raw", version), text)
+	s.AddImage("pve1", fmt.Sprintf("ct-%d.tar", version), text)
+}
+
+// guest returns a document on pve1. A line that starts with "^" is a field, and
+// any other an option.
+func guest(kind, name string, lines []string) string {
+	var fields, config string
+	for _, line := range lines {
+		if field, isField := strings.CutPrefix(line, "^"); isField {
+			fields += field + "\n"
+		} else {
+			config += "  " + line + "\n"
+		}
+	}
+	if !strings.Contains(fields, "node:") {
+		fields += "node: pve1\n"
+	}
+	return fmt.Sprintf("---\nkind: %s\nname: %s\n%sconfig:\n%s", kind, name, fields, config)
+}
+
+func withDefault(lines []string, line string) []string {
+	key, _, _ := strings.Cut(line, " ")
+	if slices.ContainsFunc(lines, func(given string) bool { return strings.HasPrefix(given, key) }) {
+		return lines
+	}
+	return append([]string{line}, lines...)
+}
+
+func vm(name string, lines ...string) string {
+	return guest("VM", name, withDefault(lines, "scsi0: {image: os, storage: local-lvm, size: 1G}"))
+}
+
+func container(name string, lines ...string) string {
+	return guest("Container", name, withDefault(lines, "rootfs: {image: ct, storage: local-lvm, size: 1G}"))
+}
+
+func disk(name, storage, size string) string {
+	return fmt.Sprintf("---\n{kind: Disk, name: %s, node: pve1, storage: %s, size: %s}\n", name, storage, size)
+}
+
+func diskFrom(name, volume string) string {
+	return fmt.Sprintf("---\n{kind: Disk, name: %s, node: pve1, volume: %q}\n", name, volume)
+}
+
+func keepData(ref string) bus.ActionRequest {
+	request := rig.On(ref)
+	request.KeepData = true
+	return request
+}
+
+func deleteData(ref string) bus.ActionRequest {
+	request := rig.On(ref)
+	request.DeleteData = true
+	return request
+}
+
+func recreate(ref string) bus.ActionRequest {
+	request := rig.On(ref)
+	request.Recreate = true
+	return request
+}
+
+// do gives a command and settles.
+func (s site) do(verb bus.Verb, request bus.ActionRequest) bus.ActionReply {
+	s.T.Helper()
+	reply := s.Do(verb, request)
+	s.Settle()
+	return reply
+}
+
+// unseen lets a person act while the orchestrator is down.
+func (s site) unseen(act func()) {
+	s.T.Helper()
+	s.Crash()
+	act()
+	s.Restart()
+	s.Settle()
+}
+
+func pathOf(g pvesim.Guest) string { return fmt.Sprintf("/nodes/%s/%s/%d", g.Node, g.Type, g.VMID) }
+
+// byHand is a person's call on a guest.
+func (s site) byHand(g pvesim.Guest, method, path string, pairs ...string) {
+	s.T.Helper()
+	s.Note("by hand on %d: %s %s %v", g.VMID, method, path, pairs)
+	s.AsRoot(method, pathOf(g)+path, pairs...)
+}
+
+func (s site) configure(g pvesim.Guest, pairs ...string) {
+	s.T.Helper()
+	s.byHand(g, http.MethodPut, "/config", pairs...)
+}
+
+func (s site) stop(g pvesim.Guest) {
+	s.T.Helper()
+	if now, _ := s.Sim.Guest(g.VMID); now.Running {
+		s.byHand(g, http.MethodPost, "/status/stop")
+	}
+}
+
+func (s site) snapshot(g pvesim.Guest) {
+	s.T.Helper()
+	s.byHand(g, http.MethodPost, "/snapshot", "snapname", "before")
+}
+
+func (s site) rollBack(g pvesim.Guest) {
+	s.T.Helper()
+	s.byHand(g, http.MethodPost, "/snapshot/before/rollback")
+}
+
+// destroy ticks every box.
+func (s site) destroy(g pvesim.Guest) {
+	s.T.Helper()
+	s.stop(g)
+	s.byHand(g, http.MethodDelete, "", "purge", "1", "destroy-unreferenced-disks", "1")
+}
+
+func (s site) backup(g pvesim.Guest) (restore func()) {
+	s.T.Helper()
+	archive, err := s.Sim.Backup(g.VMID)
+	s.Must(err)
+	return func() {
+		s.stop(g)
+		s.Note("by hand on %d: restore", g.VMID)
+		s.Must(s.Sim.Restore(archive, g.VMID))
+	}
+}
+
+func (s site) expect(holds bool, format string, args ...any) {
+	s.T.Helper()
+	if !holds {
+		s.T.Fatalf("%s\n%s", fmt.Sprintf(format, args...), s.Statuses())
+	}
+}
+
+func (s site) says(text string, words ...string) {
+	s.T.Helper()
+	for _, word := range words {
+		s.expect(strings.Contains(text, word), "%q does not say %q", text, word)
+	}
+}
+
+// markAll gives each slot its own name as a marker.
+func (s site) markAll(ref string, slots ...string) {
+	s.T.Helper()
+	for _, slot := range slots {
+		s.Mark(ref, slot, slot)
+	}
+}
+
+// has checks pairs of a slot and the marker in it.
+func (s site) has(ref string, pairs ...string) {
+	s.T.Helper()
+	for pair := range slices.Chunk(pairs, 2) {
+		found := s.Marker(ref, pair[0])
+		s.expect(found == pair[1], "%s of %s has the marker %q, want %q", pair[0], ref, found, pair[1])
+	}
+}
+
+func (s site) lacks(ref string, slots ...string) {
+	s.T.Helper()
+	for _, slot := range slots {
+		s.expect(s.Guest(ref).Config[slot] == "", "%s still has %s: %s", ref, slot, s.Guest(ref).Config[slot])
+	}
+}
+
+func (s site) runs(ref string, version int) {
+	s.T.Helper()
+	slot := "scsi0"
+	if strings.HasPrefix(ref, "container") {
+		slot = "rootfs"
+	}
+	s.expect(s.Guest(ref).Running && s.Holds(ref, slot, fmt.Sprint("version ", version)), "%s does not run version %d", ref, version)
+}
+
+// only returns the one volume that holds a marker.
+func (s site) only(marker string) pvesim.Volume {
+	s.T.Helper()
+	volumes := s.Marked(marker)
+	s.expect(len(volumes) == 1, "the marker %q is in %v, want one volume", marker, volumes)
+	return volumes[0]
+}
+
+func (s site) sized(marker string, size option.Size) {
+	s.T.Helper()
+	found := option.Size(s.only(marker).Size)
+	s.expect(found == size, "the volume with %q has %s, want %s", marker, found, size)
+}
+
+// is settles, and checks a resource's reason and the words of its message and next move.
+func (s site) is(ref string, reason status.Reason, words ...string) {
+	s.T.Helper()
+	s.Settle()
+	found := s.Await(ref, reason)
+	s.says(found.Message+"; "+found.Next, words...)
+}
+
+func (s site) notes(ref string) string { return strings.Join(s.Status(ref).Notes, "\n") }
+
+// writesNothing checks that, from now until all has settled after act, we write nothing.
+func (s site) writesNothing(act func()) {
+	s.T.Helper()
+	writes := s.Writes()
+	act()
+	s.Settle()
+	s.expect(len(writes()) == 0, "wrote %q", writes())
+}
+
+// staysUp checks that a guest is neither stopped nor started by act.
+func (s site) staysUp(ref string, act func()) {
+	s.T.Helper()
+	vmid := s.Guest(ref).VMID
+	before := len(s.Sim.PowerHistory(vmid))
+	act()
+	s.expect(len(s.Sim.PowerHistory(vmid)) == before, "%s was stopped or started: %v", ref, s.Sim.PowerHistory(vmid)[before:])
+}
+
+func (s site) refuses(documents string, words ...string) {
+	s.T.Helper()
+	s.writesNothing(func() {
+		_, err := s.TryApply(documents, false)
+		s.expect(err != nil, "the documents were accepted:\n%s", documents)
+		s.says(err.Error(), words...)
+	})
+}
+
+func (s site) declines(verb bus.Verb, request bus.ActionRequest, words ...string) {
+	s.T.Helper()
+	s.writesNothing(func() {
+		_, err := s.TryDo(verb, request)
+		s.expect(err != nil, "%s %s %s was accepted", verb, request.Kind, request.Name)
+		s.says(err.Error(), words...)
+	})
+}
+
+// detached returns the id of each detached volume by its name, or else by why it is detached.
+func (s site) detached() map[string]string {
+	s.T.Helper()
+	ids := map[string]string{}
+	for _, volume := range s.Get(bus.KindVolume).Volumes {
+		ids[cmp.Or(volume.Name, volume.Why)] = volume.Volume
+	}
+	return ids
+}
+
+func (s site) noOrphans() {
+	s.T.Helper()
+	s.expect(len(s.Orphans()) == 0, "no config names %v", s.Orphans())
+}
+
+func (s site) nothingLeft() {
+	s.T.Helper()
+	s.expect(len(s.Sim.Guests()) == 0 && len(s.Sim.Volumes()) == 0, "left over: %v and %v", s.Sim.Guests(), s.Sim.Volumes())
+}

@@ -1,0 +1,239 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// How a Disk gets its holder, and the holder its volume.
+
+func (p *diskPlanner) absent() bool {
+	vmid := p.Known.VMID
+	there := p.Cluster.Guest(vmid)
+	request := p.Intent.Request.Type
+	switch {
+	case request == Release:
+		return p.named() || p.forget()
+	case there == nil && p.Cluster.Taken(vmid):
+		return p.unread(vmid)
+	case there != nil && there.Config["lock"] != "":
+		return p.locked(there)
+	case there != nil && p.Known.Made && there.Mark == nil && (there.Foreign != nil || strings.HasPrefix(there.Name(), "disk-")):
+		if p.mayAdopt() {
+			p.Adopts = true
+			return p.writeMark(there, p.holderMark(vmid), "adopt the holder %s", there)
+		}
+		return p.wait(status.MarkLost, "apply the Disk with --adopt", "our block is gone from the notes of its holder, %s", there)
+	case p.Known.Made:
+		return p.holderGone()
+	case request == Delete:
+		return p.named() || p.forget()
+	case there != nil:
+		p.Known.VMID = 0
+	}
+	return p.hidden() || p.namesake() || p.create()
+}
+
+// holderGone makes the holder again around a volume that outlived it.
+func (p *diskPlanner) holderGone() bool {
+	vmid := p.Known.VMID
+	volumes, known := p.volumes(p.want.Node, vmid)
+	switch {
+	case !known:
+		return true
+	case len(volumes) > 0 && !p.Cluster.Taken(vmid):
+		return p.createHelper(p.holderMark(vmid), p.want.Node, map[string]string{"protection": "1"}, "", "make")
+	case len(volumes) > 0:
+		return p.wait(status.NotOurs, "give that guest another vmid, and destroy it without its unreferenced disks",
+			"someone destroyed its holder, and another guest has the vmid %d now", vmid)
+	case p.Intent.Request.Type == Delete:
+		return p.named() || p.forget()
+	}
+	return p.missing("someone destroyed its holder, VM %d, and its volume is gone", vmid)
+}
+
+// namesake keeps a lost mark and a lost store from making a second, blank Disk.
+func (p *diskPlanner) namesake() bool {
+	const maxLabel = 63
+	name := "disk-" + p.Ref.Name
+	for _, g := range p.Cluster.Named(strings.TrimRight(name[:min(len(name), maxLabel)], "-")) {
+		if g.Mark != nil || g.isContainer() || errors.Is(g.Foreign, ErrOtherInstallation) || !g.isProtected() {
+			continue
+		}
+		if p.mayAdopt() {
+			p.Adopts = true
+			return p.writeMark(g, p.holderMark(g.VMID), "adopt the holder %s", g)
+		}
+		return p.refuse("name", status.NotOurs, "apply with --adopt to take it back, or choose another name", "%s looks like the holder of this Disk", g)
+	}
+	return false
+}
+
+func (p *diskPlanner) holderMark(vmid int) *mark.Mark {
+	m := p.newMark(mark.RoleHolder, vmid)
+	m.Held = &mark.Held{Source: p.want.Volume, Existed: p.Known.Made || p.Adopts, Node: p.want.Node}
+	return m
+}
+
+func (p *diskPlanner) create() bool {
+	want := p.want
+	p.Creates, p.activity, p.why = true, status.Creating, "the Disk does not exist"
+	p.Changes = append(p.Changes, status.Change{Field: "volume", To: cmp.Or(want.Volume, want.Size.String()+" on "+want.Storage), Effect: status.Live})
+	if !p.Cluster.HasNode(want.Node) {
+		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", want.Node)
+	}
+	size := want.Size
+	if want.Volume != "" {
+		size = 0
+	}
+	if p.unreachable(want.Node) || p.unusable(option.VM, want.Node, want.Storage, size) {
+		return true
+	}
+	vmid := p.Known.VMID
+	if want.Volume != "" {
+		owner, owned := option.OwnerOf(want.Volume)
+		if !owned {
+			return p.refuse("volume", status.Unsupported, "name it in the guest as {volume: ...} instead", "%s is not a guest's disk", want.Volume)
+		}
+		if p.sourceMissing(owner) {
+			return true
+		}
+		if !p.Cluster.Taken(owner) {
+			vmid = owner // A holder under that vmid owns it as it is.
+		} else if p.cannotTake(owner) {
+			return true
+		}
+	}
+	if vmid == 0 {
+		if vmid = p.reserve(mark.RoleHolder, want.Node); vmid == 0 {
+			return true
+		}
+	}
+	p.Known.VMID = vmid
+	return p.createHelper(p.holderMark(vmid), want.Node, map[string]string{"protection": "1"}, "", "make")
+}
+
+func (p *diskPlanner) sourceMissing(owner int) bool {
+	volumes, known := p.volumes(p.want.Node, owner)
+	if !known {
+		return true
+	}
+	i := slices.IndexFunc(volumes, func(v StoredVolume) bool { return v.ID == p.want.Volume })
+	if i < 0 {
+		p.wakeAt(p.Now.Add(lookAgain))
+		return p.wait(status.VolumeMissing, "correct volume in the document", "there is no volume %s on %s", p.want.Volume, p.want.Node)
+	}
+	return p.oversized("size", volumes[i].Size, p.want.Size)
+}
+
+// cannotTake waits while the guest that owns the source volume cannot give it up.
+func (p *diskPlanner) cannotTake(owner int) bool {
+	g := p.Cluster.Guest(owner)
+	switch {
+	case g == nil:
+		return p.unread(owner)
+	case g.Mark == nil:
+		return p.wait(status.NotOurs, "adopt that guest first", "%s owns %s, and we do not manage it", g, p.want.Volume)
+	case g.isContainer() || g.isTemplate() || g.Node != p.want.Node || p.isDiskVolume(p.want.Volume):
+		return p.refuse("volume", status.Unsupported, "name a volume of a VM on "+p.want.Node, "%s on %s cannot give %s to a Disk", g, g.Node, p.want.Volume)
+	}
+	if p.cannotRename("volume", g.Node, p.want.Storage) {
+		return true
+	}
+	snapshots, known := p.snapshots(g)
+	if name := snapshots.pinning(g.Type, p.want.Volume); name != "" {
+		return p.refuse("volume", status.Unsupported, "delete the snapshot first", "snapshot %s of %s keeps %s from becoming a Disk", name, g, p.want.Volume)
+	}
+	return !known
+}
+
+// obtain gets the holder its volume, and writes down its id.
+func (p *diskPlanner) obtain() bool {
+	h, held := p.holder, *p.holder.Mark.Held
+	if held.Volume != "" {
+		return false
+	}
+	p.activity = status.Creating
+	if p.recallHolder() {
+		return true
+	}
+	volumes, known := p.volumes(h.Node, h.VMID)
+	if !known {
+		return true
+	}
+	switch volumes = p.candidates(volumes); {
+	case len(volumes) == 1:
+		held.Volume, held.SizeBytes = volumes[0].ID, int64(volumes[0].Size)
+		return p.writeHeld(held, "record that the Disk is "+held.Volume)
+	case len(volumes) > 1 || held.Existed:
+		return p.wait(status.VolumeMissing, "leave it just the one that is the Disk", "its holder, %s, owns %d volumes on %s", h, len(volumes), p.want.Storage)
+	case held.Source != "":
+		return p.takeOver(held.Source)
+	}
+	file := p.fileName(p.want.Storage, "data", p.want.Format)
+	return p.unusable(option.VM, h.Node, p.want.Storage, p.want.Size) ||
+		p.do(stepf(Allocate{On: On{h}, Storage: p.want.Storage, File: file, Size: p.want.Size}, "make a volume of %s on %s", p.want.Size, p.want.Storage))
+}
+
+// candidates returns those of the holder's volumes that could be the Disk.
+func (p *diskPlanner) candidates(volumes []StoredVolume) []StoredVolume {
+	source := p.holder.Mark.Held.Source
+	return slices.DeleteFunc(slices.Clone(volumes), func(v StoredVolume) bool {
+		return isDiskStub(v.ID) || (p.holder.owns(source) && v.ID != source)
+	})
+}
+
+func (p *diskPlanner) writeHeld(held mark.Held, summary string) bool {
+	m := p.holder.Mark.Clone()
+	m.Held = &held
+	return p.writeMark(p.holder, m, "%s", summary)
+}
+
+// fileName returns a name that every kind of storage takes for the holder's volume.
+func (p *diskPlanner) fileName(storageName, word, format string) string {
+	name := fmt.Sprintf("vm-%d-%s", p.holder.VMID, word)
+	storage, _ := p.Cluster.Storage(p.holder.Node, storageName)
+	if slices.Contains([]string{"dir", "nfs", "cifs", "glusterfs", "btrfs"}, storage.Plugin) {
+		return name + "." + cmp.Or(format, "raw")
+	}
+	return name
+}
+
+// takeOver has the source volume renamed to be the holder's.
+func (p *diskPlanner) takeOver(source string) bool {
+	owner, _ := option.OwnerOf(source)
+	if !p.Cluster.Taken(owner) {
+		return p.wait(status.VolumeMissing, "delete the Disk and apply it again", "guest %d, which owned %s, is gone", owner, source)
+	}
+	if p.cannotTake(owner) {
+		return true
+	}
+	g := p.Cluster.Guest(owner)
+	d, listed := g.find(source)
+	if user := p.otherUser(source, g); user != nil {
+		return p.wait(status.DiskUnavailable, "detach it there first", "%s is attached to %s", source, describe(user))
+	}
+	deleted := g.hasRole(mark.RoleGuest) && !g.Running && p.Leaving(g.Mark.Ref())
+	wanter, slot := p.wanterOf(g, source, spec.Ref{})
+	switch {
+	case g.Mark.Operation != nil || slices.ContainsFunc(p.Cluster.Marked(g.Mark.Ref()), func(g *Guest) bool { return g.hasRole(mark.RoleParking) }):
+		return p.wait(status.DiskUnavailable, "it follows by itself", "%s is busy with an operation", describe(g))
+	case slot != "" && (!deleted || wanter != g.Mark.Ref()):
+		return p.wait(status.DiskUnavailable, "take it out of that document, or name the Disk in its place", "%s has %s in %s", wanter, source, slot)
+	case !listed && !g.Running && len(g.pendingKeys()) > 0:
+		return p.wait(status.PendingChanges, "start the guest, or revert them in Proxmox", "%s has pending changes, which any write would apply", g)
+	case !listed:
+		return p.sourceMissing(owner) || p.do(stepf(set(g, g.freeUnused(), source), "list %s in %s", source, g))
+	case !d.isUnused() && !deleted && !g.hasDetached(source):
+		return p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "%s is attached to %s", source, describe(g))
+	}
+	return p.do(reassign(g, d, p.holder, "unused0"))
+}

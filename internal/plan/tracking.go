@@ -1,0 +1,223 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// Nothing in Proxmox says which data a volume holds. A restore, a migration and
+// a move keep its slot and change its id; a person, or a rollback to a snapshot,
+// keeps its id and changes its slot; and a freed id goes to the next volume at
+// once. Where slot and id disagree and nothing says why, the guest waits.
+
+// trackVolumes brings the records in line with the config.
+func (p *guestPlanner) trackVolumes() {
+	p.recallVolumes()
+	if p.doubtVolumes() {
+		return
+	}
+	var kept, astray []mark.Volume
+	for _, record := range p.next.Volumes {
+		if d := p.inItsPlace(record); d.isDisk() {
+			kept = append(kept, p.seenIn(record, d))
+		} else {
+			astray = append(astray, record)
+		}
+	}
+	for _, record := range astray {
+		d, found := p.have.find(record.ID)
+		found = found && !slices.ContainsFunc(kept, func(other mark.Volume) bool { return other.ID == d.volume })
+		switch own := !isBorrowed(record.Name); {
+		case found && (own || !d.isUnused()):
+			record.Left = own
+			kept = append(kept, p.seenIn(record, d))
+		case own && p.wantedSlot(record.Name) != "":
+			// The record stays, so that no blank volume is ever made in its place.
+			kept = append(kept, mark.Volume{Name: record.Name, Slot: record.Slot, Boots: record.Boots})
+		}
+	}
+	p.next.Volumes = kept
+	p.inheritVolumes()
+	p.trackPrevious()
+	p.sortRecords()
+	p.rememberVolumes()
+}
+
+// migrated and restored report the events that give volumes other ids, if one
+// came since the records were last true.
+func (p *guestPlanner) migrated() bool { return p.Memory.Node != "" && p.Memory.Node != p.have.Node }
+
+func (p *guestPlanner) restored() bool {
+	// A rollback renews vmgenid too, but a restore leaves no snapshot.
+	g := p.have
+	return g.Config["parent"] == "" && (g.Config["vmgenid"] == "" || g.Config["vmgenid"] != p.Memory.Generation)
+}
+
+// inItsPlace returns the drive that holds a record's volume under the key where
+// it was last seen, or the zero drive.
+func (p *guestPlanner) inItsPlace(record mark.Volume) drive {
+	if d := p.have.inForce(record.Unused); d.isDisk() && (d.volume == record.ID || p.migrated()) {
+		return d
+	}
+	d := p.have.drive(record.Slot)
+	other := recordIn(p.next, d)
+	if d.volume != record.ID && (isBorrowed(record.Name) || p.isDiskVolume(d.volume) || (other != nil && other.Slot == record.Slot)) {
+		return drive{}
+	}
+	return d
+}
+
+// doubtVolumes waits when a volume is not where its record says, and might be
+// taken for another. An apply with --adopt says that the document has it right.
+func (p *guestPlanner) doubtVolumes() bool {
+	i := slices.IndexFunc(p.next.Volumes, p.isDisplaced)
+	switch {
+	case i < 0:
+		return false
+	case p.mayAdopt():
+		p.Known.Adopted = p.Memory.Adopted // The adoption lasts until the notes have it.
+		p.adoptVolumes()
+		return false
+	}
+	record := p.next.Volumes[i]
+	now, _ := p.have.find(record.ID)
+	return p.block(func() bool {
+		return p.wait(status.VolumeConflict, "put it back in Proxmox; or make the document say what each slot holds now, and apply it with --adopt",
+			"the volume %s (%s) was in %s and is now in %s, as after a rollback to a snapshot or a change by hand",
+			strings.TrimPrefix(record.Name, "@"), record.ID, cmp.Or(record.Unused, record.Slot), now.key)
+	})
+}
+
+func (p *guestPlanner) isDisplaced(record mark.Volume) bool {
+	byID, found := p.have.find(record.ID)
+	bySlot, slot := p.inItsPlace(record), p.wantedSlot(record.Name)
+	switch op := p.next.Operation; {
+	case !found || isBorrowed(record.Name) || bySlot.volume == record.ID || (op != nil && op.Slot != "" && op.Slot == record.Slot):
+		return false
+	case !bySlot.isDisk():
+		return slot != "" && !byID.isUnused() && byID.key != slot && (record.Unused == "" || record.Name == bootRecord)
+	case p.migrated() || record.Name == bootRecord: // checkOrigin judges a boot disk.
+		return false
+	case byID.key == slot:
+		return true
+	case byID.isUnused():
+		copied := record.Unused == "" && bySlot.storage() != byID.storage() && recordIn(p.next, bySlot) == nil
+		return !copied && (!p.restored() || p.have.Config["vmgenid"] == "")
+	}
+	want := p.want.Volumes[slot]
+	fits := (want.Size == 0 || bySlot.size < want.Size+rounding) && (slot == "" || bySlot.value["mp"] == want.Options["mp"])
+	return !fits || !p.restored()
+}
+
+// adoptVolumes takes what each of the document's slots holds for the volume that
+// it names there. Every other record goes by its id.
+func (p *guestPlanner) adoptVolumes() {
+	for i, record := range p.next.Volumes {
+		if d := p.have.drive(p.wantedSlot(record.Name)); d.isDisk() && !isBorrowed(record.Name) && !p.isDiskVolume(d.volume) {
+			p.next.Volumes[i] = p.seenIn(record, d)
+		} else if !isBorrowed(record.Name) {
+			p.next.Volumes[i].Slot, p.next.Volumes[i].Unused = "", ""
+		}
+	}
+}
+
+// seenIn returns a record that says where its volume is now.
+func (p *guestPlanner) seenIn(record mark.Volume, d drive) mark.Volume {
+	slot := p.wantedSlot(record.Name)
+	wanted := p.want.Volumes[slot].Storage
+	switch {
+	case d.storage() == wanted || (record.MovedFrom != "" && record.MovedFrom != wanted):
+		record.MovedFrom = ""
+	case option.StorageOf(record.ID) == wanted:
+		record.MovedFrom = wanted
+	}
+	if strings.HasPrefix(record.Name, previousPrefix) {
+		record.Name = previousPrefix + d.volume
+	}
+	record.ID, record.Left = d.volume, record.Left && slot == "" && !d.isUnused()
+	if d.isUnused() {
+		// It is given its next slot beforehand, to be told from one that a person attached.
+		if record.Slot, record.Unused = "", d.key; p.have.drive(slot).volume == "" {
+			record.Slot = slot
+		}
+		return record
+	}
+	record.Slot, record.Unused, record.Options = d.key, "", ""
+	if !p.have.isPending(d.key) {
+		record.Boots = slices.Contains(p.have.bootOrder(), d.key)
+	}
+	return record
+}
+
+// trackPrevious keeps a rollback from taking a later volume with the same id
+// for the earlier boot disk that the guest itself holds.
+func (p *guestPlanner) trackPrevious() {
+	if kept := p.next.Previous; kept != nil && p.next.Operation == nil && p.record(previousPrefix+kept.Volume) == nil {
+		p.next.Previous = nil
+	}
+}
+
+// A restore brings back the notes of its backup, which know nothing of the
+// volumes that came later. So the store has their names and ids too.
+
+func (p *guestPlanner) knownVolumes() map[string]string {
+	known := map[string]string{}
+	if p.Memory.VMID != p.have.VMID || p.parking != nil {
+		return known
+	}
+	for line := range strings.Lines(p.Memory.Volumes) {
+		name, id, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		known[name] = id
+	}
+	return known
+}
+
+// recallVolumes puts back the records that the notes have lost, and takes its id
+// from a volume that was once seen to be gone.
+func (p *guestPlanner) recallVolumes() {
+	known := p.knownVolumes()
+	for _, name := range slices.Sorted(maps.Keys(known)) {
+		id, record := known[name], p.record(name)
+		d, _ := p.have.find(id)
+		switch slot := p.wantedSlot(name); {
+		case record != nil && id == "":
+			record.ID, record.Unused = "", ""
+		case record != nil || name == bootRecord:
+		case d.isUnused():
+			for i, other := range p.next.Volumes {
+				if other.ID == id {
+					p.next.Volumes[i].ID, p.next.Volumes[i].Unused = "", ""
+				}
+			}
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: id, Unused: d.key})
+		case slot != "" && !p.wouldInherit(slot):
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name})
+		}
+	}
+}
+
+func (p *guestPlanner) rememberVolumes() {
+	g := p.have
+	if p.parking != nil || g.Config["lock"] != "" {
+		return // Its volumes are away, or not all there yet.
+	}
+	var lines strings.Builder
+	for _, record := range p.next.Volumes {
+		if record.Name == bootRecord || !strings.HasPrefix(record.Name, "@") {
+			lines.WriteString(record.Name + "=" + record.ID + "\n")
+		}
+	}
+	p.Known.Volumes = lines.String()
+	if !slices.ContainsFunc(p.next.Volumes, func(record mark.Volume) bool {
+		written := findRecord(g.Mark, func(other mark.Volume) bool { return other.Name == record.Name })
+		return written != nil && record.ID != "" && written.ID != record.ID
+	}) {
+		p.Known.Node, p.Known.Generation = g.Node, g.Config["vmgenid"]
+	}
+}
