@@ -66,13 +66,13 @@ func recordIn(m *mark.Mark, d drive) *mark.Volume {
 }
 
 // wantedSlot returns where the document wants a record's volume, or "".
-func (p *guestPlanner) wantedSlot(name string) string {
+func (p *guestPlanner) wantedSlot(name string) (first string) {
 	for slot, volume := range p.want.Volumes {
-		if recordName(slot, volume) == name {
-			return slot
+		if recordName(slot, volume) == name && (first == "" || slot < first) {
+			first = slot
 		}
 	}
-	return ""
+	return first
 }
 
 // wants reports whether the document has a record's volume in a slot. An existing

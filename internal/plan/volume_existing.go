@@ -18,16 +18,26 @@ func (p *guestPlanner) compareExisting(slot string, volume spec.Volume) {
 	value := with(volume.Options, o.VolumeKey(), volume.ID)
 	effect := o.Effect(nil, value, g.Config)
 	p.change(slot, "", volume.ID, p.cost(effect), "an existing volume")
+	if p.check(func() bool { return p.beyondUs(slot, o, nil, value, effect) }) {
+		return
+	}
 	if d, found := g.find(volume.ID); found && !d.isUnused() {
 		p.block(func() bool { return p.occupied(d.key) })
 		return
 	}
 	if p.check(func() bool {
-		return p.beyondUs(slot, o, nil, value, effect) || p.attachedElsewhere(volume.ID) || p.namedElsewhere(volume.ID)
+		return p.attachedElsewhere(volume.ID) || p.namedElsewhere(volume.ID)
 	}) {
 		return
 	}
 	p.fill(slot, set(g, slot, o.Format(value)), "attach %s to %s of %s", volume.ID, slot, g)
+}
+
+// needsRoot reports whether only root could put in a slot what the document wants there.
+func (p *guestPlanner) needsRoot(slot string) bool {
+	volume := p.want.Volumes[slot]
+	o, _ := option.For(p.have.Type).Lookup(slot)
+	return volume.Source == spec.Existing && o.NeedsRoot(nil, with(volume.Options, o.VolumeKey(), volume.ID), p.have.Config)
 }
 
 func (p *guestPlanner) attachedElsewhere(volume string) bool {

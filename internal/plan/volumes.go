@@ -41,6 +41,7 @@ func (p *guestPlanner) compareVolumes() {
 		}
 	}
 	p.sortRecords()
+	p.warnOfOwners()
 }
 
 func (p *guestPlanner) keepManaged(key string) {
@@ -53,12 +54,15 @@ func (p *guestPlanner) keepManaged(key string) {
 // document no longer wants there.
 func (p *guestPlanner) isLeaving(d drive) bool {
 	record := recordIn(p.next, d)
-	return d.isDisk() && d.key != rootSlot && record != nil && !record.Left && !p.wants(*record, d.key)
+	return d.isDisk() && d.key != rootSlot && record != nil && record.Slot == d.key && !record.Left && !p.wants(*record, d.key)
 }
 
 // detachVolume takes a volume out of a slot in which it is no longer wanted.
 func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
 	g, slot := p.have, p.wantedSlot(record.Name)
+	if g.drive(slot).volume == d.volume {
+		slot = "" // It is there already.
+	}
 	moves, effect := slot != "", p.moveEffect(d, slot)
 	if !moves {
 		p.change(d.key, d.volume, "", p.cost(effect), "detached; its data is kept")
@@ -67,7 +71,7 @@ func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
 		return
 	}
 	// It keeps its place until the next one is sure.
-	if p.check(func() bool { return p.awaitsTaker(d) || (moves && p.occupied(slot)) }) {
+	if p.needsRoot(d.key) || p.needsRoot(slot) || p.check(func() bool { return p.awaitsTaker(d) || (moves && p.occupied(slot)) }) {
 		p.keepManaged(d.key)
 		return
 	}
@@ -230,7 +234,16 @@ func (p *guestPlanner) fill(slot string, update Update, format string, args ...a
 		return
 	}
 	update.Slow = true
-	p.edits = append(p.edits, edit{rank: rankAttach, key: slot, step: stepf(update, format, args...), unprotected: p.have.isContainer()})
+	p.edits = append(p.edits, edit{rank: rankAttach, key: slot, step: stepf(update, format, args...), unprotected: p.have.isContainer(), offline: p.wouldCover(slot)})
+}
+
+// wouldCover reports whether a new mount point would hide one that is mounted at
+// or below its path.
+func (p *guestPlanner) wouldCover(slot string) bool {
+	path := strings.TrimSuffix(p.want.Volumes[slot].Options["mp"], "/")
+	return path != "" && slices.ContainsFunc(sortedKeys(p.have.Config), func(key string) bool {
+		return strings.HasPrefix(p.have.inForce(key).value["mp"]+"/", path+"/")
+	})
 }
 
 // occupied waits when a slot holds a volume that is not ours to take out.
@@ -244,6 +257,15 @@ func (p *guestPlanner) occupied(slot string) bool {
 func (p *guestPlanner) warnOfBackup(slot string, volume spec.Volume) {
 	if _, named := volume.Options["backup"]; volume.Source == spec.Own && strings.HasPrefix(slot, "mp") && !named {
 		p.notef("%s is left out of backups, as Proxmox does by default; add backup: true to include it", slot)
+	}
+}
+
+// warnOfOwners is for a container that is to map its users to other ids.
+func (p *guestPlanner) warnOfOwners() {
+	want, named := p.want.Settings["unprivileged"]
+	hasData := slices.ContainsFunc(p.next.Volumes, func(record mark.Volume) bool { return record.Name != bootRecord })
+	if named && hasData && (want[option.Scalar] == "1") != (p.have.Config["unprivileged"] == "1") {
+		p.notef("changing unprivileged does not change the owners of the files on its mount points; shift them by 100000 yourself")
 	}
 }
 

@@ -38,13 +38,17 @@ func init() {
 		whenTaken:   `lvcreate 'STORAGE/NAME' error:   Logical Volume "NAME" already exists in volume group "STORAGE"`,
 		whenMissing: `can't get size of '/dev/STORAGE/NAME':   Failed to find logical volume "STORAGE/NAME"`,
 	}
-	storageKinds["zfspool"] = blockStorage{
+	zfs := blockStorage{
 		noun: "zfs", names: regexp.MustCompile(`^(?:(base(?:vol)?-(\d+)-[^\s/]+)/)?((vm|base|subvol|basevol)-(\d+)-[^\s/]+)$`),
 		diskFormats: []string{"raw", "subvol"}, unit: mib, lacks: []feature{featureRollbackAny},
 		device:      "/dev/zvol/STORAGE/NAME",
 		whenTaken:   "zfs error: cannot create 'STORAGE/NAME': dataset already exists",
 		whenMissing: "zfs error: cannot open 'STORAGE/NAME': dataset does not exist",
 	}
+	storageKinds["zfspool"] = zfs
+	overISCSI := zfs
+	overISCSI.diskFormats, overISCSI.lacks = []string{"raw"}, []feature{featureRollbackAny, featureRename}
+	storageKinds["zfs"] = overISCSI
 	storageKinds["rbd"] = blockStorage{
 		noun: "rbd", names: regexp.MustCompile(`^(?:(base-(\d+)-[^\s/]+)/)?((vm|base)-(\d+)-[^\s/]+)$`),
 		diskFormats: []string{"raw"}, unit: mib,

@@ -40,6 +40,8 @@ const (
 	featureLinkedClone
 	// featureClonePinsBase means that such a clone names its base, which then cannot be freed.
 	featureClonePinsBase
+	// featureRename means that it can be handed to another guest.
+	featureRename
 )
 
 // storageKinds holds the kinds by Proxmox's name for the type.

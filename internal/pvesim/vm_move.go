@@ -237,10 +237,15 @@ func (m *reassignment) check(c *Cluster) (err error) {
 			return fail("failed to parse source disk for target disk format - %w\n", err)
 		}
 	}
-	if m.volume, err = c.volume(from.node, m.drive.volid()); err == nil && c.checkReplicable(to, m.volume.storage) != nil {
+	switch m.volume, err = c.volume(from.node, m.drive.volid()); {
+	case err != nil:
+		return err
+	case !m.volume.can(featureRename):
+		return fail("Storage does not support moving of this disk to another VM")
+	case c.checkReplicable(to, m.volume.storage) != nil:
 		return fail("Cannot move disk to a replicated VM. Storage does not support replication!")
 	}
-	return err
+	return nil
 }
 
 // run renames, writes the source, then writes the target. A failure in between

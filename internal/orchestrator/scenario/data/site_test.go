@@ -29,7 +29,6 @@ func options(nodes int) rig.Options {
 // onNodes runs a scenario with the Images os, for VMs, and ct at version 1.
 func onNodes(t *testing.T, nodes int, scenario func(site)) {
 	t.Helper()
-	t.Parallel()
 	rig.Run(t, options(nodes), func(r *rig.Rig) { scenario(newSite(r)) })
 }
 
@@ -47,7 +46,6 @@ func run(t *testing.T, scenario func(site)) {
 
 func onEachStorage(t *testing.T, scenario func(s site, storage string)) {
 	t.Helper()
-	t.Parallel()
 	for _, storage := range storages {
 		t.Run(storage, func(t *testing.T) { run(t, func(s site) { scenario(s, storage) }) })
 	}

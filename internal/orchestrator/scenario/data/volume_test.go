@@ -198,7 +198,6 @@ func TestWhatAPersonDoesToAVolumeIsMendedOrLeftAlone(t *testing.T) {
 }
 
 func TestVolumesThatChangedPlacesBehindOurBackAreNotTakenForEachOther(t *testing.T) {
-	t.Parallel()
 	for name, change := range map[string]func(site) (truth string){
 		"swapped by hand": func(s site) string {
 			a := s.Guest("vm a")

@@ -1,0 +1,151 @@
+package data_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/status"
+)
+
+func TestKeepDataMakesDisksOfAVMsVolumes(t *testing.T) {
+	onEachStorage(t, func(s site, storage string) {
+		s.withEverything(storage, "replace")
+		s.declines(bus.VerbDelete, rig.On("vm a"), "--keep-data or --delete-data", "scsi1", "tpmstate0", "virtio5", "unused0")
+
+		s.do(bus.VerbDelete, keepData("vm a"))
+		s.expect(!s.Has("vm a"), "it is not gone")
+		for name, marker := range map[string]string{"a-scsi1": "scsi1", "a-old": "old", "a-virtio5": "virtio5", "a-tpmstate0": "tpmstate0", "pg": "scsi2"} {
+			found := s.Status("disk " + name)
+			s.expect(found.Reason == status.Converged && found.Volume == s.only(marker).VolID, "disk %s: %+v", name, found)
+		}
+		s.expect(len(s.Sim.Volumes()) == 5, "the volumes are %v", s.Sim.Volumes())
+		s.Converge(vm("a", "scsi1: {disk: a-old}"))
+		s.has("vm a", "scsi1", "old")
+	})
+}
+
+func TestDeleteDataFreesOwnVolumesAndNoDisk(t *testing.T) {
+	run(t, func(s site) {
+		s.withEverything("data", "replace")
+		s.release(2, "")
+		s.Settle()
+		s.do(bus.VerbDelete, deleteData("vm a"))
+		s.only("scsi2")
+		s.expect(len(s.Sim.Volumes()) == 1 && len(s.Sim.Guests()) == 1, "left over: %v and %v", s.Sim.Guests(), s.Sim.Volumes())
+	})
+}
+
+func TestADetachedVolumeAloneNeedsAFlag(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a"))
+		s.declines(bus.VerbDelete, rig.On("vm a"), "unused0", "unused1", "--keep-data")
+	})
+}
+
+func TestADataVolumeWithTheBootDisksIdIsNotDisposable(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm("a", "^state: stopped"))
+		a := s.Guest("vm a")
+		s.unseen(func() {
+			s.configure(a, "delete", "scsi0", "force", "1")
+			s.configure(a, "virtio0", "local-lvm:1")
+		})
+		s.expect(s.Guest("vm a").Volumes["virtio0"] == a.Volumes["scsi0"], "the id was not used again")
+		s.declines(bus.VerbDelete, rig.On("vm a"), "virtio0", "--keep-data")
+	})
+}
+
+func TestADeleteHandlesOrNamesWhatHoldsAGuest(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.Must(s.Sim.AddPool("prod"))
+		lines := []string{"^ha: {}", "^pool: prod", "scsi0: {image: os, storage: ceph, size: 1G}", "scsi1: {storage: ceph, size: 1G}"}
+		s.Converge(vm("a", append(lines, "protection: true")...) + vm("b", "scsi0: {image: os, storage: local-zfs, size: 1G}"))
+		s.declines(bus.VerbDelete, deleteData("vm a"), "protected", "protection: false")
+		s.Converge(vm("a", append(lines, "protection: false")...))
+		s.snapshot(s.Guest("vm a"))
+		s.declines(bus.VerbDelete, keepData("vm a"), "snapshot before")
+		s.Must(s.Sim.AddReplication(s.Guest("vm b").VMID, "pve2"))
+		s.declines(bus.VerbDelete, rig.On("vm b"), "replication job")
+
+		const tries = 3
+		for range tries {
+			s.Sim.NextTask("qmdestroy", pvesim.Fate{Error: "rbd error: timed out"})
+		}
+		vmid := s.Guest("vm a").VMID
+		s.says(strings.Join(s.Do(bus.VerbDelete, deleteData("vm a")).Notes, "\n"), "pool prod", "out of HA")
+		s.says(s.Await("vm a", status.StepFailed).Message, "rbd error")
+		s.AwaitGone("vm a")
+		_, exists := s.Sim.Guest(vmid)
+		s.expect(!exists, "its status went before the guest")
+	})
+}
+
+func TestAReleasedGuestKeepsAllThatItHas(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c", "description: mine", named("mp0", "y")))
+		slots := s.withEverything("data", "replace")
+		volumes := len(s.Sim.Volumes())
+		for _, ref := range []string{"vm a", "container c"} {
+			before := s.Guest(ref)
+			s.do(bus.VerbRelease, rig.On(ref))
+			after, _ := s.Sim.Guest(before.VMID)
+			s.expect(!s.Has(ref) && after.Running && !strings.Contains(after.Config["description"], "pve-operator"), "%s is %+v", ref, after)
+		}
+		s.expect(len(s.Sim.Volumes()) == volumes, "the volumes are %v", s.Sim.Volumes())
+		for _, slot := range slots {
+			s.only(slot)
+		}
+
+		_, err := s.TryDo(bus.VerbDelete, rig.On("disk pg"))
+		refusal, refused := errors.AsType[*bus.APIError](err)
+		s.expect(refused && strings.Contains(refusal.Message, "attached to VM"), "deleting the Disk of a released guest: %v", err)
+	})
+}
+
+func TestKeepDataLeavesAContainersVolumesOnAProtectedHolder(t *testing.T) {
+	onEachStorage(t, func(s site, storage string) {
+		root := "rootfs: {image: ct, storage: " + storage + ", size: 1G}"
+		mount := func(slot, name string) string {
+			return slot + ": {name: " + name + ", storage: " + storage + ", size: 1G, mp: /" + name + "}"
+		}
+		s.withMarkedNames("container c", container("c", root, mount("mp0", "x"), mount("mp1", "y")), "mp0", "x", "mp1", "y")
+		s.Converge(container("c", "^restart: auto", root, mount("mp0", "x")))
+		s.declines(bus.VerbDelete, rig.On("container c"), "mp0", "unused0", "--keep-data")
+
+		s.do(bus.VerbDelete, keepData("container c"))
+		holders, detached := s.Sim.Guests(), s.detached()
+		s.expect(len(holders) == 1 && holders[0].Config["protection"] == "1" && !holders[0].Running, "the guests are %+v", holders)
+		s.expect(len(detached) == 2 && detached["x"] == s.only("x").VolID && detached["y"] == s.only("y").VolID, "detached: %v", detached)
+
+		s.Converge(container("c", root, "mp0: {volume: "+detached["x"]+", mp: /x}"))
+		s.has("container c", "mp0", "x")
+		s.declines(bus.VerbDelete, rig.On("volume "+detached["x"]), "container c")
+		s.do(bus.VerbDelete, rig.On("container c"))
+
+		s.do(bus.VerbDelete, rig.On("volume "+detached["y"]))
+		s.only("x")
+		s.expect(s.Sim.Guests()[0].Config["protection"] == "1", "the holder is left unprotected")
+		s.do(bus.VerbDelete, rig.On("volume "+detached["x"]))
+		s.nothingLeft()
+	})
+}
+
+func TestAContainerWhoseVolumesCannotLeaveBecomesTheirHolder(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("container c", container("c", "onboot: true", named("mp0", "x")), "mp0", "x")
+		c := s.Guest("container c")
+		s.snapshot(c)
+		s.do(bus.VerbDelete, keepData("container c"))
+		c, _ = s.Sim.Guest(c.VMID)
+		s.expect(!s.Has("container c") && !c.Running && c.Config["protection"] == "1" && c.Config["onboot"] == "0", "it is %+v", c)
+		s.expect(s.detached()["x"] == s.only("x").VolID, "detached: %v", s.detached())
+
+		s.Converge(container("c"))
+		s.expect(s.Guest("container c").VMID != c.VMID, "the holder was taken for the new container")
+	})
+}
