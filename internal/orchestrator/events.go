@@ -74,7 +74,7 @@ func (s *stirs) rollouts() { s.add(func(due *stirred) { due.sum = true }) }
 func (s *stirs) halts()    { s.add(func(due *stirred) { due.halted, due.sum = true, true }) }
 
 // onOthers are the waits that a change of some other guest or document can end.
-var onOthers = []status.Reason{status.DiskUnavailable, status.VolumeConflict, status.NotOurs, status.Deleting, status.Unsupported}
+var onOthers = []status.Reason{status.DiskUnavailable, status.VolumeConflict, status.NotOurs, status.Deleting, status.Releasing, status.Unsupported}
 
 func (l *leader) guestChanged(before, after *plan.Guest) {
 	for _, g := range []*plan.Guest{before, after} {

@@ -94,6 +94,10 @@ const fewGuests = 32
 
 // foresee plans for each guest and Disk of a proposal, and refuses what could never work.
 func (l *leader) foresee(ctx context.Context, p *proposal, see func(spec.Ref, plan.Plan)) error {
+	if p.attachesDisks() {
+		// Both rule out a local Disk. Where they cannot be read, the last survey has to do.
+		_, _ = l.observer.ReadHA(ctx), l.observer.ReadReplication(ctx)
+	}
 	previews := map[string]supply.Choice{}
 	for ref := range p.changed {
 		if ref.Kind == spec.KindImage {
@@ -140,6 +144,19 @@ func (l *leader) vmidsToRead(p *proposal) []int {
 		}
 	}
 	return vmids
+}
+
+func (p *proposal) attachesDisks() bool {
+	for ref := range p.changed {
+		if guest := p.set.Guests[ref]; guest != nil {
+			for _, volume := range guest.Volumes {
+				if volume.Source == spec.FromDisk {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 // dryRun plans, and takes the steps that only read.

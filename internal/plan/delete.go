@@ -20,15 +20,22 @@ func (p *guestPlanner) leave() bool {
 	return false
 }
 
+func (p *planner) leaving() status.Reason {
+	if p.Intent.Request.Type == Release {
+		return status.Releasing
+	}
+	return status.Deleting
+}
+
 func (p *planner) forget() bool {
-	p.activity, p.unpausable = status.Deleting, true
+	p.activity, p.unpausable = p.leaving(), true
 	return p.do(stepf(Forget{}, "forget the document"))
 }
 
 // release leaves the guest as if we had never known it. Its previous boot disk
 // stays where it is, since nobody asked for it to be freed.
 func (p *guestPlanner) release() bool {
-	p.activity, p.why, p.unpausable = status.Deleting, "someone asked for a release", true
+	p.activity, p.why, p.unpausable = status.Releasing, "someone asked for a release", true
 	p.Changes, p.Notes, p.Refusal, p.holds, p.Step = nil, nil, nil, nil, nil
 	if p.discardStaged() {
 		return true

@@ -30,6 +30,7 @@ func computeDisk(in Input) Plan {
 	held := p.holder.Mark.Held
 	p.Guest, p.Volume, p.Size = p.holder, held.Volume, held.SizeBytes
 	p.Known.VMID, p.Known.Made, p.Known.Adopted = p.holder.VMID, true, p.Intent.Adopt
+	p.Known.Volumes = cmp.Or(held.Volume, p.Known.Volumes)
 	if user, _ := p.user(); user != nil {
 		p.UsedBy, p.Known.User = describe(user), user.VMID
 	} else if p.Cluster.Guest(p.Known.User) != nil || !p.Cluster.Taken(p.Known.User) {
@@ -182,7 +183,7 @@ func (p *diskPlanner) named() bool {
 			switch {
 			case volume.Disk != p.Ref.Name:
 			case p.Leaving(ref):
-				return p.wait(status.Deleting, "pvectl describe "+ref.String(), "%s goes first", ref)
+				return p.wait(p.leaving(), "pvectl describe "+ref.String(), "%s goes first", ref)
 			default:
 				return p.refuse("", status.DiskUnavailable, "take it out of that document first", "disk %s is in use: %s has it in %s", p.Ref.Name, ref, slot)
 			}
@@ -195,7 +196,7 @@ func (p *diskPlanner) leave() bool {
 	h := p.holder
 	switch p.Intent.Request.Type {
 	case Release:
-		p.activity, p.why, p.unpausable = status.Deleting, "someone asked for a release", true
+		p.activity, p.why, p.unpausable = status.Releasing, "someone asked for a release", true
 		p.notef("%s still owns %s, and must stay for as long as that is needed", h, cmp.Or(p.Volume, "its volume"))
 		return p.named() || p.unmark(h)
 	case Delete:

@@ -46,12 +46,13 @@ func (p *diskPlanner) absent() bool {
 func (p *diskPlanner) holderGone() bool {
 	vmid := p.Known.VMID
 	volumes, known := p.volumes(p.want.Node, vmid)
+	survives := hasVolume(volumes, p.Known.Volumes) || (p.Known.Volumes == "" && len(volumes) > 0 && p.Intent.Request.Type != Delete)
 	switch {
 	case !known:
 		return true
-	case len(volumes) > 0 && !p.Cluster.Taken(vmid):
+	case survives && !p.Cluster.Taken(vmid):
 		return p.createHelper(p.holderMark(vmid), p.want.Node, map[string]string{"protection": "1"}, "", "make")
-	case len(volumes) > 0:
+	case survives:
 		return p.wait(status.NotOurs, "give that guest another vmid, and destroy it without its unreferenced disks",
 			"someone destroyed its holder, and another guest has the vmid %d now", vmid)
 	case p.Intent.Request.Type == Delete:
@@ -79,7 +80,7 @@ func (p *diskPlanner) namesake() bool {
 
 func (p *diskPlanner) holderMark(vmid int) *mark.Mark {
 	m := p.newMark(mark.RoleHolder, vmid)
-	m.Held = &mark.Held{Source: p.want.Volume, Existed: p.Known.Made || p.Adopts, Node: p.want.Node}
+	m.Held = &mark.Held{Source: cmp.Or(p.Known.Volumes, p.want.Volume), Existed: p.Known.Made || p.Adopts, Node: p.want.Node}
 	return m
 }
 

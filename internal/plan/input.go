@@ -101,6 +101,7 @@ type Known struct {
 	Node       string `json:"node,omitempty"`
 	Generation string `json:"generation,omitempty"`
 	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
+	// Of a Disk, it is the volume's id.
 	Volumes string `json:"volumes,omitempty"`
 	// User is the guest that last had a Disk, or zero once that has let go.
 	User int `json:"user,omitempty"`

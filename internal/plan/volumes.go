@@ -15,6 +15,7 @@ import (
 
 // compareVolumes compares the drives and mount points.
 func (p *guestPlanner) compareVolumes() {
+	p.block(func() bool { return p.hasQuota(p.have.Config["unprivileged"]) })
 	p.keepClaims()
 	for i, record := range p.next.Volumes {
 		if d := p.have.drive(record.Slot); d.volume == record.ID && p.isLeaving(d) {
@@ -67,6 +68,10 @@ func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
 	if !moves {
 		p.change(d.key, d.volume, "", p.cost(effect), "detached; its data is kept")
 	}
+	pending := slices.Contains(g.Deleted, d.key)
+	if pending {
+		p.ours = append(p.ours, d.key)
+	}
 	if name, isDisk := strings.CutPrefix(record.Name, diskPrefix); isDisk && !moves && p.check(func() bool { return p.pinnedDisk(name, d.key, d.volume) }) {
 		return
 	}
@@ -82,14 +87,20 @@ func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
 		p.queueRevert(d.key)
 		return
 	}
-	if slices.Contains(g.Deleted, d.key) {
-		p.ours = append(p.ours, d.key)
-		if effect == option.Restart {
+	step := detach(g, d)
+	if pending {
+		if effect == option.Restart || !g.Running {
+			return
+		}
+		// A guest that will not let go must not hold up the restart that makes it.
+		if attempt := p.Attempts[step.Summary]; p.Now.Before(attempt.RetryAt) {
+			p.wakeAt(attempt.RetryAt)
+			p.holds = append(p.holds, attempt.Condition)
 			return
 		}
 	}
 	// A volume that only changes its slot must not be missing after a restart.
-	p.edits = append(p.edits, edit{rank: rankDetach, key: d.key, step: detach(g, d), unprotected: true, offline: moves && effect == option.Restart})
+	p.edits = append(p.edits, edit{rank: rankDetach, key: d.key, step: step, unprotected: true, offline: moves && effect == option.Restart})
 }
 
 // moveEffect returns what it takes to get a volume out of its slot, and into
@@ -258,6 +269,18 @@ func (p *guestPlanner) warnOfBackup(slot string, volume spec.Volume) {
 	if _, named := volume.Options["backup"]; volume.Source == spec.Own && strings.HasPrefix(slot, "mp") && !named {
 		p.notef("%s is left out of backups, as Proxmox does by default; add backup: true to include it", slot)
 	}
+}
+
+// hasQuota refuses what Proxmox accepts, and then fails every start for. It takes
+// what unprivileged is where the document does not say.
+func (p *guestPlanner) hasQuota(unprivileged string) bool {
+	if cmp.Or(p.want.Settings["unprivileged"][option.Scalar], unprivileged) != "1" {
+		return false
+	}
+	return slices.ContainsFunc(sortedKeys(p.want.Volumes), func(slot string) bool {
+		return p.want.Volumes[slot].Options["quota"] == "1" &&
+			p.refuse("config."+slot+".quota", status.Unsupported, "leave quota out", "an unprivileged container cannot have quotas")
+	})
 }
 
 // warnOfOwners is for a container that is to map its users to other ids.

@@ -38,23 +38,30 @@ func (r *Rig) Holds(ref, slot, text string) bool {
 // Mark writes a marker into the volume in a slot, as the guest would write data.
 func (r *Rig) Mark(ref, slot, marker string) {
 	r.T.Helper()
-	file, err := os.OpenFile(r.volumeFile(ref, slot), os.O_WRONLY, 0)
-	r.Must(err)
+	r.Must(WriteMarker(r.volumeFile(ref, slot), marker))
+}
+
+// WriteMarker is Mark for a volume's file.
+func WriteMarker(path, marker string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
 	padded := make([]byte, markerSize)
 	copy(padded, marker)
 	_, err = file.WriteAt(padded, markerOffset)
-	r.Must(errors.Join(err, file.Close()))
+	return errors.Join(err, file.Close())
 }
 
 // Marker returns the marker of the volume in a slot, or "" if it has none.
 func (r *Rig) Marker(ref, slot string) string {
 	r.T.Helper()
-	return readMarker(r.volumeFile(ref, slot))
+	return ReadMarker(r.volumeFile(ref, slot))
 }
 
 // Marked returns the volumes that hold a marker, attached or not.
 func (r *Rig) Marked(marker string) []pvesim.Volume {
-	return slices.DeleteFunc(r.Sim.Volumes(), func(volume pvesim.Volume) bool { return readMarker(volume.Path) != marker })
+	return slices.DeleteFunc(r.Sim.Volumes(), func(volume pvesim.Volume) bool { return ReadMarker(volume.Path) != marker })
 }
 
 // Contents returns a volume's marker and the bytes before it, or nil if it is gone.
@@ -67,7 +74,7 @@ func (r *Rig) Contents(node, volid string) (marker string, head []byte) {
 	defer file.Close()
 	head = make([]byte, imageSize)
 	_, _ = file.ReadAt(head, 0) // A volume may be shorter.
-	return readMarker(path), head
+	return ReadMarker(path), head
 }
 
 func (r *Rig) volumeFile(ref, slot string) string {
@@ -80,7 +87,8 @@ func (r *Rig) volumeFile(ref, slot string) string {
 	return path
 }
 
-func readMarker(path string) string {
+// ReadMarker is Marker for a volume's file.
+func ReadMarker(path string) string {
 	file, err := os.Open(path)
 	if err != nil {
 		return ""

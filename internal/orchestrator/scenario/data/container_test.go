@@ -255,6 +255,7 @@ func TestBadInputLeavesAContainerServing(t *testing.T) {
 			s.refuses(container("c", "rootfs: {image: ct, storage: local-lvm, size: 900000K}", named("mp0", "x")), "never shrinks")
 			s.refuses(container("c", "mp0: {name: x, storage: local-lvm, size: 1G, mp: /x/../etc}"), "mp")
 			s.refuses(container("c", "mp0: {name: x, storage: local-lvm, size: 1G, mp: /x, quota: true}"), "quota", "unprivileged")
+			s.refuses(container("new", "rootfs: {image: ct, storage: data, size: 1G, quota: true}"), "config.rootfs.quota")
 			for _, line := range []string{"lock: backup", "force: true", "unused0: data:100/vm-100-disk-9.raw"} {
 				name, _, _ := strings.Cut(line, ":")
 				s.refuses(container("c", named("mp0", "x"), line), "config."+name)

@@ -45,7 +45,7 @@ func (s site) isAsBefore(before pvesim.Guest, slots []string) {
 	}
 	s.expect(after.Volumes["scsi2"] == before.Volumes["scsi2"], "the Disk was renamed")
 	s.expect(s.detached()["old"] == s.only("old").VolID, "detached: %v", s.detached())
-	s.expect(len(s.Orphans()) == 1, "no config names %v, and that should be the Disk alone", s.Orphans())
+	s.noOrphans()
 }
 
 func TestARecreatedVMKeepsItsIdentityAndEveryVolume(t *testing.T) {

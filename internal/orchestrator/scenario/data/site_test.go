@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
@@ -34,6 +35,7 @@ func onNodes(t *testing.T, nodes int, scenario func(site)) {
 
 func newSite(r *rig.Rig) site {
 	s := site{r}
+	s.Patience = 2 * time.Minute
 	s.release(1, "")
 	s.Apply("{kind: Image, name: os, match: os-*.raw}\n---\n{kind: Image, name: ct, match: ct-*.tar}")
 	return s
