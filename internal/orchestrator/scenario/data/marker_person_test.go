@@ -1,0 +1,180 @@
+package data_test
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pvesim"
+)
+
+// What a person does in Proxmox. Proxmox may refuse any of it.
+
+// backup is an archive, and what the names meant when it was made.
+type backup struct {
+	archive string
+	markers map[string]string
+}
+
+func (w *world) try(g pvesim.Guest, method, path string, pairs ...string) bool {
+	_, err := w.Sim.Do(method, pathOf(g)+path, pairs...)
+	return w.did(g, fmt.Sprint(method, " ", path, " ", pairs), err)
+}
+
+func (w *world) did(g pvesim.Guest, what string, err error) bool {
+	w.tell("by hand on %d: %s (error: %v)", g.VMID, what, err)
+	return err == nil
+}
+
+func (w *world) meddle(g *subject) {
+	have, exists := w.Sim.Guest(g.vmid)
+	if !exists {
+		w.restore(g, pvesim.Guest{VMID: g.vmid})
+	} else {
+		pick(w, []func(*subject, pvesim.Guest){
+			w.destroyGuest, w.clone, w.snapshotOrRollBack, w.snapshotOrRollBack, w.moveStorage, w.backUpOrRestore, w.backUpOrRestore,
+			w.rescan, w.migrate, w.detach, w.attach, w.freeDetached,
+		})(g, have)
+	}
+	w.takeStock()
+}
+
+// takeStock accepts what a person has lost, and gives each copy a marker of its own.
+func (w *world) takeStock() {
+	files, attached := w.census(), w.attachments()
+	clear(w.alive)
+	for _, marker := range sortedKeys(files) {
+		w.alive[marker] = true
+		rank := func(file string) (rank int) {
+			if strings.Contains(file, "-data") {
+				return -2 // A Disk's own volume.
+			}
+			if slices.ContainsFunc(w.guests, func(g *subject) bool {
+				return strings.HasSuffix(strings.Join(attached[file], ""), fmt.Sprint(" ", g.vmid))
+			}) {
+				return -1
+			}
+			return 0
+		}
+		slices.SortStableFunc(files[marker], func(a, b string) int { return rank(a) - rank(b) })
+		for _, file := range files[marker][1:] {
+			w.placed[w.newMarker(file)] = true
+		}
+	}
+}
+
+// dataSlot picks a slot that holds one of the guest's own data volumes.
+func (w *world) dataSlot(g *subject, have pvesim.Guest) string {
+	return pick(w, slices.DeleteFunc(g.slots(), func(slot string) bool { return !strings.Contains(have.Volumes[slot], fmt.Sprint("-", g.vmid, "-")) }))
+}
+
+// unusedKey picks a detached volume that has data.
+func (w *world) unusedKey(have pvesim.Guest) string {
+	return pick(w, slices.DeleteFunc(sortedKeys(have.Volumes), func(key string) bool {
+		return !strings.HasPrefix(key, "unused") || w.markerIn(have, key) == ""
+	}))
+}
+
+func (w *world) destroyGuest(_ *subject, have pvesim.Guest) {
+	if w.random.IntN(2) == 0 {
+		w.stop(have)
+		w.try(have, http.MethodDelete, "", "purge", "1", "destroy-unreferenced-disks", "1")
+	}
+}
+
+func (w *world) clone(g *subject, have pvesim.Guest) {
+	if g.isContainer() {
+		w.stop(have)
+	}
+	w.try(have, http.MethodPost, "/clone", "newid", fmt.Sprint(300+len(w.story)), "full", "1")
+}
+
+func (w *world) snapshotOrRollBack(_ *subject, have pvesim.Guest) {
+	if len(have.Snapshots) == 0 {
+		w.try(have, http.MethodPost, "/snapshot", "snapname", "before")
+	} else {
+		w.try(have, http.MethodPost, "/snapshot/before/rollback")
+	}
+}
+
+func (w *world) moveStorage(g *subject, have pvesim.Guest) {
+	path, key := "/move_disk", "disk"
+	if g.isContainer() {
+		path, key = "/move_volume", "volume"
+		w.stop(have)
+	}
+	w.try(have, http.MethodPost, path, key, w.dataSlot(g, have), "storage", pick(w, dataStorages), "delete", pick(w, []string{"0", "1"}))
+}
+
+func (w *world) backUpOrRestore(g *subject, have pvesim.Guest) {
+	if g.backup != nil {
+		w.restore(g, have)
+	} else if archive, err := w.Sim.Backup(g.vmid); w.did(have, "back up", err) {
+		g.backup = &backup{archive, maps.Clone(g.markers)}
+	}
+}
+
+func (w *world) restore(g *subject, have pvesim.Guest) {
+	if g.backup == nil {
+		return
+	}
+	w.stop(have)
+	if !w.did(have, "restore", w.Sim.Restore(g.backup.archive, g.vmid)) {
+		return
+	}
+	have, _ = w.Sim.Guest(g.vmid)
+	for name, marker := range g.backup.markers {
+		if slices.ContainsFunc(g.slots(), func(slot string) bool { return w.markerIn(have, slot) == marker }) {
+			delete(g.markers, g.nameOf(marker))
+			g.markers[name] = marker
+		}
+	}
+	g.backup = nil
+}
+
+func (w *world) rescan(g *subject, have pvesim.Guest) { w.did(have, "rescan", w.Sim.Rescan(g.vmid)) }
+
+func (w *world) migrate(g *subject, have pvesim.Guest) {
+	target := map[string]string{"pve1": "pve2", "pve2": "pve1"}[have.Node]
+	w.did(have, "migrate to "+target, w.Sim.Migrate(g.vmid, target))
+}
+
+func (w *world) detach(g *subject, have pvesim.Guest) {
+	if slot := pick(w, g.slots()); have.Volumes[slot] != "" {
+		w.stop(have)
+		w.try(have, http.MethodPut, "/config", "delete", slot)
+	}
+}
+
+// attach puts a new volume, or a detached one, in an empty slot.
+func (w *world) attach(g *subject, have pvesim.Guest) {
+	slot, text := pick(w, g.slots()), pick(w, dataStorages)+":1"
+	if key := w.unusedKey(have); key != "" && w.random.IntN(2) == 0 {
+		text = have.Volumes[key]
+	}
+	if g.isContainer() {
+		text += ",backup=1,mp=/by-hand-" + slot
+	}
+	if have.Volumes[slot] != "" {
+		return
+	}
+	w.stop(have)
+	if !w.try(have, http.MethodPut, "/config", slot, text) {
+		return
+	}
+	have, _ = w.Sim.Guest(g.vmid)
+	marker := rig.ReadMarker(w.file(have, slot))
+	if marker == "" {
+		marker = w.newMarker(w.file(have, slot))
+	}
+	w.placed[marker] = true
+}
+
+func (w *world) freeDetached(_ *subject, have pvesim.Guest) {
+	if key := w.unusedKey(have); key != "" {
+		w.try(have, http.MethodPut, "/config", "delete", key)
+	}
+}
