@@ -9,9 +9,11 @@ import (
 // Operation is work that takes several writes and may stop the guest. It is
 // written down before the first of them, and says what the config cannot.
 type Operation struct {
-	Type    OperationType `json:"type"`
-	Phase   Phase         `json:"phase"`
-	Started time.Time     `json:"started"`
+	Type  OperationType `json:"type"`
+	Phase Phase         `json:"phase"`
+	// Node is where the guest was when the ids of its volumes were recorded.
+	Node    string    `json:"node,omitempty"`
+	Started time.Time `json:"started"`
 	// Running says that the guest is to run when the operation ends.
 	Running bool `json:"running,omitempty"`
 	// HAState and Protected are put back when the operation ends.

@@ -183,7 +183,11 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 		return len(p.work.stale) == 0, nil
 	}
 	defer p.queue.aside()()
-	waited, err := p.executor.AwaitInherited(ctx, node, vmids, creates)
+	waited, err := p.executor.AwaitInherited(ctx, node, vmids, creates, func(task pve.Task) {
+		shown := next
+		shown.Message = "waiting for a task that an earlier orchestrator began on " + task.Node
+		p.show(shown, &bus.StepStatus{Summary: "await the task " + task.Type, Since: task.Started, Task: string(task.UPID)})
+	})
 	if waited && err == nil {
 		p.facts = plan.Facts{}
 		err = p.observer.CatchUp(ctx)

@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type tally struct {
 	// failure is the status of a guest that failed on the chosen file.
 	failure *bus.Resource
 	undoing bool
+	// holdup is the guest that tells most of why the rollout is not over.
+	holdup *bus.Resource
 }
 
 func (t *tally) add(ref spec.Ref, s *bus.Status) {
@@ -45,7 +48,20 @@ func (t *tally) add(ref spec.Ref, s *bus.Status) {
 		t.UpToDate++
 	case s.Follows && digest != "" && (busy || !slices.Contains(s.Blocked, digest)):
 		t.Behind++
+		if h := t.holdup; h == nil || cmp.Or(urgency(s)-urgency(&h.Status), compareRefs(h.Ref, ref)) > 0 {
+			t.holdup = &bus.Resource{Ref: ref, Status: *s}
+		}
 	}
+}
+
+func urgency(s *bus.Status) int {
+	switch {
+	case s.Down:
+		return 2
+	case s.Phase == status.Working || s.Reason == status.AwaitingTurn:
+		return 0
+	}
+	return 1
 }
 
 // sumUp brings each Image's status up to date, and publishes those that changed.
@@ -96,6 +112,9 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 		c.Reason, c.Next = status.Paused, "pvectl resume --all"
 	case t.Behind > 0:
 		c.Reason = status.RollingOut
+		if h := t.holdup; h != nil && urgency(&h.Status) > 0 {
+			c.Message, c.Next = fmt.Sprintf("%s; %s is %s", c.Message, h.Ref, h.Status.Reason), "pvectl describe "+h.Ref.String()
+		}
 	}
 
 	s := conditionStatus(c)

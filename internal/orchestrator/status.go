@@ -18,7 +18,7 @@ func conditionStatus(c status.Condition) bus.Status {
 // statusOf words a plan as a status.
 func statusOf(p plan.Plan) bus.Status {
 	s := conditionStatus(p.Condition)
-	s.Notes, s.Changes = p.Notes, p.Changes
+	s.Notes, s.Changes, s.Since = p.Notes, p.Changes, p.FailedAt
 	s.Image, s.Digest, s.File, s.Follows, s.Outdated = p.Image, p.Origin.Digest, p.Origin.File, p.Follows, p.Outdated
 	s.Blocked, s.FailedDigest, s.Down = p.Blocked, p.FailedDigest, p.Down
 	s.Volume, s.SizeBytes, s.UsedBy = p.Volume, p.Size, p.UsedBy
@@ -39,7 +39,11 @@ func statusOf(p plan.Plan) bus.Status {
 
 // putStatus reports whether the status changed. The caller holds the lock.
 func (s *state) putStatus(r *resource, next bus.Status) bool {
-	if next.Since = r.status.Since; next.Reason != r.status.Reason {
+	switch {
+	case next.Phase == status.Failed && !next.Since.IsZero():
+	case next.Reason == r.status.Reason:
+		next.Since = r.status.Since
+	default:
 		next.Since = time.Now()
 	}
 	if reflect.DeepEqual(next, r.status) {

@@ -145,6 +145,11 @@ type (
 		Guest      *Guest
 		RawLXCOnly bool
 	}
+	// LookPrivileges fills Facts.Privileges.
+	LookPrivileges struct {
+		reads
+		Guest *Guest
+	}
 	// LookVolumes fills Facts.Volumes with what one vmid owns on one storage.
 	LookVolumes struct {
 		reads
@@ -204,6 +209,7 @@ func (RemoveHA) Name() string         { return "ha" }
 func (RefreshCloudInit) Name() string { return "cloudinit" }
 func (LookSnapshots) Name() string    { return "look" }
 func (LookBelongings) Name() string   { return "look" }
+func (LookPrivileges) Name() string   { return "look" }
 func (LookVolumes) Name() string      { return "look" }
 func (Reserve) Name() string          { return "reserve" }
 func (TakeTurn) Name() string         { return "turn" }

@@ -248,15 +248,15 @@ func (p *guestPlanner) finishCreation(op *mark.Operation) bool {
 	if p.confirmCreation(op) || p.blocked() {
 		return true
 	}
-	if p.boot.tainted(p.next) {
-		// It never ran, so a replace now costs nothing, and starts it afterwards.
-		return p.rebuild()
-	}
 	if p.converge() {
 		return true
 	}
 	if len(p.holds) > 0 && !p.have.Running {
 		return p.waitFor(p.holds[0])
+	}
+	if p.boot.tainted(p.next) {
+		// It never ran, so a replace now costs nothing, and starts it afterwards.
+		return p.rebuild()
 	}
 	if !op.Running || p.want.State == spec.Stopped || p.want.State == spec.Template {
 		return p.finish(op, nil)

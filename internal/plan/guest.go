@@ -78,6 +78,7 @@ func (p *guestPlanner) decline(next, format string, args ...any) bool {
 func (p *guestPlanner) rest() bool {
 	switch failure := p.next.Failure; {
 	case failure != nil && !p.superseded(failure):
+		p.FailedAt = failure.At
 		return p.wait(failure.Reason, p.remedy(failure), "%s", failure.Message)
 	case len(p.holds) > 0:
 		return p.waitFor(p.holds[0])

@@ -21,6 +21,27 @@ func namesCheck(health spec.Health) bool {
 
 func (p *guestPlanner) namesCheck() bool { return namesCheck(p.want.Health) }
 
+// The privileges on a guest agent, since Proxmox VE 9.
+const (
+	agentAudit        = "VM.GuestAgent.Audit"
+	agentUnrestricted = "VM.GuestAgent.Unrestricted"
+)
+
+// checkPrivileges returns what the token needs for the guest's health check.
+func (p *guestPlanner) checkPrivileges() []string {
+	health := p.want.Health
+	needsAddress := (health.TCP != nil && health.TCP.Host == "") || (health.HTTP != nil && health.HTTP.Host == "")
+	switch {
+	case p.have.isContainer() || (!UsesAgent(p.have, health) && !needsAddress && len(health.Exec) == 0):
+		return nil
+	case p.Site.Release == 8:
+		return []string{"VM.Monitor"}
+	case len(health.Exec) > 0:
+		return []string{agentUnrestricted}
+	}
+	return []string{agentAudit}
+}
+
 // awaited says in words what the health check waits for.
 func (p *guestPlanner) awaited() string {
 	var parts []string

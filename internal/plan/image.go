@@ -44,6 +44,8 @@ func (b bootImage) tainted(m *mark.Mark) bool {
 	return b.slot != "" && m.Boot != nil && m.Boot.Digest == ""
 }
 
+func isTainted(boot mark.Boot) bool { return boot.Origin != nil && boot.Origin.Digest == "" }
+
 func (p *guestPlanner) chooseImage() {
 	b := &p.boot
 	if b.slot = p.want.BootSlot(); b.slot == "" {

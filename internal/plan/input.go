@@ -164,6 +164,8 @@ type Facts struct {
 	Snapshots  map[int]Snapshots
 	Belongings map[int]Belongings
 	Volumes    map[LookVolumes][]StoredVolume
+	// Privileges are the token's on the guest, and nil until they are read.
+	Privileges []string
 	// Reserved is the vmid that Reserve found.
 	Reserved int
 	// Denied says why TakeTurn got no turn.

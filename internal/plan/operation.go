@@ -23,7 +23,7 @@ func (p *guestPlanner) begin(op *mark.Operation) bool {
 // open puts an operation in the next mark, with all that must be put back after it.
 func (p *guestPlanner) open(op *mark.Operation) {
 	g := p.have
-	op.Phase, op.Started = mark.Forward, p.Now
+	op.Phase, op.Started, op.Node = mark.Forward, p.Now, g.Node
 	if g.HA != nil && g.HA.State != haIgnored {
 		op.HAState = g.HA.State
 		if op.Type == mark.Stop && op.HAState == haStarted {
@@ -52,7 +52,7 @@ func (p *guestPlanner) operate() bool {
 		return p.finishCreation(op)
 	}
 	p.engage(op)
-	if p.unreachable(p.have.Node) {
+	if p.unreachable(p.have.Node) || p.followMove(op) {
 		return true
 	}
 	if reason, message := p.calledOff(op); reason != "" && op.Phase == mark.Forward {
@@ -62,7 +62,7 @@ func (p *guestPlanner) operate() bool {
 	case op.Phase == mark.Undo:
 		return p.undo(op) && p.abandonIfStuck(op)
 	case op.Phase == mark.Commit:
-		return p.retire(op, op.Old, op.Type == mark.Rollback) || p.finish(op, nil)
+		return p.retire(op, op.Old, op.Type == mark.Rollback || isTainted(op.Old)) || p.finish(op, nil)
 	case op.Type == mark.Restart || op.Type == mark.Stop:
 		return p.cycle(op)
 	}
@@ -121,7 +121,10 @@ func (p *guestPlanner) takeDelivery(op *mark.Operation) bool {
 		return false
 	}
 	s := p.Cluster.Guest(op.Staging)
-	if s == nil || s.Mark == nil || s.Node != g.Node || !s.inForce(stagingSlot(g.Type)).isDisk() && s.previousDrive().volume == "" {
+	if s != nil && s.Node != g.Node {
+		return p.turnBack(op, status.StepFailed, fmt.Sprintf("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node))
+	}
+	if s == nil || s.Mark == nil || !s.inForce(stagingSlot(g.Type)).isDisk() && s.previousDrive().volume == "" {
 		return p.turnBack(op, status.StepFailed, fmt.Sprintf("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.tool()))
 	}
 	d := s.inForce(stagingSlot(g.Type))
@@ -273,7 +276,12 @@ func (p *guestPlanner) bringUp(op *mark.Operation, checked bool, fail func(cause
 	if !g.Running && p.try(stepf(Start{On{g}}, "start %s%s", g, p.round()), fail) {
 		return true
 	}
-	if checked && p.try(stepf(CheckHealth{Guest: g, Want: p.want}, "await %s%s", p.awaited(), p.round()), fail) {
+	check := stepf(CheckHealth{Guest: g, Want: p.want}, "await %s%s", p.awaited(), p.round())
+	// A guest that stopped while we could not see it may have gone down with its node.
+	if blind := p.Attempts[check.Summary]; !g.Running && blind.Failures > 0 && !blind.Final && p.try(stepf(Start{On{g}}, "start %s again%s", g, p.round()), fail) {
+		return true
+	}
+	if checked && p.try(check, fail) {
 		return true
 	}
 	program := p.want.Hooks.AfterStart

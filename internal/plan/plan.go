@@ -61,6 +61,8 @@ type Standing struct {
 	Operation mark.OperationType
 	// Target is the image that a rebuild under way is about.
 	Target image.Digest
+	// FailedAt is set when the condition is a failure that the notes record.
+	FailedAt time.Time
 	// Down is true for a guest that served until we stopped it.
 	Down     bool
 	Previous *Previous

@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/spec"
@@ -86,15 +88,51 @@ func (p *guestPlanner) restart() bool {
 		op.Slot, op.Old, op.New = medium.Slot, medium.Old, medium.New
 	}
 	p.activity, p.unpausable = status.Restarting, false
-	return p.unstoppable() || p.awaitTurn(Disrupt, asked) || p.drain() || p.begin(op)
+	return p.unstoppable() || p.awaitStop(asked) || p.begin(op)
 }
 
 // unstoppable waits while stopping the guest would do more than we mean to.
 func (p *guestPlanner) unstoppable() bool {
 	if p.have.VMID == p.Site.Self {
-		return p.wait(status.Unsupported, "restart or upgrade it yourself, or run the orchestrator elsewhere", "the orchestrator runs in %s, and never stops it", p.have)
+		const next, cause = "restart or upgrade it yourself, or run the orchestrator elsewhere", "the orchestrator runs in %s, and never stops it"
+		if p.asked(Restart, Rebuild, Recreate, Rollback) {
+			return p.decline(next, cause, p.have)
+		}
+		return p.wait(status.Unsupported, next, cause, p.have)
 	}
 	return p.locked(p.have) || p.foreignPending("stopping the guest")
+}
+
+// awaitStop is the last of what comes before an operation that stops the guest.
+func (p *guestPlanner) awaitStop(asked bool) bool {
+	return p.awaitTurn(Disrupt, asked) || p.unprivileged() || p.drain()
+}
+
+// unprivileged waits while the token could begin an operation and not finish it.
+func (p *guestPlanner) unprivileged() bool {
+	g, held := p.have, p.Facts.Privileges
+	missing := slices.DeleteFunc(p.neededPrivileges(), func(privilege string) bool {
+		return slices.Contains(held, privilege) || (privilege == agentAudit && slices.Contains(held, agentUnrestricted))
+	})
+	if len(missing) == 0 {
+		return false
+	}
+	p.Turn = Turn{}
+	if held == nil {
+		return p.do(stepf(LookPrivileges{Guest: g}, "read the token's privileges on %s", g))
+	}
+	p.wakeAt(p.Now.Add(time.Minute))
+	return p.wait(status.Forbidden, "pvectl doctor", "%s is not stopped, since the token lacks %s on it", g, strings.Join(missing, " and "))
+}
+
+func (p *guestPlanner) neededPrivileges() (needed []string) {
+	if p.activity != status.Restarting {
+		needed = append(needed, "VM.Config.Disk")
+	}
+	if !p.shouldServe() {
+		return needed
+	}
+	return slices.Concat(needed, []string{"VM.PowerMgmt"}, p.checkPrivileges())
 }
 
 func (p *guestPlanner) turn(level Level) Turn {

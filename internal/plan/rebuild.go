@@ -50,12 +50,12 @@ func (p *guestPlanner) rebuild() bool {
 		}
 		return true
 	}
-	if p.awaitTurn(Disrupt, asked || tainted) || p.drain() {
+	if p.awaitStop(asked || tainted) {
 		return true
 	}
 	op := &mark.Operation{Type: mark.Replace, Running: p.shouldServe()}
 	if creation := p.next.Operation; creation != nil {
-		op.Running = creation.Running && len(p.holds) == 0 && len(p.edits) == 0
+		op.Running = creation.Running && p.mayRun()
 	}
 	if b.slot != "" {
 		op.Slot, op.Old, op.New = b.slot, p.presentBoot(), p.stagedBoot()

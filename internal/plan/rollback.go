@@ -26,7 +26,7 @@ func (p *guestPlanner) rollBack() bool {
 		return p.decline("migrate the guest back to "+previous.holder.Node, "the previous boot disk is on %s, and the guest on %s", previous.holder.Node, g.Node)
 	}
 	p.keep = previous.holder
-	if p.unstoppable() || p.awaitTurn(Disrupt, true) || p.drain() {
+	if p.unstoppable() || p.awaitStop(true) {
 		return true
 	}
 	op := &mark.Operation{Type: mark.Rollback, Running: p.shouldServe(), Slot: p.boot.slot, Old: p.presentBoot(), New: previous.boot}

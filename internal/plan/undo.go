@@ -90,7 +90,9 @@ func (p *guestPlanner) undo(op *mark.Operation) bool {
 
 	// A guest that never stopped needs no check.
 	checked := failure.Reason != status.ShutdownTimeout && op.Old.Volume != ""
-	if p.bringUp(op, checked, func(cause string) bool {
+	if isTainted(op.Old) {
+		failure.Reason = status.Unhealthy // It stays off until it has a sound disk.
+	} else if p.bringUp(op, checked, func(cause string) bool {
 		failure.Reason, failure.Down = status.RollbackFailed, true
 		failure.Message += "; and then: " + cause
 		return false

@@ -3,6 +3,8 @@ package execute
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 
 	"pve-operator/internal/orchestrator/observer"
@@ -20,6 +22,13 @@ func (e *Executor) Look(ctx context.Context, look plan.Look, facts *plan.Facts) 
 	case plan.LookBelongings:
 		belongings, err := e.belongings(ctx, l)
 		return learn(&facts.Belongings, l.Guest.VMID, belongings, err)
+	case plan.LookPrivileges:
+		path := "/vms/" + strconv.Itoa(l.Guest.VMID)
+		permissions, err := e.Client.PermissionsOn(ctx, path)
+		if err == nil {
+			facts.Privileges = slices.AppendSeq([]string{}, maps.Keys(permissions[path]))
+		}
+		return err
 	case plan.LookVolumes:
 		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
 		var stored []plan.StoredVolume

@@ -29,7 +29,7 @@ type nodeTasks struct {
 // AwaitInherited waits for the tasks that an earlier orchestrator began on some
 // guests, and with creations for every one that makes a guest. It reports
 // whether there were any. A node is asked once, before our first write to it.
-func (e *Executor) AwaitInherited(ctx context.Context, node string, vmids []int, creations bool) (bool, error) {
+func (e *Executor) AwaitInherited(ctx context.Context, node string, vmids []int, creations bool, awaiting func(pve.Task)) (bool, error) {
 	e.inherited.mu.Lock()
 	if e.inherited.nodes == nil {
 		e.inherited.nodes = map[string]*nodeTasks{}
@@ -46,6 +46,7 @@ func (e *Executor) AwaitInherited(ctx context.Context, node string, vmids []int,
 		return !slices.ContainsFunc(vmids, task.Concerns) && (!creations || !creates(task))
 	})
 	for _, task := range tasks {
+		awaiting(task)
 		if err = e.awaitTask(ctx, task); err != nil {
 			break
 		}

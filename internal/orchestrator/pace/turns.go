@@ -37,7 +37,13 @@ type Turns struct {
 type waiter struct {
 	ref  spec.Ref
 	turn plan.Turn
+	// told is why it was last said to wait.
+	told string
 }
+
+// informed is how many at the head of the queue are kept up to date on whom they
+// wait for. The others get words that stay true.
+const informed = 8
 
 // NewTurns returns Turns that call wake, which must not block, for a guest
 // whose turn has come.
@@ -75,15 +81,36 @@ func (t *Turns) Take(ref spec.Ref, turn plan.Turn) *status.Condition {
 	if why == none {
 		t.dequeue(ref)
 		t.set(ref, turn)
+		t.inform()
 		return nil
 	}
-	if element := t.waiting[ref]; element != nil {
-		element.Value = waiter{ref, turn}
-	} else {
-		t.waiting[ref] = t.queue.PushBack(waiter{ref, turn})
+	if t.waiting[ref] == nil {
+		t.waiting[ref] = t.queue.PushBack(waiter{})
 	}
+	condition := &status.Condition{Reason: status.AwaitingTurn, Message: "other guests of its image or group go first", Next: "pvectl get"}
+	if slices.Contains(t.head(), t.waiting[ref]) {
+		condition = t.explain(why, turn)
+	}
+	t.waiting[ref].Value = waiter{ref, turn, condition.Message}
 	t.armTimer()
-	return t.explain(why, turn)
+	return condition
+}
+
+func (t *Turns) head() (head []*list.Element) {
+	for element := t.queue.Front(); element != nil && len(head) < informed; element = element.Next() {
+		head = append(head, element)
+	}
+	return head
+}
+
+// inform wakes those at the head of the queue whose status is out of date.
+func (t *Turns) inform() {
+	for _, element := range t.head() {
+		w := element.Value.(waiter)
+		if why := t.obstacle(w.ref, w.turn); why != none && t.explain(why, w.turn).Message != w.told {
+			t.wake(w.ref)
+		}
+	}
 }
 
 // Keep records a turn that a guest has whether or not there is room, as one
@@ -241,6 +268,7 @@ func (t *Turns) admit() {
 			t.wake(w.ref)
 		}
 	}
+	t.inform()
 	t.armTimer()
 }
 

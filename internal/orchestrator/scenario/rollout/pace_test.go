@@ -115,7 +115,7 @@ func TestAWindowGatesTheStartOfWork(t *testing.T) {
 	eachDisruption(t, leisurely, `window: "01:10-01:15 Europe/Berlin"`, 2, nil, func(d disruption) {
 		opens := time.Now().Truncate(time.Hour).Add(10 * time.Minute)
 		d.begin()
-		d.want("vm b", status.WindowClosed, "01:10 CET", "to go ahead now: pvectl re")
+		d.want("vm b", status.WindowClosed, "00:10 UTC", "to go ahead now: pvectl re")
 		if prepared := len(d.helpers()); d.version == 2 && prepared != 2 {
 			d.T.Errorf("%d disks are ready for the window", prepared)
 		}
@@ -244,7 +244,7 @@ func TestStuckGuestsHoldUpNoOther(t *testing.T) {
 				f.wantServing(2, "vm z")
 				f.wantServing(1, stuck...)
 				f.wantStops(0, stuck...)
-				if s := f.Status("image os"); s.Phase == status.Ready || s.Rollout.Behind != 2 {
+				if s := f.Status("image os"); s.Phase == status.Ready || s.Rollout.Behind != 2 || s.Next != "pvectl describe vm a" {
 					t.Errorf("the image is %s with %+v", s.Reason, s.Rollout)
 				}
 			})
