@@ -21,7 +21,7 @@ MACS   ?= amd64 arm64
 PREFIX ?= /usr/local
 ROOT   := $(DESTDIR)$(PREFIX)
 
-.PHONY: help build test bench acceptance lint dashboards demo manuals package install tools clean
+.PHONY: help build test sweep chaos bench acceptance lint dashboards demo manuals package install tools clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -42,6 +42,12 @@ acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_*
 
 bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some
 	$(GO) run ./e2e/bench $(ROWS)
+
+sweep: ## Fail and crash every operation at every request to Proxmox (an hour; SWEEP='-reads 0' for writes only)
+	$(GO) test -C internal/orchestrator/scenario/crash -count 1 -timeout 0 -writes 1 -reads 1 $(SWEEP)
+
+chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
+	$(GO) test -C e2e/chaos -count 1 -timeout 0 -v -duration 10m $(CHAOS)
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...

@@ -60,10 +60,16 @@ func (s *Sandbox) startDaemons(ctx context.Context) error {
 		return fmt.Errorf("set up the simulated cluster: %w", err)
 	}
 
-	s.supervise("orchestrator", orchestratorProgram,
+	natsFlags := []string{"--nats-url=", "--nats-advertise=", "--nats-listen", natsAddress, "--nats-anonymous"}
+	agentFile := installed.AgentFile
+	if s.config.NATSURL != "" {
+		s.NATSURL, natsFlags = s.config.NATSURL, []string{"--nats-url", s.config.NATSURL}
+		agentFile = func(string) string { return "" }
+	}
+
+	s.supervise("orchestrator", orchestratorProgram, append(natsFlags,
 		"--pve-url", s.Cluster.URL(), "--pve-ca-file", s.caFile(), "--pve-fingerprint=", "--pve-token-file", installed.Proxmox.TokenFile,
-		"--nats-url=", "--credentials=", "--nats-advertise=", "--nats-listen", natsAddress, "--nats-anonymous",
-		"--state-dir", installed.NATS.StateDir, "--metrics-listen", metricsAddress)
+		"--credentials=", "--state-dir", installed.NATS.StateDir, "--metrics-listen", metricsAddress)...)
 	for _, node := range s.Cluster.Nodes() {
 		etc, err := s.Cluster.EtcDir(node)
 		if err != nil {
@@ -71,7 +77,7 @@ func (s *Sandbox) startDaemons(ctx context.Context) error {
 		}
 		s.supervise("agent-"+node, agentProgram,
 			"--node", node, "--pve-dir", etc, "--state-dir", s.Path("agents", node),
-			"--nats-url", s.NATSURL, "--credentials", installed.AgentFile(node),
+			"--nats-url", s.NATSURL, "--credentials", agentFile(node),
 			"--advertise", "127.0.0.1", "--metrics-listen", anyLoopbackPort, "--transfer-listen", anyLoopbackPort)
 	}
 	return nil

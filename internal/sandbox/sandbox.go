@@ -32,6 +32,8 @@ type Config struct {
 	Programs string
 	// Env has NAME=VALUE settings for the daemons.
 	Env []string
+	// NATSURL names a server that needs no credentials, in place of the embedded one.
+	NATSURL string
 }
 
 // Sandbox is a running sandbox.

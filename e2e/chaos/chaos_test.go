@@ -1,0 +1,166 @@
+package chaos
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/bus/bustest"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/sandbox"
+	"pve-operator/internal/sandbox/sandboxtest"
+	"pve-operator/internal/status"
+)
+
+var (
+	duration = flag.Duration("duration", 0, "how long the faults go on")
+	seed     = flag.Uint64("seed", 1, "decides the faults")
+	guests   = flag.Int("guests", 50, "size of the fleet")
+	patience = flag.Duration("patience", 10*time.Minute, "how long the fleet may take to converge")
+	keep     = flag.String("dir", "", "a new folder in which to keep the volumes and logs")
+	embedded = flag.Bool("embedded", false, "use the embedded NATS server, which restarts only with the orchestrator")
+)
+
+const (
+	nodes = 3
+	// faultShare of all requests fail or lose their reply.
+	faultShare = 0.02
+	user       = "pve-operator@pve"
+)
+
+// site is a sandbox with a fleet.
+type site struct {
+	*sandboxtest.Box
+	t      *testing.T
+	nats   *bustest.Server
+	conn   *nats.Conn
+	random *rand.Rand
+	watch  *watch
+
+	fleet     []*member
+	strangers map[int]pvesim.Guest
+	// version is that of the newest images, and edition that of the documents.
+	version, edition int
+	// undoing holds the faults that end by themselves.
+	undoing sync.WaitGroup
+}
+
+func TestPromisesHoldUnderChaos(t *testing.T) {
+	if *duration == 0 {
+		t.Skip("skipped: run make chaos")
+	}
+	s := start(t)
+	s.populate()
+
+	stopFaults := s.Cluster.Chaos(faultShare, isOurs)
+	deeds := map[string]int{}
+	s.publishImages(false)
+	for end := time.Now().Add(*duration); time.Now().Before(end) && !t.Failed(); time.Sleep(deedEvery) {
+		deed := s.pickDeed()
+		deed.do(s)
+		deeds[deed.name]++
+	}
+	stopFaults()
+	s.undoing.Wait()
+
+	calm := time.Now()
+	s.publishImages(false)
+	sandboxtest.Eventually(t, "the latest documents are applied", func() bool {
+		_, err := call[bus.ApplyReply](s, bus.VerbApply, s.applyRequest())
+		return err == nil
+	})
+	retries := s.converge()
+	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), *duration, tally(deeds))
+	t.Logf("%s; converged %s after the last fault, with %d retries by hand", s.watch.summary(), time.Since(calm).Round(time.Second), retries)
+	s.checkData()
+	s.checkStrangers()
+	s.checkRemains()
+	s.checkImports()
+	s.checkIdle()
+	s.checkSecrets()
+}
+
+func start(t *testing.T) *site {
+	s := &site{t: t, random: rand.New(rand.NewPCG(*seed, 0)), strangers: map[int]pvesim.Guest{}}
+	config := sandbox.Config{Cluster: pvesim.Options{Dir: *keep, Nodes: nodes, Seed: *seed, TaskTime: 50 * time.Millisecond}}
+	if !*embedded {
+		s.nats = bustest.Start(t)
+		config.NATSURL = s.nats.URL()
+	}
+	s.Box = sandboxtest.Start(t, config)
+	var err error
+	s.conn, err = nats.Connect(s.NATSURL, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond))
+	s.must(err)
+	t.Cleanup(s.conn.Close)
+	s.watch = startWatch(s)
+	s.must(os.WriteFile(s.Path("secrets", "password"), []byte(secret), 0o600))
+	return s
+}
+
+func isOurs(request pvesim.Request) bool { return strings.HasPrefix(request.User, user) }
+
+func call[Reply, Request any](s *site, verb bus.Verb, request Request) (Reply, error) {
+	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
+	defer cancel()
+	return bus.Call[Reply](ctx, s.conn, verb, request)
+}
+
+// converge waits until all is Ready on the newest images, and retries what has
+// failed, as its status asks. It returns the number of retries.
+func (s *site) converge() (retries int) {
+	s.t.Helper()
+	for deadline := time.Now().Add(*patience); ; time.Sleep(time.Second) {
+		reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
+		var behind []string
+		for _, resource := range reply.Resources {
+			st := resource.Status
+			if st.Reason == status.Converged && (st.File == "" || strings.Contains(st.File, fmt.Sprintf("-%d.", s.version))) {
+				continue
+			}
+			behind = append(behind, fmt.Sprintf("%s runs %s: %s: %s", resource.Ref, st.File, st.Reason, st.Message))
+			if st.Phase == status.Failed && resource.Kind.IsGuest() && strings.Contains(st.Next, "pvectl retry") && s.failsOnNewest(st) {
+				s.t.Logf("retrying %s: %s: %s", resource.Ref, st.Reason, st.Message)
+				s.command(bus.VerbRetry, s.member(resource.Name))
+				retries++
+			}
+		}
+		if err == nil && len(behind) == 0 && len(reply.Resources) > len(s.fleet) {
+			return retries
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("the fleet does not converge: %v\n%s", err, strings.Join(behind, "\n"))
+		}
+	}
+}
+
+// failsOnNewest tells a failure that needs a person from one that the newest
+// images end by themselves.
+func (s *site) failsOnNewest(st bus.Status) bool {
+	return st.Down || st.FailedDigest == "" || slices.Contains(s.newestDigests(), st.FailedDigest)
+}
+
+func (s *site) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func tally(counts map[string]int) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%s %d", name, counts[name]))
+	}
+	return strings.Join(parts, ", ")
+}

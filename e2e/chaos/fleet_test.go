@@ -1,0 +1,182 @@
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/imagetest"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/sandbox/sandboxtest"
+	"pve-operator/internal/spec"
+)
+
+const secret = "correct-horse-battery-staple"
+
+// member is one guest of the fleet.
+type member struct {
+	spec.Ref
+	node      string
+	recreates bool
+	dataSlots []string
+
+	vmid     int
+	identity string
+	// notes are the lines that a person has added to its notes.
+	notes []string
+	// asked counts the commands that may cost it a further import.
+	asked int
+}
+
+const imageDocuments = `
+kind: Image
+name: os
+match: os-*.raw
+rollout: {maxUnavailable: 6}
+---
+kind: Image
+name: root
+match: root-*.tar
+rollout: {maxUnavailable: 4}
+`
+
+const vmDocuments = `---
+kind: Disk
+name: NAME
+node: NODE
+storage: data
+size: 1G
+---
+kind: VM
+name: NAME
+node: NODE
+onNewImage: POLICY
+health: {timeout: 5s}
+config:
+  agent: true
+  onboot: true
+  tags: edition-EDITION
+  net0: virtio,bridge=vmbr0
+  scsi0: {image: os, storage: data, size: 1G}
+  scsi1: {storage: data, size: 1G}
+  scsi2: {disk: NAME}
+  ide2: {cloudinit: data}
+  cipassword: {secret: password}
+`
+
+const containerDocument = `---
+kind: Container
+name: NAME
+node: NODE
+onNewImage: POLICY
+create: {password: {secret: password}}
+config:
+  onboot: true
+  tags: edition-EDITION
+  net0: name=eth0,bridge=vmbr0,ip=dhcp
+  rootfs: {image: root, storage: data, size: 1G}
+  mp0: {storage: data, size: 1G, mp: /srv}
+  mp1: {storage: fast, size: 1G, mp: /var/log}
+`
+
+func (s *site) documents() string {
+	text := imageDocuments
+	for _, m := range s.fleet {
+		document, policy := vmDocuments, spec.Replace
+		if m.Kind == spec.KindContainer {
+			document = containerDocument
+		}
+		if m.recreates {
+			policy = spec.Recreate
+		}
+		text += strings.NewReplacer("NAME", m.Name, "NODE", m.node, "POLICY", string(policy), "EDITION", fmt.Sprint(s.edition)).Replace(document)
+	}
+	return text
+}
+
+func (s *site) applyRequest() bus.ApplyRequest {
+	return bus.ApplyRequest{Sources: []spec.Source{{Name: "fleet.yaml", Text: s.documents()}}}
+}
+
+// populate makes the fleet and some guests of others, and writes data into all.
+func (s *site) populate() {
+	for i := range *guests {
+		m := &member{node: s.Cluster.Nodes()[i%nodes], recreates: i%5 == 2 || i%5 == 4}
+		m.Ref, m.dataSlots = spec.Ref{Kind: spec.KindVM, Name: fmt.Sprint("vm-", i)}, []string{"scsi1", "scsi2"}
+		if i%5 >= 3 {
+			m.Ref, m.dataSlots = spec.Ref{Kind: spec.KindContainer, Name: fmt.Sprint("ct-", i)}, []string{"mp0", "mp1"}
+		}
+		s.fleet = append(s.fleet, m)
+	}
+	for i, node := range s.Cluster.Nodes() {
+		vmid := 100 + 7*i
+		config := fmt.Sprintf("name: other-%d\nscsi0: data:%[2]d/vm-%[2]d-disk-0.raw,size=1G\n", i, vmid)
+		s.must(s.Cluster.Seed(pvesim.Seed{VMID: vmid, Node: node, Config: config, Running: true, Volumes: true, Data: "not ours"}))
+		s.strangers[vmid], _ = s.Cluster.Guest(vmid)
+	}
+
+	s.publishImages(false)
+	s.Apply(s.documents())
+	s.converge()
+	for _, m := range s.fleet {
+		m.vmid = s.Get(m.Kind.Word(), m.Name).Status.VMID
+		guest, _ := s.Cluster.Guest(m.vmid)
+		m.identity = identity(guest)
+		for _, slot := range m.dataSlots {
+			file, err := os.OpenFile(s.volumeFile(guest, slot), os.O_WRONLY, 0)
+			s.must(err)
+			_, err = file.WriteAt([]byte(m.marker(slot)), 0)
+			s.must(errors.Join(err, file.Close()))
+		}
+	}
+}
+
+func (m *member) marker(slot string) string { return fmt.Sprintf("<data of %s in %s>", m.Ref, slot) }
+
+func (s *site) volumeFile(guest pvesim.Guest, slot string) string {
+	path, err := s.Cluster.VolumePath(guest.Node, guest.Volumes[slot])
+	s.must(err)
+	return path
+}
+
+func (s *site) member(name string) *member {
+	for _, m := range s.fleet {
+		if m.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
+func systemText(version int) string { return fmt.Sprintf("<system %d>", version) }
+
+func imageFiles(version int, words string) (disk, root []byte) {
+	text := systemText(version) + words
+	return sandboxtest.Disk(text), pvesim.Template("root.tar", text)
+}
+
+// publishImages puts the next version of both images on the first node.
+func (s *site) publishImages(broken bool) {
+	s.version++
+	words := ""
+	if broken {
+		words = " " + pvesim.WordCrash
+	}
+	disk, root := imageFiles(s.version, words)
+	s.must(s.Cluster.WriteFile("pve1", fmt.Sprintf("local:import/os-%d.raw", s.version), disk))
+	s.must(s.Cluster.WriteFile("pve1", fmt.Sprintf("local:vztmpl/root-%d.tar", s.version), root))
+}
+
+func (s *site) newestDigests() []image.Digest {
+	disk, root := imageFiles(s.version, "")
+	return []image.Digest{imagetest.Digest(disk), imagetest.Digest(root)}
+}
+
+// command may be refused or lost, as anything may be in this run.
+func (s *site) command(verb bus.Verb, m *member) {
+	m.asked++
+	_, _ = call[bus.ActionReply](s, verb, bus.ActionRequest{Kind: m.Kind.Word(), Name: m.Name})
+}

@@ -1,0 +1,149 @@
+package chaos
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/status"
+)
+
+// watch checks the promises that must hold at each moment.
+type watch struct {
+	site *site
+
+	mu        sync.Mutex
+	writes    int
+	outcomes  map[string]int
+	creations []creation
+}
+
+// creation says whom a vmid served from some time on.
+type creation struct {
+	at   time.Time
+	vmid int
+	name string
+}
+
+var guestPath = regexp.MustCompile(`^/nodes/[^/]+/(?:qemu|lxc)/(\d+)`)
+
+func startWatch(s *site) *watch {
+	w := &watch{site: s, outcomes: map[string]int{}}
+	s.t.Cleanup(s.Cluster.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if isOurs(request) && request.IsWrite() {
+			w.seeWrite(request)
+		}
+		return next()
+	}))
+	for _, subjects := range []string{bus.StatusSubjects, bus.AuditSubjects, "pve.event.>"} {
+		_, err := s.conn.Subscribe(subjects, w.hear)
+		s.must(err)
+	}
+	return w
+}
+
+// ownMark returns a guest's mark, unless that was written for another.
+func ownMark(guest pvesim.Guest) *mark.Mark {
+	if _, m, _ := mark.Split(guest.Config["description"]); m != nil && m.VMID == guest.VMID {
+		return m
+	}
+	return nil
+}
+
+func (w *watch) seeWrite(request pvesim.Request) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writes++
+	match := guestPath.FindStringSubmatch(request.Path)
+	if match == nil {
+		if _, m, _ := mark.Split(request.Params.Get("description")); m != nil && request.Method == http.MethodPost {
+			w.creations = append(w.creations, creation{time.Now(), m.VMID, m.Name})
+		}
+		return
+	}
+	for _, id := range []string{match[1], request.Params.Get("target-vmid")} {
+		vmid, _ := strconv.Atoi(id)
+		if guest, found := w.site.Cluster.Guest(vmid); found && ownMark(guest) == nil {
+			w.site.t.Errorf("promise 2: %s changes guest %d, which bears no mark", request, vmid)
+		} else if found && strings.HasSuffix(request.Path, "/status/shutdown") && !w.mayStop(guest) {
+			w.site.t.Errorf("promise 3: guest %d is stopped before its new boot disk is ready:\n%s", vmid, guest.Config["description"])
+		}
+	}
+}
+
+func (w *watch) mayStop(guest pvesim.Guest) bool {
+	holds := func(guest pvesim.Guest, volid string) bool {
+		return slices.Contains(slices.Collect(maps.Values(guest.Volumes)), volid)
+	}
+	m := ownMark(guest)
+	if op := m.Operation; op != nil {
+		return op.Slot == "" || holds(guest, op.New.Volume)
+	}
+	return slices.ContainsFunc(w.site.Cluster.Guests(), func(helper pvesim.Guest) bool {
+		parking := ownMark(helper)
+		return parking != nil && parking.Role == mark.RoleParking && parking.Ref() == m.Ref() && holds(helper, parking.Staged.Volume)
+	})
+}
+
+// absences are the reasons that say that something is gone, which in this run nothing ever is.
+var absences = []status.Reason{status.GuestGone, status.VolumeMissing, status.MarkLost}
+
+func (w *watch) hear(msg *nats.Msg) {
+	t := w.site.t
+	if bytes.Contains(msg.Data, []byte(secret)) {
+		t.Errorf("promise 8: the secret is in %s: %s", msg.Subject, msg.Data)
+	}
+	var audit bus.Audit
+	var resource bus.Resource
+	switch {
+	case strings.HasPrefix(msg.Subject, "pve.audit.outcome") && json.Unmarshal(msg.Data, &audit) == nil:
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.outcomes[strings.TrimPrefix(audit.Message, "the ")]++
+	case strings.HasPrefix(msg.Subject, "pve.status.") && json.Unmarshal(msg.Data, &resource) == nil:
+		s := resource.Status
+		if slices.Contains(absences, s.Reason) {
+			t.Errorf("promise 6: %s is %s: %s", resource.Ref, s.Reason, s.Message)
+		}
+		if (s.Phase == status.Waiting || s.Phase == status.Failed) && (s.Message == "" || s.Next == "") {
+			t.Errorf("promise 7: %s is %s, with the message %q and the next move %q", resource.Ref, s.Reason, s.Message, s.Next)
+		}
+	}
+}
+
+func (w *watch) writeCount() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.writes
+}
+
+// servedBy returns the document for which a vmid was made at some time, or "".
+func (w *watch) servedBy(vmid int, at time.Time) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range slices.Backward(w.creations) {
+		if c.vmid == vmid && !c.at.After(at) {
+			return c.name
+		}
+	}
+	return ""
+}
+
+func (w *watch) summary() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return fmt.Sprintf("%d writes; heard of: %s", w.writes, tally(w.outcomes))
+}
