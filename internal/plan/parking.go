@@ -61,6 +61,8 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 	}
 	if r.Phase == mark.Repark {
 		op.Phase = mark.Undo
+	} else if g.isProtected() {
+		return p.failRecreation(status.Aborted, "someone protected the guest during its recreation")
 	}
 	if op.Running = r.Guest.Operation.Running; g.Running && !op.Running {
 		return p.updateParking(func(r *mark.Recreation) { r.Guest.Operation.Running = true }, "record that someone started %s", g)
@@ -102,6 +104,9 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 		case g.owns(d.volume) && (r.Phase == mark.Park || !p.isNewBoot(d.volume)):
 			return p.wait(status.VolumeConflict, "detach it and hand it to another guest", "%s has %s, which is not among its parked volumes", g, d.volume)
 		}
+	}
+	if g.Notes != r.Notes {
+		return p.updateParking(func(r *mark.Recreation) { r.Notes = g.Notes }, "record the latest notes of %s", g)
 	}
 	if g.HA != nil {
 		return try(p.do(stepf(RemoveHA{On: On{g}, KeepRules: true}, "take %s out of HA", g)))
