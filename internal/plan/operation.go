@@ -110,6 +110,13 @@ func (p *guestPlanner) try(step Step, fail func(cause string) bool) bool {
 	return p.once(step)
 }
 
+// insist is do for a step of a stop or a swap. Once it has failed for good, fail
+// decides, or has it tried on.
+func (p *guestPlanner) insist(op *mark.Operation, step Step, fail func(op *mark.Operation, attempt Attempt) bool) bool {
+	attempt := p.Attempts[step.Summary]
+	return (attempt.GaveUp() && fail(op, attempt)) || p.do(step)
+}
+
 // takeDelivery gets the new disk into an unused key of the guest, which may run.
 func (p *guestPlanner) takeDelivery(op *mark.Operation) bool {
 	g := p.have
@@ -121,6 +128,9 @@ func (p *guestPlanner) takeDelivery(op *mark.Operation) bool {
 		return false
 	}
 	s := p.Cluster.Guest(op.Staging)
+	if s == nil && p.Cluster.Taken(op.Staging) {
+		return p.unread(op.Staging)
+	}
 	if s != nil && s.Node != g.Node {
 		return p.turnBack(op, status.StepFailed, fmt.Sprintf("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node))
 	}
@@ -158,10 +168,7 @@ func (p *guestPlanner) stop(op *mark.Operation, fail func(op *mark.Operation, at
 	}
 	if g.HA != nil && g.HA.State != haIgnored && op.HAState != "" {
 		step := stepf(SetHA{On: On{g}, HA: HA{State: haIgnored, Group: g.HA.Group}}, "have HA ignore %s for now", g)
-		if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
-			return fail(op, attempt)
-		}
-		return p.do(step)
+		return p.insist(op, step, fail)
 	}
 	if !g.Running {
 		return false
@@ -170,10 +177,7 @@ func (p *guestPlanner) stop(op *mark.Operation, fail func(op *mark.Operation, at
 	if op.Phase == mark.Undo {
 		step.Summary += " to undo the change"
 	}
-	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
-		return fail(op, attempt)
-	}
-	return p.do(step)
+	return p.insist(op, step, fail)
 }
 
 // swap puts one boot disk in the place of another, in one write.
@@ -213,10 +217,7 @@ func (p *guestPlanner) swap(op *mark.Operation, in, out mark.Boot, fail func(op 
 		update.Set[g.freeUnused(op.Inbox)] = out.Volume // Proxmox would forget it.
 	}
 	step := stepf(update, "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), op.Slot, g)
-	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
-		return fail(op, attempt)
-	}
-	return p.do(step)
+	return p.insist(op, step, fail)
 }
 
 func readBootSize(g *Guest, boot mark.Boot) option.Size {

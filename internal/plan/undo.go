@@ -109,9 +109,10 @@ func (p *guestPlanner) undo(op *mark.Operation) bool {
 }
 
 // stuck is for a guest that will not stop so that it can be put back. The undo
-// goes on by itself once someone has stopped it.
+// goes on by itself once someone has stopped it. Any other step is tried on,
+// since there is no way back from an undo.
 func (p *guestPlanner) stuck(op *mark.Operation, attempt Attempt) bool {
 	p.Down, p.FailedDigest = true, op.Digest()
-	return p.wait(status.RollbackFailed, "stop the guest in Proxmox, and the rollback goes on; or allow shutdown.force in its document",
+	return attempt.Final && p.wait(status.RollbackFailed, "stop the guest in Proxmox, and the rollback goes on; or allow shutdown.force in its document",
 		"%s; but: %s", op.Failure.Message, attempt.Condition.Message)
 }

@@ -194,6 +194,18 @@ func (o *Observer) Unread() []int {
 	return slices.Sorted(maps.Keys(o.unread))
 }
 
+// UnreadOnline returns those of Unread whose nodes answer.
+func (o *Observer) UnreadOnline() (guests []pve.Address) {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for vmid := range o.unread {
+		if at := o.guests[vmid].at; o.nodes[at.Node] {
+			guests = append(guests, at)
+		}
+	}
+	return guests
+}
+
 // Nodes returns the cluster's nodes, online or not, by name.
 func (o *Observer) Nodes() []string {
 	o.mu.RLock()

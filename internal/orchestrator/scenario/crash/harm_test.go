@@ -21,6 +21,8 @@ const (
 	loseReply   harm = "lose reply"
 	crashBefore harm = "crash before"
 	crashAfter  harm = "crash after"
+	// crashBlind is crashAfter, and the next orchestrator's first read of a guest fails.
+	crashBlind harm = "crash and misread"
 	// refuse fails a write until the orchestrator gives up on it.
 	refuse harm = "refuse"
 	// loseStore is crashAfter, with all that NATS had stored gone too.
@@ -124,7 +126,7 @@ func (s *saboteur) intercept(request pvesim.Request, next func() pvesim.Response
 		next()
 	case crashBefore:
 		s.rig.Crash()
-	case crashAfter, loseStore:
+	case crashAfter, crashBlind, loseStore:
 		s.rig.Crash()
 		next()
 	case killTask:

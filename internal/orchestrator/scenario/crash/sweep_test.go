@@ -34,7 +34,7 @@ func TestOperation(t *testing.T) {
 			if t.Failed() {
 				return
 			}
-			for _, harms := range [][2]harm{{fail, loseReply}, {crashBefore, crashAfter}} {
+			for _, harms := range [][2]harm{{fail, loseReply}, {crashBefore, crashBlind}} {
 				t.Run(fmt.Sprintf("every write/%s then %s", harms[0], harms[1]), func(t *testing.T) {
 					tally.harmsInBarrages += len(op.run(t, barrage(harms[0], harms[1]), &want).harms)
 					tally.barrages++
@@ -70,7 +70,7 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 func (op operation) harmsAt(at point, beginsTask bool) []harm {
 	harms := []harm{fail, loseReply, crashBefore, crashAfter}
 	if at.isWrite {
-		harms = append(harms, refuse)
+		harms = append(harms, crashBlind, refuse)
 		if op.command.verb == "" { // A command that has not begun goes with the store.
 			harms = append(harms, loseStore)
 		}

@@ -1,6 +1,7 @@
 package crash
 
 import (
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -141,6 +142,9 @@ func (tr *trial) recover(h harm) {
 	switch h {
 	case crashBefore, crashAfter:
 		tr.Restart()
+	case crashBlind:
+		tr.misreadOneGuest()
+		tr.Restart()
 	case loseStore:
 		tr.RestartEmpty()
 		tr.Apply(tr.latestDocuments())
@@ -150,6 +154,17 @@ func (tr *trial) recover(h harm) {
 	}
 	if !tr.accepted {
 		tr.begin()
+	}
+}
+
+// misreadOneGuest picks the staging guest or, without one, the first guest.
+func (tr *trial) misreadOneGuest() {
+	if guests := tr.Sim.Guests(); len(guests) > 0 {
+		guest := guests[len(guests)-1]
+		if guest.VMID < orchestrator.DefaultStagingVMIDs {
+			guest = guests[0]
+		}
+		tr.Sim.Inject(pvesim.Fault{Match: pvesim.Matching(fmt.Sprintf("^GET .*/%d/pending", guest.VMID))})
 	}
 }
 

@@ -1,0 +1,35 @@
+package orchestrator
+
+import (
+	"slices"
+
+	"pve-operator/internal/pve"
+	"pve-operator/internal/spec"
+)
+
+// unread returns the guests that may matter to the document, and whose first
+// read failed. To the planner a guest without its config bears no mark and holds
+// no volume, so it would take a staged disk for gone, or a Disk for free.
+func (p *pass) unread() []pve.Address {
+	guests := p.observer.UnreadOnline()
+	if len(guests) == 0 {
+		return nil
+	}
+	var nodes []string
+	for _, g := range p.observer.Marked(p.ref) {
+		nodes = append(nodes, g.Node)
+	}
+	sharesDisks := p.ref.Kind == spec.KindDisk
+	if want := p.state.documentSet().Guests[p.ref]; want != nil {
+		nodes = append(nodes, want.Node)
+		for _, volume := range want.Volumes {
+			sharesDisks = sharesDisks || volume.Source == spec.FromDisk
+		}
+	}
+	return slices.DeleteFunc(guests, func(at pve.Address) bool {
+		isStaging := at.VMID >= p.cfg.StagingVMIDs && at.VMID < p.cfg.StagingVMIDs+p.cfg.RangeSize
+		_, isOurs := p.state.claimant(at.VMID)
+		matters := (isStaging && slices.Contains(nodes, at.Node)) || (isOurs && sharesDisks)
+		return !matters || slices.Contains(p.work.stale, at)
+	})
+}
