@@ -145,6 +145,7 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, prog
 	}
 	for _, warning := range result.Warnings {
 		const kept = 5
+		p.cfg.Log.Warn(warning, "resource", p.ref.String(), "step", next.Step.Summary)
 		p.work.warnings = append(p.work.warnings[max(0, len(p.work.warnings)-kept+1):], "Proxmox warned, at \""+next.Step.Summary+"\": "+warning)
 	}
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 
+	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/status"
 )
@@ -18,11 +19,21 @@ func (p *guestPlanner) turnBack(op *mark.Operation, reason status.Reason, messag
 
 func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message string) {
 	op.Phase = mark.Undo
-	op.Failure = &mark.Failure{Reason: reason, Message: message, At: p.Now, Digest: op.Digest(), Revive: reason == status.ShutdownTimeout && op.Running}
+	op.Failure = &mark.Failure{Reason: reason, Message: message, At: p.Now, Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) {
 		halts := reason == status.RolledBack && (!p.asked(Rollback) || p.Intent.Request.Halts || p.Intent.Request.Digest != op.Digest())
 		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts})
 	}
+}
+
+// blamed returns the image that an operation's failure is about. That of a
+// rollback is about the one that it was to get rid of: a failure of an older
+// image would count as superseded, and be dropped unseen.
+func blamed(op *mark.Operation) image.Digest {
+	if op.Type == mark.Rollback && op.Old.Origin != nil {
+		return op.Old.Origin.Digest
+	}
+	return op.Digest()
 }
 
 // failStop is for a failure before the new boot disk was ever started, which
@@ -68,7 +79,7 @@ func (p *guestPlanner) abandon(op *mark.Operation) bool {
 		p.install(op, op.New)
 	}
 	message := "someone aborted the " + string(op.Type) + ", and its volumes were left as they were"
-	return p.finish(op, &mark.Failure{Reason: status.Aborted, Message: message, At: p.Now, Digest: op.Digest()})
+	return p.finish(op, &mark.Failure{Reason: status.Aborted, Message: message, At: p.Now, Digest: blamed(op)})
 }
 
 // undo puts the guest back as it was before the operation.
@@ -112,7 +123,7 @@ func (p *guestPlanner) undo(op *mark.Operation) bool {
 // goes on by itself once someone has stopped it. Any other step is tried on,
 // since there is no way back from an undo.
 func (p *guestPlanner) stuck(op *mark.Operation, attempt Attempt) bool {
-	p.Down, p.FailedDigest = true, op.Digest()
+	p.Down, p.FailedDigest = true, blamed(op)
 	return attempt.Final && p.wait(status.RollbackFailed, "stop the guest in Proxmox, and the rollback goes on; or allow shutdown.force in its document",
 		"%s; but: %s", op.Failure.Message, attempt.Condition.Message)
 }

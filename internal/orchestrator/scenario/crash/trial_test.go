@@ -44,21 +44,20 @@ type trial struct {
 	identities map[string]string
 	guests     map[string]int
 	accepted   bool
-	// toldOfRemains and needsRoot are the safe ends that differ from the unharmed one.
-	toldOfRemains, needsRoot bool
+	// toldOfRemains and needsPerson are the safe ends that differ from the unharmed one.
+	toldOfRemains, needsPerson bool
 }
 
 // run does the operation under a scheme of harm, and checks how it ends. It must
 // end as the unharmed run did, unless that is nil.
 func (op operation) run(t *testing.T, scheme scheme, unharmedRun *outcome) (got outcome) {
 	rig.Run(t, rigOptions, func(r *rig.Rig) {
-		tr := &trial{Rig: r, operation: op, identities: map[string]string{}, guests: map[string]int{}}
-		tr.setUp()
+		tr := newTrial(r, op)
 		imports, starts := len(r.Sim.Imports()), tr.starts()
 		s := sabotage(r, scheme)
 		tr.begin()
 		got.harms = tr.endure(s)
-		if tr.needsRoot {
+		if tr.needsPerson {
 			return
 		}
 		got.points, got.tasks = s.points()
@@ -79,7 +78,7 @@ func (tr *trial) endure(s *saboteur) (harms []harm) {
 		select {
 		case h := <-s.done:
 			harms = append(harms, h)
-			if tr.recover(h); tr.needsRoot {
+			if tr.recover(h); tr.needsPerson {
 				return harms
 			}
 			deadline = time.Now().Add(tr.Patience)
@@ -94,7 +93,9 @@ func (tr *trial) endure(s *saboteur) (harms []harm) {
 	return nil
 }
 
-func (tr *trial) setUp() {
+// newTrial makes the settled cluster, and writes data into its guests.
+func newTrial(r *rig.Rig, op operation) *trial {
+	tr := &trial{Rig: r, operation: op, identities: map[string]string{}, guests: map[string]int{}}
 	tr.Patience = 2 * time.Minute
 	for _, f := range oldFiles {
 		volid, content := rig.Image(f.name, f.text)
@@ -119,6 +120,7 @@ func (tr *trial) setUp() {
 		tr.prepare(tr.Rig)
 	}
 	tr.Sim.SetTaskTime("", taskTime)
+	return tr
 }
 
 func (tr *trial) begin() {
@@ -149,7 +151,7 @@ func (tr *trial) recover(h harm) {
 		tr.RestartEmpty()
 		tr.Apply(tr.latestDocuments())
 	case refuse, killTask:
-		tr.needsRoot = !tr.lookAfterFailure(h)
+		tr.needsPerson = !tr.lookAfterFailure(h)
 	case fail, loseReply, unharmed:
 	}
 	if !tr.accepted {
@@ -185,15 +187,20 @@ var remains = regexp.MustCompile(`could not leave the guest|half made|rescan`)
 // then does what its status asks. It reports whether the trial can go on.
 func (tr *trial) lookAfterFailure(h harm) bool {
 	time.Sleep(10 * time.Second)
+	defer tr.checkData()
+	if h == killTask && slices.Contains(slices.Collect(maps.Values(tr.reasons())), status.Locked) {
+		return false // Only root can lift the lock of a task that died.
+	}
 	tr.Settle()
-	tr.checkData()
+	tr.toldOfRemains = remains.MatchString(tr.Said())
 	for _, resource := range tr.Get("").Resources {
 		ref, s := resource.String(), resource.Status
-		tr.toldOfRemains = tr.toldOfRemains || remains.MatchString(strings.Join(s.Notes, "\n")+s.Message)
 		switch {
 		case resource.Kind == spec.KindImage:
-		case s.Phase == status.Waiting && h == killTask && s.Reason == status.Locked:
-			return false // Only root can lift the lock of a task that died.
+		case tr.command.verb == bus.VerbRollback && strings.Contains(s.Message, "rescan"):
+			return false // The disk to go back to is in no config.
+		case h == killTask && s.Reason == status.RestartNeeded:
+			tr.Do(bus.VerbRestart, rig.On(ref)) // A hot-plug that died stays pending.
 		case s.Phase == status.Failed && (s.Reason != tr.ends[ref] || strings.Contains(s.Message, " on pve1: ")):
 			if s.Reason == status.StepFailed && resource.Kind.IsGuest() && s.Down {
 				tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
