@@ -55,6 +55,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	}
 	p.metrics.Step(step.Action.Name(), resultOf(err), time.Since(began))
 	if err != nil {
+		p.outwaitPostStop(ctx, step.Action)
 		p.record(step.Summary, step.Action, err)
 		return true
 	}

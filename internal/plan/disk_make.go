@@ -130,7 +130,7 @@ func (p *diskPlanner) sourceMissing(owner int) bool {
 	i := slices.IndexFunc(volumes, func(v StoredVolume) bool { return v.ID == p.want.Volume })
 	if i < 0 {
 		p.wakeAt(p.Now.Add(lookAgain))
-		return p.wait(status.VolumeMissing, "correct volume in the document", "there is no volume %s on %s", p.want.Volume, p.want.Node)
+		return p.wait(status.VolumeMissing, "correct volume in the document; a token that is limited to pools sees only the volumes of their guests", "there is no volume %s on %s", p.want.Volume, p.want.Node)
 	}
 	return p.oversized("size", volumes[i].Size, p.want.Size)
 }

@@ -45,6 +45,9 @@ type Options struct {
 	// QuickRestartLock keeps a VM's config locked for 30 s when it starts
 	// straight after it stopped, as Proxmox does about every other time.
 	QuickRestartLock bool
+	// PostStopTime is how long after a container has stopped by itself Proxmox
+	// writes back the config as it then was. Speed divides it. At zero it never does.
+	PostStopTime time.Duration
 	// Seed decides all that Proxmox leaves to chance.
 	Seed uint64
 	// Log receives a line for each request: METHOD PATH STATUS.

@@ -56,6 +56,7 @@ func (c *Cluster) powerOn(g *guest, boot *volume) {
 			if g.process == p {
 				c.powerOff(g)
 				c.guestDied(g)
+				c.runPostStop(g)
 			}
 		})
 	}

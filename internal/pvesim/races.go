@@ -27,3 +27,17 @@ func (c *Cluster) Race(nth int) (stop func()) {
 		return Failure(http.StatusInternalServerError, message)
 	})
 }
+
+// runPostStop plays the hook of a container that has stopped by itself. It takes
+// no lock, so what is written to the config while it unmounts is lost.
+func (c *Cluster) runPostStop(g *guest) {
+	if g.kind != kindContainer || c.options.PostStopTime == 0 {
+		return
+	}
+	loaded := g.edit()
+	c.after(c.options.PostStopTime, func() {
+		if now := c.guests[g.id]; now != nil && now.kind == kindContainer {
+			_ = c.store(now, loaded) // The hook only warns.
+		}
+	})
+}

@@ -1,0 +1,39 @@
+package orchestrator
+
+import (
+	"context"
+	"time"
+
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve/option"
+)
+
+// postStopRetries is how many times Timing.Retry a container's post-stop hook is given.
+const postStopRetries = 10
+
+// outwaitPostStop follows a step that failed. A container that stops by itself
+// reads as stopped while Proxmox's post-stop hook still runs, and that hook reads
+// the config, unmounts the volumes and writes the config back without a lock. So
+// it would undo what a rollback has done meanwhile. A shutdown task waits for the
+// hook, but nothing else tells when it has ended.
+func (p *pass) outwaitPostStop(ctx context.Context, failed plan.Action) {
+	var g *plan.Guest
+	switch action := failed.(type) {
+	case plan.CheckHealth:
+		g = action.Guest
+	case plan.Start:
+		g = action.Guest
+	}
+	if g == nil || g.Type != option.Container {
+		return
+	}
+	if now, err := p.client.Status(ctx, observer.AddressOf(g)); err != nil || now.Running {
+		return
+	}
+	defer p.queue.aside()()
+	select {
+	case <-ctx.Done():
+	case <-time.After(postStopRetries * p.cfg.Timing.Retry):
+	}
+}
