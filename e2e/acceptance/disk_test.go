@@ -66,8 +66,30 @@ func diskHandover(s *scenario) {
 	s.freed(volume)
 }
 
-func diskFromExistingVolume(s *scenario) {
-	s.step("a volume that no guest owns becomes a Disk where it is")
+func diskFromDetachedVolume(s *scenario) {
+	vm := s.vm("a")
+	vm.config["scsi1"] = "{name: www, storage: $STORAGE, size: 8M}"
+	s.apply(vm)
+	data := vm.mark("scsi1")
+	delete(vm.config, "scsi1")
+	s.apply(vm)
+
+	s.step("a volume that a VM has let go of becomes a Disk")
+	d := s.disk("d", map[string]string{"volume": s.detached(vm)["www"]})
+	vm.config["scsi2"] = d.slot()
+	s.apply(d, vm)
+	vm.holds("scsi2", data)
+
+	s.step("it outlives that VM")
+	s.do("delete", vm)
+	s.holds(s.status(d).Volume, data)
+	s.do("delete", d)
+}
+
+func diskFromOrphan(s *scenario) {
+	if s.limited {
+		s.Skip("a token that is limited to a pool cannot see a volume that no guest owns")
+	}
 	owner := s.newGuest("vm", "gone", option.VM, "").address.VMID
 	name := fmt.Sprintf("vm-%d-disk-0", owner)
 	storage, err := s.admin.StorageStatus(s.ctx, s.node, s.storage)
@@ -77,30 +99,15 @@ func diskFromExistingVolume(s *scenario) {
 	}
 	orphan, err := s.admin.Allocate(s.ctx, s.node, s.storage, owner, name, 8*option.MiB)
 	s.must(err)
-	found := s.mark(orphan)
-	first := s.disk("d", map[string]string{"volume": orphan})
-	s.apply(first)
-	expect(s, "the volume", s.status(first).Volume, orphan)
+	data := s.mark(orphan)
 
-	s.step("so does a volume that a VM has let go of")
-	vm := s.vm("a")
-	vm.config["scsi1"] = "{name: www, storage: $STORAGE, size: 8M}"
-	s.apply(vm)
-	own := vm.mark("scsi1")
-	delete(vm.config, "scsi1")
-	s.apply(vm)
-	second := s.disk("e", map[string]string{"volume": s.detached(vm)["www"]})
-	vm.config["scsi2"], vm.config["scsi3"] = first.slot(), second.slot()
-	s.apply(second, vm)
-	vm.holds("scsi2", found)
-	vm.holds("scsi3", own)
-
-	s.step("both outlive the VM")
-	s.do("delete", vm)
-	s.holds(orphan, found)
-	s.holds(s.status(second).Volume, own)
-	s.do("delete", first)
-	s.do("delete", second)
+	s.step("a volume that no guest owns becomes a Disk where it is, and grows")
+	d := s.disk("d", map[string]string{"volume": orphan, "size": "12M"})
+	s.apply(d)
+	expect(s, "the volume", s.status(d).Volume, orphan)
+	s.hasSize(orphan, 12*option.MiB)
+	s.holds(orphan, data)
+	s.do("delete", d)
 	s.freed(orphan)
 }
 

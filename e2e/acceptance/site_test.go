@@ -3,6 +3,7 @@ package acceptance
 import (
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -147,17 +148,22 @@ func chooseSite(t *testing.T) site {
 	return here
 }
 
+var (
+	simulatedRelease = flag.String("release", string(pvesim.Release9), "the release that the simulator plays: 9.2 or 8.4")
+	simulatedStorage = flag.String("storage", "data", "the simulator's storage to use: data, local-lvm, local-zfs or ceph")
+)
+
 // simulatedSite has a stranger's guest on either side of the range.
 func simulatedSite(t *testing.T) site {
 	dir := t.TempDir()
-	cluster, err := pvesim.Start(pvesim.Options{Dir: dir})
+	cluster, err := pvesim.Start(pvesim.Options{Dir: dir, Release: pvesim.Release(*simulatedRelease), Storages: pvesim.BlockStorages(), PostStopTime: 20 * time.Second})
 	must(t, err)
 	t.Cleanup(cluster.Close)
 	cluster.Race(50)
 	here := site{
 		url: cluster.URL(), caFile: filepath.Join(dir, "ca.pem"), token: pve.Token(cluster.Token(pvesim.AdminToken)),
 		node: "pve1", vmids: vmids{9000, 9000 + fewestVMIDs - 1},
-		storage: "data", otherStorage: "fast", imageStorage: "local", bridge: "vmbr0",
+		storage: *simulatedStorage, otherStorage: "fast", imageStorage: "local", bridge: "vmbr0",
 		programs: sandboxtest.Programs(t), stayUp: time.Second, patience: sandboxtest.Patience, parallel: len(scenarios),
 		simulator: cluster,
 	}
