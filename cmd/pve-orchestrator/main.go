@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,7 +27,13 @@ const (
 		`Run "pve-orchestrator init" once to set it up.`
 )
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() {
+	// Most of the heap is documents and guests, which stay. It need not double between collections.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+	os.Exit(run(os.Args[1:]))
+}
 
 func run(args []string) int {
 	if len(args) > 0 && args[0] == "init" {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,7 +43,7 @@ config:
 	return text.String()
 }
 
-// fleet is a site with many guests, all made by the orchestrator.
+// fleet is a site with many guests.
 type fleet struct {
 	site
 	guests int
@@ -84,25 +86,55 @@ func BenchmarkFleet(b *testing.B) {
 		f.site = startSite(b, sandbox.MaxNodes)
 		f.addImage(vm, "pve-shared", 1, mib)
 	})
-	enter := func(b *testing.B) { all.each(func(f *fleet) { f.site = f.in(b) }) }
-	created := false
+	all.small.create()
+	all.large.copyFrom(all.small)
 	step := func(name string, measure func(*testing.B)) {
 		once(b, name, func(b *testing.B) {
-			if enter(b); !created {
-				created = true
-				all.each((*fleet).create)
-			}
+			all.each(func(f *fleet) { f.site = f.in(b) })
 			measure(b)
 		})
 	}
-	once(b, "Apply", func(b *testing.B) { enter(b); all.apply(b) })
-	step("Create", func(*testing.B) {})
+	step("Apply", all.apply)
 	step("Plan", all.plan)
 	step("Drift", func(*testing.B) { all.each((*fleet).drift) })
-	step("Memory before", func(*testing.B) { all.each((*fleet).memory) })
 	step("ColdStart", func(*testing.B) { all.each((*fleet).coldStart) })
 	step("Idle", all.idle)
 	step("Memory", func(*testing.B) { all.each((*fleet).memory) })
+}
+
+func (f *fleet) create() {
+	f.apply(f.documents(1))
+	f.await()
+	f.awaitQuiet()
+}
+
+// copyFrom seeds guests that are like one that the orchestrator made, since making
+// 10,000 would take minutes. It then finds them by their marks.
+func (f *fleet) copyFrom(other *fleet) {
+	model := other.Get("vm", "web-00000").Status
+	etc, err := other.Cluster.EtcDir(model.Node)
+	f.check(err)
+	text, err := os.ReadFile(filepath.Join(etc, "nodes", model.Node, "qemu-server", fmt.Sprint(model.VMID, ".conf")))
+	f.check(err)
+	seeds := make([]pvesim.Seed, f.guests)
+	for i := range seeds {
+		vmid, node := 1000+i, fmt.Sprint("pve", 1+i%sandbox.MaxNodes)
+		renames := []string{"web-00000", fmt.Sprintf("web-%05d", i), model.Node, node, "=10.0.0.", fmt.Sprintf("=10.%d.%d.", i/256, i%256)}
+		for _, form := range []string{"vmid%%3A %d", "%d/vm-%[1]d-"} {
+			renames = append(renames, fmt.Sprintf(form, model.VMID), fmt.Sprintf(form, vmid))
+		}
+		seeds[i] = pvesim.Seed{VMID: vmid, Node: node, Running: true, Config: strings.NewReplacer(renames...).Replace(string(text))}
+	}
+	f.check(f.Cluster.Seed(seeds...))
+	heard := f.listen()
+	f.create()
+	f.wantNoWrite(heard())
+}
+
+func (f *fleet) wantNoWrite(requests []pvesim.Request) {
+	if i := slices.IndexFunc(requests, pvesim.Request.IsWrite); i >= 0 {
+		f.tb.Fatalf("nothing had changed, yet the orchestrator sent %s", requests[i])
+	}
 }
 
 // apply stores a change to every document, while the work that would follow is paused.
@@ -110,38 +142,25 @@ func (all fleets) apply(b *testing.B) {
 	all.each(func(f *fleet) { f.Pvectl("pause", "--all") })
 	all.compare(b, func(f *fleet, round int) time.Duration {
 		documents := f.documents(3 - round)
-		return timed(func() { f.Apply(documents) })
+		return timed(func() { f.apply(documents) })
 	})
 	f := all.large
 	const clash = "---\n{kind: VM, name: zz, node: pve1, config: {scsi0: {disk: missing}}}"
 	if refused := f.Try(f.documents(4)+clash, "apply", "-f", "-"); refused.Code == 0 || strings.Contains(f.Pvectl("dump"), "cores: 4") {
 		b.Fatalf("an apply with one bad document was not refused whole: %.500s", refused)
 	}
-	all.each(func(f *fleet) { f.report(f.peakMiB("orchestrator"), "peak-MiB") })
-}
-
-func (f *fleet) create() {
-	heard, cpu := f.listen(), f.cpu("orchestrator")
-	took := timed(func() {
-		f.Apply(f.documents(1))
+	all.each(func(f *fleet) {
 		f.Pvectl("resume", "--all")
 		f.await()
+		f.awaitQuiet()
 	})
-	f.report(took.Seconds(), "s-create")
-	f.report((f.cpu("orchestrator") - cpu).Seconds(), "s-cpu-create")
-	f.report(float64(len(heard()))/float64(f.guests), "requests/create")
-	f.awaitQuiet()
 }
 
 func (all fleets) plan(b *testing.B) {
 	requests := map[*fleet][]int{}
 	all.compare(b, func(f *fleet, _ int) time.Duration {
 		documents, heard := f.documents(1), f.listen()
-		var result sandboxtest.Result
-		took := timed(func() { result = f.Try(documents, "plan", "-f", "-") })
-		if result.Code != 0 {
-			b.Fatalf("the plan has changes: %.500s", result)
-		}
+		took := timed(func() { f.pvectl(documents, "plan", "-f", "-") })
 		// This includes any routine request that falls into the time.
 		requests[f] = append(requests[f], len(heard()))
 		return took
@@ -168,7 +187,7 @@ func (f *fleet) drift() {
 	f.report(slices.Max(times).Seconds(), "s-worst")
 }
 
-// coldStart kills the orchestrator, and counts until the next has been at rest for a survey.
+// coldStart kills the orchestrator, and counts until the next is at rest.
 func (f *fleet) coldStart() {
 	f.peak = max(f.peak, f.peakMiB("orchestrator"))
 	heard := f.listen()
@@ -176,12 +195,9 @@ func (f *fleet) coldStart() {
 		f.Kill("orchestrator")
 		sandboxtest.Eventually(f.tb, "the orchestrator is back", func() bool { return f.Try("", "wait").Code == 0 })
 	})
-	time.Sleep(6 * time.Second)
 	f.awaitQuiet()
 	requests := heard()
-	if i := slices.IndexFunc(requests, pvesim.Request.IsWrite); i >= 0 {
-		f.tb.Errorf("a start led to %s", requests[i])
-	}
+	f.wantNoWrite(requests)
 	f.report(took.Seconds(), "s")
 	f.report(float64(len(requests))/float64(f.guests), "requests/guest")
 }

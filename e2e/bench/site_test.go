@@ -46,15 +46,18 @@ func (s site) slowDown(taskTypes ...string) {
 	}
 }
 
-// await is pvectl wait, for as long as a large fleet takes.
-func (s site) await(args ...string) {
+// pvectl must succeed, and may take as long as a large fleet does on a busy machine.
+func (s site) pvectl(stdin string, args ...string) {
 	s.tb.Helper()
-	args = append([]string{"wait", "--timeout=30m"}, args...)
 	command := sandboxtest.Command(s.tb.Context(), s.tb, s.Env(), filepath.Join(sandboxtest.Programs(s.tb), "pvectl"), args...)
+	command.Stdin = strings.NewReader(stdin)
 	if output, err := command.CombinedOutput(); err != nil {
-		s.tb.Fatalf("pvectl wait: %v\n%s", err, output[max(len(output)-2000, 0):])
+		s.tb.Fatalf("pvectl %s: %v\n%s", args[0], err, output[max(len(output)-2000, 0):])
 	}
 }
+
+func (s site) apply(documents string) { s.pvectl(documents, "apply", "-f", "-") }
+func (s site) await()                 { s.pvectl("", "wait", "--timeout=30m") }
 
 // listen returns a function that ends the listening, and gives the requests that
 // the orchestrator has made since.

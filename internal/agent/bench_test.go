@@ -140,9 +140,7 @@ func BenchmarkTenThousandFiles(b *testing.B) {
 	const count = 10_000
 	for b.Loop() {
 		n := newCluster(b).node("pve1")
-		for i := range count {
-			n.write(fmt.Sprintf("local/import/debian-13-genericcloud-amd64-20260712-%d.raw", i), imagetest.Raw(fmt.Append(nil, i), 4096))
-		}
+		n.fill(count)
 		for _, phase := range []string{"first", "cached"} {
 			n.stop()
 			cmd := n.command("--rescan", "30s")
@@ -150,9 +148,6 @@ func BenchmarkTenThousandFiles(b *testing.B) {
 			n.spawn(cmd)
 			want(b, "files", len(n.inventory("local")), count)
 			b.ReportMetric(time.Since(start).Seconds(), "s-"+phase)
-			if phase == "cached" {
-				reportIdleCPU(b, n)
-			}
 			b.ReportMetric(peakMemory(b, cmd.Process), "peak-MiB-"+phase)
 		}
 	}
@@ -160,13 +155,25 @@ func BenchmarkTenThousandFiles(b *testing.B) {
 }
 
 func BenchmarkIdle(b *testing.B) {
-	n, process := benchNode(newCluster(b), "pve1")
-	n.drop("a.qcow2", disk("a"))
-	for b.Loop() {
-		reportIdleCPU(b, n)
+	for _, count := range []int{1, 10_000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			n := newCluster(b).node("pve1")
+			n.fill(count)
+			process := n.spawn(n.command("--rescan", "30s"))
+			want(b, "files", len(n.inventory("local")), count)
+			for b.Loop() {
+				reportIdleCPU(b, n)
+			}
+			reportMemory(b, process)
+			b.ReportMetric(0, "ns/op")
+		})
 	}
-	reportMemory(b, process)
-	b.ReportMetric(0, "ns/op")
+}
+
+func (n *node) fill(files int) {
+	for i := range files {
+		n.write(fmt.Sprintf("local/import/debian-13-genericcloud-amd64-20260712-%d.raw", i), imagetest.Raw(fmt.Append(nil, i), 4096))
+	}
 }
 
 func reportIdleCPU(b *testing.B, n *node) {

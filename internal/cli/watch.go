@@ -150,6 +150,7 @@ func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 	due := time.After(rest)
 	redraw := time.Tick(time.Second)
 	var judgement <-chan time.Time
+	pause := judgeEvery
 	for w.draw(); ; {
 		select {
 		case <-ctx.Done():
@@ -160,13 +161,14 @@ func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 			w.draw()
 		case msg := <-w.news:
 			if w.hear(msg) && judgement == nil {
-				judgement = time.After(judgeEvery)
+				judgement = time.After(pause)
 			}
 		case <-judgement:
-			judgement = nil
+			began := time.Now()
 			if w.judge(); w.verdict.final() {
 				return nil
 			}
+			judgement, pause = nil, max(judgeEvery, restFactor*time.Since(began))
 			w.draw()
 		}
 	}
@@ -190,9 +192,13 @@ func (w *watcher) hear(msg *nats.Msg) bool {
 }
 
 func (w *watcher) judge() {
-	w.verdict = w.goal.judge(slices.SortedFunc(maps.Values(w.resources), func(a, b bus.Resource) int {
+	resources := make([]bus.Resource, 0, len(w.resources))
+	for _, ref := range slices.SortedFunc(maps.Keys(w.resources), func(a, b spec.Ref) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
-	}))
+	}) {
+		resources = append(resources, w.resources[ref])
+	}
+	w.verdict = w.goal.judge(resources)
 }
 
 // say logs a status, if it is news. A terminal shows the steps below its log.

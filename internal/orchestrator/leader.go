@@ -119,13 +119,14 @@ func (l *leader) beat() {
 
 // lead looks at Proxmox for the first time, and then begins to act.
 func (l *leader) lead(ctx context.Context, start func(func() error)) error {
-	if err := l.firstLook(ctx); err != nil {
-		return err
-	}
+	// An agent that is heard only after its node's guests were read has them read again.
 	select {
 	case <-ctx.Done():
 		return nil
 	case <-l.catalog.Settled():
+	}
+	if err := l.firstLook(ctx); err != nil || ctx.Err() != nil {
+		return err
 	}
 	l.takeStock()
 	close(l.observed)

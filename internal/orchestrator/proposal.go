@@ -37,9 +37,11 @@ func (l *leader) propose(documents []*spec.Document, adopt bool) (*proposal, err
 		before := e
 		switch {
 		case !stored || (e.intent.Request.Leaves() && !e.again && isPlanned(ref)):
-			p.results[ref], e.document, e.again, e.intent.Changed = bus.Created, document, stored, now
+			p.results[ref], e.document, e.again, e.intent.Changed = bus.Created, document.Stored(), stored, now
 		case !document.Equal(e.document):
-			p.results[ref], e.document, e.intent.Changed = bus.Updated, document, now
+			p.results[ref], e.document, e.intent.Changed = bus.Updated, document.Stored(), now
+		case document.Guest != nil:
+			document.Guest = e.document.Guest // Or the next set would hold a second copy.
 		}
 		if !isPlanned(ref) {
 			e.intent.Request = plan.Request{}

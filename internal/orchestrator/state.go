@@ -59,6 +59,8 @@ type state struct {
 	records  *store.Table[record]
 	memories *store.Table[plan.Known]
 	globals  *store.Table[settings]
+	// learning gathers the writes to memories.
+	learning store.Batcher[plan.Known]
 	// intake is held from judging a change of documents until it is stored.
 	intake latch.Mutex
 	saving latch.Mutex
@@ -86,6 +88,7 @@ func loadState(ctx context.Context, st *store.Store) (*state, error) {
 		globals:   store.NewTable[settings](st, "settings", stateVersion),
 		resources: map[spec.Ref]*resource{}, unsettled: map[*resource]bool{},
 	}
+	s.learning.Table = s.memories
 	records, err := s.records.All(ctx)
 	if err != nil {
 		return nil, err
@@ -204,7 +207,7 @@ func (s *state) remember(ctx context.Context, r *resource, known plan.Known) err
 	if same {
 		return nil
 	}
-	if err := s.memories.Put(ctx, keyOf(r.ref), known); err != nil {
+	if err := s.learning.Put(ctx, keyOf(r.ref), known); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -1,6 +1,7 @@
 package pve
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/url"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Perl picks the JSON type of each value, so the same field may come as text
@@ -21,6 +23,10 @@ type (
 func (t *text) UnmarshalJSON(data []byte) error {
 	switch data[0] {
 	case '"':
+		if inner := data[1 : len(data)-1]; !bytes.ContainsRune(inner, '\\') && utf8.Valid(inner) {
+			*t = text(inner) // A second decoder for each field would double the cost of a list.
+			return nil
+		}
 		return json.Unmarshal(data, (*string)(t))
 	case 'n', 'f', 't':
 		*t = map[byte]text{'f': "0", 't': "1"}[data[0]]

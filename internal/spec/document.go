@@ -65,3 +65,11 @@ type Problem struct {
 
 // Problems is every mistake found, in the order of the files.
 type Problems []Problem
+
+// Stored returns the document without its place in a file, which is of use only
+// to the request that brought it.
+func (d *Document) Stored() *Document {
+	stored := *d
+	stored.origin = nil
+	return &stored
+}

@@ -40,7 +40,10 @@ func (l List) Find(name string) (bus.Credential, bool) {
 }
 
 // With returns the list and one more credential, or an *bus.APIError.
-func (l List) With(c bus.Credential) (List, error) {
+func (l List) With(c bus.Credential) (List, error) { return slices.Clone(l).insert(c) }
+
+// insert is With in place, for a list that is read twice a second.
+func (l List) insert(c bus.Credential) (List, error) {
 	if err := credential.CheckName(c.Name); err != nil {
 		return nil, bus.Errorf(bus.CodeInvalid, "%v", err)
 	}
@@ -65,9 +68,8 @@ func (l List) With(c bus.Credential) (List, error) {
 	if c.Created.IsZero() {
 		c.Created = time.Now().UTC().Truncate(time.Second)
 	}
-	longer := append(slices.Clone(l), c)
-	slices.SortFunc(longer, func(a, b bus.Credential) int { return strings.Compare(a.Name, b.Name) })
-	return longer, nil
+	at, _ := slices.BinarySearchFunc(l, c, func(a, b bus.Credential) int { return strings.Compare(a.Name, b.Name) })
+	return slices.Insert(l, at, c), nil
 }
 
 // Without returns the list less the credential of that name.
@@ -93,7 +95,7 @@ func (f Folder) List() (List, error) {
 	// The names go into subjects, so each is checked again.
 	var list List
 	for i := 0; err == nil && i < len(file.Credentials); i++ {
-		list, err = list.With(file.Credentials[i])
+		list, err = list.insert(file.Credentials[i])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged (%s); restore it, or remove it and run \"pve-orchestrator init\" for new credentials", path, err.Error())

@@ -142,7 +142,7 @@ func (c *Catalog) takeHeartbeat(a *agent, beat bus.Heartbeat, now time.Time) {
 		a.loseTrack()
 	}
 	if beat.Run != last.Run && beat.Run != a.run {
-		a.run, a.seq = beat.Run, 0
+		a.run, a.seq = beat.Run, beat.Seq // or its next event would look like a second loss
 		a.loseTrack()
 	}
 	if beat.WatchesGuests && !last.WatchesGuests {

@@ -60,6 +60,8 @@ type Config struct {
 type Catalog struct {
 	cfg     Config
 	settled chan struct{}
+	// told is closed after settled, once the callbacks have had the agents' first news.
+	told    chan struct{}
 	wakeups chan struct{}
 	unsaved chan struct{}
 	workers sync.WaitGroup
@@ -100,6 +102,7 @@ func empty(cfg Config) *Catalog {
 	return &Catalog{
 		cfg:        cfg,
 		settled:    make(chan struct{}),
+		told:       make(chan struct{}),
 		wakeups:    make(chan struct{}, 1),
 		unsaved:    make(chan struct{}, 1),
 		agents:     map[string]*agent{},
@@ -150,7 +153,7 @@ func (c *Catalog) Run(ctx context.Context) error {
 
 // Settled is closed once the agents have had their say after a start. Until
 // then an Image stays with the file that it had.
-func (c *Catalog) Settled() <-chan struct{} { return c.settled }
+func (c *Catalog) Settled() <-chan struct{} { return c.told }
 
 func (c *Catalog) isSettled() bool {
 	select {
@@ -168,6 +171,7 @@ func (c *Catalog) pass(ctx context.Context, started time.Time) {
 	c.assignReaders(ctx, now)
 	if !c.isSettled() && c.heardEnough(now.Sub(started)) {
 		close(c.settled)
+		defer close(c.told)
 		c.news.files, c.news.reach = true, true
 	}
 	c.refresh()

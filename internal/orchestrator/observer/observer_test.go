@@ -144,6 +144,10 @@ func TestAConfigIsReadOnceAndThenOnlyWhenItChanged(t *testing.T) {
 
 		s.Changed("pve2", []int{ours}, false)
 		s.want("told of, with no change", s.heard(), "[]")
+
+		s.must(s.sim.Edit(ours, map[string]string{"name": "web"}))
+		s.Changed("pve2", nil, true)
+		s.want("told of, after events were lost just behind a read", s.heard(), []int{ours})
 	})
 }
 

@@ -86,8 +86,7 @@ func (o *Observer) Changed(node string, vmids []int, all bool) {
 		return
 	}
 	for vmid, e := range o.guests {
-		// A guest that was read a moment ago, as at our own start, has missed nothing.
-		if e.at.Node == node && time.Since(e.readAt) > o.cfg.Survey {
+		if e.at.Node == node {
 			o.backlog.add(vmid, false)
 		}
 	}

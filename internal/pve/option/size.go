@@ -49,6 +49,15 @@ func ReadSize(text string) Size { return max(sizeOf(text), 0) }
 
 // sizeOf is ReadSize, with -1 for text that is no size.
 func sizeOf(text string) Size {
+	if text == "" {
+		return -1
+	}
+	// Every drive of every plan comes here, nearly always as Proxmox prints it.
+	if unit, known := sizeUnits[text[len(text)-1:]]; known {
+		if count, err := strconv.ParseUint(text[:len(text)-1], 10, 20); err == nil && len(text) < 10 {
+			return Size(count) * unit
+		}
+	}
 	if match := sizeSyntax.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text))); match != nil {
 		if size, ok := scale(match[1], sizeUnits[match[2]]); ok {
 			return size

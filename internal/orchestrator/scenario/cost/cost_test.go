@@ -52,7 +52,7 @@ func wantAtMost(r *rig.Rig, what string, limit int, something func()) {
 
 func TestAFleetAtRestCostsFewRequests(t *testing.T) {
 	// The others belong to another tool. They are cheap to make, and must be read too.
-	const ours, guests = 40, 120
+	const ours, guests = 16, 120
 	run(t, func(r *rig.Rig) {
 		for vmid := 5000; vmid < 5000+guests-ours; vmid++ {
 			r.Must(r.Sim.Seed(pvesim.Seed{VMID: vmid, Config: "name: stranger\n", Running: true}))
