@@ -139,7 +139,11 @@ func (w *world) operate(g *subject) {
 func (w *world) changeOrRebuild(g *subject) {
 	switch n := w.random.IntN(10); {
 	case n < 6:
-		w.apply(false, func() { w.edit(g) }, g)
+		w.apply(false, func() {
+			for range 1 + w.random.IntN(3) {
+				w.edit(g)
+			}
+		}, g)
 	case n < 7:
 		w.command(bus.VerbRebuild, rig.On(g.ref))
 	case n < 8:

@@ -29,15 +29,19 @@ func (w *world) did(g pvesim.Guest, what string, err error) bool {
 	return err == nil
 }
 
+type deed func(*subject, pvesim.Guest)
+
 func (w *world) meddle(g *subject) {
-	have, exists := w.Sim.Guest(g.vmid)
-	if !exists {
-		w.restore(g, pvesim.Guest{VMID: g.vmid})
+	w.act(g, pick(w, []deed{
+		w.destroyGuest, w.clone, w.snapshotOrRollBack, w.moveStorage, w.backUpOrRestore, w.rescan, w.migrate, w.migrate, w.detach, w.attach, w.freeDetached,
+	}))
+}
+
+func (w *world) act(g *subject, do deed) {
+	if have, exists := w.Sim.Guest(g.vmid); exists {
+		do(g, have)
 	} else {
-		pick(w, []func(*subject, pvesim.Guest){
-			w.destroyGuest, w.clone, w.snapshotOrRollBack, w.snapshotOrRollBack, w.moveStorage, w.backUpOrRestore, w.backUpOrRestore,
-			w.rescan, w.migrate, w.detach, w.attach, w.freeDetached,
-		})(g, have)
+		w.restore(g, pvesim.Guest{VMID: g.vmid})
 	}
 	w.takeStock()
 }

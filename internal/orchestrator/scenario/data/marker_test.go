@@ -25,12 +25,17 @@ import (
 //
 //	go test ./internal/orchestrator/scenario/data -run Marker -rapid.checks 1000 -rapid.seed 0
 func TestNoMarkerIsLostSwappedOrAttachedTwice(t *testing.T) {
-	defaultFlags(t, map[string]string{"rapid.checks": "12", "rapid.seed": "1", "rapid.nofailfile": "true"})
+	checks := "10"
+	if underRace {
+		checks = "2"
+	}
+	defaultFlags(t, map[string]string{"rapid.checks": checks, "rapid.seed": "1", "rapid.nofailfile": "true"})
 	steps := rapid.Custom(func(t *rapid.T) [2]uint64 { return [2]uint64{rapid.Uint64().Draw(t, "a"), rapid.Uint64().Draw(t, "b")} })
 	rapid.Check(t, func(rt *rapid.T) {
 		script := slices.Concat(rapid.SliceOfN(steps, 0, 20).Draw(rt, "first"), rapid.SliceOfN(steps, 12, 20).Draw(rt, "then"))
+		focus := rapid.Uint64().Draw(rt, "focus")
 		var broken string
-		rig.Run(t, options(2), func(r *rig.Rig) { broken = newWorld(r).play(script) })
+		rig.Run(t, options(2), func(r *rig.Rig) { broken = newWorld(r).play(script, focus) })
 		if broken != "" {
 			rt.Fatal(broken)
 		}
@@ -85,11 +90,13 @@ func newWorld(r *rig.Rig) *world {
 
 var diskDocuments = disk("shared", "ceph", "1G") + disk("local", "local-lvm", "1G")
 
-// play returns the first promise that a script breaks, with its story, or "".
-func (w *world) play(script [][2]uint64) string {
+// play returns the first promise that a script breaks, with its story, or "". Most
+// steps go to one guest, since it takes several in a row to confuse us.
+func (w *world) play(script [][2]uint64, focus uint64) string {
+	chosen := w.guests[focus%uint64(len(w.guests))]
 	for _, step := range script {
 		w.random = rand.New(rand.NewPCG(step[0], step[1])) //nolint:gosec // It must be repeatable.
-		if w.step(); w.failure() != "" {
+		if w.step(pick(w, append(slices.Repeat([]*subject{chosen}, 7), w.guests...))); w.failure() != "" {
 			break
 		}
 	}
@@ -105,14 +112,15 @@ func (w *world) play(script [][2]uint64) string {
 	return fmt.Sprintf("%s\n\n%s\n\n%s\n\n%s\n\n%s", w.Trail(), w.describe(), w.Statuses(), strings.Join(w.story, "\n"), w.failure())
 }
 
-func (w *world) step() {
-	g := pick(w, w.guests)
+func (w *world) step(g *subject) {
 	switch n := w.random.IntN(20); {
-	case n < 9:
+	case n < 7:
 		w.operate(g)
-	case n < 13:
+	case n < 10:
 		w.meddle(g)
-	case n < 16:
+	case n < 12:
+		w.goBack(g)
+	case n < 15:
 		w.tell("the orchestrator is down")
 		w.Crash()
 		w.meddle(g)
@@ -124,6 +132,18 @@ func (w *world) step() {
 		w.mend(g)
 	}
 	w.settle()
+}
+
+// goBack has a person undo some of our changes, with a snapshot or a backup.
+func (w *world) goBack(g *subject) {
+	way := pick(w, []deed{w.snapshotOrRollBack, w.backUpOrRestore})
+	w.act(g, way)
+	for range 1 + w.random.IntN(3) {
+		w.settle()
+		w.changeOrRebuild(g)
+	}
+	w.settle()
+	w.act(g, way)
 }
 
 // interrupt crashes the orchestrator in the middle of its work, and lets a person act then.

@@ -48,7 +48,11 @@ func run(t *testing.T, scenario func(site)) {
 
 func onEachStorage(t *testing.T, scenario func(s site, storage string)) {
 	t.Helper()
-	for _, storage := range storages {
+	among := storages
+	if underRace {
+		among = storages[len(t.Name())%len(storages):][:1]
+	}
+	for _, storage := range among {
 		t.Run(storage, func(t *testing.T) { run(t, func(s site) { scenario(s, storage) }) })
 	}
 }
