@@ -111,11 +111,13 @@ func (o *order) planRequest() plan.Request {
 // ask adds a request to the order, unless a dry run shows that it cannot be served.
 func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) error {
 	in, _ := o.input(o.state.resource(ref))
+	request.Blank = request.Type == plan.Recreate
 	in.Intent.Request, in.Paused = request, false
 	p, err := o.dryRun(ctx, in, o.plan)
 	if err != nil {
 		return err
 	}
+	request.Blank = request.Blank && p.Guest == nil
 	refusal := p.Refusal
 	switch {
 	case request.Type == plan.Release:

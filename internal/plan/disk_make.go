@@ -179,18 +179,35 @@ func (p *diskPlanner) obtain() bool {
 	case held.Source != "":
 		return p.takeOver(held.Source)
 	}
-	file := p.fileName(p.want.Storage, "data", p.want.Format)
+	file := p.fileName(p.want.Storage, p.volumeWord(), p.want.Format)
 	return p.unusable(option.VM, h.Node, p.want.Storage, p.want.Size) ||
 		p.do(stepf(Allocate{On: On{h}, Storage: p.want.Storage, File: file, Size: p.want.Size}, "make a volume of %s on %s", p.want.Size, p.want.Storage))
 }
 
 // candidates returns those of the holder's volumes that could be the Disk.
 func (p *diskPlanner) candidates(volumes []StoredVolume) []StoredVolume {
-	source := p.holder.Mark.Held.Source
+	h, held := p.holder, p.holder.Mark.Held
+	owner, _ := option.OwnerOf(held.Source)
+	untaken := slices.ContainsFunc(p.Cluster.Users(held.Source), func(g *Guest) bool { return g.VMID == owner })
+	// The token may not have seen that the holder's vmid owned a volume already.
 	return slices.DeleteFunc(slices.Clone(volumes), func(v StoredVolume) bool {
-		return isDiskStub(v.ID) || (p.holder.owns(source) && v.ID != source)
+		_, listed := h.find(v.ID)
+		switch {
+		case isDiskStub(v.ID):
+			return true
+		case h.owns(held.Source):
+			return v.ID != held.Source
+		case held.Existed || (listed && held.Source != ""):
+			return false
+		case held.Source != "":
+			return untaken || len(h.ownDisks()) > 0
+		}
+		return !strings.Contains(v.ID, p.volumeWord())
 	})
 }
+
+// volumeWord is in the name of a volume that was made for this Disk, and of no other.
+func (p *diskPlanner) volumeWord() string { return "data-" + fingerprint(p.Ref.Name)[:8] }
 
 func (p *diskPlanner) writeHeld(held mark.Held, summary string) bool {
 	m := p.holder.Mark.Clone()

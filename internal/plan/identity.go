@@ -48,6 +48,9 @@ func (p *guestPlanner) twins() bool {
 func (p *guestPlanner) remember() {
 	p.Known.VMID, p.Known.Made, p.Known.UUID = p.have.VMID, true, p.have.UUID()
 	p.Known.Original = p.want.BootSlot() != "" && p.have.Mark.Boot == nil
+	if served := p.have.Mark.Served; served.After(p.Known.Served) {
+		p.Known.Served = served // Older notes, or none, must not make a request count again.
+	}
 	if !p.mayAdopt() || !p.originDiffers() {
 		p.Known.Adopted = p.Intent.Adopt
 	}
@@ -149,7 +152,7 @@ func (p *guestPlanner) namesake() bool {
 
 // gone waits rather than give a destroyed guest blank volumes for its data.
 func (p *guestPlanner) gone() bool {
-	if !p.Known.Made || p.asked(Recreate) {
+	if !p.Known.Made || (p.asked(Recreate) && p.Intent.Request.Blank) {
 		return false
 	}
 	lost := p.Known.Original || p.want.Create.Clone != 0 || p.want.Create.Restore != ""

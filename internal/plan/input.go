@@ -67,6 +67,8 @@ type Request struct {
 	Digest image.Digest `json:"digest,omitempty"`
 	// Halts makes a rollback block its digest for every guest of the Image.
 	Halts bool `json:"halts,omitempty"`
+	// Blank is set on a recreation that was asked for when the guest was gone already.
+	Blank bool `json:"blank,omitempty"`
 	// KeepData and DeleteData say what a delete does with own volumes.
 	KeepData   bool `json:"keepData,omitempty"`
 	DeleteData bool `json:"deleteData,omitempty"`
@@ -100,6 +102,8 @@ type Known struct {
 	// last had the right volume ids.
 	Node       string `json:"node,omitempty"`
 	Generation string `json:"generation,omitempty"`
+	// Doubt is how the guest stood when its volumes were first found displaced.
+	Doubt string `json:"doubt,omitempty"`
 	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
 	// Of a Disk, it is the volume's id.
 	Volumes string `json:"volumes,omitempty"`

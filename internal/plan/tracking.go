@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -76,19 +75,33 @@ func (p *guestPlanner) inItsPlace(record mark.Volume) drive {
 // doubtVolumes waits when a volume is not where its record says, and might be
 // taken for another. An apply with --adopt says that the document has it right.
 func (p *guestPlanner) doubtVolumes() bool {
-	i := slices.IndexFunc(p.next.Volumes, p.isDisplaced)
+	g, i := p.have, slices.IndexFunc(p.next.Volumes, p.isDisplaced)
+	// Once ids may have changed again, only a person can say that all is in its place.
+	standing := strings.Join([]string{g.Node, g.Config["vmgenid"], g.Config["parent"]}, " ")
+	blurred := p.Memory.Doubt != "" && p.Memory.Doubt != standing && p.Memory.VMID == g.VMID
 	switch {
-	case i < 0:
+	case i < 0 && !blurred:
+		p.Known.Doubt = ""
 		return false
 	case p.mayAdopt():
-		p.Known.Adopted = p.Memory.Adopted // The adoption lasts until the notes have it.
+		// The adoption lasts until the notes have it, and the doubt can end.
+		p.Known.Adopted, p.Known.Doubt = p.Memory.Adopted, ""
 		p.adoptVolumes()
+		if blurred && !p.notesHaveIDs() {
+			p.Known.Doubt = p.Memory.Doubt
+		}
 		return false
 	}
+	const adopt = "make the document say what each slot holds now, and apply it with --adopt"
+	if p.Known.Doubt = cmp.Or(p.Memory.Doubt, standing); i < 0 {
+		return p.block(func() bool {
+			return p.wait(status.VolumeConflict, adopt, "the volumes of %s were out of their places, and may have other ids by now", g)
+		})
+	}
 	record := p.next.Volumes[i]
-	now, _ := p.have.find(record.ID)
+	now, _ := g.find(record.ID)
 	return p.block(func() bool {
-		return p.wait(status.VolumeConflict, "put it back in Proxmox; or make the document say what each slot holds now, and apply it with --adopt",
+		return p.wait(status.VolumeConflict, "put it back in Proxmox; or "+adopt,
 			"the volume %s (%s) was in %s and is now in %s, as after a rollback to a snapshot or a change by hand",
 			strings.TrimPrefix(record.Name, "@"), record.ID, cmp.Or(record.Unused, record.Slot), now.key)
 	})
@@ -102,7 +115,7 @@ func (p *guestPlanner) isDisplaced(record mark.Volume) bool {
 		return false
 	case !bySlot.isDisk():
 		return slot != "" && !byID.isUnused() && byID.key != slot && (record.Unused == "" || record.Name == bootRecord)
-	case p.migrated() || record.Name == bootRecord: // checkOrigin judges a boot disk.
+	case (p.migrated() && p.have.Config["parent"] == "") || record.Name == bootRecord: // checkOrigin judges a boot disk.
 		return false
 	case byID.key == slot:
 		return true
@@ -160,64 +173,5 @@ func (p *guestPlanner) seenIn(record mark.Volume, d drive) mark.Volume {
 func (p *guestPlanner) trackPrevious() {
 	if kept := p.next.Previous; kept != nil && p.next.Operation == nil && p.record(previousPrefix+kept.Volume) == nil {
 		p.next.Previous = nil
-	}
-}
-
-// A restore brings back the notes of its backup, which know nothing of the
-// volumes that came later. So the store has their names and ids too.
-
-func (p *guestPlanner) knownVolumes() map[string]string {
-	known := map[string]string{}
-	if p.Memory.VMID != p.have.VMID || p.parking != nil {
-		return known
-	}
-	for line := range strings.Lines(p.Memory.Volumes) {
-		name, id, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
-		known[name] = id
-	}
-	return known
-}
-
-// recallVolumes puts back the records that the notes have lost, and takes its id
-// from a volume that was once seen to be gone.
-func (p *guestPlanner) recallVolumes() {
-	known := p.knownVolumes()
-	for _, name := range slices.Sorted(maps.Keys(known)) {
-		id, record := known[name], p.record(name)
-		d, _ := p.have.find(id)
-		switch slot := p.wantedSlot(name); {
-		case record != nil && id == "":
-			record.ID, record.Unused = "", ""
-		case record != nil || name == bootRecord:
-		case d.isUnused():
-			for i, other := range p.next.Volumes {
-				if other.ID == id {
-					p.next.Volumes[i].ID, p.next.Volumes[i].Unused = "", ""
-				}
-			}
-			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: id, Unused: d.key})
-		case slot != "" && !p.wouldInherit(slot):
-			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name})
-		}
-	}
-}
-
-func (p *guestPlanner) rememberVolumes() {
-	g := p.have
-	if p.parking != nil || g.Config["lock"] != "" {
-		return // Its volumes are away, or not all there yet.
-	}
-	var lines strings.Builder
-	for _, record := range p.next.Volumes {
-		if record.Name == bootRecord || !strings.HasPrefix(record.Name, "@") {
-			lines.WriteString(record.Name + "=" + record.ID + "\n")
-		}
-	}
-	p.Known.Volumes = lines.String()
-	if !slices.ContainsFunc(p.next.Volumes, func(record mark.Volume) bool {
-		written := findRecord(g.Mark, func(other mark.Volume) bool { return other.Name == record.Name })
-		return written != nil && record.ID != "" && written.ID != record.ID
-	}) {
-		p.Known.Node, p.Known.Generation = g.Node, g.Config["vmgenid"]
 	}
 }

@@ -283,3 +283,22 @@ func TestADiskIsFoundAgainAfterAReleaseOrALostStore(t *testing.T) {
 		s.expect(s.Status("disk "+name).Volume == s.only("rows").VolID && len(s.Sim.Volumes()) == 2, "the volumes are %v", s.Sim.Volumes())
 	})
 }
+
+func TestANewDiskNeverTakesAVolumeThatItsHoldersVMIDOwnedAlready(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a"))
+		s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if vmid := request.Params.Get("vmid"); strings.HasPrefix(request.Params.Get("name"), "disk-") {
+				s.AsRoot(http.MethodPost, "/nodes/pve1/storage/local-lvm/content", "vmid", vmid, "filename", "vm-"+vmid+"-data", "size", "8M")
+			}
+			return next()
+		})
+		s.Converge(disk("new", "local-lvm", "1G") + diskFrom("old", s.only("x").VolID))
+		s.expect(s.Status("disk old").Volume == s.only("x").VolID && s.Status("disk new").SizeBytes == int64(option.GiB), "the volumes are %v", s.Sim.Volumes())
+
+		s.do(bus.VerbDelete, rig.On("disk new"))
+		s.do(bus.VerbDelete, rig.On("disk old"))
+		s.expect(len(s.Orphans()) == 2, "the strangers that are left: %v", s.Orphans())
+	})
+}

@@ -35,6 +35,8 @@ type subject struct {
 	volumes map[string]wanted
 	markers map[string]string
 	backup  *backup
+	// confused is true from when a person rearranges the volumes until the guest is ready.
+	confused bool
 }
 
 func newSubject(ref string, vmid int, volumes map[string]wanted) *subject {

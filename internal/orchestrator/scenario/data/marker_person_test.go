@@ -96,11 +96,11 @@ func (w *world) clone(g *subject, have pvesim.Guest) {
 	w.try(have, http.MethodPost, "/clone", "newid", fmt.Sprint(300+len(w.story)), "full", "1")
 }
 
-func (w *world) snapshotOrRollBack(_ *subject, have pvesim.Guest) {
+func (w *world) snapshotOrRollBack(g *subject, have pvesim.Guest) {
 	if len(have.Snapshots) == 0 {
 		w.try(have, http.MethodPost, "/snapshot", "snapname", "before")
 	} else {
-		w.try(have, http.MethodPost, "/snapshot/before/rollback")
+		g.confused = w.try(have, http.MethodPost, "/snapshot/before/rollback") || g.confused
 	}
 }
 
@@ -116,6 +116,8 @@ func (w *world) moveStorage(g *subject, have pvesim.Guest) {
 func (w *world) backUpOrRestore(g *subject, have pvesim.Guest) {
 	if g.backup != nil {
 		w.restore(g, have)
+	} else if g.confused {
+		return // Notes that are wrong when they are backed up cannot be told from true ones.
 	} else if archive, err := w.Sim.Backup(g.vmid); w.did(have, "back up", err) {
 		g.backup = &backup{archive, maps.Clone(g.markers)}
 	}
@@ -174,7 +176,7 @@ func (w *world) attach(g *subject, have pvesim.Guest) {
 	if marker == "" {
 		marker = w.newMarker(w.file(have, slot))
 	}
-	w.placed[marker] = true
+	w.placed[marker], g.confused = true, true
 }
 
 func (w *world) freeDetached(_ *subject, have pvesim.Guest) {

@@ -314,6 +314,7 @@ func (w *world) check() {
 // its name, and marks the new volumes.
 func (w *world) checkSlots(g *subject) {
 	have := w.Guest(g.ref)
+	g.confused = false
 	for _, slot := range sortedKeys(g.volumes) {
 		markers, name := g.markers, g.volumes[slot].nameIn(slot)
 		if disk := g.volumes[slot].disk; disk != "" {

@@ -184,3 +184,21 @@ scsi3: data:105/vm-105-disk-3.raw,size=1G
 		s.expect(s.Guest("vm b").VMID != 105, "a new guest has the vmid that still owns a volume")
 	})
 }
+
+func TestARecreationThatWasAskedForEarlierIsNoLeaveForBlankVolumes(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		restore := s.backup(s.Guest("vm a"))
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		imports := len(s.Sim.Imports())
+		restore()
+		s.is("vm a", status.Converged)
+		s.expect(len(s.Sim.Imports()) == imports, "the restore made the request count again")
+
+		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.destroy(s.Guest("vm a"))
+		s.Do(bus.VerbResume, rig.On("vm a"))
+		s.is("vm a", status.GuestGone)
+	})
+}

@@ -300,3 +300,24 @@ func TestARollbackNeverTakesADataVolumeForTheEarlierBootDisk(t *testing.T) {
 		s.declines(bus.VerbRollback, rig.On("vm a"), "no previous boot disk")
 	})
 }
+
+func TestADoubtOutlastsWhatGivesTheVolumesOtherIds(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.withTwo()
+		a := s.Guest("vm a")
+		s.snapshot(a)
+		s.Converge(vm("a", named("scsi1", "y"), named("scsi2", "x")))
+		s.rollBack(a)
+		s.is("vm a", status.VolumeConflict)
+		s.writesNothing(func() {
+			s.byHand(a, http.MethodDelete, "/snapshot/before")
+			s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+		})
+		s.is("vm a", status.VolumeConflict, "--adopt")
+
+		s.Adopt(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+		s.is("vm a", status.Converged)
+		s.Converge(vm("a", named("scsi8", "x"), named("scsi9", "y")))
+		s.has("vm a", "scsi8", "x", "scsi9", "y")
+	})
+}

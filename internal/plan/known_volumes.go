@@ -1,0 +1,73 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+)
+
+// A restore brings back the notes of its backup, which know nothing of the
+// volumes that came later. So the store has their names and ids too.
+
+func (p *guestPlanner) knownVolumes() map[string]string {
+	known := map[string]string{}
+	if p.Memory.VMID != p.have.VMID || p.parking != nil {
+		return known
+	}
+	for line := range strings.Lines(p.Memory.Volumes) {
+		name, id, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		known[name] = id
+	}
+	return known
+}
+
+// recallVolumes puts back the records that the notes have lost, and takes its id
+// from a volume that was once seen to be gone.
+func (p *guestPlanner) recallVolumes() {
+	known := p.knownVolumes()
+	for _, name := range slices.Sorted(maps.Keys(known)) {
+		id, record := known[name], p.record(name)
+		d, _ := p.have.find(id)
+		switch slot := p.wantedSlot(name); {
+		case record != nil && id == "":
+			record.ID, record.Unused = "", ""
+		case record != nil || name == bootRecord:
+		case d.isUnused():
+			for i, other := range p.next.Volumes {
+				if other.ID == id {
+					p.next.Volumes[i].ID, p.next.Volumes[i].Unused = "", ""
+				}
+			}
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: id, Unused: d.key})
+		case slot != "" && !p.wouldInherit(slot):
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name})
+		}
+	}
+}
+
+func (p *guestPlanner) rememberVolumes() {
+	g := p.have
+	if p.parking != nil || g.Config["lock"] != "" {
+		return // Its volumes are away, or not all there yet.
+	}
+	var lines strings.Builder
+	for _, record := range p.next.Volumes {
+		if record.Name == bootRecord || !strings.HasPrefix(record.Name, "@") {
+			lines.WriteString(record.Name + "=" + record.ID + "\n")
+		}
+	}
+	p.Known.Volumes = lines.String()
+	if p.notesHaveIDs() {
+		p.Known.Node, p.Known.Generation = g.Node, g.Config["vmgenid"]
+	}
+}
+
+// notesHaveIDs reports whether the notes agree with the next mark on each record's id.
+func (p *guestPlanner) notesHaveIDs() bool {
+	return !slices.ContainsFunc(p.next.Volumes, func(record mark.Volume) bool {
+		written := findRecord(p.have.Mark, func(other mark.Volume) bool { return other.Name == record.Name })
+		return written != nil && record.ID != "" && written.ID != record.ID
+	})
+}
