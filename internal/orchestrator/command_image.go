@@ -71,7 +71,7 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 // halt blocks the request's digest, and then passes the request on to the guests
 // that are under way. In that order, none slips through between the two.
 func (o *order) halt(ctx context.Context, request plan.Request, guests []spec.Ref) error {
-	o.state.noteHalt(request.Digest, halt{Guest: "request", At: o.now})
+	o.state.noteHalt(request.Digest, halt{Guest: plan.ByRequest, At: o.now})
 	o.stirs.halts()
 	if err := o.state.changeSettings(ctx, func(*settings) {}); err != nil {
 		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))

@@ -9,6 +9,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
+	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -102,7 +103,7 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 	case t.undoing:
 		c.Reason, c.Message = status.RollingBack, "a guest is being rolled back"
 	case haltedBy != "":
-		c = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it was rolled back on %s", choice.File, haltedBy),
+		c = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, plan.HaltCause(haltedBy)),
 			Next: "add a newer image, or: pvectl retry image " + name}
 	case t.failure != nil:
 		c = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}

@@ -124,7 +124,7 @@ func (p *guestPlanner) report() {
 	}
 	p.Previous = p.previous()
 	if guest := p.Images.HaltedBy(p.boot.name, p.Origin.Digest); guest != "" && p.Previous != nil && !p.Operating {
-		p.notef("its %s was rolled back on %s; to go back here too: %s", p.Origin.File, guest, p.command("rollback"))
+		p.notef("its %s %s; to go back here too: %s", p.Origin.File, HaltCause(guest), p.command("rollback"))
 	}
 	if unseen := p.unseen(); len(unseen) > 0 {
 		p.notef("the guest sees the new %s at its next start", strings.Join(unseen, ", "))

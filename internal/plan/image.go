@@ -90,11 +90,22 @@ func (p *guestPlanner) noImage(name string, choice supply.Choice) bool {
 	return p.halted(name, choice.Candidate)
 }
 
-func (p *guestPlanner) halted(name string, blocked supply.Candidate) bool {
-	cause := "was rolled back"
-	if guest := p.Images.HaltedBy(name, blocked.Digest); guest != "" {
-		cause += " on " + guest
+// ByRequest stands for the guest in a halt that someone asked for.
+const ByRequest = "request"
+
+// HaltCause says what happened to a file, given the guest that halted it.
+func HaltCause(guest string) string {
+	switch guest {
+	case "":
+		return "was rolled back"
+	case ByRequest:
+		return "was aborted or rolled back on request"
 	}
+	return "was rolled back on " + guest
+}
+
+func (p *guestPlanner) halted(name string, blocked supply.Candidate) bool {
+	cause := HaltCause(p.Images.HaltedBy(name, blocked.Digest))
 	return p.wait(status.RolloutHalted, "add a newer image, or: pvectl retry image "+name, "%s is blocked, since it %s", blocked.File, cause)
 }
 

@@ -14,7 +14,7 @@ import (
 func (p *guestPlanner) power() bool {
 	g, state := p.have, p.want.State
 	p.why = "the document says state: " + string(state)
-	if failure := p.next.Failure; p.mayRevive(failure) && !g.Running && p.mayRun() {
+	if failure := p.next.Failure; p.mayRevive(failure) && !g.Running && p.mayRun() && (g.HA == nil || g.HA.State == haIgnored) {
 		p.why, p.unpausable = "a shutdown that had timed out took effect after all", true
 		revived := *failure
 		revived.Revive = false

@@ -311,3 +311,23 @@ func TestARebuildOutlastsTheLossOfQuorumOrOfItsNode(t *testing.T) {
 		})
 	}
 }
+
+func TestAnHAGuestThatIgnoresShutdownIsNotForcedAndOneThatIsStoppedStaysSo(t *testing.T) {
+	underHA(t, []string{"shutdown: {timeout: 20s}"}, func(f *fleet) {
+		f.rolledOut(f.publish(2, pvesim.WordNoShutdown))
+		digest := f.publish(3)
+		f.want("vm a", status.ShutdownTimeout)
+		f.wantStops(1, "vm a")
+		f.wantHA()
+
+		f.Must(f.Sim.SetHAState(100, "stopped"))
+		f.Sim.SettleHA()
+		f.Settle()
+		f.do(bus.VerbRetry, "vm a")
+		f.rolledOut(digest)
+		f.wantDisks(3, "vm a")
+		if resource := f.read("/cluster/ha/resources/vm:100"); f.Guest("vm a").Running || !strings.Contains(resource, "stopped") {
+			f.T.Errorf("it runs, or its HA resource is %s", resource)
+		}
+	})
+}

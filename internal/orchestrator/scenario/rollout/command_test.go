@@ -239,3 +239,38 @@ func TestRebuildOfAnImageTakesTheGuestsThatDoNotFollowIt(t *testing.T) {
 		}
 	})
 }
+
+func TestAbortDropsARollbackOnlyIfItIsStuck(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		f.Sim.SetTaskTime("qmshutdown", 10*time.Second)
+		f.publish(2, pvesim.WordNoAgent)
+		f.awaitStep("to undo", "vm a")
+		f.do(bus.VerbAbort, "vm a")
+		f.want("vm a", status.RolledBack)
+		f.wantServing(1, "vm a")
+
+		f.Mark("vm a", "scsi0", "the old system")
+		f.publish(3, pvesim.WordNoAgent, pvesim.WordNoShutdown)
+		f.want("vm a", status.RollbackFailed)
+		f.do(bus.VerbAbort, "vm a")
+		f.want("vm a", status.Aborted, "left as they were")
+		f.wantServing(3, "vm a")
+		if len(f.Marked("the old system")) != 1 {
+			t.Error("the old disk is gone")
+		}
+	})
+}
+
+func TestAGuestThatIsGivenUpFreesItsTurn(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a")+vm("b", "onNewImage: ignore"), "vm a", "vm b")
+		f.leaveDown([]string{"vm a"})
+		f.do(bus.VerbRestart, "vm b")
+		f.want("vm b", status.AwaitingTurn, "vm a")
+		f.Apply(vm("a", "state: stopped", "onNewImage: ignore"))
+		f.do(bus.VerbRetry, "vm a")
+		f.want("vm b", status.Outdated)
+		f.wantStops(1, "vm b")
+	})
+}

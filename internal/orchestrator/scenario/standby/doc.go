@@ -1,0 +1,2 @@
+// Package standby runs two orchestrators on a real cluster of NATS servers.
+package standby
