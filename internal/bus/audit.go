@@ -36,6 +36,8 @@ const (
 	AuditAccepted AuditType = "accepted" // documents or a command were taken
 	AuditRejected AuditType = "rejected" // documents were refused, and none was stored
 	AuditWrite    AuditType = "write"    // a write to Proxmox
+	AuditHook     AuditType = "hook"     // a hook was run
+	AuditRollout  AuditType = "rollout"  // an Image's rollout began, ended or halted
 	AuditOutcome  AuditType = "outcome"  // an operation ended, well or not
 )
 

@@ -12,7 +12,7 @@ var (
 	digitWords = regexp.MustCompile(`x86_64_v[2-4]\b|x86[_-]64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|i[36]86|ext[34]`)
 	// A dotted number with an optional letter, as in 1.1.1w, or a word.
 	versionToken = regexp.MustCompile(`\d+(\.\d+)*([a-z]\b)?|[a-z]+`)
-	flavourWord  = regexp.MustCompile(`x86-64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|\b(bios|uefi|genericcloud|generic|nocloud)\b`)
+	flavourWord  = regexp.MustCompile(`x86-64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|\b(bios|uefi|genericcloud|generic|nocloud|ext4|xfs|btrfs|lvm)\b`)
 
 	// Ranks of the words that mark a version as coming before its release.
 	preReleases = map[string]int{"dev": -5, "alpha": -4, "beta": -3, "pre": -2, "rc": -1}

@@ -67,6 +67,7 @@ func TestFlavour(t *testing.T) {
 		"AlmaLinux-10-GenericCloud-10.2-1.0.x86_64_v2.qcow2":   "amd64v2 genericcloud",
 		"nocloud_alpine-3.19.1-x86_64-uefi-cloudinit-r0.qcow2": "amd64 nocloud uefi",
 		"app_1.2_bios_aarch64.raw":                             "arm64 bios",
+		"AlmaLinux-9-GenericCloud-ext4-9.8-1.x86_64.qcow2":     "amd64 ext4 genericcloud",
 		"web-x86_64-v2.qcow2":                                  "amd64",
 		"web-1.4.qcow2":                                        "",
 	} {

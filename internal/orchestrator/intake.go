@@ -157,6 +157,9 @@ func (s *state) expect(due map[spec.Ref]bus.Status, forgive map[spec.Ref]bool) {
 		}
 		if forgive[ref] {
 			r.forgiven++
+			if r.interrupt != nil {
+				r.interrupt() // The check may be the very thing that changed.
+			}
 		}
 		if r.generation++; r.status.Step == nil || r.status.Phase != status.Working {
 			s.putStatus(r, next)

@@ -53,8 +53,18 @@ func (l *leader) propose(documents []*spec.Document, adopt bool) (*proposal, err
 		}
 	}
 
+	// A clash is reported at the later document, which should be the one just offered.
+	all := make([]*spec.Document, 0, len(p.documents))
+	for ref, document := range p.documents {
+		if p.results[ref] == "" {
+			all = append(all, document)
+		}
+	}
+	for _, document := range documents {
+		all = append(all, p.documents[document.Ref])
+	}
 	var problems spec.Problems
-	if p.set, problems = spec.NewSet(slices.Collect(maps.Values(p.documents))); len(problems) > 0 {
+	if p.set, problems = spec.NewSet(all); len(problems) > 0 {
 		return nil, rejection(bus.CodeInvalid, problems)
 	}
 	changes := func(kind spec.Kind, name string) bool {
@@ -64,7 +74,11 @@ func (l *leader) propose(documents []*spec.Document, adopt bool) (*proposal, err
 	for ref := range p.documents {
 		_, affected := p.changed[ref]
 		if guest := p.set.Guests[ref]; guest != nil {
-			affected = affected || changes(spec.KindProfile, guest.Profile)
+			if !affected && changes(spec.KindProfile, guest.Profile) {
+				e, _ := l.state.entry(ref)
+				e.intent.Changed = now
+				p.changed[ref], affected = e, true
+			}
 			for _, volume := range guest.Volumes {
 				affected = affected || changes(spec.KindImage, volume.Image) || changes(spec.KindDisk, volume.Disk)
 			}
@@ -119,8 +133,7 @@ func (l *leader) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		if err != nil {
 			return err
 		}
-		ownChange := changed || (p.set.Guests[ref] != nil && p.results[spec.Ref{Kind: spec.KindProfile, Name: p.set.Guests[ref].Profile}] == bus.Updated)
-		if refusal := foreseen.Refusal; refusal != nil && refusal.Field != "" && ownChange {
+		if refusal := foreseen.Refusal; refusal != nil && refusal.Field != "" && changed {
 			problems = append(problems, p.documents[ref].Problem(refusal.Field, refusal.Message))
 		}
 		see(ref, foreseen)

@@ -38,6 +38,7 @@ type work struct {
 	// Of an Image: its latest digest, and when that became the one to roll out.
 	rolling      image.Digest
 	rollingSince time.Time
+	chronicled   string
 }
 
 // pass is one reconcile of one document: plan, take the step, and plan again,

@@ -105,5 +105,17 @@ func (l *leader) announce(r *resource) {
 	}
 	if r.ref.Kind.IsGuest() {
 		l.stirs.rollouts()
+	} else if r.ref.Kind == spec.KindImage {
+		l.chronicle(r, described.Status)
 	}
+}
+
+// chronicle puts the turning points of an Image's rollout in the audit trail.
+func (l *leader) chronicle(r *resource, s bus.Status) {
+	point := string(s.Reason) + " " + string(s.Digest)
+	// The first status of a term is how things stood already.
+	if before := r.work.chronicled; before != "" && before != point {
+		l.store.History().Record(bus.Audit{Type: bus.AuditRollout, Kind: r.ref.Kind, Name: r.ref.Name, Message: string(s.Reason) + ": " + s.Message})
+	}
+	r.work.chronicled = point
 }

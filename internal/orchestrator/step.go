@@ -98,10 +98,7 @@ func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus
 	case plan.CheckHealth:
 		return p.checkHealth(ctx, action)
 	case plan.RunHook:
-		defer p.queue.aside()()
-		g := action.Guest
-		env := []string{"PVE_KIND=" + p.ref.Kind.Word(), "PVE_NAME=" + p.ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + action.Hook}
-		return host.RunHook(ctx, p.cfg.HooksDir, action.Program, env, p.cfg.Timing.Hook)
+		return p.runHook(ctx, action)
 	case plan.WriteSnippets:
 		for name, text := range action.Files {
 			if err := p.catalog.WriteSnippet(ctx, action.Nodes, bus.SnippetRequest{Storage: action.Storage, Name: name, Content: []byte(text)}); err != nil {
@@ -156,6 +153,19 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, prog
 		audit.Error = err.Error()
 	} else {
 		p.cfg.Log.Info(audit.Message, "resource", p.ref.String(), "why", audit.Why)
+	}
+	p.store.History().Record(audit)
+	return err
+}
+
+func (p *pass) runHook(ctx context.Context, hook plan.RunHook) error {
+	defer p.queue.aside()()
+	g := hook.Guest
+	env := []string{"PVE_KIND=" + p.ref.Kind.Word(), "PVE_NAME=" + p.ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + hook.Hook}
+	err := host.RunHook(ctx, p.cfg.HooksDir, hook.Program, env, p.cfg.Timing.Hook)
+	audit := bus.Audit{Type: bus.AuditHook, Kind: p.ref.Kind, Name: p.ref.Name, VMID: g.VMID, Node: g.Node, Message: fmt.Sprintf("ran the %s hook %s", hook.Hook, hook.Program)}
+	if err != nil {
+		audit.Error = err.Error()
 	}
 	p.store.History().Record(audit)
 	return err
