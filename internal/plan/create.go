@@ -156,7 +156,7 @@ func (p *guestPlanner) creationParams(g *Guest) (map[string]string, bool) {
 		o, _ := table.Lookup(key)
 		// These wait until the guest has its drives, and is in its pool.
 		later := key == "boot" || key == "protection" || key == "tags"
-		if text := o.Format(value); !later && text != "" && !o.NeedsRoot(nil, value, params) {
+		if text := o.FormatRequest(value); !later && text != "" && !o.NeedsRoot(nil, value, params) {
 			params[key] = text
 		}
 	}

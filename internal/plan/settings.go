@@ -90,7 +90,7 @@ func (p *guestPlanner) compareSetting(key string, o *option.Option, want option.
 	}) {
 		return
 	}
-	switch text := o.Format(target); {
+	switch text := o.FormatRequest(target); {
 	case key == "boot":
 		p.queueBootOrder(text)
 	case key == "protection" && text == "1":

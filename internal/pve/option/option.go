@@ -69,6 +69,8 @@ type SubKey struct {
 	// Bare marks the one sub-key whose name may be left out.
 	Bare     bool
 	Required bool
+	// spelledOut marks a Default that Proxmox wants written beside any other sub-key.
+	spelledOut bool
 	// Generated marks a value that Proxmox makes up, such as a MAC address.
 	Generated bool
 	// Refusal, if set, says why a document may not name the sub-key.

@@ -217,6 +217,15 @@ func (o *Option) Format(v Value) string {
 	return strings.Join(parts, ",")
 }
 
+// FormatRequest is Format for a write to Proxmox, which insists on some defaults.
+func (o *Option) FormatRequest(v Value) string {
+	if sub, ok := o.SubKey(o.BareKey()); ok && sub.spelledOut && v[sub.Name] == "" && len(v) > 0 {
+		v = maps.Clone(v)
+		v[sub.Name] = sub.Default
+	}
+	return o.Format(v)
+}
+
 func (o *Option) rank(key string) int {
 	sub, ok := o.SubKey(key)
 	switch {

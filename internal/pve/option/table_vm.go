@@ -32,7 +32,7 @@ var vmOptions = []*Option{
 	{Name: "bootdisk", Type: pattern(`(ide|sata|scsi|virtio)\d+`, "a drive such as scsi0"), Privilege: privDisk, Description: "The disk for the old form of `boot`."},
 	{Name: "cores", Type: positive, Default: "1", Privilege: privCPU, Description: "Cores in each socket."},
 	{Name: "cpu", Privilege: privCPU, Description: "The processor that the guest sees.", SubKeys: []SubKey{
-		{Name: "cputype", Type: pattern(`[\w.+-]+`, "a CPU model such as host or x86-64-v2-AES"), Default: "kvm64", Bare: true, Description: "A QEMU model, `host`, or `custom-NAME`."},
+		{Name: "cputype", Type: pattern(`[\w.+-]+`, "a CPU model such as host or x86-64-v2-AES"), Default: "kvm64", Bare: true, spelledOut: true, Description: "A QEMU model, `host`, or `custom-NAME`."},
 		{Name: "flags", Type: set(";", pattern(`[+-][\w.-]+`, "a flag such as +aes or -pcid")), Description: "CPU flags to add or take away."},
 		{Name: "guest-phys-bits", Type: integer(32, 64), Description: "Address bits that the guest can use."},
 		{Name: "hidden", Type: boolean, Default: "0", Description: "Hide from the guest that it runs on KVM."},
@@ -90,7 +90,6 @@ var vmOptions = []*Option{
 		{Name: "sku", Type: base64Text, Description: "The stock number."},
 		{Name: "version", Type: base64Text, Description: "The product version."},
 	}},
-	{Name: "smp", Type: positive, Default: "1", Privilege: privCPU, Description: "The old name of `sockets`."},
 	{Name: "sockets", Type: positive, Default: "1", Privilege: privCPU, Description: "Processor sockets."},
 	{Name: "startdate", Type: pattern(`now|\d{4}-\d{1,2}-\d{1,2}(T\d{1,2}:\d{1,2}:\d{1,2})?`, "now, or a time such as 2026-01-31T12:00:00"), Default: "now", Privilege: privOptions, Description: "What the clock reads at each start."},
 	{Name: "startup", SubKeys: startupKeys, keyed: true, Privilege: privOptions + " and Sys.Modify", change: live, Description: "The VM's turn when its node boots and shuts down."},
@@ -129,6 +128,7 @@ var addressKeys = []SubKey{
 }
 
 var vmInternal = []*Option{
+	internal("smp", "Proxmox turns it into sockets and forgets cores; write sockets"),
 	internal("cdrom", "name the drive's slot instead, as in ide2: {cdrom: none}"),
 	internal("meta", "Proxmox records there when the VM was made; leave it out"),
 	internal("running-nets-host-mtu", refusedSnapshot),

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -35,18 +36,29 @@ func TestRandomContainersConvergeAndStaySo(t *testing.T) {
 	checkInTurn(t, spectest.Container("dns", spectest.Options{Image: "root"}))
 }
 
+// ending is what becomes of a guest that waits for a restart.
+type ending string
+
+const (
+	restarted   ending = "restarted"
+	leftPending ending = "left pending"
+	crashed     ending = "crashed" // which leaves its changes pending
+)
+
 // checkInTurn applies documents of one guest, each over the one before.
 func checkInTurn(t *testing.T, documents *rapid.Generator[*spec.Document]) {
 	rapid.Check(t, func(rt *rapid.T) {
 		cluster := pvesim.Options{Release: rapid.SampledFrom([]pvesim.Release{pvesim.Release9, pvesim.Release8}).Draw(rt, "release")}
 		sequence := rapid.SliceOfN(documents, 2, 3).Draw(rt, "documents")
 		neverShrink(sequence)
+		endings := rapid.SliceOfN(rapid.SampledFrom([]ending{restarted, leftPending, crashed}), len(sequence)-1, len(sequence)-1).Draw(rt, "endings")
+		endings = append(endings, restarted)
 		var fault error
 		// A rig needs a *testing.T, so a fault comes out as a value for rapid to shrink.
 		t.Run("", func(t *testing.T) {
 			runOn(t, cluster, func(s site) {
 				for i, document := range sequence {
-					if err := s.settlesOn(document); err != nil {
+					if err := s.settlesOn(document, endings[i]); err != nil {
 						fault = fmt.Errorf("document %d: %w\n%s\n%s", i+1, err, spec.YAML(sequence[:i+1]...), s.Trail())
 						return
 					}
@@ -73,7 +85,7 @@ func neverShrink(sequence []*spec.Document) {
 }
 
 // settlesOn wants a document to cost at most one start, and then to be as good as done.
-func (s site) settlesOn(document *spec.Document) error {
+func (s site) settlesOn(document *spec.Document, end ending) error {
 	ref, text := document.Ref.String(), spec.YAML(document)
 	starts, foreseen := 0, false
 	if s.Has(ref) {
@@ -92,7 +104,15 @@ func (s site) settlesOn(document *spec.Document) error {
 		if s.starts(ref) != starts {
 			return fmt.Errorf("it was started, and yet: %s", s.Statuses())
 		}
-		s.Do(bus.VerbRestart, rig.On(ref))
+		switch end {
+		case leftPending:
+			return s.staysPut(text)
+		case crashed:
+			s.Sim.Crash(s.Guest(ref).VMID)
+			time.Sleep(3 * rig.Survey)
+		case restarted:
+			s.Do(bus.VerbRestart, rig.On(ref))
+		}
 		s.Settle()
 	}
 	switch added := s.starts(ref) - starts; {
@@ -107,6 +127,10 @@ func (s site) settlesOn(document *spec.Document) error {
 	if planned := s.Plan(text)[ref]; planned.Action != bus.PlanNone || planned.Wait != nil {
 		return fmt.Errorf("the plan is not empty: %+v", planned)
 	}
+	return s.staysPut(text)
+}
+
+func (s site) staysPut(text string) error {
 	writes := s.Writes()
 	s.Apply(text)
 	s.Settle()
