@@ -46,7 +46,8 @@ const (
 	rankAttach
 	rankResize // before options, whose pending text would bring the old size back
 	rankOptions
-	rankBoot // after the drives that it names
+	rankPending // after the edits that cancel or replace some
+	rankBoot    // after the drives that it names
 	rankMove
 	rankPlacement
 	rankProtect
@@ -68,6 +69,7 @@ func (p *guestPlanner) compare() {
 	p.comparePower()
 	p.compareImage()
 	p.queueBatch()
+	p.queuePending()
 	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })
 }
 
@@ -136,9 +138,6 @@ func (p *guestPlanner) converge() bool {
 	}
 	if stale {
 		return p.writeMark(g, p.next, "bring the notes of %s up to date", g)
-	}
-	if !g.Running && len(p.ours) > 0 && len(p.foreign()) == 0 && len(edits) == 0 {
-		return p.writeMark(g, p.next, "apply the pending changes of %s", g)
 	}
 	for _, e := range edits {
 		switch {

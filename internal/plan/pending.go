@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
 )
@@ -43,6 +44,37 @@ func (p *guestPlanner) awaitingRestart() []string {
 	}
 	slices.SortFunc(keys, option.CompareKeys)
 	return slices.Compact(keys)
+}
+
+// queuePending applies what a crash of the guest left pending. Any write does
+// that for a VM, but a container takes only the keys that are sent again.
+func (p *guestPlanner) queuePending() {
+	g := p.have
+	if g.Running || len(p.ours) == 0 || len(p.foreign()) > 0 {
+		return
+	}
+	e, update := edit{rank: rankPending}, set(g, "description", mark.Join(g.Notes, g.Mark))
+	if g.isContainer() {
+		clear(update.Set)
+		for _, key := range g.pendingKeys() {
+			o, known := option.For(g.Type).Lookup(key)
+			switch {
+			case known && o.NeedsRoot(g.value(key), g.coming(key), g.Config):
+				continue
+			case slices.Contains(g.Deleted, key):
+				update.Delete = append(update.Delete, key)
+			default:
+				update.Set[key] = g.Pending[key]
+			}
+			if known && o.Role == option.Mount {
+				e.key, e.unprotected = key, true
+			}
+		}
+	}
+	if len(update.Set)+len(update.Delete) > 0 {
+		e.step = stepf(update, "apply the pending changes of %s", g)
+		p.edits = append(p.edits, e)
+	}
 }
 
 // onlyOurs reports whether a pending value holds nothing but what the document
