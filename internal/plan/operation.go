@@ -231,12 +231,12 @@ func readBootSize(g *Guest, boot mark.Boot) option.Size {
 // cycle is a restart or a stop: what only a stopped guest allows is done on the way.
 func (p *guestPlanner) cycle(op *mark.Operation) bool {
 	g := p.have
+	if op.Type == mark.Stop {
+		return (g.Running && p.stop(op, p.failStop)) || p.finish(op, nil)
+	}
 	if !op.Stopped {
 		if p.stop(op, p.failStop) {
 			return true
-		}
-		if op.Type == mark.Stop {
-			return p.finish(op, nil)
 		}
 		if p.blocker != nil && p.blocker.Step != nil {
 			return p.blocked()

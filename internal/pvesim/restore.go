@@ -56,14 +56,10 @@ func (c *Cluster) restoreVM(r *request, settings params) (any, error) {
 // checkBackupAccess admits who may use the whole storage, or back up the archive's guest there.
 func (c *Cluster) checkBackupAccess(r *request) error {
 	file, err := c.volume(r.node, r.params["archive"])
-	if err != nil || c.allowedAny(r.who, file.storage.aclPath(), "Datastore.Allocate") {
+	if err != nil {
 		return err
 	}
-	owner := ""
-	if parts := strings.Split(file.fileName, "-"); len(parts) > 2 {
-		owner = parts[2]
-	}
-	return cmp.Or(c.require(r.who, file.storage.aclPath(), "Datastore.AllocateSpace"), c.require(r.who, "/vms/"+owner, "VM.Backup"))
+	return file.checkAccess(r.who)
 }
 
 func (job restoration) start(w *worker, then func(*worker)) (string, error) {

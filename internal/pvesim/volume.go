@@ -201,6 +201,10 @@ func (v *volume) checkAccess(who identity) error {
 		return c.require(who, storagePath, "Datastore.AllocateSpace", "Datastore.Audit")
 	case v.content == "images":
 		return cmp.Or(c.require(who, storagePath, "Datastore.Audit"), c.require(who, guestPath(v.owner), "VM.Config.Disk"))
+	case v.content == "backup":
+		if parts := strings.Split(v.fileName, "-"); len(parts) > 2 {
+			return cmp.Or(c.require(who, storagePath, "Datastore.AllocateSpace"), c.require(who, "/vms/"+parts[2], "VM.Backup"))
+		}
 	}
 	return c.require(who, storagePath, "Datastore.Allocate")
 }

@@ -119,7 +119,7 @@ func TestTheTokenHasWhatItNeedsAndNothingDangerous(t *testing.T) {
 				}
 			}
 
-			h.again("--allow", "exec,ha,mappings,system")
+			h.again("--allow", "exec,ha,mappings,restore,system")
 			h.again()
 			held = h.held()
 			for _, extra := range Extras {

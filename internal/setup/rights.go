@@ -24,6 +24,7 @@ var Extras = []Extra{
 	{"exec", "health checks that run a program in a VM", "/vms", "VM.GuestAgent.Unrestricted"},
 	{"ha", "changes to HA resources", "/", "Sys.Console"},
 	{"mappings", "mapped PCI and USB devices", "/mapping", "Mapping.Use"},
+	{"restore", "containers made from a backup", "/vms", "VM.Backup"},
 	{"system", "start-up order, registered tags and new privileged containers", "/", "Sys.Modify"},
 }
 

@@ -66,7 +66,7 @@ func TestAVMWithAnISOExportsAdoptsAndIsReleasedAsItWas(t *testing.T) {
 		s.seed(pvesim.Seed{VMID: 820, Config: "#Ours since 2019.\n" + vm820, Running: true, Volumes: true})
 		untouched := s.watch(820)
 		exported := s.export(820)
-		if !strings.Contains(exported, "ide2: {cdrom: pve-shared:iso/nocloud-amd64.iso}") {
+		if !strings.Contains(exported, "ide2: {cdrom: 'pve-shared:iso/nocloud-amd64.iso'}") {
 			s.T.Fatalf("the ISO is no CD-ROM in:\n%s", exported)
 		}
 		s.refuses(exported, "--adopt")
