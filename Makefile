@@ -32,6 +32,7 @@ build: ## Build the programs into bin/
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
 	$(GO) test $(RACE) -timeout 20m ./...
+	$(if $(RACE),$(GO) test ./internal/orchestrator/scenario/rollout)
 	$(GO) -C deploy/grafana/generate test ./...
 
 # The test and the programs share a folder, which can be copied to a node that has no Go.

@@ -173,7 +173,7 @@ func (g onDigest) notYetChosen(r bus.Resource) bus.Resource {
 }
 
 func (g onDigest) blocked(r bus.Resource) bus.Resource {
-	r = restate(r, status.RolledBack, "%s failed or was rolled back, and is blocked", g.digest)
+	r = restate(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
 	r.Status.Next = "pvectl retry " + r.String()
 	return r
 }

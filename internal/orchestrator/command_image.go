@@ -37,7 +37,8 @@ func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
 // onGuestsOf passes a rebuild, rollback or abort on to an Image's guests.
 func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref) error {
 	guests = slices.DeleteFunc(guests, func(guest spec.Ref) bool { return o.state.intent(guest).Request.Leaves() })
-	digest, request := o.catalog.Choose(ref.Name).Digest, o.planRequest()
+	choice := o.catalog.Choose(ref.Name)
+	digest, request := choice.Digest, o.planRequest()
 	if o.verb != bus.VerbRebuild {
 		request.Digest, request.Halts = digest, o.verb == bus.VerbRollback
 	}
@@ -58,14 +59,16 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 	if len(o.changed) == 0 && !halts {
 		return bus.Errorf(bus.CodeRefused, "%s", strings.Join(append([]string{fmt.Sprintf("no guest of %s has anything to %s", ref, o.verb)}, o.reply.Notes...), "; "))
 	}
-	if o.verb != bus.VerbRebuild {
-		if err := o.halt(ctx, request, others); err != nil {
-			return err
-		}
-		o.reply.Notes = append(o.reply.Notes, "the file is blocked until a newer one comes, or: pvectl retry "+ref.String())
+	if o.verb == bus.VerbRebuild {
+		o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to rebuild", ref, len(o.changed))
+		return nil
 	}
-	o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to %s", ref, len(o.changed), o.verb)
-	return nil
+	o.reply.Message = fmt.Sprintf("%s: the rollout is halted, and the guests that are getting %s turn back", ref, choice.File)
+	if len(o.changed) > 0 {
+		o.reply.Message += fmt.Sprintf(", as do the %d that have it", len(o.changed))
+	}
+	o.reply.Notes = append(o.reply.Notes, "the file is blocked until a newer one comes, or: pvectl retry "+ref.String())
+	return o.halt(ctx, request, others)
 }
 
 // halt blocks the request's digest, and then passes the request on to the guests

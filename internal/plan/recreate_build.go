@@ -191,7 +191,7 @@ func (p *guestPlanner) restore(op *mark.Operation) bool {
 	}
 	return p.bringUp(op, failure.Reason != status.ShutdownTimeout, func(cause string) bool {
 		failure.Reason, failure.Down = status.RollbackFailed, true
-		failure.Message += "; and then: " + cause
+		failure.Message += "; the old disk is back, and fails too: " + cause
 		return false
 	}) || p.rejoinHA(op) || p.finish(op, &failure)
 }

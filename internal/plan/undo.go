@@ -105,7 +105,7 @@ func (p *guestPlanner) undo(op *mark.Operation) bool {
 		failure.Reason = status.Unhealthy // It stays off until it has a sound disk.
 	} else if p.bringUp(op, checked, func(cause string) bool {
 		failure.Reason, failure.Down = status.RollbackFailed, true
-		failure.Message += "; and then: " + cause
+		failure.Message += "; the old disk is back, and fails too: " + cause
 		return false
 	}) {
 		return true

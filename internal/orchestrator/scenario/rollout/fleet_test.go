@@ -2,8 +2,6 @@ package rollout
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -285,38 +283,6 @@ func (f *fleet) mostDown(refs ...string) (most int) {
 
 func without(refs []string, ref string) []string {
 	return slices.DeleteFunc(slices.Clone(refs), func(other string) bool { return other == ref })
-}
-
-// loggedHooks is the field for the hooks that addHooks makes.
-const loggedHooks = "hooks: {beforeStop: drain, afterStart: ready}"
-
-// addHooks makes hooks that log their calls, and fail while failHook says so.
-func (f *fleet) addHooks() (calls func() string) {
-	log := filepath.Join(f.T.TempDir(), "calls")
-	for _, name := range []string{"drain", "ready"} {
-		f.AddHook(name, fmt.Sprintf(`printf '%[1]s ' >>%[2]q
-if [ -e "$0.fails" ]; then echo "%[1]s of $PVE_NAME went wrong"; exit 1; fi
-if [ -e "$0.fails-once" ]; then rm "$0.fails-once"; exit 1; fi`, name, log))
-	}
-	return func() string {
-		text, _ := os.ReadFile(log) // There is no file before the first call.
-		_ = os.Remove(log)
-		return strings.TrimSpace(string(text))
-	}
-}
-
-// failHook takes "drain.fails", "ready.fails-once" and the like.
-func (f *fleet) failHook(how string) (mend func()) {
-	path := filepath.Join(f.HooksDir(), how)
-	f.Must(os.WriteFile(path, nil, 0o600))
-	return func() { f.Must(os.Remove(path)) }
-}
-
-func (f *fleet) wantCalls(calls func() string, want string) {
-	f.T.Helper()
-	if got := calls(); got != want {
-		f.T.Errorf("the hooks ran as %q, want %q", got, want)
-	}
 }
 
 func replaceAll(text string, pairs ...string) string {

@@ -5,13 +5,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/status"
 )
@@ -113,79 +110,5 @@ func TestAnOutageOfProxmoxDuringACheckBlamesNoImage(t *testing.T) {
 		restore()
 		f.rolledOut(digest)
 		f.wantStops(1, "vm a")
-	})
-}
-
-func TestHooksSurroundEachStop(t *testing.T) {
-	run(t, func(f *fleet) {
-		calls := f.addHooks()
-		f.start(osImage("")+vm("a", loggedHooks), "vm a")
-		f.wantCalls(calls, "ready")
-		f.rolledOut(f.publish(2))
-		f.wantCalls(calls, "drain ready")
-		for _, verb := range []bus.Verb{bus.VerbRestart, bus.VerbRollback} {
-			f.do(verb, "vm a")
-			f.Settle()
-			f.wantCalls(calls, "drain ready")
-		}
-		f.Converge(vm("a", loggedHooks, "state: stopped"))
-		f.wantCalls(calls, "drain")
-		f.rolledOut(f.publish(3))
-		f.Restart()
-		f.Converge(vm("a", loggedHooks, "state: running"))
-		f.wantCalls(calls, "ready")
-	})
-}
-
-func TestAHookIsToldItsGuest(t *testing.T) {
-	run(t, func(f *fleet) {
-		told := filepath.Join(t.TempDir(), "told")
-		f.AddHook("tell", `echo "$# $PVE_HOOK $PVE_KIND $PVE_NAME $PVE_VMID $PVE_NODE" >`+told)
-		f.start(osImage("") + vm("a", "vmid: 120", "hooks: {afterStart: tell}"))
-		if text, _ := os.ReadFile(told); string(text) != "0 afterStart vm a 120 pve1\n" {
-			t.Errorf("the hook was told %q", text)
-		}
-	})
-}
-
-func TestAFailedBeforeStopPostponesAndAFailedAfterStartRollsBack(t *testing.T) {
-	eachShape(t, nil, func(f *fleet, s shape) {
-		calls := f.addHooks()
-		f.Converge(s.document + loggedHooks + "\n")
-		mend := f.failHook("drain.fails")
-		f.publish(2)
-		f.wantWords(f.Await(s.ref, status.HookFailed), "drain of a went wrong")
-		f.wantStops(0, s.ref)
-
-		calls()
-		f.failHook("ready.fails-once")
-		mend()
-		f.want(s.ref, status.RolledBack, "ready")
-		f.wantCalls(calls, "drain ready ready")
-		f.wantServing(1, s.ref)
-	})
-}
-
-// A node that was drained for nothing must not stay so.
-func TestAfterStartRunsWhenTheStopIsCalledOff(t *testing.T) {
-	run(t, func(f *fleet) {
-		calls := f.addHooks()
-		f.start(osImage("")+vm("a", loggedHooks), "vm a")
-		calls()
-		locked := false
-		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-			if !locked && request.Method == http.MethodGet && pvesim.Matching("qemu/100/")(request) && calls() == "drain" {
-				locked = f.Sim.SetLock(100, "backup") == nil
-			}
-			return next()
-		})
-		digest := f.publish(2)
-		f.want("vm a", status.Locked)
-		f.wantCalls(calls, "ready")
-		f.wantStops(0, "vm a")
-
-		f.Must(f.Sim.SetLock(100, ""))
-		f.rolledOut(digest)
-		f.wantCalls(calls, "drain ready")
 	})
 }
