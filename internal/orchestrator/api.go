@@ -86,7 +86,7 @@ func (l *leader) get(ctx context.Context, request bus.GetRequest, _ nats.Header)
 		})
 		return reply, nil
 	case word == bus.KindVolume:
-		reply.Volumes = slices.DeleteFunc(l.detached(), func(volume bus.DetachedVolume) bool { return request.Name != "" && volume.Volume != request.Name })
+		reply.Volumes = slices.DeleteFunc(l.idleVolumes(), func(volume bus.DetachedVolume) bool { return request.Name != "" && volume.Volume != request.Name })
 		return reply, err
 	case word == "" && request.Name != "":
 		return reply, bus.Errorf(bus.CodeInvalid, "the name %q needs a kind beside it", request.Name)
@@ -159,7 +159,7 @@ func (l *leader) detached() []bus.DetachedVolume {
 
 func (l *leader) snapshot() metrics.Snapshot {
 	snapshot := metrics.Snapshot{
-		Resources: l.state.list(""), Volumes: l.detached(), Agents: l.catalog.Agents(),
+		Resources: l.state.list(""), Volumes: l.idleVolumes(), Agents: l.catalog.Agents(),
 		QueueDepth: l.queue.depth() + l.slots.Waiting(), PausedAll: l.state.allPaused(),
 	}
 	l.state.mu.RLock()

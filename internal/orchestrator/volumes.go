@@ -54,3 +54,12 @@ func (p *pass) free(ctx context.Context) (bus.ActionReply, error) {
 		}
 	}
 }
+
+// idleVolumes returns the detached volumes that no other guest has borrowed.
+func (l *leader) idleVolumes() []bus.DetachedVolume {
+	volumes := l.detached()
+	l.observer.View(func(cluster plan.Cluster) {
+		volumes = slices.DeleteFunc(volumes, func(v bus.DetachedVolume) bool { return plan.IsAttachedElsewhere(cluster, v.Volume, v.VMID) })
+	})
+	return volumes
+}

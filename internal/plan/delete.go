@@ -40,22 +40,19 @@ func (p *guestPlanner) release() bool {
 	if p.discardStaged() {
 		return true
 	}
-	if previous := p.previousOfAny(); previous != nil {
-		p.notef("%s holds a previous boot disk of %s; destroy it when you no longer need that", previous, p.Ref)
+	for _, s := range p.stagings {
+		switch kept := s.Mark.Previous; {
+		case s.previousDrive().volume == "":
+		case kept.Origin == nil:
+			p.notef("%s holds the original boot disk of %s, which no image can make again; keep it for as long as you may need that", s, p.Ref)
+		default:
+			p.notef("%s holds the boot disk that %s had from %s; destroy it when you no longer need that", s, p.Ref, kept.Origin.File)
+		}
 	}
 	if g := p.have; g != nil {
 		return (!g.Running && p.foreignPending("writing to the stopped guest")) || p.unmark(g)
 	}
 	return p.forget()
-}
-
-func (p *guestPlanner) previousOfAny() *Guest {
-	for _, s := range p.stagings {
-		if s.previousDrive().volume != "" {
-			return s
-		}
-	}
-	return nil
 }
 
 func (p *planner) unmark(g *Guest) bool {
@@ -90,11 +87,14 @@ func (p *guestPlanner) delete() bool {
 	if p.unreachable(g.Node) || p.cannotDelete() {
 		return true
 	}
+	keeps := p.Intent.Request.KeepData && len(p.data()) > 0
+	if keeps {
+		p.describeKept(p.data())
+	}
 	if g.HA != nil {
 		p.notef("it is taken out of HA")
 		return p.do(stepf(RemoveHA{On: On{g}}, "take %s out of HA", g))
 	}
-	keeps := p.Intent.Request.KeepData && len(p.data()) > 0
 	if g.Running {
 		// A power cut can harm only data that outlives the guest.
 		lasting := keeps || slices.ContainsFunc(g.drives(), func(d drive) bool { return d.isDisk() && !g.owns(d.volume) })

@@ -58,6 +58,14 @@ func DetachedIn(g *Guest) []Detached {
 	return detached
 }
 
+// IsAttachedElsewhere reports whether another guest has a volume of owner's in a slot.
+func IsAttachedElsewhere(cluster Cluster, volume string, owner int) bool {
+	return slices.ContainsFunc(cluster.Users(volume), func(g *Guest) bool {
+		d, found := g.find(volume)
+		return g.VMID != owner && found && !d.isUnused()
+	})
+}
+
 func (g *Guest) hasDetached(volume string) bool {
 	return slices.ContainsFunc(DetachedIn(g), func(d Detached) bool { return d.Volume == volume })
 }

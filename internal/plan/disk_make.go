@@ -104,6 +104,9 @@ func (p *diskPlanner) create() bool {
 		if !owned {
 			return p.refuse("volume", status.Unsupported, "name it in the guest as {volume: ...} instead", "%s is not a guest's disk", want.Volume)
 		}
+		if other := p.takerOf(want.Volume); other != "" {
+			return p.refuse("volume", status.VolumeConflict, "keep one of the two", "disk %s takes over the same volume", other)
+		}
 		if p.sourceMissing(owner) {
 			return true
 		}

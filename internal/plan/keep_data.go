@@ -24,7 +24,6 @@ func (p *guestPlanner) keepAsDisks() bool {
 			continue
 		}
 		disk := spec.Disk{Name: p.diskNameFor(d), Node: p.have.Node, Storage: d.storage(), Volume: d.volume}
-		p.notef("%s becomes disk %s", d.key, disk.Name)
 		return p.do(stepf(StoreDisk{disk}, "keep %s as disk %s", d.volume, disk.Name))
 	}
 	p.wakeAt(p.Now.Add(lookAgain))
@@ -32,17 +31,29 @@ func (p *guestPlanner) keepAsDisks() bool {
 	return p.wait(status.Deleting, "pvectl describe disk "+name, "disk %s is taking over %s", name, data[0].volume)
 }
 
-// takerOf returns the Disk that is yet to take over a volume, or "".
-func (p *planner) takerOf(volume string) string {
+// takerOf returns a Disk, other than this document, that is yet to take over a
+// volume, or "". Once a Disk has its volume, the id in its document may name another.
+func (p *planner) takerOf(volume string) (taker string) {
 	for name, disk := range p.Set.Disks {
-		if disk.Volume != volume {
+		if ref := diskRef(name); disk.Volume != volume || ref == p.Ref || p.Recall(ref).Volumes != "" {
 			continue
 		}
 		if holder := p.holderOf(name); holder == nil || holder.Mark.Held.Volume == "" {
-			return name
+			taker = max(taker, name)
 		}
 	}
-	return ""
+	return taker
+}
+
+// describeKept says what becomes of each volume.
+func (p *guestPlanner) describeKept(data []drive) {
+	for _, d := range data {
+		if p.have.isContainer() {
+			p.notef("%s is kept as %s; see: pvectl get volume", d.key, p.volumeName(d))
+		} else {
+			p.notef("%s becomes disk %s", d.key, cmp.Or(p.takerOf(d.volume), p.diskNameFor(d)))
+		}
+	}
 }
 
 func (p *guestPlanner) volumeName(d drive) string {

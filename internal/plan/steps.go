@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"pve-operator/internal/mark"
@@ -159,6 +160,10 @@ const rounding = 16 * option.MiB
 
 // oversized refuses to shrink.
 func (p *planner) oversized(field string, have, want option.Size) bool {
+	what := "the volume"
+	if slot, inGuest := strings.CutPrefix(field, "config."); inGuest {
+		what = strings.TrimSuffix(slot, ".size")
+	}
 	return want != 0 && have >= want+rounding && p.refuse(field, status.SizeMismatch, "set size to "+have.String()+" or more",
-		"the volume has %s and the document says %s, but a volume never shrinks", have, want)
+		"%s has %s and the document says %s, but a volume never shrinks", what, have, want)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -100,4 +101,23 @@ func (p *guestPlanner) immovable(d drive) bool {
 		return p.wait(status.Unsupported, "delete the snapshot, or name the present storage", "snapshot %s keeps %s on %s", name, d.key, d.storage())
 	}
 	return !known
+}
+
+// describeArrival lists what else changes once a volume is in its next slot.
+func (p *guestPlanner) describeArrival(slot string, volume spec.Volume, d drive) {
+	if d.size != 0 && d.size < volume.Size {
+		p.change(slot+".size", d.size.String(), volume.Size.String(), status.Live, "")
+	}
+	for _, subKey := range sortedKeys(volume.Options) {
+		if want := volume.Options[subKey]; subKey != "format" && d.value[subKey] != want {
+			p.change(slot+"."+subKey, d.value[subKey], want, status.Live, "")
+		}
+	}
+	if volume.Storage != "" && volume.Storage != d.storage() {
+		effect := option.Live
+		if p.have.isContainer() {
+			effect = option.Restart
+		}
+		p.change(slot+".storage", d.storage(), volume.Storage, p.cost(effect), "copied, with its data")
+	}
 }

@@ -46,7 +46,6 @@ type combiner struct {
 	profiles  map[profileUse]fittedProfile
 	vmids     map[int]*Document
 	disks     map[string]*Document // by the Disk's name, the VM that uses it
-	volumes   map[string]*Document // by volume id, the Disk that takes it over
 	problems  Problems
 }
 
@@ -64,7 +63,7 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 	c := combiner{
 		extent: extent, flawed: flawed, documents: make(map[Ref]*Document, len(documents)),
 		profiles: map[profileUse]fittedProfile{}, vmids: map[int]*Document{},
-		disks: map[string]*Document{}, volumes: map[string]*Document{},
+		disks: map[string]*Document{},
 	}
 	set := &Set{Images: map[string]*Image{}, Disks: map[string]*Disk{}, Guests: make(map[Ref]*Guest, len(documents))}
 	distinct := c.index(documents)
@@ -72,7 +71,7 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 		switch {
 		case d.Image != nil:
 			set.Images[d.Name] = d.Image
-		case d.Disk != nil && c.claimVolume(d):
+		case d.Disk != nil:
 			set.Disks[d.Name] = d.Disk
 		}
 	}
@@ -118,17 +117,6 @@ func (d *Document) mention(field string) string {
 		return fmt.Sprintf("%s (%s)", d.Ref, place)
 	}
 	return d.String()
-}
-
-func (c *combiner) claimVolume(d *Document) bool {
-	if first := c.volumes[d.Disk.Volume]; first != nil {
-		c.fail(d, "volume", "%s takes over the same volume; keep one of the two", first.mention("volume"))
-		return false
-	}
-	if d.Disk.Volume != "" {
-		c.volumes[d.Disk.Volume] = d
-	}
-	return true
 }
 
 func (c *combiner) guest(d *Document) *Guest {
@@ -179,9 +167,6 @@ func (c *combiner) resolve(d *Document) (g *Guest, whole bool) {
 }
 
 func (c *combiner) claimDisk(d *Document, field string, v Volume) {
-	if holder := c.volumes[v.ID]; holder != nil {
-		c.fail(d, field, "%s takes over this volume; write {disk: %s}", holder.mention("volume"), holder.Name)
-	}
 	if v.Disk == "" {
 		return
 	}

@@ -97,12 +97,10 @@ func TestANewDocumentIsBlamedForAConflictWithStoredOnes(t *testing.T) {
 		{container + "vmid: 100", "vmid", "vm old has vmid 100 too"},
 		{vm + "config: {scsi2: {disk: pgdata}}", "config.scsi2.disk", "vm old uses disk pgdata too"},
 		{vm + "config: {scsi2: {disk: pgdta}}", "config.scsi2.disk", `did you mean "pgdata"`},
-		{vm + "config: {scsi2: 'data:vm-1-disk-0'}", "config.scsi2", "write {disk: pgdata}"},
 		{vm + "profile: large", "profile", "there is no profile large"},
 		{vm + "profile: small\nconfig: {scsi0: {size: 1G}}", "config.scsi0.storage", "missing"},
 		{vm + "config: {cicustom: {user: {hidden: true}}}", "config.cicustom.user", "none is stored"},
 		{container + "profile: small", "profile", "does not suit a container: config.bios"},
-		{"kind: Disk\nname: b\nnode: n\nvolume: data:vm-1-disk-0", "volume", "same volume"},
 		{"kind: VM\nname: old\nnode: n", "name", "there is a vm old already"},
 	} {
 		set, problems := spec.NewSet(append(parse(t, c.text), existing...))

@@ -16,7 +16,7 @@ func TestKeepDataMakesDisksOfAVMsVolumes(t *testing.T) {
 		s.withEverything(storage, "replace")
 		s.declines(bus.VerbDelete, rig.On("vm a"), "--keep-data or --delete-data", "scsi1", "tpmstate0", "virtio5", "unused0")
 
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.says(strings.Join(s.do(bus.VerbDelete, keepData("vm a")).Notes, "\n"), "scsi1 becomes disk a-scsi1", "becomes disk a-old")
 		s.expect(!s.Has("vm a"), "it is not gone")
 		for name, marker := range map[string]string{"a-scsi1": "scsi1", "a-old": "old", "a-virtio5": "virtio5", "a-tpmstate0": "tpmstate0", "pg": "scsi2"} {
 			found := s.Status("disk " + name)
@@ -25,6 +25,20 @@ func TestKeepDataMakesDisksOfAVMsVolumes(t *testing.T) {
 		s.expect(len(s.Sim.Volumes()) == 5, "the volumes are %v", s.Sim.Volumes())
 		s.Converge(vm("a", "scsi1: {disk: a-old}"))
 		s.has("vm a", "scsi1", "old")
+	})
+}
+
+func TestDisksThatWereKeptFromOneVolumeIdStayApart(t *testing.T) {
+	run(t, func(s site) {
+		document := vm("a", "^vmid: 100", named("scsi1", "x"))
+		for _, marker := range []string{"first", "second"} {
+			s.withMarkedNames("vm a", document, "scsi1", marker)
+			id := s.only(marker).VolID
+			s.refuses(diskFrom("p", id)+diskFrom("q", id), "takes over the same volume")
+			s.do(bus.VerbDelete, keepData("vm a"))
+		}
+		s.Converge(vm("b", "scsi1: {disk: a-x}", "scsi2: {disk: a-x-2}"))
+		s.has("vm b", "scsi1", "first", "scsi2", "second")
 	})
 }
 
@@ -124,6 +138,7 @@ func TestKeepDataLeavesAContainersVolumesOnAProtectedHolder(t *testing.T) {
 
 		s.Converge(container("c", root, "mp0: {volume: "+detached["x"]+", mp: /x}"))
 		s.has("container c", "mp0", "x")
+		s.expect(len(s.detached()) == 1, "detached: %v", s.detached())
 		s.declines(bus.VerbDelete, rig.On("volume "+detached["x"]), "container c")
 		s.do(bus.VerbDelete, rig.On("container c"))
 
@@ -147,5 +162,15 @@ func TestAContainerWhoseVolumesCannotLeaveBecomesTheirHolder(t *testing.T) {
 
 		s.Converge(container("c"))
 		s.expect(s.Guest("container c").VMID != c.VMID, "the holder was taken for the new container")
+	})
+}
+
+func TestAReleaseSaysWhichBootDiskCannotBeMadeAgain(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm("a", "scsi0: {storage: local-lvm, size: 1G}"))
+		s.Converge(vm("a"))
+		s.do(bus.VerbRebuild, rig.On("vm a"))
+		s.do(bus.VerbRebuild, rig.On("vm a"))
+		s.says(strings.Join(s.do(bus.VerbRelease, rig.On("vm a")).Notes, "\n"), "the original boot disk of vm a", "had from os-1.raw")
 	})
 }
