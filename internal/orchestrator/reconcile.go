@@ -70,6 +70,7 @@ func (l *leader) reconcile(ctx context.Context, ref spec.Ref) {
 	if at := r.work.pollAt; !at.IsZero() && !time.Now().Before(at) {
 		r.work.stale, r.work.pollAt = p.related(), time.Time{}
 	}
+	p.forgoSilent()
 	r.work.stale = append(r.work.stale, p.unread()...)
 	for ctx.Err() == nil && p.advance(ctx) {
 	}

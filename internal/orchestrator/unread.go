@@ -33,3 +33,15 @@ func (p *pass) unread() []pve.Address {
 		return !matters || slices.Contains(p.work.stale, at)
 	})
 }
+
+// forgoSilent stops asking for unread guests whose node has since fallen silent.
+// The planner waits for those that matter, and the rest must hold nothing up.
+func (p *pass) forgoSilent() {
+	if len(p.work.stale) == 0 {
+		return
+	}
+	unread, online := p.observer.Unread(), p.observer.UnreadOnline()
+	p.work.stale = slices.DeleteFunc(p.work.stale, func(at pve.Address) bool {
+		return at.Node != "" && slices.Contains(unread, at.VMID) && !slices.Contains(online, at)
+	})
+}
