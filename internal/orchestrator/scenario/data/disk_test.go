@@ -142,7 +142,9 @@ func TestADiskWaitsForAUserOnASilentNode(t *testing.T) {
 		s.Converge(disk("pg", "ceph", "1G") + vm("a", "^node: pve2", usesPG) + vm("b"))
 		s.unseen(func() { s.Sim.IsolateNode("pve2") })
 		s.Apply(vm("a", "^node: pve2") + vm("b", usesPG))
-		s.is("vm b", status.Unreachable, "had disk pg last")
+		s.is("vm b", status.Unreachable)
+		s.Sim.StopNode("pve2")
+		s.Until("vm b names the guest that it waits for", func() bool { return strings.Contains(s.Status("vm b").Message, "had disk pg last") })
 		s.lacks("vm b", "scsi1")
 
 		s.Sim.ReturnNode("pve2")

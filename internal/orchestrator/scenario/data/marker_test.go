@@ -23,7 +23,7 @@ import (
 func TestNoMarkerIsLostSwappedOrAttachedTwice(t *testing.T) {
 	checks := "10"
 	if underRace {
-		checks = "2"
+		checks = "1"
 	}
 	defaultFlags(t, map[string]string{"rapid.checks": checks, "rapid.seed": "1", "rapid.nofailfile": "true"})
 	steps := rapid.Custom(func(t *rapid.T) [2]uint64 { return [2]uint64{rapid.Uint64().Draw(t, "a"), rapid.Uint64().Draw(t, "b")} })

@@ -3,6 +3,7 @@ package data_test
 import (
 	"fmt"
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,11 @@ import (
 
 // site is a rig with the steps and checks that these scenarios share.
 type site struct{ *rig.Rig }
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // The rigs are small and short-lived.
+	m.Run()
+}
 
 // storages has one of each kind: files, LVM-thin, ZFS and RBD.
 var storages = []string{"data", "local-lvm", "local-zfs", "ceph"}
