@@ -173,6 +173,8 @@ func (f *fleet) drift() {
 	var times []time.Duration
 	for i := range edits {
 		guest := f.Get("vm", fmt.Sprintf("web-%05d", i*f.guests/edits)).Status
+		// Or each edit would fall just as long before the agent's next look.
+		time.Sleep(time.Duration(i) * time.Second / edits)
 		heard, edited := f.listen(), time.Now()
 		config := fmt.Sprintf("/nodes/%s/qemu/%d/config", guest.Node, guest.VMID)
 		_, err := f.Cluster.Do(http.MethodPut, config, "tags", "edited")
