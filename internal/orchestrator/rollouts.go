@@ -114,7 +114,7 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 	case t.Behind > 0:
 		c.Reason = status.RollingOut
 		if h := t.holdup; h != nil && urgency(&h.Status) > 0 {
-			c.Message, c.Next = fmt.Sprintf("%s; %s is %s", c.Message, h.Ref, h.Status.Reason), "pvectl describe "+h.Ref.String()
+			c.Message, c.Next = fmt.Sprintf("%s; %s is %s", c.Message, h.Ref, h.Status.Reason), "pvectl describe "+h.String()
 		}
 	}
 

@@ -10,9 +10,9 @@ import (
 	"pve-operator/internal/status"
 )
 
-func (f *fleet) awaitNode(ref, node string) {
+func (f *fleet) awaitOnPVE2(ref string) {
 	f.T.Helper()
-	f.Until(ref+" is on "+node, func() bool { return f.Status(ref).Node == node })
+	f.Until(ref+" is on pve2", func() bool { return f.Status(ref).Node == "pve2" })
 	f.Settle()
 }
 
@@ -21,7 +21,7 @@ func TestAGuestIsFollowedToAnotherNodeAndRebuiltThere(t *testing.T) {
 		f.start(osImage("")+vm("a"), "vm a")
 		f.rolledOut(f.publish(2))
 		f.Must(f.Sim.Migrate(100, "pve2"))
-		f.awaitNode("vm a", "pve2")
+		f.awaitOnPVE2("vm a")
 		f.want("vm a", status.Converged)
 		f.wantTidy(1)
 		f.wantRefused(bus.VerbRollback, "vm a", "migrate the guest back to pve1")
@@ -51,7 +51,7 @@ func TestAGuestThatMovesInTheMiddleOfItsRebuildEndsWhole(t *testing.T) {
 					return next()
 				})
 				digest := f.publish(2)
-				f.awaitNode("vm a", "pve2")
+				f.awaitOnPVE2("vm a")
 				if name == "before the handover" {
 					f.want("vm a", status.StepFailed, "was migrated to pve2")
 					f.do(bus.VerbRetry, "vm a")
@@ -82,7 +82,7 @@ func TestAMigrationThatLeavesTheBootDisksInDoubtFreesNothing(t *testing.T) {
 					return next()
 				})
 				f.publish(2)
-				f.awaitNode("vm a", "pve2")
+				f.awaitOnPVE2("vm a")
 				if name == "during the check" {
 					f.want("vm a", status.OriginMismatch, "migrated", "pvectl abort vm a")
 					f.do(bus.VerbAbort, "vm a")
@@ -112,10 +112,10 @@ func TestAChangeOfNodeMigratesOrIsRefused(t *testing.T) {
 			t.Error("a guest with a local Disk may move")
 		}
 		f.Apply(vm("a", "node: pve2") + dns("node: pve2"))
-		f.awaitNode("vm a", "pve2")
+		f.awaitOnPVE2("vm a")
 		f.want("container dns", status.RestartNeeded)
 		f.do(bus.VerbRestart, "container dns")
-		f.awaitNode("container dns", "pve2")
+		f.awaitOnPVE2("container dns")
 		f.want("container dns", status.Converged)
 		f.wantServing(1, "vm a", "container dns")
 		if len(f.Sim.Imports()) != imports {

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -92,7 +93,7 @@ func atEachStage(t *testing.T, act func(f *fleet), check func(f *fleet, s stage)
 				f.rolledOut(f.publish(2))
 				reached, acted := make(chan struct{}), make(chan struct{})
 				f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-					if request.Method == "POST" && s.request(request) {
+					if request.Method == http.MethodPost && s.request(request) {
 						close(reached)
 						<-acted
 					}

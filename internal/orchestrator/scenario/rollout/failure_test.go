@@ -85,18 +85,17 @@ func TestAGuestThatWasRolledBackStillObeysItsDocument(t *testing.T) {
 	})
 }
 
-// leaveDown has both boot disks of a guest fail, and returns that guest.
-func (f *fleet) leaveDown(refs []string) (victim string) {
+// leaveDown has both boot disks of one of some guests fail.
+func (f *fleet) leaveDown(refs []string) {
 	f.T.Helper()
 	f.publish(2, pvesim.WordNoAgent)
-	victim = f.awaitStep("the guest agent", refs...)
+	victim := f.awaitStep("the guest agent", refs...)
 	for range 3 {
 		f.Sim.NextTask("qmstart", pvesim.Fate{Error: "kvm: cannot allocate memory"})
 	}
 	if s := f.want(victim, status.RollbackFailed, "cannot allocate memory", "pvectl retry"); !s.Down || f.Guest(victim).Running {
 		f.T.Fatalf("the guest is not down: %+v", s)
 	}
-	return victim
 }
 
 func TestAGuestThatWeLeftDownIsStartedByTheNextImage(t *testing.T) {

@@ -75,7 +75,7 @@ func TestAnHAGuestThatFailedOverGetsAnImageThatIsOnItsOldNode(t *testing.T) {
 	underHA(t, nil, func(f *fleet) {
 		f.Sim.StopNode("pve1")
 		f.StopAgent("pve1")
-		f.awaitNode("vm a", "pve2")
+		f.awaitOnPVE2("vm a")
 		f.Until("it runs again", func() bool { return f.Guest("vm a").Running })
 		f.Sim.ReturnNode("pve1")
 		f.StartAgent("pve1")

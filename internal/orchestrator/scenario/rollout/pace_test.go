@@ -172,14 +172,14 @@ func TestTheNextDiskIsPreparedWhileOneGuestIsChecked(t *testing.T) {
 func TestSlowStepsKeepToTheLimitsOfNodeAndStorage(t *testing.T) {
 	options := rig.Options{Configure: func(c *orchestrator.Config) { c.PerNode, c.PerStorage = 3, 2 }}
 	runWith(t, options, func(f *fleet) {
-		var documents string
+		var documents strings.Builder
 		var refs []string
 		for i := range 10 {
 			name := fmt.Sprint("n", i)
-			documents += vm(name, "  scsi0: {image: os, size: 1G, storage: "+[]string{"data", "fast"}[i%2]+"}")
+			documents.WriteString(vm(name, "  scsi0: {image: os, size: 1G, storage: "+[]string{"data", "fast"}[i%2]+"}"))
 			refs = append(refs, "vm "+name)
 		}
-		f.start(osImage("maxUnavailable: 10")+documents, refs...)
+		f.start(osImage("maxUnavailable: 10")+documents.String(), refs...)
 		const copying = 5 * time.Second
 		f.Sim.SetTaskTime("qmcreate", copying)
 		before := len(f.Sim.Imports())
