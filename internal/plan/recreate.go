@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -61,7 +62,12 @@ func (p *guestPlanner) recreate() bool {
 	if p.unreachable(p.parking.Node) || (p.have == nil && p.stranger(r.Guest.VMID)) || p.protect(p.parking) {
 		return true
 	}
-	if p.have != nil && p.have.Node != p.parking.Node {
+	moved := p.have != nil && p.have.Node != p.parking.Node
+	holds := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return p.parking.Config[v.At] != "" })
+	if r.Phase == mark.Park && ((moved && !holds) || p.exchanged(r)) {
+		return p.failRecreation(status.StepFailed, fmt.Sprintf("someone moved %s or one of its volumes during its recreation", p.have))
+	}
+	if moved && (holds || r.Phase != mark.Restore) {
 		return p.wait(status.Unsupported, "migrate it back to "+p.parking.Node, "%s was moved in the middle of its recreation", p.have)
 	}
 	if reason, message := p.calledOff(op); reason != "" && (r.Phase == mark.Park || r.Phase == mark.Build) {
@@ -79,6 +85,15 @@ func (p *guestPlanner) recreate() bool {
 		p.activity = status.RollingBack
 		return p.restore(op)
 	}
+}
+
+// exchanged reports whether a slot that is yet to be parked holds another volume
+// than it did, as after a move. The recorded ids then mean nothing.
+func (p *guestPlanner) exchanged(r *mark.Recreation) bool {
+	return p.have != nil && slices.ContainsFunc(r.Parked, func(v mark.Parked) bool {
+		d := p.have.inForce(v.Key)
+		return p.parking.Config[v.At] == "" && d.isDisk() && !d.isUnused() && !d.isStub() && d.volume != v.Volume
+	})
 }
 
 // stranger waits when the vmid is taken by a guest without the mark.

@@ -51,6 +51,12 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 		result, err := e.Client.Start(ctx, at)
 		return result, e.awaitHA(ctx, g, true, haPatience, err)
 	case plan.Shutdown:
+		if g.HA != nil && !underHA(g) {
+			// The wait that follows the change of state may have been cut short.
+			if err := e.awaitRelease(ctx, g); err != nil {
+				return pve.Result{}, err
+			}
+		}
 		result, err := e.Client.Shutdown(ctx, at, w.Timeout, w.Force)
 		return result, e.awaitHA(ctx, g, false, w.Timeout+haPatience, err)
 	case plan.Destroy:

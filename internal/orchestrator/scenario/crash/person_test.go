@@ -6,19 +6,22 @@ import (
 	"sync"
 	"testing"
 
+	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/status"
 )
 
-// duringRecreation has a person act once the VM has been stopped to be recreated.
-func duringRecreation(t *testing.T, newImage file, act func(r *rig.Rig, guest pvesim.Guest), check func(r *rig.Rig)) {
-	rig.Run(t, rigOptions, func(r *rig.Rig) {
-		tr := newTrial(r, operation{before: recreated(images + vm), image: newImage})
+// duringRecreation has a person act just before the first request whose path ends in at.
+func duringRecreation(t *testing.T, at string, act func(r *rig.Rig, guest pvesim.Guest), check func(r *rig.Rig)) {
+	options := rigOptions
+	options.Cluster.Nodes = 2
+	rig.Run(t, options, func(r *rig.Rig) {
+		tr := newTrial(r, operation{before: recreated(images + vm)})
 		vmid := r.Guest("vm web").VMID
 		var first sync.Once
 		r.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-			if strings.HasSuffix(request.Path, "/move_disk") {
+			if strings.HasSuffix(request.Path, at) {
 				first.Do(func() {
 					guest, _ := r.Sim.Guest(vmid)
 					act(r, guest)
@@ -26,7 +29,7 @@ func duringRecreation(t *testing.T, newImage file, act func(r *rig.Rig, guest pv
 			}
 			return next()
 		})
-		r.AddImage("pve1", newImage.name, newImage.text)
+		r.AddImage("pve1", newDisk.name, newDisk.text)
 		r.Settle()
 		tr.checkData()
 		if !r.Guest("vm web").Running || r.Marker("vm web", "scsi1") != "vm web scsi1" {
@@ -37,7 +40,7 @@ func duringRecreation(t *testing.T, newImage file, act func(r *rig.Rig, guest pv
 }
 
 func TestNotesThatAreEditedDuringARecreationAreKept(t *testing.T) {
-	duringRecreation(t, newDisk, func(r *rig.Rig, guest pvesim.Guest) {
+	duringRecreation(t, "/move_disk", func(r *rig.Rig, guest pvesim.Guest) {
 		r.Must(r.Sim.Edit(guest.VMID, map[string]string{"description": "Ask Ops first.\n" + guest.Config["description"]}))
 	}, func(r *rig.Rig) {
 		if notes := r.Guest("vm web").Config["description"]; !strings.HasPrefix(notes, "Ask Ops first.") || !r.Holds("vm web", "scsi0", "system 2") {
@@ -47,7 +50,7 @@ func TestNotesThatAreEditedDuringARecreationAreKept(t *testing.T) {
 }
 
 func TestAGuestThatIsProtectedDuringItsRecreationIsNotDestroyed(t *testing.T) {
-	duringRecreation(t, newDisk, func(r *rig.Rig, guest pvesim.Guest) {
+	duringRecreation(t, "/move_disk", func(r *rig.Rig, guest pvesim.Guest) {
 		r.Must(r.Sim.Edit(guest.VMID, map[string]string{"protection": "1"}))
 	}, func(r *rig.Rig) {
 		guest := r.Guest("vm web")
@@ -60,4 +63,26 @@ func TestAGuestThatIsProtectedDuringItsRecreationIsNotDestroyed(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAMoveTurnsARecreationBackAndLeavesTheGuestRunning(t *testing.T) {
+	for name, move := range map[string]func(*rig.Rig, pvesim.Guest){
+		"of a volume": func(r *rig.Rig, _ pvesim.Guest) {
+			r.AsRoot(http.MethodPost, "/nodes/pve1/qemu/100/move_disk", "disk", "scsi1", "storage", "fast", "delete", "1")
+		},
+		"of the guest": func(r *rig.Rig, guest pvesim.Guest) { r.Must(r.Sim.Migrate(guest.VMID, "pve2")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			duringRecreation(t, "/shutdown", move, func(r *rig.Rig) {
+				if s := r.Status("vm web"); s.Reason != status.StepFailed || !strings.Contains(s.Message, "someone moved") {
+					r.T.Fatal(r.Statuses())
+				}
+				r.Do(bus.VerbRetry, rig.On("vm web"))
+				r.Await("vm web", status.Converged)
+				if !r.Holds("vm web", "scsi0", "system 2") || r.Marker("vm web", "scsi1") != "vm web scsi1" || len(r.Orphans()) > 0 {
+					r.T.Errorf("after a retry the guest is %v, among %v", r.Guest("vm web").Config, r.Sim.Volumes())
+				}
+			})
+		})
+	}
 }
