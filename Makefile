@@ -4,6 +4,7 @@ GO      ?= go
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//' | grep . || echo 0.1.0-dev)
 LDFLAGS := -s -w -X pve-operator/internal/buildinfo.version=$(VERSION)
 BUILD   := CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)'
+CRASH   := CGO_ENABLED=0 $(GO) test -C internal/orchestrator/scenario/crash -trimpath
 TOOLS   := $(CURDIR)/.tools
 
 # The race detector needs a C compiler.
@@ -33,6 +34,7 @@ test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
 	$(GO) test $(RACE) -timeout 20m ./...
 	$(if $(RACE),$(GO) test ./internal/orchestrator/scenario/rollout)
+	$(if $(RACE),$(CRASH))
 	$(GO) -C deploy/grafana/generate test ./...
 
 # The test and the programs share a folder, which can be copied to a node that has no Go.
@@ -45,10 +47,10 @@ bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs 
 	$(GO) run ./e2e/bench $(ROWS)
 
 sweep: ## Fail and crash every operation at every request to Proxmox (an hour; SWEEP='-reads 0' for writes only)
-	$(GO) test -C internal/orchestrator/scenario/crash -count 1 -timeout 0 -writes 1 -reads 1 $(SWEEP)
+	$(CRASH) -timeout 0 -writes 1 -reads 1 $(SWEEP)
 
 chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
-	$(GO) test -C e2e/chaos -count 1 -timeout 0 -v -duration 10m $(CHAOS)
+	CGO_ENABLED=0 $(GO) test -C e2e/chaos -trimpath -timeout 0 -v -duration 10m $(CHAOS)
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...
