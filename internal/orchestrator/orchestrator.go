@@ -60,7 +60,7 @@ func Run(ctx context.Context, cfg Config) error {
 				err = l.run(ctx)
 			}
 			if ctx.Err() != nil {
-				return nil //nolint:nilerr // Whatever was under way was cut short, as asked.
+				return nil // Whatever was under way was cut short, as asked.
 			}
 			return err
 		})

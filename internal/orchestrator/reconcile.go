@@ -68,11 +68,12 @@ func (l *leader) reconcile(ctx context.Context, ref spec.Ref) {
 	p.drifted = r.status.Reason == status.Converged
 	l.state.mu.RUnlock()
 	if at := r.work.pollAt; !at.IsZero() && !time.Now().Before(at) {
-		r.work.stale, r.work.pollAt = p.related(), time.Time{}
+		r.work.stale, r.work.pollAt = append(r.work.stale, p.related()...), time.Time{}
 	}
 	p.forgoSilent()
 	r.work.stale = append(r.work.stale, p.unread()...)
-	for ctx.Err() == nil && p.advance(ctx) {
+	for more := true; more && ctx.Err() == nil; {
+		more = p.advance(ctx)
 	}
 }
 
