@@ -32,7 +32,8 @@ func newAdmin(t *testing.T, here site) *admin {
 	t.Cleanup(client.Close)
 	transport, err := pve.NewTransport(trust)
 	must(t, err)
-	transport.DisableKeepAlives = true // pveproxy closes idle connections, and a write is not sent twice.
+	// pveproxy closes idle connections, and a write is not sent twice.
+	transport.DisableKeepAlives = here.simulator == nil
 	return &admin{client, here, &http.Client{Transport: transport, Timeout: here.patience}}
 }
 

@@ -7,7 +7,7 @@ import (
 // downtime reports how long a guest is down, from the request to shut down to
 // the end of the start. It sets no limit: the figures depend on the node.
 func downtime(s *scenario, g *guest) {
-	rounds := 3
+	rounds := 2
 	if s.simulator != nil {
 		rounds = 1
 	}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"pve-operator/internal/pve/option"
 )
 
@@ -89,8 +91,11 @@ func (s *scenario) markerAt(path string) marker {
 	s.must(err)
 	defer file.Close()
 	// No marker lies across two blocks.
-	for block := make([]byte, option.MiB); ; {
-		n, err := io.ReadFull(file, block)
+	for block, offset := make([]byte, 64*option.KiB), int64(0); ; offset += int64(len(block)) {
+		if data, err := file.Seek(offset, unix.SEEK_DATA); err == nil {
+			offset = data - data%int64(len(block))
+		}
+		n, err := file.ReadAt(block, offset)
 		for rest := block[:n]; ; rest = rest[1:] {
 			at := bytes.Index(rest, []byte(markerOpening))
 			if at < 0 {
