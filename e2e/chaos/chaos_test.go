@@ -129,6 +129,7 @@ func (s *site) converge() (retries int) {
 				continue
 			}
 			behind = append(behind, fmt.Sprintf("%s runs %s: %s: %s", resource.Ref, st.File, st.Reason, st.Message))
+			s.mendHandover(st.Next)
 			if st.Phase == status.Failed && resource.Kind.IsGuest() && strings.Contains(st.Next, "pvectl retry") && s.failsOnNewest(st) {
 				s.t.Logf("retrying %s: %s: %s", resource.Ref, st.Reason, st.Message)
 				s.command(bus.VerbRetry, s.member(resource.Name))

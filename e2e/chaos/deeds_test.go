@@ -3,11 +3,14 @@ package chaos
 import (
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/sandbox/sandboxtest"
 	"pve-operator/internal/spec"
 )
 
@@ -120,6 +123,26 @@ func (s *site) clone() {
 	if guest, found := s.Cluster.Guest(vmid); found {
 		s.strangers[vmid] = guest
 	}
+}
+
+var tornHandover = regexp.MustCompile(`remove the line (\w+) from (\d+).conf, and add "(\w+): (.*)" to (\d+).conf`)
+
+// mendHandover does what status asks of root when a node was cut off between
+// renaming a volume and writing the two configs.
+func (s *site) mendHandover(next string) {
+	match := tornHandover.FindStringSubmatch(next)
+	if match == nil {
+		return
+	}
+	from, _ := strconv.Atoi(match[2])
+	to, _ := strconv.Atoi(match[5])
+	s.t.Logf("by hand: %s", next)
+	s.must(s.Cluster.Edit(to, map[string]string{match[3]: match[4]}))
+	s.must(s.Cluster.Edit(from, map[string]string{match[1]: ""}))
+	sandboxtest.Eventually(s.t, "the handover is seen to be mended", func() bool {
+		reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
+		return err == nil && !slices.ContainsFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Next == next })
+	})
 }
 
 func identity(guest pvesim.Guest) string {

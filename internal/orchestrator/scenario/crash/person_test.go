@@ -2,9 +2,12 @@ package crash
 
 import (
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
@@ -85,4 +88,35 @@ func TestAMoveTurnsARecreationBackAndLeavesTheGuestRunning(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAHandoverThatOnlyRenamedItsVolumeWaitsForRoot(t *testing.T) {
+	rig.Run(t, rigOptions, func(r *rig.Rig) {
+		tr := newTrial(r, operation{before: recreated(images + vm)})
+		var first sync.Once
+		r.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if request.Params.Get("disk") == "scsi1" {
+				first.Do(func() {
+					dir := filepath.Join(r.Sim.StorageDir("pve1", "data"), "images")
+					r.Must(os.Rename(dir+"/100/vm-100-disk-1.raw", dir+"/950000/vm-950000-disk-2.raw"))
+				})
+			}
+			return next()
+		})
+		r.AddImage("pve1", newDisk.name, newDisk.text)
+		const line = "data:950000/vm-950000-disk-2.raw,serial=own,size=1G"
+		if next := r.Await("vm web", status.VolumeConflict).Next; !strings.Contains(next, `scsi1 from 100.conf, and add "scsi1: `+line+`" to 950000.conf`) {
+			r.T.Fatalf("the next move is: %s", next)
+		}
+		writes := r.Writes()
+		if time.Sleep(time.Minute); len(writes()) > 0 {
+			r.T.Errorf("it went on to %q", writes())
+		}
+
+		r.Must(r.Sim.Edit(100, map[string]string{"scsi1": ""}))
+		r.Must(r.Sim.Edit(950000, map[string]string{"scsi1": line}))
+		r.Await("vm web", status.Converged)
+		tr.holds = vmAloneRuns("system 2")
+		tr.check()
+	})
 }
