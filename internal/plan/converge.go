@@ -139,17 +139,16 @@ func (p *guestPlanner) converge() bool {
 	if stale {
 		return p.writeMark(g, p.next, "bring the notes of %s up to date", g)
 	}
-	for _, e := range edits {
-		switch {
-		case !e.unprotected || !g.isProtected():
-			return p.do(e.step)
-		case p.next.Managed.Has("protection"):
-			return p.unprotect(g)
-		}
-		p.hold(status.Unsupported, "lift it, or name protection in the document so that we may lift it for a moment",
-			"%s is protected, which forbids changing %s", g, e.key)
-		break
+	switch {
+	case len(edits) == 0:
+		return false
+	case !edits[0].unprotected || !g.isProtected():
+		return p.do(edits[0].step)
+	case p.next.Managed.Has("protection"):
+		return p.unprotect(g)
 	}
+	p.hold(status.Unsupported, "lift it, or name protection in the document so that we may lift it for a moment",
+		"%s is protected, which forbids changing %s", g, edits[0].key)
 	return false
 }
 

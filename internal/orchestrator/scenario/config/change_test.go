@@ -21,12 +21,12 @@ func TestWhatProxmoxCanChangeLiveCostsNoRestart(t *testing.T) {
 		changed := vm("restart: auto", nic+",tag=20", " net1: e1000,bridge=vmbr0", " cpulimit: 0.5", " onboot: yes", " description: Ask first.",
 			" scsi1: {storage: data, size: 2G}", " scsi2: {storage: data, size: 1G}")
 		for _, field := range []string{"net0", "net1", "cpulimit", "onboot", "description", "scsi1.size", "scsi2"} {
-			s.plans(changed, web, field, status.Live)
+			s.plans(changed, field, status.Live)
 		}
 		s.reach(changed)
 		s.has(web, "net0", "~"+mac, "net0", "~tag=20", "net1", "~e1000", "cpulimit", "0.5", "onboot", "1",
 			"description", "~Ask first.", "scsi1", "~size=2G", "scsi2", "~size=1G")
-		s.isPending(web)
+		s.nothingPending(web)
 		s.ran(web, 1)
 	})
 }
@@ -35,11 +35,11 @@ func TestAChangeThatNeedsARestartWaitsForOne(t *testing.T) {
 	run(t, func(s site) {
 		s.reach(vm(" cores: 1"))
 		changed := vm(" cores: 2", " memory: 1G", " onboot: true")
-		s.plans(changed, web, "cores", status.Restart)
+		s.plans(changed, "cores", status.Restart)
 		s.Apply(changed)
 		s.expect(web, status.RestartNeeded, "cores, memory", "pvectl restart vm web")
 		s.has(web, "cores", "1", "onboot", "1")
-		s.plans(changed, web, "cores", status.Restart)
+		s.plans(changed, "cores", status.Restart)
 		s.writesNothing(func() { s.Apply(changed) })
 		s.ran(web, 1)
 

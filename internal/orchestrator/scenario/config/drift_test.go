@@ -23,7 +23,7 @@ func TestDriftIsCorrectedAndLoggedAndAllElseLeftAlone(t *testing.T) {
 		s.change(web, "onboot", "0", "cores", "8", "net0", theirs, "tags", "mine", "scsi5", "data:1", "net3", "e1000,bridge=vmbr0", "description", notes)
 		s.expect(web, status.Converged)
 		s.has(web, "onboot", "1", "cores", "2", "net0", "~tag=10", "net0", "~rate=5", "tags", "mine", "scsi5", "~data:", "net3", "~e1000", "description", "~Mine.")
-		s.isPending(web)
+		s.nothingPending(web)
 		s.ran(web, 1)
 		if !slices.ContainsFunc(s.Audits()[logged:], func(audit bus.Audit) bool {
 			return strings.Contains(audit.Message, "cores, net0, onboot") && strings.Contains(audit.Why, "differs")
@@ -154,7 +154,7 @@ func TestAChangeOfAProfileReachesItsGuests(t *testing.T) {
 		guests := document("VM", "web", "profile: small") + document("VM", "db", "profile: small", " net0: {tag: 20}", " cpulimit: 3")
 		s.reach(profile(" cpulimit: 1", " onboot: true") + guests)
 
-		s.plans(profile(" cpulimit: 2"), web, "cpulimit", status.Live)
+		s.plans(profile(" cpulimit: 2"), "cpulimit", status.Live)
 		s.reach(profile(" cpulimit: 2"))
 		s.has(web, "cpulimit", "2", "onboot", "")
 		s.has("vm db", "cpulimit", "3", "onboot", "", "net0", "~bridge=vmbr0,tag=20")

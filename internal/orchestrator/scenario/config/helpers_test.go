@@ -146,10 +146,10 @@ func pending(g pvesim.Guest) []string {
 	return keys
 }
 
-func (s site) isPending(ref string, keys ...string) {
+func (s site) nothingPending(ref string) {
 	s.T.Helper()
-	if got := pending(s.Guest(ref)); !slices.Equal(got, keys) {
-		s.T.Errorf("%s has changes of %q pending, want %q", ref, got, keys)
+	if got := pending(s.Guest(ref)); len(got) > 0 {
+		s.T.Errorf("%s has changes of %q pending", ref, got)
 	}
 }
 
@@ -195,10 +195,10 @@ func (s site) reach(documents string) {
 	s.steady(documents)
 }
 
-// plans wants the plan to give a field's change this effect.
-func (s site) plans(documents, ref, field string, effect status.Effect) {
+// plans wants the plan for web to give a field's change this effect.
+func (s site) plans(documents, field string, effect status.Effect) {
 	s.T.Helper()
-	changes := s.Plan(documents)[ref].Changes
+	changes := s.Plan(documents)[web].Changes
 	if !slices.ContainsFunc(changes, func(change status.Change) bool { return change.Field == field && change.Effect == effect }) {
 		s.T.Errorf("the plan is %+v, want %s as %s", changes, field, effect)
 	}

@@ -85,11 +85,11 @@ func TestAnotherVMIDIsChosenWhenSomeoneTakesOursFirst(t *testing.T) {
 
 func TestGuestsWithoutVMIDsEachGetTheirOwn(t *testing.T) {
 	runOn(t, pvesim.Options{TaskTime: 200 * time.Millisecond}, func(s site) {
-		documents := ""
+		var vms []string
 		for i := range 18 {
-			documents += document("VM", fmt.Sprint("vm-", i), "state: stopped")
+			vms = append(vms, document("VM", fmt.Sprint("vm-", i), "state: stopped"))
 		}
-		s.Apply(documents + document("Container", "a", rootDisk) + document("Container", "b", rootDisk))
+		s.Apply(strings.Join(vms, "") + document("Container", "a", rootDisk) + document("Container", "b", rootDisk))
 		s.Apply(document("Container", "c", rootDisk))
 		s.Converge(document("Container", "d", rootDisk))
 		s.guestCount(22)

@@ -46,7 +46,7 @@ func TestAChangeOfMediumLeavesANamedBootOrderAsItIs(t *testing.T) {
 		s.AddImage("pve1", "a.iso", "a")
 		s.reach(vm("restart: auto", " boot: order=scsi0", " ide2: {cdrom: none}"))
 		s.reach(vm("restart: auto", " boot: order=scsi0", " ide2: {cdrom: local:iso/a.iso}"))
-		s.isPending(web)
+		s.nothingPending(web)
 		s.ran(web, 1)
 	})
 }
@@ -196,7 +196,7 @@ func TestAnEFIDiskAndATPMAreAddedInPlaceAndKeptThroughARebuild(t *testing.T) {
 		firmware := func(efi string) string {
 			return vm("restart: auto", " bios: ovmf", " efidisk0: {storage: data, efitype: "+efi+"}", " tpmstate0: {storage: data, version: v2.0}")
 		}
-		s.plans(firmware("4m"), web, "efidisk0", status.Restart)
+		s.plans(firmware("4m"), "efidisk0", status.Restart)
 		s.reach(firmware("4m"))
 		s.ran(web, 2)
 		s.Mark(web, "efidisk0", "variables")

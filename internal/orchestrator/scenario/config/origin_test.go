@@ -134,18 +134,18 @@ func TestThePoolIsKeptOnlyWhileTheDocumentNamesOne(t *testing.T) {
 	})
 }
 
-func (s site) isInHA(ref, want string) {
+func (s site) isInHA(want string) {
 	s.T.Helper()
 	resources, err := s.Sim.Client.HAResources(s.T.Context())
 	s.Must(err)
 	got := ""
 	for _, resource := range resources {
-		if resource.VMID == s.Guest(ref).VMID {
+		if resource.VMID == s.Guest(web).VMID {
 			got = strings.TrimSpace(string(resource.State) + " " + resource.Group)
 		}
 	}
 	if got != want {
-		s.T.Errorf("HA has %s as %q, want %q", ref, got, want)
+		s.T.Errorf("HA has it as %q, want %q", got, want)
 	}
 }
 
@@ -162,17 +162,17 @@ func TestHAFollowsTheDocumentOnBothReleases(t *testing.T) {
 					return document("VM", "web", append(lines, " scsi0: {image: os, storage: pve-shared, size: 1G}")...)
 				}
 				s.reach(guest("ha: {group: rack-a}"))
-				s.isInHA(web, "started rack-a")
+				s.isInHA("started rack-a")
 				s.reach(guest("ha: {group: rack-b}", "restart: auto", " cores: 2"))
-				s.isInHA(web, "started rack-b")
+				s.isInHA("started rack-b")
 				s.ran(web, 2)
 
 				s.reach(guest("ha: {}", "state: stopped"))
-				s.isInHA(web, "stopped")
+				s.isInHA("stopped")
 				s.reach(guest("ha: {}", "state: running"))
-				s.isInHA(web, "started")
+				s.isInHA("started")
 				s.reach(guest())
-				s.isInHA(web, "")
+				s.isInHA("")
 				s.ran(web, 3)
 
 				s.Apply(guest("ha: {group: typo}"))
@@ -185,7 +185,7 @@ func TestHAFollowsTheDocumentOnBothReleases(t *testing.T) {
 func TestANewGuestThatHAIsToKeepStoppedIsNeverStarted(t *testing.T) {
 	run(t, func(s site) {
 		s.reach(vm("ha: {state: stopped}"))
-		s.isInHA(web, "stopped")
+		s.isInHA("stopped")
 		if s.starts(web) > 0 {
 			s.T.Error("it was started")
 		}
@@ -248,7 +248,7 @@ func TestThePlanForANewGuestListsAllThatItGets(t *testing.T) {
 			s.T.Errorf("the plan is to %s", action)
 		}
 		for _, field := range []string{"pool", "ha", "warp", "ide0", "cipassword", "cicustom.user", "cores", "scsi0"} {
-			s.plans(documents, web, field, status.Live)
+			s.plans(documents, field, status.Live)
 		}
 	})
 }

@@ -54,7 +54,7 @@ func TestWhatProxmoxChangesAlongWithOurWriteIsNotTakenForSomeoneElses(t *testing
 			run(t, func(s site) {
 				s.reach(vm(append(step.before, "restart: auto")...))
 				s.reach(vm(append(step.after, "restart: auto")...))
-				s.isPending(web)
+				s.nothingPending(web)
 				s.ran(web, 2)
 			})
 		})
@@ -133,7 +133,7 @@ func TestChangesThatACrashLeftPendingAreAppliedToTheStoppedGuest(t *testing.T) {
 				s.Sim.Crash(s.Guest(ref).VMID)
 				s.Await(ref, status.Converged)
 				s.steady(documents[1])
-				s.isPending(ref)
+				s.nothingPending(ref)
 			})
 		})
 	}

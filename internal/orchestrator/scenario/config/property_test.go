@@ -86,7 +86,7 @@ func neverShrink(sequence []*spec.Document) {
 
 // settlesOn wants a document to cost at most one start, and then to be as good as done.
 func (s site) settlesOn(document *spec.Document, end ending) error {
-	ref, text := document.Ref.String(), spec.YAML(document)
+	ref, text := document.String(), spec.YAML(document)
 	starts, foreseen := 0, false
 	if s.Has(ref) {
 		starts = s.starts(ref)
