@@ -139,6 +139,9 @@ func (w *world) checkSlots(g *subject) {
 			w.breaks("%s is ready with nothing in %s", g.ref, slot)
 		case want == "" && found == "":
 			markers[name] = w.newMarker(w.file(have, slot))
+		case want == "" && g.nameOf(found) == slot: // The volume without a name has been given one.
+			delete(markers, slot)
+			markers[name] = found
 		case want != found && !w.placed[found] && (want != "" || g.nameOf(found) != ""):
 			w.breaks("%s is ready with %q in %s, and %s is %q", g.ref, found, slot, name, want)
 		default:
