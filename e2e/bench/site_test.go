@@ -31,7 +31,7 @@ func startSite(tb testing.TB, nodes int) site {
 	})}
 }
 
-func (s site) in(tb testing.TB) site { return site{s.Box.In(tb), tb} }
+func (s site) in(tb testing.TB) site { return site{s.In(tb), tb} }
 
 func (s site) check(err error) {
 	s.tb.Helper()
