@@ -154,11 +154,11 @@ func (w *world) checkSlots(g *subject) {
 func (w *world) describe() string {
 	var lines []string
 	for _, g := range w.Sim.Guests() {
-		line := fmt.Sprintf("%d on %s, %v:", g.VMID, g.Node, g.Snapshots)
+		words := []string{fmt.Sprintf("%d on %s, %v:", g.VMID, g.Node, g.Snapshots)}
 		for _, slot := range sortedKeys(g.Volumes) {
-			line += fmt.Sprintf(" %s=%s(%s)", slot, g.Volumes[slot], w.markerIn(g, slot))
+			words = append(words, fmt.Sprintf("%s=%s(%s)", slot, g.Volumes[slot], w.markerIn(g, slot)))
 		}
-		lines = append(lines, line)
+		lines = append(lines, strings.Join(words, " "))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -102,12 +102,12 @@ func (w *world) apply(adopt bool, change func(), guests ...*subject) {
 		g.volumes = maps.Clone(g.volumes)
 	}
 	change()
-	documents := ""
+	var documents strings.Builder
 	for _, g := range guests {
-		documents += g.document()
+		documents.WriteString(g.document())
 		w.tell("apply %s (adopt: %t): %s %v", g.ref, adopt, g.policy, g.volumes)
 	}
-	if _, err := w.TryApply(documents, adopt); err != nil {
+	if _, err := w.TryApply(documents.String(), adopt); err != nil {
 		w.tell("  refused: %v", err)
 		for i, g := range guests {
 			*g = before[i]
