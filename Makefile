@@ -30,11 +30,13 @@ help: ## List these targets
 build: ## Build the programs into bin/
 	$(BUILD) -o $(BIN)/ ./cmd/...
 
+# The race detector gets a part of these, so they are run whole without it.
+SCENARIOS_IN_FULL := $(addprefix ./internal/orchestrator/scenario/,config crash data rollout)
+
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
 	$(GO) test $(RACE) -timeout 20m ./...
-	$(if $(RACE),$(GO) test ./internal/orchestrator/scenario/rollout)
-	$(if $(RACE),$(CRASH))
+	$(if $(RACE),CGO_ENABLED=0 $(GO) test -trimpath -timeout 20m $(SCENARIOS_IN_FULL))
 	$(GO) -C deploy/grafana/generate test ./...
 
 # The test and the programs share a folder, which can be copied to a node that has no Go.

@@ -25,6 +25,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
+	rig.UnderRaceRunOnly("EachGetTheirOwn", "SomeoneTakesOursFirst", "ASnippetIsOnEveryNode", "DriftIsCorrected", "ClonesComeFrom", "ANewISORestarts", "APasswordShowsNowhere")
 	os.Exit(m.Run())
 }
 
