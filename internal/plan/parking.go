@@ -53,7 +53,7 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 	if g == nil {
 		return p.allParked(r.Parked)
 	}
-	fail := func(op *mark.Operation, attempt Attempt) bool {
+	fail := func(_ *mark.Operation, attempt Attempt) bool {
 		if r.Phase == mark.Repark {
 			return p.stuck(r.Guest.Operation, attempt)
 		}
