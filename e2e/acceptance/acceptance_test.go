@@ -63,7 +63,7 @@ func TestAcceptance(t *testing.T) {
 	_ = group.Wait()
 	// These measure time, so each has the node to itself.
 	in.play(ctx, t, "vm-downtime", func(s *scenario) { downtime(s, s.vm("a")) })
-	in.play(ctx, t, "ct-downtime", func(s *scenario) { downtime(s, s.container("a")) })
+	in.play(ctx, t, "ct-downtime", func(s *scenario) { downtime(s, s.container()) })
 
 	t.Logf("checked the bytes of a volume %d times; %d times it was out of reach", in.markersSeen.Load(), in.markersUnseen.Load())
 	for _, write := range whole.writes() {

@@ -9,7 +9,7 @@ import (
 
 func containerMounts(s *scenario) {
 	s.step("create, and a second apply writes nothing")
-	ct := s.container("a")
+	ct := s.container()
 	s.apply(ct)
 	ct.runs(ct.image.latest)
 	s.applyAgain(ct)
@@ -76,7 +76,7 @@ func containerMounts(s *scenario) {
 }
 
 func containerReplace(s *scenario) {
-	ct := s.container("a")
+	ct := s.container()
 	ct.config["mp0"] = "{storage: $STORAGE, size: 16M, mp: /mnt/data}"
 	ct.config["protection"] = "true"
 	replaceAndRollBack(s, ct, "mp0")
@@ -93,7 +93,7 @@ func containerReplace(s *scenario) {
 
 func containerAdopt(s *scenario) {
 	s.step("a person makes a container")
-	ct := s.container("a")
+	ct := s.container()
 	s.makeByHand(ct, map[string]string{
 		"hostname": ct.name, "ostemplate": ct.image.latest.volume, "ostype": "unmanaged", "unprivileged": "1", "memory": "64",
 		"description": "Made by hand",

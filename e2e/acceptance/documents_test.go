@@ -52,9 +52,9 @@ func (s *scenario) vm(name string) *guest {
 }
 
 // container is like vm.
-func (s *scenario) container(name string) *guest {
+func (s *scenario) container() *guest {
 	s.Helper()
-	g := s.newGuest("container", name, option.Container, "rootfs")
+	g := s.newGuest("container", "a", option.Container, "rootfs")
 	g.config = map[string]string{
 		"memory": "64",
 		"ostype": "unmanaged",
