@@ -21,11 +21,7 @@ import (
 //
 //	go test ./internal/orchestrator/scenario/data -run Marker -rapid.checks 1000 -rapid.seed 0
 func TestNoMarkerIsLostSwappedOrAttachedTwice(t *testing.T) {
-	checks := "10"
-	if underRace {
-		checks = "1"
-	}
-	defaultFlags(t, map[string]string{"rapid.checks": checks, "rapid.seed": "1", "rapid.nofailfile": "true"})
+	defaultFlags(t, map[string]string{"rapid.checks": "10", "rapid.seed": "1", "rapid.nofailfile": "true"})
 	steps := rapid.Custom(func(t *rapid.T) [2]uint64 { return [2]uint64{rapid.Uint64().Draw(t, "a"), rapid.Uint64().Draw(t, "b")} })
 	rapid.Check(t, func(rt *rapid.T) {
 		script := slices.Concat(rapid.SliceOfN(steps, 0, 20).Draw(rt, "first"), rapid.SliceOfN(steps, 12, 20).Draw(rt, "then"))

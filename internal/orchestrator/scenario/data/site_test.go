@@ -19,6 +19,7 @@ type site struct{ *rig.Rig }
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(400) // The rigs are small and short-lived.
+	rig.UnderRaceRunOnly("ADiskThatAGuestWillNotLetGoOf", "AnOwnVolumeBecomesADisk", "DisksThatWereKept", "OnlyTheDetachedVolume", "TwoDocumentsDoNotBoth")
 	m.Run()
 }
 
@@ -51,11 +52,7 @@ func run(t *testing.T, scenario func(site)) {
 
 func onEachStorage(t *testing.T, scenario func(s site, storage string)) {
 	t.Helper()
-	among := storages
-	if underRace {
-		among = storages[len(t.Name())%len(storages):][:1]
-	}
-	for _, storage := range among {
+	for _, storage := range storages {
 		t.Run(storage, func(t *testing.T) { run(t, func(s site) { scenario(s, storage) }) })
 	}
 }
