@@ -109,7 +109,7 @@ var alone sync.Mutex
 
 // memoryDir prefers a file system in memory, where syncing costs nothing.
 func memoryDir(t *testing.T) string {
-	dir, err := os.MkdirTemp("/dev/shm", "pve-operator-rig-")
+	dir, err := os.MkdirTemp("/dev/shm", "pve-operator-rig-") //nolint:usetesting // t.TempDir is on disk, where each sync costs.
 	if err != nil {
 		return t.TempDir()
 	}

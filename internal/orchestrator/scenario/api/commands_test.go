@@ -54,10 +54,10 @@ func heldDelete(r *rig.Rig) (unlock func()) {
 	r.Converge(image + vm("db", withData))
 	r.Mark("vm db", "scsi1", "precious")
 	vmid := r.Status("vm db").VMID
-	r.Sim.SetLock(vmid, "backup")
+	r.Must(r.Sim.SetLock(vmid, "backup"))
 	r.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "db", DeleteData: true})
 	r.Await("vm db", status.Locked)
-	return func() { r.Sim.SetLock(vmid, "") }
+	return func() { r.Must(r.Sim.SetLock(vmid, "")) }
 }
 
 func TestAnApplyDuringADeleteComesAfterIt(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -23,7 +24,7 @@ func vm(name, config string) string {
 
 const withData = "scsi1: {storage: data, size: 2G}"
 
-func refusal(r *rig.Rig, err error, code int, words ...string) *bus.APIError {
+func refusal(r *rig.Rig, err error, code int, words ...string) []spec.Problem {
 	r.T.Helper()
 	refused, ok := errors.AsType[*bus.APIError](err)
 	if !ok || refused.Code != code {
@@ -34,13 +35,13 @@ func refusal(r *rig.Rig, err error, code int, words ...string) *bus.APIError {
 			r.T.Errorf("%q does not say %q", refused.Message, word)
 		}
 	}
-	return refused
+	return refused.Problems
 }
 
 func TestEveryMistakeIsListedAndNothingIsStored(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		_, err := r.TryApply(image+vm("sound", "cores: 1")+vm("a", "memroy: 512")+vm("b", "cores: many"), false)
-		problems := refusal(r, err, bus.CodeInvalid, `did you mean "memory"`).Problems
+		problems := refusal(r, err, bus.CodeInvalid, `did you mean "memory"`)
 		if len(problems) != 2 || problems[0].Line != 17 || problems[1].Field != "config.cores" {
 			t.Errorf("the problems are %+v", problems)
 		}
@@ -56,7 +57,7 @@ func TestOneRefusedDocumentKeepsTheOthersOut(t *testing.T) {
 		r.Converge(image + vm("db", withData))
 		writes := r.Writes()
 		_, err := r.TryApply(vm("new", "cores: 1")+vm("db", "scsi1: {storage: data, size: 1G}"), false)
-		problem := refusal(r, err, bus.CodeRefused, "never shrinks").Problems[0]
+		problem := refusal(r, err, bus.CodeRefused, "never shrinks")[0]
 		if problem.Line != 13 || problem.Field != "config.scsi1.size" {
 			t.Errorf("the problem is placed at %+v", problem)
 		}

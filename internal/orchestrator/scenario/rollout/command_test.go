@@ -187,9 +187,11 @@ func TestRollbackDuringAFailingCheckDoesNotWaitForIt(t *testing.T) {
 		f.Settle()
 		f.publish(3)
 		f.awaitStep("TCP port 22", s.ref)
-		f.Apply(replaceAll(s.document, "state: stopped", "state: running", "tcp: 22, ", ""))
 		f.do(bus.VerbRollback, s.ref)
 		f.Patience = time.Minute
+		// The old disk has no port 22 either.
+		f.awaitStep("1h0m0s, after the undo", s.ref)
+		f.Apply(replaceAll(s.document, "state: stopped", "state: running", "tcp: 22, ", ""))
 		f.want(s.ref, status.RolledBack)
 		f.wantServing(2, s.ref)
 	})
