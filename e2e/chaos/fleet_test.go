@@ -83,7 +83,8 @@ config:
 `
 
 func (s *site) documents() string {
-	text := imageDocuments
+	var text strings.Builder
+	text.WriteString(imageDocuments)
 	for _, m := range s.fleet {
 		document, policy := vmDocuments, spec.Replace
 		if m.Kind == spec.KindContainer {
@@ -92,9 +93,9 @@ func (s *site) documents() string {
 		if m.recreates {
 			policy = spec.Recreate
 		}
-		text += strings.NewReplacer("NAME", m.Name, "NODE", m.node, "POLICY", string(policy), "EDITION", fmt.Sprint(s.edition)).Replace(document)
+		text.WriteString(strings.NewReplacer("NAME", m.Name, "NODE", m.node, "POLICY", string(policy), "EDITION", fmt.Sprint(s.edition)).Replace(document))
 	}
-	return text
+	return text.String()
 }
 
 func (s *site) applyRequest() bus.ApplyRequest {
