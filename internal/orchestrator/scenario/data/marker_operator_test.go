@@ -2,6 +2,7 @@ package data_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -107,7 +108,11 @@ func (w *world) apply(adopt bool, change func(), guests ...*subject) {
 		documents.WriteString(g.document())
 		w.tell("apply %s (adopt: %t): %s %v", g.ref, adopt, g.policy, g.volumes)
 	}
-	if _, err := w.TryApply(documents.String(), adopt); err != nil {
+	_, err := w.TryApply(documents.String(), adopt)
+	if w.unanswered(err) {
+		_, err = w.TryApply(documents.String(), adopt)
+	}
+	if err != nil {
 		w.tell("  refused: %v", err)
 		for i, g := range guests {
 			*g = before[i]
@@ -115,9 +120,26 @@ func (w *world) apply(adopt bool, change func(), guests ...*subject) {
 	}
 }
 
+// unanswered restarts an orchestrator that crashed before its reply. The request
+// may have been stored all the same, so it has to be sent again.
+func (w *world) unanswered(err error) bool {
+	if _, refused := errors.AsType[*bus.APIError](err); err == nil || refused {
+		return false
+	}
+	w.tell("  no answer: %v", err)
+	w.Restart()
+	return true
+}
+
 func (w *world) command(verb bus.Verb, request bus.ActionRequest) bool {
 	w.tell("%s %+v", verb, request)
 	_, err := w.TryDo(verb, request)
+	if w.unanswered(err) {
+		_, err = w.TryDo(verb, request)
+		if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code == bus.CodeNotFound {
+			return true // The first delete had been stored.
+		}
+	}
 	if err != nil {
 		w.tell("  refused: %v", err)
 	}
