@@ -40,14 +40,3 @@ func (d Digest) Prefix(n int) string {
 
 // Short returns enough digits for a person to tell images apart.
 func (d Digest) Short() string { return d.Prefix(12) }
-
-// Use is what a guest does with an image. It decides which of Proxmox's
-// content folders the file must be in.
-type Use string
-
-// The uses, named as Proxmox's content types.
-const (
-	UseDisk     Use = "import"
-	UseISO      Use = "iso"
-	UseTemplate Use = "vztmpl"
-)

@@ -64,7 +64,7 @@ func checkTarget(by bus.MadeBy, to bus.FileTarget) error {
 	// Such a name vouches for what the file was made from, which only an agent can.
 	_, derived := folder.ParseDerivedName(to.Name)
 	switch {
-	case to.Content != image.UseDisk && to.Content != image.UseISO && to.Content != image.UseTemplate:
+	case !to.Content.Valid():
 		return bus.AgentInvalid.Errorf("%.40q is no content type for images; use import, iso or vztmpl", to.Content)
 	case folder.CheckName(to.Name) != nil:
 		return folder.CheckName(to.Name)

@@ -126,7 +126,7 @@ func (c *Catalog) sources(need supply.Need) ([]*holding, *status.Condition) {
 		case h.Format.Use() != need.Use:
 			return nil, &status.Condition{
 				Reason:  status.ImageRejected,
-				Message: fmt.Sprintf("%s is %s, not %s", h.Name, useNouns[h.Format.Use()], useNouns[need.Use]),
+				Message: fmt.Sprintf("%s is %s, not %s", h.Name, h.Format.Use().Noun(), need.Use.Noun()),
 				Next:    "change the Image's match, or name another Image",
 			}
 		case h.Derived():
@@ -153,8 +153,6 @@ func (c *Catalog) sources(need supply.Need) ([]*holding, *status.Condition) {
 		Next:    "put the file back, publish a newer one, or pin the Image to one that is there",
 	}
 }
-
-var useNouns = map[image.Use]string{image.UseDisk: "a disk image", image.UseISO: "an ISO", image.UseTemplate: "a container template"}
 
 // destination picks the shelf that is to hold the usable file.
 func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *status.Condition) {

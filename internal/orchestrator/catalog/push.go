@@ -15,7 +15,7 @@ func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushRe
 	switch {
 	case !isDigest(request.Digest) || request.Size <= 0:
 		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "a push needs the file's size, and its digest as sha256: and 64 lower-case hex digits")
-	case useNouns[request.Content] == "":
+	case !request.Content.Valid():
 		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "%.40q is not a content type for images; use import, iso or vztmpl", request.Content)
 	case request.Name == "" || !image.IsCandidate(request.Name):
 		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "agents do not take a file named %.300q for an image; give it another name", request.Name)
