@@ -19,11 +19,10 @@ func (s *subject) read(key string) option.Value {
 
 func (s *subject) addConfig(g *spec.Guest) {
 	g.Settings, g.Volumes, g.Extra = map[string]option.Value{}, map[string]spec.Volume{}, map[string]string{}
-	for _, key := range slices.SortedFunc(maps.Keys(s.Config), option.CompareKeys) {
-		text := s.Config[key]
-		if key == "description" {
-			text = s.description
-		}
+	config := map[string]string{"description": s.Notes}
+	maps.Copy(config, s.Config)
+	for _, key := range slices.SortedFunc(maps.Keys(config), option.CompareKeys) {
+		text := config[key]
 		switch o, known := option.For(s.Type).Lookup(key); {
 		case strings.TrimSpace(text) == "":
 		case key == "template":
@@ -92,7 +91,7 @@ func (s *subject) volume(slot string, o *option.Option) spec.Volume {
 	case !s.owns(slot, id):
 		v = spec.Volume{Source: spec.Existing, ID: id}
 	case s.madeFromImage(slot, id, value["serial"]):
-		v = spec.Volume{Source: spec.FromImage, Image: s.mark.Boot.Image, Storage: option.StorageOf(id), Size: size}
+		v = spec.Volume{Source: spec.FromImage, Image: s.Mark.Boot.Image, Storage: option.StorageOf(id), Size: size}
 		delete(value, "serial")
 	default:
 		v = spec.Volume{Source: spec.Own, Name: s.volumeName(slot), Storage: option.StorageOf(id), Size: size}
@@ -123,20 +122,20 @@ func (s *subject) owns(slot, id string) bool {
 
 func (s *subject) madeFromImage(slot, id, serial string) bool {
 	switch {
-	case s.mark == nil || s.mark.Boot == nil:
+	case s.Mark == nil || s.Mark.Boot == nil:
 		return false
 	case s.Type == option.Container:
-		return slot == "rootfs" && id == s.mark.Boot.Volume
+		return slot == "rootfs" && id == s.Mark.Boot.Volume
 	}
-	return serial != "" && serial == s.mark.Boot.Serial()
+	return serial != "" && serial == s.Mark.Boot.Serial()
 }
 
 // volumeName is what the guest's lost document called the volume in a slot.
 func (s *subject) volumeName(slot string) string {
-	if s.mark == nil {
+	if s.Mark == nil {
 		return ""
 	}
-	for _, v := range s.mark.Volumes {
+	for _, v := range s.Mark.Volumes {
 		if v.Slot == slot && v.Name != slot && !strings.HasPrefix(v.Name, "@") {
 			return v.Name
 		}

@@ -5,32 +5,18 @@ package export
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 )
 
-// Guest is a guest as Proxmox has it. Its power is no part of it: a document
-// that named a state would undo the next start or shutdown by hand.
-type Guest struct {
-	VMID int
-	Node string
-	Type option.GuestType
-	// Config holds the options in force, with our block still in the description.
-	Config map[string]string
-	// Pending names the options that change at the next restart.
-	Pending []string
-	Pool    string
-	HA      *spec.HA
-}
-
 // Cluster is what lies around the guests that are exported.
 type Cluster struct {
-	// Installation tells our marks from those of another orchestrator.
-	Installation string
 	// Names holds every guest's name in Proxmox, by vmid, so that a guest gets
 	// the same unique name whichever others are exported with it.
 	Names map[int]string
@@ -39,11 +25,12 @@ type Cluster struct {
 }
 
 // Documents returns a document for each guest, by vmid, and notes on what the
-// documents leave out. They hold no password.
-func Documents(guests []Guest, cluster Cluster) (documents []*spec.Document, notes []string) {
+// documents leave out. They hold no password, and no power state, which would
+// undo the next start or shutdown by hand.
+func Documents(guests []*plan.Guest, cluster Cluster) (documents []*spec.Document, notes []string) {
 	subjects := make([]*subject, len(guests))
 	for i, guest := range guests {
-		subjects[i] = newSubject(guest, cluster.Installation)
+		subjects[i] = &subject{Guest: guest}
 	}
 	slices.SortFunc(subjects, func(a, b *subject) int { return cmp.Compare(a.VMID, b.VMID) })
 	subjects = slices.CompactFunc(subjects, func(a, b *subject) bool { return a.VMID == b.VMID })
@@ -53,35 +40,15 @@ func Documents(guests []Guest, cluster Cluster) (documents []*spec.Document, not
 		if document := s.document(spec.Ref{Kind: s.kind(), Name: names[s.VMID]}, cluster); document != nil {
 			documents = append(documents, document)
 		}
-		notes = append(notes, s.notes...)
+		notes = append(notes, s.remarks...)
 	}
 	return documents, notes
 }
 
 // subject is one guest on its way to becoming a document.
 type subject struct {
-	Guest
-	description string
-	// mark is nil unless the guest bears a mark that is ours, and its own.
-	mark  *mark.Mark
-	notes []string
-}
-
-func newSubject(guest Guest, installation string) *subject {
-	s := &subject{Guest: guest}
-	description, m, err := mark.Split(guest.Config["description"])
-	s.description = description
-	switch {
-	case err != nil:
-		s.notef("%v", err)
-	case m == nil || m.VMID != guest.VMID || (m.UUID != "" && !strings.EqualFold(m.UUID, s.read("smbios1")["uuid"])):
-		// A clone or a restored copy bears the mark of its original.
-	case m.Installation != installation:
-		s.notef("another installation of pve-orchestrator manages it, as %s", m.Ref())
-	default:
-		s.mark = m
-	}
-	return s
+	*plan.Guest
+	remarks []string
 }
 
 func (s *subject) kind() spec.Kind {
@@ -92,25 +59,32 @@ func (s *subject) kind() spec.Kind {
 }
 
 func (s *subject) notef(format string, args ...any) {
-	s.notes = append(s.notes, fmt.Sprintf("%s %d: ", s.kind().Word(), s.VMID)+fmt.Sprintf(format, args...))
+	s.remarks = append(s.remarks, fmt.Sprintf("%s %d: ", s.kind().Word(), s.VMID)+fmt.Sprintf(format, args...))
 }
 
 // document returns nil for a guest that no document can describe.
 func (s *subject) document(ref spec.Ref, cluster Cluster) *spec.Document {
-	if s.mark != nil && s.mark.Role != mark.RoleGuest {
-		s.notef("left out: it only holds volumes for %s", s.mark.Ref())
+	if s.Foreign != nil {
+		s.notef("the pve-operator block in its notes is left out, since %v", s.Foreign)
+	}
+	if s.Mark != nil && s.Mark.Role != mark.RoleGuest {
+		s.notef("left out: it only holds volumes for %s", s.Mark.Ref())
 		return nil
 	}
-	if stored := cluster.Stored[ref]; s.mark != nil && stored != nil && stored.Guest != nil {
+	if stored := cluster.Stored[ref]; s.Mark != nil && stored != nil && stored.Guest != nil {
 		s.notef("it is managed, so this is its stored document")
 		document := stored.Brief()
 		document.Guest.VMID = s.VMID
 		return document
 	}
-	guest := &spec.Guest{Ref: ref, Node: s.Node, VMID: s.VMID, Pool: s.Pool, HA: s.HA}
+	guest := &spec.Guest{Ref: ref, Node: s.Node, VMID: s.VMID, Pool: s.Pool}
+	if s.HA != nil {
+		guest.HA = &spec.HA{State: s.HA.State, Group: s.HA.Group}
+	}
 	s.addConfig(guest)
-	if len(s.Pending) > 0 {
-		s.notef("changes to %s are pending, and are not exported; restart it or revert them before adopting it", strings.Join(s.Pending, ", "))
+	if pending := slices.AppendSeq(slices.Clone(s.Deleted), maps.Keys(s.Pending)); len(pending) > 0 {
+		slices.Sort(pending)
+		s.notef("changes to %s are pending, and are not exported; restart it or revert them before adopting it", strings.Join(pending, ", "))
 	}
 	if lock := s.Config["lock"]; lock != "" {
 		s.notef("it is locked (%s), and can be adopted once the lock is gone", lock)

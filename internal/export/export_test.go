@@ -15,6 +15,7 @@ import (
 	"pve-operator/internal/export"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/testkit/shared"
@@ -22,21 +23,26 @@ import (
 
 const installation = "home"
 
-func vm(vmid int, config string) export.Guest {
-	return export.Guest{VMID: vmid, Node: "pve1", Type: option.VM, Config: shared.GuestConfig(config)}
+func vm(vmid int, config string) plan.Guest {
+	return plan.Guest{VMID: vmid, Node: "pve1", Type: option.VM, Config: shared.GuestConfig(config)}
 }
 
-func container(vmid int, config string) export.Guest {
+func container(vmid int, config string) plan.Guest {
 	guest := vm(vmid, config)
 	guest.Type = option.Container
 	return guest
 }
 
 // exported returns the documents as a user gets them: printed, and read again.
-func exported(t rapid.TB, cluster export.Cluster, guests ...export.Guest) (text string, documents []*spec.Document, notes string) {
+func exported(t rapid.TB, cluster export.Cluster, guests ...plan.Guest) (text string, documents []*spec.Document, notes string) {
 	t.Helper()
-	cluster.Installation = installation
-	made, remarks := export.Documents(guests, cluster)
+	var observed []*plan.Guest
+	for _, guest := range guests {
+		guest.Config = maps.Clone(guest.Config)
+		guest.ReadNotes(installation)
+		observed = append(observed, &guest)
+	}
+	made, remarks := export.Documents(observed, cluster)
 	text = spec.YAML(made...)
 	if len(made) > 0 {
 		var problems spec.Problems
@@ -65,7 +71,7 @@ scsi2: /dev/disk/by-id/ata-WDC_1234,size=3726G
 smbios1: uuid=b3247ab1-1fe6-428e-965b-08a1b64a8746
 vmgenid: 7079e97c-50e3-4079-afe7-23e67566b946
 `)
-	talos.Pool, talos.HA = "lab", &spec.HA{State: "started", Group: "rack-a"}
+	talos.Pool, talos.HA = "lab", &plan.HA{State: "started", Group: "rack-a"}
 	dns := container(200, `hostname: dns
 mp0: /srv/zones,mp=/var/lib/bind
 rootfs: data:basevol-200-disk-0,size=4G
@@ -120,7 +126,7 @@ func TestRealConfigsExportWithoutLoss(t *testing.T) {
 			}
 			for _, vmid := range vmids {
 				t.Run(fmt.Sprintf("%s/%s/%d", folder, file, vmid), func(t *testing.T) {
-					guest := export.Guest{VMID: vmid, Node: "pve1", Type: guestType, Config: config}
+					guest := plan.Guest{VMID: vmid, Node: "pve1", Type: guestType, Config: config}
 					text, documents, notes := exported(t, export.Cluster{}, guest)
 					if len(documents) != 1 {
 						t.Fatalf("got %d documents; notes: %s", len(documents), notes)
@@ -139,7 +145,7 @@ func TestRealConfigsExportWithoutLoss(t *testing.T) {
 }
 
 // differences lists the options whose meaning the document does not have.
-func differences(guest export.Guest, g *spec.Guest) []string {
+func differences(guest plan.Guest, g *spec.Guest) []string {
 	var keys []string
 	for _, key := range slices.Sorted(maps.Keys(guest.Config)) {
 		o, known := option.For(guest.Type).Lookup(key)
@@ -179,7 +185,7 @@ func describes(v spec.Volume, vmid int, o *option.Option, have option.Value) boo
 
 func TestWhatNoDocumentCanSayIsLeftOutWithANote(t *testing.T) {
 	for name, c := range map[string]struct {
-		guest              export.Guest
+		guest              plan.Guest
 		kept, gone, noteOf string
 	}{
 		"password":         {vm(100, "ciuser: admin\ncipassword: hunter2"), "ciuser", "hunter2", "cipassword"},
@@ -220,7 +226,7 @@ func TestVolumeInTwoSlotsIsNotOwn(t *testing.T) {
 
 func TestMarkedGuests(t *testing.T) {
 	digest := image.DigestOf([32]byte{1})
-	marked := func(change func(*mark.Mark)) export.Guest {
+	marked := func(change func(*mark.Mark)) plan.Guest {
 		m := &mark.Mark{
 			Version: mark.Version, Installation: installation, Role: mark.RoleGuest, Kind: spec.KindVM, Name: "db-1", VMID: 120,
 			UUID:    "b3247ab1-1fe6-428e-965b-08a1b64a8746",
@@ -276,7 +282,7 @@ func TestNamesAreValidUniqueAndStable(t *testing.T) {
 	taken := spec.Ref{Kind: spec.KindContainer, Name: "taken"}
 	rapid.Check(t, func(t *rapid.T) {
 		cluster := export.Cluster{Names: map[int]string{}, Stored: map[spec.Ref]*spec.Document{taken: {Ref: taken, Guest: &spec.Guest{Ref: taken}}}}
-		var guests []export.Guest
+		var guests []plan.Guest
 		for i, name := range rapid.SliceOfN(names, 1, 5).Draw(t, "names") {
 			guests = append(guests, vm(100+i, "name: "+name))
 			if cluster.Names[100+i] = name; name == "" {

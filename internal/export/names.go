@@ -32,7 +32,7 @@ func uniqueNames(subjects []*subject, cluster Cluster) map[int]string {
 		wanted[vmid] = label(name, "")
 	}
 	for _, s := range subjects {
-		own := label(cmp.Or(s.Config["name"], s.Config["hostname"]), "")
+		own := label(s.Name(), "")
 		wanted[s.VMID] = cmp.Or(own, fmt.Sprintf("%s-%d", s.kind().Word(), s.VMID))
 	}
 	maps.DeleteFunc(wanted, func(vmid int, name string) bool { return names[vmid] != "" || name == "" })
@@ -74,8 +74,8 @@ func settledNames(subjects []*subject, cluster Cluster) (names map[int]string, t
 	}
 	for _, s := range subjects {
 		switch {
-		case s.mark != nil && s.mark.Role == mark.RoleGuest:
-			names[s.VMID], taken[s.mark.Name] = s.mark.Name, true
+		case s.Mark != nil && s.Mark.Role == mark.RoleGuest:
+			names[s.VMID], taken[s.Mark.Name] = s.Mark.Name, true
 		case documents[s.VMID].Kind != s.kind():
 			delete(names, s.VMID)
 		}

@@ -10,7 +10,6 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/export"
-	"pve-operator/internal/mark"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 )
@@ -53,12 +52,12 @@ func (l *leader) export(ctx context.Context, request bus.ExportRequest, _ nats.H
 		}
 	}
 
-	cluster := export.Cluster{Installation: l.cfg.Installation, Names: map[int]string{}, Stored: l.state.documents()}
-	var guests []export.Guest
+	cluster := export.Cluster{Names: map[int]string{}, Stored: l.state.documents()}
+	var guests []*plan.Guest
 	for _, g := range l.observer.All() {
 		cluster.Names[g.VMID] = g.Name()
 		if request.All || slices.Contains(request.VMIDs, g.VMID) {
-			guests = append(guests, exported(g))
+			guests = append(guests, g)
 		}
 	}
 	documents, notes := export.Documents(guests, cluster)
@@ -66,17 +65,4 @@ func (l *leader) export(ctx context.Context, request bus.ExportRequest, _ nats.H
 		notes = append(notes, fmt.Sprintf("%d guests are left out, since their nodes do not answer; the first is %d", len(unread), unread[0]))
 	}
 	return bus.DocumentsReply{YAML: spec.YAML(documents...), Notes: notes}, nil
-}
-
-func exported(g *plan.Guest) export.Guest {
-	config := maps.Clone(g.Config)
-	if notes := mark.Join(g.Notes, g.Mark); notes != "" {
-		config["description"] = notes
-	}
-	guest := export.Guest{VMID: g.VMID, Node: g.Node, Type: g.Type, Config: config, Pool: g.Pool,
-		Pending: slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(g.Deleted), maps.Keys(g.Pending))))}
-	if g.HA != nil {
-		guest.HA = &spec.HA{State: g.HA.State, Group: g.HA.Group}
-	}
-	return guest
 }
