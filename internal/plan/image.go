@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"time"
 
@@ -112,9 +111,8 @@ func (p *guestPlanner) halted(name string, blocked supply.Candidate) bool {
 // locate returns where a node has an image, or false once it has chosen to wait.
 func (p *guestPlanner) locate(candidate supply.Candidate, node string, use image.Use) (supply.Location, bool) {
 	if candidate.Use != "" && candidate.Use != use {
-		kinds := map[image.Use]string{image.UseDisk: "a disk image", image.UseISO: "an ISO", image.UseTemplate: "a container template"}
 		return supply.Location{}, !p.wait(status.ImageRejected, "narrow the Image's match, or name another Image",
-			"%s is %s, and the guest needs %s", candidate.File, kinds[candidate.Use], kinds[use])
+			"%s is %s, and the guest needs %s", candidate.File, candidate.Use.Noun(), use.Noun())
 	}
 	need := supply.Need{Digest: candidate.Digest, Node: node, Use: use}
 	delivery := p.Images.Locate(need)
@@ -217,9 +215,8 @@ func (p *guestPlanner) wouldDowngrade(origin *mark.Origin) bool {
 	if doc == nil || doc.PinFile != "" || doc.PinDigest != "" || doc.Order == spec.OrderArrival || origin.Image != b.name || b.newest.Digest == "" {
 		return false
 	}
-	matches, _ := path.Match(doc.Match, origin.File)
 	reported := slices.ContainsFunc(b.choice.Candidates, func(c supply.Candidate) bool { return c.Digest == origin.Digest })
-	return matches && !reported && image.VersionOf(b.newest.File).Compare(image.VersionOf(origin.File)) < 0
+	return image.Matches(doc.Match, origin.File) && !reported && image.VersionOf(b.newest.File).Compare(image.VersionOf(origin.File)) < 0
 }
 
 // isDue reports whether the guest is to get the newest image without being asked.
