@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -9,6 +10,9 @@ import (
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
+
+// baseVolume matches the id of a template's disk, and of a linked clone of one.
+var baseVolume = regexp.MustCompile(`[:/]base-\d+-`)
 
 // cannotRecreate refuses a guest that has anything we could not bring back.
 func (p *guestPlanner) cannotRecreate() bool {
@@ -37,7 +41,7 @@ func (p *guestPlanner) cannotRecreate() bool {
 		if record := recordIn(p.next, d); record != nil && isBorrowed(record.Name) {
 			return refuse("give it storage and size in place of volume", "%s is named by its id, which would change", d.key)
 		}
-		if strings.HasSuffix(d.volume, ".subvol") || strings.Contains(d.volume, "base-") {
+		if strings.HasSuffix(d.volume, ".subvol") || baseVolume.MatchString(d.volume) {
 			return refuse("move it to another storage", "Proxmox cannot rename %s", d.volume)
 		}
 		if p.inUse(d.volume, g) || p.cannotRename("onNewImage", g.Node, d.storage()) {
