@@ -41,6 +41,10 @@ func (l *leader) deleteVolume(ctx context.Context, id string) (bus.ActionReply, 
 
 func (p *pass) free(ctx context.Context) (bus.ActionReply, error) {
 	for {
+		// A step that is cut short records no failure, and would be planned again for ever.
+		if ctx.Err() != nil {
+			return bus.ActionReply{}, bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping, and the volume may still be there; see: pvectl get volume")
+		}
 		if err := p.catchUp(ctx); err != nil {
 			return bus.ActionReply{}, unavailable(err)
 		}
