@@ -23,14 +23,18 @@ var commands = map[bus.Verb]struct {
 	bus.VerbRelease:  {kindOrder, "is being released"},
 	bus.VerbRebuild:  {guestsAndImages, "will be rebuilt"},
 	bus.VerbRollback: {guestsAndImages, "will be rolled back"},
-	bus.VerbRestart:  {guestsAndImages[:2], "will be restarted"},
-	bus.VerbAbort:    {kindOrder[1:], "has its work aborted"},
-	bus.VerbRetry:    {kindOrder[1:], "is tried again"},
-	bus.VerbPause:    {kindOrder[1:], "is paused"},
-	bus.VerbResume:   {kindOrder[1:], "is resumed"},
+	bus.VerbRestart:  {guestKinds, "will be restarted"},
+	bus.VerbAbort:    {allButProfiles, "has its work aborted"},
+	bus.VerbRetry:    {allButProfiles, "is tried again"},
+	bus.VerbPause:    {allButProfiles, "is paused"},
+	bus.VerbResume:   {allButProfiles, "is resumed"},
 }
 
-var guestsAndImages = []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindImage}
+var (
+	guestKinds      = []spec.Kind{spec.KindVM, spec.KindContainer}
+	guestsAndImages = []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindImage}
+	allButProfiles  = []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindImage, spec.KindDisk}
+)
 
 // order is one command as it is being worked out.
 type order struct {
