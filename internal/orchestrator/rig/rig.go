@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -77,6 +78,7 @@ func Run(t *testing.T, options Options, test func(r *Rig)) {
 	t.Helper()
 	alone.Lock()
 	defer alone.Unlock()
+	defer emptyPools()
 	dir := memoryDir(t)
 	synctest.Test(t, func(t *testing.T) {
 		// The NATS server leaves goroutines behind that end on a timer.
@@ -106,6 +108,13 @@ func Run(t *testing.T, options Options, test func(r *Rig)) {
 // alone lets one rig run at a time: all NATS servers of a process share a
 // goroutine, which cannot follow two clocks.
 var alone sync.Mutex
+
+// emptyPools drops the timers that the NATS client keeps in a sync.Pool: using one
+// outside the clock that made it is fatal. A pool outlives one collection.
+func emptyPools() {
+	runtime.GC()
+	runtime.GC()
+}
 
 // memoryDir prefers a file system in memory, where syncing costs nothing.
 func memoryDir(t *testing.T) string {
