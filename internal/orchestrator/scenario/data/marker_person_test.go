@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 
@@ -99,8 +100,15 @@ func (w *world) clone(g *subject, have pvesim.Guest) {
 func (w *world) snapshotOrRollBack(g *subject, have pvesim.Guest) {
 	if len(have.Snapshots) == 0 {
 		w.try(have, http.MethodPost, "/snapshot", "snapname", "before")
-	} else {
-		g.confused = w.try(have, http.MethodPost, "/snapshot/before/rollback") || g.confused
+		return
+	}
+	files := w.census()
+	g.confused = w.try(have, http.MethodPost, "/snapshot/before/rollback") || g.confused
+	// A volume that is rewound to before it got its marker is still the same volume.
+	for marker, paths := range files {
+		if _, err := os.Stat(paths[0]); err == nil && rig.ReadMarker(paths[0]) == "" {
+			w.Must(rig.WriteMarker(paths[0], marker))
+		}
 	}
 }
 
