@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/image/supply"
@@ -196,7 +197,7 @@ func play(t *testing.T, test func(t *testing.T, s *stage)) {
 // rehearse is play, before the first Catalog starts.
 func rehearse(t *testing.T, test func(t *testing.T, s *stage)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bustest.OnFakeClock(t, func(t *testing.T) {
 		server, err := natsd.NewServer(&natsd.Options{DontListen: true, NoSigs: true, NoLog: true})
 		if err != nil {
 			t.Fatal(err)

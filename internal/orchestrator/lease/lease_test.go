@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	natsd "github.com/nats-io/nats-server/v2/server"
@@ -22,7 +21,7 @@ import (
 // onFakeClock runs a real server on a clock that moves only when all is idle,
 // so the default TTL takes no time and load cannot shift the results.
 func onFakeClock(t *testing.T, test func(t *testing.T, connect func() *nats.Conn)) {
-	synctest.Test(t, func(t *testing.T) {
+	bustest.OnFakeClock(t, func(t *testing.T) {
 		server, err := natsd.NewServer(&natsd.Options{DontListen: true, NoSigs: true, NoLog: true, JetStream: true, StoreDir: t.TempDir()})
 		if err != nil {
 			t.Fatal(err)

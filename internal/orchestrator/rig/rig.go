@@ -20,15 +20,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pve/pvetest"
 	"pve-operator/internal/pvesim"
@@ -76,11 +74,8 @@ type Rig struct {
 // audit trail and the daemons' logs. Call t.Run outside it.
 func Run(t *testing.T, options Options, test func(r *Rig)) {
 	t.Helper()
-	alone.Lock()
-	defer alone.Unlock()
-	defer emptyPools()
 	dir := memoryDir(t)
-	synctest.Test(t, func(t *testing.T) {
+	bustest.OnFakeClock(t, func(t *testing.T) {
 		// The NATS server leaves goroutines behind that end on a timer.
 		t.Cleanup(func() { time.Sleep(time.Minute) })
 		options.Cluster.Dir = cmp.Or(options.Cluster.Dir, filepath.Join(dir, "cluster"))
@@ -103,17 +98,6 @@ func Run(t *testing.T, options Options, test func(r *Rig)) {
 		time.Sleep(time.Second)
 		test(r)
 	})
-}
-
-// alone lets one rig run at a time: all NATS servers of a process share a
-// goroutine, which cannot follow two clocks.
-var alone sync.Mutex
-
-// emptyPools drops the timers that the NATS client keeps in a sync.Pool: using one
-// outside the clock that made it is fatal. A pool outlives one collection.
-func emptyPools() {
-	runtime.GC()
-	runtime.GC()
 }
 
 // memoryDir prefers a file system in memory, where syncing costs nothing.
