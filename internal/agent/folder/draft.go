@@ -142,13 +142,6 @@ func (d *Draft) count(n int) error {
 	return d.Require(0)
 }
 
-// Fill has write fill an empty draft by its own means. write tells wrote of the
-// bytes as it goes, stops if that fails, and returns the size.
-func (d *Draft) Fill(write func(file *os.File, wrote func(n int) error) (int64, error)) (err error) {
-	d.size, err = write(d.file, d.count)
-	return d.explain(err)
-}
-
 // ReadAt reads what was written.
 func (d *Draft) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := d.file.ReadAt(p, offset)

@@ -138,17 +138,11 @@ func (p preparation) write(ctx context.Context, draft *folder.Draft, tee io.Writ
 	if err := draft.Require(need); err != nil {
 		return err
 	}
-	err := draft.Fill(func(file *os.File, wrote func(int) error) (int64, error) {
-		return content.Unpack(ctx, file, p.opened, info, content.Options{
-			Limit: p.Limit, Progress: progress.done.Store,
-			Tee: writeFunc(func(b []byte) (int, error) {
-				if err := wrote(len(b)); err != nil {
-					return 0, err
-				}
-				return tee.Write(b)
-			}),
-		})
-	})
+	teed := struct {
+		io.Writer
+		io.ReaderAt
+	}{io.MultiWriter(draft, tee), draft}
+	_, err := content.Unpack(ctx, teed, p.opened, info, content.Options{Limit: p.Limit, Progress: progress.done.Store})
 	if errors.Is(err, content.ErrChanged) {
 		return changed(p.source)
 	}

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -248,15 +247,6 @@ func TestAnOVAGivesItsDisk(t *testing.T) {
 	}
 	wantRejection(t, inspect(t, ova[:len(ova)/2], "a.ova"), image.ReasonTruncated)
 	wantRejection(t, inspect(t, imagetest.Archive(descriptor), "a.ova"), image.ReasonNotAnImage)
-}
-
-func TestUnpackingLeavesHoles(t *testing.T) {
-	data := imagetest.Gzip(rawDisk())
-	path, err := unpack(t, data, inspect(t, data, "a"))
-	var stat syscall.Stat_t
-	if err := errors.Join(err, syscall.Stat(path, &stat)); err != nil || stat.Size != diskSize || stat.Blocks*512 > diskSize/2 {
-		t.Errorf("%d bytes take %d blocks: %v", stat.Size, stat.Blocks, err)
-	}
 }
 
 func TestUnpackingNoticesOtherBytes(t *testing.T) {

@@ -32,8 +32,6 @@ type Options struct {
 	// Progress, if set, is told how many bytes of the file have been read. It
 	// may be called from another goroutine.
 	Progress func(done int64)
-	// Tee, if set, is shown all that Unpack writes. Its error ends the unpacking.
-	Tee io.Writer
 }
 
 func (o Options) limit() int64 { return cmp.Or(o.Limit, DefaultLimit) }
