@@ -36,7 +36,6 @@ func CheckName(name string) error {
 }
 
 var (
-	extensions  = regexp.MustCompile(`(?i)(\.(qcow2|raw|img|vmdk|ova|iso|tar|tgz|xz|gz|zst|bz2))*$`)
 	tag         = regexp.MustCompile(`\.pveop-[0-9a-f]{12}(\.|$)`)
 	derivedName = regexp.MustCompile(`\.pveop-([0-9a-f]{64})-([0-9a-f]{16})\.[a-z0-9.]+$`)
 	unlisted    = regexp.MustCompile(`[^A-Za-z0-9_.+-]`)
@@ -44,8 +43,8 @@ var (
 
 // Tagged returns the name that a file gets when other bytes have its own.
 func Tagged(name string, digest image.Digest) string {
-	at := extensions.FindStringIndex(name)[0]
-	return name[:at] + ".pveop-" + digest.Prefix(12) + name[at:]
+	stem := image.Stem(name)
+	return stem + ".pveop-" + digest.Prefix(12) + name[len(stem):]
 }
 
 // Untagged is the reverse of Tagged, and leaves any other name alone.
@@ -66,7 +65,7 @@ type Derivation struct {
 
 // DerivedName names the file with digest own that was made from source.
 func DerivedName(source string, from, own image.Digest, extension string) string {
-	stem := unlisted.ReplaceAllString(extensions.ReplaceAllString(source, ""), "_")
+	stem := unlisted.ReplaceAllString(image.Stem(source), "_")
 	if strings.HasPrefix(stem, "+") || strings.HasPrefix(stem, "-") {
 		stem = "_" + stem
 	}
