@@ -1,13 +1,10 @@
 package folder
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"pve-operator/internal/agent/pmxcfs"
 	"pve-operator/internal/bus"
@@ -51,41 +48,6 @@ func (s Stamp) Token() bus.FileStamp {
 func (s Stamp) Relinked(before Stamp) bool {
 	s.Changed = before.Changed
 	return s == before
-}
-
-// Writers is what the kernel knows about processes that write to a file.
-type Writers int
-
-// The answers.
-const (
-	WritersUnknown Writers = iota
-	WritersNone
-	WritersPresent
-)
-
-// WritersOf asks whether anyone has a file open for writing, by taking a read
-// lease, which the kernel grants only if nobody does. That holds for writers
-// who opened it before the agent started, which inotify cannot tell.
-func WritersOf(file *os.File) Writers {
-	var stat unix.Statfs_t
-	if unix.Fstatfs(int(file.Fd()), &stat) != nil || isRemote(&stat) {
-		return WritersUnknown
-	}
-	switch _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); {
-	case err == nil:
-		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing the file also ends it
-		return WritersNone
-	case errors.Is(err, unix.EAGAIN):
-		return WritersPresent
-	default:
-		return WritersUnknown
-	}
-}
-
-// HasOtherNames reports whether deleting one name of a file loses nothing.
-func HasOtherNames(file *os.File) bool {
-	var stat unix.Stat_t
-	return unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink > 1
 }
 
 // StampAt returns the current stamp of a file on a storage that must be mounted.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -44,8 +43,4 @@ func (f *Folder) Sweep(author Author) {
 
 func isAbandoned(info fs.FileInfo, err error) bool {
 	return err == nil && time.Since(info.ModTime()) > abandonedAfter
-}
-
-func isLoneFile(info fs.FileInfo) bool {
-	return info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink == 1
 }

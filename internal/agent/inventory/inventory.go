@@ -3,6 +3,9 @@
 //
 // Each storage is a shelf with a goroutine of its own, which makes all calls to
 // its file system. A dead share can therefore stop nothing but its own shelf.
+//
+// A file goes from watch.go or scan.go, which notice it, through entry.go, which
+// waits until it is complete, and read.go to announce.go.
 package inventory
 
 import (

@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"cmp"
-	"context"
 	"path/filepath"
 	"slices"
 
@@ -104,31 +103,4 @@ func (inv *Inventory) Target(id string, content image.Use, preferShared bool) (p
 		}
 	}
 	return pmxcfs.Storage{}, cmp.Or(offline, bus.AgentNotFound.Errorf("no storage of this node takes %q content; add that to one under Datacenter > Storage", content))
-}
-
-// adoption is a file that the agent has just written or linked.
-type adoption struct {
-	file File
-	done chan bus.ImageFile
-}
-
-// Adopt announces a file whose bytes the caller knows, without reading it
-// again. file.Announced is ignored; the result is what it should be.
-func (inv *Inventory) Adopt(ctx context.Context, file File) (bus.ImageFile, error) {
-	s, err := inv.reachable(file.Storage.ID)
-	if err != nil {
-		return bus.ImageFile{}, err
-	}
-	request := adoption{file, make(chan bus.ImageFile, 1)}
-	for queue := s.adoptions; ; queue = nil {
-		select {
-		case queue <- request:
-		case announced := <-request.done:
-			return announced, nil
-		case <-s.stopped:
-			return bus.ImageFile{}, bus.AgentUnavailable.Errorf("storage %s was redefined meanwhile; ask again", file.Storage.ID)
-		case <-ctx.Done():
-			return bus.ImageFile{}, context.Cause(ctx)
-		}
-	}
 }

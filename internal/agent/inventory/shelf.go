@@ -119,6 +119,7 @@ func (s *shelf) run(ctx context.Context) {
 	}
 }
 
+// passBy has the next pass come no later than when.
 func (s *shelf) passBy(when time.Time) {
 	if when.Before(s.nextPass) {
 		s.nextPass = when
@@ -132,22 +133,3 @@ func (s *shelf) lookAgain(at place, after time.Duration) {
 
 // progress says that a call to the file system is about to be made.
 func (s *shelf) progress() { s.busySince.Store(new(time.Now())) }
-
-func (s *shelf) adopt(file File) bus.ImageFile {
-	at := place{file.Content, file.Name}
-	known := &reading{Stamp: file.Stamp, Info: file.Info}
-	e := s.entry(at)
-	e.cancelRead()
-	s.remember(at, e, known)
-	s.lookAgain(at, 0)
-	s.pass()
-
-	s.progress()
-	defer s.busySince.Store(nil)
-	var record *folder.Record
-	if dir, err := folder.Open(s.storage, at.content); err == nil {
-		record = dir.Record(at.name, file.Stamp)
-		dir.Close()
-	}
-	return s.describe(at, known, record)
-}

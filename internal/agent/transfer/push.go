@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"strconv"
@@ -12,12 +11,8 @@ import (
 	"pve-operator/internal/bus"
 )
 
-const (
-	maxFruitlessAttempts = 3
-	retryPause           = 250 * time.Millisecond
-	// verdictLimit allows for the agent to unpack a large image, to check it.
-	verdictLimit = time.Hour
-)
+// verdictLimit allows for the agent to unpack a large image, to check it.
+const verdictLimit = time.Hour
 
 // Push delivers the granted image, and returns the file that the agent made of
 // it. It sends only what the agent does not have yet, also under a new grant.
@@ -35,29 +30,6 @@ func Push(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt, pro
 		return err
 	})
 	return file, err
-}
-
-// Resume repeats a broken transfer for as long as its position advances, and a
-// few times more. A *bus.AgentError is a verdict, and ends it at once.
-func Resume(ctx context.Context, position func() int64, attempt func() error) error {
-	furthest := position()
-	for fruitless := 1; ; fruitless++ {
-		err := attempt()
-		if _, refused := errors.AsType[*bus.AgentError](err); err == nil || refused {
-			return err
-		}
-		if now := position(); now > furthest {
-			furthest, fruitless = now, 0
-		}
-		if fruitless == maxFruitlessAttempts {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(retryPause << fruitless):
-		}
-	}
 }
 
 func pushRest(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt, progress func(int64)) (bus.ImageFile, error) {

@@ -1,10 +1,12 @@
 package workshop
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
 	"hash"
+	"io"
 	"sync"
 
 	"pve-operator/internal/image"
@@ -57,4 +59,15 @@ func (h *hasher) sums() image.Info {
 		info.SHA512 = hex.EncodeToString(h.hashes[1].Sum(nil))
 	}
 	return info
+}
+
+func hashFile(ctx context.Context, hasher *hasher, file io.ReaderAt, size int64) error {
+	section := io.NewSectionReader(file, 0, size)
+	_, err := io.CopyBuffer(hasher, readFunc(func(p []byte) (int, error) {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		return section.Read(p)
+	}), make([]byte, chunkSize))
+	return err
 }

@@ -3,7 +3,6 @@ package workshop
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 
 	"pve-operator/internal/agent/folder"
@@ -31,6 +30,7 @@ func (w *Workshop) place(ctx context.Context, dir *folder.Folder, draft *folder.
 	return bus.ImageFile{}, bus.AgentConflict.Errorf("%s exists with other bytes; delete or rename it", dir.Volume(names[len(names)-1]))
 }
 
+// asVerified reports whether a file that is there is verified, if the new one is.
 func asVerified(have, want *folder.Record) bool {
 	return want == nil || !want.Verified || have != nil && have.Verified
 }
@@ -51,17 +51,6 @@ func holds(ctx context.Context, dir *folder.Folder, name string, info image.Info
 	}
 	after, err := folder.StampOf(file)
 	return stamp, err == nil && after == stamp && hasher.sums().Digest == info.Digest
-}
-
-func hashFile(ctx context.Context, hasher *hasher, file io.ReaderAt, size int64) error {
-	section := io.NewSectionReader(file, 0, size)
-	_, err := io.CopyBuffer(hasher, readFunc(func(p []byte) (int, error) {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
-		return section.Read(p)
-	}), make([]byte, chunkSize))
-	return err
 }
 
 // examine makes a draft durable, and adds to its hashes what kind of image it

@@ -31,11 +31,3 @@ func (t *Throttle) Reader(ctx context.Context, source io.Reader, counter prometh
 		return n, err
 	})
 }
-
-type readFunc func([]byte) (int, error)
-
-func (f readFunc) Read(p []byte) (int, error) { return f(p) }
-
-type writeFunc func([]byte) (int, error)
-
-func (f writeFunc) Write(p []byte) (int, error) { return f(p) }

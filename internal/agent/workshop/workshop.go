@@ -6,10 +6,7 @@ package workshop
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
@@ -56,46 +53,6 @@ func New(ctx context.Context, config Config) *Workshop {
 func (w *Workshop) Wait() {
 	w.Running() // takes the lock, so a job that is being started has been counted
 	w.running.Wait()
-}
-
-// Open opens the first of the files that is still as it was announced.
-func Open(files []inventory.File) (*os.File, inventory.File, error) {
-	problem := bus.AgentNotFound.Errorf("this node has no such image, or is still reading it")
-	for _, file := range files {
-		dir, err := folder.OpenMounted(file.Storage, file.Content)
-		if err != nil {
-			problem = err
-			continue
-		}
-		opened, stamp, err := dir.OpenFile(file.Name)
-		dir.Close()
-		switch {
-		case err == nil && stamp == file.Stamp:
-			return opened, file, nil
-		case err == nil:
-			_ = opened.Close()
-			problem = changed(file)
-		case errors.Is(err, fs.ErrNotExist):
-			problem = changed(file)
-		default:
-			problem = err
-		}
-	}
-	return nil, inventory.File{}, problem
-}
-
-func changed(file inventory.File) error {
-	return bus.AgentConflict.Errorf("%s has changed since it was announced; ask again once it has been read", file.Announced.Volume)
-}
-
-// present returns an announced file that matches and is still there.
-func (w *Workshop) present(match func(*bus.ImageFile) bool) (bus.ImageFile, bool) {
-	opened, file, err := Open(w.Inventory.Find(match))
-	if err != nil {
-		return bus.ImageFile{}, false
-	}
-	_ = opened.Close()
-	return file.Announced, true
 }
 
 // measured counts, times and logs one piece of work.

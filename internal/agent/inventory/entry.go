@@ -21,7 +21,7 @@ type entry struct {
 	seenSince time.Time
 	// inPieces says that the file grew after it had been closed, as under >>.
 	inPieces bool
-	queued   bool
+	queued   bool   // complete, and waiting to be read
 	stopRead func() // set while it is being read
 	record   *folder.Record
 	judgedBy int // the edition of the checksums that it was announced with
@@ -30,7 +30,7 @@ type entry struct {
 	reading   *reading       // the latest; it may be of bytes that are gone
 	announced *bus.ImageFile // likewise; never nil unless pending
 	pending   bool
-	owed      bool
+	owed      bool // the last inventory listed it as pending, so another is due
 }
 
 // reading is what a file held while it had a stamp.

@@ -1,0 +1,82 @@
+package inventory
+
+import (
+	"fmt"
+	"time"
+
+	"pve-operator/internal/bus"
+)
+
+// Whether a shelf's storage is online, on standby or unknown.
+
+func (s *shelf) setState(state bus.StorageState, reason string, announce bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.status.Free = s.mount.Free
+	if !s.changeState(state, reason) && announce {
+		s.publishInventory()
+	}
+}
+
+func (s *shelf) changeState(state bus.StorageState, reason string) (changed bool) {
+	if state == s.status.State && reason == s.status.Reason {
+		return false
+	}
+	s.status.State, s.status.Reason = state, reason
+	if reason == "" {
+		s.log.Info("storage is " + string(state))
+	} else {
+		s.log.Warn("storage is "+string(state), "reason", reason)
+	}
+	s.publishInventory()
+	s.inv.StateChanged()
+	return true
+}
+
+// state returns the storage's state, which it makes unknown if a call hangs.
+func (s *shelf) state() bus.NodeStorage {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hangs() {
+		s.changeState(bus.StorageUnknown, fmt.Sprintf("%s has not answered for over %s; check its server or its disk", s.storage.Path, s.inv.HangLimit))
+	}
+	return s.status
+}
+
+func (s *shelf) hangs() bool {
+	since := s.busySince.Load()
+	return since != nil && time.Since(*since) > s.inv.HangLimit
+}
+
+func (s *shelf) online() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status.State == bus.StorageOnline
+}
+
+func (s *shelf) scanned() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastScan = time.Now()
+}
+
+func (s *shelf) requestInventory() {
+	s.inventoryWanted.Store(true)
+	s.wake.ring()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hangs() {
+		s.publishInventory()
+	}
+}
+
+// retire silences the shelf for good, even if its goroutine is stuck.
+func (s *shelf) retire(gone bool) {
+	s.stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if gone {
+		s.changeState(bus.StorageGone, "")
+	}
+	s.retired = true
+}

@@ -1,0 +1,37 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"pve-operator/internal/bus"
+)
+
+const (
+	maxFruitlessAttempts = 3
+	retryPause           = 250 * time.Millisecond
+)
+
+// Resume repeats a broken transfer for as long as its position advances, and a
+// few times more. A *bus.AgentError is a verdict, and ends it at once.
+func Resume(ctx context.Context, position func() int64, attempt func() error) error {
+	furthest := position()
+	for fruitless := 1; ; fruitless++ {
+		err := attempt()
+		if _, refused := errors.AsType[*bus.AgentError](err); err == nil || refused {
+			return err
+		}
+		if now := position(); now > furthest {
+			furthest, fruitless = now, 0
+		}
+		if fruitless == maxFruitlessAttempts {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(retryPause << fruitless):
+		}
+	}
+}

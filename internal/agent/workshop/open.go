@@ -1,0 +1,52 @@
+package workshop
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"pve-operator/internal/agent/folder"
+	"pve-operator/internal/agent/inventory"
+	"pve-operator/internal/bus"
+)
+
+// Open opens the first of the files that is still as it was announced.
+func Open(files []inventory.File) (*os.File, inventory.File, error) {
+	problem := bus.AgentNotFound.Errorf("this node has no such image, or is still reading it")
+	for _, file := range files {
+		dir, err := folder.OpenMounted(file.Storage, file.Content)
+		if err != nil {
+			problem = err
+			continue
+		}
+		opened, stamp, err := dir.OpenFile(file.Name)
+		dir.Close()
+		switch {
+		case err == nil && stamp == file.Stamp:
+			return opened, file, nil
+		case err == nil:
+			_ = opened.Close()
+			problem = changed(file)
+		case errors.Is(err, fs.ErrNotExist):
+			problem = changed(file)
+		default:
+			problem = err
+		}
+	}
+	return nil, inventory.File{}, problem
+}
+
+// changed is the error for a file that is no longer as it was announced.
+func changed(file inventory.File) error {
+	return bus.AgentConflict.Errorf("%s has changed since it was announced; ask again once it has been read", file.Announced.Volume)
+}
+
+// present returns an announced file that matches and is still there.
+func (w *Workshop) present(match func(*bus.ImageFile) bool) (bus.ImageFile, bool) {
+	opened, file, err := Open(w.Inventory.Find(match))
+	if err != nil {
+		return bus.ImageFile{}, false
+	}
+	_ = opened.Close()
+	return file.Announced, true
+}
