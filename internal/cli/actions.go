@@ -144,9 +144,7 @@ func (act action) command(a *App) *cobra.Command {
 	if act.goal != nil {
 		waiting = addWaitFlags(cmd)
 	}
-	// A script may pass --yes to every action; one that asks nothing ignores it.
-	yes := addYesFlag(cmd)
-	cmd.Flag("yes").Hidden = act.deed == nil
+	yes := addYesFlag(cmd, act.deed != nil)
 	output := addOutputFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -156,7 +154,7 @@ func (act action) command(a *App) *cobra.Command {
 		}
 		request.Kind, request.Name = t.kind, t.name
 		if act.deed != nil && !*yes {
-			if err := a.confirm(cmd.Context(), false, act.deed(t, request)+a.whereIs(cmd.Context(), t)); err != nil {
+			if err := a.confirm(cmd.Context(), act.deed(t, request)+a.whereIs(cmd.Context(), t)); err != nil {
 				return err
 			}
 		}

@@ -1,27 +1,21 @@
-// Package cli is pvectl. Each command lives in a file of its own, which
-// registers it; all of them reach the orchestrator through the bus package.
+// Package cli is pvectl. A command's file registers it with root.go, and
+// actions.go has those that act on one resource. All reach the orchestrator through the bus package.
 package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
-	"pve-operator/internal/daemon"
-	"pve-operator/internal/spec"
 )
 
 const (
@@ -81,98 +75,6 @@ func (a *App) Run(ctx context.Context, args []string) int {
 		err = exitInterrupted
 	}
 	return a.report(err)
-}
-
-// exitCode is an error that ends pvectl without a further word.
-type exitCode int
-
-const (
-	exitFailure     exitCode = 1
-	exitChanges     exitCode = 2
-	exitInterrupted exitCode = 130
-)
-
-func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
-
-func (a *App) report(err error) int {
-	if err == nil {
-		return 0
-	}
-	if code, ok := errors.AsType[exitCode](err); ok {
-		return int(code)
-	}
-	message := err.Error()
-	problems, _ := errors.AsType[spec.Problems](err)
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok {
-		problems = refusal.Problems
-	}
-	for _, problem := range problems {
-		a.Err.Linef("%s", problem)
-	}
-	if len(problems) > 0 {
-		message = display.Count(len(problems), "problem") + "; nothing was changed"
-	}
-	prefix := "pvectl: "
-	for line := range strings.SplitSeq(strings.TrimSpace(message), "\n") {
-		a.Err.Line(display.Red.In(prefix), display.Plain.In(strings.TrimPrefix(line, "\t")))
-		prefix = "  "
-	}
-	return int(exitFailure)
-}
-
-// group is a heading of the help.
-type group string
-
-const (
-	groupDocuments group = "Documents:"
-	groupInspect   group = "Looking:"
-	groupAct       group = "Acting:"
-	groupAdmin     group = "Administration:"
-)
-
-var commands = map[group][]func(*App) *cobra.Command{}
-
-// register adds commands to pvectl. A command's file calls it from init.
-func register(heading group, build ...func(*App) *cobra.Command) {
-	commands[heading] = append(commands[heading], build...)
-}
-
-func (a *App) root() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "pvectl",
-		Short:         "Tell pve-orchestrator what is wanted, and see how it stands",
-		Version:       buildinfo.String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
-	root.SetVersionTemplate("pvectl {{.Version}}\n")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
-
-	flags := root.PersistentFlags()
-	a.settings.AddFlags(flags)
-	flags.DurationVar(&a.requestTimeout, "request-timeout", defaultRequestTimeout, "how long the orchestrator may take to answer")
-	// Only these flags have variables: consent, such as --yes, is never inherited.
-	root.PersistentPreRunE = func(*cobra.Command, []string) error {
-		return daemon.ReadEnvironment(flags, daemon.EnvPrefix("pvectl"))
-	}
-
-	for _, heading := range []group{groupDocuments, groupInspect, groupAct, groupAdmin} {
-		root.AddGroup(&cobra.Group{ID: string(heading), Title: string(heading)})
-		for _, build := range commands[heading] {
-			command := build(a)
-			command.GroupID = string(heading)
-			root.AddCommand(command)
-		}
-	}
-	root.SetCompletionCommandGroupID(string(groupAdmin))
-	root.SetHelpCommandGroupID(string(groupAdmin))
-	return root
-}
-
-func usageError(cmd *cobra.Command, format string, args ...any) error {
-	return fmt.Errorf("%s; see \"%s --help\"", fmt.Sprintf(format, args...), cmd.CommandPath())
 }
 
 // notes prints remarks where they do not mix with a command's result.

@@ -18,8 +18,7 @@ does the work. Documents that are left out stay; "pvectl delete" removes one.`,
 		Example: "  pvectl apply -f web.yaml --wait\n  pvectl export 120 | pvectl apply --adopt -f -",
 	}
 	files, adopt, output, waiting := addFileFlags(cmd), addAdoptFlag(cmd), addOutputFlag(cmd), addWaitFlags(cmd)
-	addYesFlag(cmd) // An apply asks nothing, but scripts may say so all the same.
-	cmd.Flag("yes").Hidden = true
+	addYesFlag(cmd, false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sources, err := a.readSources(cmd, files, args)
 		if err != nil {

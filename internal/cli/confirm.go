@@ -10,16 +10,16 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func addYesFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
+// addYesFlag also serves a command that asks nothing, since a script may pass
+// --yes to every one. The help then leaves it out.
+func addYesFlag(cmd *cobra.Command, asks bool) *bool {
+	yes := cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
+	cmd.Flag("yes").Hidden = !asks
+	return yes
 }
 
-// confirm gets consent for a deed such as "delete vm web-1": from --yes, or
-// else from a person at a terminal.
-func (a *App) confirm(ctx context.Context, yes bool, deed string) error {
-	if yes {
-		return nil
-	}
+// confirm asks a person at a terminal to agree to a deed such as "delete vm web-1".
+func (a *App) confirm(ctx context.Context, deed string) error {
 	if !a.interactive {
 		return fmt.Errorf("this would %s, and there is no terminal to ask on; add --yes to go ahead", deed)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -179,20 +178,4 @@ func (a *App) printVolumes(volumes []bus.DetachedVolume) {
 		rows = append(rows, display.Cells(v.Volume, v.Node, dash(display.Bytes(v.SizeBytes)), dash(number(v.VMID)), dash(v.Guest), dash(v.Name), v.Why))
 	}
 	a.Out.Table([]string{"VOLUME", "NODE", "SIZE", "VMID", "FROM", "NAME", "WHY"}, rows)
-}
-
-var phaseColors = map[status.Phase]display.Color{
-	status.Ready: display.Green, status.Working: display.Cyan, status.Waiting: display.Yellow, status.Failed: display.Red,
-}
-
-func phaseSpan(phase status.Phase) display.Span { return phaseColors[phase].In(string(phase)) }
-
-// dash fills an empty cell, so that awk counts the same fields in every row.
-func dash(text string) string { return cmp.Or(text, "-") }
-
-func number(n int) string {
-	if n == 0 {
-		return ""
-	}
-	return strconv.Itoa(n)
 }

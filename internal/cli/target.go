@@ -3,12 +3,10 @@ package cli
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
 )
 
@@ -21,8 +19,6 @@ var (
 	managedKinds  = rolloutKinds.and(spec.KindDisk.Word())
 	documentKinds = managedKinds.and(spec.KindProfile.Word())
 	allKinds      = documentKinds.and(bus.KindFile, bus.KindVolume)
-
-	proxmoxWords = map[string]spec.Kind{"qemu": spec.KindVM, "ct": spec.KindContainer, "lxc": spec.KindContainer}
 )
 
 func (k kinds) and(more ...string) kinds { return slices.Concat(k, more) }
@@ -33,11 +29,10 @@ func (k kinds) String() string {
 
 // kindWord reads a kind as people type it: VM, vms, ct.
 func kindWord(text string) string {
-	word := strings.TrimSuffix(strings.ToLower(text), "s")
-	if kind, ok := proxmoxWords[word]; ok {
+	if kind, err := spec.ParseKind(text); err == nil {
 		return kind.Word()
 	}
-	return word
+	return strings.TrimSuffix(strings.ToLower(text), "s") // It may be files or volumes.
 }
 
 // target is what a command line names: everything, a kind, or one thing.
@@ -81,29 +76,4 @@ func (k kinds) parseOne(cmd *cobra.Command, args []string) (target, error) {
 		err = usageError(cmd, "give a kind (%s) and a name, as in \"%s %s NAME\"", k, cmd.CommandPath(), k[0])
 	}
 	return t, err
-}
-
-const completionTimeout = 2 * time.Second
-
-// complete offers the kinds, and then the names that the orchestrator knows.
-func (a *App) complete(k kinds) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-		if len(args) == 0 {
-			return k, cobra.ShellCompDirectiveNoFileComp
-		}
-		t, err := k.parse(cmd, args)
-		if err != nil || t.name != "" {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		a.requestTimeout = completionTimeout
-		reply, _ := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, t.request()) // No answer, no names.
-		var names []string
-		for _, resource := range reply.Resources {
-			names = append(names, resource.Name)
-		}
-		for _, volume := range reply.Volumes {
-			names = append(names, display.Escape(volume.Volume))
-		}
-		return names, cobra.ShellCompDirectiveNoFileComp
-	}
 }

@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/cli/display"
+)
+
+const completionTimeout = 2 * time.Second
+
+// complete offers the kinds, and then the names that the orchestrator knows.
+func (a *App) complete(k kinds) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			return k, cobra.ShellCompDirectiveNoFileComp
+		}
+		t, err := k.parse(cmd, args)
+		if err != nil || t.name != "" {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		a.requestTimeout = completionTimeout
+		reply, _ := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, t.request()) // No answer, no names.
+		var names []string
+		for _, resource := range reply.Resources {
+			names = append(names, resource.Name)
+		}
+		for _, volume := range reply.Volumes {
+			names = append(names, display.Escape(volume.Volume))
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
