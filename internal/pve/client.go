@@ -14,11 +14,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -89,35 +85,6 @@ type Call struct {
 	Duration time.Duration
 }
 
-// Token is an API token, USER@REALM!ID=SECRET. It prints without its secret.
-type Token string
-
-var tokenForm = regexp.MustCompile(`^([^\s:/]+@[A-Za-z][\w.-]*![A-Za-z][\w.-]*)=([!-~]+)$`)
-
-// split returns two empty strings for a malformed token, any part of which may
-// be the secret.
-func (t Token) split() (id, secret string) {
-	parts := tokenForm.FindStringSubmatch(strings.TrimPrefix(trimmed(string(t)), "PVEAPIToken="))
-	if parts == nil {
-		return "", ""
-	}
-	return parts[1], parts[2]
-}
-
-// ID returns USER@REALM!ID, the name under which the token's tasks run.
-func (t Token) ID() string {
-	id, _ := t.split()
-	return id
-}
-
-func (t Token) String() string { return t.ID() + "=" + hidden }
-
-// GoString hides the secret from the %#v verb.
-func (t Token) GoString() string { return t.String() }
-
-// LogValue hides the secret from log/slog.
-func (t Token) LogValue() slog.Value { return slog.StringValue(t.String()) }
-
 // Client talks to one cluster. It is safe for concurrent use.
 type Client struct {
 	urls      []string
@@ -172,38 +139,7 @@ func (c *Client) Close() {
 	(&http.Client{Transport: c.transport}).CloseIdleConnections()
 }
 
-// baseURL accepts an address as people write it, or copy it from the web UI.
-func baseURL(raw string) (string, error) {
-	raw = trimmed(raw)
-	if strings.Contains(raw, "@") {
-		return "", errors.New("a Proxmox API URL holds credentials; remove them, and give an API token instead")
-	}
-	bareHost := !strings.Contains(raw, "://")
-	if address, err := netip.ParseAddr(raw); err == nil && address.Is6() {
-		raw = "[" + raw + "]"
-	}
-	if bareHost {
-		raw = "https://" + raw
-	}
-	u, err := url.Parse(raw)
-	switch {
-	case err != nil || u.Hostname() == "" || (u.Scheme != "https" && u.Scheme != "http"):
-		return "", fmt.Errorf("%q is not a Proxmox API URL; give one such as https://pve1:8006", raw)
-	case u.Scheme == "http" && !isLoopback(u.Hostname()):
-		return "", fmt.Errorf("the Proxmox API URL %s would send the token unencrypted; use https", raw)
-	case bareHost && u.Port() == "":
-		u.Host += ":" + defaultPort
-	}
-	prefix := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), apiRoot)
-	return u.Scheme + "://" + u.Host + prefix + apiRoot, nil
-}
-
 const byteOrderMark = "\ufeff"
 
 // trimmed drops what an editor leaves around a value.
 func trimmed(s string) string { return strings.TrimSpace(strings.TrimPrefix(s, byteOrderMark)) }
-
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && addr.IsLoopback()
-}

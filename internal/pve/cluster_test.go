@@ -72,7 +72,6 @@ func TestHAOnGroupsAndOnRules(t *testing.T) {
 		wantFailure(t, c.AddToHA(ctx, vm, pve.HAResource{}), pve.Exists, didNothing, "already defined")
 		check(t, w.AddHAGroup("rack-a", "pve1", 101))
 		check(t, w.AddHAGroup("rack-b", "pve1,pve2", 200))
-		same(t, get(c.HAGroups(ctx))(t), []string{"rack-a", "rack-b"})
 
 		for _, group := range []string{"rack-a", "rack-a", "rack-b", "", "rack-b"} {
 			check(t, c.SetHAGroup(ctx, vm, group))
@@ -89,7 +88,9 @@ func TestHAOnGroupsAndOnRules(t *testing.T) {
 		same(t, get(c.Status(ctx, vm))(t).HAManaged, false)
 
 		check(t, c.RemoveFromHA(ctx, otherVM, true))
-		same(t, get(c.HAGroups(ctx))(t), []string{"rack-a", "rack-b"})
+		check(t, c.AddToHA(ctx, otherVM, pve.HAResource{State: pve.HAStopped}))
+		check(t, c.SetHAGroup(ctx, otherVM, "rack-a")) // It has outlasted its only guest.
+		check(t, c.RemoveFromHA(ctx, otherVM, false))
 		wantFailure(t, c.RemoveFromHA(ctx, otherVM, false), pve.NotFound, didNothing, "not HA managed")
 		wantFailure(t, c.SetHAState(ctx, otherVM, pve.HAStarted), pve.NotFound, didNothing, "no such resource")
 	})

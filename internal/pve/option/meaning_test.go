@@ -177,7 +177,7 @@ func FuzzPropertyString(f *testing.F) {
 				checkReadsBack(t, o, value)
 			}
 			for _, subKey := range o.SubKeyNames() {
-				if value, err := o.ParseMap(map[string]string{subKey: text}); err == nil {
+				if value := (option.Value{}); o.Refusal == "" && o.Set(value, subKey, text) == nil {
 					checkReadsBack(t, o, value)
 				}
 			}

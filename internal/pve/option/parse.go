@@ -56,20 +56,6 @@ func (o *Option) Parse(text string) (Value, error) {
 	return v, nil
 }
 
-// ParseMap is Parse for a map of sub-keys.
-func (o *Option) ParseMap(subKeys map[string]string) (Value, error) {
-	if o.Refusal != "" {
-		return nil, errors.New(o.Refusal)
-	}
-	v := Value{}
-	for _, key := range slices.Sorted(maps.Keys(subKeys)) {
-		if err := o.Set(v, key, subKeys[key]); err != nil {
-			return nil, err
-		}
-	}
-	return v, nil
-}
-
 // Set parses one sub-key and adds it to v. Unlike ParseSubKey it takes a NIC's
 // virtio=MAC, which is two sub-keys, and refuses a sub-key that v already has.
 func (o *Option) Set(v Value, subKey, text string) error {
