@@ -4,7 +4,6 @@ import (
 	"crypto/sha1"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,8 +73,6 @@ type guest struct {
 	reported *report
 	// published is the path of its config in the folder that agents read, or "".
 	published string
-	// address, if valid, is what it reports for its first NIC.
-	address netip.Addr
 }
 
 func (g *guest) driver() guestDriver { return drivers[g.kind] }

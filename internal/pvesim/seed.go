@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -135,13 +134,6 @@ func (c *Cluster) Edit(vmid int, values map[string]string) error {
 		}
 	}
 	return c.store(g, f)
-}
-
-// SetAddress sets the IP address that a guest reports for its first NIC.
-func (c *Cluster) SetAddress(vmid int, address netip.Addr) {
-	c.lock()
-	defer c.unlock()
-	c.mustGuest(vmid).address = address
 }
 
 // WriteFile puts a file under a volume id such as local:import/a.qcow2, by renaming it into place.

@@ -80,13 +80,9 @@ func agentInterfaces(_ *request, g *guest) (any, error) {
 	return object{"result": rows}, nil
 }
 
-// addressOf is the IPv4 address of a guest's nth NIC: the one that a test gave
-// it, the one in its config, or else one on loopback, so that nothing which
-// probes the guest leaves the machine.
+// addressOf is the IPv4 address of a guest's nth NIC: the one in its config, or
+// else one on loopback, so that nothing which probes the guest leaves the machine.
 func (g *guest) addressOf(nth int, configured string) netip.Prefix {
-	if nth == 0 && g.address.IsValid() {
-		return netip.PrefixFrom(g.address, 24)
-	}
 	if prefix, err := netip.ParsePrefix(configured); err == nil {
 		return prefix
 	}
