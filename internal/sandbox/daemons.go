@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -114,34 +111,6 @@ func (s *Sandbox) daemonEnv() []string {
 		return strings.HasPrefix(variable, "NATS_") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
 	})
 	return slices.Concat(quickSettings, folders, inherited, s.config.Env)
-}
-
-func (s *Sandbox) reservePort() (string, error) {
-	address, claim, err := ReservePort()
-	if err == nil {
-		s.closeLater(claim)
-	}
-	return address, err
-}
-
-// ReservePort finds a loopback address that stays free while its daemon
-// restarts: below the ports that the kernel hands out, and claimed against
-// other sandboxes by holding its UDP twin.
-func ReservePort() (address string, claim io.Closer, err error) {
-	const first, count, tries = 20_000, 12_000, 100
-	for range tries {
-		address = "127.0.0.1:" + strconv.Itoa(first+rand.IntN(count))
-		var twin net.PacketConn
-		if twin, err = net.ListenPacket("udp", address); err != nil {
-			continue
-		}
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", address); err == nil {
-			return address, twin, listener.Close()
-		}
-		_ = twin.Close()
-	}
-	return "", nil, fmt.Errorf("find a free port: %w", err)
 }
 
 // awaitDaemons returns when each agent was heard, and the orchestrator answers.
