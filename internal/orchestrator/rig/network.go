@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -67,10 +66,6 @@ func (r *Rig) startNATS() {
 func (r *Rig) RestartNATS() {
 	r.T.Helper()
 	r.nats.stop()
-	// A client that reconnects takes a timer from a sync.Pool, and one that an
-	// earlier rig left there would be fatal. Two collections empty every pool.
-	runtime.GC()
-	runtime.GC()
 	r.Must(r.nats.start())
 	time.Sleep(2 * time.Second)
 }
