@@ -18,7 +18,7 @@ const (
 const (
 	// DesiredStream holds what was published on DesiredSubject until it is judged.
 	DesiredStream = "PVE_DESIRED"
-	// EventStream holds the agents' recent events, "pve.event.>".
+	// EventStream holds the agents' recent image events.
 	EventStream = "PVE_EVENTS"
 	// AuditStream holds AuditSubjects.
 	AuditStream = "PVE_AUDIT"

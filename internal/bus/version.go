@@ -2,7 +2,7 @@ package bus
 
 import "fmt"
 
-// The oldest NATS that has all that the store needs: atomic batches came last.
+// The oldest NATS that the orchestrator accepts.
 const (
 	oldestMajor = 2
 	oldestMinor = 12

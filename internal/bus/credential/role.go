@@ -1,5 +1,5 @@
-// Package credential says who may use the bus: roles, the file that a client
-// holds, and the server's list of public keys.
+// Package credential says who may use the bus: roles, and the file that a client
+// holds. The server's list of public keys is in package access.
 package credential
 
 import (
