@@ -8,8 +8,9 @@ import (
 	"strings"
 )
 
-// Parse reads the documents of all sources, and checks them as Check does. It
-// returns either the documents or every mistake in them; for empty sources, neither.
+// Parse reads the documents of all sources, and checks them as NewSet does, but
+// lets them name documents that are not at hand. It returns either the documents
+// or every mistake in them; for empty sources, neither.
 func Parse(sources ...Source) ([]*Document, Problems) {
 	size := 0
 	files := make([]string, len(sources))

@@ -15,12 +15,6 @@ func NewSet(documents []*Document) (*Set, Problems) {
 	return set, problems.tidy(filesOf(documents))
 }
 
-// Check is NewSet for documents that may refer to others that are not at hand.
-func Check(documents []*Document) Problems {
-	_, problems := combine(documents, partOfSet, nil)
-	return problems.tidy(filesOf(documents))
-}
-
 func filesOf(documents []*Document) []string {
 	var files []string
 	for _, d := range documents {
