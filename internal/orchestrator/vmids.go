@@ -7,9 +7,8 @@ import (
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/spec"
 )
-
-const maxVMID = 999_999_999
 
 // vmids keeps two of our documents from choosing one vmid. Nothing keeps
 // another client from it; our create then fails, and we choose again.
@@ -82,7 +81,7 @@ func (l *leader) rangeOf(ctx context.Context, role mark.Role) (first, count int,
 		if first = l.cfg.GuestVMIDs; first == 0 {
 			first, err = l.client.NextID(ctx)
 		}
-		return first, maxVMID - first + 1, err
+		return first, spec.MaxVMID - first + 1, err
 	default:
 		return l.cfg.StagingVMIDs, l.cfg.RangeSize, nil
 	}
