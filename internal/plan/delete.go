@@ -131,8 +131,10 @@ func (p *guestPlanner) cannotDelete() bool {
 		return p.refuse("", status.VolumeConflict, "add --keep-data or --delete-data", "%s has data of its own: %s", p.Ref, strings.Join(names, ", "))
 	}
 	if g.Pool != "" {
-		p.notef("it leaves pool %s; its permissions and firewall rules go with it, and its backups stay", g.Pool)
+		p.notef("it leaves pool %s", g.Pool)
 	}
+	// Purging it from a job would silently leave the vmid's next guest without backups.
+	p.notef("its permissions and firewall rules go with it; its backups stay, and so does %d in any backup job that lists it", g.VMID)
 	for _, d := range g.ownDisks() {
 		if user := p.otherUser(d.volume, g); user != nil {
 			return p.refuse("", status.VolumeConflict, "detach it there first", "%s uses %s", describe(user), d.volume)

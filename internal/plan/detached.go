@@ -75,15 +75,20 @@ func (g *Guest) hasDetached(volume string) bool {
 func Free(in Input, vmid int, volume string) Plan {
 	p := newPlanner(in)
 	p.activity, p.why, p.unpausable = status.Deleting, "someone asked for "+volume+" to be deleted", true
-	if g := p.Cluster.Guest(vmid); g == nil || g.Mark == nil || !p.free(g, volume) {
-		p.wait(status.Converged, "", "%s is deleted", volume)
-	}
+	_ = p.free(vmid, volume) || p.wait(status.Converged, "", "%s is deleted", volume)
 	return p.Plan
 }
 
-func (p *planner) free(g *Guest, volume string) bool {
-	detached := DetachedIn(g)
+func (p *planner) free(vmid int, volume string) bool {
+	g := p.Cluster.Guest(vmid)
+	if g == nil {
+		return p.Cluster.Taken(vmid) && p.unread(vmid)
+	}
 	d, listed := g.find(volume)
+	if g.Mark == nil {
+		return listed && p.wait(status.MarkLost, "free it in Proxmox", "%s has %s, and no longer bears our mark", g, volume)
+	}
+	detached := DetachedIn(g)
 	isHelper := !g.hasRole(mark.RoleGuest)
 	if !listed {
 		return isHelper && len(detached) > 0 && p.protect(g)

@@ -19,6 +19,8 @@ const (
 	stubSize = 16 * option.MiB
 	stubSlot = "mp255"
 	stubPath = "/pve-operator-stub"
+	// stubFlag tells a stub in rootfs from a small root: no container could start with it.
+	stubFlag = "noexec"
 )
 
 // stagingSlot is where a staging guest holds a boot disk that is free to go.
@@ -145,14 +147,14 @@ func (p *planner) freeRoot(g *Guest, volume, key string) bool {
 		return p.wait(status.VolumeConflict, "move it to another slot", "%s of %s is needed for a moment, and holds %s", stubSlot, g, stub.volume)
 	}
 	update := Update{On: On{g}, Delete: []string{stubSlot}, Set: map[string]string{
-		rootSlot: driveLine(g.Type, rootSlot, stub.volume, option.Value{"size": stubSize.String()}), key: volume,
+		rootSlot: driveLine(g.Type, rootSlot, stub.volume, option.Value{"size": stubSize.String(), "mountoptions": stubFlag}), key: volume,
 	}}
 	return p.do(stepf(update, "take the root %s out of %s", volume, g))
 }
 
 // isStub reports whether a drive is one that freeRoot made.
 func (d drive) isStub() bool {
-	return d.value["mp"] == stubPath || (d.key == rootSlot && d.size == stubSize)
+	return d.value["mp"] == stubPath || (d.key == rootSlot && d.size == stubSize && d.value["mountoptions"] == stubFlag)
 }
 
 // discardStaged destroys the staged disks that no rebuild counts on.

@@ -2,6 +2,7 @@ package data_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -74,6 +75,40 @@ func TestADataVolumeWithTheBootDisksIdIsNotDisposable(t *testing.T) {
 	})
 }
 
+func TestARootAsSmallAsAStubIsStillData(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c", "rootfs: {image: ct, storage: data, size: 16M}"))
+		s.Mark(ct, "rootfs", "installed")
+		document := container("c", fmt.Sprint("^vmid: ", s.Guest(ct).VMID), "rootfs: {image: ct, storage: data, size: 16M}")
+		s.do(bus.VerbRelease, rig.On(ct))
+		_, err := s.TryApply(document, true)
+		s.Must(err)
+		s.Settle()
+
+		s.declines(bus.VerbDelete, rig.On(ct), "rootfs", "--keep-data")
+		s.do(bus.VerbRebuild, recreate(ct))
+		s.is(ct, status.Converged)
+		s.only("installed")
+	})
+}
+
+func TestAVolumeIsNotCalledDeletedWhenItsGuestSlipsAway(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a"))
+		a, volume := s.Guest("vm a"), s.detached()["x"]
+		s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if strings.HasSuffix(request.Path, "/snapshot") {
+				s.Must(s.Sim.Edit(a.VMID, map[string]string{"description": "rewritten by another tool"}))
+			}
+			return next()
+		})
+		_, err := s.TryDo(bus.VerbDelete, rig.On("volume "+volume))
+		s.expect(err != nil && strings.Contains(err.Error(), "no longer bears our mark"), "the delete answered %v", err)
+		s.only("x")
+	})
+}
+
 func TestADeleteHandlesOrNamesWhatHoldsAGuest(t *testing.T) {
 	onNodes(t, 2, func(s site) {
 		s.Must(s.Sim.AddPool("prod"))
@@ -91,7 +126,7 @@ func TestADeleteHandlesOrNamesWhatHoldsAGuest(t *testing.T) {
 			s.Sim.NextTask("qmdestroy", pvesim.Fate{Error: "rbd error: timed out"})
 		}
 		vmid := s.Guest("vm a").VMID
-		s.says(strings.Join(s.Do(bus.VerbDelete, deleteData("vm a")).Notes, "\n"), "pool prod", "out of HA")
+		s.says(strings.Join(s.Do(bus.VerbDelete, deleteData("vm a")).Notes, "\n"), "pool prod", "out of HA", "firewall rules", "backup job")
 		s.says(s.Await("vm a", status.StepFailed).Message, "rbd error")
 		s.AwaitGone("vm a")
 		_, exists := s.Sim.Guest(vmid)
