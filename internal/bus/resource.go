@@ -53,6 +53,8 @@ type Status struct {
 	Outdated bool `json:"outdated,omitempty"`
 	// FailedDigest is the image that phase Failed is about, if it is about one.
 	FailedDigest image.Digest `json:"failedDigest,omitempty"`
+	// SoaksUntil is set until a new image has passed the check at the end of its soak.
+	SoaksUntil time.Time `json:"soaksUntil,omitzero"`
 	// Changes are the differences from the document that remain.
 	Changes  []status.Change `json:"changes,omitempty"`
 	Previous *PreviousDisk   `json:"previous,omitempty"`

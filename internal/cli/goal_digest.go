@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
@@ -116,6 +117,8 @@ func (g onDigest) judgeGuest(resources []bus.Resource) verdict {
 	s := guest.Status
 	runsIt := g.digest.is(s.Digest)
 	switch {
+	case s.Phase == status.Ready && runsIt && !s.SoaksUntil.IsZero():
+		return verdict{pending: []bus.Resource{restate(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
 	case s.Phase == status.Ready && runsIt:
 		return verdict{summary: fmt.Sprintf("%s runs %s.", g.target, g.digest)}
 	case s.Phase == status.Ready && !s.Follows:

@@ -75,6 +75,7 @@ func TestWaitVerdicts(t *testing.T) {
 		"any image, rejected":  {"wait" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "truncated"},
 		"guest runs it":        {"wait vm web" + digest, world{follower(status.Converged, onNew)}, 0, "vm web runs"},
 		"guest being checked":  {"wait vm web" + digest, world{follower(status.Rebuilding, onNew)}, goesOn, ""},
+		"guest soaks":          {"wait vm web" + digest, world{follower(status.Converged, bus.Status{Digest: newDigest, SoaksUntil: time.Now()})}, goesOn, ""},
 		"guest on the old one": {"wait vm web" + digest, world{follower(status.Converged, onOld)}, goesOn, ""},
 		"guest ignores images": {"wait vm web" + digest, world{vm("web", status.Outdated)}, 0, "does not follow"},
 		"guest failed on it":   {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: newDigest})}, 1, ""},

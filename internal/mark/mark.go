@@ -45,6 +45,8 @@ type Mark struct {
 	// Returned is when the guest last passed its check after a rebuild or restart,
 	// which is where a soak begins.
 	Returned time.Time `json:"returned,omitzero"`
+	// Soak is set from the start of an operation until the check at the end of its soak.
+	Soak *Soak `json:"soak,omitempty"`
 	// Served is when the last request that began an operation was made.
 	Served    time.Time  `json:"served,omitzero"`
 	Operation *Operation `json:"operation,omitempty"`

@@ -19,7 +19,7 @@ type Operation struct {
 	// HAState and Protected are put back when the operation ends.
 	HAState   string `json:"haState,omitempty"`
 	Protected bool   `json:"protected,omitempty"`
-	// Failure is why the operation is being undone.
+	// Failure is why the operation is being undone, or the one that a rollback answers.
 	Failure *Failure `json:"failure,omitempty"`
 
 	// Stopped is true once all that needs the guest stopped has been done.
@@ -66,6 +66,14 @@ const (
 	Commit  Phase = "commit" // the guest is healthy; only tidying is left
 	Undo    Phase = "undo"
 )
+
+// Soak is a second check that a guest still owes.
+type Soak struct {
+	// Rebuilt is true when a new boot disk is on trial, and not only a restart.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+	// Failure is how the guest failed, from the verdict until its rollback begins.
+	Failure string `json:"failure,omitempty"`
+}
 
 // Source is an image file as it was when a copy began.
 type Source struct {

@@ -167,7 +167,8 @@ func (l *leader) takeStock() {
 			l.queue.wake(ref)
 		}
 		if g := p.Guest; g != nil && g.Mark.Role == mark.RoleGuest {
-			l.turns.Finished(p.Image, g.Mark.Returned)
+			l.turns.Finished(ref, p.Image, g.Mark.Returned)
+			l.turns.Unproven(ref, p.Image, p.Soaks)
 		}
 		if p.Step != nil {
 			p.Condition = queued

@@ -202,6 +202,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 // admit gets a slow step its slot. Without one the document rests until it is woken.
 func (p *pass) admit(next plan.Plan) bool {
 	p.turns.Keep(p.ref, next.Turn)
+	p.turns.Unproven(p.ref, next.Image, next.Soaks)
 	place, slow := p.placeOf(next.Step.Action)
 	if !slow || next.Down || p.slots.Take(p.ref, place) {
 		return true
@@ -264,6 +265,7 @@ func (p *pass) rest(next plan.Plan) {
 	// The status comes first, so that no two guests ever seem to have one turn.
 	p.show(next, w.failed)
 	p.turns.Rest(p.ref, next.Turn, next.Asks)
+	p.turns.Unproven(p.ref, next.Image, next.Soaks)
 	p.queue.wakeAt(p.ref, next.Wake)
 }
 

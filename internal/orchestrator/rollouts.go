@@ -31,7 +31,7 @@ type tally struct {
 func (t *tally) add(ref spec.Ref, s *bus.Status) {
 	t.Guests++
 	digest := t.choice.Digest
-	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down
+	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero()
 	t.undoing = t.undoing || s.Reason == status.RollingBack
 	for _, blocked := range s.Blocked {
 		if !slices.Contains(t.blocked, blocked) {
@@ -114,7 +114,11 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 	case t.Behind > 0:
 		c.Reason = status.RollingOut
 		if h := t.holdup; h != nil && urgency(&h.Status) > 0 {
-			c.Message, c.Next = fmt.Sprintf("%s; %s is %s", c.Message, h.Ref, h.Status.Reason), "pvectl describe "+h.String()
+			reason := h.Status.Reason
+			if h.Status.Phase == status.Ready && !h.Status.SoaksUntil.IsZero() {
+				reason = status.Soaking
+			}
+			c.Message, c.Next = fmt.Sprintf("%s; %s is %s", c.Message, h.Ref, reason), "pvectl describe "+h.String()
 		}
 	}
 

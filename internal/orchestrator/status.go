@@ -20,7 +20,7 @@ func statusOf(p plan.Plan) bus.Status {
 	s := conditionStatus(p.Condition)
 	s.Notes, s.Changes, s.Since = p.Notes, p.Changes, p.FailedAt
 	s.Image, s.Digest, s.File, s.Follows, s.Outdated = p.Image, p.Origin.Digest, p.Origin.File, p.Follows, p.Outdated
-	s.Blocked, s.FailedDigest, s.Down = p.Blocked, p.FailedDigest, p.Down
+	s.Blocked, s.FailedDigest, s.Down, s.SoaksUntil = p.Blocked, p.FailedDigest, p.Down, p.SoaksUntil
 	s.Volume, s.SizeBytes, s.UsedBy = p.Volume, p.Size, p.UsedBy
 	if g := p.Guest; g != nil {
 		s.VMID, s.Node = g.VMID, g.Node

@@ -230,7 +230,7 @@ func (p *pass) ended(next plan.Plan, outcome *plan.Outcome, at time.Time) {
 		result, audit.Message, audit.Error = string(failure.Reason), fmt.Sprintf("the %s failed", outcome.Type), failure.Message
 		p.cfg.Log.Warn(audit.Message, "resource", p.ref.String(), "error", failure.Message)
 	} else if outcome.Served && outcome.Type != mark.Rollback {
-		p.turns.Finished(next.Image, at)
+		p.turns.Finished(p.ref, next.Image, at)
 	}
 	p.store.History().Record(audit)
 	p.metrics.Operation(p.ref.Kind, string(outcome.Type), result, at.Sub(outcome.Started))

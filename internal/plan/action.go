@@ -150,6 +150,11 @@ type (
 		reads
 		Guest *Guest
 	}
+	// LookPower fills Facts.Power.
+	LookPower struct {
+		reads
+		Guest *Guest
+	}
 	// LookVolumes fills Facts.Volumes with what one vmid owns on one storage.
 	LookVolumes struct {
 		reads
@@ -210,6 +215,7 @@ func (RefreshCloudInit) Name() string { return "cloudinit" }
 func (LookSnapshots) Name() string    { return "look" }
 func (LookBelongings) Name() string   { return "look" }
 func (LookPrivileges) Name() string   { return "look" }
+func (LookPower) Name() string        { return "look" }
 func (LookVolumes) Name() string      { return "look" }
 func (Reserve) Name() string          { return "reserve" }
 func (TakeTurn) Name() string         { return "turn" }

@@ -55,7 +55,7 @@ func (p *guestPlanner) decide() bool {
 	if p.next.Operation != nil {
 		return p.operate()
 	}
-	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() ||
+	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
 		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
 		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.rest()
 }
@@ -122,6 +122,7 @@ func (p *guestPlanner) report() {
 	if op := m.Operation; op != nil && op.Running && op.Type != mark.Create && !p.have.Running {
 		p.Down = true
 	}
+	p.reportSoak()
 	p.Previous = p.previous()
 	if guest := p.Images.HaltedBy(p.boot.name, p.Origin.Digest); guest != "" && p.Previous != nil && !p.Operating {
 		p.notef("its %s %s; to go back here too: %s", p.Origin.File, HaltCause(guest), p.command("rollback"))

@@ -124,6 +124,8 @@ type Known struct {
 	// Drained is true from a beforeStop hook until afterStart has run, or an
 	// operation that will run it has begun.
 	Drained bool `json:"drained,omitempty"`
+	// SeenStopped is since when a soaking guest has been seen not to run.
+	SeenStopped time.Time `json:"seenStopped,omitzero"`
 	// CloudInitStale is true until the cloud-init drive has the latest options.
 	CloudInitStale bool `json:"cloudInitStale,omitempty"`
 }
@@ -170,6 +172,8 @@ type Facts struct {
 	Volumes    map[LookVolumes][]StoredVolume
 	// Privileges are the token's on the guest, and nil until they are read.
 	Privileges []string
+	// Power is the guest's, and nil until it is read.
+	Power *PowerHistory
 	// Reserved is the vmid that Reserve found.
 	Reserved int
 	// Denied says why TakeTurn got no turn.

@@ -26,7 +26,7 @@ func (p *guestPlanner) open(op *mark.Operation) {
 		}
 	}
 	op.Protected = g.isProtected() && g.isContainer() && op.Slot != ""
-	p.next.Operation = op
+	p.next.Operation, p.next.Soak = op, p.soakAfter(op)
 	p.next.Operations++
 	if op.Type != mark.Stop && op.Failure == nil && p.asked(requestsServedBy[op.Type]...) {
 		p.next.Served = p.Intent.Request.At
@@ -57,7 +57,7 @@ func (p *guestPlanner) operate() bool {
 	case op.Phase == mark.Undo:
 		return p.undo(op) && p.abandonIfStuck(op)
 	case op.Phase == mark.Commit:
-		return p.retire(op, op.Old, op.Type == mark.Rollback || isTainted(op.Old)) || p.finish(op, nil)
+		return p.retire(op, op.Old, op.Type == mark.Rollback || isTainted(op.Old)) || p.finish(op, op.Failure)
 	case op.Type == mark.Restart || op.Type == mark.Stop:
 		return p.cycle(op)
 	}
@@ -203,12 +203,17 @@ func (p *guestPlanner) finish(op *mark.Operation, failure *mark.Failure) bool {
 	p.next.Operation, p.next.Failure = nil, failure
 	if failure == nil && op.Running && op.Type != mark.Create && op.Type != mark.Rollback {
 		p.next.Returned = p.Now
+	} else {
+		p.next.Soak = nil
 	}
 	if p.asked(Abort) {
 		p.next.Served = p.Intent.Request.At
 	}
 	p.writeMark(g, p.next, "end the %s of %s", op.Type, g)
 	p.next.Operation = op
+	if op.Phase == mark.Commit && failure == op.Failure {
+		failure = nil // A rollback that answers a failure has itself succeeded.
+	}
 	if p.Step != nil {
 		p.Step.Ends = &Outcome{Type: op.Type, Started: op.Started, Digest: op.Digest(), Served: op.Running && op.Type != mark.Create, Failure: failure}
 	}

@@ -36,6 +36,8 @@ type Plan struct {
 	Wake time.Time
 	// Turn is what the guest holds from now on, and Asks what it waits for.
 	Turn, Asks Turn
+	// Soaks is true while the guest owes the check at the end of a soak.
+	Soaks bool
 	// Needs are the images that agents should get to the guest's node.
 	Needs []supply.Need
 	// Known is to be stored before Step is taken.
@@ -63,6 +65,8 @@ type Standing struct {
 	Target image.Digest
 	// FailedAt is set when the condition is a failure that the notes record.
 	FailedAt time.Time
+	// SoaksUntil is when a new image is to be checked again.
+	SoaksUntil time.Time
 	// Down is true for a guest that served until we stopped it.
 	Down     bool
 	Previous *Previous

@@ -118,7 +118,7 @@ func (p *guestPlanner) tidyStaging(s *Guest, latest *Previous) bool {
 	case kept.Origin == nil:
 		p.notef("its original boot disk is kept until: pvectl delete volume %s", d.volume)
 		return p.protect(s)
-	case latest != nil && latest.holder == s && p.Now.Before(latest.Until):
+	case latest != nil && latest.holder == s && (p.Now.Before(latest.Until) || p.have.Mark.Soak != nil):
 		p.wakeAt(latest.Until)
 		return false
 	}

@@ -29,14 +29,19 @@ func (p *guestPlanner) rollBack() bool {
 	if p.unstoppable() || p.awaitStop(true) {
 		return true
 	}
-	op := &mark.Operation{Type: mark.Rollback, Running: p.shouldServe(), Slot: p.boot.slot, Old: p.presentBoot(), New: previous.boot}
-	if previous.holder != g {
-		op.New.Volume, op.Staging, op.Inbox = "", previous.holder.VMID, g.freeUnused()
-	}
+	op := p.rollbackTo(previous)
 	if origin := op.Old.Origin; origin != nil {
 		p.blockDigest(mark.Block{Digest: origin.Digest, At: p.Now, Halts: p.Intent.Request.Halts})
 	}
 	return p.begin(op)
+}
+
+func (p *guestPlanner) rollbackTo(previous *Previous) *mark.Operation {
+	op := &mark.Operation{Type: mark.Rollback, Running: p.shouldServe(), Slot: p.boot.slot, Old: p.presentBoot(), New: previous.boot}
+	if previous.holder != p.have {
+		op.New.Volume, op.Staging, op.Inbox = "", previous.holder.VMID, p.have.freeUnused()
+	}
+	return op
 }
 
 func (p *guestPlanner) abort() bool {

@@ -39,6 +39,9 @@ func blamed(op *mark.Operation) image.Digest {
 // failStop is for a failure before the new boot disk was ever started, which
 // says nothing against the image.
 func (p *guestPlanner) failStop(op *mark.Operation, attempt Attempt) bool {
+	if op.Type == mark.Rollback && op.Failure != nil {
+		return p.stuck(op, attempt) // It has failed on the disk that it would be left with.
+	}
 	return p.turnBack(op, stopFailure(attempt), attempt.Condition.Message)
 }
 

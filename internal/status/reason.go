@@ -56,7 +56,8 @@ var (
 	RollingBack    = declare("RollingBack", Working, "The previous boot disk is being put back.")
 	Deleting       = declare("Deleting", Working, "It is being deleted.")
 	Releasing      = declare("Releasing", Working, "It is being released, which changes nothing but its notes.")
-	RollingOut     = declare("RollingOut", Working, "Some of the Image's guests do not run it yet.")
+	Soaking        = declare("Soaking", Working, "The guest is being checked again, at the end of its soak or since it stopped during it.")
+	RollingOut     = declare("RollingOut", Working, "Some of the Image's guests do not run it yet, or still soak.")
 	ImagePreparing = declare("ImagePreparing", Working, "Agents are downloading, copying or unpacking the image.")
 	Retrying       = declare("Retrying", Working, "A step failed and will be tried again.")
 

@@ -29,6 +29,12 @@ func (e *Executor) Look(ctx context.Context, look plan.Look, facts *plan.Facts) 
 			facts.Privileges = slices.AppendSeq([]string{}, maps.Keys(permissions[path]))
 		}
 		return err
+	case plan.LookPower:
+		history, err := e.powerHistory(ctx, observer.AddressOf(l.Guest))
+		if err == nil {
+			facts.Power = &history
+		}
+		return err
 	case plan.LookVolumes:
 		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
 		var stored []plan.StoredVolume

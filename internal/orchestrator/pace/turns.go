@@ -27,11 +27,11 @@ type Turns struct {
 	// holding and down count an Image's guests with any turn, and with Disrupt.
 	holding, down map[string]int
 	groups        map[string][]spec.Ref
-	// finished holds when an Image's guests last came back up.
-	finished map[string][]time.Time
-	queue    list.List
-	waiting  map[spec.Ref]*list.Element
-	timer    *time.Timer
+	// soaks holds, by Image, the guests that have lately come back up.
+	soaks   map[string]map[spec.Ref]soak
+	queue   list.List
+	waiting map[spec.Ref]*list.Element
+	timer   *time.Timer
 }
 
 type waiter struct {
@@ -50,7 +50,7 @@ const informed = 8
 func NewTurns(wake func(spec.Ref)) *Turns {
 	return &Turns{
 		wake: wake, held: map[spec.Ref]plan.Turn{}, holding: map[string]int{}, down: map[string]int{},
-		groups: map[string][]spec.Ref{}, finished: map[string][]time.Time{}, waiting: map[spec.Ref]*list.Element{},
+		groups: map[string][]spec.Ref{}, soaks: map[string]map[spec.Ref]soak{}, waiting: map[spec.Ref]*list.Element{},
 	}
 }
 
@@ -62,7 +62,7 @@ func (t *Turns) SetImages(images map[string]*spec.Image) {
 	for name, image := range images {
 		t.rollouts[name] = image.Rollout
 	}
-	maps.DeleteFunc(t.finished, func(name string, _ []time.Time) bool { return images[name] == nil })
+	maps.DeleteFunc(t.soaks, func(name string, _ map[spec.Ref]soak) bool { return images[name] == nil })
 	t.admit()
 }
 
@@ -139,16 +139,6 @@ func (t *Turns) Rest(ref spec.Ref, turn, asks plan.Turn) {
 	}
 }
 
-// Finished records that a guest of an Image came back up, which begins a soak.
-func (t *Turns) Finished(image string, at time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if soak := t.rollouts[image].Soak; time.Since(at) < soak {
-		t.finished[image] = append(t.soaking(image), at)
-		slices.SortFunc(t.finished[image], time.Time.Compare)
-	}
-}
-
 // Close stops the timer.
 func (t *Turns) Close() {
 	t.mu.Lock()
@@ -156,12 +146,6 @@ func (t *Turns) Close() {
 	t.queue.Init()
 	clear(t.waiting)
 	t.armTimer()
-}
-
-func (t *Turns) soaking(image string) []time.Time {
-	soak := t.rollouts[image].Soak
-	t.finished[image] = slices.DeleteFunc(t.finished[image], func(at time.Time) bool { return time.Since(at) >= soak })
-	return t.finished[image]
 }
 
 // obstacle is what keeps a guest from its turn.
@@ -191,7 +175,10 @@ func (t *Turns) obstacle(ref spec.Ref, turn plan.Turn) obstacle {
 		return imageBusy
 	case t.down[image] >= limit:
 		return imageBusy
-	case !turn.Urgent && t.down[image]+len(t.soaking(image)) >= limit:
+	case turn.Urgent:
+		return none
+	}
+	if count, _ := t.soaking(image); t.down[image]+count >= limit {
 		return soaking
 	}
 	return none
@@ -204,8 +191,12 @@ func (t *Turns) explain(why obstacle, turn plan.Turn) *status.Condition {
 		other := t.groups[turn.Group][0]
 		condition.Message, condition.Next = fmt.Sprintf("%s, of its group %s, goes first", other, turn.Group), "pvectl describe "+other.String()
 	case soaking:
-		until := t.finished[turn.Image][0].Add(t.rollouts[turn.Image].Soak)
+		_, other := t.soaking(turn.Image)
+		until := t.endOf(turn.Image, t.soaks[turn.Image][other])
 		condition.Message = fmt.Sprintf("the last guest of image %s soaks until %s", turn.Image, until.Format("2006-01-02 15:04:05 MST"))
+		if t.soaks[turn.Image][other].unproven && time.Until(until) <= 0 {
+			condition.Message, condition.Next = fmt.Sprintf("%s has yet to pass its check at the end of its soak", other), "pvectl describe "+other.String()
+		}
 	default:
 		condition.Message = fmt.Sprintf("other guests of image %s go first", turn.Image)
 		if other, found := t.firstDown(turn.Image); found {
@@ -214,6 +205,8 @@ func (t *Turns) explain(why obstacle, turn plan.Turn) *status.Condition {
 	}
 	return condition
 }
+
+func (t *Turns) isDown(ref spec.Ref) bool { return t.held[ref].Level == plan.Disrupt }
 
 // firstDown returns the first by name of an Image's guests that may be down.
 func (t *Turns) firstDown(image string) (first spec.Ref, found bool) {
@@ -270,31 +263,4 @@ func (t *Turns) admit() {
 	}
 	t.inform()
 	t.armTimer()
-}
-
-// armTimer has admit run when the next soak ends.
-func (t *Turns) armTimer() {
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-	var next time.Time
-	for image, times := range t.finished {
-		if len(times) == 0 {
-			continue
-		}
-		if until := times[0].Add(t.rollouts[image].Soak); next.IsZero() || until.Before(next) {
-			next = until
-		}
-	}
-	if next.IsZero() || t.queue.Len() == 0 {
-		return
-	}
-	t.timer = time.AfterFunc(time.Until(next), func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		for image := range t.finished {
-			t.soaking(image)
-		}
-		t.admit()
-	})
 }

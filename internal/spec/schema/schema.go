@@ -161,7 +161,7 @@ func image() *schema {
 		field{"keep", count(), "How many of the files that agents made to keep; all by default."},
 		field{"rollout", object(
 			field{"maxUnavailable", count(), "How many guests may be down at once."},
-			field{"soak", ref("duration"), "How long to wait between guests."},
+			field{"soak", ref("duration"), "How long a guest must serve, and then pass its check again, before the next goes."},
 			field{"window", str(), "When disruptive work may start, such as Sat 02:00-06:00 Europe/Berlin."},
 		), "The pace at which guests move to a new image."}), "match")
 }

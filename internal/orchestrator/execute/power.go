@@ -1,0 +1,44 @@
+package execute
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"pve-operator/internal/plan"
+	"pve-operator/internal/pve"
+)
+
+// The tasks that leave a guest running, and those that stop or freeze it.
+var (
+	startingTasks = []string{"qmstart", "qmresume", "qmreboot", "qmreset", "vzstart", "vzresume", "vzreboot"}
+	stoppingTasks = []string{
+		"qmshutdown", "qmstop", "qmpause", "qmsuspend", "qmrollback", "qmrestore", "qmigrate",
+		"vzshutdown", "vzstop", "vzsuspend", "vzrollback", "vzrestore", "vzmigrate", "hastop",
+	}
+)
+
+func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h plan.PowerHistory, err error) {
+	path := "/nodes/" + at.Node
+	permissions, err := e.Client.PermissionsOn(ctx, path)
+	if _, seesAll := permissions[path]["Sys.Audit"]; err != nil || !seesAll {
+		return h, err // A person's stop would be missing from the list.
+	}
+	tasks, err := e.Client.GuestTasks(ctx, at)
+	for _, task := range tasks {
+		switch {
+		case slices.Contains(startingTasks, task.Type):
+			h.Started = later(h.Started, task.Started)
+		case slices.Contains(stoppingTasks, task.Type) && task.User != e.Client.TokenID():
+			h.Stopped = later(h.Stopped, task.Started)
+		}
+	}
+	return h, err
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
