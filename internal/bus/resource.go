@@ -125,6 +125,8 @@ type Candidate struct {
 	Rejected bool `json:"rejected,omitempty"`
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool `json:"failsChecksum,omitempty"`
+	// Lost says why no waiting could make it the chosen file, if that is so.
+	Lost string `json:"lost,omitempty"`
 	// Note says why the file lost, waits or was rejected.
 	Note string `json:"note,omitempty"`
 }

@@ -40,8 +40,35 @@ type onDigest struct {
 
 func (g onDigest) aboutGuest() bool { return slices.Contains(guestKinds, g.target.kind) }
 
-// look asks for Images by name, since only that gives their candidates.
+// look gives each Image that passes over a file with the digest that file as a lost candidate.
 func (g onDigest) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+	resources, err := g.lookAtImages(ctx, a)
+	if err != nil || !slices.ContainsFunc(resources, g.isUnaware) {
+		return resources, err
+	}
+	listed, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: bus.KindFile})
+	i := slices.IndexFunc(listed.Files, func(file bus.FileStatus) bool { return g.digest.is(file.Digest) })
+	if err != nil || i < 0 {
+		return resources, err
+	}
+	// The file may have come since the Images were read.
+	resources, err = g.lookAtImages(ctx, a)
+	for _, r := range resources {
+		if file := listed.Files[i]; g.isUnaware(r) {
+			r.Status.Detail.Candidates = append(r.Status.Detail.Candidates, bus.Candidate{
+				File: file.Volume, Digest: file.Digest, Lost: "the Image's match or storage leaves it out",
+			})
+		}
+	}
+	return resources, err
+}
+
+func (g onDigest) isUnaware(r bus.Resource) bool {
+	return r.Status.Detail != nil && !g.digest.is(r.Status.Digest) && len(g.filesOf(r.Status)) == 0
+}
+
+// lookAtImages asks for Images by name, since only that gives their candidates.
+func (g onDigest) lookAtImages(ctx context.Context, a *App) ([]bus.Resource, error) {
 	t := g.target
 	if t.kind == "" {
 		t.kind = spec.KindImage.Word()
@@ -80,16 +107,19 @@ func (g onDigest) judge(resources []bus.Resource) verdict {
 		return g.judgeGuest(resources)
 	}
 	var v verdict
-	var unaware []bus.Resource
+	var unaware, lost []bus.Resource
 	var names []string
 	for _, r := range resources {
 		if r.Kind != spec.KindImage || !g.target.covers(r.Ref) {
 			continue
 		}
 		failure, failed := g.failureOfImage(r)
+		loss, hasLost := g.lossIn(r)
 		switch s := r.Status; {
 		case failed:
 			v.failed = append(v.failed, failure)
+		case hasLost:
+			lost = append(lost, loss)
 		case !g.digest.is(s.Digest):
 			unaware = append(unaware, g.notYetChosen(r))
 		case behind(s) || s.Phase == status.Working || s.Phase == status.Waiting:
@@ -99,7 +129,10 @@ func (g onDigest) judge(resources []bus.Resource) verdict {
 		}
 	}
 	if len(names) == 0 && len(v.pending) == 0 {
-		v.pending = unaware
+		// A loss counts only when no other Image may take the digest.
+		if v.pending = unaware; len(unaware) == 0 && len(v.failed) == 0 {
+			v.failed = lost
+		}
 		if len(unaware) == 0 && len(v.failed) == 0 {
 			v.pending = []bus.Resource{restate(bus.Resource{}, status.ImageMissing, "there is no Image yet")}
 		}
@@ -132,6 +165,10 @@ func (g onDigest) judgeGuest(resources []bus.Resource) verdict {
 		if failure, failed := g.failureOfImage(r); r.Ref == imageOf(guest) && failed && !runsIt && s.Follows {
 			return verdict{failed: []bus.Resource{failure}}
 		}
+		// A guest that is at work may be on its way back to the digest.
+		if loss, lost := g.lossIn(r); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
+			return verdict{failed: []bus.Resource{loss}}
+		}
 	}
 	if s.Phase == status.Ready {
 		guest = restate(guest, status.ImageMissing, "it runs %s, and not yet %s", s.Digest.Short(), g.digest)
@@ -159,6 +196,21 @@ func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
 		return failure, true
 	}
 	return r, false
+}
+
+// lossIn says why an Image will not come to resolve to the digest, if it will not.
+func (g onDigest) lossIn(r bus.Resource) (bus.Resource, bool) {
+	files := slices.DeleteFunc(g.filesOf(r.Status), func(c bus.Candidate) bool { return c.Rejected })
+	if len(files) == 0 || files[0].Lost == "" {
+		return r, false
+	}
+	loss := restate(r, status.ImageMissing, "it will not take %s: %s", files[0].File, files[0].Lost)
+	if r.Status.File != "" {
+		loss.Status.Message += "; it stays with " + r.Status.File
+	}
+	loss.Status.Phase = status.Failed
+	loss.Status.Next = "to roll it out all the same, give the Image: pin: " + string(files[0].Digest)
+	return loss, true
 }
 
 func (g onDigest) filesOf(s bus.Status) []bus.Candidate {

@@ -42,6 +42,8 @@ func TestWaitVerdicts(t *testing.T) {
 		return bus.Status{Digest: oldDigest, Detail: &bus.ImageDetail{Candidates: files}}
 	}
 	truncated := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Rejected: true, Note: "it is truncated"}
+	older := bus.Candidate{File: "d-0.qcow2", Digest: newDigest, Lost: "an older version"}
+	unverified := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Note: "it has no checksum"}
 	blocked := bus.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
 	unrelated := resource(spec.KindImage, "alpine", status.RolledBack, onOld)
 
@@ -67,19 +69,25 @@ func TestWaitVerdicts(t *testing.T) {
 		"digest blocked":      {"wait image debian" + digest, world{debian(status.Converged, blocked)}, 1, "pvectl retry image debian"},
 		"older failure":       {"wait image debian" + digest, world{debian(status.RolledBack, onOld), follower(status.RolledBack, onOld)}, goesOn, ""},
 		"digest rejected":     {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "it is truncated"},
+		"digest lost":         {"wait image debian" + digest, world{debian(status.Converged, withFiles(older))}, 1, "d-0.qcow2: an older version"},
+		"digest held back":    {"wait image debian" + digest, world{debian(status.Converged, withFiles(unverified))}, goesOn, ""},
 		"usable copy":         {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated, bus.Candidate{Digest: newDigest}))}, goesOn, ""},
 
-		"any image":            {"wait" + digest, world{unrelated, debian(status.Converged, onNew)}, 0, "image debian"},
-		"any image, none yet":  {"wait" + digest, nil, goesOn, ""},
-		"any image, not seen":  {"wait" + digest, world{unrelated}, goesOn, ""},
-		"any image, rejected":  {"wait" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "truncated"},
-		"guest runs it":        {"wait vm web" + digest, world{follower(status.Converged, onNew)}, 0, "vm web runs"},
-		"guest being checked":  {"wait vm web" + digest, world{follower(status.Rebuilding, onNew)}, goesOn, ""},
-		"guest soaks":          {"wait vm web" + digest, world{follower(status.Converged, bus.Status{Digest: newDigest, SoaksUntil: time.Now()})}, goesOn, ""},
-		"guest on the old one": {"wait vm web" + digest, world{follower(status.Converged, onOld)}, goesOn, ""},
-		"guest ignores images": {"wait vm web" + digest, world{vm("web", status.Outdated)}, 0, "does not follow"},
-		"guest failed on it":   {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: newDigest})}, 1, ""},
-		"guest failed before":  {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: oldDigest})}, goesOn, ""},
+		"any image":              {"wait" + digest, world{unrelated, debian(status.Converged, onNew)}, 0, "image debian"},
+		"any image, none yet":    {"wait" + digest, nil, goesOn, ""},
+		"any image, not seen":    {"wait" + digest, world{unrelated}, goesOn, ""},
+		"any image, rejected":    {"wait" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "truncated"},
+		"any image, lost":        {"wait" + digest, world{debian(status.Converged, withFiles(older))}, 1, "an older version"},
+		"any image, lost in one": {"wait" + digest, world{resource(spec.KindImage, "alpine", status.Converged, withFiles(older)), debian(status.Converged, onNew)}, 0, "image debian"},
+		"guest's image lost it":  {"wait vm web" + digest, world{follower(status.Converged, onOld), debian(status.Converged, withFiles(older))}, 1, "an older version"},
+		"guest goes back to it":  {"wait vm web" + digest, world{follower(status.RollingBack, onOld), debian(status.Converged, withFiles(older))}, goesOn, ""},
+		"guest runs it":          {"wait vm web" + digest, world{follower(status.Converged, onNew)}, 0, "vm web runs"},
+		"guest being checked":    {"wait vm web" + digest, world{follower(status.Rebuilding, onNew)}, goesOn, ""},
+		"guest soaks":            {"wait vm web" + digest, world{follower(status.Converged, bus.Status{Digest: newDigest, SoaksUntil: time.Now()})}, goesOn, ""},
+		"guest on the old one":   {"wait vm web" + digest, world{follower(status.Converged, onOld)}, goesOn, ""},
+		"guest ignores images":   {"wait vm web" + digest, world{vm("web", status.Outdated)}, 0, "does not follow"},
+		"guest failed on it":     {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: newDigest})}, 1, ""},
+		"guest failed before":    {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: oldDigest})}, goesOn, ""},
 		"guest's rollout halted": {
 			"wait vm web" + digest, world{follower(status.RolloutHalted, onOld), debian(status.RolledBack, blocked)}, 1, "blocked",
 		},

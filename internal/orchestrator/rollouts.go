@@ -129,8 +129,8 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 	for _, candidate := range choice.Candidates {
 		s.Detail.Candidates = append(s.Detail.Candidates, bus.Candidate{
 			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
-			FailsChecksum: candidate.FailsChecksum,
-			Chosen:        choice.Wait == nil && candidate.Digest == choice.Digest && candidate.Usable,
+			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost,
+			Chosen: choice.Wait == nil && candidate.Digest == choice.Digest && candidate.Usable,
 		})
 		if l.state.haltedBy(name, candidate.Digest) != "" && !slices.Contains(t.blocked, candidate.Digest) {
 			t.blocked = append(t.blocked, candidate.Digest)

@@ -37,6 +37,8 @@ type Candidate struct {
 	Rejected bool
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool
+	// Lost says why no waiting could make it the winner, if that is so.
+	Lost string
 	// Note says why it lost, waits or was rejected.
 	Note string
 }

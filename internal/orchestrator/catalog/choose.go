@@ -43,7 +43,8 @@ func (t *contest) decide(unread *status.Condition) supply.Choice {
 	for i, k := range t.contenders {
 		below := t.winner != nil && compare(t.doc.Order, k, t.winner) < 0
 		k.Usable = k == t.winner || eligible[k] && k.hold == nil && (t.winner == nil || below && akin(k, t.winner))
-		k.Note = t.explain(k, eligible[k], below)
+		k.Lost = t.loss(k, eligible[k], below)
+		k.Note = t.explain(k)
 		if i < maxCandidates || k == t.winner {
 			choice.Candidates = append(choice.Candidates, k.Candidate)
 		}
@@ -182,7 +183,7 @@ func (t *contest) missing() *status.Condition {
 
 func (t *contest) pinned() bool { return t.doc.PinDigest != "" || t.doc.PinFile != "" }
 
-func (t *contest) explain(k *contender, eligible, below bool) string {
+func (t *contest) explain(k *contender) string {
 	switch {
 	case k.hold != nil:
 		return k.hold.Message
@@ -190,14 +191,21 @@ func (t *contest) explain(k *contender, eligible, below bool) string {
 		return k.files[0].Note
 	case k == t.winner:
 		return ""
+	}
+	return cmp.Or(k.Lost, "not decided yet")
+}
+
+// loss says why a contender cannot win while the document stays as it is, or is "".
+func (t *contest) loss(k *contender, eligible, below bool) string {
+	switch {
+	case k == t.winner || k.Rejected || eligible && !below:
+		return ""
 	case !eligible && k.File == t.doc.PinFile:
 		return "the pin stays with the bytes that this name had before; pin this sha256 to take these"
 	case !eligible && t.pinned():
 		return "not the pinned file"
 	case !eligible || below && !akin(k, t.winner):
 		return "made for another kind of machine than the chosen file; change match to take it"
-	case !below:
-		return "not decided yet"
 	case t.doc.Order != spec.OrderArrival && k.version.Compare(t.winner.version) < 0:
 		return "an older version"
 	}
