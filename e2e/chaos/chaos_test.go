@@ -125,11 +125,12 @@ func (s *site) converge() (retries int) {
 		var behind []string
 		for _, resource := range reply.Resources {
 			st := resource.Status
-			if st.Reason == status.Converged && (st.File == "" || strings.Contains(st.File, fmt.Sprintf("-%d.", s.version))) {
+			if st.Reason == status.Converged && st.SoaksUntil.IsZero() && (st.File == "" || strings.Contains(st.File, fmt.Sprintf("-%d.", s.version))) {
 				continue
 			}
 			behind = append(behind, fmt.Sprintf("%s runs %s: %s: %s", resource.Ref, st.File, st.Reason, st.Message))
 			s.mendHandover(st.Next)
+			s.liftBackupLock(st)
 			if st.Phase == status.Failed && resource.Kind.IsGuest() && strings.Contains(st.Next, "pvectl retry") && s.failsOnNewest(st) {
 				s.t.Logf("retrying %s: %s: %s", resource.Ref, st.Reason, st.Message)
 				s.command(bus.VerbRetry, s.member(resource.Name))

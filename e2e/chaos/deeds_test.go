@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"pve-operator/internal/bus"
@@ -143,6 +144,22 @@ func (s *site) mendHandover(next string) {
 		reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
 		return err == nil && !slices.ContainsFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Next == next })
 	})
+}
+
+var staleBackupLock = regexp.MustCompile(`(\d+) is locked \(backup\)`)
+
+// liftBackupLock does what status asks of root when a backup ended while its node
+// had no quorum, and so could not take its lock away. No backup runs any more.
+func (s *site) liftBackupLock(st bus.Status) {
+	match := staleBackupLock.FindStringSubmatch(st.Message)
+	if match == nil || !strings.HasSuffix(st.Next, "unlock "+match[1]) {
+		return
+	}
+	vmid, _ := strconv.Atoi(match[1])
+	if guest, _ := s.Cluster.Guest(vmid); guest.Config["lock"] == "backup" {
+		s.t.Logf("by hand: %s: %s", st.Message, st.Next)
+		s.must(s.Cluster.SetLock(vmid, ""))
+	}
 }
 
 func identity(guest pvesim.Guest) string {

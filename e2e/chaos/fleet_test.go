@@ -35,7 +35,7 @@ const imageDocuments = `
 kind: Image
 name: os
 match: os-*.raw
-rollout: {maxUnavailable: 6}
+rollout: {maxUnavailable: 6, soak: 1s}
 ---
 kind: Image
 name: root
