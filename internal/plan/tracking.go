@@ -29,6 +29,7 @@ func (p *guestPlanner) trackVolumes() {
 			astray = append(astray, record)
 		}
 	}
+	var lost []mark.Volume
 	for _, record := range astray {
 		d, found := p.have.find(record.ID)
 		found = found && !slices.ContainsFunc(kept, func(other mark.Volume) bool { return other.ID == d.volume })
@@ -39,13 +40,32 @@ func (p *guestPlanner) trackVolumes() {
 		case own && p.wantedSlot(record.Name) != "":
 			// The record stays, so that no blank volume is ever made in its place.
 			kept = append(kept, mark.Volume{Name: record.Name, Slot: record.Slot, Boots: record.Boots})
+		case !strings.HasPrefix(record.Name, "@") && !p.wasFreed(record):
+			lost = append(lost, mark.Volume{Name: record.Name})
 		}
 	}
 	p.next.Volumes = kept
 	p.inheritVolumes()
+	if len(lost) > 0 && len(p.strays()) > 0 {
+		// One of the strays may be it, so naming it again must not make a blank one.
+		p.next.Volumes = append(p.next.Volumes, lost...)
+	}
 	p.trackPrevious()
 	p.sortRecords()
 	p.rememberVolumes()
+}
+
+// wasFreed reports whether a detached volume has left its key empty, as a delete does.
+func (p *guestPlanner) wasFreed(record mark.Volume) bool {
+	return record.Unused != "" && p.have.Config[record.Unused] == ""
+}
+
+// strays returns the guest's own volumes that have no record. A volume that was
+// moved and detached between two looks is one.
+func (p *guestPlanner) strays() []drive {
+	return slices.DeleteFunc(p.have.ownDisks(), func(d drive) bool {
+		return d.option.Role == option.Firmware || recordIn(p.next, d) != nil
+	})
 }
 
 // migrated and restored report the events that give volumes other ids, if one

@@ -70,10 +70,7 @@ func (p *guestPlanner) compareOwn(slot string, volume spec.Volume) {
 			})
 		}
 	case d.volume == "":
-		p.block(func() bool {
-			return p.wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document",
-				"the volume %s is gone from %s", record.Name, g)
-		})
+		p.block(func() bool { return p.volumeGone(slot, record.Name) })
 	case d.key != slot:
 		p.reattach(slot, volume, *record, d)
 	default:
@@ -84,6 +81,14 @@ func (p *guestPlanner) compareOwn(slot string, volume spec.Volume) {
 		p.compareOptions(d, volume.Options)
 		p.compareStorage(d, volume.Storage, record.MovedFrom)
 	}
+}
+
+func (p *guestPlanner) volumeGone(slot, name string) bool {
+	message := fmt.Sprintf("the volume %s is gone from %s", name, p.have)
+	for _, d := range p.strays() {
+		message += fmt.Sprintf("; it may be %s in %s", d.volume, d.key)
+	}
+	return p.wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document", "%s", message)
 }
 
 func (p *guestPlanner) lacksSize(slot string, volume spec.Volume) bool {

@@ -29,6 +29,34 @@ func TestAMissingVolumeIsNeverReplacedByABlankOne(t *testing.T) {
 	})
 }
 
+func TestAVolumeThatWasMovedAndDetachedUnseenIsNotForgotten(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		a := s.Guest("vm a")
+		s.unseen(func() {
+			s.byHand(a, http.MethodPost, "/move_disk", "disk", "scsi1", "storage", "fast", "delete", "1")
+			s.configure(a, "delete", "scsi1")
+		})
+		moved := s.only("x").VolID
+		s.is("vm a", status.VolumeMissing, "the volume x is gone", "it may be "+moved+" in unused0")
+
+		s.Converge(vm("a"))
+		back := "scsi5: {name: x, storage: fast, size: 1G}"
+		s.Apply(vm("a", back))
+		s.is("vm a", status.VolumeMissing, "it may be "+moved)
+
+		// A name is free again once its volume was deleted on request.
+		s.Converge(vm("a"))
+		s.do(bus.VerbDelete, rig.On("volume "+s.detached()["y"]))
+		s.Converge(vm("a", named("scsi2", "y")))
+
+		s.Apply(vm("a", back))
+		s.configure(a, "scsi5", moved)
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi5", "x")
+	})
+}
+
 func TestWhatAPersonDoesToAVolumeIsMendedOrLeftAlone(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()

@@ -124,9 +124,18 @@ func (w *world) moveStorage(g *subject, have pvesim.Guest) {
 func (w *world) backUpOrRestore(g *subject, have pvesim.Guest) {
 	if g.backup != nil {
 		w.restore(g, have)
-	} else if g.confused {
+		return
+	}
+	if g.confused {
 		return // Notes that are wrong when they are backed up cannot be told from true ones.
-	} else if archive, err := w.Sim.Backup(g.vmid); w.did(have, "back up", err) {
+	}
+	// A volume that is too new to have a marker would come back looking like a blank one.
+	for _, slot := range g.slots() {
+		if have.Volumes[slot] != "" && w.markerIn(have, slot) == "" {
+			w.placed[w.newMarker(w.file(have, slot))] = true
+		}
+	}
+	if archive, err := w.Sim.Backup(g.vmid); w.did(have, "back up", err) {
 		g.backup = &backup{archive, maps.Clone(g.markers)}
 	}
 }
