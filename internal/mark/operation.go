@@ -34,6 +34,8 @@ type Operation struct {
 	// Staging is the guest that hands New over, into the unused key Inbox.
 	Staging int    `json:"staging,omitempty"`
 	Inbox   string `json:"inbox,omitempty"`
+	// Unused are the unused keys that held other volumes when it began.
+	Unused []string `json:"unused,omitempty"`
 }
 
 // Digest returns the image that the operation puts in place, if it does so.

@@ -2,39 +2,140 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/status"
 )
 
-// followMove finds an operation's boot disks again after someone migrated the
-// guest. A migration renames local volumes, so an id in the notes may now be
-// that of a data disk. Their keys stay as they were.
+// A migration renames local volumes, so an id that an operation recorded may now
+// be that of a data disk, even with the guest back on its node. Keys stay as they were.
+
+// anotherNode is Known.Node for a guest that has been away, wherever it is now.
+const anotherNode = "(another)"
+
+// clockSkew is how far a node's clock may lag behind ours.
+const clockSkew = time.Minute
+
+// followMove finds an operation's boot disks again after someone migrated the guest.
 func (p *guestPlanner) followMove(op *mark.Operation) bool {
 	g := p.have
-	if op.Node == "" || op.Node == g.Node || op.Slot == "" || op.Type == mark.Restart {
+	if op.Node == "" || op.Slot == "" || op.Type == mark.Restart {
 		return false
 	}
-	present, inbox := g.inForce(op.Slot).volume, g.inForce(op.Inbox).volume
-	unused := slices.DeleteFunc(g.ownDisks(), func(d drive) bool { return !d.isUnused() })
+	found := *op
+	sure := (p.isShared(op.Old.Volume) && p.isShared(op.New.Volume)) || p.findBootDisks(&found)
+	if op.Node == g.Node {
+		renamed := found.Old.Volume != op.Old.Volume || found.New.Volume != op.New.Volume
+		if g.isContainer() || (sure && !renamed) || (!sure && p.idsFit(op)) {
+			return false
+		}
+		if away, known := p.wasAway(op); !away {
+			return !known
+		}
+	}
 	switch {
-	case p.isShared(op.Old.Volume) && p.isShared(op.New.Volume):
-	case inbox != "" || op.New.Volume == "":
-		op.Old.Volume, op.New.Volume = present, inbox
-	case op.Phase == mark.Commit:
-		// The old disk may have left already. If not, it stays as any unused disk does.
-		op.Old.Volume, op.New.Volume = "", present
-	case op.Phase == mark.Forward && op.Inbox != "" && len(unused) == 1:
-		op.Old.Volume, op.New.Volume = unused[0].volume, present
+	case sure:
+		op.Node, op.Old, op.New = g.Node, found.Old, found.New
+		return p.writeMark(g, p.next, "record the boot disks of %s after its move to %s", g, g.Node)
 	case p.asked(Abort):
 		op.New.Volume = ""
 		return p.abandon(op)
-	default:
-		return p.wait(status.OriginMismatch, "to leave every volume where it is: "+p.command("abort"),
-			"%s was migrated during its %s, which renamed its volumes", g, op.Type)
 	}
-	op.Node = g.Node
-	return p.writeMark(g, p.next, "record that %s moved to %s", g, g.Node)
+	return p.wait(status.OriginMismatch, "to leave every volume where it is: "+p.command("abort"),
+		"%s was migrated during its %s, which renamed its volumes", g, op.Type)
+}
+
+// wasAway tells a migration there and back from a change by hand, which keeps ids
+// and changes keys. Unless it is known, it has chosen to look.
+func (p *guestPlanner) wasAway(op *mark.Operation) (away, known bool) {
+	history, known := p.powerHistory()
+	if away = history.Migrated.After(op.Started.Add(-clockSkew)); away {
+		p.Known.Node = anotherNode
+	}
+	return away, known
+}
+
+// idsFit reports whether an operation's ids are in keys where its boot disks can be.
+func (p *guestPlanner) idsFit(op *mark.Operation) bool {
+	ids := []string{op.Old.Volume, op.New.Volume}
+	return slices.Contains(ids, p.have.inForce(op.Slot).volume) && !slices.ContainsFunc(ids, func(id string) bool {
+		d, listed := p.have.find(id)
+		return listed && d.key != op.Slot && (!d.isUnused() || slices.Contains(op.Unused, d.key))
+	})
+}
+
+// findBootDisks gives an operation the ids that its keys hold now, and reports
+// whether that is beyond doubt.
+func (p *guestPlanner) findBootDisks(op *mark.Operation) bool {
+	g := p.have
+	present, inbox := g.inForce(op.Slot), g.inForce(op.Inbox).volume
+	serial := func(boot *mark.Boot) string { return readOption(g.Type, op.Slot, boot.Options)["serial"] }
+	in, out := &op.New, &op.Old
+	switch {
+	case inbox != "" && op.New.Volume == "": // It is yet to be recorded.
+		op.Old.Volume = present.volume
+		return present.value["serial"] == serial(&op.Old)
+	case inbox != "" || op.New.Volume == "":
+		op.Old.Volume, op.New.Volume = present.volume, inbox
+		return present.value["serial"] == serial(&op.Old)
+	case op.Phase == mark.Commit || (op.Phase == mark.Forward && op.Inbox != ""):
+	case serial(in) == serial(out):
+		return false
+	case present.value["serial"] == serial(out):
+		in, out = out, in
+	}
+	if present.value["serial"] != serial(in) {
+		return false
+	}
+	in.Volume = present.volume
+
+	_, listed := g.find(out.Volume)
+	spares := slices.DeleteFunc(g.ownDisks(), func(d drive) bool { return !d.isUnused() || slices.Contains(op.Unused, d.key) })
+	staging := p.Cluster.Guest(op.Staging)
+	retired := staging != nil && staging.Config[stagingSlot(g.Type)] != ""
+	switch {
+	case !g.owns(out.Volume) || (retired && !listed):
+	case !retired && len(spares) == 1:
+		out.Volume = spares[0].volume
+	case op.Phase == mark.Commit || (op.Phase == mark.Undo && in == &op.Old):
+		out.Volume = "" // If it has not left, it stays as any unused disk does.
+	default:
+		return false
+	}
+	return true
+}
+
+// otherUnused returns the unused keys that hold none of an operation's boot disks.
+func (p *guestPlanner) otherUnused(op *mark.Operation) (keys []string) {
+	for _, d := range p.have.drives() {
+		if op.Slot != "" && d.isUnused() && d.volume != op.New.Volume {
+			keys = append(keys, d.key)
+		}
+	}
+	return keys
+}
+
+// followParked gives the volumes that a new VM is to give up again the ids that
+// their keys hold now.
+func (p *guestPlanner) followParked(r *mark.Recreation) bool {
+	parked := slices.Clone(r.Parked)
+	for i, v := range parked {
+		d := p.have.inForce(p.arrivalKey(v))
+		if d.volume == "" {
+			d = p.have.inForce(v.Key)
+		}
+		if p.parking.Config[v.At] == "" && d.isDisk() && !p.have.isContainer() {
+			parked[i].Volume = d.volume
+		}
+	}
+	if slices.Equal(parked, r.Parked) {
+		return false
+	}
+	if away, known := p.wasAway(r.Guest.Operation); !away {
+		return !known
+	}
+	return p.updateParking(func(r *mark.Recreation) { r.Parked = parked }, "record the ids that the volumes of %s have now", p.have)
 }
 
 // isShared reports whether a volume, if there is one, keeps its id on any node.

@@ -239,9 +239,9 @@ func (s Snapshots) pinning(guest option.GuestType, volume string) string {
 	return ""
 }
 
-// PowerHistory is when, by its node's clock, a guest was last started, and when
-// someone else last had Proxmox stop it. A time that the node does not tell is zero.
-type PowerHistory struct{ Started, Stopped time.Time }
+// PowerHistory is when, by its node's clock, a guest was last started, stopped by
+// someone else, and migrated away. A time that the node does not tell is zero.
+type PowerHistory struct{ Started, Stopped, Migrated time.Time }
 
 // Belongings is what a guest has outside the options that the API can write.
 type Belongings struct {

@@ -25,6 +25,7 @@ func (p *guestPlanner) open(op *mark.Operation) {
 			op.HAState = haStopped
 		}
 	}
+	op.Unused = p.otherUnused(op)
 	op.Protected = g.isProtected() && g.isContainer() && op.Slot != ""
 	p.next.Operation, p.next.Soak = op, p.soakAfter(op)
 	p.next.Operations++

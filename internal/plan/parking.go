@@ -80,6 +80,9 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 		return true
 	}
 
+	if r.Phase == mark.Repark && p.followParked(r) {
+		return true
+	}
 	parked := assignParking(g, p.parking, slices.Clone(r.Parked), "")
 	if r.Phase == mark.Repark {
 		parked = slices.DeleteFunc(parked, func(v mark.Parked) bool { return !v.Stays && p.isNewBoot(v.Volume) })

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"pve-operator/internal/image"
@@ -46,7 +47,7 @@ func (p *guestPlanner) previous() *Previous {
 func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool) bool {
 	g, s := p.have, p.Cluster.Guest(op.Staging)
 	d, found := g.find(boot.Volume)
-	if !found || !d.isUnused() || !g.owns(d.volume) {
+	if !found || !d.isUnused() || !g.owns(d.volume) || slices.Contains(op.Unused, d.key) {
 		return false
 	}
 	kept := &mark.Previous{Boot: boot, Since: op.Started, Discarded: discarded && boot.Origin != nil}

@@ -63,6 +63,12 @@ func (p *guestPlanner) recreate() bool {
 		return true
 	}
 	moved := p.have != nil && p.have.Node != p.parking.Node
+	if moved || (r.Phase == mark.Park && p.exchanged(r)) {
+		p.Known.Node = anotherNode
+	}
+	if p.have == nil && p.Known.Node == anotherNode {
+		p.Known.Doubt = "" // It came of ids in the notes of a guest that is gone.
+	}
 	holds := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return p.parking.Config[v.At] != "" })
 	if r.Phase == mark.Park && ((moved && !holds) || p.exchanged(r)) {
 		return p.failRecreation(status.StepFailed, fmt.Sprintf("someone moved %s or one of its volumes during its recreation", p.have))

@@ -99,10 +99,11 @@ func (p *guestPlanner) judgeStop() bool {
 
 // judgeFailure holds a failure against the guest, unless a person brought it about.
 func (p *guestPlanner) judgeFailure(cause string) bool {
-	g, history := p.have, p.Facts.Power
+	g := p.have
+	history, known := p.powerHistory()
 	switch {
-	case history == nil:
-		return p.do(stepf(LookPower{Guest: g}, "read who started and stopped %s", g))
+	case !known:
+		return true
 	case history.stoppedOnPurpose() || (g.HA != nil && slices.Contains([]string{haStopped, haDisabled}, g.HA.State)):
 		return !p.Now.Before(p.soakEnd()) && p.endSoak("with no check, since someone stopped it")
 	case g.Running && !history.Stopped.Before(p.soakEnd().Truncate(time.Second)):

@@ -115,6 +115,15 @@ func (p *planner) belongings(look LookBelongings) (Belongings, bool) {
 	return belongings, known
 }
 
+// powerHistory is like snapshots.
+func (p *guestPlanner) powerHistory() (PowerHistory, bool) {
+	if p.Facts.Power == nil {
+		p.do(stepf(LookPower{Guest: p.have}, "read who started, stopped and moved %s", p.have))
+		return PowerHistory{}, false
+	}
+	return *p.Facts.Power, true
+}
+
 // stored is like snapshots, for the volumes that a vmid owns on a storage.
 func (p *planner) stored(node, storage string, vmid int) ([]StoredVolume, bool) {
 	look := LookVolumes{Node: node, Storage: storage, VMID: vmid}

@@ -124,7 +124,7 @@ func (p *guestPlanner) refilled(bootToo bool) *mark.Mark {
 				continue
 			}
 			key := v.Key
-			if isUnusedKey(key) {
+			if isUnusedKey(key) && p.have.Config[v.At] != "" {
 				key = v.At
 			}
 			if id := p.have.inForce(key).volume; id != "" {

@@ -26,6 +26,9 @@ func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h plan.Pow
 	}
 	tasks, err := e.Client.GuestTasks(ctx, at)
 	for _, task := range tasks {
+		if task.Type == "qmigrate" || task.Type == "vzmigrate" {
+			h.Migrated = later(h.Migrated, task.Started)
+		}
 		switch {
 		case slices.Contains(startingTasks, task.Type):
 			h.Started = later(h.Started, task.Started)

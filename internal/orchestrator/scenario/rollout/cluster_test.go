@@ -76,7 +76,13 @@ func TestAMigrationThatLeavesTheBootDisksInDoubtFreesNothing(t *testing.T) {
 				f.Mark("vm a", "scsi2", "detached")
 				f.Converge(vm("a", "keepPrevious: 1s"))
 				f.Sim.Intercept(func(r pvesim.Request, next func() pvesim.Response) pvesim.Response {
-					if request(r) && f.Sim.Migrate(100, "pve2") != nil {
+					if !request(r) {
+						return next()
+					}
+					// Someone also adds a volume, and detaches it.
+					f.AsRoot("PUT", "/nodes/pve1/qemu/100/config", "scsi3", "data:1")
+					f.AsRoot("PUT", "/nodes/pve1/qemu/100/config", "delete", "scsi3")
+					if f.Sim.Migrate(100, "pve2") != nil {
 						t.Error("the guest did not move")
 					}
 					return next()
@@ -90,7 +96,7 @@ func TestAMigrationThatLeavesTheBootDisksInDoubtFreesNothing(t *testing.T) {
 				}
 				f.wantServing(2, "vm a")
 				f.wantStops(1, "vm a")
-				if len(f.Marked("detached")) != 1 || len(f.Guest("vm a").Volumes) != 4 {
+				if len(f.Marked("detached")) != 1 || len(f.Guest("vm a").Volumes) != 5 {
 					t.Errorf("its volumes are %v", f.Guest("vm a").Volumes)
 				}
 			})
