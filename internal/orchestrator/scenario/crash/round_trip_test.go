@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
@@ -15,12 +16,11 @@ import (
 
 const twoDataDisks = images + vm + "  scsi2: {storage: data, size: 1G}\n"
 
-// trip is a live migration to pve2 and back, just before the nth request with some
-// ending that finds the VM running.
+// trip is a migration to pve2 and back, just before the nth request with some ending.
 type trip struct {
 	nth    int
 	ending string
-	// seen lets the orchestrator find the VM on pve2.
+	// seen lets the orchestrator find the guest on pve2.
 	seen bool
 }
 
@@ -47,47 +47,18 @@ func TestAVMThatIsMigratedAwayAndBackDuringAnOperationKeepsEachVolumeInItsPlace(
 		},
 	} {
 		for _, tp := range c.trips {
-			t.Run(fmt.Sprint(c.name, "/", tp), func(t *testing.T) { c.travel(t, tp) })
+			t.Run(fmt.Sprint(c.name, "/", tp), func(t *testing.T) { c.travelLive(t, tp) })
 		}
 	}
 }
 
-func (op operation) travel(t *testing.T, tp trip) {
-	options := rigOptions
-	options.Cluster.Nodes = 2
-	rig.Run(t, options, func(r *rig.Rig) {
+func (op operation) travelLive(t *testing.T, tp trip) {
+	rig.Run(t, twoNodes(), func(r *rig.Rig) {
 		tr := newTrial(r, op)
 		tr.Sim.SetTaskTime("", 0)
 		tr.shuffleIDs()
-		var count atomic.Int32
-		due := make(chan struct{})
-		r.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-			if guest, _ := r.Sim.Guest(100); guest.Running && strings.HasSuffix(request.Path, tp.ending) && int(count.Add(1)) == tp.nth {
-				r.Crash()
-				close(due)
-				return pvesim.Failure(500, "cut off")
-			}
-			return next()
-		})
-		tr.begin()
-		<-due
-		if r.Must(r.Sim.Migrate(100, "pve2")); tp.seen {
-			r.Restart()
-			r.Settle()
-		}
-		r.Must(r.Sim.Migrate(100, "pve1"))
-		r.Restart()
-		r.Settle()
-		if r.Status("vm web").Reason == status.StepFailed {
-			r.Do(bus.VerbRetry, rig.On("vm web"))
-			r.Settle()
-		}
-
-		tr.check()
-		if reason := r.Status("vm web").Reason; reason != status.Converged && reason != status.RolledBack {
-			t.Errorf("it ends as:\n%s", r.Statuses())
-		}
-		if lines := picture(r); len(r.Orphans()) > 0 || !slices.Contains(lines, `guest of vm web: record old in "" is <detached>`) {
+		tr.travel("vm web", tp)
+		if lines := picture(r); !slices.Contains(lines, `guest of vm web: record old in "" is <detached>`) {
 			t.Errorf("the cluster is:\n%s", strings.Join(lines, "\n"))
 		}
 	})
@@ -102,4 +73,69 @@ func (tr *trial) shuffleIDs() {
 	tr.Converge(tr.before)
 	tr.Do(bus.VerbRebuild, rig.On("vm web"))
 	tr.Settle()
+}
+
+func TestAGuestThatIsMigratedAwayAndBackWithHalfOfItsVolumesParkedGetsThemAll(t *testing.T) {
+	for _, c := range []struct {
+		operation
+		ref, ending string
+		handovers   []int
+	}{
+		{operation{name: "recreate VM", before: recreated(twoDataDisks), image: newDisk, holds: vmRuns("system 2")}, "vm web", "move_disk", []int{2, 5}},
+		{operation{name: "undo recreate VM", before: recreated(twoDataDisks), image: brokenDisk, holds: vmRuns("system 1")}, "vm web", "move_disk", []int{8}},
+		{operation{name: "recreate container", before: recreated(containerDoc), image: newRoot, holds: containerRuns("system 2")}, "container dns", "move_volume", []int{2, 5}},
+		{operation{name: "undo recreate container", before: recreated(containerDoc), image: brokenRoot, holds: containerRuns("system 1")}, "container dns", "move_volume", []int{7}},
+	} {
+		for _, nth := range c.handovers {
+			t.Run(fmt.Sprint(c.name, "/", nth), func(t *testing.T) {
+				rig.Run(t, twoNodes(), func(r *rig.Rig) {
+					tr := newTrial(r, c.operation)
+					tr.Sim.SetTaskTime("", 0)
+					tr.travel(c.ref, trip{nth, c.ending, true})
+				})
+			})
+		}
+	}
+}
+
+func twoNodes() rig.Options {
+	options := rigOptions
+	options.Cluster.Nodes = 2
+	return options
+}
+
+// travel runs the operation with a trip in it, retries it if that turned it back, and checks how it ends.
+func (tr *trial) travel(ref string, tp trip) {
+	vmid := tr.guests[ref]
+	var count atomic.Int32
+	due := make(chan struct{})
+	tr.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if strings.HasSuffix(request.Path, tp.ending) && int(count.Add(1)) == tp.nth {
+			tr.Crash()
+			close(due)
+			return pvesim.Failure(500, "cut off")
+		}
+		return next()
+	})
+	tr.begin()
+	select {
+	case <-due:
+	case <-time.After(tr.Patience):
+		tr.T.Fatalf("there were only %d such requests", count.Load())
+	}
+	if tr.Must(tr.Sim.Migrate(vmid, "pve2")); tp.seen {
+		tr.Restart()
+		tr.Settle()
+	}
+	tr.Must(tr.Sim.Migrate(vmid, "pve1"))
+	tr.Restart()
+	tr.Settle()
+	if tr.Status(ref).Reason == status.StepFailed {
+		tr.Do(bus.VerbRetry, rig.On(ref))
+		tr.Settle()
+	}
+	tr.check()
+	if reason := tr.Status(ref).Reason; (reason != status.Converged && reason != status.RolledBack) || len(tr.Orphans()) > 0 {
+		tr.T.Errorf("with %v in no config, it ends as:\n%s", tr.Orphans(), tr.Statuses())
+	}
 }
