@@ -66,7 +66,8 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	stopFaults := s.Cluster.Chaos(faultShare, isOurs)
 	deeds := map[string]int{}
 	s.publishImages(false)
-	for end := time.Now().Add(*duration); time.Now().Before(end) && !t.Failed(); time.Sleep(deedEvery) {
+	began := time.Now()
+	for ; time.Since(began) < *duration && !t.Failed(); time.Sleep(deedEvery) {
 		deed := s.pickDeed()
 		deed.do(s)
 		deeds[deed.name]++
@@ -81,7 +82,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 		return err == nil
 	})
 	retries := s.converge()
-	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), *duration, tally(deeds))
+	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), calm.Sub(began).Round(time.Second), tally(deeds))
 	t.Logf("%s; converged %s after the last fault, with %d retries by hand", s.watch.summary(), time.Since(calm).Round(time.Second), retries)
 	s.checkData()
 	s.checkStrangers()

@@ -18,6 +18,9 @@ func (l *leader) firstLook(ctx context.Context) error {
 		if err == nil {
 			err = l.observer.Load(ctx)
 		}
+		if err == nil {
+			err = l.observer.Expect(ctx, l.expectedVMIDs())
+		}
 		switch kind := pve.KindOf(err); {
 		case err == nil:
 			l.site = plan.Site{Installation: l.cfg.Installation, Pool: l.helperPool(ctx), Release: version.Major, Self: l.findSelf()}
