@@ -89,6 +89,7 @@ type Call struct {
 type Client struct {
 	urls      []string
 	preferred atomic.Int64 // index in urls
+	listed    atomic.Int64 // guests in the last Resources, to make room for the next
 	token     Token
 	transport http.RoundTripper
 	limits    *limiter

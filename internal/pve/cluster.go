@@ -67,7 +67,6 @@ type Guest struct {
 	Template bool
 	Lock     string
 	Pool     string
-	Tags     []string
 	// HAState is empty for a guest that is not in HA.
 	HAState string
 }
@@ -84,20 +83,25 @@ func (n Node) Online() bool { return n.Status == "online" }
 
 // Resources lists guests, nodes and storages in one request.
 func (c *Client) Resources(ctx context.Context) (Resources, error) {
-	rows, err := list[struct {
-		Type, Node, Name, Status, Lock, Pool, Tags, HAState text
-		Storage, PluginType, Content                        text
-		VMID, Disk, MaxDisk                                 number
-		Template, Shared                                    flag
-	}](ctx, c, newRequest("list the cluster's resources", http.MethodGet, "/cluster/resources"))
-	var all Resources
-	for _, row := range rows {
+	var row, blank struct {
+		Type, Node, Name, Status, Lock, Pool, HAState text
+		Storage, PluginType, Content                  text
+		VMID, Disk, MaxDisk                           number
+		Template, Shared                              flag
+	}
+	into := fields{
+		"type": &row.Type, "node": &row.Node, "name": &row.Name, "status": &row.Status, "lock": &row.Lock, "pool": &row.Pool,
+		"hastate": &row.HAState, "storage": &row.Storage, "plugintype": &row.PluginType, "content": &row.Content,
+		"vmid": &row.VMID, "disk": &row.Disk, "maxdisk": &row.MaxDisk, "template": &row.Template, "shared": &row.Shared,
+	}
+	all := Resources{Guests: slices.Grow([]Guest(nil), int(c.listed.Load()))}
+	err := c.scan(ctx, newRequest("list the cluster's resources", http.MethodGet, "/cluster/resources"), into, func() {
 		switch row.Type {
 		case text(option.VM), text(option.Container):
 			all.Guests = append(all.Guests, Guest{
 				Address: Address{Node: string(row.Node), Type: option.GuestType(row.Type), VMID: int(row.VMID)},
 				Name:    string(row.Name), Status: cmp.Or(Power(row.Status), PowerUnknown), Template: bool(row.Template),
-				Lock: string(row.Lock), Pool: string(row.Pool), Tags: row.Tags.list(), HAState: string(row.HAState),
+				Lock: string(row.Lock), Pool: string(row.Pool), HAState: string(row.HAState),
 			})
 		case "node":
 			all.Nodes = append(all.Nodes, Node{Name: string(row.Node), Status: string(row.Status)})
@@ -108,11 +112,16 @@ func (c *Client) Resources(ctx context.Context) (Resources, error) {
 				Total: option.Size(row.MaxDisk), Free: option.Size(max(row.MaxDisk-row.Disk, 0)),
 			})
 		}
+		row = blank
+	})
+	if err != nil {
+		return Resources{}, err
 	}
+	c.listed.Store(int64(len(all.Guests)))
 	slices.SortFunc(all.Guests, func(a, b Guest) int { return cmp.Compare(a.VMID, b.VMID) })
 	slices.SortFunc(all.Nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(all.Storages, func(a, b Storage) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Name, b.Name)) })
-	return all, err
+	return all, nil
 }
 
 // Quorate reports whether the node that answered can write, which a node

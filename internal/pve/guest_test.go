@@ -34,7 +34,7 @@ func TestAGuestsWholeLife(t *testing.T) {
 			same(t, get(c.IPAddresses(ctx, guest))(t)[0].Addr.String(), "192.0.2.7")
 			w.RefreshResources()
 			listed := get(c.Resources(ctx))(t).Guests[0]
-			same(t, listed, pve.Guest{Address: guest, Name: listed.Name, Status: pve.PowerRunning, Tags: []string{"a", "b"}})
+			same(t, listed, pve.Guest{Address: guest, Name: listed.Name, Status: pve.PowerRunning})
 
 			for range 2 {
 				get(c.Shutdown(ctx, guest, time.Minute, true))(t)

@@ -1,6 +1,7 @@
 package pve
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"pve-operator/internal/rawjson"
 )
 
 // maxAnswer is far above the resource list of 10,000 guests, some 4 MiB.
@@ -103,6 +106,37 @@ func list[T any](ctx context.Context, c *Client, r request) ([]T, error) {
 	return rows, err
 }
 
+// fields says where the fields of a row go, by name.
+type fields map[string]json.Unmarshaler
+
+// scan is list for a read with a row for every guest. It calls visit after each
+// row, and leaves alone the fields that a row lacks.
+func (c *Client) scan(ctx context.Context, r request, into fields, visit func()) error {
+	return c.whileBusy(ctx, func() error {
+		rows, err := c.send(ctx, r)
+		if err != nil {
+			return err
+		}
+		if !rows.IsList() {
+			return r.unreadable("it holds no list")
+		}
+		for row := range rows.Items() {
+			if !row.IsObject() {
+				return r.unreadable("a row is not an object")
+			}
+			for name, value := range row.Members() {
+				if field := into[string(name)]; field != nil {
+					if err := field.UnmarshalJSON(value); err != nil {
+						return r.unreadable(err.Error())
+					}
+				}
+			}
+			visit()
+		}
+		return nil
+	})
+}
+
 // do makes a call whose answer says nothing.
 func (c *Client) do(ctx context.Context, r request) error {
 	_, err := fetch[json.RawMessage](ctx, c, r)
@@ -121,7 +155,7 @@ func (c *Client) whileBusy(ctx context.Context, try func() error) error {
 }
 
 // send gets a request to the cluster and returns the data of the answer.
-func (c *Client) send(ctx context.Context, r request) (json.RawMessage, error) {
+func (c *Client) send(ctx context.Context, r request) (rawjson.Value, error) {
 	if r.incomplete != "" {
 		return nil, &Error{Kind: Invalid, Op: r.op, Message: "no " + r.incomplete + " is given"}
 	}
@@ -138,7 +172,7 @@ func (c *Client) send(ctx context.Context, r request) (json.RawMessage, error) {
 }
 
 // sendToAny tries each URL once, for as long as that is safe.
-func (c *Client) sendToAny(ctx context.Context, r request) (data json.RawMessage, err *Error) {
+func (c *Client) sendToAny(ctx context.Context, r request) (data rawjson.Value, err *Error) {
 	release, waitErr := c.limits.acquire(ctx, r.node, r.method != http.MethodGet || r.waitsForGuest)
 	if waitErr != nil {
 		return nil, r.interrupted(ctx, false)
@@ -184,7 +218,7 @@ func (c *Client) report(r request, err *Error, took time.Duration) {
 
 // sendTo makes one HTTP request. It goes straight to the transport, since an
 // http.Client would follow a redirect with the token and the body.
-func (c *Client) sendTo(ctx context.Context, base string, r request) (json.RawMessage, *Error) {
+func (c *Client) sendTo(ctx context.Context, base string, r request) (rawjson.Value, *Error) {
 	limited, cancel := context.WithTimeout(ctx, c.waits.Request)
 	defer cancel()
 	var dialled, connected atomic.Bool
@@ -199,8 +233,7 @@ func (c *Client) sendTo(ctx context.Context, base string, r request) (json.RawMe
 	var body []byte
 	resp, err := c.transport.RoundTrip(req)
 	if err == nil {
-		body, err = io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
-		resp.Body.Close()
+		body, err = readBody(resp)
 	}
 	if err != nil {
 		unsent := !connected.Load() && (dialled.Load() || isDialError(err))
@@ -212,13 +245,20 @@ func (c *Client) sendTo(ctx context.Context, base string, r request) (json.RawMe
 	if resp.StatusCode != http.StatusOK {
 		return nil, c.refusal(r, resp, body)
 	}
-	var answer struct {
-		Data json.RawMessage `json:"data"`
-	}
-	if json.Unmarshal(body, &answer) != nil || answer.Data == nil {
+	answer, _ := rawjson.Parse(body) // What is not JSON has no data.
+	data := answer.Member("data")
+	if data == nil {
 		return nil, r.unreadable("it is not the API's JSON; check that " + base + " is a Proxmox node")
 	}
-	return answer.Data, nil
+	return data, nil
+}
+
+func readBody(resp *http.Response) ([]byte, error) {
+	defer resp.Body.Close()
+	var body bytes.Buffer
+	body.Grow(int(min(max(resp.ContentLength, 0), maxAnswer)) + bytes.MinRead)
+	_, err := body.ReadFrom(io.LimitReader(resp.Body, maxAnswer))
+	return body.Bytes(), err
 }
 
 func (r request) toHTTP(ctx context.Context, base string, token Token) (*http.Request, error) {

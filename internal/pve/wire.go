@@ -28,8 +28,10 @@ func (t *text) UnmarshalJSON(data []byte) error {
 			return nil
 		}
 		return json.Unmarshal(data, (*string)(t))
-	case 'n', 'f', 't':
-		*t = map[byte]text{'f': "0", 't': "1"}[data[0]]
+	case 'n':
+		*t = ""
+	case 'f', 't':
+		*t = text(bit(data[0] == 't'))
 	default:
 		*t = text(data)
 	}
@@ -37,6 +39,10 @@ func (t *text) UnmarshalJSON(data []byte) error {
 }
 
 func (n *number) UnmarshalJSON(data []byte) error {
+	if whole, err := strconv.ParseInt(string(data), 10, 64); err == nil {
+		*n = number(whole) // Most are plain, and need no text made of them.
+		return nil
+	}
 	var t text
 	if err := t.UnmarshalJSON(data); err != nil || t == "" {
 		return err
