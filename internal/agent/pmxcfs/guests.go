@@ -2,12 +2,15 @@ package pmxcfs
 
 import (
 	"bytes"
-	"encoding/json"
+	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/rawjson"
 )
 
 // GuestWatcher notices edits to the configs of one node's guests.
@@ -62,19 +65,31 @@ func (w *GuestWatcher) readVersions() (map[int]uint64, error) {
 	if err != nil {
 		return nil, err
 	}
-	var list struct {
-		IDs map[int]struct {
-			Node    string `json:"node"`
-			Version uint64 `json:"version"`
-		} `json:"ids"`
-	}
-	if err := json.Unmarshal(text, &list); err != nil {
+	versions, err := versionsOn(w.node, text)
+	if err != nil {
 		return nil, fmt.Errorf("read %s/.vmlist: %w", w.dir, err)
 	}
-	versions := map[int]uint64{}
-	for vmid, guest := range list.IDs {
-		if guest.Node == w.node {
-			versions[vmid] = guest.Version
+	return versions, nil
+}
+
+// versionsOn decodes only one node's guests, since every agent reads the list
+// after each edit anywhere in the cluster.
+func versionsOn(node string, text []byte) (map[int]uint64, error) {
+	list, err := rawjson.Parse(text)
+	if err != nil || !list.IsObject() {
+		return nil, cmp.Or(err, errors.New("it holds no object"))
+	}
+	versions, quoted := map[int]uint64{}, `"`+node+`"`
+	for id, guest := range list.Member("ids").Members() {
+		if string(guest.Member("node")) != quoted {
+			continue
+		}
+		vmid, err := strconv.Atoi(string(id))
+		if err == nil {
+			versions[vmid], err = strconv.ParseUint(string(guest.Member("version")), 10, 64)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("guest %s: %w", id, err)
 		}
 	}
 	return versions, nil
