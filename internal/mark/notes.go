@@ -1,13 +1,15 @@
 package mark
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
+
+	"pve-operator/internal/rawjson"
 )
 
 // MaxNotes is the most that Proxmox stores as a guest's notes, in characters.
@@ -43,20 +45,18 @@ func Join(text string, m *Mark) string {
 
 // String returns the fenced block.
 func (m *Mark) String() string {
-	// Neither encoding a Mark nor reading that back can fail.
-	object, _ := json.Marshal(m)
-	fields := json.NewDecoder(bytes.NewReader(object))
-	_, _ = fields.Token()
-
-	var block strings.Builder
-	block.WriteString(opening + "\n")
-	for fields.More() {
-		name, _ := fields.Token()
-		var value json.RawMessage
-		_ = fields.Decode(&value)
-		fmt.Fprintf(&block, "%s: %s\n", name, value)
+	object, _ := json.Marshal(m) // A Mark can always be encoded.
+	block := []byte(opening + "\n")
+	for name, value := range rawjson.Value(object).Members() {
+		block = fmt.Appendf(block, "%s: %s\n", name, []byte(value))
 	}
-	return block.String() + closing
+	return string(block) + closing
+}
+
+// Equal reports whether two marks make the same block. Every plan asks, and
+// nearly always of a mark that has not changed.
+func (m *Mark) Equal(other *Mark) bool {
+	return reflect.DeepEqual(m, other) || m.String() == other.String()
 }
 
 // Split takes notes apart into the user's text and the mark, which is nil if

@@ -132,7 +132,7 @@ func (p *guestPlanner) converge() bool {
 		// A change that fails must not keep the guest down.
 		edits = slices.DeleteFunc(edits, func(e edit) bool { return p.Attempts[e.step.Summary].GaveUp() })
 	}
-	stale := p.next.String() != g.Mark.String()
+	stale := !p.next.Equal(g.Mark)
 	if !g.Running && (stale || len(edits) > 0) && p.foreignPending("writing to the stopped guest") {
 		return true
 	}

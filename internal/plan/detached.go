@@ -28,7 +28,7 @@ func DetachedIn(g *Guest) []Detached {
 	}
 	switch {
 	case m == nil:
-	case m.Role == mark.RoleGuest && m.Operation == nil:
+	case m.Role == mark.RoleGuest && m.Operation == nil && g.hasUnused():
 		for _, d := range g.ownDisks() {
 			switch record := recordIn(m, d); {
 			case !d.isUnused():

@@ -82,10 +82,16 @@ func (g *Guest) drive(slot string) drive {
 }
 
 // drives returns every drive, in force or pending, by key.
-func (g *Guest) drives() []drive {
+func (g *Guest) drives() []drive { return g.drivesWith("") }
+
+// drivesWith reads only the drives whose text holds some part.
+func (g *Guest) drivesWith(part string) []drive {
 	var drives []drive
 	for _, options := range []map[string]string{g.Config, g.Pending} {
 		for key, text := range options {
+			if !strings.Contains(text, part) {
+				continue
+			}
 			d, ok := readDrive(g.Type, key, text)
 			if ok && !slices.ContainsFunc(drives, func(seen drive) bool { return seen.key == key && seen.volume == d.volume }) {
 				drives = append(drives, d)
@@ -98,12 +104,24 @@ func (g *Guest) drives() []drive {
 
 // find returns the drive that holds a volume.
 func (g *Guest) find(volume string) (drive, bool) {
-	for _, d := range g.drives() {
+	for _, d := range g.drivesWith(volume) {
 		if volume != "" && d.volume == volume {
 			return d, true
 		}
 	}
 	return drive{}, false
+}
+
+// hasUnused spares reading the drives of a guest with nothing detached.
+func (g *Guest) hasUnused() bool {
+	for _, options := range []map[string]string{g.Config, g.Pending} {
+		for key := range options {
+			if isUnusedKey(key) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (g *Guest) owns(volume string) bool {

@@ -61,7 +61,7 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 		m := s.Mark.Clone()
 		m.Staged, m.Previous = nil, new(*kept)
 		m.Previous.Volume, m.Previous.Storage = "", d.storage() // Its id changes on the way.
-		if m.String() != s.Mark.String() {
+		if !m.Equal(s.Mark) {
 			return p.writeMark(s, m, "prepare %s for the boot disk that was taken out", s)
 		}
 		if step := reassign(g, d, s, slot); !p.Attempts[step.Summary].GaveUp() {

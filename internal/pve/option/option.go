@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // Role says what an option is to a document.
@@ -149,10 +148,16 @@ func (t *Table) Options() []*Option { return slices.Clone(t.options) }
 // SplitKey splits scsi3 into scsi and 3. A key without a number, or with a
 // leading zero in it, comes back whole.
 func SplitKey(key string) (name string, slot int, numbered bool) {
-	name = strings.TrimRight(key, "0123456789")
-	digits := key[len(name):]
+	end := len(key)
+	for end > 0 && '0' <= key[end-1] && key[end-1] <= '9' {
+		end--
+	}
+	name, digits := key[:end], key[end:]
+	if name == "" || digits == "" || (digits[0] == '0' && digits != "0") {
+		return key, 0, false
+	}
 	slot, err := strconv.Atoi(digits)
-	if err != nil || name == "" || strconv.Itoa(slot) != digits {
+	if err != nil {
 		return key, 0, false
 	}
 	return name, slot, true

@@ -149,8 +149,10 @@ func (t Type) parse(text string) (string, error) {
 	case t.MaxLength > 0 && utf8.RuneCountInString(text) > t.MaxLength:
 		return "", fmt.Errorf("the value is longer than Proxmox's limit of %d characters", t.MaxLength)
 	}
-	if canonical, ok := t.synonyms[strings.ToLower(text)]; ok {
-		return canonical, nil
+	if t.synonyms != nil {
+		if canonical, ok := t.synonyms[strings.ToLower(text)]; ok {
+			return canonical, nil
+		}
 	}
 	canonical, ok := t.canonical(text)
 	if !ok {
@@ -192,12 +194,12 @@ func (t Type) canonical(text string) (string, bool) {
 
 // canonicalItem keeps the case of text, unless only its lower case is valid.
 func (t Type) canonicalItem(text string) (string, bool) {
-	for _, candidate := range []string{text, strings.ToLower(text)} {
-		if (t.matches == nil || t.matches(candidate)) && (t.check == nil || t.check(candidate)) {
-			return candidate, true
-		}
+	valid := func(s string) bool { return (t.matches == nil || t.matches(s)) && (t.check == nil || t.check(s)) }
+	if valid(text) {
+		return text, true
 	}
-	return "", false
+	lower := strings.ToLower(text)
+	return lower, valid(lower)
 }
 
 func (t Type) canonicalNumber(text string) (string, bool) {
@@ -218,10 +220,23 @@ func (t Type) read(text string) string {
 	if t.decode != nil {
 		text = t.decode(text)
 	}
+	if t.Kind == Text && t.synonyms == nil && isPlain(text) {
+		return text // Valid or not, so the patterns need not be tried.
+	}
 	if canonical, err := t.parse(text); err == nil {
 		return canonical
 	}
 	return text
+}
+
+// isPlain reports whether text has no space to trim and no letter to lower.
+func isPlain(text string) bool {
+	for i := range len(text) {
+		if b := text[i]; b <= ' ' || b > '~' || ('A' <= b && b <= 'Z') {
+			return false
+		}
+	}
+	return true
 }
 
 func (t Type) format(text string) string {

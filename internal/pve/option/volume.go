@@ -51,4 +51,6 @@ func OwnerOf(volid string) (vmid int, ok bool) {
 
 // IsCloudInit reports whether a volume is a cloud-init drive, or the
 // STORAGE:cloudinit that asks for one.
-func IsCloudInit(volid string) bool { return cloudInitVolume.MatchString(volid) }
+func IsCloudInit(volid string) bool {
+	return strings.Contains(volid, "cloudinit") && cloudInitVolume.MatchString(volid)
+}
