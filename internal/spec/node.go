@@ -100,10 +100,19 @@ type fieldPlace struct {
 }
 
 func newOrigin(file string, root *node) *origin {
-	o := &origin{file: file, start: root.at}
+	o := &origin{file: file, start: root.at, fields: make([]fieldPlace, 0, root.countFields())}
 	o.record(root, 0)
-	o.fields = slices.Clone(o.fields)
 	return o
+}
+
+func (n *node) countFields() (count int) {
+	if n.shape != mapping {
+		return 0
+	}
+	for _, child := range n.children {
+		count += 1 + child.countFields()
+	}
+	return count
 }
 
 func (o *origin) record(n *node, depth int) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 	"unicode"
 
@@ -20,7 +21,7 @@ func (d *Document) Equal(other *Document) bool {
 	if d == nil || other == nil {
 		return d == other
 	}
-	return bytes.Equal(d.JSON(), other.JSON())
+	return reflect.DeepEqual(d.Stored(), other.Stored()) || bytes.Equal(d.JSON(), other.JSON())
 }
 
 func (n *node) appendJSON(out []byte) []byte {

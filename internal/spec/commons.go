@@ -1,0 +1,54 @@
+package spec
+
+import (
+	"fmt"
+	"strconv"
+
+	"pve-operator/internal/pve/option"
+)
+
+// Commons lets documents that say the same of an option, or of all their volumes,
+// hold one copy of it. The guests of a fleet differ in little but name and
+// address, and the smallest map takes 300 bytes. The zero value is ready for use.
+type Commons struct {
+	values  map[string]option.Value
+	volumes map[string]map[string]Volume
+}
+
+// Share changes a document that has just been read, and that nobody else has yet.
+func (c *Commons) Share(d *Document) {
+	g := d.Guest
+	if g == nil {
+		return
+	}
+	for key, value := range g.Settings {
+		g.Settings[key] = first(&c.values, appendValue(nil, value), value)
+	}
+	if len(g.Volumes) > 0 {
+		g.Volumes = first(&c.volumes, appendVolumes(nil, g.Volumes), g.Volumes)
+	}
+}
+
+// first returns the earliest value that was offered with this content.
+func first[V any](seen *map[string]V, content []byte, offered V) V {
+	if earlier, ok := (*seen)[string(content)]; ok {
+		return earlier
+	}
+	put(seen, string(content), offered)
+	return offered
+}
+
+func appendValue(content []byte, value option.Value) []byte {
+	for _, key := range sortedKeys(value) {
+		content = strconv.AppendQuote(strconv.AppendQuote(content, key), value[key])
+	}
+	return content
+}
+
+// appendVolumes prints each whole, so that no field can be forgotten.
+func appendVolumes(content []byte, volumes map[string]Volume) []byte {
+	for _, slot := range sortedKeys(volumes) {
+		content = fmt.Appendf(content, "%q%#v", slot, volumes[slot])
+	}
+	return content
+}
