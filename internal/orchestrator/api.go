@@ -133,14 +133,18 @@ func notFound(ref spec.Ref) error {
 
 // list returns the resources of one kind, or with "" all, in order.
 func (s *state) list(kind spec.Kind) []bus.Resource {
-	refs := s.refs()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	resources := make([]bus.Resource, 0, len(refs))
-	for _, ref := range refs {
-		if r := s.resources[ref]; r != nil && (kind == "" || ref.Kind == kind) {
-			resources = append(resources, s.describe(r))
+	var chosen []*resource
+	for ref, r := range s.resources {
+		if kind == "" || ref.Kind == kind {
+			chosen = append(chosen, r)
 		}
+	}
+	slices.SortFunc(chosen, func(a, b *resource) int { return compareRefs(a.ref, b.ref) })
+	resources := make([]bus.Resource, len(chosen))
+	for i, r := range chosen {
+		resources[i] = s.describe(r)
 	}
 	return resources
 }

@@ -9,6 +9,7 @@ import (
 
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -20,7 +21,7 @@ import (
 // stirs gathers the events that concern many documents, so that a burst of them
 // costs one round.
 type stirs struct {
-	signal  chan struct{}
+	bell    latch.Bell
 	summing sync.Mutex
 
 	mu sync.Mutex
@@ -39,7 +40,7 @@ type stirred struct {
 	survey  bool
 }
 
-func newStirs() *stirs { return &stirs{signal: make(chan struct{}, 1)} }
+func newStirs() *stirs { return &stirs{bell: latch.NewBell()} }
 
 func (s *stirs) add(change func(*stirred)) {
 	s.mu.Lock()
@@ -48,10 +49,7 @@ func (s *stirs) add(change func(*stirred)) {
 		s.reasons, s.changed = map[status.Reason]bool{}, map[string]bool{}
 	}
 	change(&s.stirred)
-	select {
-	case s.signal <- struct{}{}:
-	default:
-	}
+	s.bell.Ring()
 }
 
 func (s *stirs) waiters(reasons ...status.Reason) {
@@ -135,7 +133,7 @@ func (l *leader) stir(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-l.stirs.signal:
+		case <-l.stirs.bell:
 		}
 		began := time.Now()
 		l.stirs.mu.Lock()

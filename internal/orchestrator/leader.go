@@ -3,7 +3,6 @@ package orchestrator
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -60,7 +59,8 @@ func newLeader(ctx context.Context, cfg Config, client *pve.Client, measures *me
 	l.observer = observer.New(observer.Config{
 		Client: client, Installation: cfg.Installation, Log: cfg.Log, Coverage: l.state.settings.Coverage,
 		Survey: cfg.Timing.Survey, Sweep: cfg.Timing.Sweep, Poll: cfg.Timing.Poll,
-		Watched: l.isWatched, OnGuest: l.guestChanged, OnSurvey: l.surveyed,
+		Watched: func(node string) bool { return l.catalog.WatchesGuests(node) },
+		OnGuest: l.guestChanged, OnSurvey: l.surveyed,
 	})
 	l.executor = &execute.Executor{Client: client, Observer: l.observer, Probe: cfg.Timing.Probe}
 	l.catalog, err = catalog.New(ctx, catalog.Config{
@@ -190,10 +190,6 @@ func (l *leader) shareImages() {
 	}
 	l.catalog.SetImages(images)
 	l.turns.SetImages(set.Images)
-}
-
-func (l *leader) isWatched(node string) bool {
-	return slices.ContainsFunc(l.catalog.Agents(), func(agent catalog.Agent) bool { return agent.Node == node && agent.WatchesGuests })
 }
 
 // storeFailed ends the term if another orchestrator has taken the store.

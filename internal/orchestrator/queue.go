@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/spec"
 )
 
@@ -15,7 +16,7 @@ const maxRunners = 64
 // queue runs one reconcile at a time for each document, and loses no wake-up.
 type queue struct {
 	reconcile func(context.Context, spec.Ref)
-	signal    chan struct{}
+	bell      latch.Bell
 
 	mu sync.Mutex
 	// first is for the documents that others wait for, or whose guest is down.
@@ -29,7 +30,7 @@ type queue struct {
 
 func newQueue(reconcile func(context.Context, spec.Ref)) *queue {
 	return &queue{
-		reconcile: reconcile, signal: make(chan struct{}, 1),
+		reconcile: reconcile, bell: latch.NewBell(),
 		due: map[spec.Ref]bool{}, running: map[spec.Ref]bool{}, timers: map[spec.Ref]*time.Timer{},
 	}
 }
@@ -55,14 +56,7 @@ func (q *queue) enqueue(ref spec.Ref, first bool) {
 	} else {
 		q.rest = append(q.rest, ref)
 	}
-	q.notify()
-}
-
-func (q *queue) notify() {
-	select {
-	case q.signal <- struct{}{}:
-	default:
-	}
+	q.bell.Ring()
 }
 
 // wakeAt replaces a document's timer. The zero time only stops it.
@@ -97,7 +91,7 @@ func (q *queue) run(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-q.signal:
+		case <-q.bell:
 		}
 	}
 	wg.Wait()
@@ -134,7 +128,7 @@ func (q *queue) done(ref spec.Ref) {
 	if first, again := q.due[ref]; again {
 		q.enqueue(ref, first)
 	}
-	q.notify()
+	q.bell.Ring()
 }
 
 // aside lets another document run while this one waits. Call back when it is done.
@@ -143,7 +137,7 @@ func (q *queue) aside() (back func()) {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.runners += delta
-		q.notify()
+		q.bell.Ring()
 	}
 	count(-1)
 	return func() { count(+1) }

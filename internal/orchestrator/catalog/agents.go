@@ -103,6 +103,13 @@ func (c *Catalog) Alive(node string) bool {
 	return c.alive(node)
 }
 
+// WatchesGuests reports whether node's agent is heard, and tells of changed configs.
+func (c *Catalog) WatchesGuests(node string) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.alive(node) && c.agents[node].beat.WatchesGuests
+}
+
 // SetNodes names all of the cluster's nodes, online or not. A silent agent of
 // any other node has left for good, and is forgotten with its files.
 func (c *Catalog) SetNodes(nodes []string) {

@@ -20,6 +20,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
+	"pve-operator/internal/orchestrator/latch"
 )
 
 const (
@@ -62,8 +63,8 @@ type Catalog struct {
 	settled chan struct{}
 	// told is closed after settled, once the callbacks have had the agents' first news.
 	told    chan struct{}
-	wakeups chan struct{}
-	unsaved chan struct{}
+	wakeups latch.Bell
+	unsaved latch.Bell
 	workers sync.WaitGroup
 
 	mu         sync.RWMutex
@@ -71,7 +72,7 @@ type Catalog struct {
 	shelves    map[shelfID]*shelf
 	families   map[string]*family
 	deliveries map[deliveryID]*delivery
-	jobEnds    map[string]chan struct{}
+	jobEnds    map[string]latch.Bell
 	records    records
 	index      index
 	pruning    pruning
@@ -103,13 +104,13 @@ func empty(cfg Config) *Catalog {
 		cfg:        cfg,
 		settled:    make(chan struct{}),
 		told:       make(chan struct{}),
-		wakeups:    make(chan struct{}, 1),
-		unsaved:    make(chan struct{}, 1),
+		wakeups:    latch.NewBell(),
+		unsaved:    latch.NewBell(),
 		agents:     map[string]*agent{},
 		shelves:    map[shelfID]*shelf{},
 		families:   map[string]*family{},
 		deliveries: map[deliveryID]*delivery{},
-		jobEnds:    map[string]chan struct{}{},
+		jobEnds:    map[string]latch.Bell{},
 		pruning:    pruning{refused: map[*holding]time.Time{}},
 		news:       news{digests: map[image.Digest]bool{}, images: map[string]bool{}},
 		records: records{
@@ -223,7 +224,7 @@ func (c *Catalog) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-	signal(c.wakeups)
+	c.wakeups.Ring()
 }
 
 func (c *Catalog) audit(entry bus.Audit) {
@@ -237,13 +238,6 @@ func ask[Request, Result any](ctx context.Context, c *Catalog, call bus.AgentCal
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	return call.Ask(ctx, c.cfg.Conn, node, request)
-}
-
-func signal(channel chan<- struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
-	}
 }
 
 // sleep reports whether ctx is still alive afterwards.

@@ -50,7 +50,7 @@ func (c *Catalog) Provide(need supply.Need) supply.Delivery {
 		id := deliveryID{need.Digest, need.Use, way.to.shelfID}
 		if c.deliveries[id] == nil {
 			c.deliveries[id] = &delivery{need: need}
-			signal(c.wakeups)
+			c.wakeups.Ring()
 		}
 		c.deliveries[id].wanted = time.Now()
 	}

@@ -48,7 +48,7 @@ func (c *Catalog) onHeartbeat(msg *nats.Msg) {
 		}
 		c.takeHeartbeat(a, beat, time.Now())
 		if c.news.reach || a.lost {
-			signal(c.wakeups)
+			c.wakeups.Ring()
 		}
 		return nil
 	})
@@ -64,7 +64,7 @@ func (c *Catalog) onEvent(msg *nats.Msg) {
 			a.loseTrack()
 		}
 		a.run, a.seq = event.Run, event.Seq
-		signal(c.wakeups)
+		c.wakeups.Ring()
 		return c.takeEvent(a, kind, event)
 	})
 }
@@ -129,7 +129,7 @@ func (c *Catalog) takeEvent(a *agent, kind bus.AgentEventKind, event bus.AgentEv
 		}
 	case bus.AgentJobEnded:
 		if event.Job != nil {
-			signal(c.jobEnds[event.Job.ID])
+			c.jobEnds[event.Job.ID].Ring()
 			return nil
 		}
 	default:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/latch"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 // announcement. Jobs with the same purpose are attempts at the same thing: one
 // that an earlier orchestrator began is followed, not begun again.
 func (c *Catalog) runJob(ctx context.Context, node, purpose string, job bus.AgentJob, progress func(string)) (bus.ImageFile, error) {
-	ended := make(chan struct{}, 1)
+	ended := latch.NewBell()
 	c.update(func() {
 		job.ID = c.jobID(node, purpose)
 		c.jobEnds[job.ID] = ended

@@ -165,7 +165,7 @@ func (c *Catalog) save(key string, entry *record) {
 		entry.Version = recordVersion
 	}
 	c.records.unsaved[key] = entry
-	signal(c.unsaved)
+	c.unsaved.Ring()
 }
 
 func (c *Catalog) keepSaving(ctx context.Context) {

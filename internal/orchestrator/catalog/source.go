@@ -163,7 +163,7 @@ func downloadPause(err error, failures int) time.Duration {
 func (c *Catalog) setFetchState(f *family, state *status.Condition) {
 	if f.fetch.state == nil || *f.fetch.state != *state {
 		f.fetch.state, f.stale = state, true
-		signal(c.wakeups)
+		c.wakeups.Ring()
 	}
 }
 

@@ -1,11 +1,11 @@
-// Package latch has the lock for code that waits on the network while it holds
-// one. Waiting for a sync.Mutex would stop the clock of testing/synctest, and
-// with it the very request that the holder waits for.
+// Package latch has the small things that the orchestrator's goroutines wait on.
 package latch
 
 import "sync"
 
-// Mutex is used as a sync.Mutex is. Its zero value is unlocked.
+// Mutex is for code that waits on the network while it holds a lock. Waiting for
+// a sync.Mutex would stop the clock of testing/synctest, and with it the very
+// request that the holder waits for. Its zero value is unlocked.
 type Mutex struct {
 	once sync.Once
 	held chan struct{}

@@ -54,6 +54,7 @@ type Observer struct {
 	marked   index[spec.Ref]
 	named    index[string]
 	users    index[string]
+	shapes   shapes
 	nodes    map[string]bool
 	heard    map[string]bool // a node that the list calls silent, and that answers all the same
 	storages map[storageKey]plan.Storage
@@ -84,7 +85,7 @@ func New(cfg Config) *Observer {
 	return &Observer{
 		cfg: cfg, backlog: newBacklog(), coverage: cfg.Coverage,
 		guests: map[int]*entry{}, unread: map[int]bool{},
-		marked: index[spec.Ref]{}, named: index[string]{}, users: index[string]{},
+		marked: index[spec.Ref]{}, named: index[string]{}, users: index[string]{}, shapes: shapes{},
 		nodes: map[string]bool{}, heard: map[string]bool{},
 	}
 }
@@ -109,6 +110,7 @@ func (o *Observer) update(at pve.Address, g *plan.Guest, knowsPower bool, began 
 	if ha, ok := o.ha[at.VMID]; ok {
 		g.HA = &ha
 	}
+	o.shapes.share(g.Mark)
 	before := o.put(e, g)
 	o.mu.Unlock()
 	o.tell(before, g)

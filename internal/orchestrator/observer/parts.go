@@ -6,6 +6,7 @@ import (
 	"sync"
 	"unique"
 
+	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/latch"
 )
 
@@ -34,6 +35,26 @@ func compact(config map[string]string) map[string]string {
 		shared[unique.Make(key).Value()] = text
 	}
 	return shared
+}
+
+// shapes lets the marks of guests that manage the same options hold one list of
+// them, which is otherwise a quarter of what a guest takes.
+type shapes map[string]mark.Managed
+
+func (s shapes) share(m *mark.Mark) {
+	const most = 1024
+	if m == nil || len(m.Managed) == 0 {
+		return
+	}
+	text, _ := m.Managed.MarshalText() // It cannot fail.
+	if known, ok := s[string(text)]; ok {
+		m.Managed = known
+		return
+	}
+	if len(s) == most {
+		clear(s)
+	}
+	s[string(text)] = m.Managed
 }
 
 // keyedMutex is one mutex for each vmid.
@@ -69,41 +90,34 @@ func (k *keyedMutex) lock(key int) (unlock func()) {
 // backlog holds the guests to read, each with whether to ask for its power too.
 type backlog struct {
 	draining latch.Mutex
-	signal   chan struct{}
+	bell     latch.Bell
 
 	mu     sync.Mutex
 	due    map[int]bool
 	survey bool
 }
 
-func newBacklog() *backlog { return &backlog{signal: make(chan struct{}, 1), due: map[int]bool{}} }
+func newBacklog() *backlog { return &backlog{bell: latch.NewBell(), due: map[int]bool{}} }
 
 func (b *backlog) add(vmid int, withPower bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.due[vmid] = b.due[vmid] || withPower
-	b.notify()
+	b.bell.Ring()
 }
 
 func (b *backlog) askSurvey() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.survey = true
-	b.notify()
-}
-
-func (b *backlog) notify() {
-	select {
-	case b.signal <- struct{}{}:
-	default:
-	}
+	b.bell.Ring()
 }
 
 func (b *backlog) await(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-b.signal:
+	case <-b.bell:
 		return true
 	}
 }

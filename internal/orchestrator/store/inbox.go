@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/latch"
 )
 
 const (
@@ -40,7 +41,7 @@ type Message struct {
 type Inbox struct {
 	store  *Store
 	stream jetstream.Stream
-	wake   chan struct{}
+	bell   latch.Bell
 
 	mu       sync.Mutex
 	handled  uint64
@@ -56,7 +57,7 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 		Discard:     jetstream.DiscardNew,
 		RePublish:   &jetstream.RePublish{Source: bus.DesiredSubject, Destination: storedSubject, HeadersOnly: true},
 	})
-	return &Inbox{store: s, stream: stream, wake: make(chan struct{}, 1), progress: make(chan struct{})}, err
+	return &Inbox{store: s, stream: stream, bell: latch.NewBell(), progress: make(chan struct{})}, err
 }
 
 // Run hands over messages in order, one at a time, until ctx ends, and then
@@ -64,14 +65,14 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 // also do for one that it rejects. After an error or a crash the same message
 // comes again.
 func (in *Inbox) Run(ctx context.Context, handle func(context.Context, Message) error) error {
-	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.look() })
+	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.bell.Ring() })
 	if err != nil {
 		return fmt.Errorf("watch the inbox: %w", err)
 	}
 	defer notices.Unsubscribe() //nolint:errcheck // it fails only once the connection is closed
 
 	for pause := firstPause; ; {
-		wake, wait := in.wake, inboxRecheck
+		wake, wait := in.bell, inboxRecheck
 		if err := in.empty(ctx, handle); err == nil {
 			pause = firstPause
 		} else if ctx.Err() == nil {
@@ -137,7 +138,7 @@ func (in *Inbox) drain(ctx context.Context) error {
 	if err != nil || state.Msgs == 0 {
 		return err
 	}
-	in.look()
+	in.bell.Ring()
 	for {
 		handled, progress := in.position()
 		if handled >= state.LastSeq {
@@ -171,11 +172,4 @@ func (in *Inbox) position() (handled uint64, progress <-chan struct{}) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.handled, in.progress
-}
-
-func (in *Inbox) look() {
-	select {
-	case in.wake <- struct{}{}:
-	default:
-	}
 }
