@@ -65,7 +65,7 @@ func (p *guestPlanner) compareCloudInit() {
 // refreshCloudInit lets a reboot from inside the guest find the new data too.
 func (p *guestPlanner) refreshCloudInit() {
 	const stale = "cloud-init drive"
-	if !p.have.Running || !slices.ContainsFunc(p.have.drives(), drive.isCloudInit) || !p.Known.CloudInitStale {
+	if !p.Known.CloudInitStale || !p.have.Running || !slices.ContainsFunc(p.have.drives(), drive.isCloudInit) {
 		p.Known.CloudInitStale = false
 		return
 	}

@@ -56,7 +56,11 @@ func (p *guestPlanner) wantedSettings() map[string]option.Value {
 
 func (p *guestPlanner) compareSetting(key string, o *option.Option, want option.Value, named bool) {
 	g := p.have
-	inForce, coming := g.value(key), g.coming(key)
+	inForce := g.value(key)
+	coming := inForce
+	if g.isPending(key) {
+		coming = g.coming(key)
+	}
 	aim := func(have option.Value) option.Value {
 		if named {
 			return p.overlay(key, o, have, want)
@@ -118,26 +122,35 @@ func (p *guestPlanner) queueAlone(rank rank, key, text string) {
 // overlay returns have with the document's sub-keys, and without those that the
 // document has dropped.
 func (p *guestPlanner) overlay(key string, o *option.Option, have, want option.Value) option.Value {
-	kept := maps.Clone(have)
+	kept := have
 	for _, subKey := range p.dropped(key, o, have, want) {
-		if delete(kept, subKey); o.Generated(subKey) {
+		if kept = with(kept, subKey, ""); o.Generated(subKey) {
 			kept = with(kept, subKey, p.have.value(key)[subKey])
 		}
 	}
 	return o.Merge(kept, want, p.have.Config)
 }
 
-// dropped returns the sub-keys that we set, and that have yet to go back to their
+// unnamed returns the sub-keys that we set, and that the document names no more.
+func (p *guestPlanner) unnamed(key string, want option.Value) (subKeys []string) {
+	for _, name := range p.have.Mark.Managed[key] {
+		if _, named := want[name]; !named {
+			subKeys = append(subKeys, name)
+		}
+	}
+	return subKeys
+}
+
+// dropped returns the unnamed sub-keys that have yet to go back to their
 // default. One that Proxmox would make up has none, and stays as it is in force.
 func (p *guestPlanner) dropped(key string, o *option.Option, have, want option.Value) []string {
-	return slices.DeleteFunc(slices.Clone(p.have.Mark.Managed[key]), func(name string) bool {
-		_, named := want[name]
+	return slices.DeleteFunc(p.unnamed(key, want), func(name string) bool {
 		sub, known := o.SubKey(name)
 		if o.Generated(name) {
 			inForce := p.have.value(key)[name]
-			return named || inForce == "" || have[name] == "" || o.Same(name, have[name], inForce)
+			return inForce == "" || have[name] == "" || o.Same(name, have[name], inForce)
 		}
-		return named || !known || sub.Required || o.Same(name, have[name], "")
+		return !known || sub.Required || o.Same(name, have[name], "")
 	})
 }
 
@@ -160,7 +173,10 @@ func (p *guestPlanner) fallback(key string, o *option.Option, have option.Value)
 
 // manage records in the mark which sub-keys of an option are ours to keep.
 func (p *guestPlanner) manage(key string, o *option.Option, inForce, want option.Value) {
-	subKeys := slices.Concat(p.dropped(key, o, inForce, want), p.dropped(key, o, p.have.coming(key), want))
+	var subKeys []string
+	if len(p.unnamed(key, want)) > 0 {
+		subKeys = slices.Concat(p.dropped(key, o, inForce, want), p.dropped(key, o, p.have.coming(key), want))
+	}
 	if o.HasSubKeys() {
 		subKeys = slices.AppendSeq(subKeys, maps.Keys(want))
 	}

@@ -45,8 +45,11 @@ func (p *guestPlanner) compareOptions(d drive, want option.Value) {
 	target := p.overlay(d.key, o, d.value, want)
 	brief := func(value option.Value) string { return o.Format(with(with(value, o.VolumeKey(), ""), "size", "")) }
 	if o.Equal(d.value, target) {
+		if !g.isPending(d.key) {
+			return
+		}
 		same := inForce.volume == d.volume && o.Equal(with(d.value, "size", ""), with(p.overlay(d.key, o, inForce.value, want), "size", ""))
-		if g.isPending(d.key) && (same || inForce.volume == "") {
+		if same || inForce.volume == "" {
 			p.ours = append(p.ours, d.key)
 			p.change(d.key, brief(inForce.value), cmp.Or(brief(d.value), d.volume), p.cost(option.Restart), "pending")
 		}

@@ -109,8 +109,8 @@ func (o *Option) ParseSubKey(subKey, text string) (canonicalKey, canonicalText s
 // Complete checks that v has each required sub-key, and none that exclude each
 // other. It does not ask for the volume, which a document gives in other ways.
 func (o *Option) Complete(v Value) error {
-	for _, sub := range o.SubKeys {
-		if sub.Required && v[sub.Name] == "" && sub.Name != o.VolumeKey() {
+	for i := range o.SubKeys {
+		if sub := &o.SubKeys[i]; sub.Required && v[sub.Name] == "" && sub.Name != o.VolumeKey() {
 			return fmt.Errorf("%s is missing; it takes %s", sub.Name, sub.Type.Describe())
 		}
 	}

@@ -21,6 +21,9 @@ var (
 // is rounded up: to a MiB if given in G or T, else to a KiB.
 func ParseSize(text string) (Size, error) {
 	text = strings.TrimSpace(text)
+	if size, ok := plainSize(text); ok {
+		return size, nil
+	}
 	match := sizeSyntax.FindStringSubmatch(strings.ToUpper(text))
 	if match == nil {
 		return 0, fmt.Errorf("%s is not a size; write a number and a unit (K, M, G or T), such as 20G", quote(text))
@@ -49,14 +52,8 @@ func ReadSize(text string) Size { return max(sizeOf(text), 0) }
 
 // sizeOf is ReadSize, with -1 for text that is no size.
 func sizeOf(text string) Size {
-	if text == "" {
-		return -1
-	}
-	// Every drive of every plan comes here, nearly always as Proxmox prints it.
-	if unit, known := sizeUnits[text[len(text)-1:]]; known {
-		if count, err := strconv.ParseUint(text[:len(text)-1], 10, 20); err == nil && len(text) < 10 {
-			return Size(count) * unit
-		}
+	if size, ok := plainSize(text); ok {
+		return size
 	}
 	if match := sizeSyntax.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text))); match != nil {
 		if size, ok := scale(match[1], sizeUnits[match[2]]); ok {
@@ -64,6 +61,17 @@ func sizeOf(text string) Size {
 		}
 	}
 	return -1
+}
+
+// plainSize reads the likes of 20G. Every drive of every document and plan comes
+// here, and nearly all have that form.
+func plainSize(text string) (Size, bool) {
+	if text == "" || len(text) >= 10 {
+		return 0, false
+	}
+	unit, known := sizeUnits[text[len(text)-1:]]
+	count, err := strconv.ParseUint(text[:len(text)-1], 10, 20)
+	return Size(count) * unit, known && err == nil
 }
 
 // scale multiplies a decimal number by a unit, exactly, rounding up to a byte.
