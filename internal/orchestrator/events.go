@@ -220,7 +220,7 @@ func concerns(guest *spec.Guest, due stirred, renewed map[string]bool) bool {
 
 // imageInUse reports whether a guest runs an image, may go back to it or is about to get it.
 func (l *leader) imageInUse(digest image.Digest) bool {
-	return !l.hasObserved() || slices.ContainsFunc(l.observer.All(), func(g *plan.Guest) bool {
+	return !l.hasObserved() || l.observer.Any(func(g *plan.Guest) bool {
 		return g.Mark != nil && slices.Contains(g.Mark.Digests(), digest)
 	})
 }

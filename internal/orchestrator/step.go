@@ -175,11 +175,8 @@ func (p *pass) checkHealth(ctx context.Context, check plan.CheckHealth) error {
 	defer p.queue.aside()()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	p.state.mu.Lock()
-	p.interrupt = cancel
-	overtaken := p.generation != p.version.generation
-	p.state.mu.Unlock()
-	if overtaken {
+	defer p.setInterrupt(nil) // Through its context it would hold on to the whole plan.
+	if overtaken := p.setInterrupt(cancel); overtaken {
 		return context.Canceled
 	}
 	err := health.Await(ctx, p.client, health.Check{
@@ -191,6 +188,14 @@ func (p *pass) checkHealth(ctx context.Context, check plan.CheckHealth) error {
 		return context.Canceled
 	}
 	return err
+}
+
+// setInterrupt reports whether the document has changed since it was planned for.
+func (p *pass) setInterrupt(interrupt context.CancelFunc) (overtaken bool) {
+	p.state.mu.Lock()
+	defer p.state.mu.Unlock()
+	p.interrupt = interrupt
+	return p.generation != p.version.generation
 }
 
 func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {

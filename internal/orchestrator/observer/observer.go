@@ -189,6 +189,18 @@ func (o *Observer) All() []*plan.Guest {
 	return guests
 }
 
+// Any reports whether some guest that has been read passes a test.
+func (o *Observer) Any(test func(*plan.Guest) bool) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for _, e := range o.guests {
+		if e.guest != nil && test(e.guest) {
+			return true
+		}
+	}
+	return false
+}
+
 // Unread returns the listed guests whose configs have not been read.
 func (o *Observer) Unread() []int {
 	o.mu.RLock()
