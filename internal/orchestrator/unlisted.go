@@ -14,7 +14,7 @@ func (l *leader) expectedVMIDs() (vmids []int) {
 	l.state.mu.RLock()
 	defer l.state.mu.RUnlock()
 	for _, r := range l.state.resources {
-		vmids = append(vmids, r.known.VMID)
+		vmids = append(vmids, r.known.VMID, r.known.Parking)
 	}
 	return vmids
 }

@@ -42,8 +42,12 @@ type guestPlanner struct {
 }
 
 func (p *guestPlanner) decide() bool {
-	switch {
+	if vmid := p.Known.Parking; vmid != 0 && p.Cluster.Taken(vmid) && p.Cluster.Guest(vmid) == nil && !p.asked(Release) {
+		return p.unread(vmid)
+	}
+	switch p.Known.Parking = 0; {
 	case p.parking != nil:
+		p.Known.Parking = p.parking.VMID
 		return p.recreate()
 	case p.have == nil:
 		return p.absent()

@@ -124,6 +124,8 @@ type Known struct {
 	// Drained is true from a beforeStop hook until afterStart has run, or an
 	// operation that will run it has begun.
 	Drained bool `json:"drained,omitempty"`
+	// Parking is the guest that holds its volumes during a recreation.
+	Parking int `json:"parking,omitempty"`
 	// SeenStopped is since when a soaking guest has been seen not to run.
 	SeenStopped time.Time `json:"seenStopped,omitzero"`
 	// CloudInitStale is true until the cloud-init drive has the latest options.

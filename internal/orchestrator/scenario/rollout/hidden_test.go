@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/status"
 )
@@ -53,6 +54,21 @@ func TestAnOperationWaitsForAGuestThatIsHiddenWhenTheOrchestratorStarts(t *testi
 		reveal()
 		f.rolledOut(digest)
 		f.wantServing(2, s.ref)
+		f.wantTidy(1)
+	})
+}
+
+func TestARecreationWaitsForAParkingGuestThatIsHiddenWhenTheOrchestratorStarts(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a", "onNewImage: recreate"), "vm a")
+		f.Sim.SetTaskTime("", time.Second)
+		digest := f.publish(2)
+		f.awaitStep("destroy", "vm a")
+		reveal := f.hideAndRestart(orchestrator.DefaultStagingVMIDs)
+		f.want("vm a", status.Unreachable, "VM.Audit")
+		reveal()
+		f.rolledOut(digest)
+		f.wantServing(2, "vm a")
 		f.wantTidy(1)
 	})
 }
