@@ -23,8 +23,17 @@ func (p *guestPlanner) knownVolumes() map[string]string {
 	return known
 }
 
-// recallVolumes puts back the records that the notes have lost, and takes its id
-// from a volume that was once seen to be gone.
+// knownApart reports whether two names were those of two volumes, so that neither
+// is only another name for the other's.
+func (p *guestPlanner) knownApart(a, b string) bool {
+	known := p.knownVolumes()
+	_, hasA := known[a]
+	_, hasB := known[b]
+	return hasA && hasB
+}
+
+// recallVolumes puts back the records and ids that the notes have lost, and takes
+// its id from a volume that was once seen to be gone.
 func (p *guestPlanner) recallVolumes() {
 	known := p.knownVolumes()
 	for _, name := range slices.Sorted(maps.Keys(known)) {
@@ -33,7 +42,11 @@ func (p *guestPlanner) recallVolumes() {
 		switch slot := p.wantedSlot(name); {
 		case record != nil && id == "":
 			record.ID, record.Unused = "", ""
-		case record != nil || name == bootRecord:
+		case name == bootRecord:
+		case record != nil:
+			if record.Unused != "" && d.isUnused() && recordIn(p.next, d) == nil && p.have.Config[record.Unused] != record.ID {
+				record.ID, record.Unused = id, d.key
+			}
 		case d.isUnused():
 			for i, other := range p.next.Volumes {
 				if other.ID == id {

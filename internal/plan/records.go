@@ -117,7 +117,7 @@ func (p *guestPlanner) wouldInherit(slot string) bool {
 	switch {
 	case old == nil:
 		return recordIn(p.next, d) == nil
-	case p.wantedSlot(old.Name) != "":
+	case p.wantedSlot(old.Name) != "" || p.knownApart(old.Name, recordName(slot, volume)):
 		return false
 	}
 	return old.Name == slot || strings.HasPrefix(old.Name, "@") || volume.Name == ""

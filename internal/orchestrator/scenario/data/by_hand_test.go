@@ -165,6 +165,32 @@ func TestAVolumeThatCameAfterABackupIsNotMadeBlankByItsRestore(t *testing.T) {
 	})
 }
 
+func TestARestoreDoesNotPassOneVolumeOffAsItsSuccessorInTheSlot(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x")
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(vm("a"))
+		s.Converge(vm("a", "scsi1: {storage: data, size: 1G}"))
+		s.writesNothing(restore)
+		s.is("vm a", status.VolumeMissing, "the volume scsi1 is gone")
+
+		s.Converge(vm("a", named("scsi2", "x")))
+		s.has("vm a", "scsi2", "x")
+	})
+}
+
+func TestAVolumeThatWasDetachedInABackupIsFoundUnderItsLaterId(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x")
+		s.Converge(vm("a"))
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(vm("a", "scsi1: {name: x, storage: fast, size: 1G}"))
+		restore()
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x")
+	})
+}
+
 func TestARollbackNeverTakesADataVolumeForTheEarlierBootDisk(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(vm("a", "^onNewImage: replace"))
