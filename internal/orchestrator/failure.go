@@ -6,6 +6,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/orchestrator/execute"
 	"pve-operator/internal/orchestrator/health"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
@@ -56,6 +57,10 @@ func judge(action plan.Action, err error, ref string) verdict {
 			return verdict{status.Retrying, retried, final}
 		}
 		return verdict{status.HookFailed, "mend the hook; " + retried, refusal}
+	case plan.Start:
+		if errors.Is(err, execute.ErrBulk) {
+			return verdict{status.Locked, retried, passing}
+		}
 	case plan.StoreDisk, plan.Forget:
 		return verdict{status.Retrying, retried, passing}
 	case plan.Update:

@@ -118,6 +118,12 @@ func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus
 func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, progress *bus.StepStatus) error {
 	guests := write.Touches()
 	switch write.(type) {
+	case plan.Start:
+		if !next.Operating {
+			if err := p.executor.MayStartOn(ctx, guests[0].Node); err != nil {
+				return err
+			}
+		}
 	case plan.Shutdown:
 		p.work.stoppedAt = time.Now()
 		defer p.queue.aside()()
