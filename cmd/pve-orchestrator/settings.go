@@ -108,8 +108,7 @@ func (s *settings) check(flags *pflag.FlagSet) error {
 	require(c.Replicas == 1 || s.external(), "nats-replicas", "needs a cluster; name one with --nats-url")
 	require(!s.embedded.Anonymous || !s.external(), "nats-anonymous", "is for the embedded server, which --nats-url turns off")
 	require(s.embedded.Listen != "" || s.external(), "nats-listen", "is not HOST:PORT")
-	require(isFolder(s.secretsDir), "secrets-dir", "is no folder that this user can reach")
-	require(isFolder(c.HooksDir), "hooks-dir", "is no folder that this user can reach")
+	errs = append(errs, checkFolder("secrets-dir", s.secretsDir), checkFolder("hooks-dir", c.HooksDir))
 	if !s.external() {
 		_, err := s.embedded.Check()
 		errs = append(errs, err)
@@ -117,7 +116,14 @@ func (s *settings) check(flags *pflag.FlagSet) error {
 	return errors.Join(errs...)
 }
 
-func isFolder(optional string) bool {
+func checkFolder(flag, optional string) error {
 	info, err := os.Stat(optional)
-	return optional == "" || err == nil && info.IsDir()
+	switch {
+	case optional == "":
+	case err != nil:
+		return daemon.Settingf(flag, "this is no folder that this user can reach: %w", err)
+	case !info.IsDir():
+		return daemon.Settingf(flag, "%q is no folder", optional)
+	}
+	return nil
 }

@@ -4,11 +4,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"pve-operator/internal/daemon"
 	"pve-operator/internal/sandbox/sandboxtest"
+	"pve-operator/internal/setup"
 	"pve-operator/internal/testkit/shared"
 )
 
@@ -29,6 +31,24 @@ func TestUnitsAreValidAndConfined(t *testing.T) {
 		if got := sandboxtest.Run(t, nil, "", analyze, "security", "--offline=true", "--threshold=25", unit); got.Code != 0 {
 			t.Errorf("%s rates worse than 2.5: %s", name, got)
 		}
+	}
+}
+
+// systemd hides what is there when a unit starts, and the agent starts before init.
+func TestTheAgentsUnitHidesWhatInitMakesLater(t *testing.T) {
+	t.Parallel()
+	listed := func(key, file string) (paths []string) {
+		for _, line := range regexp.MustCompile(`(?m)^`+key+`(.*)$`).FindAllStringSubmatch(repositoryFile(t, "deploy/systemd/"+file), -1) {
+			paths = append(paths, regexp.MustCompile(`/[^\s:]+`).FindAllString(line[1], -1)...)
+		}
+		return paths
+	}
+	if covered := listed("TemporaryFileSystem=", "pve-agent.service"); !slices.Contains(covered, setup.DefaultConfigDir) {
+		t.Errorf("the folder with the token is not among %q", covered)
+	}
+	hidden, made := listed("InaccessiblePaths=", "pve-agent.service"), listed("d ", "pve-orchestrator.tmpfiles")
+	if !slices.Contains(hidden, setup.DefaultStateDir) || !slices.Contains(made, setup.DefaultStateDir) {
+		t.Errorf("the state folder must be among the hidden %q, and the package's %q", hidden, made)
 	}
 }
 

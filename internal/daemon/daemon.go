@@ -16,10 +16,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net/http"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -152,7 +154,17 @@ func (d *Daemon) explain(err error) string {
 		flag := "--" + setting.Flag
 		text = strings.Replace(text, flag, flag+" ("+EnvName(EnvPrefix(d.name), setting.Flag)+")", 1)
 	}
+	if mayBeConfinement(err) {
+		text += `; if the path is right, the unit keeps it out of reach: see "Other paths" in docs/install.md`
+	}
 	return oneLine(text)
+}
+
+// mayBeConfinement reports whether a path that works in root's shell could fail so.
+func mayBeConfinement(err error) bool {
+	_, ofPath := errors.AsType[*fs.PathError](err)
+	return ofPath && os.Getenv("SYSTEMD_EXEC_PID") == strconv.Itoa(os.Getpid()) &&
+		(errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS))
 }
 
 func (d *Daemon) printHelp() {

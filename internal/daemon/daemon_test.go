@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"net/http"
+	"os"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -50,6 +54,29 @@ func TestExitCodeTellsAWrongSettingFromOtherTrouble(t *testing.T) {
 		d, out := newTestDaemon()
 		if code := d.Main(test.args, func(context.Context) error { return test.err }); code != test.code || out.String() != test.line {
 			t.Errorf("%v: exit code %d, and %q", test.args, code, out)
+		}
+	}
+}
+
+func TestAPathThatFailsInAUnitIsBlamedOnItsConfinement(t *testing.T) {
+	for _, test := range []struct {
+		started int
+		cause   error
+		blamed  bool
+	}{
+		{os.Getpid(), syscall.ENOENT, true},
+		{os.Getpid(), syscall.EACCES, true},
+		{os.Getpid(), syscall.EROFS, true},
+		{os.Getpid(), syscall.ENOSPC, false},
+		{os.Getppid(), syscall.ENOENT, false}, // by hand, in a shell that systemd started
+	} {
+		t.Setenv("SYSTEMD_EXEC_PID", strconv.Itoa(test.started))
+		d, out := newTestDaemon()
+		d.Main(nil, func(context.Context) error {
+			return &SettingError{Flag: "state-dir", Err: &fs.PathError{Op: "open", Path: "/srv/state", Err: test.cause}}
+		})
+		if strings.Contains(out.String(), "the unit keeps it out of reach") != test.blamed {
+			t.Errorf("%+v: %s", test, out)
 		}
 	}
 }

@@ -121,6 +121,15 @@ func TestAgents(t *testing.T) {
 	p.expect("no agent was ever heard from pve1", "pve2 is silent")
 }
 
+func TestAFolderThatOnlyTheAgentMissesIsHiddenByItsUnit(t *testing.T) {
+	p := newPatient(t, pvesim.Release9)
+	p.agents[0].Storages = []bus.NodeStorage{
+		{ID: "local", State: bus.StorageUnknown, Reason: "/root/images: no such file or directory"},
+		{ID: "unplugged", State: bus.StorageUnknown, Reason: "/media/usb: no such file or directory"},
+	}
+	p.expect(`BindPaths=-%s\n' '/root/images'`, "/media/usb: no such file or directory $ pvesm status")
+}
+
 func TestAFreshInstallationIsToldToAddImport(t *testing.T) {
 	var e exam
 	e.storages(pve.Resources{Nodes: []pve.Node{{Name: "pve", Status: "online"}}, Storages: []pve.Storage{

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"pve-operator/internal/buildinfo"
@@ -43,14 +44,14 @@ func (e *exam) nodes(ctx context.Context) {
 			e.find("agent", bus.VerdictWarning, "pvecm status", "%s is %s", node.Name, node.Status)
 			continue
 		}
-		e.agent(node.Name, agents[node.Name])
+		e.agent(node.Name, agents[node.Name], cluster.Storages)
 	}
 	if len(cluster.Storages) > 0 { // None is listed to a token that lacks a privilege, which is a finding already.
 		e.storages(cluster)
 	}
 }
 
-func (e *exam) agent(node string, agent catalog.Agent) {
+func (e *exam) agent(node string, agent catalog.Agent, known []pve.Storage) {
 	on := "    # on " + node
 	switch {
 	case agent.Node == "":
@@ -71,10 +72,23 @@ func (e *exam) agent(node string, agent catalog.Agent) {
 		e.find("agent", bus.VerdictOK, "", "the agent on %s answers", node)
 	}
 	for _, storage := range agent.Storages {
-		if storage.Reason != "" && storage.State != bus.StorageGone {
+		inUse := slices.ContainsFunc(known, func(s pve.Storage) bool { return s.Node == node && s.Name == storage.ID && s.Available })
+		folder, absent := strings.CutSuffix(storage.Reason, ": "+syscall.ENOENT.Error())
+		switch {
+		case storage.Reason == "" || storage.State == bus.StorageGone:
+		case absent && inUse:
+			e.find("storage", bus.VerdictWarning, showToAgent(folder)+on, "%s on %s: Proxmox uses %s, but the agent's unit hides it", storage.ID, node, folder)
+		default:
 			e.find("storage", bus.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
 		}
 	}
+}
+
+// showToAgent returns a command that opens a folder to the agent's unit.
+func showToAgent(folder string) string {
+	const dropIns = "/etc/systemd/system/pve-agent.service.d"
+	return fmt.Sprintf(`mkdir -p %[1]s && printf '[Service]\nBindPaths=-%%s\n' '%[2]s' >>%[1]s/paths.conf && systemctl daemon-reload && systemctl restart pve-agent`,
+		dropIns, strings.ReplaceAll(folder, "'", `'\''`))
 }
 
 // storages gives one finding for each content type, since the nodes share one storage.cfg.

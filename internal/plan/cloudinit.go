@@ -28,7 +28,7 @@ func (p *planner) reveal(secret *spec.Secret) (string, bool) {
 	p.wakeAt(p.Now.Add(lookAgain)) // Nothing tells us that the file changed.
 	text, err := p.Secret(secret.Name)
 	if err != nil {
-		return "", !p.wait(status.SecretMissing, "put a file of that name in the orchestrator's secrets folder", "secret %s: %v", secret.Name, err)
+		return "", !p.wait(status.SecretMissing, "put a file of that name in the orchestrator's secrets folder, and let its user read it", "secret %s: %v", secret.Name, err)
 	}
 	return text, true
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -61,6 +62,9 @@ func (f File) Marshal() []byte {
 // ReadFile reads the credentials at path.
 func ReadFile(path string) (File, error) {
 	in, err := os.Open(path)
+	if errors.Is(err, fs.ErrPermission) {
+		return File{}, fmt.Errorf(`read credentials: %w; run as their owner, or have an admin make your own with "pvectl credentials create"`, err)
+	}
 	if err != nil {
 		return File{}, fmt.Errorf("read credentials: %w", err)
 	}
