@@ -84,11 +84,12 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	retries := s.converge()
 	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), calm.Sub(began).Round(time.Second), tally(deeds))
 	t.Logf("%s; converged %s after the last fault, with %d retries by hand", s.watch.summary(), time.Since(calm).Round(time.Second), retries)
+	s.checkIdle()
+	s.freeStrays()
 	s.checkData()
 	s.checkStrangers()
 	s.checkRemains()
 	s.checkImports()
-	s.checkIdle()
 	s.checkSecrets()
 }
 

@@ -162,6 +162,22 @@ func (s *site) liftBackupLock(st bus.Status) {
 	}
 }
 
+var strayDisk = regexp.MustCompile(`run on (\w+): pvesm free ((\w+):\S+)`)
+
+// freeStrays does what status asks of root when a node was cut off between the two
+// configs that a handover writes.
+func (s *site) freeStrays() {
+	for _, m := range s.fleet {
+		for _, note := range s.Get(m.Kind.Word(), m.Name).Status.Notes {
+			if match := strayDisk.FindStringSubmatch(note); match != nil {
+				s.t.Logf("by hand: %s", note)
+				_, err := s.Cluster.Do(http.MethodDelete, fmt.Sprintf("/nodes/%s/storage/%s/content/%s", match[1], match[3], match[2]))
+				s.must(err)
+			}
+		}
+	}
+}
+
 func identity(guest pvesim.Guest) string {
 	return fmt.Sprint(guest.VMID, hardwareIDs.FindAllString(guest.Config["net0"]+" "+guest.Config["smbios1"], -1))
 }

@@ -40,6 +40,8 @@ type Mark struct {
 	Volumes []Volume `json:"volumes,omitempty"`
 	Blocked []Block  `json:"blocked,omitempty"`
 	Failure *Failure `json:"failure,omitempty"`
+	// Stray is a boot disk that a broken handover left in no config.
+	Stray string `json:"stray,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`
 	// Returned is when the guest last passed its check after a rebuild or restart,

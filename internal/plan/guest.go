@@ -61,7 +61,7 @@ func (p *guestPlanner) decide() bool {
 	}
 	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
 		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
-		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.rest()
+		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStray) || p.rest()
 }
 
 // asked reports whether a request of one of these types is still to be served.

@@ -32,7 +32,7 @@ func (p *guestPlanner) takeDelivery(op *mark.Operation) bool {
 		return p.turnBack(op, status.StepFailed, fmt.Sprintf("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node))
 	}
 	if s == nil || s.Mark == nil || !s.inForce(stagingSlot(g.Type)).isDisk() && s.previousDrive().volume == "" {
-		return p.turnBack(op, status.StepFailed, fmt.Sprintf("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.tool()))
+		return p.findStray(s) || p.turnBack(op, status.StepFailed, fmt.Sprintf("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.tool()))
 	}
 	d := s.inForce(stagingSlot(g.Type))
 	if s.Mark.Previous != nil {

@@ -37,6 +37,11 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 		result, err := e.Client.Clone(ctx, observer.AddressOf(w.Source), cloneOf(w))
 		return withRemains(result, g, err), e.placed(at, w.Pool, err)
 	case plan.Update:
+		if w.Storage != "" {
+			if err := e.checkQuorum(ctx, g); err != nil {
+				return pve.Result{}, err
+			}
+		}
 		return e.Client.Update(ctx, at, pve.Update{Set: w.Set, Delete: w.Delete, Revert: w.Revert, Digest: g.Digest, Slow: w.Slow})
 	case plan.Resize:
 		return e.Client.Resize(ctx, at, w.Slot, w.Size, g.Digest)
@@ -78,6 +83,19 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 		return pve.Result{}, e.Client.RegenerateCloudInit(ctx, at)
 	}
 	return pve.Result{}, fmt.Errorf("no way is known to %s %s", write.Name(), g)
+}
+
+// checkQuorum comes before a write that makes a volume. Without quorum Proxmox
+// makes it all the same, and then cannot put it in the config.
+func (e *Executor) checkQuorum(ctx context.Context, g *plan.Guest) error {
+	quorate, err := e.Client.Quorate(ctx)
+	switch {
+	case pve.KindOf(err) == pve.Forbidden:
+		return nil
+	case err == nil && !quorate:
+		return &pve.Error{Kind: pve.NoQuorum, Op: "make a volume for " + g.String(), Message: "the cluster has no quorum"}
+	}
+	return err
 }
 
 // withRemains warns of the guest that a killed task may have left half made. It
