@@ -132,6 +132,9 @@ func (p *guestPlanner) enter(phase mark.RecreationPhase) bool {
 // failRecreation turns a recreation back, towards the old guest.
 func (p *guestPlanner) failRecreation(reason status.Reason, message string) bool {
 	return p.updateParking(func(r *mark.Recreation) {
+		if p.next != nil && p.next.Stray != "" {
+			r.Guest.Stray = p.next.Stray // The mark that has it goes with the new guest.
+		}
 		p.next = r.Guest
 		p.fail(r.Guest.Operation, reason, message)
 		if asked, _ := p.calledOff(r.Guest.Operation); asked != "" {

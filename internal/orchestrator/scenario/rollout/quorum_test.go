@@ -32,21 +32,27 @@ func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
 }
 
 func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testing.T) {
-	for _, ref := range []string{"vm a", "container a"} {
-		t.Run(ref, func(t *testing.T) {
+	for name, c := range map[string]struct {
+		ref, document, key string
+		handover           func(pvesim.Request) bool
+	}{
+		"replaced VM":        {"vm a", vm("a"), "unused255", nth(1, "move_disk")},
+		"recreated VM":       {"vm a", vm("a", "onNewImage: recreate"), "scsi0", nth(4, "move_disk")},
+		"replaced container": {"container a", container("a"), "unused255", nth(1, "move_volume")},
+	} {
+		t.Run(name, func(t *testing.T) {
 			run(t, func(f *fleet) {
-				document, handover := vm("a"), nth(1, "move_disk")
+				ref := c.ref
 				if isContainer(ref) {
 					f.useTemplates()
-					document, handover = container("a"), nth(1, "move_volume")
 				}
-				f.start(osImage("")+document, ref)
+				f.start(osImage("")+c.document, ref)
 				f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-					if !handover(request) {
+					if !c.handover(request) {
 						return next()
 					}
 					f.AsRoot(request.Method, request.Path, handoverParams(request)...)
-					f.Must(f.Sim.Edit(100, map[string]string{"unused255": ""}))
+					f.Must(f.Sim.Edit(100, map[string]string{c.key: ""}))
 					return pvesim.Failure(500, "cluster not ready - no quorum?")
 				})
 				digest := f.publish(2)
