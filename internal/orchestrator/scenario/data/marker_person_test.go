@@ -196,8 +196,14 @@ func (w *world) attach(g *subject, have pvesim.Guest) {
 	w.placed[marker], g.confused = true, true
 }
 
-func (w *world) freeDetached(_ *subject, have pvesim.Guest) {
-	if key := w.unusedKey(have); key != "" {
-		w.try(have, http.MethodPut, "/config", "delete", key)
+func (w *world) freeDetached(g *subject, have pvesim.Guest) {
+	key := w.unusedKey(have)
+	if key == "" {
+		return
+	}
+	// The name is given up, even if a snapshot keeps the bytes.
+	name := g.nameOf(w.markerIn(have, key))
+	if w.try(have, http.MethodPut, "/config", "delete", key) && g.slotOf(name) == "" {
+		delete(g.markers, name)
 	}
 }
