@@ -93,7 +93,7 @@ that we stopped comes back up first. A pause survives applies and restarts.`,
 stay as they are; "pvectl apply --adopt" takes them back.`,
 	kinds: documentKinds,
 	all:   true,
-	goal:  untilConverged,
+	goal:  func(t target) goal { return &converged{target: t, known: true, released: true} },
 }, {
 	verb:  bus.VerbDelete,
 	short: "Destroy a guest, Disk or detached volume, or forget an Image or Profile",

@@ -45,6 +45,8 @@ type converged struct {
 	// known is true once the target is known to have existed, so that its
 	// absence means that it was deleted, and not that it is misspelt.
 	known bool
+	// released is true when only the document goes, and its guest or Disk stays.
+	released bool
 }
 
 func (c *converged) look(ctx context.Context, a *App) ([]bus.Resource, error) {
@@ -92,6 +94,8 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 		}
 	}
 	switch {
+	case c.released && c.target.name != "" && count == 0:
+		v.summary = fmt.Sprintf("%s is no longer managed, and stays as it is.", c.target)
 	case c.target.name != "" && count == 0:
 		v.summary = fmt.Sprintf("%s is gone.", c.target)
 	case c.target.name != "":

@@ -101,6 +101,7 @@ func TestWaitVerdicts(t *testing.T) {
 		"rollback failed": {"rollback image debian -y --wait", world{follower(status.RollbackFailed, onOld)}, 1, "RollbackFailed"},
 		"rollback queued": {"rollback image debian -y --wait", world{follower(status.AwaitingTurn, onOld)}, goesOn, ""},
 		"deleted at once": {"delete vm web -y --wait", nil, 0, "vm web is gone"},
+		"released":        {"release vm web --wait", nil, 0, "vm web is no longer managed"},
 		"still deleting":  {"delete vm web -y --wait", world{vm("web", status.Deleting)}, goesOn, ""},
 	} {
 		t.Run(name, func(t *testing.T) { newStage(t, c.world...).settle(c.line).expect(t, c.code, c.says) })
