@@ -145,6 +145,8 @@ type Volume struct {
 	ID string `json:"id,omitempty"`
 	// Options are the sub-keys that no document named, and that detaching forgets.
 	Options string `json:"options,omitempty"`
+	// SizeBytes is the size of a volume that we detached, which the config forgets too.
+	SizeBytes int64 `json:"sizeBytes,omitempty"`
 	// Left is true for a dropped volume that someone attached again, where it stays.
 	Left bool `json:"left,omitempty"`
 	// MovedFrom is set when someone else moved the volume off that storage.
@@ -189,6 +191,7 @@ type Held struct {
 	Since time.Time `json:"since,omitzero"`
 	// StubRoot is true when the holder's root is only there because it needs one.
 	StubRoot bool `json:"stubRoot,omitempty"`
-	// Names says what a container's volumes were called, by key in the holder.
+	// Names and Sizes describe a container's volumes, by key in the holder.
 	Names map[string]string `json:"names,omitempty"`
+	Sizes map[string]int64  `json:"sizes,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
@@ -118,11 +119,11 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) err
 		return err
 	}
 	request.Blank = request.Blank && p.Guest == nil
-	refusal := p.Refusal
+	refused := slices.IndexFunc(p.Refusals, func(refusal plan.Refusal) bool { return refusal.Field == "" || refusal.Field == "onNewImage" })
 	switch {
 	case request.Type == plan.Release:
-	case refusal != nil && (refusal.Field == "" || refusal.Field == "onNewImage"):
-		return bus.Errorf(bus.CodeRefused, "%s", refusal.Message)
+	case refused >= 0:
+		return bus.Errorf(bus.CodeRefused, "%s", p.Refusals[refused].Message)
 	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
 		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
 	case p.Guest == nil && request.Digest == "" && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):

@@ -119,6 +119,9 @@ func (p *pass) record(summary string, action plan.Action, err error) plan.Attemp
 	}
 	attempt.RetryAt = time.Now().Add(time.Duration(growth) * p.cfg.Timing.Retry)
 	attempt.Condition = status.Condition{Reason: v.reason, Message: err.Error(), Next: v.next}
+	if v.reason == status.DetachPending {
+		attempt.Condition.Message = "the guest has not let go of the disk: " + err.Error()
+	}
 	if p.work.attempts == nil {
 		p.work.attempts = map[string]plan.Attempt{}
 	}

@@ -133,8 +133,10 @@ func (l *leader) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		if err != nil {
 			return err
 		}
-		if refusal := foreseen.Refusal; refusal != nil && refusal.Field != "" && changed {
-			problems = append(problems, p.documents[ref].Problem(refusal.Field, refusal.Message))
+		for _, refusal := range foreseen.Refusals {
+			if refusal.Field != "" && changed {
+				problems = append(problems, p.documents[ref].Problem(refusal.Field, refusal.Message))
+			}
 		}
 		see(ref, foreseen)
 	}

@@ -83,12 +83,12 @@ func (p *guestPlanner) compareDisk(slot string, volume spec.Volume) {
 // compareReach checks a Disk that is attached. A document that asks for HA is
 // refused; what someone set up in Proxmox can only be pointed out.
 func (p *guestPlanner) compareReach(slot, name string) {
-	g, refusal := p.have, p.Refusal
+	g, refusals := p.have, p.Refusals
 	test := func() bool { return p.diskOutOfReach(g, slot, name) }
 	if p.want.HA != nil && g.HA == nil {
 		p.block(test)
 	} else if p.check(test) {
-		p.Refusal = refusal
+		p.Refusals = refusals
 	}
 }
 
@@ -141,6 +141,8 @@ func (p *guestPlanner) diskOutOfReach(g *Guest, slot, name string) bool {
 		return p.wait(status.DiskUnavailable, "it follows by itself", "disk %s is attached once the guest is on %s", name, node)
 	case node != g.Node:
 		return p.refuse(field, status.DiskUnavailable, instead, "disk %s is on %s of %s, which a guest on %s cannot reach", name, storageName, node, g.Node)
+	case g.Mark != nil && p.want.Node != g.Mark.Home && p.want.Node != node:
+		return p.refuse(field, status.DiskUnavailable, instead, "disk %s is on %s of %s, which a guest on %s cannot reach", name, storageName, node, p.want.Node)
 	case p.want.HA != nil || g.HA != nil:
 		return p.refuse(field, status.DiskUnavailable, instead, "disk %s is on local storage, so HA could not start the guest elsewhere", name)
 	case p.Cluster.Replicated(g.VMID):

@@ -25,6 +25,9 @@ func (p *guestPlanner) prepareClone(g *Guest) (Clone, bool) {
 	switch {
 	case !full && !source.isTemplate():
 		return Clone{}, !p.wait(status.Unsupported, "set create.full, or make it a template", "a linked clone needs a template, and %s is none", source)
+	case full && source.Running && source.isContainer():
+		p.wakeAt(p.Now.Add(lookAgain))
+		return Clone{}, !p.wait(status.Unsupported, "stop it for the time of the copy, or clone a template", "Proxmox does not clone %s while it runs", source)
 	case !full && travels:
 		return Clone{}, !p.refuse("create.full", status.Unsupported, "set create.full, or node: "+source.Node,
 			"a linked clone stays on the storage of %s, which only %s has", source, source.Node)

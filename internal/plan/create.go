@@ -102,6 +102,7 @@ func (p *guestPlanner) describeCreation() {
 	for _, slot := range sortedKeys(p.want.Volumes) {
 		p.change(slot, "", describeVolume(p.want.Volumes[slot]), status.Live, "")
 		p.warnOfBackup(slot, p.want.Volumes[slot])
+		p.warnOfKept(slot, p.want.Volumes[slot])
 	}
 	others := map[string]string{}
 	maps.Copy(others, p.want.Extra)

@@ -36,7 +36,7 @@ func (p *planner) forget() bool {
 // stays where it is, since nobody asked for it to be freed.
 func (p *guestPlanner) release() bool {
 	p.activity, p.why, p.unpausable = status.Releasing, "someone asked for a release", true
-	p.Changes, p.Notes, p.Refusal, p.holds, p.Step = nil, nil, nil, nil, nil
+	p.Changes, p.Notes, p.Refusals, p.holds, p.Step = nil, nil, nil, nil, nil
 	if p.discardStaged() {
 		return true
 	}
@@ -68,6 +68,16 @@ func (p *guestPlanner) data() []drive {
 	return slices.DeleteFunc(p.have.ownDisks(), func(d drive) bool { return d.key == efiSlot || d.isStub() || p.isDisposable(d) })
 }
 
+// kept returns the own volumes that outlive a delete: the data if that was asked
+// for, and in any case what a Disk is yet to take over.
+func (p *guestPlanner) kept() []drive {
+	g, data := p.have, p.data()
+	return slices.DeleteFunc(g.ownDisks(), func(d drive) bool {
+		asked := p.Intent.Request.KeepData && slices.ContainsFunc(data, func(other drive) bool { return other.key == d.key })
+		return !asked && (g.isContainer() || p.takerOf(d.volume) == "")
+	})
+}
+
 // isDisposable reports whether a drive is, beyond doubt, the boot disk that we made.
 func (p *guestPlanner) isDisposable(d drive) bool {
 	origin, record := p.next.Boot, recordIn(p.next, d)
@@ -79,7 +89,7 @@ func (p *guestPlanner) isDisposable(d drive) bool {
 
 func (p *guestPlanner) delete() bool {
 	p.activity, p.why = status.Deleting, "someone asked for a delete"
-	p.Changes, p.Notes, p.Refusal, p.holds, p.Step = nil, nil, nil, nil, nil
+	p.Changes, p.Notes, p.Refusals, p.holds, p.Step = nil, nil, nil, nil, nil
 	g := p.have
 	if g == nil {
 		return p.deleteStagings() || p.forget()
@@ -87,10 +97,9 @@ func (p *guestPlanner) delete() bool {
 	if p.unreachable(g.Node) || p.cannotDelete() {
 		return true
 	}
-	keeps := p.Intent.Request.KeepData && len(p.data()) > 0
-	if keeps {
-		p.describeKept(p.data())
-	}
+	kept := p.kept()
+	keeps := len(kept) > 0
+	p.describeKept(kept)
 	if g.HA != nil {
 		p.notef("it is taken out of HA")
 		return p.do(stepf(RemoveHA{On: On{g}}, "take %s out of HA", g))
@@ -104,7 +113,7 @@ func (p *guestPlanner) delete() bool {
 	case keeps && g.isContainer():
 		return p.keepInHolder()
 	case keeps:
-		return p.keepAsDisks()
+		return p.keepAsDisks(kept)
 	}
 	return p.destroy(g, "as was asked")
 }
@@ -140,22 +149,7 @@ func (p *guestPlanner) cannotDelete() bool {
 			return p.refuse("", status.VolumeConflict, "detach it there first", "%s uses %s", describe(user), d.volume)
 		}
 	}
-	if !request.KeepData || len(data) == 0 || g.isContainer() {
-		return false
-	}
-	if g.isTemplate() {
-		return p.refuse("", status.Unsupported, p.command("release"), "a template's volumes cannot become Disks")
-	}
-	snapshots, known := p.snapshots(g)
-	for _, d := range data {
-		if name := snapshots.pinning(g.Type, d.volume); name != "" {
-			return p.refuse("", status.Unsupported, "delete the snapshot first", "snapshot %s keeps %s from becoming a Disk", name, d.volume)
-		}
-		if p.cannotRename("", g.Node, d.storage()) {
-			return true
-		}
-	}
-	return !known
+	return !g.isContainer() && p.cannotKeepAsDisks(p.kept())
 }
 
 // deleteStagings frees the guest's other boot disks. An original stays, unless

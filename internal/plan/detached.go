@@ -24,7 +24,7 @@ func DetachedIn(g *Guest) []Detached {
 	m := g.Mark
 	var detached []Detached
 	add := func(d drive, name, why string) {
-		detached = append(detached, Detached{Volume: d.volume, Name: name, Size: d.size, Why: why})
+		detached = append(detached, Detached{Volume: d.volume, Name: name, Size: g.sizeOf(d), Why: why})
 	}
 	switch {
 	case m == nil:
@@ -51,11 +51,25 @@ func DetachedIn(g *Guest) []Detached {
 	case m.Role == mark.RoleHolder && g.isContainer():
 		for _, d := range g.ownDisks() {
 			if d.key != rootSlot || !m.Held.StubRoot {
-				add(d, m.Held.Names[d.key], "kept when its container was deleted")
+				add(d, m.Held.Names[d.key], "kept when its container was deleted, "+m.Held.Since.UTC().Format("2006-01-02 15:04 MST"))
 			}
 		}
 	}
 	return detached
+}
+
+// sizeOf returns the size of a volume of a guest that bears our mark. It is zero
+// for one that someone else detached, since an unusedN has no size.
+func (g *Guest) sizeOf(d drive) option.Size {
+	switch record := recordIn(g.Mark, d); {
+	case d.size != 0:
+		return d.size
+	case record != nil:
+		return option.Size(record.SizeBytes)
+	case g.Mark.Held != nil:
+		return option.Size(g.Mark.Held.Sizes[d.key])
+	}
+	return 0
 }
 
 // IsAttachedElsewhere reports whether another guest has a volume of owner's in a slot.

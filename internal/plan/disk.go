@@ -23,6 +23,7 @@ func computeDisk(in Input) Plan {
 	p := &diskPlanner{planner: newPlanner(in), want: in.Set.Disks[in.Ref.Name]}
 	p.holder = p.holderOf(in.Ref.Name)
 	p.why = "the Disk differs from its document"
+	p.watchSource()
 	if p.holder == nil {
 		p.absent()
 		return p.Plan
@@ -92,7 +93,11 @@ func (p *diskPlanner) vanished() bool {
 }
 
 func (p *diskPlanner) missing(format string, args ...any) bool {
-	return p.wait(status.VolumeMissing, "put it back; for a blank one, delete the Disk and apply it again", format, args...)
+	next := "put it back; for a blank one, delete the Disk and apply it again"
+	if p.want.Volume != "" {
+		next += " with size in place of volume, whose id may name other data by now"
+	}
+	return p.wait(status.VolumeMissing, next, format, args...)
 }
 
 // misplaced refuses a document that puts a Disk somewhere else than it is.
@@ -178,18 +183,26 @@ func (p *diskPlanner) unlist() bool {
 
 // named keeps a Disk for as long as a guest's document has it in a slot.
 func (p *diskPlanner) named() bool {
+	switch ref, slot := p.namer(p.Ref.Name); {
+	case slot == "":
+		return false
+	case p.Leaving(ref):
+		return p.wait(p.leaving(), "pvectl describe "+ref.String(), "%s goes first", ref)
+	default:
+		return p.refuse("", status.DiskUnavailable, "take it out of that document first", "disk %s is in use: %s has it in %s", p.Ref.Name, ref, slot)
+	}
+}
+
+// namer returns the guest whose document has a Disk, and in which slot.
+func (p *planner) namer(name string) (spec.Ref, string) {
 	for ref, guest := range p.Set.Guests {
 		for slot, volume := range guest.Volumes {
-			switch {
-			case volume.Disk != p.Ref.Name:
-			case p.Leaving(ref):
-				return p.wait(p.leaving(), "pvectl describe "+ref.String(), "%s goes first", ref)
-			default:
-				return p.refuse("", status.DiskUnavailable, "take it out of that document first", "disk %s is in use: %s has it in %s", p.Ref.Name, ref, slot)
+			if volume.Disk == name {
+				return ref, slot
 			}
 		}
 	}
-	return false
+	return spec.Ref{}, ""
 }
 
 func (p *diskPlanner) leave() bool {

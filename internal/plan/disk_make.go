@@ -9,7 +9,6 @@ import (
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -87,6 +86,7 @@ func (p *diskPlanner) holderMark(vmid int) *mark.Mark {
 func (p *diskPlanner) create() bool {
 	want := p.want
 	p.Creates, p.activity, p.why = true, status.Creating, "the Disk does not exist"
+	p.Known.Adopted = p.Intent.Adopt // Leave to adopt does not cover a doubt that comes later.
 	p.Changes = append(p.Changes, status.Change{Field: "volume", To: cmp.Or(want.Volume, want.Size.String()+" on "+want.Storage), Effect: status.Live})
 	if !p.Cluster.HasNode(want.Node) {
 		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", want.Node)
@@ -107,7 +107,7 @@ func (p *diskPlanner) create() bool {
 		if other := p.takerOf(want.Volume); other != "" {
 			return p.refuse("volume", status.VolumeConflict, "keep one of the two", "disk %s takes over the same volume", other)
 		}
-		if p.sourceMissing(owner) {
+		if p.renumbered(owner) || p.sourceMissing(owner) {
 			return true
 		}
 		if !p.Cluster.Taken(owner) {
@@ -123,40 +123,6 @@ func (p *diskPlanner) create() bool {
 	}
 	p.Known.VMID = vmid
 	return p.createHelper(p.holderMark(vmid), want.Node, map[string]string{"protection": "1"}, "", "make")
-}
-
-func (p *diskPlanner) sourceMissing(owner int) bool {
-	volumes, known := p.volumes(p.want.Node, owner)
-	if !known {
-		return true
-	}
-	i := slices.IndexFunc(volumes, func(v StoredVolume) bool { return v.ID == p.want.Volume })
-	if i < 0 {
-		p.wakeAt(p.Now.Add(lookAgain))
-		return p.wait(status.VolumeMissing, "correct volume in the document; a token that is limited to pools sees only the volumes of their guests", "there is no volume %s on %s", p.want.Volume, p.want.Node)
-	}
-	return p.oversized("size", volumes[i].Size, p.want.Size)
-}
-
-// cannotTake waits while the guest that owns the source volume cannot give it up.
-func (p *diskPlanner) cannotTake(owner int) bool {
-	g := p.Cluster.Guest(owner)
-	switch {
-	case g == nil:
-		return p.unread(owner)
-	case g.Mark == nil:
-		return p.wait(status.NotOurs, "adopt that guest first", "%s owns %s, and we do not manage it", g, p.want.Volume)
-	case g.isContainer() || g.isTemplate() || g.Node != p.want.Node || p.isDiskVolume(p.want.Volume):
-		return p.refuse("volume", status.Unsupported, "name a volume of a VM on "+p.want.Node, "%s on %s cannot give %s to a Disk", g, g.Node, p.want.Volume)
-	}
-	if p.cannotRename("volume", g.Node, p.want.Storage) {
-		return true
-	}
-	snapshots, known := p.snapshots(g)
-	if name := snapshots.pinning(g.Type, p.want.Volume); name != "" {
-		return p.refuse("volume", status.Unsupported, "delete the snapshot first", "snapshot %s of %s keeps %s from becoming a Disk", name, g, p.want.Volume)
-	}
-	return !known
 }
 
 // obtain gets the holder its volume, and writes down its id.
@@ -179,6 +145,9 @@ func (p *diskPlanner) obtain() bool {
 		return p.writeHeld(held, "record that the Disk is "+held.Volume)
 	case len(volumes) > 1 || held.Existed:
 		return p.wait(status.VolumeMissing, "leave it just the one that is the Disk", "its holder, %s, owns %d volumes on %s", h, len(volumes), p.want.Storage)
+	case held.Source != p.want.Volume:
+		held.Source = p.want.Volume
+		return p.writeHeld(held, "record that the document names another volume")
 	case held.Source != "":
 		return p.takeOver(held.Source)
 	}
@@ -226,35 +195,4 @@ func (p *diskPlanner) fileName(storageName, word, format string) string {
 		return name + "." + cmp.Or(format, "raw")
 	}
 	return name
-}
-
-// takeOver has the source volume renamed to be the holder's.
-func (p *diskPlanner) takeOver(source string) bool {
-	owner, _ := option.OwnerOf(source)
-	if !p.Cluster.Taken(owner) {
-		return p.wait(status.VolumeMissing, "delete the Disk and apply it again", "guest %d, which owned %s, is gone", owner, source)
-	}
-	if p.cannotTake(owner) {
-		return true
-	}
-	g := p.Cluster.Guest(owner)
-	d, listed := g.find(source)
-	if user := p.otherUser(source, g); user != nil {
-		return p.wait(status.DiskUnavailable, "detach it there first", "%s is attached to %s", source, describe(user))
-	}
-	deleted := g.hasRole(mark.RoleGuest) && !g.Running && p.Leaving(g.Mark.Ref())
-	wanter, slot := p.wanterOf(g, source, spec.Ref{})
-	switch {
-	case g.Mark.Operation != nil || slices.ContainsFunc(p.Cluster.Marked(g.Mark.Ref()), func(g *Guest) bool { return g.hasRole(mark.RoleParking) }):
-		return p.wait(status.DiskUnavailable, "it follows by itself", "%s is busy with an operation", describe(g))
-	case slot != "" && (!deleted || wanter != g.Mark.Ref()):
-		return p.wait(status.DiskUnavailable, "take it out of that document, or name the Disk in its place", "%s has %s in %s", wanter, source, slot)
-	case !listed && !g.Running && len(g.pendingKeys()) > 0:
-		return p.wait(status.PendingChanges, "start the guest, or revert them in Proxmox", "%s has pending changes, which any write would apply", g)
-	case !listed:
-		return p.sourceMissing(owner) || p.do(stepf(set(g, g.freeUnused(), source), "list %s in %s", source, g))
-	case !d.isUnused() && !deleted && !g.hasDetached(source):
-		return p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "%s is attached to %s", source, describe(g))
-	}
-	return p.do(reassign(g, d, p.holder, "unused0"))
 }

@@ -184,7 +184,7 @@ func (p *guestPlanner) adopt(g *Guest) bool {
 		return p.wait(status.PendingChanges, "restart the guest, or revert them in Proxmox",
 			"%s is not adopted while changes of %s are pending", g, strings.Join(pending, ", "))
 	}
-	if p.Refusal != nil {
+	if len(p.Refusals) > 0 {
 		return p.blocked()
 	}
 	return p.writeMark(g, p.next, "adopt %s", g)

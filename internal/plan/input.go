@@ -102,8 +102,11 @@ type Known struct {
 	// last had the right volume ids.
 	Node       string `json:"node,omitempty"`
 	Generation string `json:"generation,omitempty"`
-	// Doubt is how the guest stood when its volumes were first found displaced.
+	// Doubt is how the guest stood when its volumes were first found displaced. Of a
+	// Disk, it is why the id of its source may name other data by now.
 	Doubt string `json:"doubt,omitempty"`
+	// Source is the volume that a Disk is yet to take over, with its owner's node and vmgenid.
+	Source string `json:"source,omitempty"`
 	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
 	// Of a Disk, it is the volume's id.
 	Volumes string `json:"volumes,omitempty"`

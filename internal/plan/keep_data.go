@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,8 +18,7 @@ import (
 
 // keepAsDisks stores a Disk for each data volume. Each Disk then takes its
 // volume, as any Disk that is made from an existing one does.
-func (p *guestPlanner) keepAsDisks() bool {
-	data := p.data()
+func (p *guestPlanner) keepAsDisks(data []drive) bool {
 	for _, d := range data {
 		if p.takerOf(d.volume) != "" {
 			continue
@@ -31,18 +31,34 @@ func (p *guestPlanner) keepAsDisks() bool {
 	return p.wait(status.Deleting, "pvectl describe disk "+name, "disk %s is taking over %s", name, data[0].volume)
 }
 
-// takerOf returns a Disk, other than this document, that is yet to take over a
-// volume, or "". Once a Disk has its volume, the id in its document may name another.
-func (p *planner) takerOf(volume string) (taker string) {
-	for name, disk := range p.Set.Disks {
-		if ref := diskRef(name); disk.Volume != volume || ref == p.Ref || p.Recall(ref).Volumes != "" {
-			continue
+// cannotKeepAsDisks finds, before the guest is stopped, what would keep a Disk from its volume.
+func (p *guestPlanner) cannotKeepAsDisks(data []drive) bool {
+	g := p.have
+	for _, disk := range p.takers(g.owns) {
+		if p.Recall(diskRef(disk.Name)).Doubt != "" {
+			return p.refuse("", status.VolumeConflict, "settle that first; see: pvectl describe disk "+disk.Name,
+				"disk %s is to take over a volume of %s, and it is not clear which", disk.Name, g)
 		}
-		if holder := p.holderOf(name); holder == nil || holder.Mark.Held.Volume == "" {
-			taker = max(taker, name)
+		if _, listed := g.find(disk.Volume); !listed {
+			return p.promised(is(disk.Volume))
 		}
 	}
-	return taker
+	if len(data) == 0 {
+		return false
+	}
+	if g.isTemplate() {
+		return p.refuse("", status.Unsupported, p.command("release"), "a template's volumes cannot become Disks")
+	}
+	snapshots, known := p.snapshots(g)
+	for _, d := range data {
+		if name := snapshots.pinning(g.Type, d.volume); name != "" {
+			return p.refuse("", status.Unsupported, "delete the snapshot first", "snapshot %s keeps %s from becoming a Disk", name, d.volume)
+		}
+		if p.cannotRename("", g.Node, d.storage()) {
+			return true
+		}
+	}
+	return !known
 }
 
 // describeKept says what becomes of each volume.
@@ -63,10 +79,15 @@ func (p *guestPlanner) volumeName(d drive) string {
 	return d.key
 }
 
-func (p *guestPlanner) diskNameFor(d drive) string {
+func (p *guestPlanner) diskNameOf(volumeName string) string {
 	const room = 58
-	base := p.Ref.Name + "-" + p.volumeName(d)
-	base = strings.TrimRight(base[:min(len(base), room)], "-")
+	name := p.Ref.Name + "-" + volumeName
+	return strings.TrimRight(name[:min(len(name), room)], "-")
+}
+
+// diskNameFor returns a name that no Disk has.
+func (p *guestPlanner) diskNameFor(d drive) string {
+	base := p.diskNameOf(p.volumeName(d))
 	name := base
 	for n := 2; p.Set.Disks[name] != nil || p.holderOf(name) != nil; n++ {
 		name = fmt.Sprintf("%s-%d", base, n)
@@ -107,11 +128,15 @@ func (p *guestPlanner) keepInHolder() bool {
 		return p.createHelper(m, g.Node, params, p.want.Volumes[rootSlot].Storage, "make")
 	}
 
-	d, key := data[0], holder.freeUnused()
+	// A handover begins with a detach, so this goes on with the volume that was begun.
+	d, key := data[max(0, slices.IndexFunc(data, drive.isUnused))], holder.freeUnused()
 	if name := p.volumeName(d); holder.Mark.Held.Names[key] != name {
 		named := holder.Mark.Clone()
 		named.Held = new(*named.Held)
 		named.Held.Names = with(named.Held.Names, key, name)
+		named.Held.Sizes = map[string]int64{}
+		maps.Copy(named.Held.Sizes, holder.Mark.Held.Sizes)
+		named.Held.Sizes[key] = int64(g.sizeOf(d))
 		return p.writeMark(holder, named, "record that %s of %s is %s", key, holder, name)
 	}
 	return p.handOver(g, d, holder, key)
@@ -125,4 +150,24 @@ func (p *guestPlanner) dataHolder() *Guest {
 		}
 	}
 	return nil
+}
+
+// warnOfKept points out kept data that a new, blank volume looks like.
+func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
+	if volume.Source != spec.Own {
+		return
+	}
+	name := recordName(slot, volume)
+	if disk := p.Set.Disks[p.diskNameOf(name)]; disk != nil && disk.Volume != "" && p.Ref.Kind == spec.KindVM {
+		if _, used := p.namer(disk.Name); used == "" {
+			p.notef("%s is blank; for the data that was kept, write {disk: %s} there", slot, disk.Name)
+		}
+	}
+	for _, holder := range p.Cluster.Marked(p.Ref) {
+		for _, d := range DetachedIn(holder) {
+			if holder.hasRole(mark.RoleHolder) && d.Name == name && p.otherUser(d.Volume, holder) == nil {
+				p.notef("%s is blank; for the data that was kept, write {volume: %s} there", slot, d.Volume)
+			}
+		}
+	}
 }

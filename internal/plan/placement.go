@@ -30,7 +30,7 @@ func (p *guestPlanner) compareNode() {
 		effect = option.Restart
 	}
 	p.change("node", g.Node, node, p.cost(effect), "migrated")
-	if p.check(func() bool { return p.pinnedToNode(node) || p.unreachable(node) }) {
+	if p.check(func() bool { return p.pinnedToNode(node) || p.promised(g.owns) || p.unreachable(node) }) {
 		return
 	}
 	rank := rankPlacement

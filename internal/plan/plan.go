@@ -12,6 +12,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"pve-operator/internal/image"
@@ -25,10 +26,10 @@ type Plan struct {
 	// Step is nil when there is nothing to do for now.
 	Step *Step
 	status.Condition
-	// Refusal is set when no waiting could make the document work as it is.
-	Refusal *Refusal
-	Changes []status.Change
-	Notes   []string
+	// Refusals are what no waiting could make work, the most telling first.
+	Refusals []Refusal
+	Changes  []status.Change
+	Notes    []string
 	// Creates and Adopts say that the guest or Disk is not ours yet.
 	Creates, Adopts bool
 
@@ -187,8 +188,8 @@ func (p *planner) softly(recipe func() bool) bool {
 // refuse is wait for what an apply should not store in the first place.
 func (p *planner) refuse(field string, reason status.Reason, next, format string, args ...any) bool {
 	p.wait(reason, next, format, args...)
-	if p.Refusal == nil {
-		p.Refusal = &Refusal{Field: field, Message: p.Message + "; " + next}
+	if !slices.ContainsFunc(p.Refusals, func(earlier Refusal) bool { return earlier.Field == field }) {
+		p.Refusals = append(p.Refusals, Refusal{Field: field, Message: p.Message + "; " + next})
 	}
 	return true
 }

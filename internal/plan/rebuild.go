@@ -70,7 +70,7 @@ func (p *guestPlanner) rebuild() bool {
 // cannotReplace refuses a guest whose boot disk cannot be swapped.
 func (p *guestPlanner) cannotReplace() bool {
 	g := p.have
-	if p.cannotRename("config."+p.boot.slot, g.Node, p.want.Volumes[p.boot.slot].Storage) {
+	if p.cannotRename("config."+p.boot.slot, g.Node, p.want.Volumes[p.boot.slot].Storage) || p.promised(is(g.drive(p.boot.slot).volume)) {
 		return true
 	}
 	if !g.isContainer() {

@@ -48,6 +48,9 @@ func (p *guestPlanner) cannotRecreate() bool {
 			return true
 		}
 	}
+	if p.promised(g.owns) {
+		return true
+	}
 
 	snapshots, known := p.snapshots(g)
 	if !known {
@@ -86,6 +89,8 @@ func (p *guestPlanner) discarded() []string {
 		_, named := wanted[key]
 		_, isVolume := p.want.Volumes[key]
 		d := p.have.inForce(key)
-		return named || isVolume || slices.Contains(kept, key) || (d.isDisk() && p.have.owns(d.volume)) || (key == "ostype" && p.have.isContainer())
+		o, known := option.For(p.have.Type).Lookup(key)
+		atDefault := known && o.Default == p.have.Config[key]
+		return named || isVolume || atDefault || slices.Contains(kept, key) || (d.isDisk() && p.have.owns(d.volume)) || (key == "ostype" && p.have.isContainer())
 	})
 }

@@ -197,6 +197,8 @@ func (p *guestPlanner) unsupported(key string, want option.Value) bool {
 func (p *guestPlanner) beyondUs(key string, o *option.Option, have, want option.Value, effect option.Effect) bool {
 	g := p.have
 	switch {
+	case effect == option.CreateOnly && o.Role == option.Setting && p.asked(Recreate):
+		return p.wait(status.RecreateNeeded, "the recreation that was asked for sets it", "%s is fixed when a guest is made", key)
 	case effect == option.CreateOnly && o.Role == option.Setting:
 		return p.wait(status.RecreateNeeded, p.command("rebuild")+" --recreate", "%s is fixed when a guest is made", key)
 	case effect == option.CreateOnly:

@@ -181,7 +181,7 @@ func (p *guestPlanner) seenIn(record mark.Volume, d drive) mark.Volume {
 		}
 		return record
 	}
-	record.Slot, record.Unused, record.Options = d.key, "", ""
+	record.Slot, record.Unused, record.Options, record.SizeBytes = d.key, "", "", 0
 	if !p.have.isPending(d.key) {
 		record.Boots = slices.Contains(p.have.bootOrder(), d.key)
 	}

@@ -96,7 +96,7 @@ func (p *guestPlanner) immovable(d drive) bool {
 	if !g.owns(d.volume) {
 		return p.wait(status.Unsupported, "move it in Proxmox, or name its present storage", "%s is not owned by %s", d.volume, g)
 	}
-	if p.inUse(d.volume, g) {
+	if p.inUse(d.volume, g) || p.promised(is(d.volume)) {
 		return true
 	}
 	snapshots, known := p.snapshots(g)

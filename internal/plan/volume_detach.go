@@ -38,7 +38,7 @@ func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
 		return
 	}
 	if !isBorrowed(record.Name) {
-		record.Options = p.unnamedOptions(*record, d)
+		record.Options, record.SizeBytes = p.unnamedOptions(*record, d), int64(d.size)
 	}
 	if g.Config[d.key] == "" {
 		p.queueRevert(d.key)

@@ -104,6 +104,7 @@ func (p *guestPlanner) allocate(slot string, volume spec.Volume) {
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", describeVolume(volume), p.cost(o.Effect(nil, with(volume.Options, o.VolumeKey(), "new"), g.Config)), "")
 	p.warnOfBackup(slot, volume)
+	p.warnOfKept(slot, volume)
 	for _, record := range p.next.Volumes {
 		if record.Name == record.Slot && p.isLeaving(g.drive(record.Slot)) {
 			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)

@@ -83,6 +83,10 @@ func (s site) is(ref string, reason status.Reason, words ...string) {
 
 func (s site) notes(ref string) string { return strings.Join(s.Status(ref).Notes, "\n") }
 
+func (s site) planNotes(documents, ref string) string {
+	return strings.Join(s.Plan(documents)[ref].Notes, "\n")
+}
+
 // writesNothing checks that, from now until all has settled after act, we write nothing.
 func (s site) writesNothing(act func()) {
 	s.T.Helper()

@@ -200,3 +200,23 @@ func TestAContainerIsMadeFromACloneOrABackup(t *testing.T) {
 		}
 	})
 }
+
+func TestACloneOfARunningContainerWaitsUntilThatStops(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c"))
+		s.writesNothing(func() {
+			s.Apply(fmt.Sprintf("{kind: Container, name: copy, node: pve1, create: {clone: %d}}", s.Guest(ct).VMID))
+		})
+		s.is("container copy", status.Unsupported, "while it runs", "stop it")
+		s.stop(s.Guest(ct))
+		s.is("container copy", status.Converged)
+	})
+}
+
+func TestARecreationDoesNotWarnOfOptionsThatProxmoxWrote(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c"))
+		notes := strings.Join(s.do(bus.VerbRebuild, recreate(ct)).Notes, "\n")
+		s.expect(!strings.Contains(notes, "discards"), "the notes are %q", notes)
+	})
+}

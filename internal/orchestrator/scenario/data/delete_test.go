@@ -8,6 +8,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/status"
 )
@@ -207,5 +208,32 @@ func TestAReleaseSaysWhichBootDiskCannotBeMadeAgain(t *testing.T) {
 		s.do(bus.VerbRebuild, rig.On("vm a"))
 		s.do(bus.VerbRebuild, rig.On("vm a"))
 		s.says(strings.Join(s.do(bus.VerbRelease, rig.On("vm a")).Notes, "\n"), "the original boot disk of vm a", "had from os-1.raw")
+	})
+}
+
+func TestAPlanSaysWhenABlankVolumeTakesTheNameOfKeptData(t *testing.T) {
+	run(t, func(s site) {
+		documents := vm("a", named("scsi1", "x")) + container("c", named("mp0", "y"))
+		s.Converge(documents)
+		s.Mark(ct, "mp0", "y")
+		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(bus.VerbDelete, keepData(ct))
+
+		s.says(s.planNotes(documents, "vm a"), "scsi1 is blank", "{disk: a-x}")
+		s.says(s.planNotes(documents, ct), "mp0 is blank", "{volume: "+s.only("y").VolID+"}")
+	})
+}
+
+func TestADetachedVolumeIsListedWithItsSize(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm("a", named("scsi1", "x")) + container("c", "^state: stopped", named("mp0", "y"), named("mp1", "z")))
+		s.Converge(vm("a") + container("c", "^state: stopped", named("mp0", "y")))
+		s.do(bus.VerbDelete, keepData(ct))
+
+		volumes := s.Get(bus.KindVolume).Volumes
+		s.expect(len(volumes) == 3, "the detached volumes are %+v", volumes)
+		for _, volume := range volumes {
+			s.expect(volume.SizeBytes == int64(option.GiB), "the size is wrong in %+v", volume)
+		}
 	})
 }

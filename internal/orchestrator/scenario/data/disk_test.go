@@ -72,6 +72,7 @@ func TestWhatWouldHarmADiskIsRefusedBeforeAnythingChanges(t *testing.T) {
 		s.refuses(vm("b", usesPG), "pg", "vm a")
 		s.refuses(vm("a")+vm("c", "^node: pve2", usesPG), "pve2 cannot reach", "own disk")
 		s.refuses(vm("a", "^node: pve2", usesPG), "cannot migrate")
+		s.refuses(vm("a")+vm("b", "^node: pve2", usesPG), "pve2 cannot reach")
 		s.refuses(vm("a", "^ha: {}", usesPG), "HA", "own disk")
 		s.refuses(vm("a")+vm("b", "^ha: {}", usesPG), "HA", "own disk")
 		s.refuses(disk("pg", "local-zfs", "512M"), "never shrinks", "1G")

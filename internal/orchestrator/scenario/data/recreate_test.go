@@ -115,7 +115,7 @@ func TestThePlanSaysWhatARecreationDiscards(t *testing.T) {
 		s.configure(s.Guest("vm a"), "cpuunits", "200", "net3", "virtio,bridge=vmbr0")
 		s.release(2, "")
 		s.is("vm a", status.Outdated)
-		s.says(strings.Join(s.Plan(vm("a", "^onNewImage: recreate"))["vm a"].Notes, "\n"), "discards", "cpuunits", "net3")
+		s.says(s.planNotes(vm("a", "^onNewImage: recreate"), "vm a"), "discards", "cpuunits", "net3")
 		s.says(strings.Join(s.do(bus.VerbRebuild, recreate("vm a")).Notes, "\n"), "discards", "cpuunits", "net3")
 		s.runs("vm a", 2)
 	})

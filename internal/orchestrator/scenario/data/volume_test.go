@@ -160,3 +160,10 @@ func TestTwoDocumentsDoNotBothAttachAnExistingVolume(t *testing.T) {
 		s.only("rows")
 	})
 }
+
+func TestEveryShrinkOfADocumentIsListed(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.refuses(strings.ReplaceAll(vm("a", named("scsi1", "x"), named("scsi2", "y")), "1G", "512M"), "scsi0 has 1G", "scsi1 has 1G", "scsi2 has 1G")
+	})
+}

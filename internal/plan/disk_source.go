@@ -1,0 +1,191 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// How a Disk takes over an existing volume, its source. The document gives only
+// an id, and Proxmox gives a freed id to the next volume. So while a Disk waits,
+// we do nothing that changes the owner's ids, and the Disk notices when others do.
+
+// takers returns the Disks, other than this document, that are yet to take over
+// a matching volume. Once a Disk has its volume, the id in its document may name another.
+func (p *planner) takers(match func(volume string) bool) []*spec.Disk {
+	var takers []*spec.Disk
+	for name, disk := range p.Set.Disks {
+		ref := diskRef(name)
+		if disk.Volume == "" || !match(disk.Volume) || ref == p.Ref || p.Recall(ref).Volumes != "" {
+			continue
+		}
+		// A Disk that leaves with its user waits for that guest, which must not wait for it.
+		if p.Leaving(ref) {
+			if _, slot := p.namer(name); slot != "" {
+				continue
+			}
+		}
+		if holder := p.holderOf(name); holder == nil || holder.Mark.Held.Volume == "" {
+			takers = append(takers, disk)
+		}
+	}
+	slices.SortFunc(takers, func(a, b *spec.Disk) int { return strings.Compare(a.Name, b.Name) })
+	return takers
+}
+
+// takerOf returns the name of a Disk that is yet to take over a volume, or "".
+func (p *planner) takerOf(volume string) string {
+	if takers := p.takers(is(volume)); len(takers) > 0 {
+		return takers[0].Name
+	}
+	return ""
+}
+
+func is(volume string) func(string) bool { return func(other string) bool { return other == volume } }
+
+// promised waits while a Disk is yet to take over a matching volume.
+func (p *planner) promised(match func(volume string) bool) bool {
+	takers := p.takers(match)
+	if len(takers) == 0 {
+		return false
+	}
+	p.wakeAt(p.Now.Add(lookAgain))
+	return p.wait(status.DiskUnavailable, "pvectl describe disk "+takers[0].Name, "disk %s is yet to take over %s", takers[0].Name, takers[0].Volume)
+}
+
+// watchSource remembers how the source's owner stood when the Disk first named
+// it, and doubts the id after any event that hands out new ones.
+func (p *diskPlanner) watchSource() {
+	source := p.want.Volume
+	owner, owned := option.OwnerOf(source)
+	if !owned || p.Known.Volumes != "" {
+		p.Known.Source, p.Known.Doubt = "", ""
+		return
+	}
+	if id, _, _ := strings.Cut(p.Known.Source, " "); id != source || (p.Known.Doubt != "" && p.mayAdopt()) {
+		p.Known.Source, p.Known.Doubt = source, ""
+	}
+	if ref, busy := p.underRecreation(owner); busy {
+		p.Known.Doubt = ref.String() + " was recreated"
+	}
+	g := p.Cluster.Guest(owner)
+	if g == nil || g.Config["lock"] != "" {
+		return
+	}
+	switch standing := strings.Join([]string{source, g.Node, g.Config["vmgenid"]}, " "); p.Known.Source {
+	case source, standing:
+		p.Known.Source = standing
+	default:
+		p.Known.Doubt = cmp.Or(p.Known.Doubt, fmt.Sprintf("%s was migrated, restored, rolled back or made anew", g))
+	}
+}
+
+func (p *diskPlanner) underRecreation(vmid int) (spec.Ref, bool) {
+	for ref := range p.Set.Guests {
+		if known := p.Recall(ref); known.VMID == vmid && known.Parking != 0 {
+			return ref, true
+		}
+	}
+	return spec.Ref{}, false
+}
+
+// renumbered refuses an id that a recreation is about to outdate.
+func (p *diskPlanner) renumbered(owner int) bool {
+	ref, busy := p.underRecreation(owner)
+	return busy && p.refuse("volume", status.DiskUnavailable, "wait for it to end, and look the id up again", "%s is being recreated, which gives its volumes new ids", ref)
+}
+
+// describeSource says whose data the id names today.
+func (p *diskPlanner) describeSource(owner *Guest) {
+	d, listed := owner.find(p.want.Volume)
+	switch record := recordIn(owner.Mark, d); {
+	case record != nil && !strings.HasPrefix(record.Name, "@"):
+		p.notef("it takes the volume %s away from %s", record.Name, describe(owner))
+	case listed:
+		p.notef("it takes %s away from %s", d.key, describe(owner))
+	}
+}
+
+func (p *diskPlanner) sourceMissing(owner int) bool {
+	volumes, known := p.volumes(p.want.Node, owner)
+	if !known {
+		return true
+	}
+	i := slices.IndexFunc(volumes, func(v StoredVolume) bool { return v.ID == p.want.Volume })
+	if i < 0 {
+		p.Known.Doubt = cmp.Or(p.Known.Doubt, "it was missing")
+		p.wakeAt(p.Now.Add(lookAgain))
+		return p.wait(status.VolumeMissing, "correct volume in the document; a token that is limited to pools sees only the volumes of their guests", "there is no volume %s on %s", p.want.Volume, p.want.Node)
+	}
+	return p.oversized("size", volumes[i].Size, p.want.Size)
+}
+
+// cannotTake waits while the guest that owns the source volume cannot give it up.
+func (p *diskPlanner) cannotTake(owner int) bool {
+	g := p.Cluster.Guest(owner)
+	switch {
+	case g == nil:
+		return p.unread(owner)
+	case g.Mark == nil:
+		return p.wait(status.NotOurs, "adopt that guest first", "%s owns %s, and we do not manage it", g, p.want.Volume)
+	case g.isContainer() || g.isTemplate() || g.Node != p.want.Node || p.isDiskVolume(p.want.Volume):
+		return p.refuse("volume", status.Unsupported, "name a volume of a VM on "+p.want.Node, "%s on %s cannot give %s to a Disk", g, g.Node, p.want.Volume)
+	}
+	p.describeSource(g)
+	if p.Known.Doubt != "" {
+		return p.wait(status.VolumeConflict, fmt.Sprintf("see which is meant with: qm config %d; then correct volume, or if it is right, apply the Disk with --adopt", owner),
+			"%s may be other data than when the Disk was applied, since %s", p.want.Volume, p.Known.Doubt)
+	}
+	if p.cannotRename("volume", g.Node, p.want.Storage) {
+		return true
+	}
+	snapshots, known := p.snapshots(g)
+	if name := snapshots.pinning(g.Type, p.want.Volume); name != "" {
+		return p.refuse("volume", status.Unsupported, "delete the snapshot first", "snapshot %s of %s keeps %s from becoming a Disk", name, g, p.want.Volume)
+	}
+	return !known
+}
+
+// takeOver has the source volume renamed to be the holder's.
+func (p *diskPlanner) takeOver(source string) bool {
+	owner, _ := option.OwnerOf(source)
+	if p.renumbered(owner) {
+		return true
+	}
+	if !p.Cluster.Taken(owner) {
+		p.wakeAt(p.Now.Add(lookAgain))
+		return p.wait(status.VolumeMissing, "restore it; or, if the volume outlived it, delete the Disk and apply it again", "guest %d, which owned %s, is gone", owner, source)
+	}
+	if p.cannotTake(owner) {
+		return true
+	}
+	g := p.Cluster.Guest(owner)
+	d, listed := g.find(source)
+	if !listed && p.sourceMissing(owner) {
+		return true
+	}
+	if user := p.otherUser(source, g); user != nil {
+		return p.wait(status.DiskUnavailable, "detach it there first", "%s is attached to %s", source, describe(user))
+	}
+	deleted := g.hasRole(mark.RoleGuest) && !g.Running && p.Leaving(g.Mark.Ref())
+	wanter, slot := p.wanterOf(g, source, spec.Ref{})
+	switch {
+	case g.Mark.Operation != nil || slices.ContainsFunc(p.Cluster.Marked(g.Mark.Ref()), func(g *Guest) bool { return g.hasRole(mark.RoleParking) }):
+		return p.wait(status.DiskUnavailable, "it follows by itself", "%s is busy with an operation", describe(g))
+	case slot != "" && (!deleted || wanter != g.Mark.Ref()):
+		return p.wait(status.DiskUnavailable, "take it out of that document, or name the Disk in its place", "%s has %s in %s", wanter, source, slot)
+	case !listed && !g.Running && len(g.pendingKeys()) > 0:
+		return p.wait(status.PendingChanges, "start the guest, or revert them in Proxmox", "%s has pending changes, which any write would apply", g)
+	case !listed:
+		return p.do(stepf(set(g, g.freeUnused(), source), "list %s in %s", source, g))
+	case !d.isUnused() && !deleted && !g.hasDetached(source):
+		return p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "%s is attached to %s", source, describe(g))
+	}
+	return p.do(reassign(g, d, p.holder, "unused0"))
+}
