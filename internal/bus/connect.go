@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/clock"
 )
 
 const (
@@ -55,10 +57,8 @@ func Await(ctx context.Context, settings Settings, name string, log *slog.Logger
 			}
 			break
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, reconnectWait/5) {
 			err = ctx.Err()
-		case <-time.After(reconnectWait / 5):
 		}
 	}
 	conn.Close()

@@ -9,6 +9,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
+	"pve-operator/internal/clock"
 )
 
 func init() { register(groupInspect, eventsCommand) }
@@ -66,10 +67,8 @@ func (a *App) followEvents(ctx context.Context, request bus.EventsRequest, reply
 			}
 		}
 		request.After = cmp.Or(reply.Cursor, request.After)
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, a.refresh/4) {
 			return nil
-		case <-time.After(a.refresh / 4):
 		}
 		var err error
 		reply, err = call[bus.EventsReply](ctx, a, bus.VerbEvents, request)

@@ -17,6 +17,7 @@ import (
 	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
+	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 )
 
@@ -100,10 +101,8 @@ func pushFile(ctx context.Context, a *App, path string, request bus.PushRequest)
 			return result, err
 		}
 		a.Err.Linef("%v; trying again", err)
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pushPause) {
 			return pushed{}, err
-		case <-time.After(pushPause):
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/latch"
@@ -157,7 +158,7 @@ func (l *leader) stir(ctx context.Context) {
 
 		// The pause grows with the work, which so stays a small share of the time.
 		const pause, perWake, share = 20 * time.Millisecond, 200 * time.Microsecond, 20
-		sleep(ctx, pause+time.Duration(len(woken))*perWake+min(share*time.Since(began), time.Second))
+		clock.Sleep(ctx, pause+time.Duration(len(woken))*perWake+min(share*time.Since(began), time.Second))
 	}
 }
 

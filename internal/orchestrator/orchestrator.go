@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/lease"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/orchestrator/store"
@@ -68,26 +69,14 @@ func Run(ctx context.Context, cfg Config) error {
 			return err
 		}
 		cfg.Log.Warn("starting over", "error", err)
-		if !sleep(ctx, cfg.Timing.Retry) {
+		if !clock.Sleep(ctx, cfg.Timing.Retry) {
 			return nil
 		}
 	}
 }
 
 func every(ctx context.Context, interval time.Duration, do func()) {
-	for sleep(ctx, interval) {
+	for clock.Sleep(ctx, interval) {
 		do()
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
 	}
 }

@@ -2,8 +2,8 @@ package orchestrator
 
 import (
 	"context"
-	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve/option"
@@ -32,8 +32,5 @@ func (p *pass) outwaitPostStop(ctx context.Context, failed plan.Action) {
 		return
 	}
 	defer p.queue.aside()()
-	select {
-	case <-ctx.Done():
-	case <-time.After(postStopRetries * p.cfg.Timing.Retry):
-	}
+	clock.Sleep(ctx, postStopRetries*p.cfg.Timing.Retry)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/host"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
@@ -31,7 +32,7 @@ func (l *leader) firstLook(ctx context.Context) error {
 		l.cfg.Log.Warn("waiting for Proxmox", "error", err)
 		l.state.blind(err)
 		l.cfg.Ready()
-		if !sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return nil
 		}
 	}
@@ -72,7 +73,7 @@ func (l *leader) findSelf() int {
 // watchToken keeps the token's expiry known, for the metrics.
 func (l *leader) watchToken(ctx context.Context) {
 	user, name, _ := strings.Cut(l.client.TokenID(), "!")
-	for ok := true; ok; ok = sleep(ctx, time.Hour) {
+	for ok := true; ok; ok = clock.Sleep(ctx, time.Hour) {
 		users, _ := l.client.Users(ctx) // A token that may not see itself has no known expiry.
 		for _, account := range users {
 			for _, token := range account.Tokens {

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/rawjson"
 )
 
@@ -148,7 +149,7 @@ func (c *Client) whileBusy(ctx context.Context, try func() error) error {
 	deadline := time.Now().Add(c.waits.Busy)
 	for {
 		err := try()
-		if KindOf(err) != Busy || MayHaveActed(err) || time.Now().After(deadline) || !sleep(ctx, c.waits.Pause) {
+		if KindOf(err) != Busy || MayHaveActed(err) || time.Now().After(deadline) || !clock.Sleep(ctx, c.waits.Pause) {
 			return err
 		}
 	}
@@ -165,7 +166,7 @@ func (c *Client) send(ctx context.Context, r request) (rawjson.Value, error) {
 		if err == nil {
 			return data, nil
 		}
-		if !r.isRead() || err.Kind != Unreachable || time.Now().After(deadline) || !sleep(ctx, c.waits.Pause) {
+		if !r.isRead() || err.Kind != Unreachable || time.Now().After(deadline) || !clock.Sleep(ctx, c.waits.Pause) {
 			return nil, err
 		}
 	}
@@ -308,14 +309,4 @@ func (r request) interrupted(ctx context.Context, sent bool) *Error {
 
 func (r request) unreadable(why string) *Error {
 	return &Error{Kind: Other, Op: r.op, Message: "cannot read the answer: " + why, Status: http.StatusOK, MayHaveActed: !r.isRead()}
-}
-
-// sleep reports false if the context ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"pve-operator/internal/clock"
 )
 
 const (
@@ -209,7 +211,7 @@ func (c *Client) poll(ctx context.Context, r request, done func() (bool, error))
 		default:
 			pause = c.waits.Pause
 		}
-		if !sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return r.interrupted(ctx, true)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"pve-operator/internal/clock"
 )
 
 const (
@@ -45,10 +47,7 @@ func (s *Sandbox) supervise(daemon, program string, args ...string) {
 			case s.failures <- fmt.Errorf("%s stopped (%w): %s", program, err, lastLine(s.LogFile(daemon))):
 			default:
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(restartPause):
-			}
+			clock.Sleep(ctx, restartPause)
 		}
 	}()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/clock"
 )
 
 const (
@@ -28,10 +29,8 @@ func Resume(ctx context.Context, position func() int64, attempt func() error) er
 		if fruitless == maxFruitlessAttempts {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, retryPause<<fruitless) {
 			return err
-		case <-time.After(retryPause << fruitless):
 		}
 	}
 }

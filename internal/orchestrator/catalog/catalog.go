@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/latch"
 )
@@ -141,7 +142,7 @@ func (c *Catalog) Run(ctx context.Context) error {
 	started := time.Now()
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for sleep(ctx, batchPause) {
+	for clock.Sleep(ctx, batchPause) {
 		c.pass(ctx, started)
 		select {
 		case <-ctx.Done():
@@ -238,15 +239,6 @@ func ask[Request, Result any](ctx context.Context, c *Catalog, call bus.AgentCal
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	return call.Ask(ctx, c.cfg.Conn, node, request)
-}
-
-// sleep reports whether ctx is still alive afterwards.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
-	return ctx.Err() == nil
 }
 
 // backoff doubles from one second with each failure.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/latch"
 )
 
@@ -84,7 +85,7 @@ func (c *Catalog) awaitFile(ctx context.Context, node string, file bus.ImageFile
 		case waited > jobPoll && !asked:
 			asked = true
 			c.askInventory(ctx, node)
-		case !sleep(ctx, 2*batchPause):
+		case !clock.Sleep(ctx, 2*batchPause):
 			return ctx.Err()
 		}
 	}

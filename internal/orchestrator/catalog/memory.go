@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 )
 
@@ -173,7 +174,7 @@ func (c *Catalog) keepSaving(ctx context.Context) {
 		if err := c.flush(ctx); err != nil && ctx.Err() == nil {
 			failures++
 			c.cfg.Log.Warn("could not save the catalog; trying again", "error", err)
-			sleep(ctx, backoff(failures, time.Minute))
+			clock.Sleep(ctx, backoff(failures, time.Minute))
 			continue
 		}
 		failures = 0

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
@@ -211,10 +212,8 @@ func (e *Executor) until(ctx context.Context, patience time.Duration, otherwise 
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%s within %s; see: ha-manager status", otherwise, patience)
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, e.Probe) {
 			return ctx.Err()
-		case <-time.After(e.Probe):
 		}
 	}
 }

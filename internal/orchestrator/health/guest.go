@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/pve"
 )
 
@@ -82,8 +83,8 @@ func (g guest) succeeds(command []string) probe {
 			case status.Exited:
 				return &miss{awaited, describeExit(status)}
 			}
-			if err := sleep(ctx, execPause); err != nil {
-				return err
+			if !clock.Sleep(ctx, execPause) {
+				return ctx.Err()
 			}
 		}
 		return &miss{awaited, "it is still running"}

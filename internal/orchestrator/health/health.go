@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"pve-operator/internal/clock"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
@@ -82,8 +83,8 @@ func await(ctx context.Context, client *pve.Client, check Check, network network
 		if left := time.Until(deadline); left > 0 {
 			pause = min(pause, left)
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
+		if !clock.Sleep(ctx, pause) {
+			return ctx.Err()
 		}
 	}
 }
@@ -123,15 +124,4 @@ func look(ctx context.Context, probes []probe) error {
 func mayPass(err error) bool {
 	kind := pve.KindOf(err)
 	return kind == pve.Unreachable || kind == pve.Busy || kind == pve.NoQuorum || kind == pve.Other
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-timer.C:
-		return nil
-	}
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"pve-operator/internal/clock"
 )
 
 // DefaultTTL lets a leader sit out an election in a NATS cluster.
@@ -125,7 +127,7 @@ func (c *candidate) pollInterval() time.Duration { return min(c.ttl/10, 500*time
 // campaign returns when the winning write was sent, or zero once ctx has ended.
 func (c *candidate) campaign(ctx context.Context) (time.Time, error) {
 	var w watch
-	for trouble := ""; ctx.Err() == nil; sleep(ctx, c.pollInterval()) {
+	for trouble := ""; ctx.Err() == nil; clock.Sleep(ctx, c.pollInterval()) {
 		since, err := c.stand(ctx, &w)
 		switch {
 		case !since.IsZero(), isPermanent(err):
@@ -196,7 +198,7 @@ func (c *candidate) serve(ctx context.Context, since time.Time, lead func(contex
 func (c *candidate) keep(ctx context.Context, since time.Time) error {
 	for {
 		valid, cancel := context.WithDeadline(ctx, since.Add(c.ttl*2/3))
-		sleep(valid, c.ttl/10)
+		clock.Sleep(valid, c.ttl/10)
 		renewed, err := c.renew(valid)
 		cancel()
 		if err != nil {
@@ -208,7 +210,7 @@ func (c *candidate) keep(ctx context.Context, since time.Time) error {
 
 func (c *candidate) renew(ctx context.Context) (time.Time, error) {
 	trouble := errors.New("this process was held up")
-	for ; ctx.Err() == nil; sleep(ctx, c.pollInterval()) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, c.pollInterval()) {
 		sent := time.Now()
 		if trouble = c.key.write(ctx, c.self); trouble == nil {
 			return sent, nil
@@ -225,7 +227,7 @@ func (c *candidate) renew(ctx context.Context) (time.Time, error) {
 func (c *candidate) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
-	for ; ctx.Err() == nil; sleep(ctx, c.pollInterval()) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, c.pollInterval()) {
 		current, err := c.key.read(ctx)
 		if err == nil && current.ID == c.self.ID {
 			err = c.key.write(ctx, holder{Version: format, Released: true})
@@ -233,12 +235,5 @@ func (c *candidate) release(ctx context.Context) {
 		if err == nil || isPermanent(err) {
 			return
 		}
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
 	}
 }

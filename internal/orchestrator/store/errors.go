@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"pve-operator/internal/clock"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -82,10 +84,8 @@ func persist[T any](ctx context.Context, request func(context.Context) (T, error
 			return result, fmt.Errorf("%w: %w; check that NATS runs (in a cluster, most of its servers) and that its disk has room",
 				ErrUnavailable, err)
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			return result, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }
