@@ -106,6 +106,9 @@ func (m *Mark) Digests() []image.Digest {
 		origins = append(origins, &m.Staged.Origin)
 	}
 	var digests []image.Digest
+	if m.Recreation != nil && m.Recreation.Guest != nil {
+		digests = m.Recreation.Guest.Digests()
+	}
 	for _, origin := range origins {
 		if origin != nil {
 			digests = append(digests, origin.Digest)

@@ -219,9 +219,13 @@ func concerns(guest *spec.Guest, due stirred, renewed map[string]bool) bool {
 	return due.agents && len(guest.Snippets) > 0
 }
 
-// imageInUse reports whether a guest runs an image, may go back to it or is about to get it.
+// imageInUse reports whether a guest runs an image, may go back to it or is about
+// to get it. Any image may be that of a guest whose mark cannot be read.
 func (l *leader) imageInUse(digest image.Digest) bool {
-	return !l.hasObserved() || l.observer.Any(func(g *plan.Guest) bool {
+	if !l.hasObserved() || len(l.observer.Unread()) > 0 {
+		return true
+	}
+	return l.observer.Any(func(g *plan.Guest) bool {
 		return g.Mark != nil && slices.Contains(g.Mark.Digests(), digest)
-	})
+	}) || slices.ContainsFunc(l.state.knownVMIDs(), l.observer.Unmarked)
 }

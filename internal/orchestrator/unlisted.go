@@ -11,9 +11,14 @@ func (l *leader) expectedVMIDs() (vmids []int) {
 			vmids = append(vmids, m.Operation.Staging)
 		}
 	}
-	l.state.mu.RLock()
-	defer l.state.mu.RUnlock()
-	for _, r := range l.state.resources {
+	return append(vmids, l.state.knownVMIDs()...)
+}
+
+// knownVMIDs returns the guests that the store knows of. Zero stands for none.
+func (s *state) knownVMIDs() (vmids []int) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, r := range s.resources {
 		vmids = append(vmids, r.known.VMID, r.known.Parking)
 	}
 	return vmids

@@ -33,6 +33,15 @@ func (o *Observer) Taken(vmid int) (taken bool) {
 	return taken
 }
 
+// Unmarked reports whether a vmid is taken by a guest that shows no mark of ours,
+// which may be because it has not been read.
+func (o *Observer) Unmarked(vmid int) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	e := o.guests[vmid]
+	return e != nil && (e.guest == nil || e.guest.Mark == nil)
+}
+
 type view struct{ o *Observer }
 
 func (v view) Guest(vmid int) *plan.Guest {
