@@ -42,8 +42,8 @@ type guestPlanner struct {
 }
 
 func (p *guestPlanner) decide() bool {
-	if vmid := p.Known.Parking; vmid != 0 && p.Cluster.Taken(vmid) && p.Cluster.Guest(vmid) == nil && !p.asked(Release) {
-		return p.unread(vmid)
+	if p.parkingInDoubt() {
+		return true
 	}
 	switch p.Known.Parking = 0; {
 	case p.parking != nil:

@@ -73,7 +73,7 @@ func (p *guestPlanner) absent() bool {
 	case there != nil && p.mayAdopt() && (p.want.VMID != 0 || p.mayBeOurs(there)):
 		return p.adopt(there)
 	case there != nil && p.mayBeOurs(there):
-		return p.markLost(there)
+		return p.markLost(there, "if it is the same guest, apply its document with --adopt; if not, "+p.command("release"))
 	case p.asked(Delete):
 		return p.delete()
 	case there != nil && (there.Config["lock"] == "create" || there.Config["lock"] == "clone"):
@@ -113,10 +113,12 @@ func (p *guestPlanner) mayBeOurs(g *Guest) bool {
 		(g.UUID() == p.Known.UUID || g.Config["lock"] != "" || g.Foreign != nil)
 }
 
-func (p *guestPlanner) markLost(g *Guest) bool {
+func (p *guestPlanner) markLost(g *Guest, next string) bool {
+	if errors.Is(g.Foreign, mark.ErrNewer) {
+		next = "run the newer release again"
+	}
 	cause := cmp.Or(g.Foreign, errors.New("our block is gone from its notes"))
-	return p.locked(g) || p.wait(status.MarkLost, "if it is the same guest, apply its document with --adopt; if not, "+p.command("release"),
-		"%s is left alone, since %v", g, cause)
+	return p.locked(g) || p.wait(status.MarkLost, next, "%s is left alone, since %v", g, cause)
 }
 
 func (p *guestPlanner) notOurs(field string, g *Guest) bool {

@@ -116,6 +116,24 @@ func (p *guestPlanner) stranger(vmid int) bool {
 		"%s does not bear our mark, so its recreation waits; its volumes are safe in %s", g, p.parking)
 }
 
+// parkingInDoubt waits while the parking guest is there and its notes cannot be
+// read. The guest and the parked volumes would otherwise pass for gone.
+func (p *guestPlanner) parkingInDoubt() bool {
+	vmid := p.Known.Parking
+	if vmid == 0 || p.parking != nil || !p.Cluster.Taken(vmid) || p.asked(Release) {
+		return false
+	}
+	g := p.Cluster.Guest(vmid)
+	switch {
+	case g == nil:
+		return p.unread(vmid)
+	case g.Mark != nil:
+		return false
+	}
+	p.wakeAt(p.Now.Add(lookAgain))
+	return p.markLost(g, fmt.Sprintf("put the block back, or %s and take its volumes from %s by hand", p.command("release"), g))
+}
+
 // updateParking writes a changed copy of the recreation.
 func (p *guestPlanner) updateParking(change func(*mark.Recreation), format string, args ...any) bool {
 	m := p.parking.Mark.Clone()

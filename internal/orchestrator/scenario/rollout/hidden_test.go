@@ -72,3 +72,20 @@ func TestARecreationWaitsForAParkingGuestThatIsHiddenWhenTheOrchestratorStarts(t
 		f.wantTidy(1)
 	})
 }
+
+func TestARecreationWaitsForAParkingGuestWhoseNotesAreOverwritten(t *testing.T) {
+	run(t, func(f *fleet) {
+		const parking = orchestrator.DefaultStagingVMIDs
+		f.start(osImage("")+vm("a", "onNewImage: recreate"), "vm a")
+		f.Sim.SetTaskTime("", time.Second)
+		digest := f.publish(2)
+		f.awaitStep("destroy", "vm a")
+		before, _ := f.Sim.Guest(parking)
+		f.Must(f.Sim.Edit(parking, map[string]string{"description": "Managed by another tool."}))
+		f.want("vm a", status.MarkLost, "put the block back", "VM 950000")
+		f.Must(f.Sim.Edit(parking, map[string]string{"description": before.Config["description"]}))
+		f.rolledOut(digest)
+		f.wantServing(2, "vm a")
+		f.wantTidy(1)
+	})
+}

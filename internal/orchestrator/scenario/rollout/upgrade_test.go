@@ -1,12 +1,20 @@
 package rollout
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
+	"pve-operator/internal/orchestrator"
+	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/pve"
 	"pve-operator/internal/status"
 )
 
@@ -105,4 +113,73 @@ func TestDocumentsThatDifferInAllButTheDigestCostNoRebuild(t *testing.T) {
 			f.T.Errorf("the documents had no effect: %+v", s)
 		}
 	})
+}
+
+var markVersion = regexp.MustCompile(`(?m)^version: \d+$`)
+
+// setMarkVersion rewrites the version in the notes of every guest.
+func (f *fleet) setMarkVersion(version int) {
+	for _, g := range f.Sim.Guests() {
+		notes := markVersion.ReplaceAllString(g.Config["description"], fmt.Sprint("version: ", version))
+		f.Must(f.Sim.Edit(g.VMID, map[string]string{"description": notes}))
+	}
+}
+
+func TestNotesOfANewerFormatStopEveryWriteUntilThatReleaseIsBack(t *testing.T) {
+	for _, step := range []string{"shut down", "destroy"} {
+		t.Run(step, func(t *testing.T) {
+			run(t, func(f *fleet) {
+				f.start(osImage("")+vm("a", "onNewImage: recreate"), "vm a")
+				f.Sim.SetTaskTime("", time.Second)
+				digest := f.publish(2)
+				f.awaitStep(step, "vm a")
+				f.Crash()
+				time.Sleep(2 * time.Second)
+				f.setMarkVersion(999)
+				writes := f.Writes()
+				f.Restart()
+				f.want("vm a", status.MarkLost, "run the newer release again")
+				if len(writes()) > 0 {
+					t.Errorf("wrote %q", writes())
+				}
+
+				f.setMarkVersion(1)
+				f.rolledOut(digest)
+				f.wantServing(2, "vm a")
+				f.wantTidy(1)
+			})
+		})
+	}
+}
+
+func TestAStoreOfANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
+	for _, name := range []string{"documents", "guests", "settings", "catalog"} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(f *fleet) {
+				f.start(osImage("")+vm("a"), "vm a")
+				f.Crash()
+				table := func(version int) *store.Table[json.RawMessage] {
+					st, err := store.Open(f.T.Context(), f.Conn, store.Options{})
+					f.Must(err)
+					return store.NewTable[json.RawMessage](st, name, version)
+				}
+				newer := table(2)
+				before, err := newer.All(f.T.Context())
+				f.Must(err)
+				f.Must(newer.PutAll(f.T.Context(), before))
+
+				writes := f.Writes()
+				ctx, cancel := context.WithTimeout(f.T.Context(), time.Minute)
+				defer cancel()
+				proxmox := pve.Options{URLs: f.Sim.Nodes(), Token: pve.Token(f.Sim.Token(rig.Token)), Transport: f.Sim}
+				err = orchestrator.Run(ctx, orchestrator.Config{Conn: f.Conn, Sole: true, Proxmox: proxmox})
+				if !errors.Is(err, store.ErrNewer) || len(writes()) > 0 {
+					t.Errorf("the orchestrator wrote %q, and ended with %v", writes(), err)
+				}
+				if after, err := table(2).All(f.T.Context()); err != nil || !reflect.DeepEqual(after, before) {
+					t.Errorf("the table held %s, and holds %s: %v", before, after, err)
+				}
+			})
+		})
+	}
 }
