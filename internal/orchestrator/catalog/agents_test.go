@@ -263,6 +263,22 @@ func TestAFailingMemoryIsWrittenOnceItWorks(t *testing.T) {
 	})
 }
 
+// The record is what version 1 stores. Every later release must keep to its choice.
+func TestAChoiceThatVersion1StoredCausesNoDowngrade(t *testing.T) {
+	play(t, func(_ *testing.T, s *stage) {
+		s.follow("app-*")
+		s.pve1.drop("app-1.qcow2", "v1")
+		s.stop()
+		s.memory.records["image.app"] = []byte(`{"version":1,"image":{"name":"app","chosen":{"digest":"` + digest("v2") +
+			`","file":"app-2.qcow2","use":"import","virtualSize":1024,"arrived":"1999-01-01T00:00:00Z"}}}`)
+		s.restart()
+		pass(silence)
+		if choice := s.wantChosen("v2"); choice.File != "app-2.qcow2" || choice.Use != image.UseDisk {
+			s.t.Errorf("got %+v", choice)
+		}
+	})
+}
+
 func TestRecordsOfANewerReleaseAreRefusedAndDamagedOnesPassedOver(t *testing.T) {
 	stored := &memory{records: map[string][]byte{"image.a": []byte("{")}}
 	if _, err := catalog.New(t.Context(), catalog.Config{Memory: stored}); err != nil {

@@ -87,6 +87,9 @@ func TestASnippetIsOnEveryNodeBeforeTheVMNeedsIt(t *testing.T) {
 		everywhere(cloudConfig, "pve3")
 		s.reach(guest(cloudConfig))
 		s.ran(web, 1)
+		if notes := strings.Join(s.Status(web).Notes, "\n"); !strings.Contains(notes, "cicustom") || !strings.Contains(notes, "next start") {
+			s.T.Errorf("status says %q", notes)
+		}
 
 		s.RemoveFile("pve2", strings.TrimPrefix(s.Guest(web).Config["cicustom"], "user="))
 		s.Do(bus.VerbRetry, rig.On(web))

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -125,5 +126,34 @@ func TestAnHAGuestThatIgnoresShutdownIsNotForcedAndOneThatIsStoppedStaysSo(t *te
 		if resource := f.read("/cluster/ha/resources/vm:100"); f.Guest("vm a").Running || !strings.Contains(resource, "stopped") {
 			f.T.Errorf("it runs, or its HA resource is %s", resource)
 		}
+	})
+}
+
+// So it goes when HA takes the request: the task only passes it on.
+func TestAGuestThatRunsOnAfterItsShutdownTaskKeepsItsDisksUntilItStops(t *testing.T) {
+	eachShape(t, nil, func(f *fleet, s shape) {
+		shutdown, finished := nth(1, "status/shutdown"), f.Sim.Tasks()[0].UPID
+		boot, _ := slots(s.ref)
+		old := f.Guest(s.ref).Volumes[boot]
+		asked := make(chan struct{})
+		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if !shutdown(request) {
+				return next()
+			}
+			close(asked)
+			return pvesim.Response{Status: http.StatusOK, Body: fmt.Appendf(nil, `{"data":%q}`, finished)}
+		})
+		f.Sim.SetTaskTime("qmshutdown", 20*time.Second)
+		f.Sim.SetTaskTime("vzshutdown", 20*time.Second)
+		digest := f.publish(2)
+		<-asked
+		writes := f.Writes()
+		time.Sleep(19 * time.Second)
+		if g := f.Guest(s.ref); !g.Running || g.Volumes[boot] != old || slices.ContainsFunc(writes(), func(write string) bool { return !strings.Contains(write, "status/shutdown") }) {
+			f.T.Errorf("while the guest ran, these came: %q", writes())
+		}
+		f.rolledOut(digest)
+		f.wantServing(2, s.ref)
+		f.wantStops(1, s.ref)
 	})
 }
