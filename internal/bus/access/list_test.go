@@ -26,12 +26,16 @@ func folderWith(t *testing.T, text string) Folder {
 }
 
 func TestAListOfVersion1Opens(t *testing.T) {
-	key, err := nkeys.Encode(nkeys.PrefixByteUser, make([]byte, 32))
+	pair, err := nkeys.CreateUser()
 	if err != nil {
 		t.Fatal(err)
 	}
-	list, err := folderWith(t, strings.Replace(listOfVersion1, "KEY", string(key), 1)).List()
-	want := bus.Credential{Name: "pve1", Role: "agent", PublicKey: string(key), Created: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	key, err := pair.PublicKey()
+	if err != nil {
+		t.Fatal(err)
+	}
+	list, err := folderWith(t, strings.Replace(listOfVersion1, "KEY", key, 1)).List()
+	want := bus.Credential{Name: "pve1", Role: "agent", PublicKey: key, Created: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}
 	if err != nil || len(list) != 1 || list[0] != want {
 		t.Errorf("got %+v, %v", list, err)
 	}
