@@ -104,9 +104,9 @@ func (w *world) snapshotOrRollBack(g *subject, have pvesim.Guest) {
 	}
 	files := w.census()
 	g.confused = w.try(have, http.MethodPost, "/snapshot/before/rollback") || g.confused
-	// A volume that is rewound to before it got its marker is still the same volume.
+	// A volume that is rewound to before it got its present marker is still the same volume.
 	for marker, paths := range files {
-		if _, err := os.Stat(paths[0]); err == nil && rig.ReadMarker(paths[0]) == "" {
+		if _, err := os.Stat(paths[0]); err == nil {
 			w.Must(rig.WriteMarker(paths[0], marker))
 		}
 	}
