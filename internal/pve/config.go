@@ -2,7 +2,6 @@ package pve
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"slices"
 
@@ -20,17 +19,6 @@ type Config struct {
 	// Digest covers the whole config file, snapshots included, but not the
 	// power state.
 	Digest string
-}
-
-// Effective returns the options as they will be once nothing is pending.
-func (c Config) Effective() map[string]string {
-	options := map[string]string{}
-	maps.Copy(options, c.Current)
-	for _, key := range c.Deleted {
-		delete(options, key)
-	}
-	maps.Copy(options, c.Pending)
-	return options
 }
 
 // Config reads a guest's current and pending options in one request, so both

@@ -61,10 +61,12 @@ func TestPendingChangesStayApart(t *testing.T) {
 		config := w.config(vm)
 		same(t, config.Pending, options{"cores": "4"})
 		same(t, config.Deleted, []string{"sockets"})
-		same(t, []string{config.Current["cores"], config.Effective()["cores"], config.Effective()["sockets"]}, []string{"1", "4", ""})
+		same(t, []string{config.Current["cores"], config.Current["sockets"]}, []string{"1", "2"})
 
 		get(c.Update(ctx, vm, pve.Update{Revert: []string{"cores", "sockets"}}))(t)
-		same(t, w.config(vm).Effective(), config.Current)
+		reverted := w.config(vm)
+		same(t, reverted.Current, config.Current)
+		same(t, len(reverted.Pending)+len(reverted.Deleted), 0)
 	})
 }
 

@@ -43,7 +43,6 @@ const (
 const probeTimeout = 15 * time.Second
 
 var (
-	tokenPattern        = regexp.MustCompile(`^[^\s:/!]+@[^\s@!]+![^\s=]+=\S+$`)
 	installationPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$`)
 	poolPattern         = regexp.MustCompile(`^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+){0,2}$`)
 )
@@ -117,7 +116,7 @@ func defaultTokenFile() string {
 
 // readToken takes a token as people paste it. Its errors never quote the file.
 func readToken(path string) (pve.Token, error) {
-	if tokenPattern.MatchString(path) {
+	if pve.Token(path).ID() != "" {
 		return "", errors.New("this is a token, which other users can see here; put it in a file, and name the file")
 	}
 	file, err := os.Open(path)
@@ -130,7 +129,7 @@ func readToken(path string) (pve.Token, error) {
 		return "", err
 	}
 	text := strings.TrimPrefix(strings.Trim(string(raw), "\ufeff \t\r\n\"'"), "PVEAPIToken=")
-	if !tokenPattern.MatchString(text) {
+	if pve.Token(text).ID() == "" {
 		return "", fmt.Errorf("%s must hold one line, USER@REALM!ID=SECRET", path)
 	}
 	return pve.Token(text), nil

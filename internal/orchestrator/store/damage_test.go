@@ -160,7 +160,7 @@ func TestOpenSaysWhatIsWrongWithTheServer(t *testing.T) {
 	_, err = plain.Subscribe("$JS.API.INFO", func(request *nats.Msg) { _ = request.Respond([]byte(`{"api":{"total":1,"errors":0}}`)) })
 	check(t, err)
 	_, err = store.Open(t.Context(), plain, store.Options{})
-	wantError(t, err, store.ErrTooOld, "2.11")
+	wantError(t, err, store.ErrTooOld, "upgrade it")
 
 	single := bustest.Start(t).Connect()
 	_, err = store.Open(t.Context(), single, store.Options{Replicas: 3})

@@ -74,7 +74,7 @@ func (s *Store) open(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	if account.API.Level < minAPILevel {
-		return fmt.Errorf("%w: the server is %s; upgrade it to 2.11 or later, or leave out --nats-url to use the built-in one",
+		return fmt.Errorf("%w: the server is %s; upgrade it, or leave out --nats-url to use the built-in one",
 			ErrTooOld, s.conn.ConnectedServerVersion())
 	}
 	if s.inbox, err = openInbox(ctx, s); err != nil {
