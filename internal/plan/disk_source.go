@@ -75,15 +75,26 @@ func (p *diskPlanner) watchSource() {
 		p.Known.Doubt = ref.String() + " was recreated"
 	}
 	g := p.Cluster.Guest(owner)
-	if g == nil || g.Config["lock"] != "" {
+	if g == nil || g.Mark == nil || g.Config["lock"] != "" {
 		return
 	}
-	switch standing := strings.Join([]string{source, g.Node, g.Config["vmgenid"]}, " "); p.Known.Source {
-	case source, standing:
+	d, listed := g.find(source)
+	standing := strings.Join([]string{source, g.Node, g.Config["vmgenid"], nameOf(g, d)}, " ")
+	switch {
+	case !listed:
+	case p.Known.Source == source:
 		p.Known.Source = standing
-	default:
-		p.Known.Doubt = cmp.Or(p.Known.Doubt, fmt.Sprintf("%s was migrated, restored, rolled back or made anew", g))
+	case p.Known.Source != standing:
+		p.Known.Doubt = cmp.Or(p.Known.Doubt, fmt.Sprintf("%s was migrated, restored or rolled back, or has another name for it", g))
 	}
+}
+
+// nameOf returns what a guest's document calls or called a data volume, or "".
+func nameOf(g *Guest, d drive) string {
+	if record := recordIn(g.Mark, d); record != nil && !strings.HasPrefix(record.Name, "@") {
+		return record.Name
+	}
+	return ""
 }
 
 func (p *diskPlanner) underRecreation(vmid int) (spec.Ref, bool) {
@@ -103,12 +114,8 @@ func (p *diskPlanner) renumbered(owner int) bool {
 
 // describeSource says whose data the id names today.
 func (p *diskPlanner) describeSource(owner *Guest) {
-	d, listed := owner.find(p.want.Volume)
-	switch record := recordIn(owner.Mark, d); {
-	case record != nil && !strings.HasPrefix(record.Name, "@"):
-		p.notef("it takes the volume %s away from %s", record.Name, describe(owner))
-	case listed:
-		p.notef("it takes %s away from %s", d.key, describe(owner))
+	if d, listed := owner.find(p.want.Volume); listed {
+		p.notef("it takes the volume %s away from %s", cmp.Or(nameOf(owner, d), d.key), describe(owner))
 	}
 }
 

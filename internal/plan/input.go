@@ -105,7 +105,8 @@ type Known struct {
 	// Doubt is how the guest stood when its volumes were first found displaced. Of a
 	// Disk, it is why the id of its source may name other data by now.
 	Doubt string `json:"doubt,omitempty"`
-	// Source is the volume that a Disk is yet to take over, with its owner's node and vmgenid.
+	// Source is the volume that a Disk is yet to take over, with its owner's node,
+	// vmgenid and name for it.
 	Source string `json:"source,omitempty"`
 	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
 	// Of a Disk, it is the volume's id.

@@ -112,6 +112,7 @@ func (w *world) check() {
 			w.breaks("the marker %s is lost", marker)
 		}
 	}
+	w.checkClaims()
 	for _, g := range w.guests {
 		if w.Has(g.ref) && w.Status(g.ref).Phase == status.Ready {
 			w.checkSlots(g)

@@ -16,6 +16,7 @@ import (
 // the guest has. The guest must then be ready, or have failed on a bad image.
 func (w *world) mend(g *subject) {
 	w.tell("mend %s", g.ref)
+	w.dropClaims()
 	have, exists := w.Sim.Guest(g.vmid)
 	for _, snapshot := range have.Snapshots {
 		w.try(have, http.MethodDelete, "/snapshot/"+snapshot)

@@ -147,15 +147,17 @@ func (w *world) command(verb bus.Verb, request bus.ActionRequest) bool {
 }
 
 func (w *world) operate(g *subject) {
-	switch n := w.random.IntN(12); {
+	switch n := w.random.IntN(14); {
 	case n < 9:
 		w.changeOrRebuild(g)
 	case n < 10:
 		w.handOver()
 	case n < 11:
 		w.deleteVolume()
-	default:
+	case n < 12:
 		w.delete(g)
+	default:
+		w.claim(g)
 	}
 }
 
@@ -270,7 +272,9 @@ func (w *world) delete(g *subject) {
 	doomed := slices.DeleteFunc(w.Sim.Volumes(), func(volume pvesim.Volume) bool { return !request.DeleteData || volume.Owner != g.vmid })
 	var markers []string
 	for _, volume := range doomed {
-		markers = append(markers, rig.ReadMarker(volume.Path))
+		if marker := rig.ReadMarker(volume.Path); !w.claimed[marker] {
+			markers = append(markers, marker)
+		}
 	}
 	if w.rough || !w.command(bus.VerbDelete, request) {
 		return

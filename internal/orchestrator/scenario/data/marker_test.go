@@ -58,6 +58,8 @@ type world struct {
 	placed map[string]bool
 	// diskMarkers has the marker of each Disk.
 	diskMarkers map[string]string
+	// claimed are the markers that a Disk waits for.
+	claimed map[string]bool
 	// rough is true once a person has acted in the middle of our work, which may leave it waiting.
 	rough bool
 
@@ -68,7 +70,7 @@ type world struct {
 }
 
 func newWorld(r *rig.Rig) *world {
-	w := &world{site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, diskMarkers: map[string]string{}}
+	w := &world{site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, diskMarkers: map[string]string{}, claimed: map[string]bool{}}
 	w.Sim.Intercept(w.watch)
 	w.guests = []*subject{
 		newSubject("vm a", 101, map[string]wanted{"scsi1": own("x"), "scsi2": own("y"), "scsi3": {disk: "shared"}}),
