@@ -141,7 +141,9 @@ func (c Config) printNextSteps() {
 	case c.NATSURL != "":
 		steps = append([]string{"# give each program its login for " + c.NATSURL + "; see docs/security.md"}, steps...)
 	case !c.onNode():
-		steps = append(steps, fmt.Sprintf("scp -r %s root@NODE:/etc/pve/priv/    # to any one node", c.agentsDir()))
+		// "scp -r" would set the folder's mode, which /etc/pve refuses.
+		const there = "/etc/pve/priv/pve-operator"
+		steps = append(steps, "ssh root@NODE mkdir -p "+there+"    # any one node", fmt.Sprintf("scp %s/* root@NODE:%s/", c.agentsDir(), there))
 	}
 	steps = append(steps, "# install the pve-agent package on each node that lacks it", "pvectl doctor")
 	fmt.Fprintf(c.Out, "\nNext:\n  %s\n", strings.Join(steps, "\n  "))

@@ -208,6 +208,14 @@ func TestAgentsFilesThatWereMovedToTheNodesStayValid(t *testing.T) {
 	}
 }
 
+func TestAgentsFilesAreCopiedWithoutTheirFolder(t *testing.T) {
+	h := newHost(t, pvesim.Release9)
+	want := "scp " + h.path("etc/nodes/priv/pve-operator") + "/* root@NODE:/etc/pve/priv/pve-operator/\n"
+	if out := must(h.first()); !strings.Contains(out, want) {
+		t.Errorf("init did not print %q:\n%s", want, out)
+	}
+}
+
 func TestWrongSettingsAreNamedAndMakeNothing(t *testing.T) {
 	h := newHost(t, pvesim.Release9)
 	before := slices.Sorted(maps.Keys(h.files()))
