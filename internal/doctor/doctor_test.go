@@ -133,6 +133,7 @@ func TestAFolderThatOnlyTheAgentMissesIsHiddenByItsUnit(t *testing.T) {
 func TestAFreshInstallationIsToldToAddImport(t *testing.T) {
 	var e exam
 	e.storages(pve.Resources{Nodes: []pve.Node{{Name: "pve", Status: "online"}}, Storages: []pve.Storage{
+		{Name: "backups", Node: "pve", Plugin: "nfs", Content: []string{"backup"}, Available: true},
 		{Name: "local-lvm", Node: "pve", Plugin: "lvmthin", Content: []string{"images", "rootdir"}, Available: true},
 		{Name: "local", Node: "pve", Plugin: "dir", Content: []string{"backup", "iso", "vztmpl"}, Available: true},
 	}})

@@ -121,7 +121,9 @@ func addContent(storages []pve.Storage, node, content string) string {
 	if content != "images" && content != "rootdir" {
 		wanted = []string{"import", "snippets", "vztmpl"}
 	}
-	for _, s := range storages {
+	// "local" comes first: every node has it, and the manual's paths are its own.
+	local := slices.DeleteFunc(slices.Clone(storages), func(s pve.Storage) bool { return s.Name != "local" })
+	for _, s := range slices.Concat(local, storages) {
 		if s.Node == node && s.Available && slices.Contains(fileStorages, s.Plugin) {
 			all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Content, wanted))))
 			return fmt.Sprintf("pvesm set %s --content %s", s.Name, strings.Join(all, ","))
