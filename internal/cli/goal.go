@@ -89,6 +89,8 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 		switch {
 		case r.Status.Phase == status.Failed:
 			v.failed = append(v.failed, r)
+		case c.only != nil && r.Status.Reason == status.RolloutHalted && len(r.Status.Changes) == 0:
+			// What was applied is done, and only a blocked image is left.
 		case r.Status.Phase != status.Ready || behind(r.Status):
 			v.pending = append(v.pending, r)
 		}
@@ -126,10 +128,12 @@ func (g rolledBack) shows(r bus.Resource) bool {
 
 func (g rolledBack) judge(resources []bus.Resource) verdict {
 	v := verdict{summary: fmt.Sprintf("%s is rolled back.", g.target)}
+	// One guest's failure does not stop the others, so it is told once they are done.
+	working := slices.ContainsFunc(resources, func(r bus.Resource) bool { return g.shows(r) && r.Status.Phase == status.Working })
 	for _, r := range resources {
 		switch s := r.Status; {
 		case !g.shows(r) || s.Phase == status.Ready || s.Reason == status.RolledBack || s.Reason == status.RolloutHalted:
-		case s.Phase == status.Failed:
+		case s.Phase == status.Failed && !working:
 			v.failed = append(v.failed, r)
 		default:
 			v.pending = append(v.pending, r)

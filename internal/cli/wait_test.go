@@ -100,6 +100,10 @@ func TestWaitVerdicts(t *testing.T) {
 		"rollback done":   {"rollback vm web -y --wait", world{follower(status.RolledBack, onOld)}, 0, "rolled back"},
 		"rollback failed": {"rollback image debian -y --wait", world{follower(status.RollbackFailed, onOld)}, 1, "RollbackFailed"},
 		"rollback queued": {"rollback image debian -y --wait", world{follower(status.AwaitingTurn, onOld)}, goesOn, ""},
+		"rollback of others goes on": {
+			"rollback image debian -y --wait",
+			world{follower(status.RollbackFailed, onOld), resource(spec.KindVM, "db", status.RollingBack, bus.Status{Image: "debian"})}, goesOn, "",
+		},
 		"deleted at once": {"delete vm web -y --wait", nil, 0, "vm web is gone"},
 		"released":        {"release vm web --wait", nil, 0, "vm web is no longer managed"},
 		"still deleting":  {"delete vm web -y --wait", world{vm("web", status.Deleting)}, goesOn, ""},
@@ -150,6 +154,14 @@ func TestWaitGivesUpOnAnOrchestratorThatNeverAnswers(t *testing.T) {
 
 func TestWaitTimesOut(t *testing.T) {
 	newStage(t, vm("web", status.Locked)).run("wait --timeout 0.05").expect(t, 1, "timed out after 50ms")
+}
+
+func TestAnApplyDoesNotWaitForABlockedImage(t *testing.T) {
+	web := vm("web", status.RolloutHalted)
+	s := newStage(t, web)
+	s.reply(bus.VerbApply, bus.ApplyReply{Results: []bus.Applied{{Ref: web.Ref, Result: bus.Created}}})
+	s.settle("apply --wait -f "+folder(t, "web.yaml", vmDocument("web"))).expect(t, 0)
+	s.settle("wait vm web").expect(t, goesOn)
 }
 
 func TestApplyWaitsForItsOwnDocuments(t *testing.T) {

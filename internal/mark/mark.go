@@ -164,6 +164,8 @@ type Block struct {
 	At     time.Time    `json:"at"`
 	// Halts is true when the image failed, which stops it for every guest.
 	Halts bool `json:"halts,omitempty"`
+	// Asked is true for a halt that a command on the Image made, and not this guest.
+	Asked bool `json:"asked,omitempty"`
 }
 
 // Failure is how the last operation went wrong.

@@ -21,13 +21,7 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 		o.setPaused(ref)
 	case bus.VerbRetry:
 		o.change(ref, func(e *entry) { e.intent.Retried = o.now })
-		// The guest's own block may be what halts its Image.
-		s := o.state.statusOf(ref)
-		for _, digest := range s.Blocked {
-			if o.state.haltedBy(s.Image, digest) != "" {
-				o.change(imageRef(s.Image), func(e *entry) { e.intent.Retried = o.now })
-			}
-		}
+		o.liftHaltOf(ref)
 	case bus.VerbAbort:
 		if !leaving.Leaves() && !o.isBusy(ref) {
 			return bus.Errorf(bus.CodeRefused, "%s has no rebuild, restart or delete to abort", ref)
@@ -51,6 +45,28 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 		return o.ask(ctx, ref, request)
 	}
 	return nil
+}
+
+// liftHaltOf retries the Image of a guest whose failure halts it, unless a
+// command halts it too: only a retry of the Image takes that back.
+func (o *order) liftHaltOf(ref spec.Ref) {
+	s := o.state.statusOf(ref)
+	var byGuest, byRequest bool
+	for _, digest := range o.state.statusOf(imageRef(s.Image)).Blocked {
+		byRequest = byRequest || o.state.haltedBy(s.Image, digest) == plan.ByRequest
+	}
+	for _, digest := range s.Blocked {
+		by := o.state.haltedBy(s.Image, digest)
+		byRequest = byRequest || by == plan.ByRequest
+		byGuest = byGuest || by == ref.String() || (by != "" && digest == s.FailedDigest)
+	}
+	switch image := imageRef(s.Image); {
+	case byRequest:
+		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("what a command on %s blocked stays so; to lift that: pvectl retry %[1]s", image))
+	case byGuest:
+		o.change(image, func(e *entry) { e.intent.Retried = o.now })
+		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("this guest had halted %s, whose rollout now goes on", image))
+	}
 }
 
 // unwanted returns the image that a rollback of a guest is about: the one that

@@ -107,7 +107,11 @@ func (l *leader) noteHalts(m *mark.Mark) {
 		m = m.Recreation.Guest
 	}
 	for _, block := range m.Blocked {
-		if block.Halts && l.state.noteHalt(block.Digest, halt{Guest: m.Ref().String(), At: block.At}) {
+		by := m.Ref().String()
+		if block.Asked {
+			by = plan.ByRequest
+		}
+		if block.Halts && l.state.noteHalt(block.Digest, halt{Guest: by, At: block.At}) {
 			l.stirs.halts()
 		}
 	}

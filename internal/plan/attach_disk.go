@@ -104,12 +104,17 @@ func (p *guestPlanner) keepClaims() {
 	}
 }
 
-// awaitsTaker keeps an own volume attached until the Disk that it is to become
-// has found nothing in the way.
+// awaitsTaker keeps a volume attached until the Disk that it is to become, or
+// that is to have its slot, has found nothing in the way.
 func (p *guestPlanner) awaitsTaker(d drive) bool {
-	for _, volume := range p.want.Volumes {
-		if volume.Source == spec.FromDisk && p.isSourceOf(volume.Disk, d) && p.holderOf(volume.Disk) == nil {
-			return p.wait(status.DiskUnavailable, "pvectl describe disk "+volume.Disk, "disk %s is not ready to take over %s", volume.Disk, d.volume)
+	for _, slot := range sortedKeys(p.want.Volumes) {
+		name := p.want.Volumes[slot].Disk
+		if name == "" || (slot != d.key && !p.isSourceOf(name, d)) {
+			continue
+		}
+		if holder := p.holderOf(name); holder == nil || (holder.Mark.Held.Volume == "" && p.Recall(diskRef(name)).Doubt != "") {
+			p.wakeAt(p.Now.Add(lookAgain))
+			return p.wait(status.DiskUnavailable, "pvectl describe disk "+name, "disk %s is not ready, so %s stays in %s", name, d.volume, d.key)
 		}
 	}
 	return false

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
@@ -155,38 +154,6 @@ func (p *guestPlanner) converge() bool {
 func (p *guestPlanner) isDownByUs() bool {
 	op := p.next.Operation
 	return op != nil && op.Type != mark.Create && op.Running && !p.have.Running
-}
-
-// forgive drops the blocks and the failure that no longer hold.
-func (p *guestPlanner) forgive() {
-	retried := p.Intent.Retried
-	if at := p.Images.Intent(p.boot.name).Retried; at.After(retried) {
-		retried = at
-	}
-	p.next.Blocked = slices.DeleteFunc(p.next.Blocked, func(block mark.Block) bool { return retried.After(block.At) })
-
-	failure := p.next.Failure
-	if failure == nil {
-		return
-	}
-	blocks := slices.ContainsFunc(p.next.Blocked, func(block mark.Block) bool { return block.Digest == failure.Digest })
-	mended := p.Intent.Changed.After(failure.At) && !blocks && !failure.Down && !p.mayRevive(failure)
-	if retried.After(failure.At) || mended || (p.superseded(failure) && !failure.Down && !p.mayRevive(failure)) {
-		p.next.Failure = nil
-	}
-}
-
-// superseded reports whether a failure is about an image that is not wanted any more.
-func (p *guestPlanner) superseded(failure *mark.Failure) bool {
-	newest := p.boot.newest.Digest
-	return failure.Digest != "" && newest != "" && failure.Digest != newest && failure.Digest != p.boot.running(p.next) && !failure.Down
-}
-
-// reviveWithin is how long after a shutdown timed out a stop is still our doing.
-const reviveWithin = 10 * time.Minute
-
-func (p *guestPlanner) mayRevive(failure *mark.Failure) bool {
-	return failure != nil && failure.Revive && p.Now.Before(failure.At.Add(reviveWithin))
 }
 
 // queueBatch makes one edit of the settings that differ.

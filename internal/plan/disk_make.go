@@ -87,7 +87,7 @@ func (p *diskPlanner) create() bool {
 	want := p.want
 	p.Creates, p.activity, p.why = true, status.Creating, "the Disk does not exist"
 	p.Known.Adopted = p.Intent.Adopt // Leave to adopt does not cover a doubt that comes later.
-	p.Changes = append(p.Changes, status.Change{Field: "volume", To: cmp.Or(want.Volume, want.Size.String()+" on "+want.Storage), Effect: status.Live})
+	p.Changes = append(p.Changes, status.Change{Field: "volume", To: p.describeVolume(), Effect: status.Live})
 	if !p.Cluster.HasNode(want.Node) {
 		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", want.Node)
 	}
@@ -125,6 +125,10 @@ func (p *diskPlanner) create() bool {
 	return p.createHelper(p.holderMark(vmid), want.Node, map[string]string{"protection": "1"}, "", "make")
 }
 
+func (p *diskPlanner) describeVolume() string {
+	return cmp.Or(p.want.Volume, p.want.Size.String()+" on "+p.want.Storage)
+}
+
 // obtain gets the holder its volume, and writes down its id.
 func (p *diskPlanner) obtain() bool {
 	h, held := p.holder, *p.holder.Mark.Held
@@ -145,9 +149,10 @@ func (p *diskPlanner) obtain() bool {
 		return p.writeHeld(held, "record that the Disk is "+held.Volume)
 	case len(volumes) > 1 || held.Existed:
 		return p.wait(status.VolumeMissing, "leave it just the one that is the Disk", "its holder, %s, owns %d volumes on %s", h, len(volumes), p.want.Storage)
-	case held.Source != p.want.Volume:
-		held.Source = p.want.Volume
-		return p.writeHeld(held, "record that the document names another volume")
+	case held.Source != p.want.Volume || held.Node != p.want.Node:
+		p.Changes = append(p.Changes, status.Change{Field: "volume", From: held.Source, To: p.describeVolume(), Effect: status.Live})
+		held.Source, held.Node = p.want.Volume, p.want.Node
+		return p.writeHeld(held, "record that the document names another volume or node")
 	case held.Source != "":
 		return p.takeOver(held.Source)
 	}

@@ -79,7 +79,7 @@ func (p *diskPlanner) watchSource() {
 		return
 	}
 	d, listed := g.find(source)
-	standing := strings.Join([]string{source, g.Node, g.Config["vmgenid"], nameOf(g, d)}, " ")
+	standing := strings.Join([]string{source, g.Node, g.Config["vmgenid"], nameIn(g.Mark, d)}, " ")
 	switch {
 	case !listed:
 	case p.Known.Source == source:
@@ -87,14 +87,6 @@ func (p *diskPlanner) watchSource() {
 	case p.Known.Source != standing:
 		p.Known.Doubt = cmp.Or(p.Known.Doubt, fmt.Sprintf("%s was migrated, restored or rolled back, or has another name for it", g))
 	}
-}
-
-// nameOf returns what a guest's document calls or called a data volume, or "".
-func nameOf(g *Guest, d drive) string {
-	if record := recordIn(g.Mark, d); record != nil && !strings.HasPrefix(record.Name, "@") {
-		return record.Name
-	}
-	return ""
 }
 
 func (p *diskPlanner) underRecreation(vmid int) (spec.Ref, bool) {
@@ -115,7 +107,7 @@ func (p *diskPlanner) renumbered(owner int) bool {
 // describeSource says whose data the id names today.
 func (p *diskPlanner) describeSource(owner *Guest) {
 	if d, listed := owner.find(p.want.Volume); listed {
-		p.notef("it takes the volume %s away from %s", cmp.Or(nameOf(owner, d), d.key), describe(owner))
+		p.notef("it takes the volume %s away from %s", cmp.Or(nameIn(owner.Mark, d), d.key), describe(owner))
 	}
 }
 
@@ -193,6 +185,8 @@ func (p *diskPlanner) takeOver(source string) bool {
 		return p.do(stepf(set(g, g.freeUnused(), source), "list %s in %s", source, g))
 	case !d.isUnused() && !deleted && !g.hasDetached(source):
 		return p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "%s is attached to %s", source, describe(g))
+	case p.holder.Node != g.Node:
+		return p.do(stepf(Migrate{On: On{p.holder}, Node: g.Node}, "migrate the holder %s to %s", p.holder, g.Node))
 	}
 	return p.do(reassign(g, d, p.holder, "unused0"))
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/spec"
@@ -67,4 +68,39 @@ func (p *guestPlanner) remedy(failure *mark.Failure) string {
 		return "add a newer image, or: " + p.command("retry")
 	}
 	return p.command("retry")
+}
+
+// forgive drops the blocks and the failure that no longer hold.
+func (p *guestPlanner) forgive() {
+	retried := p.Intent.Retried
+	if at := p.Images.Intent(p.boot.name).Retried; at.After(retried) {
+		retried = at
+	}
+	p.next.Blocked = slices.DeleteFunc(p.next.Blocked, func(block mark.Block) bool { return retried.After(block.At) })
+
+	failure := p.next.Failure
+	if failure == nil {
+		return
+	}
+	if retried.After(failure.At) || (p.isPast(failure) && !p.mayRevive(failure)) {
+		p.next.Failure = nil
+	}
+}
+
+// isPast reports whether a newer image, or a change of the document, has outdated a failure.
+func (p *guestPlanner) isPast(failure *mark.Failure) bool {
+	return p.superseded(failure) || (p.Intent.Changed.After(failure.At) && !p.blocks(failure) && !failure.Down)
+}
+
+// superseded reports whether a failure is about an image that is not wanted any more.
+func (p *guestPlanner) superseded(failure *mark.Failure) bool {
+	newest := p.boot.newest.Digest
+	return failure.Digest != "" && newest != "" && failure.Digest != newest && failure.Digest != p.boot.running(p.next) && !failure.Down
+}
+
+// reviveWithin is how long after a shutdown timed out a stop is still our doing.
+const reviveWithin = 10 * time.Minute
+
+func (p *guestPlanner) mayRevive(failure *mark.Failure) bool {
+	return failure != nil && failure.Revive && p.Now.Before(failure.At.Add(reviveWithin))
 }

@@ -34,6 +34,8 @@ type guestPlanner struct {
 	next     *mark.Mark
 	stagings []*Guest
 	parking  *Guest
+	// holders have the data that deletes of a container of this name kept.
+	holders []*Guest
 	// keep is the staging guest that a rebuild counts on.
 	keep *Guest
 
@@ -81,7 +83,7 @@ func (p *guestPlanner) decline(next, format string, args ...any) bool {
 // rest says how a guest stands for which no step is left.
 func (p *guestPlanner) rest() bool {
 	switch failure := p.next.Failure; {
-	case failure != nil && !p.superseded(failure):
+	case failure != nil && !p.isPast(failure):
 		p.FailedAt = failure.At
 		return p.wait(failure.Reason, p.remedy(failure), "%s", failure.Message)
 	case len(p.holds) > 0:

@@ -26,6 +26,7 @@ func (p *guestPlanner) findGuests() {
 		case mark.RoleParking:
 			p.parking = g
 		case mark.RoleHolder:
+			p.holders = append(p.holders, g)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -36,6 +37,7 @@ func (p *guestPlanner) cannotKeepAsDisks(data []drive) bool {
 	g := p.have
 	for _, disk := range p.takers(g.owns) {
 		if p.Recall(diskRef(disk.Name)).Doubt != "" {
+			p.wakeAt(p.Now.Add(lookAgain))
 			return p.refuse("", status.VolumeConflict, "settle that first; see: pvectl describe disk "+disk.Name,
 				"disk %s is to take over a volume of %s, and it is not clear which", disk.Name, g)
 		}
@@ -73,24 +75,27 @@ func (p *guestPlanner) describeKept(data []drive) {
 }
 
 func (p *guestPlanner) volumeName(d drive) string {
-	if record := recordIn(p.next, d); record != nil && !strings.HasPrefix(record.Name, "@") {
-		return record.Name
-	}
-	return d.key
+	return cmp.Or(nameIn(p.next, d), d.key)
 }
 
-func (p *guestPlanner) diskNameOf(volumeName string) string {
+// diskNames yields, without end, the names for Disks that are kept of a volume.
+func (p *guestPlanner) diskNames(volumeName string) iter.Seq[string] {
 	const room = 58
-	name := p.Ref.Name + "-" + volumeName
-	return strings.TrimRight(name[:min(len(name), room)], "-")
+	base := p.Ref.Name + "-" + volumeName
+	base = strings.TrimRight(base[:min(len(base), room)], "-")
+	return func(yield func(string) bool) {
+		for n, name := 2, base; yield(name); n++ {
+			name = fmt.Sprintf("%s-%d", base, n)
+		}
+	}
 }
 
 // diskNameFor returns a name that no Disk has.
-func (p *guestPlanner) diskNameFor(d drive) string {
-	base := p.diskNameOf(p.volumeName(d))
-	name := base
-	for n := 2; p.Set.Disks[name] != nil || p.holderOf(name) != nil; n++ {
-		name = fmt.Sprintf("%s-%d", base, n)
+func (p *guestPlanner) diskNameFor(d drive) (name string) {
+	for name = range p.diskNames(p.volumeName(d)) {
+		if p.Set.Disks[name] == nil && p.holderOf(name) == nil {
+			break
+		}
 	}
 	return name
 }
@@ -144,29 +149,34 @@ func (p *guestPlanner) keepInHolder() bool {
 
 // dataHolder returns the holder that this delete made.
 func (p *guestPlanner) dataHolder() *Guest {
-	for _, g := range p.Cluster.Marked(p.Ref) {
-		if g.hasRole(mark.RoleHolder) && g.Node == p.have.Node && g.Mark.Held.Since.Equal(p.Intent.Request.At) {
+	for _, g := range p.holders {
+		if g.Node == p.have.Node && g.Mark.Held.Since.Equal(p.Intent.Request.At) {
 			return g
 		}
 	}
 	return nil
 }
 
-// warnOfKept points out kept data that a new, blank volume looks like.
+// warnOfKept points out idle data that a delete kept under an own volume's name.
 func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
-	if volume.Source != spec.Own {
+	if volume.Source != spec.Own || (len(p.Set.Disks) == 0 && len(p.holders) == 0) {
 		return
 	}
+	const note = "%s does not hold the data that was kept of an earlier %s; for that, write {%s: %s} there"
 	name := recordName(slot, volume)
-	if disk := p.Set.Disks[p.diskNameOf(name)]; disk != nil && disk.Volume != "" && p.Ref.Kind == spec.KindVM {
-		if _, used := p.namer(disk.Name); used == "" {
-			p.notef("%s is blank; for the data that was kept, write {disk: %s} there", slot, disk.Name)
+	for disk := range p.diskNames(name) {
+		holder := p.holderOf(disk)
+		if holder == nil || p.Ref.Kind != spec.KindVM {
+			break
+		}
+		if held := holder.Mark.Held; held.Source != "" && held.Volume != "" && p.otherUser(held.Volume, holder) == nil {
+			p.notef(note, slot, name, "disk", disk)
 		}
 	}
-	for _, holder := range p.Cluster.Marked(p.Ref) {
+	for _, holder := range p.holders {
 		for _, d := range DetachedIn(holder) {
-			if holder.hasRole(mark.RoleHolder) && d.Name == name && p.otherUser(d.Volume, holder) == nil {
-				p.notef("%s is blank; for the data that was kept, write {volume: %s} there", slot, d.Volume)
+			if d.Name == name && p.otherUser(d.Volume, holder) == nil {
+				p.notef(note, slot, name, "volume", d.Volume)
 			}
 		}
 	}

@@ -212,8 +212,8 @@ func (p *guestPlanner) finish(op *mark.Operation, failure *mark.Failure) bool {
 	}
 	p.writeMark(g, p.next, "end the %s of %s", op.Type, g)
 	p.next.Operation = op
-	if op.Phase == mark.Commit && failure == op.Failure {
-		failure = nil // A rollback that answers a failure has itself succeeded.
+	if op.Phase != mark.Undo && failure == op.Failure {
+		failure = nil // A rollback or a start that answers a failure has itself succeeded.
 	}
 	if p.Step != nil {
 		p.Step.Ends = &Outcome{Type: op.Type, Started: op.Started, Digest: op.Digest(), Served: op.Running && op.Type != mark.Create, Failure: failure}

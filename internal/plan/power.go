@@ -15,10 +15,7 @@ func (p *guestPlanner) power() bool {
 	g, state := p.have, p.want.State
 	p.why = "the document says state: " + string(state)
 	if failure := p.next.Failure; p.mayRevive(failure) && !g.Running && p.mayRun() && (g.HA == nil || g.HA.State == haIgnored) {
-		p.why, p.unpausable = "a shutdown that had timed out took effect after all", true
-		revived := *failure
-		revived.Revive = false
-		return p.begin(&mark.Operation{Type: mark.Restart, Running: true, Stopped: true, Failure: &revived})
+		return p.revive(*failure)
 	}
 	switch {
 	case g.isTemplate():
@@ -31,6 +28,22 @@ func (p *guestPlanner) power() bool {
 		return p.foreignPending("starting the guest") || p.do(stepf(Start{On{g}}, "start %s", g))
 	}
 	return false
+}
+
+// revive starts a guest whose shutdown timed out and took effect after all,
+// unless it was a person who stopped it.
+func (p *guestPlanner) revive(failure mark.Failure) bool {
+	p.why, p.unpausable = "it stopped after its shutdown had timed out", true
+	history, known := p.powerHistory()
+	if !known {
+		return true
+	}
+	failure.Revive = false
+	if history.stoppedOnPurpose() {
+		p.next.Failure = &failure
+		return p.foreignPending("writing to the stopped guest") || p.writeMark(p.have, p.next, "record that someone stopped %s", p.have)
+	}
+	return p.begin(&mark.Operation{Type: mark.Restart, Running: true, Stopped: true, Failure: &failure})
 }
 
 // comparePower only describes: power takes the steps.

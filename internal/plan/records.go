@@ -65,6 +65,14 @@ func recordIn(m *mark.Mark, d drive) *mark.Volume {
 	return findRecord(m, func(record mark.Volume) bool { return d.volume != "" && record.ID == d.volume })
 }
 
+// nameIn returns what a guest's document calls or called a data volume, or "".
+func nameIn(m *mark.Mark, d drive) string {
+	if record := recordIn(m, d); record != nil && !strings.HasPrefix(record.Name, "@") {
+		return record.Name
+	}
+	return ""
+}
+
 // wantedSlot returns where the document wants a record's volume, or "".
 func (p *guestPlanner) wantedSlot(name string) (first string) {
 	for slot, volume := range p.want.Volumes {

@@ -31,7 +31,8 @@ func (p *guestPlanner) rollBack() bool {
 	}
 	op := p.rollbackTo(previous)
 	if origin := op.Old.Origin; origin != nil {
-		p.blockDigest(mark.Block{Digest: origin.Digest, At: p.Now, Halts: p.Intent.Request.Halts})
+		halts := p.Intent.Request.Halts
+		p.blockDigest(mark.Block{Digest: origin.Digest, At: p.Now, Halts: halts, Asked: halts})
 	}
 	return p.begin(op)
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
@@ -21,8 +22,9 @@ func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message st
 	op.Phase = mark.Undo
 	op.Failure = &mark.Failure{Reason: reason, Message: message, At: p.Now, Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) {
-		halts := reason == status.RolledBack && (!p.asked(Rollback) || p.Intent.Request.Halts || p.Intent.Request.Digest != op.Digest())
-		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts})
+		asked := p.asked(Rollback) && p.Intent.Request.Digest == op.Digest()
+		halts := reason == status.RolledBack && (!asked || p.Intent.Request.Halts)
+		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts, Asked: halts && asked})
 	}
 }
 
@@ -52,12 +54,14 @@ func stopFailure(attempt Attempt) status.Reason {
 	return status.StepFailed
 }
 
+const wasRolledBack = " was rolled back: "
+
 func (p *guestPlanner) failHealth(cause string) bool {
 	op := p.next.Operation
 	if op.Type == mark.Rollback {
 		return p.turnBack(op, status.RollbackFailed, fmt.Sprintf("%s did not come up, so the rollback was undone: %s", bootName(op.New), cause))
 	}
-	return p.turnBack(op, status.RolledBack, fmt.Sprintf("%s was rolled back: %s", bootName(op.New), cause))
+	return p.turnBack(op, status.RolledBack, bootName(op.New)+wasRolledBack+cause)
 }
 
 // callOff undoes an operation on request, unless it cannot tell which disk is which.
@@ -128,5 +132,5 @@ func (p *guestPlanner) undo(op *mark.Operation) bool {
 func (p *guestPlanner) stuck(op *mark.Operation, attempt Attempt) bool {
 	p.Down, p.FailedDigest = true, blamed(op)
 	return attempt.Final && p.wait(status.RollbackFailed, "stop the guest in Proxmox, and the rollback goes on; or allow shutdown.force in its document",
-		"%s; but: %s", op.Failure.Message, attempt.Condition.Message)
+		"%s; but: %s", strings.Replace(op.Failure.Message, wasRolledBack, " still runs, and is to be rolled back: ", 1), attempt.Condition.Message)
 }

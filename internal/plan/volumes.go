@@ -54,6 +54,7 @@ func (p *guestPlanner) keepManaged(key string) {
 // compareOwn compares a volume that the guest owns, its boot disk included.
 func (p *guestPlanner) compareOwn(slot string, volume spec.Volume) {
 	g, record := p.have, p.record(recordName(slot, volume))
+	p.warnOfKept(slot, volume)
 	if record == nil && volume.Source == spec.Own {
 		p.allocate(slot, volume)
 		return
@@ -104,7 +105,6 @@ func (p *guestPlanner) allocate(slot string, volume spec.Volume) {
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", describeVolume(volume), p.cost(o.Effect(nil, with(volume.Options, o.VolumeKey(), "new"), g.Config)), "")
 	p.warnOfBackup(slot, volume)
-	p.warnOfKept(slot, volume)
 	for _, record := range p.next.Volumes {
 		if record.Name == record.Slot && p.isLeaving(g.drive(record.Slot)) {
 			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)

@@ -211,7 +211,7 @@ func TestAReleaseSaysWhichBootDiskCannotBeMadeAgain(t *testing.T) {
 	})
 }
 
-func TestAPlanSaysWhenABlankVolumeTakesTheNameOfKeptData(t *testing.T) {
+func TestPlanAndStatusSayWhenABlankVolumeTakesTheNameOfKeptData(t *testing.T) {
 	run(t, func(s site) {
 		documents := vm("a", named("scsi1", "x")) + container("c", named("mp0", "y"))
 		s.Converge(documents)
@@ -219,8 +219,13 @@ func TestAPlanSaysWhenABlankVolumeTakesTheNameOfKeptData(t *testing.T) {
 		s.do(bus.VerbDelete, keepData("vm a"))
 		s.do(bus.VerbDelete, keepData(ct))
 
-		s.says(s.planNotes(documents, "vm a"), "scsi1 is blank", "{disk: a-x}")
-		s.says(s.planNotes(documents, ct), "mp0 is blank", "{volume: "+s.only("y").VolID+"}")
+		s.says(s.planNotes(documents, "vm a"), "scsi1 does not hold", "{disk: a-x}")
+		s.says(s.planNotes(documents, ct), "mp0 does not hold", "{volume: "+s.only("y").VolID+"}")
+
+		s.Converge(documents)
+		s.do(bus.VerbDelete, keepData("vm a"))
+		s.Converge(documents)
+		s.says(s.notes("vm a"), "{disk: a-x}", "{disk: a-x-2}")
 	})
 }
 

@@ -156,3 +156,53 @@ func TestALostDiskIsNotAdvisedToTakeItsOldIDAgain(t *testing.T) {
 		s.is("disk a-x", status.VolumeMissing, "with size in place of volume")
 	})
 }
+
+func TestAVolumeKeepsItsSlotWhileTheDiskForThatSlotCannotBeMade(t *testing.T) {
+	user := vm("a", usesPG, named("scsi2", "y"))
+	for name, apply := range map[string]func(site){
+		"mistyped id": func(s site) {
+			s.withTwo()
+			s.Apply(diskFrom("pg", "local-lvm:vm-100-disk-9") + user)
+		},
+		"doubted id": func(s site) {
+			s.withWaitingDisk()
+			s.Must(s.Sim.Edit(s.Guest("vm a").VMID, map[string]string{"vmgenid": "0"}))
+			s.is("disk pg", status.VolumeConflict)
+			s.Apply(user)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				apply(s)
+				s.is("vm a", status.DiskUnavailable, "stays in scsi1", "pvectl describe disk pg")
+				s.has("vm a", "scsi1", "x")
+
+				s.Adopt(diskFrom("pg", s.only("x").VolID))
+				s.is("vm a", status.Converged)
+				s.isDiskWith("pg", "x")
+				s.has("vm a", "scsi1", "x")
+			})
+		})
+	}
+}
+
+func TestAWaitingDiskFollowsItsDocumentToAnotherNode(t *testing.T) {
+	for _, storage := range []string{"local-lvm", "ceph"} {
+		t.Run(storage, func(t *testing.T) {
+			onNodes(t, 2, func(s site) {
+				s.withMarkedNames("vm a", vm("a", "scsi1: {storage: "+storage+", size: 1G}"), "scsi1", "x")
+				s.Apply(diskFrom("pg", s.only("x").VolID))
+				s.is("disk pg", status.DiskUnavailable)
+				s.Must(s.Sim.Migrate(s.Guest("vm a").VMID, "pve2"))
+				s.Settle()
+
+				corrected := strings.Replace(diskFrom("pg", s.only("x").VolID), "pve1", "pve2", 1)
+				s.expect(s.Plan(corrected)["disk pg"].Action == bus.PlanUpdate, "the plan shows no change")
+				s.Adopt(corrected + vm("a", "^node: pve2", usesPG))
+				s.is("vm a", status.Converged)
+				s.isDiskWith("pg", "x")
+				s.has("vm a", "scsi1", "x")
+			})
+		})
+	}
+}

@@ -277,3 +277,24 @@ func TestAGuestThatIsGivenUpFreesItsTurn(t *testing.T) {
 		f.wantStops(1, "vm b")
 	})
 }
+
+func TestARetryOfOneGuestDoesNotTakeBackTheRollbackOfAnImage(t *testing.T) {
+	run(t, func(f *fleet) {
+		documents, refs := vms(2)
+		f.start(osImage("")+documents, refs...)
+		digest := f.publish(2)
+		f.rolledOut(digest)
+		f.do(bus.VerbRollback, "image os")
+		f.want("image os", status.RolledBack, "on request")
+
+		for _, ref := range refs {
+			f.wantWords(bus.Status{Notes: f.Do(bus.VerbRetry, rig.On(ref)).Notes}, "pvectl retry image os")
+			f.want(ref, status.RolloutHalted)
+		}
+		f.wantServing(1, refs...)
+
+		f.do(bus.VerbRetry, "image os")
+		f.rolledOut(digest)
+		f.wantServing(2, refs...)
+	})
+}

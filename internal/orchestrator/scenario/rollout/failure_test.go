@@ -252,6 +252,36 @@ func TestAShutdownThatTakesEffectLateLeavesNoGuestDown(t *testing.T) {
 	})
 }
 
+func TestAGuestThatAPersonStopsAfterAShutdownTimeoutStaysStopped(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.publish(2, pvesim.WordNoShutdown)
+		f.start(osImage("")+vm("a"), "vm a")
+		digest := f.publish(3)
+		f.want("vm a", status.ShutdownTimeout)
+		f.AsRoot("POST", f.path("vm a", "status/stop"))
+		f.want("vm a", status.ShutdownTimeout)
+
+		f.do(bus.VerbRetry, "vm a")
+		f.rolledOut(digest)
+		f.wantDisks(3, "vm a")
+		if f.Guest("vm a").Running {
+			t.Error("it was started")
+		}
+	})
+}
+
+func TestAShutdownTimeoutIsNotReportedOnceForceIsAllowed(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.publish(2, pvesim.WordNoShutdown)
+		f.start(osImage("")+vm("a"), "vm a")
+		f.publish(3)
+		f.want("vm a", status.ShutdownTimeout)
+		f.do(bus.VerbPause, "image os")
+		f.Apply(vm("a", "shutdown: {force: true}"))
+		f.want("vm a", status.Paused)
+	})
+}
+
 func TestABadImageThatIgnoresShutdownWaitsForLeaveToForceIt(t *testing.T) {
 	for name, help := range map[string]func(f *fleet){
 		"document": func(f *fleet) { f.Apply(vm("a", "shutdown: {force: true}")) },
@@ -261,7 +291,7 @@ func TestABadImageThatIgnoresShutdownWaitsForLeaveToForceIt(t *testing.T) {
 			run(t, func(f *fleet) {
 				f.start(osImage("")+vm("a"), "vm a")
 				f.publish(2, pvesim.WordNoAgent, pvesim.WordNoShutdown)
-				f.want("vm a", status.RollbackFailed, "shutdown.force")
+				f.want("vm a", status.RollbackFailed, "os-2.raw still runs", "shutdown.force")
 				f.wantStops(1, "vm a")
 				f.Patience = time.Minute
 				help(f)
