@@ -130,8 +130,16 @@ func (g rolledBack) judge(resources []bus.Resource) verdict {
 	v := verdict{summary: fmt.Sprintf("%s is rolled back.", g.target)}
 	// One guest's failure does not stop the others, so it is told once they are done.
 	working := slices.ContainsFunc(resources, func(r bus.Resource) bool { return g.shows(r) && r.Status.Phase == status.Working })
+	var image bus.Status
+	if i := slices.IndexFunc(resources, func(r bus.Resource) bool { return r.Kind == spec.KindImage && g.target.covers(r.Ref) }); i >= 0 {
+		image = resources[i].Status
+	}
 	for _, r := range resources {
 		switch s := r.Status; {
+		case g.shows(r) && s.Phase == status.Ready && !working && s.Digest == image.Digest && slices.Contains(image.Blocked, s.Digest):
+			stays := restate(r, status.RollbackFailed, "it still runs %s", image.File)
+			stays.Status.Next = "to see why: pvectl rollback " + r.String()
+			v.failed = append(v.failed, stays)
 		case !g.shows(r) || s.Phase == status.Ready || s.Reason == status.RolledBack || s.Reason == status.RolloutHalted:
 		case s.Phase == status.Failed && !working:
 			v.failed = append(v.failed, r)

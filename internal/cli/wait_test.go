@@ -100,6 +100,10 @@ func TestWaitVerdicts(t *testing.T) {
 		"rollback done":   {"rollback vm web -y --wait", world{follower(status.RolledBack, onOld)}, 0, "rolled back"},
 		"rollback failed": {"rollback image debian -y --wait", world{follower(status.RollbackFailed, onOld)}, 1, "RollbackFailed"},
 		"rollback queued": {"rollback image debian -y --wait", world{follower(status.AwaitingTurn, onOld)}, goesOn, ""},
+		"rollback left a guest out": {
+			"rollback image debian -y --wait",
+			world{follower(status.Converged, onNew), debian(status.RolledBack, bus.Status{Digest: newDigest, File: "d-2.qcow2", Blocked: blocked.Blocked})}, 1, "still runs d-2.qcow2",
+		},
 		"rollback of others goes on": {
 			"rollback image debian -y --wait",
 			world{follower(status.RollbackFailed, onOld), resource(spec.KindVM, "db", status.RollingBack, bus.Status{Image: "debian"})}, goesOn, "",

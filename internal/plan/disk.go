@@ -210,7 +210,11 @@ func (p *diskPlanner) leave() bool {
 	switch p.Intent.Request.Type {
 	case Release:
 		p.activity, p.why, p.unpausable = status.Releasing, "someone asked for a release", true
-		p.notef("%s still owns %s, and must stay for as long as that is needed", h, cmp.Or(p.Volume, "its volume"))
+		if p.Volume == "" {
+			p.notef("its holder, %s, stays, although the Disk has no volume yet; applying it with --adopt takes that back", h)
+		} else {
+			p.notef("%s still owns %s, and must stay for as long as that is needed", h, p.Volume)
+		}
 		return p.named() || p.unmark(h)
 	case Delete:
 		p.activity, p.why = status.Deleting, "someone asked for a delete"

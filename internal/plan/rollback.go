@@ -26,6 +26,7 @@ func (p *guestPlanner) rollBack() bool {
 		return p.decline("migrate the guest back to "+previous.holder.Node, "the previous boot disk is on %s, and the guest on %s", previous.holder.Node, g.Node)
 	}
 	p.keep = previous.holder
+	p.notef("%s goes back to %s", p.Ref, bootName(previous.boot))
 	if p.unstoppable() || p.awaitStop(true) {
 		return true
 	}

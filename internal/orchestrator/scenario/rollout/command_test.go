@@ -284,8 +284,11 @@ func TestARetryOfOneGuestDoesNotTakeBackTheRollbackOfAnImage(t *testing.T) {
 		f.start(osImage("")+documents, refs...)
 		digest := f.publish(2)
 		f.rolledOut(digest)
-		f.do(bus.VerbRollback, "image os")
+		f.do(bus.VerbPause, "vm a")
+		f.wantWords(bus.Status{Notes: f.Do(bus.VerbRollback, rig.On("image os")).Notes}, "vm a goes back to os-1.raw")
 		f.want("image os", status.RolledBack, "on request")
+		f.wantServing(1, refs...)
+		f.do(bus.VerbResume, "vm a")
 
 		for _, ref := range refs {
 			f.wantWords(bus.Status{Notes: f.Do(bus.VerbRetry, rig.On(ref)).Notes}, "pvectl retry image os")
