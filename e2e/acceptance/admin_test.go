@@ -63,7 +63,7 @@ func (a *admin) get(ctx context.Context, path string, data any) error {
 	return retried(func() error { return a.send(ctx, http.MethodGet, path, "", nil, data) })
 }
 
-var lostRace = regexp.MustCompile(`user name not set|unable to find configuration file`)
+var lostRace = regexp.MustCompile(`user name not set|unable to find configuration file|got no worker upid`)
 
 // retried rides out the failures that pvesim.Cluster.Race describes.
 func retried(call func() error) (err error) {
@@ -87,7 +87,7 @@ func (a *admin) write(ctx context.Context, method, path, contentType string, bod
 }
 
 func (a *admin) delete(ctx context.Context, path string) error {
-	return a.write(ctx, http.MethodDelete, path, "", nil)
+	return retried(func() error { return a.write(ctx, http.MethodDelete, path, "", nil) })
 }
 
 func (a *admin) upload(ctx context.Context, content, name string, data []byte) error {

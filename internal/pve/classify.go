@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -78,10 +79,17 @@ func (r request) classify(status int, text string) Kind {
 // lostRace reports a call that failed only because another ran beside it. A
 // worker forgets the caller if it serves a request while it waits for this one's
 // body, and the call then ends at its first line. A VM's status reads every VM's
-// config, and fails if any of them has just been destroyed.
+// config, and fails if any of them has just been destroyed. A task is killed
+// before its first line if another ends while it is being forked.
 func (r request) lostRace(text string) bool {
 	return strings.TrimSpace(text) == "user name not set" ||
-		strings.HasSuffix(r.endpoint, "/status/current") && strings.HasPrefix(text, "unable to find configuration file for VM ")
+		strings.HasSuffix(r.endpoint, "/status/current") && strings.HasPrefix(text, "unable to find configuration file for VM ") ||
+		strings.HasPrefix(text, "got no worker upid") && !r.makesGuest()
+}
+
+// makesGuest reports a call that may write a locked config before its task begins.
+func (r request) makesGuest() bool {
+	return slices.Contains([]string{"qemu", "lxc", "clone"}, path.Base(r.endpoint))
 }
 
 // mayHaveActed judges a failure by its status, which is 0 for a task.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -234,5 +235,27 @@ func TestACallThatLosesARaceInProxmoxIsRepeated(t *testing.T) {
 		}
 		same(t, len(w.Volumes()), 2)
 		wantFailure(t, errorOf(c.Status(ctx, pve.Address{Node: "pve1", Type: option.VM, VMID: 999})), pve.NotFound, didNothing, "VM 999")
+	})
+}
+
+func TestATaskThatProxmoxFailedToForkIsAskedForAgain(t *testing.T) {
+	onBothReleases(t, pvesim.Options{}, func(t *testing.T, w world) {
+		ctx, c := t.Context(), w.Client
+		get(c.Create(ctx, vm, nil))(t)
+		w.Race(2)
+		for range 2 {
+			get(c.Start(ctx, vm))(t)
+			get(c.Stop(ctx, vm))(t)
+		}
+		get(c.Destroy(ctx, vm))(t)
+	})
+}
+
+func TestACreateWhoseTaskWasNotForkedMayHaveLeftALock(t *testing.T) {
+	onBothReleases(t, pvesim.Options{}, func(t *testing.T, w world) {
+		w.Intercept(func(pvesim.Request, func() pvesim.Response) pvesim.Response {
+			return pvesim.Failure(http.StatusInternalServerError, "got no worker upid - start worker failed\n")
+		})
+		wantFailure(t, errorOf(w.Client.Create(t.Context(), vm, nil)), pve.Other, inDoubt, "got no worker upid")
 	})
 }
