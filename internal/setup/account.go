@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,6 +63,9 @@ func (c Config) existingToken(ctx context.Context) (*pve.Client, error) {
 	if err != nil {
 		return nil, &daemon.SettingError{Flag: "pve-token-file", Err: err}
 	}
+	if err := c.hideToken(); err != nil {
+		return nil, err
+	}
 	client, err := c.connect(token)
 	if err != nil {
 		return nil, err
@@ -74,6 +79,21 @@ func (c Config) existingToken(ctx context.Context) (*pve.Client, error) {
 		return nil, err
 	}
 	return client, checkVersion(version)
+}
+
+// hideToken closes a token that a person saved with the usual umask. A file
+// elsewhere is left alone: its mode may be how the daemon reads it.
+func (c Config) hideToken() error {
+	path := c.tokenFile()
+	info, err := os.Stat(path)
+	if err != nil || info.Mode()&0o004 == 0 || path != filepath.Join(c.ConfigDir, TokenFileName) {
+		return err
+	}
+	if err := os.Chmod(path, 0o600); err != nil {
+		return fmt.Errorf("every user can read the token: %w; give the file the mode 600", err)
+	}
+	c.report("hid", "the token, which every user could read: %s", path)
+	return nil
 }
 
 func (c Config) makeAccount(ctx context.Context, admin *pve.Client) error {

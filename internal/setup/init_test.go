@@ -216,6 +216,16 @@ func TestAgentsFilesAreCopiedWithoutTheirFolder(t *testing.T) {
 	}
 }
 
+func TestATokenSavedForAllToReadIsHidden(t *testing.T) {
+	h := newHost(t, pvesim.Release9)
+	must(h.first())
+	check(os.Chmod(h.path("etc/pve-token"), 0o644))
+	out := must(h.run())
+	if mode := must(os.Stat(h.path("etc/pve-token"))).Mode(); mode != 0o600 || !strings.Contains(out, "every user could read") {
+		t.Errorf("the token's mode is %s, and init printed:\n%s", mode, out)
+	}
+}
+
 func TestWrongSettingsAreNamedAndMakeNothing(t *testing.T) {
 	h := newHost(t, pvesim.Release9)
 	before := slices.Sorted(maps.Keys(h.files()))
