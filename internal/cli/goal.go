@@ -96,7 +96,9 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 		}
 	}
 	switch {
-	case c.released && c.target.name != "" && count == 0:
+	case c.released && c.target.name == "" && count == 0:
+		v.summary = "Nothing is managed any more, and every guest stays as it is."
+	case c.released && count == 0:
 		v.summary = fmt.Sprintf("%s is no longer managed, and stays as it is.", c.target)
 	case c.target.name != "" && count == 0:
 		v.summary = fmt.Sprintf("%s is gone.", c.target)

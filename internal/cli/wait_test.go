@@ -110,6 +110,7 @@ func TestWaitVerdicts(t *testing.T) {
 		},
 		"deleted at once": {"delete vm web -y --wait", nil, 0, "vm web is gone"},
 		"released":        {"release vm web --wait", nil, 0, "vm web is no longer managed"},
+		"all released":    {"release --all --wait", nil, 0, "Nothing is managed"},
 		"still deleting":  {"delete vm web -y --wait", world{vm("web", status.Deleting)}, goesOn, ""},
 	} {
 		t.Run(name, func(t *testing.T) { newStage(t, c.world...).settle(c.line).expect(t, c.code, c.says) })

@@ -85,11 +85,11 @@ func (p *guestPlanner) compareOwn(slot string, volume spec.Volume) {
 }
 
 func (p *guestPlanner) volumeGone(slot, name string) bool {
-	message := fmt.Sprintf("the volume %s is gone from %s", name, p.have)
+	clauses := []string{fmt.Sprintf("the volume %s is gone from %s", name, p.have)}
 	for _, d := range p.strays() {
-		message += fmt.Sprintf("; it may be %s in %s", d.volume, d.key)
+		clauses = append(clauses, fmt.Sprintf("it may be %s in %s", d.volume, d.key))
 	}
-	return p.wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document", "%s", message)
+	return p.wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document", "%s", strings.Join(clauses, "; "))
 }
 
 func (p *guestPlanner) lacksSize(slot string, volume spec.Volume) bool {

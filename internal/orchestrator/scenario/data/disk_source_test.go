@@ -22,10 +22,10 @@ func (s site) withWaitingDisk() (document string) {
 	return document
 }
 
-func (s site) isDiskWith(name, marker string) {
+func (s site) pgHolds(marker string) {
 	s.T.Helper()
-	s.is("disk "+name, status.Converged)
-	s.expect(s.Status("disk "+name).Volume == s.only(marker).VolID, "disk %s does not hold %q", name, marker)
+	s.is("disk pg", status.Converged)
+	s.expect(s.Status("disk pg").Volume == s.only(marker).VolID, "disk pg does not hold %q", marker)
 }
 
 func TestNoDeleteFreesAVolumeThatADiskWaitsFor(t *testing.T) {
@@ -39,7 +39,7 @@ func TestNoDeleteFreesAVolumeThatADiskWaitsFor(t *testing.T) {
 
 				s.do(bus.VerbResume, rig.On("disk pg"))
 				s.AwaitGone("vm a")
-				s.isDiskWith("pg", "x")
+				s.pgHolds("x")
 				s.expect((len(s.Marked("y")) == 1) == request.KeepData, "y is in %v", s.Marked("y"))
 			})
 		})
@@ -81,7 +81,7 @@ func TestNothingOfOursChangesAnIDThatADiskWaitsFor(t *testing.T) {
 				s.is("vm a", status.DiskUnavailable, "disk pg is yet to take over")
 
 				s.Converge(vm("a", y))
-				s.isDiskWith("pg", "x")
+				s.pgHolds("x")
 				s.has("vm a", "scsi2", "y")
 			})
 		})
@@ -127,7 +127,7 @@ func TestADiskDoubtsAnIDThatOthersMayHaveGivenToAnotherVolume(t *testing.T) {
 				s.declines(bus.VerbDelete, deleteData("vm a"), "disk pg", "not clear which")
 
 				s.Converge(diskFrom("pg", s.only("y").VolID))
-				s.isDiskWith("pg", "y")
+				s.pgHolds("y")
 			})
 		})
 	}
@@ -140,7 +140,7 @@ func TestAnApplyWithAdoptSaysThatADoubtedIDIsRight(t *testing.T) {
 		s.Apply(vm("a"))
 		s.is("disk pg", status.VolumeConflict, "may be other data")
 		s.Adopt(document)
-		s.isDiskWith("pg", "x")
+		s.pgHolds("x")
 	})
 }
 
@@ -179,7 +179,7 @@ func TestAVolumeKeepsItsSlotWhileTheDiskForThatSlotCannotBeMade(t *testing.T) {
 
 				s.Adopt(diskFrom("pg", s.only("x").VolID))
 				s.is("vm a", status.Converged)
-				s.isDiskWith("pg", "x")
+				s.pgHolds("x")
 				s.has("vm a", "scsi1", "x")
 			})
 		})
@@ -200,7 +200,7 @@ func TestAWaitingDiskFollowsItsDocumentToAnotherNode(t *testing.T) {
 				s.expect(s.Plan(corrected)["disk pg"].Action == bus.PlanUpdate, "the plan shows no change")
 				s.Adopt(corrected + vm("a", "^node: pve2", usesPG))
 				s.is("vm a", status.Converged)
-				s.isDiskWith("pg", "x")
+				s.pgHolds("x")
 				s.has("vm a", "scsi1", "x")
 			})
 		})
