@@ -52,7 +52,7 @@ func (p *guestPlanner) operate() bool {
 		return true
 	}
 	if reason, message := p.calledOff(op); reason != "" && op.Phase == mark.Forward {
-		return p.callOff(op, reason, message)
+		return p.settleDelivery(op) || p.callOff(op, reason, message)
 	}
 	switch {
 	case op.Phase == mark.Undo:

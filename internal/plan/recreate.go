@@ -56,6 +56,9 @@ func (p *guestPlanner) recreate() bool {
 		}
 		if p.next.Operation != nil && r.Phase != mark.Park {
 			op = p.next.Operation
+			if !op.Stopped && p.Memory.Doubt == "" {
+				p.Known.Doubt = "" // The notes of a guest that is being filled still have the old ids.
+			}
 		}
 	}
 	p.engage(op)
@@ -149,7 +152,7 @@ func (p *guestPlanner) enter(phase mark.RecreationPhase) bool {
 
 // failRecreation turns a recreation back, towards the old guest.
 func (p *guestPlanner) failRecreation(reason status.Reason, message string) bool {
-	return p.updateParking(func(r *mark.Recreation) {
+	return p.settleParking() || p.updateParking(func(r *mark.Recreation) {
 		if p.next != nil && p.next.Stray != "" {
 			r.Guest.Stray = p.next.Stray // The mark that has it goes with the new guest.
 		}

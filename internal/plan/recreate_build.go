@@ -149,7 +149,7 @@ func (p *guestPlanner) takeBootDisk(op *mark.Operation, fail func(cause string) 
 	if d.volume == "" {
 		staged, found := p.parking.find(p.parking.Mark.Staged.Volume)
 		if !found {
-			return p.findStray(p.parking) || fail("its staged boot disk is gone; if Proxmox crashed, look for it with: qm rescan")
+			return fail("its staged boot disk is gone; if Proxmox crashed, look for it with: qm rescan")
 		}
 		step := reassign(p.parking, staged, g, op.Slot)
 		if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {

@@ -34,15 +34,19 @@ func (p *guestPlanner) takeDelivery(op *mark.Operation) bool {
 	if s == nil || s.Mark == nil || !s.inForce(stagingSlot(g.Type)).isDisk() && s.previousDrive().volume == "" {
 		return p.findStray(s) || p.turnBack(op, status.StepFailed, fmt.Sprintf("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.tool()))
 	}
-	d := s.inForce(stagingSlot(g.Type))
-	if s.Mark.Previous != nil {
-		d = s.previousDrive()
-	}
-	step := reassign(s, d, g, op.Inbox)
+	step := reassign(s, s.offeredDrive(), g, op.Inbox)
 	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
-		return p.turnBack(op, status.StepFailed, attempt.Condition.Message)
+		return p.settleDelivery(op) || p.turnBack(op, status.StepFailed, attempt.Condition.Message)
 	}
 	return p.do(step)
+}
+
+// offeredDrive returns the boot disk that a staging guest has to hand over.
+func (g *Guest) offeredDrive() drive {
+	if g.Mark.Previous != nil {
+		return g.previousDrive()
+	}
+	return g.inForce(stagingSlot(g.Type))
 }
 
 func (p *guestPlanner) has(volume string) bool {

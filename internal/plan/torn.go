@@ -4,21 +4,23 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
 )
 
-// torn waits after a handover that renamed the volume and then wrote no config,
+// torn is halfRenamed for a step that has failed.
+func (p *planner) torn(step Step) bool {
+	handover, ok := step.Action.(Reassign)
+	return ok && p.Attempts[step.Summary].Failures > 0 && p.halfRenamed(handover.Guest, handover.Guest.inForce(handover.Slot), handover.To, handover.ToSlot)
+}
+
+// halfRenamed waits after a handover that renamed the volume and then wrote no config,
 // as when quorum is lost just then. The giver still lists the old id, and the
 // next volume to arrive there would get that id, and pass for the other one. So
 // nothing may go on, or turn back. Only root can drop the entry: deleting it
 // through the API would free whatever has the id.
-func (p *planner) torn(step Step) bool {
-	handover, ok := step.Action.(Reassign)
-	if !ok || p.Attempts[step.Summary].Failures == 0 {
-		return false
-	}
-	from, to, d := handover.Guest, handover.To, handover.Guest.inForce(handover.Slot)
+func (p *planner) halfRenamed(from *Guest, d drive, to *Guest, key string) bool {
 	owned, known := p.stored(from.Node, d.storage(), from.VMID)
 	if !known || slices.ContainsFunc(owned, func(v StoredVolume) bool { return v.ID == d.volume }) {
 		return !known
@@ -30,13 +32,82 @@ func (p *planner) torn(step Step) bool {
 	line := "the volume's new id"
 	if len(arrived) == 1 {
 		line = arrived[0].ID
-		if !isUnusedKey(handover.ToSlot) {
-			line = driveLine(to.Type, handover.ToSlot, line, d.options())
+		if !isUnusedKey(key) {
+			line = driveLine(to.Type, key, line, d.options())
 		}
 	}
 	p.wakeAt(p.Now.Add(lookAgain))
-	next := fmt.Sprintf("as root on %s, remove the line %s from %d.conf, and add %q to %d.conf", from.Node, d.key, from.VMID, handover.ToSlot+": "+line, to.VMID)
+	next := fmt.Sprintf("as root on %s, remove the line %s from %d.conf, and add %q to %d.conf", from.Node, d.key, from.VMID, key+": "+line, to.VMID)
 	return p.wait(status.VolumeConflict, next, "%s still lists %s, which Proxmox renamed for %s before the handover broke off", from, d.volume, to)
+}
+
+// Only the way forward meets a broken handover, by trying it again. So an
+// operation looks for one before it turns back, and mends it or waits.
+
+// settleDelivery does that for the boot disk of a replace or a rollback.
+func (p *guestPlanner) settleDelivery(op *mark.Operation) bool {
+	g, s := p.have, p.Cluster.Guest(op.Staging)
+	if op.New.Volume != "" || g.Config[op.Inbox] != "" || s == nil || s.Mark == nil || s.Node != g.Node {
+		return false
+	}
+	if d := s.offeredDrive(); d.isDisk() {
+		return p.halfRenamed(s, d, g, op.Inbox)
+	}
+	return p.findStray(s)
+}
+
+// settleParking does that for the volumes of a recreation.
+func (p *guestPlanner) settleParking() bool {
+	g, r := p.have, p.parking.Mark.Recreation
+	switch {
+	case g == nil || g.Node != p.parking.Node:
+		return false
+	case r.Phase == mark.Park:
+		return p.settleDepartures(r)
+	}
+	op := p.next.Operation
+	return op != nil && !op.Stopped && (p.settleArrivals(r) || p.settleBootDisk(op))
+}
+
+func (p *guestPlanner) settleDepartures(r *mark.Recreation) bool {
+	var unlisted []mark.Parked
+	for _, v := range r.Parked {
+		switch d, found := p.have.find(v.Volume); {
+		case p.parking.Config[v.At] != "":
+		case !found:
+			unlisted = append(unlisted, v)
+		case p.halfRenamed(p.have, d, p.parking, v.At):
+			return true
+		}
+	}
+	return slices.ContainsFunc(unlisted, func(v mark.Parked) bool { return p.recoverIfOwned(p.parking, v, v.At) })
+}
+
+func (p *guestPlanner) settleArrivals(r *mark.Recreation) bool {
+	g := p.have
+	return slices.ContainsFunc(r.Parked, func(v mark.Parked) bool {
+		key := p.arrivalKey(v)
+		if d := p.parking.inForce(v.At); d.volume != "" {
+			return !v.Stays && p.halfRenamed(p.parking, d, g, key)
+		}
+		return g.Config[key] == "" && g.Config[v.Key] == "" && p.recoverIfOwned(g, v, key)
+	})
+}
+
+func (p *guestPlanner) settleBootDisk(op *mark.Operation) bool {
+	if op.Slot == "" || p.have.Config[op.Slot] != "" {
+		return false
+	}
+	if staged, found := p.parking.find(p.parking.Mark.Staged.Volume); found {
+		return p.halfRenamed(p.parking, staged, p.have, op.Slot)
+	}
+	return p.findStray(p.parking)
+}
+
+// recoverIfOwned is recover for a volume that may have gone elsewhere.
+func (p *guestPlanner) recoverIfOwned(g *Guest, v mark.Parked, key string) bool {
+	volumes, known := p.unlisted(g, option.StorageOf(v.Volume))
+	return !known || (len(volumes) > 0 && p.recover(g, v, key))
 }
 
 // findStray looks for the boot disk of a handover that wrote only the giver's

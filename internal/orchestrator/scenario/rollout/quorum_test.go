@@ -1,7 +1,11 @@
 package rollout
 
 import (
+	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -71,6 +75,80 @@ func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testi
 				f.wantTidy(1)
 			})
 		})
+	}
+}
+
+var linesToMend = regexp.MustCompile(`remove the line (\w+) from (\d+).conf, and add "(\w+): (.*)" to (\d+).conf`)
+
+// breakHandover renames the volume of a request, and leaves the taker's config as it was.
+func (f *fleet) breakHandover(request pvesim.Request, giverToo bool) {
+	number := func(text string) int { n, _ := strconv.Atoi(text); return n }
+	giver, _ := f.Sim.Guest(number(strings.Split(request.Path, "/")[4]))
+	from := request.Params.Get("disk") + request.Params.Get("volume")
+	to := request.Params.Get("target-disk") + request.Params.Get("target-volume")
+	f.AsRoot(request.Method, request.Path, handoverParams(request)...)
+	f.Must(f.Sim.Edit(number(request.Params.Get("target-vmid")), map[string]string{to: ""}))
+	if giverToo {
+		f.Must(f.Sim.Edit(giver.VMID, map[string]string{from: giver.Config[from]}))
+	}
+}
+
+func TestAnAbortDoesNotTurnBackPastABrokenHandover(t *testing.T) {
+	const recreates = "onNewImage: recreate"
+	for _, c := range []struct {
+		shape
+		handovers int
+	}{
+		{shape{"replaced VM", "vm a", vm("a")}, 1},
+		{shape{"recreated VM", "vm a", vm("a", recreates)}, 4},
+		{shape{"replaced container", "container a", container("a")}, 1},
+		{shape{"recreated container", "container a", container("a", recreates)}, 3},
+	} {
+		for n := 1; n <= c.handovers; n++ {
+			for _, giverToo := range []bool{true, false} {
+				t.Run(fmt.Sprintf("%s, handover %d, both configs %t", c.name, n, giverToo), func(t *testing.T) {
+					run(t, func(f *fleet) { f.abortAfterBrokenHandover(c.shape, n, giverToo) })
+				})
+			}
+		}
+	}
+}
+
+func (f *fleet) abortAfterBrokenHandover(s shape, n int, giverToo bool) {
+	if isContainer(s.ref) {
+		f.useTemplates()
+	}
+	f.start(osImage("")+s.document, s.ref)
+	handover := nth(n, "move_(disk|volume)")
+	var broken atomic.Bool
+	regainQuorum := f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if !request.IsWrite() || (!broken.Load() && !handover(request)) {
+			return next()
+		}
+		if !broken.Load() {
+			f.breakHandover(request, giverToo)
+			broken.Store(true)
+		}
+		return pvesim.Failure(500, "cluster not ready - no quorum?")
+	})
+	f.publish(2)
+	f.Until("the handover breaks", broken.Load)
+	f.do(bus.VerbAbort, s.ref)
+	f.Crash()
+	regainQuorum()
+	f.Restart()
+
+	if giverToo {
+		lines := linesToMend.FindStringSubmatch(f.want(s.ref, status.VolumeConflict, "before the handover broke off").Next)
+		from, _ := strconv.Atoi(lines[2])
+		to, _ := strconv.Atoi(lines[5])
+		f.Must(f.Sim.Edit(to, map[string]string{lines[3]: lines[4]}))
+		f.Must(f.Sim.Edit(from, map[string]string{lines[1]: ""}))
+	}
+	ended := f.want(s.ref, status.Aborted)
+	f.wantServing(1, s.ref)
+	for _, stray := range f.Orphans() {
+		f.wantWords(ended, "pvesm free "+stray.VolID)
 	}
 }
 
