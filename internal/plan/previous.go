@@ -67,6 +67,9 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 		if step := reassign(g, d, s, slot); !p.Attempts[step.Summary].GaveUp() {
 			return p.do(step)
 		}
+		if p.halfRenamed(g, d, s, slot) {
+			return true
+		}
 	}
 
 	// It cannot leave, so it stays as a detached volume until someone deletes it.

@@ -93,6 +93,39 @@ func (f *fleet) breakHandover(request pvesim.Request, giverToo bool) {
 	}
 }
 
+// mendHandover does what status asks of root.
+func (f *fleet) mendHandover(ref string) {
+	f.T.Helper()
+	lines := linesToMend.FindStringSubmatch(f.want(ref, status.VolumeConflict, "before the handover broke off").Next)
+	from, _ := strconv.Atoi(lines[2])
+	to, _ := strconv.Atoi(lines[5])
+	f.Must(f.Sim.Edit(to, map[string]string{lines[3]: lines[4]}))
+	f.Must(f.Sim.Edit(from, map[string]string{lines[1]: ""}))
+}
+
+func TestTheOldBootDisksHandoverIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		const lastTry = 3
+		var tries atomic.Int32
+		retires := pvesim.Matching("qemu/100/move_disk")
+		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if !retires(request) {
+				return next()
+			}
+			if tries.Add(1) == lastTry {
+				f.breakHandover(request, true)
+			}
+			return pvesim.Failure(500, "input/output error")
+		})
+		digest := f.publish(2)
+		f.mendHandover("vm a")
+		f.rolledOut(digest)
+		f.wantServing(2, "vm a")
+		f.wantTidy(1)
+	})
+}
+
 func TestAnAbortDoesNotTurnBackPastABrokenHandover(t *testing.T) {
 	const recreates = "onNewImage: recreate"
 	for _, c := range []struct {
@@ -139,11 +172,7 @@ func (f *fleet) abortAfterBrokenHandover(s shape, n int, giverToo bool) {
 	f.Restart()
 
 	if giverToo {
-		lines := linesToMend.FindStringSubmatch(f.want(s.ref, status.VolumeConflict, "before the handover broke off").Next)
-		from, _ := strconv.Atoi(lines[2])
-		to, _ := strconv.Atoi(lines[5])
-		f.Must(f.Sim.Edit(to, map[string]string{lines[3]: lines[4]}))
-		f.Must(f.Sim.Edit(from, map[string]string{lines[1]: ""}))
+		f.mendHandover(s.ref)
 	}
 	ended := f.want(s.ref, status.Aborted)
 	f.wantServing(1, s.ref)
