@@ -152,7 +152,10 @@ func (s *state) list(kind spec.Kind) []bus.Resource {
 func (l *leader) detached() []bus.DetachedVolume {
 	var volumes []bus.DetachedVolume
 	for _, g := range l.observer.All() {
-		for _, d := range plan.DetachedIn(g) {
+		if g.Mark == nil {
+			continue
+		}
+		for _, d := range plan.DetachedIn(g, l.state.recall(g.Mark.Ref())) {
 			volumes = append(volumes, bus.DetachedVolume{
 				Volume: d.Volume, Node: g.Node, VMID: g.VMID, Guest: g.Mark.Ref().String(), Name: d.Name, SizeBytes: int64(d.Size), Why: d.Why,
 			})

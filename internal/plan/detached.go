@@ -19,8 +19,33 @@ type Detached struct {
 	Why  string
 }
 
-// DetachedIn returns the detached volumes of a guest that bears our mark.
-func DetachedIn(g *Guest) []Detached {
+// DetachedIn returns the detached volumes of a guest that bears our mark, given
+// what is known of its document. A person frees volumes by these names, so they
+// come from the store: the notes of a guest that waits after a restore are stale.
+func DetachedIn(g *Guest, known Known) []Detached {
+	detached := g.detached()
+	if !g.hasRole(mark.RoleGuest) || known.VMID != g.VMID || known.Parking != 0 || len(detached) == 0 {
+		return detached
+	}
+	names := map[string]string{}
+	for name, id := range known.ids() {
+		if name != bootRecord {
+			names[id] = name
+		}
+	}
+	for i, d := range detached {
+		switch name := names[d.Volume]; {
+		case known.Doubt != "":
+			detached[i] = Detached{Volume: d.Volume, Why: "it is in doubt which data it holds"}
+		case name != d.Name:
+			detached[i] = Detached{Volume: d.Volume, Name: name, Why: "detached outside its document"}
+		}
+	}
+	return detached
+}
+
+// detached returns a guest's detached volumes as its mark has them.
+func (g *Guest) detached() []Detached {
 	m := g.Mark
 	var detached []Detached
 	add := func(d drive, name, why string) {
@@ -81,7 +106,7 @@ func IsAttachedElsewhere(cluster Cluster, volume string, owner int) bool {
 }
 
 func (g *Guest) hasDetached(volume string) bool {
-	return slices.ContainsFunc(DetachedIn(g), func(d Detached) bool { return d.Volume == volume })
+	return slices.ContainsFunc(g.detached(), func(d Detached) bool { return d.Volume == volume })
 }
 
 // Free plans the freeing of one detached volume of the guest with that vmid.
@@ -102,7 +127,7 @@ func (p *planner) free(vmid int, volume string) bool {
 	if g.Mark == nil {
 		return listed && p.wait(status.MarkLost, "free it in Proxmox", "%s has %s, and no longer bears our mark", g, volume)
 	}
-	detached := DetachedIn(g)
+	detached := g.detached()
 	isHelper := !g.hasRole(mark.RoleGuest)
 	if !listed {
 		return isHelper && len(detached) > 0 && p.protect(g)

@@ -98,10 +98,11 @@ type Known struct {
 	// Made is true once the guest has been seen with our mark.
 	Made bool   `json:"made,omitempty"`
 	UUID string `json:"uuid,omitempty"`
-	// Node and Generation are where the guest was, and its vmgenid, when its notes
-	// last had the right volume ids.
+	// Node, Generation and Operations are where the guest was, its vmgenid and its
+	// count of operations, when its notes last had the right volume ids.
 	Node       string `json:"node,omitempty"`
 	Generation string `json:"generation,omitempty"`
+	Operations int    `json:"operations,omitempty"`
 	// Doubt is how the guest stood when its volumes were first found displaced. Of a
 	// Disk, it is why the id of its source may name other data by now.
 	Doubt string `json:"doubt,omitempty"`

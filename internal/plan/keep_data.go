@@ -174,7 +174,7 @@ func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
 		}
 	}
 	for _, holder := range p.holders {
-		for _, d := range DetachedIn(holder) {
+		for _, d := range holder.detached() {
 			if d.Name == name && p.otherUser(d.Volume, holder) == nil {
 				p.notef(note, slot, name, "volume", d.Volume)
 			}

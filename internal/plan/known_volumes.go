@@ -12,15 +12,20 @@ import (
 // volumes that came later. So the store has their names and ids too.
 
 func (p *guestPlanner) knownVolumes() map[string]string {
-	known := map[string]string{}
 	if p.Memory.VMID != p.have.VMID || p.parking != nil {
-		return known
+		return nil
 	}
-	for line := range strings.Lines(p.Memory.Volumes) {
+	return p.Memory.ids()
+}
+
+// ids returns the id of each own volume, by its name.
+func (k Known) ids() map[string]string {
+	ids := map[string]string{}
+	for line := range strings.Lines(k.Volumes) {
 		name, id, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
-		known[name] = id
+		ids[name] = id
 	}
-	return known
+	return ids
 }
 
 // knownApart reports whether two names were those of two volumes, so that neither
@@ -36,6 +41,9 @@ func (p *guestPlanner) knownApart(a, b string) bool {
 // its id from a volume that was once seen to be gone.
 func (p *guestPlanner) recallVolumes() {
 	known := p.knownVolumes()
+	if known != nil && p.have.Mark.Operations < p.Memory.Operations {
+		p.outdateDetached(known)
+	}
 	for _, name := range slices.Sorted(maps.Keys(known)) {
 		id, record := known[name], p.record(name)
 		d, _ := p.have.find(id)
@@ -60,6 +68,22 @@ func (p *guestPlanner) recallVolumes() {
 	}
 }
 
+// outdateDetached is for notes from before an operation, which may have dealt
+// the ids out anew. No backup holds a detached volume, so the store knows where each is.
+func (p *guestPlanner) outdateDetached(known map[string]string) {
+	for i, record := range p.next.Volumes {
+		if record.Unused == "" || strings.HasPrefix(record.Name, "@") || p.have.drive(record.Slot).isDisk() {
+			continue
+		}
+		d, _ := p.have.find(known[record.Name])
+		if p.next.Volumes[i].ID, p.next.Volumes[i].Unused = d.volume, ""; d.isUnused() {
+			p.next.Volumes[i].Unused = d.key
+		} else if d.volume != record.ID {
+			p.next.Volumes[i].ID = ""
+		}
+	}
+}
+
 func (p *guestPlanner) rememberVolumes() {
 	g := p.have
 	if p.parking != nil || g.Config["lock"] != "" {
@@ -73,7 +97,7 @@ func (p *guestPlanner) rememberVolumes() {
 	}
 	p.Known.Volumes = lines.String()
 	if p.notesHaveIDs() {
-		p.Known.Node, p.Known.Generation = g.Node, g.Config["vmgenid"]
+		p.Known.Node, p.Known.Generation, p.Known.Operations = g.Node, g.Config["vmgenid"], g.Mark.Operations
 	}
 }
 

@@ -228,3 +228,24 @@ func TestADoubtOutlastsWhatGivesTheVolumesOtherIds(t *testing.T) {
 		s.has("vm a", "scsi8", "x", "scsi9", "y")
 	})
 }
+
+func TestADetachedVolumeKeepsItsNameThroughARestoreFromBeforeARecreation(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(disk("pg", "ceph", "1G") + vm("a", named("scsi1", "x"), "scsi3: {disk: pg}"))
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(vm("a", named("sata0", "z"), named("virtio1", "x"), "scsi3: {disk: pg}", "^restart: auto"))
+		before := s.only("y").VolID
+		s.do(bus.VerbRebuild, rig.On("vm a"))
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.expect(s.only("y").VolID != before, "the recreation left y its id")
+
+		restore()
+		s.is("vm a", status.VolumeConflict, "serial of disk pg")
+		s.expect(s.detached()["y"] == s.only("y").VolID && s.detached()["x"] == "", "y is %s, and detached are %v", s.only("y").VolID, s.detached())
+
+		s.configure(s.Guest("vm a"), "delete", "scsi3")
+		s.Converge(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
