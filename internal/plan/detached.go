@@ -28,7 +28,7 @@ func DetachedIn(g *Guest, known Known) []Detached {
 		return detached
 	}
 	names := map[string]string{}
-	for name, id := range known.ids() {
+	for name, id := range byName(known.Volumes) {
 		if name != bootRecord {
 			names[id] = name
 		}

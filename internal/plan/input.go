@@ -112,6 +112,8 @@ type Known struct {
 	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
 	// Of a Disk, it is the volume's id.
 	Volumes string `json:"volumes,omitempty"`
+	// Keys has a line NAME=unusedN for each detached one, while the notes are behind.
+	Keys string `json:"keys,omitempty"`
 	// User is the guest that last had a Disk, or zero once that has let go.
 	User int `json:"user,omitempty"`
 	// Original is true while the boot disk is one that we did not make.

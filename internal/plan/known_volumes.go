@@ -15,17 +15,17 @@ func (p *guestPlanner) knownVolumes() map[string]string {
 	if p.Memory.VMID != p.have.VMID || p.parking != nil {
 		return nil
 	}
-	return p.Memory.ids()
+	return byName(p.Memory.Volumes)
 }
 
-// ids returns the id of each own volume, by its name.
-func (k Known) ids() map[string]string {
-	ids := map[string]string{}
-	for line := range strings.Lines(k.Volumes) {
-		name, id, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
-		ids[name] = id
+// byName reads lines of the form NAME=VALUE.
+func byName(lines string) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(lines) {
+		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		values[name] = value
 	}
-	return ids
+	return values
 }
 
 // knownApart reports whether two names were those of two volumes, so that neither
@@ -43,6 +43,9 @@ func (p *guestPlanner) recallVolumes() {
 	known := p.knownVolumes()
 	if known != nil && p.have.Mark.Operations < p.Memory.Operations {
 		p.outdateDetached(known)
+	}
+	if known != nil && p.migrated() {
+		p.recallKeys(known)
 	}
 	for _, name := range slices.Sorted(maps.Keys(known)) {
 		id, record := known[name], p.record(name)
@@ -84,18 +87,36 @@ func (p *guestPlanner) outdateDetached(known map[string]string) {
 	}
 }
 
+// recallKeys is for a migration that came while the notes were behind. It gave
+// each detached volume another id, and left it its key.
+func (p *guestPlanner) recallKeys(known map[string]string) {
+	for name, key := range byName(p.Memory.Keys) {
+		switch record := p.record(name); {
+		case record == nil:
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: known[name], Unused: key})
+		case record.Unused != key:
+			record.Slot, record.Unused, record.ID = "", key, known[name]
+		}
+	}
+	p.sortRecords()
+}
+
 func (p *guestPlanner) rememberVolumes() {
 	g := p.have
 	if p.parking != nil || g.Config["lock"] != "" {
 		return // Its volumes are away, or not all there yet.
 	}
-	var lines strings.Builder
+	var ids, keys strings.Builder
 	for _, record := range p.next.Volumes {
-		if record.Name == bootRecord || !strings.HasPrefix(record.Name, "@") {
-			lines.WriteString(record.Name + "=" + record.ID + "\n")
+		own := !strings.HasPrefix(record.Name, "@")
+		if own || record.Name == bootRecord {
+			ids.WriteString(record.Name + "=" + record.ID + "\n")
+		}
+		if own && record.Unused != "" && !slices.Equal(p.next.Volumes, g.Mark.Volumes) {
+			keys.WriteString(record.Name + "=" + record.Unused + "\n")
 		}
 	}
-	p.Known.Volumes = lines.String()
+	p.Known.Volumes, p.Known.Keys = ids.String(), keys.String()
 	if p.notesHaveIDs() {
 		p.Known.Node, p.Known.Generation, p.Known.Operations = g.Node, g.Config["vmgenid"], g.Mark.Operations
 	}

@@ -249,3 +249,22 @@ func TestADetachedVolumeKeepsItsNameThroughARestoreFromBeforeARecreation(t *test
 		s.has("vm a", "scsi1", "x", "scsi2", "y")
 	})
 }
+
+func TestADetachedVolumeIsFollowedThroughAMigrationWhileItsGuestWaits(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		y, pg := named("scsi2", "y"), "scsi3: {disk: pg}"
+		s.withTwo()
+		s.Converge(disk("pg", "ceph", "1G") + vm("a", y, pg))
+		a := s.Guest("vm a")
+		s.byHand(a, http.MethodPost, "/move_disk", "disk", "scsi3", "storage", "local-zfs")
+		s.is("vm a", status.VolumeConflict, "serial of disk pg")
+		s.Must(s.Sim.Edit(a.VMID, map[string]string{"unused0": a.Volumes["scsi2"], "scsi2": "", "unused7": a.Volumes["unused0"]}))
+		s.Settle()
+		s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+		s.Settle()
+
+		s.configure(s.Guest("vm a"), "delete", "scsi3")
+		s.Converge(vm("a", named("scsi1", "x"), y))
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
