@@ -207,6 +207,7 @@ func (f *fleet) coldStart() {
 // idle watches both fleets for the same minute, in which Prometheus scrapes them.
 func (all fleets) idle(*testing.B) {
 	const scrapes = 4
+	time.Sleep(time.Minute) // No config is read again, just in case, until it is that old.
 	var reports []func()
 	all.each(func(f *fleet) {
 		heard, orchestrator, agent := f.listen(), f.cpu("orchestrator"), f.cpu("agent-pve2")
