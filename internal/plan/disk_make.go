@@ -87,7 +87,7 @@ func (p *diskPlanner) create() bool {
 	want := p.want
 	p.Creates, p.activity, p.why = true, status.Creating, "the Disk does not exist"
 	p.Known.Adopted = p.Intent.Adopt // Leave to adopt does not cover a doubt that comes later.
-	p.Changes = append(p.Changes, status.Change{Field: "volume", To: p.describeVolume(), Effect: status.Live})
+	p.Changes = append(p.Changes, status.Change{Field: "volume", To: cmp.Or(want.Volume, want.Size.String()+" on "+want.Storage), Effect: status.Live})
 	if !p.Cluster.HasNode(want.Node) {
 		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", want.Node)
 	}
@@ -125,10 +125,6 @@ func (p *diskPlanner) create() bool {
 	return p.createHelper(p.holderMark(vmid), want.Node, map[string]string{"protection": "1"}, "", "make")
 }
 
-func (p *diskPlanner) describeVolume() string {
-	return cmp.Or(p.want.Volume, p.want.Size.String()+" on "+p.want.Storage)
-}
-
 // obtain gets the holder its volume, and writes down its id.
 func (p *diskPlanner) obtain() bool {
 	h, held := p.holder, *p.holder.Mark.Held
@@ -150,7 +146,10 @@ func (p *diskPlanner) obtain() bool {
 	case len(volumes) > 1 || held.Existed:
 		return p.wait(status.VolumeMissing, "leave it just the one that is the Disk", "its holder, %s, owns %d volumes on %s", h, len(volumes), p.want.Storage)
 	case held.Source != p.want.Volume || held.Node != p.want.Node:
-		p.Changes = append(p.Changes, status.Change{Field: "volume", From: held.Source, To: p.describeVolume(), Effect: status.Live})
+		p.Changes = slices.DeleteFunc([]status.Change{
+			{Field: "volume", From: cmp.Or(held.Source, "a blank one"), To: cmp.Or(p.want.Volume, "a blank one"), Effect: status.Live},
+			{Field: "node", From: held.Node, To: p.want.Node, Effect: status.Live},
+		}, func(change status.Change) bool { return change.From == change.To })
 		held.Source, held.Node = p.want.Volume, p.want.Node
 		return p.writeHeld(held, "record that the document names another volume or node")
 	case held.Source != "":

@@ -197,7 +197,8 @@ func TestAWaitingDiskFollowsItsDocumentToAnotherNode(t *testing.T) {
 				s.Settle()
 
 				corrected := strings.Replace(diskFrom("pg", s.only("x").VolID), "pve1", "pve2", 1)
-				s.expect(s.Plan(corrected)["disk pg"].Action == bus.PlanUpdate, "the plan shows no change")
+				changes := s.Plan(corrected)["disk pg"].Changes
+				s.expect(len(changes) == 1 && changes[0].To == "pve2", "the plan shows %v", changes)
 				s.Adopt(corrected + vm("a", "^node: pve2", usesPG))
 				s.is("vm a", status.Converged)
 				s.pgHolds("x")
