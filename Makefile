@@ -48,7 +48,7 @@ acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_*
 bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some
 	$(GO) run ./e2e/bench $(ROWS)
 
-sweep: ## Fail and crash every operation at every request to Proxmox (an hour; SWEEP='-reads 0' for writes only)
+sweep: ## Fail and crash every operation at every request to Proxmox (half an hour; SWEEP='-reads 0' for writes only)
 	$(CRASH) -timeout 0 -writes 1 -reads 1 $(SWEEP)
 
 chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
