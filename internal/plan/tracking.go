@@ -134,7 +134,7 @@ func (p *guestPlanner) isDisplaced(record mark.Volume) bool {
 	case !found || isBorrowed(record.Name) || bySlot.volume == record.ID || (op != nil && op.Slot != "" && op.Slot == record.Slot):
 		return false
 	case !bySlot.isDisk():
-		return slot != "" && !byID.isUnused() && byID.key != slot && (record.Unused == "" || record.Name == bootRecord)
+		return p.usurps(record, byID) || (slot != "" && !byID.isUnused() && byID.key != slot && (record.Unused == "" || record.Name == bootRecord))
 	case (p.migrated() && p.have.Config["parent"] == "") || record.Name == bootRecord: // checkOrigin judges a boot disk.
 		return false
 	case byID.key == slot:
@@ -146,6 +146,13 @@ func (p *guestPlanner) isDisplaced(record mark.Volume) bool {
 	want := p.want.Volumes[slot]
 	fits := (want.Size == 0 || bySlot.size < want.Size+rounding) && (slot == "" || bySlot.value["mp"] == want.Options["mp"])
 	return !fits || !p.restored()
+}
+
+// usurps reports whether a volume is in the slot of another, and would pass for
+// that one, although nothing has given out new ids.
+func (p *guestPlanner) usurps(record mark.Volume, d drive) bool {
+	other := findRecord(p.next, func(other mark.Volume) bool { return other.Slot == d.key && other.ID != "" && other.ID != record.ID })
+	return other != nil && !strings.HasPrefix(other.Name, "@") && !p.migrated() && !p.restored()
 }
 
 // adoptVolumes takes what each of the document's slots holds for the volume that

@@ -268,3 +268,22 @@ func TestADetachedVolumeIsFollowedThroughAMigrationWhileItsGuestWaits(t *testing
 		s.has("vm a", "scsi1", "x", "scsi2", "y")
 	})
 }
+
+func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a", named("scsi1", "x")))
+		a := s.Guest("vm a")
+		s.writesNothing(func() {
+			s.unseen(func() {
+				s.configure(a, "delete", "scsi1", "force", "1")
+				s.configure(a, "scsi1", a.Volumes["unused0"])
+			})
+		})
+		s.is("vm a", status.VolumeConflict, "the volume y", "is now in scsi1")
+
+		s.Adopt(vm("a", named("scsi1", "y")))
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "y")
+	})
+}
