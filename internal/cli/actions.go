@@ -77,7 +77,8 @@ digest that is given up stays blocked until "pvectl retry" or a newer image.`,
 	verb:  bus.VerbPause,
 	short: "Start no new work on a resource, or on any",
 	long: `Start no new work on a resource, on an Image's guests, or on anything. A guest
-that we stopped comes back up first. A pause survives applies and restarts.`,
+that we stopped comes back up first, and a rollback, abort or release still goes
+ahead. A pause survives applies and restarts.`,
 	kinds: managedKinds,
 	all:   true,
 }, {

@@ -176,7 +176,7 @@ func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
 	for _, holder := range p.holders {
 		for _, d := range holder.detached() {
 			if d.Name == name && p.otherUser(d.Volume, holder) == nil {
-				p.notef(note, slot, name, "volume", d.Volume)
+				p.notef(note, slot, name, "volume", d.Volume+", mp: "+volume.Options["mp"])
 			}
 		}
 	}

@@ -169,8 +169,27 @@ func (p *guestPlanner) fill(slot string, update Update, format string, args ...a
 		p.block(func() bool { return p.occupied(slot) })
 		return
 	}
+	if p.check(func() bool { return p.pathTaken(slot) }) {
+		return
+	}
+	offline := p.wouldCover(slot)
+	if i := slices.IndexFunc(p.Changes, func(change status.Change) bool { return change.Field == slot && change.To != "" }); offline && i >= 0 {
+		p.Changes[i].Effect = p.cost(option.Restart)
+	}
 	update.Slow = true
-	p.edits = append(p.edits, edit{rank: rankAttach, key: slot, step: stepf(update, format, args...), unprotected: p.have.isContainer(), offline: p.wouldCover(slot)})
+	p.edits = append(p.edits, edit{rank: rankAttach, key: slot, step: stepf(update, format, args...), unprotected: p.have.isContainer(), offline: offline})
+}
+
+// pathTaken refuses to mount over a mount point that the document does not name.
+func (p *guestPlanner) pathTaken(slot string) bool {
+	path := strings.TrimSuffix(p.want.Volumes[slot].Options["mp"], "/")
+	return path != "" && slices.ContainsFunc(sortedKeys(p.have.Config), func(key string) bool {
+		_, named := p.want.Volumes[key]
+		d := p.have.drive(key)
+		return !named && !p.isLeaving(d) && !p.have.Mark.Managed.Has(key) && strings.TrimSuffix(d.value["mp"], "/") == path &&
+			p.refuse("config."+slot+".mp", status.VolumeConflict, "describe that volume, as "+key+"; or detach it, or use another path",
+				"%s has %s at %s already, and %s would hide it", key, d.volume, path, slot)
+	})
 }
 
 // wouldCover reports whether a new mount point would hide one that is mounted at

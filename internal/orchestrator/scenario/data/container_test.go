@@ -149,3 +149,18 @@ func TestAContainerIsNeverPoweredOffUnlessItsDocumentAllows(t *testing.T) {
 		s.expect(s.Guest(ct).Config["tty"] == "4", "the change is not in force")
 	})
 }
+
+func TestNoMountPointIsPutOverOneThatTheDocumentDoesNotName(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c"))
+		s.configure(s.Guest(ct), "mp1", "local-lvm:1,mp=/y", "mp3", "local-lvm:1,mp=/z/below")
+		s.Mark(ct, "mp1", "y")
+		s.refuses(container("c", named("mp2", "y")), "mp1 has", "would hide it")
+
+		changes := s.Plan(container("c", named("mp2", "z")))[ct].Changes
+		s.expect(len(changes) == 1 && changes[0].Effect == status.Restart, "a mount point above another is planned as %+v", changes)
+
+		s.Converge(container("c", "^restart: auto", named("mp1", "y")))
+		s.has(ct, "mp1", "y")
+	})
+}

@@ -220,7 +220,7 @@ func TestPlanAndStatusSayWhenABlankVolumeTakesTheNameOfKeptData(t *testing.T) {
 		s.do(bus.VerbDelete, keepData(ct))
 
 		s.says(s.planNotes(documents, "vm a"), "scsi1 does not hold", "{disk: a-x}")
-		s.says(s.planNotes(documents, ct), "mp0 does not hold", "{volume: "+s.only("y").VolID+"}")
+		s.says(s.planNotes(documents, ct), "mp0 does not hold", "{volume: "+s.only("y").VolID+", mp: /y}")
 
 		s.Converge(documents)
 		s.do(bus.VerbDelete, keepData("vm a"))
