@@ -65,6 +65,9 @@ func (p *guestPlanner) recallVolumes() {
 				}
 			}
 			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: id, Unused: d.key})
+		case d.isDisk() && recordIn(p.next, d) == nil && !p.migrated() && !p.restored():
+			// The notes are still those of the backup, and someone has attached it since.
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: id, Slot: d.key, Left: slot == ""})
 		case slot != "" && !p.wouldInherit(slot):
 			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name})
 		}

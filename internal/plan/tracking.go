@@ -97,7 +97,10 @@ func (p *guestPlanner) inItsPlace(record mark.Volume) drive {
 func (p *guestPlanner) doubtVolumes() bool {
 	g, i := p.have, slices.IndexFunc(p.next.Volumes, p.isDisplaced)
 	// Once ids may have changed again, only a person can say that all is in its place.
-	standing := strings.Join([]string{g.Node, g.Config["vmgenid"], g.Config["parent"]}, " ")
+	var standing string
+	if i >= 0 || p.Memory.Doubt != "" {
+		standing = g.standing()
+	}
 	blurred := p.Memory.Doubt != "" && p.Memory.Doubt != standing && p.Memory.VMID == g.VMID
 	switch {
 	case i < 0 && !blurred:
@@ -125,6 +128,16 @@ func (p *guestPlanner) doubtVolumes() bool {
 			"the volume %s (%s) was in %s and is now in %s, as after a rollback to a snapshot or a change by hand",
 			strings.TrimPrefix(record.Name, "@"), record.ID, cmp.Or(record.Unused, record.Slot), now.key)
 	})
+}
+
+// standing changes with every event that makes, frees or renames a guest's volumes.
+func (g *Guest) standing() string {
+	var ids []string
+	for _, d := range g.ownDisks() {
+		ids = append(ids, d.volume)
+	}
+	slices.Sort(ids)
+	return strings.Join([]string{g.Node, g.Config["vmgenid"], g.Config["parent"], fingerprint(strings.Join(ids, " "))}, " ")
 }
 
 func (p *guestPlanner) isDisplaced(record mark.Volume) bool {

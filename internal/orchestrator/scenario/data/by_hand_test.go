@@ -287,3 +287,38 @@ func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
 		s.has("vm a", "scsi1", "y")
 	})
 }
+
+func TestADoubtOutlastsACopyOfTheDisplacedVolume(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x")
+		a := s.Guest("vm a")
+		s.snapshot(a)
+		s.Converge(vm("a", named("scsi2", "x")))
+		s.rollBack(a)
+		s.is("vm a", status.VolumeConflict, "is now in scsi1")
+		s.writesNothing(func() { s.byHand(a, http.MethodPost, "/move_disk", "disk", "scsi1", "storage", "ceph") })
+		s.is("vm a", status.VolumeConflict, "may have other ids")
+
+		s.Adopt(vm("a", "scsi1: {name: x, storage: ceph, size: 1G}"))
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x")
+	})
+}
+
+func TestAVolumeThatCameAfterABackupKeepsItsNameWhenSomeoneAttachesIt(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(disk("pg", "ceph", "1G") + vm("a", usesPG))
+		restore := s.backup(s.Guest("vm a"))
+		s.withMarkedNames("vm a", vm("a", usesPG, named("scsi2", "x")), "scsi2", "x")
+		s.Converge(vm("a", usesPG))
+		restore()
+		s.is("vm a", status.VolumeConflict, "serial of disk pg")
+		s.configure(s.Guest("vm a"), "scsi5", s.only("x").VolID)
+		s.Settle()
+		s.configure(s.Guest("vm a"), "delete", "scsi1")
+		s.is("vm a", status.Converged)
+
+		s.Converge(vm("a", usesPG, named("scsi2", "x")))
+		s.has("vm a", "scsi2", "x")
+	})
+}
