@@ -97,11 +97,7 @@ func (p *guestPlanner) inItsPlace(record mark.Volume) drive {
 func (p *guestPlanner) doubtVolumes() bool {
 	g, i := p.have, slices.IndexFunc(p.next.Volumes, p.isDisplaced)
 	// Once ids may have changed again, only a person can say that all is in its place.
-	var standing string
-	if i >= 0 || p.Memory.Doubt != "" {
-		standing = g.standing()
-	}
-	blurred := p.Memory.Doubt != "" && p.Memory.Doubt != standing && p.Memory.VMID == g.VMID
+	blurred := p.Memory.Doubt != "" && !strings.HasPrefix(g.standing()+g.ownIDs(), p.Memory.Doubt) && p.Memory.VMID == g.VMID
 	switch {
 	case i < 0 && !blurred:
 		p.Known.Doubt = ""
@@ -116,6 +112,10 @@ func (p *guestPlanner) doubtVolumes() bool {
 		return false
 	}
 	const adopt = "make the document say what each slot holds now, and apply it with --adopt"
+	standing := g.standing()
+	if p.parking == nil && p.next.Operation == nil { // An operation changes them itself.
+		standing += g.ownIDs()
+	}
 	if p.Known.Doubt = cmp.Or(p.Memory.Doubt, standing); i < 0 {
 		return p.block(func() bool {
 			return p.wait(status.VolumeConflict, adopt, "the volumes of %s were out of their places, and may have other ids by now", g)
@@ -130,14 +130,19 @@ func (p *guestPlanner) doubtVolumes() bool {
 	})
 }
 
-// standing changes with every event that makes, frees or renames a guest's volumes.
+// standing changes with a migration, a restore and a rollback.
 func (g *Guest) standing() string {
+	return strings.Join([]string{g.Node, g.Config["vmgenid"], g.Config["parent"], ""}, " ")
+}
+
+// ownIDs changes when a volume is made, freed or moved.
+func (g *Guest) ownIDs() string {
 	var ids []string
 	for _, d := range g.ownDisks() {
 		ids = append(ids, d.volume)
 	}
 	slices.Sort(ids)
-	return strings.Join([]string{g.Node, g.Config["vmgenid"], g.Config["parent"], fingerprint(strings.Join(ids, " "))}, " ")
+	return fingerprint(strings.Join(ids, " "))
 }
 
 func (p *guestPlanner) isDisplaced(record mark.Volume) bool {
