@@ -109,8 +109,11 @@ func (l *leader) apply(ctx context.Context, body []byte, by string) (reply bus.A
 	}
 	// While Proxmox is away the last picture has to do: what it misses becomes a wait.
 	_ = l.lookAfresh(ctx, l.vmidsToRead(proposal))
-	due := map[spec.Ref]bus.Status{}
+	due, found := map[spec.Ref]bus.Status{}, map[spec.Ref]plan.Plan{}
 	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
+		if l.state.resource(ref) == nil && (p.Down || p.Operating || p.Soaks) {
+			found[ref] = p
+		}
 		if p.Step != nil || proposal.affected[ref] {
 			p.Condition, p.Changes, p.Notes = queued, nil, nil
 			due[ref] = statusOf(p)
@@ -122,6 +125,11 @@ func (l *leader) apply(ctx context.Context, body []byte, by string) (reply bus.A
 	if len(proposal.changed) > 0 {
 		if err := l.state.commit(ctx, proposal.changed, nil, proposal.set); err != nil {
 			return reply, bus.Errorf(bus.CodeUnavailable, "%v", l.storeFailed(err))
+		}
+		// After a lost store, guests are found in mid-rollout. They count before any other may go.
+		l.turns.SetImages(proposal.set.Images)
+		for ref, p := range found {
+			l.resumePace(ref, p)
 		}
 		l.shareImages()
 	}

@@ -160,21 +160,31 @@ func (l *leader) takeStock() {
 		}
 		in, _ := l.input(r)
 		p := l.plan(in)
-		if p.Guest != nil && p.Guest.Mark.Operation != nil || p.Down {
-			l.turns.Keep(ref, p.Turn)
+		if l.resumePace(ref, p) {
 			l.queue.wakeFirst(ref)
 		} else {
 			l.queue.wake(ref)
-		}
-		if g := p.Guest; g != nil && g.Mark.Role == mark.RoleGuest {
-			l.turns.Finished(ref, p.Image, g.Mark.Returned)
-			l.turns.Unproven(ref, p.Image, p.Soaks)
 		}
 		if p.Step != nil {
 			p.Condition = queued
 		}
 		l.state.setStatus(r, statusOf(p))
 	}
+}
+
+// resumePace tells the pacer what an earlier run left a guest in the middle of. It
+// reports whether the guest has a turn.
+func (l *leader) resumePace(ref spec.Ref, p plan.Plan) bool {
+	g := p.Guest
+	busy := p.Down || (g != nil && g.Mark.Operation != nil)
+	if busy {
+		l.turns.Keep(ref, p.Turn)
+	}
+	if g != nil && g.Mark.Role == mark.RoleGuest {
+		l.turns.Finished(ref, p.Image, g.Mark.Returned)
+		l.turns.Unproven(ref, p.Image, p.Soaks)
+	}
+	return busy
 }
 
 var queued = status.Condition{Reason: status.Queued, Message: "about to be looked at"}
