@@ -176,7 +176,8 @@ type Images interface {
 
 // Facts are the answers to Looks. They hold until the next write.
 type Facts struct {
-	Snapshots  map[int]Snapshots
+	// Snapshots are part of a config, and hold only for the version that was read before them.
+	Snapshots  map[ConfigVersion]Snapshots
 	Belongings map[int]Belongings
 	Volumes    map[LookVolumes][]StoredVolume
 	// Privileges are the token's on the guest, and nil until they are read.
@@ -188,6 +189,15 @@ type Facts struct {
 	// Denied says why TakeTurn got no turn.
 	Denied *status.Condition
 }
+
+// ConfigVersion is one state of a guest's config.
+type ConfigVersion struct {
+	VMID   int
+	Digest string
+}
+
+// Version returns the state in which the guest was read.
+func (g *Guest) Version() ConfigVersion { return ConfigVersion{g.VMID, g.Digest} }
 
 // Attempt is what came of a step so far.
 type Attempt struct {

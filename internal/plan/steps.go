@@ -98,7 +98,7 @@ func (p *planner) reserve(role mark.Role, node string) int {
 
 // snapshots returns a guest's snapshots, or false once it has chosen to look.
 func (p *planner) snapshots(g *Guest) (Snapshots, bool) {
-	snapshots, known := p.Facts.Snapshots[g.VMID]
+	snapshots, known := p.Facts.Snapshots[g.Version()]
 	if !known {
 		_ = p.unreachable(g.Node) || p.do(stepf(LookSnapshots{Guest: g}, "read the snapshots of %s", g))
 	}

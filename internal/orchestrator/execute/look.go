@@ -18,7 +18,7 @@ func (e *Executor) Look(ctx context.Context, look plan.Look, facts *plan.Facts) 
 	switch l := look.(type) {
 	case plan.LookSnapshots:
 		snapshots, err := e.snapshots(ctx, observer.AddressOf(l.Guest))
-		return learn(&facts.Snapshots, l.Guest.VMID, snapshots, err)
+		return learn(&facts.Snapshots, l.Guest.Version(), snapshots, err)
 	case plan.LookBelongings:
 		belongings, err := e.belongings(ctx, l)
 		return learn(&facts.Belongings, l.Guest.VMID, belongings, err)

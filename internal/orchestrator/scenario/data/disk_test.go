@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"pve-operator/internal/bus"
@@ -135,6 +136,27 @@ func TestADiskStaysWithTheSnapshotThatCouldBringItBack(t *testing.T) {
 		s.byHand(a, http.MethodDelete, "/snapshot/before")
 		s.is("vm b", status.Converged)
 		s.has("vm b", "scsi1", "rows")
+	})
+}
+
+func TestASnapshotThatComesJustAfterWeLookedStillKeepsItsDisk(t *testing.T) {
+	run(t, func(s site) {
+		s.withDisk("ceph")
+		a := s.Guest("vm a")
+		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Apply(vm("a") + vm("b", usesPG))
+		s.Settle()
+		var once sync.Once
+		s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			response := next()
+			if request.User == rig.Token && strings.HasSuffix(request.Path, "/snapshot") {
+				once.Do(func() { s.snapshot(a) })
+			}
+			return response
+		})
+		s.Do(bus.VerbResume, rig.On("vm a"))
+		s.is("vm a", status.DiskUnavailable, "snapshot before")
+		s.expect(s.Guest("vm a").Config["scsi1"] != "", "the Disk was detached")
 	})
 }
 
