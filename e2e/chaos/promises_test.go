@@ -8,10 +8,13 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"pve-operator/internal/mark"
+	"pve-operator/internal/pvesim"
 	"pve-operator/internal/spec"
 )
 
@@ -91,9 +94,9 @@ func (s *site) checkRemains() {
 
 func (s *site) checkImports() {
 	type copying struct{ name, source string }
-	counts := map[copying]int{}
+	counts, tasks := map[copying]int{}, s.Cluster.Tasks()
 	for _, done := range s.Cluster.Imports() {
-		if strings.HasPrefix(done.Source, "local:") {
+		if strings.HasPrefix(done.Source, "local:") && !lostQuorum(done, tasks) {
 			counts[copying{s.watch.servedBy(done.VMID, done.Time), done.Source}]++
 		}
 	}
@@ -106,6 +109,17 @@ func (s *site) checkImports() {
 			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands", c.source, count, m.Ref, m.asked)
 		}
 	}
+}
+
+// lostQuorum reports whether Proxmox could not write the config for an import,
+// and so threw the copy away.
+func lostQuorum(done pvesim.Import, tasks []pvesim.Task) bool {
+	for _, task := range slices.Backward(tasks) {
+		if task.Node == done.Node && task.ID == strconv.Itoa(done.VMID) && strings.HasSuffix(task.Type, "create") && !task.Started.After(done.Time) {
+			return strings.Contains(task.Exit, "Permission denied") || strings.Contains(task.Exit, "no quorum")
+		}
+	}
+	return false
 }
 
 func (s *site) checkIdle() {
