@@ -54,6 +54,8 @@ sweep: ## Fail and crash every operation at every request to Proxmox (half an ho
 chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
 	CGO_ENABLED=0 $(GO) test -C e2e/chaos -trimpath -timeout 0 -v -duration 10m $(CHAOS)
 
+# A shared cache replays findings under the paths of another checkout, where their nolint comments may be gone.
+lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	$(GO) vet ./...
 	$(GOLANGCI_LINT) run ./...
