@@ -3,8 +3,9 @@
 GO      ?= go
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//' | grep . || echo 0.1.0-dev)
 LDFLAGS := -s -w -X pve-operator/internal/buildinfo.version=$(VERSION)
-BUILD   := CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)'
-CRASH   := CGO_ENABLED=0 $(GO) test -C internal/orchestrator/scenario/crash -trimpath
+# All but the race detector share these settings, so that nothing is compiled a third time.
+STATIC  := CGO_ENABLED=0 GOFLAGS='$(strip $(GOFLAGS) -trimpath)'
+BUILD   := $(STATIC) $(GO) build -ldflags '$(LDFLAGS)'
 TOOLS   := $(CURDIR)/.tools
 
 # The race detector needs a C compiler.
@@ -36,33 +37,33 @@ SCENARIOS_IN_FULL := $(addprefix ./internal/orchestrator/scenario/,config crash 
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
 	$(GO) test $(RACE) -timeout 20m ./...
-	$(if $(RACE),CGO_ENABLED=0 $(GO) test -trimpath -timeout 20m $(SCENARIOS_IN_FULL))
-	$(GO) -C deploy/grafana/generate test ./...
+	$(if $(RACE),$(STATIC) $(GO) test -timeout 20m $(SCENARIOS_IN_FULL))
+	$(STATIC) $(GO) -C deploy/grafana/generate test ./...
 
 # The test and the programs share a folder, which can be copied to a node that has no Go.
 acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_* name, or on the simulator
 	$(BUILD) -o $(SUITE)/ ./cmd/... ./e2e/acceptance/guestinit
-	CGO_ENABLED=0 $(GO) test -c -trimpath -o $(SUITE)/ ./e2e/acceptance
+	$(STATIC) $(GO) test -c -o $(SUITE)/ ./e2e/acceptance
 	$(SUITE)/acceptance.test -test.v -test.run 'TestAcceptance/($(SCENARIOS))'
 
 bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some
 	$(GO) run ./e2e/bench $(ROWS)
 
 sweep: ## Fail and crash every operation at every request to Proxmox (half an hour; SWEEP='-reads 0' for writes only)
-	$(CRASH) -timeout 0 -writes 1 -reads 1 $(SWEEP)
+	$(STATIC) $(GO) test -C internal/orchestrator/scenario/crash -timeout 0 -writes 1 -reads 1 $(SWEEP)
 
 chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
-	CGO_ENABLED=0 $(GO) test -C e2e/chaos -trimpath -timeout 0 -v -duration 10m $(CHAOS)
+	$(STATIC) $(GO) test -C e2e/chaos -timeout 0 -v -duration 10m $(CHAOS)
 
 # A shared cache replays findings under the paths of another checkout, where their nolint comments may be gone.
 lint: export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	$(GO) vet ./...
-	$(GOLANGCI_LINT) run ./...
-	cd deploy/grafana/generate && $(GOLANGCI_LINT) run ./...
+	$(STATIC) $(GO) vet ./...
+	$(STATIC) $(GOLANGCI_LINT) run ./...
+	cd deploy/grafana/generate && $(STATIC) $(GOLANGCI_LINT) run ./...
 
 dashboards: ## Write deploy/grafana/*.json from their code
-	$(GO) -C deploy/grafana/generate run .
+	$(STATIC) $(GO) -C deploy/grafana/generate run .
 
 demo: build ## Roll out images on a simulated cluster, and check that the data stays
 	PATH="$(abspath $(BIN)):$$PATH" demo/run
@@ -110,7 +111,7 @@ clean: ## Remove what the other targets made
 	rm -rf bin dist $(TOOLS)
 
 $(TOOLS)/golangci-lint:
-	GOBIN=$(TOOLS) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+	$(STATIC) GOBIN=$(TOOLS) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 $(TOOLS)/nfpm:
-	CGO_ENABLED=0 GOBIN=$(TOOLS) $(GO) install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.1
+	$(STATIC) GOBIN=$(TOOLS) $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.1
