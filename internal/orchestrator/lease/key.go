@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"pve-operator/internal/orchestrator/jscode"
 )
 
 const (
@@ -17,13 +19,6 @@ const (
 	// format is the version of holder. Later ones must keep its fields, so that
 	// two releases can stand for one lease during an upgrade.
 	format = 1
-)
-
-// JetStream's error codes that nats.go does not name.
-const (
-	codeWrongSequence jetstream.ErrorCode = 10071
-	codeNotClustered  jetstream.ErrorCode = 10074
-	codeWriteInFlight jetstream.ErrorCode = 10164
 )
 
 var errChanged = errors.New("the lease has changed")
@@ -107,7 +102,7 @@ func (k *key) open(ctx context.Context) error {
 	} else if err == nil && stream.CachedInfo().Config.Replicas < k.replicas {
 		stream, err = k.js.UpdateStream(ctx, config)
 	}
-	if codeOf(err) == codeNotClustered {
+	if jscode.Of(err) == jscode.NotClustered {
 		return fmt.Errorf("%w; this NATS is a single server, so ask for 1 replica", err)
 	}
 	if err == nil {
@@ -125,7 +120,7 @@ func (k *key) write(ctx context.Context, value holder) error {
 		return err
 	}
 	ack, err := k.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequence(k.revision))
-	if code := codeOf(err); code == codeWrongSequence || code == codeWriteInFlight {
+	if code := jscode.Of(err); code == jscode.WrongSequence || code == jscode.WriteInFlight {
 		return errChanged
 	}
 	if err == nil {
@@ -134,15 +129,8 @@ func (k *key) write(ctx context.Context, value holder) error {
 	return err
 }
 
-func codeOf(err error) jetstream.ErrorCode {
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return refusal.ErrorCode
-	}
-	return 0
-}
-
 // isPermanent reports whether only other settings can help.
 func isPermanent(err error) bool {
-	return codeOf(err) == codeNotClustered || errors.Is(err, nats.ErrConnectionClosed) ||
+	return jscode.Of(err) == jscode.NotClustered || errors.Is(err, nats.ErrConnectionClosed) ||
 		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount)
 }

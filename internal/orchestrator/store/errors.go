@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/clock"
+	"pve-operator/internal/orchestrator/jscode"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -26,23 +27,6 @@ var (
 
 var errNotReady = errors.New("the stream has no leader, or a replica lags")
 
-// JetStream's error codes that nats.go does not name.
-const (
-	codeAccountLimit    jetstream.ErrorCode = 10002
-	codeNoPeers         jetstream.ErrorCode = 10005
-	codeClusterDown     jetstream.ErrorCode = 10008
-	codeNotLeader       jetstream.ErrorCode = 10009
-	codeServerLimit     jetstream.ErrorCode = 10023
-	codeStorageLimit    jetstream.ErrorCode = 10047
-	codeSubjectsOverlap jetstream.ErrorCode = 10065
-	codeWrongSequence   jetstream.ErrorCode = 10071
-	codeNotClustered    jetstream.ErrorCode = 10074
-	codeStoreFailed     jetstream.ErrorCode = 10077
-	codeStreamOffline   jetstream.ErrorCode = 10118
-	codeWriteInFlight   jetstream.ErrorCode = 10164
-	codeTooManyRequests jetstream.ErrorCode = 10167
-)
-
 const (
 	// patience covers a few elections, which take 4 to 9 s each.
 	patience       = 45 * time.Second
@@ -51,16 +35,9 @@ const (
 	longestPause   = time.Second
 )
 
-func codeOf(err error) jetstream.ErrorCode {
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return refusal.ErrorCode
-	}
-	return 0
-}
-
 func isTransient(err error) bool {
-	switch codeOf(err) {
-	case codeNoPeers, codeClusterDown, codeNotLeader, codeStreamOffline, codeWriteInFlight, codeTooManyRequests:
+	switch jscode.Of(err) {
+	case jscode.NoPeers, jscode.ClusterDown, jscode.NotLeader, jscode.StreamOffline, jscode.WriteInFlight, jscode.TooManyRequests:
 		return true
 	default:
 		return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
@@ -92,19 +69,19 @@ func persist[T any](ctx context.Context, request func(context.Context) (T, error
 
 // explain adds the cause and the next move to JetStream's refusals.
 func explain(err error) error {
-	code := codeOf(err)
+	code := jscode.Of(err)
 	switch {
 	case err == nil:
 		return nil
-	case code == codeAccountLimit, code == codeServerLimit, code == codeStorageLimit,
+	case code == jscode.AccountLimit, code == jscode.ServerLimit, code == jscode.StorageLimit,
 		strings.Contains(err.Error(), "maximum bytes exceeded"),
 		strings.Contains(err.Error(), "no space left"), strings.Contains(err.Error(), "quota exceeded"):
 		return fmt.Errorf("%w: %w; make room on the state folder's disk, or raise JetStream's storage limit, and restart", ErrFull, err)
-	case code == codeStoreFailed:
+	case code == jscode.StoreFailed:
 		return fmt.Errorf("%w; NATS cannot write its files: check the state folder's disk and permissions, and restart", err)
-	case code == codeNotClustered:
+	case code == jscode.NotClustered:
 		return fmt.Errorf("%w; this NATS is a single server, so ask for 1 replica", err)
-	case code == codeSubjectsOverlap:
+	case code == jscode.SubjectsOverlap:
 		return fmt.Errorf("%w; give the orchestrator a NATS account of its own", err)
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return fmt.Errorf("%w; enable JetStream for this account; NATS also turns it off when its disk is full", err)

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/jscode"
 	"pve-operator/internal/orchestrator/latch"
 )
 
@@ -162,7 +163,7 @@ func (in *Inbox) barrier(ctx context.Context) error {
 	_, err := persist(ctx, func(ctx context.Context) (*jetstream.PubAck, error) {
 		return in.store.js.Publish(ctx, barrierSubject, nil, options...)
 	})
-	if codeOf(err) == codeWrongSequence {
+	if jscode.Of(err) == jscode.WrongSequence {
 		return nil
 	}
 	return err

@@ -16,6 +16,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"pve-operator/internal/orchestrator/jscode"
 )
 
 const (
@@ -253,7 +255,7 @@ func (j *journal) append(ctx context.Context, p part, body []byte) error {
 		ack, err := j.store.js.PublishMsg(ctx, message, jetstream.WithExpectLastSequence(j.last))
 		if err == nil {
 			j.last = ack.Sequence
-		} else if codeOf(err) == codeWrongSequence {
+		} else if jscode.Of(err) == jscode.WrongSequence {
 			err = j.catchUp(ctx, id)
 		}
 		return struct{}{}, err
