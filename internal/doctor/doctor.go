@@ -5,7 +5,9 @@ package doctor
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -89,7 +91,10 @@ func (e *exam) api(ctx context.Context, url string) (version pve.Version, ok boo
 	if err == nil {
 		version, err = client.Version(ctx)
 	}
+	lookup, unknownHost := errors.AsType[*net.DNSError](err)
 	switch kind := pve.KindOf(err); {
+	case unknownHost:
+		e.find("api", bus.VerdictError, "getent hosts "+lookup.Name+"    # mend DNS, or set PVE_ORCHESTRATOR_PVE_URL in /etc/pve-operator/orchestrator.env", "%v", err)
 	case kind == pve.Untrusted:
 		e.find("certificate", bus.VerdictError, "pve-orchestrator init --pve-ca-file "+pve.ClusterCAFile+" && systemctl restart pve-orchestrator", "%v", err)
 	case kind == pve.Unauthorized:

@@ -112,6 +112,12 @@ func TestAnotherCertificate(t *testing.T) {
 	p.expect("is not trusted")
 }
 
+func TestAHostThatDoesNotResolve(t *testing.T) {
+	p := newPatient(t, pvesim.Release9)
+	p.Proxmox.URLs = append(p.Proxmox.URLs, "https://pve2..example:8006") // No resolver is asked for such a name.
+	p.expect("$ getent hosts pve2..example")
+}
+
 func TestAgents(t *testing.T) {
 	p := newPatient(t, pvesim.Release9)
 	p.agents[0].Storages = []bus.NodeStorage{{ID: "nfs", State: bus.StorageUnknown, Reason: "not mounted"}}
