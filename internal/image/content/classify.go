@@ -99,6 +99,9 @@ func headerless(head []byte, name string) (image.Format, error) {
 	if hasPartitions || hasFileSystem || strings.EqualFold(path.Ext(name), ".raw") {
 		return image.FormatRaw, nil
 	}
+	if strings.Contains(strings.ToLower(name), ".tar") {
+		return "", image.Reject(image.ReasonNotAnImage, "the file is named as a container template, and holds no tar archive; copy it again")
+	}
 	return "", image.Reject(image.ReasonNotAnImage,
 		"the file has no qcow2, vmdk, ISO or tar header and no partition table; copy it again or, if it is a raw disk, name it .raw")
 }

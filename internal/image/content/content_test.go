@@ -213,6 +213,13 @@ func TestTheHeaderDecidesAndNotTheName(t *testing.T) {
 	}
 }
 
+func TestJunkUnderATemplatesNameIsNotTakenForADisk(t *testing.T) {
+	info := inspect(t, imagetest.Zstd(make([]byte, 4096)), "debian.tar.zst")
+	if info.Rejection == nil || !strings.Contains(info.Rejection.Error(), "container template") || strings.Contains(info.Rejection.Error(), ".raw") {
+		t.Errorf("the rejection is %v", info.Rejection)
+	}
+}
+
 func TestATemplateMadeByTar(t *testing.T) {
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, strings.Repeat("long", 40)), rawDisk(), 0o600); err != nil {
