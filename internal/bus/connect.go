@@ -122,7 +122,7 @@ func explain(err error) error {
 	case errors.Is(err, nats.ErrAuthorization):
 		return fmt.Errorf("%w; the credentials are missing, unknown or revoked: an admin makes new ones with \"pvectl credentials create\"", err)
 	case errors.Is(err, nats.ErrPermissionViolation):
-		return fmt.Errorf("%w; the role of these credentials does not allow that", err)
+		return fmt.Errorf("the role of these credentials does not allow that (%w); an admin makes others with \"pvectl credentials create\"", err)
 	case errors.Is(err, nats.ErrNoServers):
 		return fmt.Errorf("%w; check that pve-orchestrator runs, and that NATS_URL or --credentials names it", err)
 	}
