@@ -1,5 +1,5 @@
 # Provisions the dashboards. Put this file in /etc/grafana/provisioning/dashboards,
-# and the JSON files beside it in the folder below.
+# and the JSON files in the folder that path names.
 apiVersion: 1
 providers:
   - name: pve-operator
