@@ -204,7 +204,7 @@ func (s *state) requeue(r *resource) {
 
 func (s *state) remember(ctx context.Context, r *resource, known plan.Known) error {
 	s.mu.RLock()
-	same := r.known == known
+	same := r.known.Equal(known)
 	s.mu.RUnlock()
 	if same {
 		return nil

@@ -112,7 +112,7 @@ func (p *guestPlanner) awaitsTaker(d drive) bool {
 		if name == "" || (slot != d.key && !p.isSourceOf(name, d)) {
 			continue
 		}
-		if holder := p.holderOf(name); holder == nil || (holder.Mark.Held.Volume == "" && p.Recall(diskRef(name)).Doubt != "") {
+		if holder := p.holderOf(name); holder == nil || (holder.Mark.Held.Volume == "" && p.sourceInDoubt(name)) {
 			p.wakeAt(p.Now.Add(lookAgain))
 			return p.wait(status.DiskUnavailable, "pvectl describe disk "+name, "disk %s is not ready, so %s stays in %s", name, d.volume, d.key)
 		}
@@ -189,7 +189,7 @@ func (p *guestPlanner) diskUnavailable(name, id string) bool {
 // unseenUser waits while a guest that cannot be read may have a Disk.
 func (p *planner) unseenUser(name string) bool {
 	ref := diskRef(name)
-	if vmid := p.Recall(ref).User; p.Cluster.Taken(vmid) && p.Cluster.Guest(vmid) == nil {
+	if vmid := p.Recall(ref).Disk.User; p.Cluster.Taken(vmid) && p.Cluster.Guest(vmid) == nil {
 		return p.wait(status.Unreachable, "bring its node back", "guest %d had disk %s last, and its config cannot be read", vmid, name)
 	}
 	node := p.Cluster.Hiding(ref)

@@ -98,9 +98,9 @@ func (p *guestPlanner) afterBatch(keys []string) func(*Known) {
 		if password != "" {
 			known.Password = password
 		}
-		all := slices.DeleteFunc(slices.Concat(strings.Fields(known.Unseen), unseen), func(key string) bool { return slices.Contains(reverted, key) })
+		all := slices.DeleteFunc(slices.Concat(known.Unseen, unseen), func(key string) bool { return slices.Contains(reverted, key) })
 		slices.Sort(all)
-		if known.Unseen = strings.Join(slices.Compact(all), " "); len(unseen) > 0 {
+		if known.Unseen = slices.Compact(all); len(unseen) > 0 {
 			known.UnseenSince = now
 		}
 		known.CloudInitStale = known.CloudInitStale || cloudInit

@@ -94,10 +94,10 @@ func (p *guestPlanner) delete() bool {
 	if g == nil {
 		return p.deleteStagings() || p.forget()
 	}
-	if p.unreachable(g.Node) || p.cannotDelete() {
+	kept := p.kept()
+	if p.unreachable(g.Node) || p.cannotDelete() || (!g.isContainer() && p.cannotKeepAsDisks(kept)) {
 		return true
 	}
-	kept := p.kept()
 	keeps := len(kept) > 0
 	p.describeKept(kept)
 	if g.HA != nil {
@@ -149,7 +149,7 @@ func (p *guestPlanner) cannotDelete() bool {
 			return p.refuse("", status.VolumeConflict, "detach it there first", "%s uses %s", describe(user), d.volume)
 		}
 	}
-	return !g.isContainer() && p.cannotKeepAsDisks(p.kept())
+	return false
 }
 
 // deleteStagings frees the guest's other boot disks. An original stays, unless

@@ -28,9 +28,9 @@ func DetachedIn(g *Guest, known Known) []Detached {
 		return detached
 	}
 	names := map[string]string{}
-	for name, id := range byName(known.Volumes) {
-		if name != bootRecord {
-			names[id] = name
+	for _, v := range known.Volumes {
+		if v.Name != bootRecord {
+			names[v.ID] = v.Name
 		}
 	}
 	for i, d := range detached {

@@ -17,6 +17,8 @@ type diskPlanner struct {
 	planner
 	want   *spec.Disk
 	holder *Guest
+	// recreated is the owner of its source, while that is being recreated.
+	recreated spec.Ref
 }
 
 func computeDisk(in Input) Plan {
@@ -31,11 +33,11 @@ func computeDisk(in Input) Plan {
 	held := p.holder.Mark.Held
 	p.Guest, p.Volume, p.Size = p.holder, held.Volume, held.SizeBytes
 	p.Known.VMID, p.Known.Made, p.Known.Adopted = p.holder.VMID, true, p.Intent.Adopt
-	p.Known.Volumes = cmp.Or(held.Volume, p.Known.Volumes)
+	p.Known.Disk.Volume = cmp.Or(held.Volume, p.Known.Disk.Volume)
 	if user, _ := p.user(); user != nil {
-		p.UsedBy, p.Known.User = describe(user), user.VMID
-	} else if p.Cluster.Guest(p.Known.User) != nil || !p.Cluster.Taken(p.Known.User) {
-		p.Known.User = 0
+		p.UsedBy, p.Known.Disk.User = describe(user), user.VMID
+	} else if p.Cluster.Guest(p.Known.Disk.User) != nil || !p.Cluster.Taken(p.Known.Disk.User) {
+		p.Known.Disk.User = 0
 	}
 	_ = p.unreachable(p.holder.Node) || p.leave() || p.obtain() || p.misplaced() || p.vanished() || p.resize() || p.unlist() || p.protect(p.holder) ||
 		p.wait(status.Converged, "", "as its document says")

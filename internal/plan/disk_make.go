@@ -45,7 +45,7 @@ func (p *diskPlanner) absent() bool {
 func (p *diskPlanner) holderGone() bool {
 	vmid := p.Known.VMID
 	volumes, known := p.volumes(p.want.Node, vmid)
-	survives := hasVolume(volumes, p.Known.Volumes) || (p.Known.Volumes == "" && len(volumes) > 0 && p.Intent.Request.Type != Delete)
+	survives := hasVolume(volumes, p.Known.Disk.Volume) || (p.Known.Disk.Volume == "" && len(volumes) > 0 && p.Intent.Request.Type != Delete)
 	switch {
 	case !known:
 		return true
@@ -79,7 +79,7 @@ func (p *diskPlanner) namesake() bool {
 
 func (p *diskPlanner) holderMark(vmid int) *mark.Mark {
 	m := p.newMark(mark.RoleHolder, vmid)
-	m.Held = &mark.Held{Source: cmp.Or(p.Known.Volumes, p.want.Volume), Existed: p.Known.Made || p.Adopts, Node: p.want.Node}
+	m.Held = &mark.Held{Source: cmp.Or(p.Known.Disk.Volume, p.want.Volume), Existed: p.Known.Made || p.Adopts, Node: p.want.Node}
 	return m
 }
 
@@ -107,7 +107,7 @@ func (p *diskPlanner) create() bool {
 		if other := p.takerOf(want.Volume); other != "" {
 			return p.refuse("volume", status.VolumeConflict, "keep one of the two", "disk %s takes over the same volume", other)
 		}
-		if p.renumbered(owner) || p.sourceMissing(owner) {
+		if p.renumbered() || p.sourceMissing(owner) {
 			return true
 		}
 		if !p.Cluster.Taken(owner) {
@@ -153,7 +153,7 @@ func (p *diskPlanner) obtain() bool {
 		held.Source, held.Node = p.want.Volume, p.want.Node
 		return p.writeHeld(held, "record that the document names another volume or node")
 	case held.Source != "":
-		return p.takeOver(held.Source)
+		return p.takeOver()
 	}
 	file := p.fileName(p.want.Storage, p.volumeWord(), p.want.Format)
 	return p.unusable(option.VM, h.Node, p.want.Storage, p.want.Size) ||

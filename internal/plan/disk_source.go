@@ -22,7 +22,7 @@ func (p *planner) takers(match func(volume string) bool) []*spec.Disk {
 	var takers []*spec.Disk
 	for name, disk := range p.Set.Disks {
 		ref := diskRef(name)
-		if disk.Volume == "" || !match(disk.Volume) || ref == p.Ref || p.Recall(ref).Volumes != "" {
+		if disk.Volume == "" || !match(disk.Volume) || ref == p.Ref || p.Recall(ref).Disk.Volume != "" {
 			continue
 		}
 		// A Disk that leaves with its user waits for that guest, which must not wait for it.
@@ -59,49 +59,50 @@ func (p *planner) promised(match func(volume string) bool) bool {
 	return p.wait(status.DiskUnavailable, "pvectl describe disk "+takers[0].Name, "disk %s is yet to take over %s", takers[0].Name, takers[0].Volume)
 }
 
+func (p *planner) sourceInDoubt(disk string) bool {
+	return p.Recall(diskRef(disk)).Disk.Source.Doubt != ""
+}
+
 // watchSource remembers how the source's owner stood when the Disk first named
 // it, and doubts the id after any event that hands out new ones.
 func (p *diskPlanner) watchSource() {
-	source := p.want.Volume
-	owner, owned := option.OwnerOf(source)
-	if !owned || p.Known.Volumes != "" {
-		p.Known.Source, p.Known.Doubt = "", ""
+	id, source := p.want.Volume, &p.Known.Disk.Source
+	owner, owned := option.OwnerOf(id)
+	if !owned || p.Known.Disk.Volume != "" {
+		*source = KnownSource{}
 		return
 	}
-	if id, _, _ := strings.Cut(p.Known.Source, " "); id != source || (p.Known.Doubt != "" && p.mayAdopt()) {
-		p.Known.Source, p.Known.Doubt = source, ""
+	if source.ID != id || (source.Doubt != "" && p.mayAdopt()) {
+		*source = KnownSource{ID: id}
 	}
-	if ref, busy := p.underRecreation(owner); busy {
-		p.Known.Doubt = ref.String() + " was recreated"
+	for ref := range p.Set.Guests {
+		if known := p.Recall(ref); known.VMID == owner && known.Parking != 0 {
+			p.recreated, source.Doubt = ref, ref.String()+" was recreated"
+		}
 	}
 	g := p.Cluster.Guest(owner)
 	if g == nil || g.Mark == nil || g.Config["lock"] != "" {
 		return
 	}
-	d, listed := g.find(source)
-	standing := strings.Join([]string{source, g.Node, g.Config["vmgenid"], nameIn(g.Mark, d)}, " ")
-	switch {
+	d, listed := g.find(id)
+	switch now := (SourceOwner{Node: g.Node, Generation: g.Config["vmgenid"], Name: nameIn(g.Mark, d)}); {
 	case !listed:
-	case p.Known.Source == source:
-		p.Known.Source = standing
-	case p.Known.Source != standing:
-		p.Known.Doubt = cmp.Or(p.Known.Doubt, fmt.Sprintf("%s was migrated, restored or rolled back, or has another name for it", g))
+	case source.Owner == SourceOwner{}:
+		source.Owner = now
+	case source.Owner != now:
+		p.doubtSource(fmt.Sprintf("%s was migrated, restored or rolled back, or has another name for it", g))
 	}
 }
 
-func (p *diskPlanner) underRecreation(vmid int) (spec.Ref, bool) {
-	for ref := range p.Set.Guests {
-		if known := p.Recall(ref); known.VMID == vmid && known.Parking != 0 {
-			return ref, true
-		}
-	}
-	return spec.Ref{}, false
+// doubtSource keeps the first cause.
+func (p *diskPlanner) doubtSource(cause string) {
+	p.Known.Disk.Source.Doubt = cmp.Or(p.Known.Disk.Source.Doubt, cause)
 }
 
 // renumbered refuses an id that a recreation is about to outdate.
-func (p *diskPlanner) renumbered(owner int) bool {
-	ref, busy := p.underRecreation(owner)
-	return busy && p.refuse("volume", status.DiskUnavailable, "wait for it to end, and look the id up again", "%s is being recreated, which gives its volumes new ids", ref)
+func (p *diskPlanner) renumbered() bool {
+	return p.recreated != spec.Ref{} && p.refuse("volume", status.DiskUnavailable, "wait for it to end, and look the id up again",
+		"%s is being recreated, which gives its volumes new ids", p.recreated)
 }
 
 // describeSource says whose data the id names today.
@@ -118,7 +119,7 @@ func (p *diskPlanner) sourceMissing(owner int) bool {
 	}
 	i := slices.IndexFunc(volumes, func(v StoredVolume) bool { return v.ID == p.want.Volume })
 	if i < 0 {
-		p.Known.Doubt = cmp.Or(p.Known.Doubt, "it was missing")
+		p.doubtSource("it was missing")
 		p.wakeAt(p.Now.Add(lookAgain))
 		return p.wait(status.VolumeMissing, "correct volume in the document; a token that is limited to pools sees only the volumes of their guests", "there is no volume %s on %s", p.want.Volume, p.want.Node)
 	}
@@ -137,24 +138,30 @@ func (p *diskPlanner) cannotTake(owner int) bool {
 		return p.refuse("volume", status.Unsupported, "name a volume of a VM on "+p.want.Node, "%s on %s cannot give %s to a Disk", g, g.Node, p.want.Volume)
 	}
 	p.describeSource(g)
-	if p.Known.Doubt != "" {
+	if doubt := p.Known.Disk.Source.Doubt; doubt != "" {
 		return p.wait(status.VolumeConflict, fmt.Sprintf("see which is meant with: qm config %d; then correct volume, or if it is right, apply the Disk with --adopt", owner),
-			"%s may be other data than when the Disk was applied, since %s", p.want.Volume, p.Known.Doubt)
+			"%s may be other data than when the Disk was applied, since %s", p.want.Volume, doubt)
 	}
-	if p.cannotRename("volume", g.Node, p.want.Storage) {
+	return p.cannotBecomeDisk("volume", g, p.want.Volume)
+}
+
+// cannotBecomeDisk refuses a VM's volume that Proxmox would not hand to a holder.
+func (p *planner) cannotBecomeDisk(field string, g *Guest, volume string) bool {
+	if p.cannotRename(field, g.Node, option.StorageOf(volume)) {
 		return true
 	}
 	snapshots, known := p.snapshots(g)
-	if name := snapshots.pinning(g.Type, p.want.Volume); name != "" {
-		return p.refuse("volume", status.Unsupported, "delete the snapshot first", "snapshot %s of %s keeps %s from becoming a Disk", name, g, p.want.Volume)
+	if name := snapshots.pinning(g.Type, volume); name != "" {
+		return p.refuse(field, status.Unsupported, "delete the snapshot first", "snapshot %s of %s keeps %s from becoming a Disk", name, g, volume)
 	}
 	return !known
 }
 
 // takeOver has the source volume renamed to be the holder's.
-func (p *diskPlanner) takeOver(source string) bool {
+func (p *diskPlanner) takeOver() bool {
+	source := p.want.Volume
 	owner, _ := option.OwnerOf(source)
-	if p.renumbered(owner) {
+	if p.renumbered() {
 		return true
 	}
 	if !p.Cluster.Taken(owner) {

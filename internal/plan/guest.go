@@ -146,7 +146,7 @@ func (p *guestPlanner) report() {
 // unseen returns the options that are in the config, and not yet in the guest.
 func (p *guestPlanner) unseen() []string {
 	if !p.have.Running || p.have.Started.After(p.Known.UnseenSince) {
-		p.Known.Unseen, p.Known.UnseenSince = "", time.Time{}
+		p.Known.Unseen, p.Known.UnseenSince = nil, time.Time{}
 	}
-	return slices.DeleteFunc(strings.Fields(p.Known.Unseen), p.have.isPending)
+	return slices.DeleteFunc(slices.Clone(p.Known.Unseen), p.have.isPending)
 }

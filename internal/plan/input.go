@@ -91,54 +91,6 @@ const (
 // Leaves reports whether the request ends with the document gone.
 func (r Request) Leaves() bool { return r.Type == Delete || r.Type == Release }
 
-// Known is what we remember of a guest outside its notes: what must outlast the
-// guest, and what does not belong where every auditor can read it.
-type Known struct {
-	VMID int `json:"vmid,omitempty"`
-	// Made is true once the guest has been seen with our mark.
-	Made bool   `json:"made,omitempty"`
-	UUID string `json:"uuid,omitempty"`
-	// Node, Generation and Operations are where the guest was, its vmgenid and its
-	// count of operations, when its notes last had the right volume ids.
-	Node       string `json:"node,omitempty"`
-	Generation string `json:"generation,omitempty"`
-	Operations int    `json:"operations,omitempty"`
-	// Doubt is how the guest stood when its volumes were first found displaced. Of a
-	// Disk, it is why the id of its source may name other data by now.
-	Doubt string `json:"doubt,omitempty"`
-	// Source is the volume that a Disk is yet to take over, with its owner's node,
-	// vmgenid and name for it.
-	Source string `json:"source,omitempty"`
-	// Volumes has a line NAME=ID for each own volume, with no id for one that is gone.
-	// Of a Disk, it is the volume's id.
-	Volumes string `json:"volumes,omitempty"`
-	// Keys has a line NAME=unusedN for each detached one, while the notes are behind.
-	Keys string `json:"keys,omitempty"`
-	// User is the guest that last had a Disk, or zero once that has let go.
-	User int `json:"user,omitempty"`
-	// Original is true while the boot disk is one that we did not make.
-	Original bool `json:"original,omitempty"`
-	// Adopted and Served are the times of the last adoption and request dealt with.
-	Adopted time.Time `json:"adopted,omitzero"`
-	Served  time.Time `json:"served,omitzero"`
-	// Password and Snippets are fingerprints of what was last sent.
-	Password string `json:"password,omitempty"`
-	Snippets string `json:"snippets,omitempty"`
-	// Unseen lists the options, written at UnseenSince, that the guest sees only
-	// at its next start although Proxmox does not show them as pending.
-	Unseen      string    `json:"unseen,omitempty"`
-	UnseenSince time.Time `json:"unseenSince,omitzero"`
-	// Drained is true from a beforeStop hook until afterStart has run, or an
-	// operation that will run it has begun.
-	Drained bool `json:"drained,omitempty"`
-	// Parking is the guest that holds its volumes during a recreation.
-	Parking int `json:"parking,omitempty"`
-	// SeenStopped is since when a soaking guest has been seen not to run.
-	SeenStopped time.Time `json:"seenStopped,omitzero"`
-	// CloudInitStale is true until the cloud-init drive has the latest options.
-	CloudInitStale bool `json:"cloudInitStale,omitempty"`
-}
-
 // Cluster is Proxmox as last seen.
 type Cluster interface {
 	// Guest returns nil if the vmid is free, or its config has not been read.

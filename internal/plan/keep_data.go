@@ -2,10 +2,9 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
-	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"pve-operator/internal/image"
@@ -36,7 +35,7 @@ func (p *guestPlanner) keepAsDisks(data []drive) bool {
 func (p *guestPlanner) cannotKeepAsDisks(data []drive) bool {
 	g := p.have
 	for _, disk := range p.takers(g.owns) {
-		if p.Recall(diskRef(disk.Name)).Doubt != "" {
+		if p.sourceInDoubt(disk.Name) {
 			p.wakeAt(p.Now.Add(lookAgain))
 			return p.refuse("", status.VolumeConflict, "settle that first; see: pvectl describe disk "+disk.Name,
 				"disk %s is to take over a volume of %s, and it is not clear which", disk.Name, g)
@@ -45,22 +44,10 @@ func (p *guestPlanner) cannotKeepAsDisks(data []drive) bool {
 			return p.promised(is(disk.Volume))
 		}
 	}
-	if len(data) == 0 {
-		return false
-	}
-	if g.isTemplate() {
+	if len(data) > 0 && g.isTemplate() {
 		return p.refuse("", status.Unsupported, p.command("release"), "a template's volumes cannot become Disks")
 	}
-	snapshots, known := p.snapshots(g)
-	for _, d := range data {
-		if name := snapshots.pinning(g.Type, d.volume); name != "" {
-			return p.refuse("", status.Unsupported, "delete the snapshot first", "snapshot %s keeps %s from becoming a Disk", name, d.volume)
-		}
-		if p.cannotRename("", g.Node, d.storage()) {
-			return true
-		}
-	}
-	return !known
+	return slices.ContainsFunc(data, func(d drive) bool { return p.cannotBecomeDisk("", g, d.volume) })
 }
 
 // describeKept says what becomes of each volume.
@@ -78,26 +65,23 @@ func (p *guestPlanner) volumeName(d drive) string {
 	return cmp.Or(nameIn(p.next, d), d.key)
 }
 
-// diskNames yields, without end, the names for Disks that are kept of a volume.
-func (p *guestPlanner) diskNames(volumeName string) iter.Seq[string] {
+// diskName returns the nth name, from 1, for Disks that are kept of a volume.
+func (p *guestPlanner) diskName(volumeName string, n int) string {
 	const room = 58
-	base := p.Ref.Name + "-" + volumeName
-	base = strings.TrimRight(base[:min(len(base), room)], "-")
-	return func(yield func(string) bool) {
-		for n, name := 2, base; yield(name); n++ {
-			name = fmt.Sprintf("%s-%d", base, n)
-		}
+	name := p.Ref.Name + "-" + volumeName
+	if name = strings.TrimRight(name[:min(len(name), room)], "-"); n > 1 {
+		name += "-" + strconv.Itoa(n)
 	}
+	return name
 }
 
 // diskNameFor returns a name that no Disk has.
-func (p *guestPlanner) diskNameFor(d drive) (name string) {
-	for name = range p.diskNames(p.volumeName(d)) {
-		if p.Set.Disks[name] == nil && p.holderOf(name) == nil {
-			break
+func (p *guestPlanner) diskNameFor(d drive) string {
+	for n := 1; ; n++ {
+		if name := p.diskName(p.volumeName(d), n); p.Set.Disks[name] == nil && p.holderOf(name) == nil {
+			return name
 		}
 	}
-	return name
 }
 
 // keepInHolder moves a container's data to a protected container that never
@@ -164,12 +148,12 @@ func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
 	}
 	const note = "%s does not hold the data that was kept of an earlier %s; for that, write {%s: %s} there"
 	name := recordName(slot, volume)
-	for disk := range p.diskNames(name) {
-		holder := p.holderOf(disk)
-		if holder == nil || p.Ref.Kind != spec.KindVM {
-			break
-		}
-		if held := holder.Mark.Held; held.Source != "" && held.Volume != "" && p.otherUser(held.Volume, holder) == nil {
+	const gaps = 8 // Deleting a Disk leaves one among the names.
+	for n, missing := 1, 0; p.Ref.Kind == spec.KindVM && missing <= gaps; n++ {
+		disk := p.diskName(name, n)
+		if holder := p.holderOf(disk); holder == nil {
+			missing++
+		} else if held := holder.Mark.Held; held.Source != "" && held.Volume != "" && p.otherUser(held.Volume, holder) == nil {
 			p.notef(note, slot, name, "disk", disk)
 		}
 	}

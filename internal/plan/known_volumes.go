@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,44 +10,38 @@ import (
 // A restore brings back the notes of its backup, which know nothing of the
 // volumes that came later. So the store has their names and ids too.
 
-func (p *guestPlanner) knownVolumes() map[string]string {
+// knownVolumes reports false when the store's ids are not those of the guest as it is.
+func (p *guestPlanner) knownVolumes() (KnownVolumes, bool) {
 	if p.Memory.VMID != p.have.VMID || p.parking != nil {
-		return nil
+		return nil, false
 	}
-	return byName(p.Memory.Volumes)
-}
-
-// byName reads lines of the form NAME=VALUE.
-func byName(lines string) map[string]string {
-	values := map[string]string{}
-	for line := range strings.Lines(lines) {
-		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
-		values[name] = value
-	}
-	return values
+	return p.Memory.Volumes, true
 }
 
 // knownApart reports whether two names were those of two volumes, so that neither
 // is only another name for the other's.
 func (p *guestPlanner) knownApart(a, b string) bool {
-	known := p.knownVolumes()
-	_, hasA := known[a]
-	_, hasB := known[b]
+	known, _ := p.knownVolumes()
+	_, hasA := known.named(a)
+	_, hasB := known.named(b)
 	return hasA && hasB
 }
 
 // recallVolumes puts back the records and ids that the notes have lost, and takes
 // its id from a volume that was once seen to be gone.
 func (p *guestPlanner) recallVolumes() {
-	known := p.knownVolumes()
-	if known != nil && p.have.Mark.Operations < p.Memory.Operations {
+	known, holds := p.knownVolumes()
+	if !holds {
+		return
+	}
+	if p.have.Mark.Operations < p.Memory.Operations {
 		p.outdateDetached(known)
 	}
-	if known != nil && p.migrated() {
+	if p.migrated() {
 		p.recallKeys(known)
 	}
-	for _, name := range slices.Sorted(maps.Keys(known)) {
-		id, record := known[name], p.record(name)
+	for _, v := range known {
+		name, id, record := v.Name, v.ID, p.record(v.Name)
 		d, _ := p.have.find(id)
 		switch slot := p.wantedSlot(name); {
 		case record != nil && id == "":
@@ -76,12 +69,13 @@ func (p *guestPlanner) recallVolumes() {
 
 // outdateDetached is for notes from before an operation, which may have dealt
 // the ids out anew. No backup holds a detached volume, so the store knows where each is.
-func (p *guestPlanner) outdateDetached(known map[string]string) {
+func (p *guestPlanner) outdateDetached(known KnownVolumes) {
 	for i, record := range p.next.Volumes {
 		if record.Unused == "" || strings.HasPrefix(record.Name, "@") || p.have.drive(record.Slot).isDisk() {
 			continue
 		}
-		d, _ := p.have.find(known[record.Name])
+		v, _ := known.named(record.Name)
+		d, _ := p.have.find(v.ID)
 		if p.next.Volumes[i].ID, p.next.Volumes[i].Unused = d.volume, ""; d.isUnused() {
 			p.next.Volumes[i].Unused = d.key
 		} else if d.volume != record.ID {
@@ -92,13 +86,14 @@ func (p *guestPlanner) outdateDetached(known map[string]string) {
 
 // recallKeys is for a migration that came while the notes were behind. It gave
 // each detached volume another id, and left it its key.
-func (p *guestPlanner) recallKeys(known map[string]string) {
-	for name, key := range byName(p.Memory.Keys) {
-		switch record := p.record(name); {
+func (p *guestPlanner) recallKeys(known KnownVolumes) {
+	for _, v := range known {
+		switch record := p.record(v.Name); {
+		case v.Unused == "":
 		case record == nil:
-			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: known[name], Unused: key})
-		case record.Unused != key:
-			record.Slot, record.Unused, record.ID = "", key, known[name]
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: v.Name, ID: v.ID, Unused: v.Unused})
+		case record.Unused != v.Unused:
+			record.Slot, record.Unused, record.ID = "", v.Unused, v.ID
 		}
 	}
 	p.sortRecords()
@@ -109,17 +104,17 @@ func (p *guestPlanner) rememberVolumes() {
 	if p.parking != nil || g.Config["lock"] != "" {
 		return // Its volumes are away, or not all there yet.
 	}
-	var ids, keys strings.Builder
+	p.Known.Volumes = nil
+	behind := !slices.Equal(p.next.Volumes, g.Mark.Volumes)
 	for _, record := range p.next.Volumes {
-		own := !strings.HasPrefix(record.Name, "@")
-		if own || record.Name == bootRecord {
-			ids.WriteString(record.Name + "=" + record.ID + "\n")
+		v, own := KnownVolume{Name: record.Name, ID: record.ID}, !strings.HasPrefix(record.Name, "@")
+		if own && behind {
+			v.Unused = record.Unused
 		}
-		if own && record.Unused != "" && !slices.Equal(p.next.Volumes, g.Mark.Volumes) {
-			keys.WriteString(record.Name + "=" + record.Unused + "\n")
+		if own || record.Name == bootRecord {
+			p.Known.Volumes = append(p.Known.Volumes, v)
 		}
 	}
-	p.Known.Volumes, p.Known.Keys = ids.String(), keys.String()
 	if p.notesHaveIDs() {
 		p.Known.Node, p.Known.Generation, p.Known.Operations = g.Node, g.Config["vmgenid"], g.Mark.Operations
 	}

@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"reflect"
+	"slices"
+	"time"
+)
+
+// Known is what we remember of a guest outside its notes: what must outlast the
+// guest, and what does not belong where every auditor can read it.
+type Known struct {
+	// VMID is that of the guest, or of a Disk's holder.
+	VMID int `json:"vmid,omitempty"`
+	// Made is true once the guest has been seen with our mark.
+	Made bool   `json:"made,omitempty"`
+	UUID string `json:"uuid,omitempty"`
+	// Node, Generation and Operations are where the guest was, its vmgenid and its
+	// count of operations, when its notes last had the right volume ids.
+	Node       string `json:"node,omitempty"`
+	Generation string `json:"generation,omitempty"`
+	Operations int    `json:"operations,omitempty"`
+	// Doubt is how the guest stood when its volumes were first found displaced.
+	Doubt   string       `json:"doubt,omitempty"`
+	Volumes KnownVolumes `json:"volumes,omitempty"`
+	// Original is true while the boot disk is one that we did not make.
+	Original bool `json:"original,omitempty"`
+	// Adopted and Served are the times of the last adoption and request dealt with.
+	Adopted time.Time `json:"adopted,omitzero"`
+	Served  time.Time `json:"served,omitzero"`
+	// Password and Snippets are fingerprints of what was last sent.
+	Password string `json:"password,omitempty"`
+	Snippets string `json:"snippets,omitempty"`
+	// Unseen lists the options, written at UnseenSince, that the guest sees only
+	// at its next start although Proxmox does not show them as pending.
+	Unseen      []string  `json:"unseen,omitempty"`
+	UnseenSince time.Time `json:"unseenSince,omitzero"`
+	// Drained is true from a beforeStop hook until afterStart has run, or an
+	// operation that will run it has begun.
+	Drained bool `json:"drained,omitempty"`
+	// Parking is the guest that holds its volumes during a recreation.
+	Parking int `json:"parking,omitempty"`
+	// SeenStopped is since when a soaking guest has been seen not to run.
+	SeenStopped time.Time `json:"seenStopped,omitzero"`
+	// CloudInitStale is true until the cloud-init drive has the latest options.
+	CloudInitStale bool `json:"cloudInitStale,omitempty"`
+
+	Disk KnownDisk `json:"disk,omitzero"`
+}
+
+// Equal reports whether two memories are the same. Copies share their lists, so
+// those are replaced, and never changed in place.
+func (k Known) Equal(other Known) bool { return reflect.DeepEqual(k, other) }
+
+// KnownVolumes are a guest's own volumes and its boot disk, in the order of their names.
+type KnownVolumes []KnownVolume
+
+// KnownVolume is the store's copy of a record in the notes.
+type KnownVolume struct {
+	Name string `json:"name"`
+	// ID is empty for a volume that is gone.
+	ID string `json:"id,omitempty"`
+	// Unused is the key of a detached one, while the notes are behind.
+	Unused string `json:"unused,omitempty"`
+}
+
+func (volumes KnownVolumes) named(name string) (KnownVolume, bool) {
+	if i := slices.IndexFunc(volumes, func(v KnownVolume) bool { return v.Name == name }); i >= 0 {
+		return volumes[i], true
+	}
+	return KnownVolume{}, false
+}
+
+// KnownDisk is what we remember of a Disk.
+type KnownDisk struct {
+	// Volume is empty until its holder has one.
+	Volume string `json:"volume,omitempty"`
+	// User is the guest that last had it, or zero once that has let go.
+	User   int         `json:"user,omitempty"`
+	Source KnownSource `json:"source,omitzero"`
+}
+
+// KnownSource is the volume that a Disk is yet to take over.
+type KnownSource struct {
+	ID string `json:"id"`
+	// Owner is how the guest that has it stood when it was first seen there.
+	Owner SourceOwner `json:"owner,omitzero"`
+	// Doubt is why the id may name other data by now.
+	Doubt string `json:"doubt,omitempty"`
+}
+
+// SourceOwner changes with each event that may give a guest's volumes other ids.
+type SourceOwner struct {
+	Node       string `json:"node"`
+	Generation string `json:"generation,omitempty"`
+	// Name is what its document calls the volume.
+	Name string `json:"name,omitempty"`
+}
