@@ -23,7 +23,7 @@ func (p *guestPlanner) create() bool {
 		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node)
 	}
 	g := &Guest{VMID: cmp.Or(p.want.VMID, p.Known.VMID), Node: node, Type: p.want.Type()}
-	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || (!p.isCopy() && (p.bootsFromNothing() || p.hasQuota("1"))) || p.lacksRoom(g) {
+	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || (!p.isCopy() && (p.bootsFromNothing() || p.hasQuota("1"))) || p.lacksRoom(g) || p.existingTaken(g) {
 		return true
 	}
 

@@ -122,5 +122,6 @@ func (p *guestPlanner) describeArrival(slot string, volume spec.Volume, d drive)
 			effect = option.Restart
 		}
 		p.change(slot+".storage", d.storage(), volume.Storage, p.cost(effect), "copied, with its data")
+		p.check(func() bool { return p.unusable(p.have.Type, p.have.Node, volume.Storage, d.size) })
 	}
 }

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -25,9 +27,7 @@ func (p *guestPlanner) compareExisting(slot string, volume spec.Volume) {
 		p.block(func() bool { return p.occupied(d.key) })
 		return
 	}
-	if p.check(func() bool {
-		return p.attachedElsewhere(volume.ID) || p.namedElsewhere(volume.ID)
-	}) {
+	if p.check(func() bool { return p.taken(g, volume.ID) }) {
 		return
 	}
 	p.fill(slot, set(g, slot, o.Format(value)), "attach %s to %s of %s", volume.ID, slot, g)
@@ -40,9 +40,22 @@ func (p *guestPlanner) needsRoot(slot string) bool {
 	return volume.Source == spec.Existing && o.NeedsRoot(nil, with(volume.Options, o.VolumeKey(), volume.ID), p.have.Config)
 }
 
-func (p *guestPlanner) attachedElsewhere(volume string) bool {
+// existingTaken checks each existing volume of a guest that is yet to be made.
+func (p *guestPlanner) existingTaken(g *Guest) bool {
+	return slices.ContainsFunc(sortedKeys(p.want.Volumes), func(slot string) bool {
+		volume := p.want.Volumes[slot]
+		return volume.Source == spec.Existing && p.taken(g, volume.ID)
+	})
+}
+
+// taken waits while a volume is another guest's to use.
+func (p *guestPlanner) taken(g *Guest, volume string) bool {
+	return p.attachedElsewhere(g, volume) || p.namedElsewhere(volume)
+}
+
+func (p *planner) attachedElsewhere(g *Guest, volume string) bool {
 	for _, user := range p.Cluster.Users(volume) {
-		if d, found := user.find(volume); user.VMID != p.have.VMID && found && !d.isUnused() && (user.Running || !user.hasRole(mark.RoleHolder)) {
+		if d, found := user.find(volume); user.VMID != g.VMID && found && !d.isUnused() && (user.Running || !user.hasRole(mark.RoleHolder)) {
 			p.wakeAt(p.Now.Add(lookAgain))
 			return p.wait(status.VolumeConflict, "detach it there first", "%s is attached to %s", volume, describe(user))
 		}

@@ -141,8 +141,9 @@ func (p *guestPlanner) reattach(slot string, volume spec.Volume, record mark.Vol
 	}
 	o, _ := option.For(g.Type).Lookup(slot)
 	p.change(slot, "", record.ID, p.cost(o.Effect(nil, d.value, g.Config)), "attached again, with its data")
+	d.size = g.sizeOf(d)
 	p.describeArrival(slot, volume, d)
-	if p.block(func() bool { return p.attachedElsewhere(record.ID) }) {
+	if p.block(func() bool { return p.attachedElsewhere(g, record.ID) }) {
 		return
 	}
 	options := option.Value{}

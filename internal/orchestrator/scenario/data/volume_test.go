@@ -161,6 +161,32 @@ func TestTwoDocumentsDoNotBothAttachAnExistingVolume(t *testing.T) {
 	})
 }
 
+func TestANewGuestIsMadeOnlyOnceItsExistingVolumeIsFree(t *testing.T) {
+	run(t, func(s site) {
+		s.AsRoot(http.MethodPost, "/nodes/pve1/storage/ceph/content", "vmid", "900", "filename", "vm-900-old", "size", "1G")
+		uses := "scsi1: {volume: ceph:vm-900-old}"
+		s.withMarkedNames("vm a", vm("a", uses), "scsi1", "rows")
+		wait := s.Plan(vm("b", uses))["vm b"].Wait
+		s.expect(wait != nil && strings.Contains(wait.Message, "attached to vm a"), "the plan's wait is %+v", wait)
+		s.writesNothing(func() { s.Apply(vm("b", uses)) })
+		s.Converge(vm("a"))
+		s.is("vm b", status.Converged)
+		s.has("vm b", "scsi1", "rows")
+	})
+}
+
+func TestThePlanSaysThatAReturningVolumeCannotMove(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a", named("scsi2", "y")))
+		returning := vm("a", "scsi1: {name: x, storage: nowhere, size: 1G}", named("scsi2", "y"))
+		s.says(s.planNotes(returning, "vm a"), `no storage "nowhere"`)
+		s.Apply(returning)
+		s.is("vm a", status.StorageUnusable)
+		s.has("vm a", "scsi1", "x")
+	})
+}
+
 func TestEveryShrinkOfADocumentIsListed(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
