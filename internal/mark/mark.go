@@ -40,8 +40,8 @@ type Mark struct {
 	Volumes []Volume `json:"volumes,omitempty"`
 	Blocked []Block  `json:"blocked,omitempty"`
 	Failure *Failure `json:"failure,omitempty"`
-	// Stray is a boot disk that a broken handover left in no config.
-	Stray string `json:"stray,omitempty"`
+	// Strays are the boot disks that broken handovers left in no config.
+	Strays []string `json:"strays,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`
 	// Returned is when the guest last passed its check after a rebuild or restart,
@@ -84,6 +84,7 @@ func (m *Mark) Clone() *Mark {
 	clone.Managed = maps.Clone(m.Managed)
 	clone.Volumes = slices.Clone(m.Volumes)
 	clone.Blocked = slices.Clone(m.Blocked)
+	clone.Strays = slices.Clone(m.Strays)
 	if m.Operation != nil {
 		clone.Operation = new(*m.Operation)
 	}

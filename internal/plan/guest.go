@@ -62,8 +62,8 @@ func (p *guestPlanner) decide() bool {
 		return p.operate()
 	}
 	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
-		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
-		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStray) || p.rest()
+		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.withdrawUntried) || p.softly(p.rebuild) ||
+		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStrays) || p.rest()
 }
 
 // asked reports whether a request of one of these types is still to be served.
@@ -111,6 +111,9 @@ func (p *guestPlanner) report() {
 		p.Origin = *m.Boot
 	} else if origin, ok := m.Media[p.boot.medium]; ok {
 		p.Origin = origin
+	}
+	if op := m.Operation; op != nil && p.Reason == status.RollbackFailed && op.New.Origin != nil && p.have.inForce(op.Slot).volume == op.New.Volume {
+		p.Origin = *op.New.Origin // The undo is stuck on the disk that it is to take out.
 	}
 	for _, block := range m.Blocked {
 		p.Blocked = append(p.Blocked, block.Digest)

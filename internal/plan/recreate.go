@@ -153,8 +153,8 @@ func (p *guestPlanner) enter(phase mark.RecreationPhase) bool {
 // failRecreation turns a recreation back, towards the old guest.
 func (p *guestPlanner) failRecreation(reason status.Reason, message string) bool {
 	return p.settleParking() || p.updateParking(func(r *mark.Recreation) {
-		if p.next != nil && p.next.Stray != "" {
-			r.Guest.Stray = p.next.Stray // The mark that has it goes with the new guest.
+		if p.next != nil && len(p.next.Strays) > 0 {
+			r.Guest.Strays = p.next.Strays // The mark that has them goes with the new guest.
 		}
 		p.next = r.Guest
 		p.fail(r.Guest.Operation, reason, message)

@@ -1,13 +1,14 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/status"
 )
 
-// What a rollback or an abort that someone asks for does.
+// What a rollback or an abort does, outside a failed check.
 
 // rollBack begins to put the previous boot disk back.
 func (p *guestPlanner) rollBack() bool {
@@ -36,6 +37,30 @@ func (p *guestPlanner) rollBack() bool {
 		p.blockDigest(mark.Block{Digest: origin.Digest, At: p.Now, Halts: halts, Asked: halts})
 	}
 	return p.begin(op)
+}
+
+// withdrawUntried takes an image that failed elsewhere off a guest that got it while
+// stopped, so that its next start is not on that disk. It costs no outage.
+func (p *guestPlanner) withdrawUntried() bool {
+	g, digest := p.have, p.boot.running(p.next)
+	if g.Running || !p.Follows || p.boot.slot == "" || p.next.Failure != nil {
+		return false
+	}
+	guest := p.Images.HaltedBy(p.boot.name, digest)
+	if guest == "" || guest == ByRequest {
+		return false
+	}
+	previous := p.previous()
+	if previous == nil || previous.Digest == "" || previous.holder.Node != g.Node ||
+		p.isBlocked(p.boot.name, previous.Digest) || !p.next.Returned.Before(previous.since) {
+		return false
+	}
+	if history, known := p.powerHistory(); !known || !history.Started.Before(previous.since) {
+		return !known
+	}
+	p.activity, p.keep = status.RollingBack, previous.holder
+	p.why = fmt.Sprintf("it has never run %s, which %s", p.next.Boot.File, HaltCause(guest))
+	return p.unstoppable() || p.unprivileged() || p.begin(p.rollbackTo(previous))
 }
 
 func (p *guestPlanner) rollbackTo(previous *Previous) *mark.Operation {

@@ -22,7 +22,7 @@ func (p *planner) torn(step Step) bool {
 // through the API would free whatever has the id.
 func (p *planner) halfRenamed(from *Guest, d drive, to *Guest, key string) bool {
 	owned, known := p.stored(from.Node, d.storage(), from.VMID)
-	if !known || slices.ContainsFunc(owned, func(v StoredVolume) bool { return v.ID == d.volume }) {
+	if !known || hasVolume(owned, d.volume) {
 		return !known
 	}
 	arrived, known := p.unlisted(to, d.storage())
@@ -127,24 +127,27 @@ func (p *guestPlanner) findStray(giver *Guest) bool {
 		return false
 	}
 	strays, known := p.unlisted(p.have, storage)
+	strays = slices.DeleteFunc(strays, func(v StoredVolume) bool { return slices.Contains(p.next.Strays, v.ID) })
 	if !known || len(strays) != 1 || (size != 0 && (strays[0].Size < size || strays[0].Size >= size+rounding)) {
 		return !known
 	}
-	p.next.Stray = strays[0].ID
+	p.next.Strays = append(p.next.Strays, strays[0].ID)
 	return false
 }
 
-// reportStray names a stray boot disk for as long as it is there.
-func (p *guestPlanner) reportStray() bool {
-	g, id := p.have, p.next.Stray
-	if id == "" {
-		return false
+// reportStrays names each stray boot disk for as long as it is there.
+func (p *guestPlanner) reportStrays() bool {
+	g := p.have
+	for i, id := range p.next.Strays {
+		unlisted, known := p.unlisted(g, option.StorageOf(id))
+		if known && !hasVolume(unlisted, id) {
+			p.next.Strays = slices.Delete(p.next.Strays, i, i+1)
+			return (!g.Running && p.foreignPending("writing to the stopped guest")) || p.writeMark(g, p.next, "forget the stray volume %s", id)
+		}
+		p.notef("a handover broke off and left a boot disk in no config; to free it, run on %s: pvesm free %s", g.Node, id)
+		if !known {
+			return true
+		}
 	}
-	strays, known := p.unlisted(g, option.StorageOf(id))
-	if known && !slices.ContainsFunc(strays, func(v StoredVolume) bool { return v.ID == id }) {
-		p.next.Stray = ""
-		return (!g.Running && p.foreignPending("writing to the stopped guest")) || p.writeMark(g, p.next, "forget the stray volume %s", id)
-	}
-	p.notef("a handover broke off and left a boot disk in no config; to free it, run on %s: pvesm free %s", g.Node, id)
-	return !known
+	return false
 }

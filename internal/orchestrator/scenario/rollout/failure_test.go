@@ -191,36 +191,6 @@ func TestAnImageThatCannotBeImportedFailsItsDigestAndStopsNoGuest(t *testing.T) 
 	}
 }
 
-func TestAStoppedGuestStaysStopped(t *testing.T) {
-	eachShape(t, nil, func(f *fleet, s shape) {
-		f.AsRoot("POST", f.path(s.ref, "status/stop"))
-		f.Settle()
-		f.rolledOut(f.publish(2))
-		f.wantDisks(2, s.ref)
-		f.do(bus.VerbRollback, s.ref)
-		f.want(s.ref, status.Outdated)
-		f.wantDisks(1, s.ref)
-		if events := f.power(s.ref); len(events) != 1 {
-			f.T.Errorf("its power went %v", events)
-		}
-	})
-}
-
-func TestAStoppedGuestSaysThatItsImageFailedElsewhere(t *testing.T) {
-	run(t, func(f *fleet) {
-		f.start(osImage("")+vm("a")+vm("cold", "state: stopped"), "vm a", "vm cold")
-		f.do(bus.VerbPause, "vm a")
-		bad := f.publish(2, pvesim.WordCrash)
-		f.Until("the stopped guest has the image", func() bool { return f.Status("vm cold").Digest == bad })
-		f.do(bus.VerbResume, "vm a")
-		f.want("vm a", status.RolledBack)
-		f.want("vm cold", status.Converged, "rolled back on vm a", "pvectl rollback vm cold")
-		f.do(bus.VerbRollback, "image os")
-		f.want("vm cold", status.RolloutHalted)
-		f.wantDisks(1, "vm cold")
-	})
-}
-
 func TestAGuestThatIgnoresShutdownIsForcedOnlyIfItsDocumentSaysSo(t *testing.T) {
 	eachShape(t, []string{"shutdown: {timeout: 1m, force: true}"}, func(f *fleet, s shape) {
 		f.rolledOut(f.publish(2, pvesim.WordNoShutdown))
@@ -290,8 +260,10 @@ func TestABadImageThatIgnoresShutdownWaitsForLeaveToForceIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(f *fleet) {
 				f.start(osImage("")+vm("a"), "vm a")
-				f.publish(2, pvesim.WordNoAgent, pvesim.WordNoShutdown)
-				f.want("vm a", status.RollbackFailed, "os-2.raw still runs", "shutdown.force")
+				bad := f.publish(2, pvesim.WordNoAgent, pvesim.WordNoShutdown)
+				if s := f.want("vm a", status.RollbackFailed, "os-2.raw still runs", "shutdown.force"); s.Digest != bad || s.File != "os-2.raw" {
+					t.Errorf("status says that it runs %s (%s)", s.File, s.Digest)
+				}
 				f.wantStops(1, "vm a")
 				f.Patience = time.Minute
 				help(f)

@@ -78,6 +78,32 @@ func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testi
 	}
 }
 
+func TestEachOfSeveralStrayBootDisksIsNamed(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		handover := pvesim.Matching("move_disk")
+		mend := f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if !handover(request) {
+				return next()
+			}
+			f.breakHandover(request, false)
+			return pvesim.Failure(500, "cluster not ready - no quorum?")
+		})
+		digest := f.publish(2)
+		f.want("vm a", status.StepFailed)
+		f.do(bus.VerbRetry, "vm a")
+		f.want("vm a", status.StepFailed)
+		mend()
+		f.do(bus.VerbRetry, "vm a")
+		f.rolledOut(digest)
+		strays := f.Orphans()
+		if len(strays) != 2 {
+			t.Fatalf("the strays are %v, want two", strays)
+		}
+		f.want("vm a", status.Converged, "pvesm free "+strays[0].VolID, "pvesm free "+strays[1].VolID)
+	})
+}
+
 var linesToMend = regexp.MustCompile(`remove the line (\w+) from (\d+).conf, and add "(\w+): (.*)" to (\d+).conf`)
 
 // breakHandover renames the volume of a request, and leaves the taker's config as it was.
