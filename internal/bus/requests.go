@@ -25,6 +25,10 @@ type ApplyReply struct {
 type Applied struct {
 	spec.Ref
 	Result ApplyResult `json:"result"`
+	// Adopts is true when the document takes over a guest or Disk that exists.
+	Adopts bool `json:"adopts,omitempty"`
+	// Notes are those of its plan, unless the document is unchanged.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // ApplyResult says how a document compares with the one stored before.

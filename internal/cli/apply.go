@@ -28,17 +28,26 @@ does the work. Documents that are left out stay; "pvectl delete" removes one.`,
 		if err != nil {
 			return err
 		}
-		err = a.print(*output, reply, func() {
-			for _, applied := range reply.Results {
-				a.Out.Linef("%s %s", applied.Ref, applied.Result)
-			}
-		})
+		err = a.print(*output, reply, func() { a.printApplied(reply.Results) })
 		if err != nil || !waiting.wanted() {
 			return err
 		}
 		return a.await(cmd.Context(), goalOfApply(reply), *waiting.timeout)
 	}
 	return cmd
+}
+
+func (a *App) printApplied(results []bus.Applied) {
+	for _, applied := range results {
+		if applied.Adopts {
+			a.Out.Linef("%s is being adopted", applied.Ref)
+		} else {
+			a.Out.Linef("%s %s", applied.Ref, applied.Result)
+		}
+		for _, note := range applied.Notes {
+			a.notes([]string{applied.String() + ": " + note})
+		}
+	}
 }
 
 func addAdoptFlag(cmd *cobra.Command) *bool {

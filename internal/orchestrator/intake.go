@@ -109,8 +109,11 @@ func (l *leader) apply(ctx context.Context, body []byte, by string) (reply bus.A
 	}
 	// While Proxmox is away the last picture has to do: what it misses becomes a wait.
 	_ = l.lookAfresh(ctx, l.vmidsToRead(proposal))
-	due, found := map[spec.Ref]bus.Status{}, map[spec.Ref]plan.Plan{}
+	due, found, told := map[spec.Ref]bus.Status{}, map[spec.Ref]plan.Plan{}, map[spec.Ref]bus.Applied{}
 	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
+		if p.Adopts || (len(p.Notes) > 0 && proposal.results[ref] != bus.Unchanged) {
+			told[ref] = bus.Applied{Adopts: p.Adopts, Notes: p.Notes}
+		}
 		if l.state.resource(ref) == nil && (p.Down || p.Operating || p.Soaks) {
 			found[ref] = p
 		}
@@ -142,9 +145,10 @@ func (l *leader) apply(ctx context.Context, body []byte, by string) (reply bus.A
 
 	counts := map[bus.ApplyResult]int{}
 	for _, document := range documents {
-		result := proposal.results[document.Ref]
+		applied, result := told[document.Ref], proposal.results[document.Ref]
 		counts[result]++
-		reply.Results = append(reply.Results, bus.Applied{Ref: document.Ref, Result: result})
+		applied.Ref, applied.Result = document.Ref, result
+		reply.Results = append(reply.Results, applied)
 		if result != bus.Unchanged {
 			l.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: document.Kind, Name: document.Name, Message: "the document was " + string(result), By: by})
 		}

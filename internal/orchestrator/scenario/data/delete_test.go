@@ -44,6 +44,23 @@ func TestDisksThatWereKeptFromOneVolumeIdStayApart(t *testing.T) {
 	})
 }
 
+func TestAnApplyThatMakesABlankVolumeNamesTheDataThatWasKept(t *testing.T) {
+	run(t, func(s site) {
+		document := vm("a", named("scsi1", "x"))
+		for range 2 {
+			s.Converge(document)
+			s.do(bus.VerbDelete, keepData("vm a"))
+		}
+		s.do(bus.VerbDelete, rig.On("disk a-x"))
+		for _, wanted := range []bool{true, false} {
+			reply, err := s.TryApply(document, false)
+			s.Must(err)
+			notes := strings.Join(reply.Results[0].Notes, "\n")
+			s.expect(strings.Contains(notes, "{disk: a-x-2}") == wanted, "the %s document has the notes %q", reply.Results[0].Result, notes)
+		}
+	})
+}
+
 func TestDeleteDataFreesOwnVolumesAndNoDisk(t *testing.T) {
 	run(t, func(s site) {
 		s.withEverything("data", "replace")
