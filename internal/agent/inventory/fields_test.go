@@ -1,0 +1,14 @@
+package inventory
+
+import (
+	"testing"
+
+	"pve-operator/internal/testkit/fields"
+)
+
+func TestNoStoredFieldIsLost(t *testing.T) {
+	fields.Keep(t,
+		fields.Of[cacheHeader]("header"),
+		fields.Of[cacheLine]("line"),
+	)
+}

@@ -1,0 +1,11 @@
+package workshop
+
+import (
+	"testing"
+
+	"pve-operator/internal/testkit/fields"
+)
+
+func TestNoStoredFieldIsLost(t *testing.T) {
+	fields.Keep(t, fields.Of[memo]("memo"))
+}

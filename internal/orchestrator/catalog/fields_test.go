@@ -1,0 +1,11 @@
+package catalog
+
+import (
+	"testing"
+
+	"pve-operator/internal/testkit/fields"
+)
+
+func TestNoStoredFieldIsLost(t *testing.T) {
+	fields.Keep(t, fields.Of[record]("catalog"))
+}
