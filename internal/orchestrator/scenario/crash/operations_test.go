@@ -28,6 +28,8 @@ type operation struct {
 	holds map[string]string
 	// frees is the data that is to go. All other data must stay, in one volume each.
 	frees []string
+	// stopped is a guest that must not be started.
+	stopped string
 }
 
 type file struct{ name, text string }
@@ -112,6 +114,27 @@ func updatedTo(f file) func(*rig.Rig) {
 	}
 }
 
+// withdrawal is the way back of a stopped twin of a guest, from an image that has
+// since failed on that guest. Its pause keeps the two apart.
+func withdrawal(name, ref, document string, broken file, boot, data string) operation {
+	kind, own, _ := strings.Cut(ref, " ")
+	twin := kind + " cold"
+	return operation{
+		name: name, before: images + document + strings.Replace(document, "name: "+own, "name: cold\nstate: stopped", 1), stopped: twin,
+		prepare: func(r *rig.Rig) {
+			r.Do(bus.VerbPause, rig.On(ref))
+			updatedTo(broken)(r)
+			r.Do(bus.VerbPause, rig.On(twin))
+			r.Do(bus.VerbResume, rig.On(ref))
+			r.Await(ref, status.RolledBack)
+			r.Settle()
+		},
+		command: command{bus.VerbResume, rig.On(twin)},
+		ends:    map[string]status.Reason{ref: status.RolledBack, twin: status.RolloutHalted},
+		holds:   map[string]string{twin + " " + boot: "system 1", twin + " " + data: twin + " " + data},
+	}
+}
+
 func vmEnds(reason status.Reason) map[string]status.Reason {
 	return map[string]status.Reason{"vm web": reason, "disk pg": status.Converged}
 }
@@ -150,6 +173,7 @@ var operations = []operation{
 		name: "roll back VM", before: vmAndDisk, prepare: updatedTo(newDisk), command: command{bus.VerbRollback, rig.On("vm web")},
 		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
 	},
+	withdrawal("withdraw from a stopped VM", "vm web", vm, brokenDisk, "scsi0", "scsi1"),
 	{name: "restart VM", before: vmAndDisk, command: command{bus.VerbRestart, rig.On("vm web")}, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
 	{
 		name: "delete VM and keep data", before: vmAndDisk, command: deletion("vm web", true),
@@ -172,6 +196,7 @@ var operations = []operation{
 		name: "roll back container", before: containerDoc, prepare: updatedTo(newRoot), command: command{bus.VerbRollback, rig.On("container dns")},
 		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),
 	},
+	withdrawal("withdraw from a stopped container", "container dns", container, brokenRoot, "rootfs", "mp0"),
 	{name: "delete container and keep data", before: containerDoc, command: deletion("container dns", true)},
 
 	{name: "create Disk", before: images + vm, apply: disk + vm + usesDisk, ends: vmEnds(status.Converged), holds: vmAloneRuns("system 1")},

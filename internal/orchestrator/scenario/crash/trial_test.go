@@ -197,7 +197,7 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 		ref, s := resource.String(), resource.Status
 		switch {
 		case resource.Kind == spec.KindImage:
-		case tr.command.verb == bus.VerbRollback && strings.Contains(s.Message, "rescan"):
+		case (tr.command.verb == bus.VerbRollback || ref == tr.stopped) && strings.Contains(s.Message, "rescan"):
 			return false // The disk to go back to is in no config.
 		case h == killTask && s.Reason == status.RestartNeeded:
 			tr.Do(bus.VerbRestart, rig.On(ref)) // A hot-plug that died stays pending.
@@ -261,8 +261,8 @@ func (tr *trial) check() {
 		if before, existed := tr.identities[ref]; existed && identity(guest) != before {
 			tr.T.Errorf("%s was %s, and is %s", ref, before, identity(guest))
 		}
-		if !guest.Running {
-			tr.T.Errorf("%s is left down", ref)
+		if guest.Running == (ref == tr.stopped) {
+			tr.T.Errorf("whether %s runs is %t", ref, guest.Running)
 		}
 	}
 	for _, marker := range tr.frees {
