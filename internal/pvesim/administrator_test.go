@@ -166,6 +166,15 @@ func TestALostNodeAndALostQuorum(t *testing.T) {
 	})
 }
 
+func TestMigrationCopiesDetachedVolumesBeforeThoseInUse(t *testing.T) {
+	onSite(t, pvesim.Release9, func(s site) {
+		s.add(100, true, "data", "scsi0: local-lvm:vm-100-disk-5,size=1G", "unused0: local-lvm:vm-100-disk-0")
+		s.ok(s.Migrate(100, "pve2"))
+		s.equal(s.guest(100).Volumes["unused0"], "local-lvm:vm-100-disk-0")
+		s.equal(s.guest(100).Volumes["scsi0"], "local-lvm:vm-100-disk-1")
+	})
+}
+
 func TestMigrationCopiesWhatTheConfigNames(t *testing.T) {
 	onSite(t, pvesim.Release9, func(s site) {
 		s.add(100, true, "data", "scsi0: local-lvm:vm-100-disk-5,size=1G,serial=a", "scsi1: ceph:vm-900-a,size=1G", "unused0: data:100/vm-100-disk-7.raw")

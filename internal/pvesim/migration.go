@@ -2,6 +2,7 @@ package pvesim
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -175,11 +176,14 @@ func (m *migration) checkVolume(c *Cluster, g *guest, use volumeUse) (isLocal bo
 		err = fail("referenced by linked clone(s)")
 	case v.baseFile != "":
 		err = fail("can't migrate '%s' as it's a clone of '%s'", use.volid, v.baseFile)
-	case live && use.attached && !use.cdrom && !m.withLocalDisks:
+	case use.isMirrored(live) && !m.withLocalDisks:
 		err = fail("can't live migrate attached local disks without with-local-disks option")
 	}
 	return true, err
 }
+
+// isMirrored reports whether a migration copies the volume while the guest writes to it.
+func (u volumeUse) isMirrored(live bool) bool { return live && u.attached && !u.cdrom }
 
 func (m *migration) isReplicated(v *volume) bool {
 	return v.storage.replicates() && v.cluster.replicationTo(m.vmid, m.target) != nil
@@ -198,7 +202,10 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 	var originals, copies []*volume
 	renamed := map[string]string{}
 	err := func() error {
-		for _, use := range local {
+		// What is copied offline goes first, so it keeps its name unless the target has that.
+		offline := slices.DeleteFunc(slices.Clone(local), func(use volumeUse) bool { return use.isMirrored(g.isRunning()) })
+		mirrored := slices.DeleteFunc(local, func(use volumeUse) bool { return !use.isMirrored(g.isRunning()) })
+		for _, use := range append(offline, mirrored...) {
 			v, err := c.volume(source, use.volid)
 			if err != nil {
 				return err
@@ -247,7 +254,7 @@ func (m *migration) copyOver(w *worker, v *volume, use volumeUse, live bool) (*v
 	}
 	file := s.kind.diskFile(stem, s.pickFormat(v.format))
 	name, err := s.kind.parseFile(v.owner, file)
-	if err != nil || (&volume{name, w.cluster, s, m.target}).exists() || live && use.attached && !use.cdrom {
+	if err != nil || (&volume{name, w.cluster, s, m.target}).exists() || use.isMirrored(live) {
 		file = ""
 	}
 	return w.send(v, m.target, s, file)
