@@ -30,9 +30,10 @@ func (p *guestPlanner) trackVolumes() {
 		}
 	}
 	var lost []mark.Volume
+	placed := slices.Clip(kept)
 	for _, record := range astray {
 		d, found := p.have.find(record.ID)
-		found = found && !slices.ContainsFunc(kept, func(other mark.Volume) bool { return other.ID == d.volume })
+		found = found && !hasID(kept, d.volume) && !p.mayBeAnother(d, placed)
 		switch own := !isBorrowed(record.Name); {
 		case found && (own || !d.isUnused()):
 			record.Left = own
@@ -53,6 +54,18 @@ func (p *guestPlanner) trackVolumes() {
 	p.trackPrevious()
 	p.sortRecords()
 	p.rememberVolumes()
+}
+
+func hasID(records []mark.Volume, id string) bool {
+	return slices.ContainsFunc(records, func(record mark.Volume) bool { return record.ID == id })
+}
+
+// mayBeAnother reports whether a migration may have dealt out a drive's id among
+// several volumes that no key vouches for.
+func (p *guestPlanner) mayBeAnother(d drive, placed []mark.Volume) bool {
+	return p.migrated() && p.have.owns(d.volume) && !p.isShared(d.volume) && slices.ContainsFunc(p.have.ownDisks(), func(other drive) bool {
+		return other.volume != d.volume && other.storage() == d.storage() && other.option.Role != option.Firmware && !hasID(placed, other.volume)
+	})
 }
 
 // wasFreed reports whether a detached volume has left its key empty, as a delete does.

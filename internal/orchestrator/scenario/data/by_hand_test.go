@@ -269,6 +269,44 @@ func TestADetachedVolumeIsFollowedThroughAMigrationWhileItsGuestWaits(t *testing
 	})
 }
 
+func TestAVolumeThatIsDetachedAndMigratedUnseenIsNotKnownByItsIdAlone(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.Converge(vm("a"))
+		s.configure(s.Guest("vm a"), "scsi5", "local-lvm:1")
+		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x", "scsi5", "undeclared")
+		a := s.Guest("vm a")
+		for _, name := range []string{"vm-100-disk-0", "vm-100-disk-1"} { // As an aborted migration leaves them.
+			s.AsRoot(http.MethodPost, "/nodes/pve2/storage/local-lvm/content", "vmid", "100", "filename", name, "size", "4M")
+		}
+		s.writesNothing(func() {
+			s.unseen(func() {
+				s.configure(a, "delete", "scsi5")
+				s.configure(a, "delete", "scsi1")
+				s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+			})
+		})
+		s.expect(s.only("undeclared").VolID == a.Volumes["scsi1"], "the other volume did not get the id of x")
+		s.is("vm a", status.VolumeMissing, "it may be "+s.only("x").VolID)
+
+		s.configure(s.Guest("vm a"), "scsi1", s.only("x").VolID)
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x")
+	})
+}
+
+func TestTheOnlyVolumeThatIsDetachedAndMigratedUnseenComesBack(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.withTwo()
+		a := s.Guest("vm a")
+		s.unseen(func() {
+			s.configure(a, "delete", "scsi1")
+			s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+		})
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
 func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()

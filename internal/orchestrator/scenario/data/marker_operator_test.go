@@ -263,6 +263,11 @@ func (w *world) deleteVolume() {
 	}
 	if w.command(bus.VerbDelete, rig.On("volume "+volume.Volume)) {
 		delete(w.alive, marker)
+		for _, g := range w.guests {
+			if volume.Guest == g.ref {
+				w.giveUp(g, marker)
+			}
+		}
 	}
 }
 

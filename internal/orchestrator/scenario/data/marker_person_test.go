@@ -66,7 +66,18 @@ func (w *world) takeStock() {
 		}
 		slices.SortStableFunc(files[marker], func(a, b string) int { return rank(a) - rank(b) })
 		for _, file := range files[marker][1:] {
-			w.placed[w.newMarker(file)] = true
+			twin := w.newMarker(file)
+			w.placed[twin], w.copies[twin] = true, marker
+		}
+	}
+}
+
+// giveUp lets a name mean a new volume once its volume is freed. Of a volume and its
+// copy, either may have been taken for that name.
+func (w *world) giveUp(g *subject, marker string) {
+	for ; marker != ""; marker = w.copies[marker] {
+		if name := g.nameOf(marker); g.slotOf(name) == "" {
+			delete(g.markers, name)
 		}
 	}
 }
@@ -162,6 +173,12 @@ func (w *world) rescan(g *subject, have pvesim.Guest) { w.did(have, "rescan", w.
 
 func (w *world) migrate(g *subject, have pvesim.Guest) {
 	target := map[string]string{"pve1": "pve2", "pve2": "pve1"}[have.Node]
+	if w.random.IntN(2) == 0 {
+		// What an aborted migration left there makes even detached volumes change their ids.
+		name := fmt.Sprintf("vm-%d-disk-%d", g.vmid, w.random.IntN(3))
+		_, err := w.Sim.Do(http.MethodPost, "/nodes/"+target+"/storage/local-lvm/content", "vmid", fmt.Sprint(g.vmid), "filename", name, "size", "4M")
+		w.did(have, "leave "+name+" on "+target, err)
+	}
 	w.did(have, "migrate to "+target, w.Sim.Migrate(g.vmid, target))
 }
 
@@ -202,8 +219,7 @@ func (w *world) freeDetached(g *subject, have pvesim.Guest) {
 		return
 	}
 	// The name is given up, even if a snapshot keeps the bytes.
-	name := g.nameOf(w.markerIn(have, key))
-	if w.try(have, http.MethodPut, "/config", "delete", key) && g.slotOf(name) == "" {
-		delete(g.markers, name)
+	if marker := w.markerIn(have, key); w.try(have, http.MethodPut, "/config", "delete", key) {
+		w.giveUp(g, marker)
 	}
 }

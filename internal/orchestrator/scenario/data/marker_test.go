@@ -56,6 +56,8 @@ type world struct {
 	alive map[string]bool
 	// placed are the markers that a person put in a slot, where they may stand for any name.
 	placed map[string]bool
+	// copies maps the marker of each copy that a person made to that of its original.
+	copies map[string]string
 	// diskMarkers has the marker of each Disk.
 	diskMarkers map[string]string
 	// claimed are the markers that a Disk waits for.
@@ -70,7 +72,10 @@ type world struct {
 }
 
 func newWorld(r *rig.Rig) *world {
-	w := &world{site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, diskMarkers: map[string]string{}, claimed: map[string]bool{}}
+	w := &world{
+		site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, copies: map[string]string{},
+		diskMarkers: map[string]string{}, claimed: map[string]bool{},
+	}
 	w.Sim.Intercept(w.watch)
 	w.guests = []*subject{
 		newSubject("vm a", 101, map[string]wanted{"scsi1": own("x"), "scsi2": own("y"), "scsi3": {disk: "shared"}}),
