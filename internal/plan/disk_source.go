@@ -85,11 +85,11 @@ func (p *diskPlanner) watchSource() {
 		return
 	}
 	d, listed := g.find(id)
-	switch now := (SourceOwner{Node: g.Node, Generation: g.Config["vmgenid"], Name: nameIn(g.Mark, d)}); {
+	switch name := nameIn(g.Mark, d); {
 	case !listed:
-	case source.Owner == SourceOwner{}:
-		source.Owner = now
-	case source.Owner != now:
+	case source.Owner == Sighting{}:
+		source.Owner, source.Name = g.sighting(), name
+	case source.Owner != g.sighting() || source.Name != name:
 		p.doubtSource(fmt.Sprintf("%s was migrated, restored or rolled back, or has another name for it", g))
 	}
 }

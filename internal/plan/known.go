@@ -20,8 +20,10 @@ type Known struct {
 	Generation string `json:"generation,omitempty"`
 	Operations int    `json:"operations,omitempty"`
 	// Doubt is how the guest stood when its volumes were first found displaced.
-	Doubt   string       `json:"doubt,omitempty"`
+	Doubt string `json:"doubt,omitempty"`
+	// Volumes are as of the last look, at which the guest stood as in Seen.
 	Volumes KnownVolumes `json:"volumes,omitempty"`
+	Seen    Sighting     `json:"seen,omitzero"`
 	// Original is true while the boot disk is one that we did not make.
 	Original bool `json:"original,omitempty"`
 	// Adopted and Served are the times of the last adoption and request dealt with.
@@ -82,16 +84,19 @@ type KnownDisk struct {
 // KnownSource is the volume that a Disk is yet to take over.
 type KnownSource struct {
 	ID string `json:"id"`
-	// Owner is how the guest that has it stood when it was first seen there.
-	Owner SourceOwner `json:"owner,omitzero"`
+	// Owner is how the guest that has it stood when it was first seen there, and
+	// Name what that guest's document called it.
+	Owner Sighting `json:"owner,omitzero"`
+	Name  string   `json:"name,omitempty"`
 	// Doubt is why the id may name other data by now.
 	Doubt string `json:"doubt,omitempty"`
 }
 
-// SourceOwner changes with each event that may give a guest's volumes other ids.
-type SourceOwner struct {
-	Node       string `json:"node"`
+// Sighting changes with each event that may give a guest's volumes other ids or keys.
+type Sighting struct {
+	Node string `json:"node"`
+	// Generation is a VM's vmgenid, which a restore and a rollback renew.
 	Generation string `json:"generation,omitempty"`
-	// Name is what its document calls the volume.
-	Name string `json:"name,omitempty"`
 }
+
+func (g *Guest) sighting() Sighting { return Sighting{Node: g.Node, Generation: g.Config["vmgenid"]} }

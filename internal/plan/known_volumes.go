@@ -37,7 +37,11 @@ func (p *guestPlanner) recallVolumes() {
 	if p.have.Mark.Operations < p.Memory.Operations {
 		p.outdateDetached(known)
 	}
-	if p.migrated() {
+	switch {
+	case !p.migrated():
+	case p.wentBack():
+		known = p.recallIDs(known)
+	default:
 		p.recallKeys(known)
 	}
 	for _, v := range known {
@@ -99,12 +103,49 @@ func (p *guestPlanner) recallKeys(known KnownVolumes) {
 	p.sortRecords()
 }
 
+// wentBack reports whether a restore or a rollback came since the last look. A
+// recreation renews vmgenid too, but counts as an operation.
+func (p *guestPlanner) wentBack() bool {
+	return p.have.sighting().Generation != p.Memory.Seen.Generation && p.have.Mark.Operations <= p.Memory.Operations
+}
+
+// recallIDs is for a guest that also went back, which dealt the keys out anew. Only
+// its id then tells a detached volume, and only if no migration has come since it was
+// seen. It returns what is still known.
+func (p *guestPlanner) recallIDs(known KnownVolumes) KnownVolumes {
+	isAttached := func(record mark.Volume) bool { return p.have.drive(record.Slot).isDisk() }
+	for i, record := range p.next.Volumes {
+		if record.Unused != "" && !isAttached(record) {
+			p.next.Volumes[i].ID, p.next.Volumes[i].Unused = "", ""
+		}
+	}
+	known = slices.Clone(known)
+	for i, v := range known {
+		if p.record(v.Name) == nil && v.Name != bootRecord {
+			p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: v.Name})
+		}
+		record := p.record(v.Name)
+		if v.Name == bootRecord || isAttached(*record) {
+			continue
+		}
+		if p.Memory.Seen.Node != p.have.Node && !p.isShared(v.ID) {
+			known[i].ID = ""
+		}
+		d, _ := p.have.find(known[i].ID)
+		if record.ID = d.volume; d.isUnused() {
+			record.Unused = d.key
+		}
+	}
+	p.sortRecords()
+	return known
+}
+
 func (p *guestPlanner) rememberVolumes() {
 	g := p.have
 	if p.parking != nil || g.Config["lock"] != "" {
 		return // Its volumes are away, or not all there yet.
 	}
-	p.Known.Volumes = nil
+	p.Known.Volumes, p.Known.Seen = nil, g.sighting()
 	behind := !slices.Equal(p.next.Volumes, g.Mark.Volumes)
 	for _, record := range p.next.Volumes {
 		v, own := KnownVolume{Name: record.Name, ID: record.ID}, !strings.HasPrefix(record.Name, "@")

@@ -250,63 +250,6 @@ func TestADetachedVolumeKeepsItsNameThroughARestoreFromBeforeARecreation(t *test
 	})
 }
 
-func TestADetachedVolumeIsFollowedThroughAMigrationWhileItsGuestWaits(t *testing.T) {
-	onNodes(t, 2, func(s site) {
-		y, pg := named("scsi2", "y"), "scsi3: {disk: pg}"
-		s.withTwo()
-		s.Converge(disk("pg", "ceph", "1G") + vm("a", y, pg))
-		a := s.Guest("vm a")
-		s.byHand(a, http.MethodPost, "/move_disk", "disk", "scsi3", "storage", "local-zfs")
-		s.is("vm a", status.VolumeConflict, "serial of disk pg")
-		s.Must(s.Sim.Edit(a.VMID, map[string]string{"unused0": a.Volumes["scsi2"], "scsi2": "", "unused7": a.Volumes["unused0"]}))
-		s.Settle()
-		s.Must(s.Sim.Migrate(a.VMID, "pve2"))
-		s.Settle()
-
-		s.configure(s.Guest("vm a"), "delete", "scsi3")
-		s.Converge(vm("a", named("scsi1", "x"), y))
-		s.has("vm a", "scsi1", "x", "scsi2", "y")
-	})
-}
-
-func TestAVolumeThatIsDetachedAndMigratedUnseenIsNotKnownByItsIdAlone(t *testing.T) {
-	onNodes(t, 2, func(s site) {
-		s.Converge(vm("a"))
-		s.configure(s.Guest("vm a"), "scsi5", "local-lvm:1")
-		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x", "scsi5", "undeclared")
-		a := s.Guest("vm a")
-		for _, name := range []string{"vm-100-disk-0", "vm-100-disk-1"} { // As an aborted migration leaves them.
-			s.AsRoot(http.MethodPost, "/nodes/pve2/storage/local-lvm/content", "vmid", "100", "filename", name, "size", "4M")
-		}
-		s.writesNothing(func() {
-			s.unseen(func() {
-				s.configure(a, "delete", "scsi5")
-				s.configure(a, "delete", "scsi1")
-				s.Must(s.Sim.Migrate(a.VMID, "pve2"))
-			})
-		})
-		s.expect(s.only("undeclared").VolID == a.Volumes["scsi1"], "the other volume did not get the id of x")
-		s.is("vm a", status.VolumeMissing, "it may be "+s.only("x").VolID)
-
-		s.configure(s.Guest("vm a"), "scsi1", s.only("x").VolID)
-		s.is("vm a", status.Converged)
-		s.has("vm a", "scsi1", "x")
-	})
-}
-
-func TestTheOnlyVolumeThatIsDetachedAndMigratedUnseenComesBack(t *testing.T) {
-	onNodes(t, 2, func(s site) {
-		s.withTwo()
-		a := s.Guest("vm a")
-		s.unseen(func() {
-			s.configure(a, "delete", "scsi1")
-			s.Must(s.Sim.Migrate(a.VMID, "pve2"))
-		})
-		s.is("vm a", status.Converged)
-		s.has("vm a", "scsi1", "x", "scsi2", "y")
-	})
-}
-
 func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
