@@ -11,9 +11,11 @@ import (
 type Operation struct {
 	Type  OperationType `json:"type"`
 	Phase Phase         `json:"phase"`
-	// Node is where the guest was when the ids of its volumes were recorded.
-	Node    string    `json:"node,omitempty"`
-	Started time.Time `json:"started"`
+	// Node and Generation are where the guest was, and its vmgenid, when the ids of
+	// its volumes were recorded.
+	Node       string    `json:"node,omitempty"`
+	Generation string    `json:"generation,omitempty"`
+	Started    time.Time `json:"started"`
 	// Running says that the guest is to run when the operation ends.
 	Running bool `json:"running,omitempty"`
 	// HAState and Protected are put back when the operation ends.

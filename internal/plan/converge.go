@@ -58,9 +58,13 @@ func (p *guestPlanner) compare() {
 	p.next.UUID, p.next.Managed = p.have.UUID(), mark.Managed{}
 	p.batch = Update{On: On{p.have}, Set: map[string]string{}}
 	p.forgive()
-	p.trackVolumes()
+	p.trackOperation()
+	tracked := p.trackVolumes()
 	p.checkOrigin()
 	p.compareVolumes()
+	if tracked && p.isWhole() {
+		p.rememberVolumes()
+	}
 	p.compareSettings()
 	p.compareIncidental()
 	p.compareCloudInit()

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"pve-operator/internal/mark"
 )
 
 // Known is what we remember of a guest outside its notes: what must outlast the
@@ -14,16 +16,16 @@ type Known struct {
 	// Made is true once the guest has been seen with our mark.
 	Made bool   `json:"made,omitempty"`
 	UUID string `json:"uuid,omitempty"`
-	// Node, Generation and Operations are where the guest was, its vmgenid and its
-	// count of operations, when its notes last had the right volume ids.
-	Node       string `json:"node,omitempty"`
-	Generation string `json:"generation,omitempty"`
-	Operations int    `json:"operations,omitempty"`
+	// Seen, Operations and Volumes are how the guest stood, its count of operations
+	// and its volumes, at the last look that left no doubt about them.
+	Seen       Sighting     `json:"seen,omitzero"`
+	Operations int          `json:"operations,omitempty"`
+	Volumes    KnownVolumes `json:"volumes,omitempty"`
+	Unwritten  Unwritten    `json:"unwritten,omitzero"`
 	// Doubt is how the guest stood when its volumes were first found displaced.
 	Doubt string `json:"doubt,omitempty"`
-	// Volumes are as of the last look, at which the guest stood as in Seen.
-	Volumes KnownVolumes `json:"volumes,omitempty"`
-	Seen    Sighting     `json:"seen,omitzero"`
+	// Latest is the last operation that the notes had.
+	Latest KnownOperation `json:"latest,omitzero"`
 	// Original is true while the boot disk is one that we did not make.
 	Original bool `json:"original,omitempty"`
 	// Adopted and Served are the times of the last adoption and request dealt with.
@@ -61,8 +63,6 @@ type KnownVolume struct {
 	Name string `json:"name"`
 	// ID is empty for a volume that is gone.
 	ID string `json:"id,omitempty"`
-	// Unused is the key of a detached one, while the notes are behind.
-	Unused string `json:"unused,omitempty"`
 }
 
 func (volumes KnownVolumes) named(name string) (KnownVolume, bool) {
@@ -70,6 +70,19 @@ func (volumes KnownVolumes) named(name string) (KnownVolume, bool) {
 		return volumes[i], true
 	}
 	return KnownVolume{}, false
+}
+
+// Unwritten are a guest's records while its notes are behind.
+type Unwritten struct {
+	Records []mark.Volume `json:"records,omitempty"`
+	// Over is a fingerprint of the records in the notes, which these replace.
+	Over string `json:"over"`
+}
+
+// KnownOperation tells an operation that is under way from one that old notes bring back.
+type KnownOperation struct {
+	Started time.Time `json:"started"`
+	Ended   bool      `json:"ended,omitempty"`
 }
 
 // KnownDisk is what we remember of a Disk.

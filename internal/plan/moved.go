@@ -11,7 +11,7 @@ import (
 // A migration renames local volumes, so an id that an operation recorded may now
 // be that of a data disk, even with the guest back on its node. Keys stay as they were.
 
-// anotherNode is Known.Node for a guest that has been away, wherever it is now.
+// anotherNode is the node in Known.Seen of a guest that has been away, wherever it is now.
 const anotherNode = "(another)"
 
 // clockSkew is how far a node's clock may lag behind ours.
@@ -34,16 +34,20 @@ func (p *guestPlanner) followMove(op *mark.Operation) bool {
 			return !known
 		}
 	}
-	switch {
-	case sure:
+	if sure {
 		op.Node, op.Old, op.New = g.Node, found.Old, found.New
 		return p.writeMark(g, p.next, "record the boot disks of %s after its move to %s", g, g.Node)
-	case p.asked(Abort):
+	}
+	return p.lostTrack(op, "%s was migrated during its %s, which renamed its volumes", g, op.Type)
+}
+
+// lostTrack waits for an abort of an operation whose ids may name other volumes by now.
+func (p *guestPlanner) lostTrack(op *mark.Operation, format string, args ...any) bool {
+	if p.asked(Abort) {
 		op.New.Volume = ""
 		return p.abandon(op)
 	}
-	return p.wait(status.OriginMismatch, "to leave every volume where it is: "+p.command("abort"),
-		"%s was migrated during its %s, which renamed its volumes", g, op.Type)
+	return p.wait(status.OriginMismatch, "to leave every volume where it is: "+p.command("abort"), format, args...)
 }
 
 // wasAway tells a migration there and back from a change by hand, which keeps ids
@@ -51,7 +55,7 @@ func (p *guestPlanner) followMove(op *mark.Operation) bool {
 func (p *guestPlanner) wasAway(op *mark.Operation) (away, known bool) {
 	history, known := p.powerHistory()
 	if away = history.Migrated.After(op.Started.Add(-clockSkew)); away {
-		p.Known.Node = anotherNode
+		p.Known.Seen.Node = anotherNode
 	}
 	return away, known
 }

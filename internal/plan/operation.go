@@ -2,6 +2,7 @@ package plan
 
 import (
 	"strings"
+	"time"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/status"
@@ -18,7 +19,10 @@ func (p *guestPlanner) begin(op *mark.Operation) bool {
 // open puts an operation in the next mark, with all that must be put back after it.
 func (p *guestPlanner) open(op *mark.Operation) {
 	g := p.have
-	op.Phase, op.Started, op.Node = mark.Forward, p.Now, g.Node
+	op.Phase, op.Started, op.Node, op.Generation = mark.Forward, p.Now, g.Node, g.comingGeneration()
+	if latest := p.Known.Latest.Started; !op.Started.After(latest) {
+		op.Started = latest.Add(time.Nanosecond) // Or, after a step of the clock, it would pass for an old one.
+	}
 	if g.HA != nil && g.HA.State != haIgnored {
 		op.HAState = g.HA.State
 		if op.Type == mark.Stop && op.HAState == haStarted {
@@ -48,7 +52,7 @@ func (p *guestPlanner) operate() bool {
 		return p.finishCreation(op)
 	}
 	p.engage(op)
-	if p.unreachable(p.have.Node) || p.followMove(op) {
+	if p.unreachable(p.have.Node) || p.outlived(op) || p.followMove(op) {
 		return true
 	}
 	if reason, message := p.calledOff(op); reason != "" && op.Phase == mark.Forward {

@@ -67,9 +67,9 @@ func (p *guestPlanner) recreate() bool {
 	}
 	moved := p.have != nil && p.have.Node != p.parking.Node
 	if moved || (r.Phase == mark.Park && p.exchanged(r)) {
-		p.Known.Node = anotherNode
+		p.Known.Seen.Node = anotherNode
 	}
-	if p.have == nil && p.Known.Node == anotherNode {
+	if p.have == nil && p.Known.Seen.Node == anotherNode {
 		p.Known.Doubt = "" // It came of ids in the notes of a guest that is gone.
 	}
 	holds := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return p.parking.Config[v.At] != "" })

@@ -54,6 +54,12 @@ func (p *guestPlanner) has(volume string) bool {
 	return found
 }
 
+// isSpare reports whether a volume lies where an operation's boot disk can, out of its slot.
+func (p *guestPlanner) isSpare(op *mark.Operation, volume string) bool {
+	d, found := p.have.find(volume)
+	return found && (d.key == op.Slot || (d.isUnused() && !slices.Contains(op.Unused, d.key)))
+}
+
 // swap puts one boot disk in the place of another, in one write.
 func (p *guestPlanner) swap(op *mark.Operation, in, out mark.Boot, fail func(op *mark.Operation, attempt Attempt) bool) bool {
 	g := p.have
@@ -66,7 +72,7 @@ func (p *guestPlanner) swap(op *mark.Operation, in, out mark.Boot, fail func(op 
 		return p.do(stepf(Update{On: On{g}, Revert: []string{op.Slot}}, "cancel the pending change of %s on %s", op.Slot, g))
 	case present.volume == in.Volume:
 		return false
-	case present.volume != out.Volume || (in.Volume != "" && !p.has(in.Volume) && g.owns(in.Volume)):
+	case present.volume != out.Volume || (g.owns(in.Volume) && !p.isSpare(op, in.Volume)):
 		return p.wait(status.OriginMismatch, "to leave every volume where it is: "+p.command("abort"),
 			"someone changed the boot disk of %s during its %s", g, op.Type)
 	}

@@ -15,11 +15,11 @@ import (
 // keeps its id and changes its slot; and a freed id goes to the next volume at
 // once. Where slot and id disagree and nothing says why, the guest waits.
 
-// trackVolumes brings the records in line with the config.
-func (p *guestPlanner) trackVolumes() {
+// trackVolumes brings the records in line with the config, and reports whether it could.
+func (p *guestPlanner) trackVolumes() bool {
 	p.recallVolumes()
 	if p.doubtVolumes() {
-		return
+		return false
 	}
 	var kept, astray []mark.Volume
 	for _, record := range p.next.Volumes {
@@ -53,17 +53,18 @@ func (p *guestPlanner) trackVolumes() {
 	}
 	p.trackPrevious()
 	p.sortRecords()
-	p.rememberVolumes()
+	return true
 }
 
 func hasID(records []mark.Volume, id string) bool {
 	return slices.ContainsFunc(records, func(record mark.Volume) bool { return record.ID == id })
 }
 
-// mayBeAnother reports whether a migration may have dealt out a drive's id among
-// several volumes that no key vouches for.
+// mayBeAnother reports whether a migration or a restore may have dealt out a drive's
+// id among several volumes that no key vouches for.
 func (p *guestPlanner) mayBeAnother(d drive, placed []mark.Volume) bool {
-	return p.migrated() && p.have.owns(d.volume) && !p.isShared(d.volume) && slices.ContainsFunc(p.have.ownDisks(), func(other drive) bool {
+	renamed := (p.migrated() && !p.isShared(d.volume)) || (p.wentBack() && p.restored())
+	return renamed && p.have.owns(d.volume) && slices.ContainsFunc(p.have.ownDisks(), func(other drive) bool {
 		return other.volume != d.volume && other.storage() == d.storage() && other.option.Role != option.Firmware && !hasID(placed, other.volume)
 	})
 }
@@ -83,12 +84,14 @@ func (p *guestPlanner) strays() []drive {
 
 // migrated and restored report the events that give volumes other ids, if one
 // came since the records were last true.
-func (p *guestPlanner) migrated() bool { return p.Memory.Node != "" && p.Memory.Node != p.have.Node }
+func (p *guestPlanner) migrated() bool {
+	return p.Memory.Seen.Node != "" && p.Memory.Seen.Node != p.have.Node
+}
 
 func (p *guestPlanner) restored() bool {
 	// A rollback renews vmgenid too, but a restore leaves no snapshot.
 	g := p.have
-	return g.Config["parent"] == "" && (g.Config["vmgenid"] == "" || g.Config["vmgenid"] != p.Memory.Generation)
+	return g.Config["parent"] == "" && (g.Config["vmgenid"] == "" || g.Config["vmgenid"] != p.Memory.Seen.Generation)
 }
 
 // inItsPlace returns the drive that holds a record's volume under the key where
@@ -116,10 +119,10 @@ func (p *guestPlanner) doubtVolumes() bool {
 		p.Known.Doubt = ""
 		return false
 	case p.mayAdopt():
-		// The adoption lasts until the notes have it, and the doubt can end.
+		// The adoption lasts until its records are stored, and the doubt can end.
 		p.Known.Adopted, p.Known.Doubt = p.Memory.Adopted, ""
 		p.adoptVolumes()
-		if blurred && !p.notesHaveIDs() {
+		if blurred && !p.isWhole() {
 			p.Known.Doubt = p.Memory.Doubt
 		}
 		return false

@@ -31,6 +31,8 @@ func options(nodes int) rig.Options {
 	return rig.Options{Cluster: pvesim.Options{Nodes: nodes, Storages: append(pvesim.BlockStorages(), iscsi)}}
 }
 
+const images = "{kind: Image, name: os, match: os-*.raw}\n---\n{kind: Image, name: ct, match: ct-*.tar}\n"
+
 // onNodes runs a scenario with the Images os, for VMs, and ct at version 1.
 func onNodes(t *testing.T, nodes int, scenario func(site)) {
 	t.Helper()
@@ -41,7 +43,7 @@ func newSite(r *rig.Rig) site {
 	s := site{r}
 	s.Patience = 2 * time.Minute
 	s.release(1, "")
-	s.Apply("{kind: Image, name: os, match: os-*.raw}\n---\n{kind: Image, name: ct, match: ct-*.tar}")
+	s.Apply(images)
 	return s
 }
 

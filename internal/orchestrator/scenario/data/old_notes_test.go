@@ -1,0 +1,104 @@
+package data_test
+
+import (
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/rig"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/status"
+)
+
+// backupDuring rebuilds a guest, and backs it up once it has been started on its new disk.
+func (s site) backupDuring(request bus.ActionRequest, ref string) (restore func()) {
+	s.T.Helper()
+	g := s.Guest(ref)
+	var once sync.Once
+	var started atomic.Bool
+	stop := s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if started.Load() && request.IsWrite() {
+			once.Do(func() { restore = s.backup(g) })
+		}
+		if strings.HasSuffix(request.Path, "/status/start") {
+			started.Store(true)
+		}
+		return next()
+	})
+	defer stop()
+	s.do(bus.VerbRebuild, request)
+	return restore
+}
+
+func TestAnOperationThatABackupBringsBackTouchesNoVolume(t *testing.T) {
+	for _, c := range []struct {
+		name, ref, document, gap, slot string
+		request                        bus.ActionRequest
+	}{
+		{"replaced VM", "vm a", vm("a"), "scsi1", "scsi2", rig.On("vm a")},
+		{"recreated VM", "vm a", vm("a"), "scsi1", "scsi2", recreate("vm a")},
+		{"replaced container", "container a", container("a"), "mp0", "mp1", rig.On("container a")},
+	} {
+		for _, store := range []string{"kept", "lost"} {
+			t.Run(c.name+", store "+store, func(t *testing.T) {
+				run(t, func(s site) {
+					// The new boot disk gets the id of gap, and the restore gives that to x.
+					document := c.document + "  " + named(c.slot, "x") + "\n"
+					s.withMarkedNames(c.ref, document+"  "+named(c.gap, "gap")+"\n", c.slot, "x")
+					s.Converge(document + "restart: auto\n")
+					s.do(bus.VerbDelete, rig.On("volume "+s.detached()["gap"]))
+					restore := s.backupDuring(c.request, c.ref)
+					g := s.Guest(c.ref)
+
+					s.Crash()
+					restore()
+					restored, _ := s.Sim.Guest(g.VMID)
+					s.expect(strings.Contains(restored.Config["description"], "operation: "), "the backup has no operation")
+					if store == "kept" {
+						s.Restart()
+					} else {
+						s.RestartEmpty()
+						s.Apply(images + document)
+					}
+					s.Settle()
+					now := s.Guest(c.ref)
+					for key, id := range restored.Volumes {
+						s.expect(now.Volumes[key] == id, "%s was %s, and is %s", key, id, now.Volumes[key])
+					}
+
+					if s.Status(c.ref).Reason == status.OriginMismatch && store == "lost" {
+						s.do(bus.VerbAbort, rig.On(c.ref))
+						s.do(bus.VerbRetry, rig.On(c.ref))
+					}
+					s.do(bus.VerbRebuild, rig.On(c.ref))
+					s.do(bus.VerbRebuild, rig.On(c.ref))
+					s.is(c.ref, status.Converged)
+					s.has(c.ref, c.slot, "x")
+				})
+			})
+		}
+	}
+}
+
+func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		a := s.Guest("vm a")
+		restore := s.backup(a)
+		s.Converge(vm("a", named("scsi3", "x"), named("scsi2", "y"))) // So the old x outlasts the restore, and keeps its id.
+		s.Do(bus.VerbPause, rig.On("vm a"))
+		restore()
+		s.Settle()
+		s.Mark("vm a", "scsi1", "restored x")
+		s.Mark("vm a", "scsi2", "restored y")
+		s.byHand(a, http.MethodPut, "/config", "delete", "scsi1,scsi2")
+		s.Settle()
+
+		s.do(bus.VerbResume, rig.On("vm a"))
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi3", "restored x", "scsi2", "restored y")
+	})
+}
