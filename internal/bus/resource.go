@@ -51,6 +51,8 @@ type Status struct {
 	// Follows is true when a new image is put in place without being asked for.
 	Follows  bool `json:"follows,omitempty"`
 	Outdated bool `json:"outdated,omitempty"`
+	// Requested is a command, such as rebuild or delete, that is yet to be served.
+	Requested string `json:"requested,omitempty"`
 	// FailedDigest is the image that phase Failed is about, if it is about one.
 	FailedDigest image.Digest `json:"failedDigest,omitempty"`
 	// SoaksUntil is set until a new image has passed the check at the end of its soak.

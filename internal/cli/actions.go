@@ -29,6 +29,8 @@ type action struct {
 
 func untilConverged(t target) goal { return &converged{target: t, known: true} }
 
+func untilServed(t target) goal { return &converged{target: t, known: true, served: true} }
+
 var actions = []action{{
 	verb:  bus.VerbRebuild,
 	short: "Give a guest a new boot disk from its Image",
@@ -45,7 +47,7 @@ and made again from its document, with the same vmid, MACs and data.`,
 		}
 		return fmt.Sprintf("stop %s and replace its boot disk", t)
 	},
-	goal: untilConverged,
+	goal: untilServed,
 }, {
 	verb:  bus.VerbRollback,
 	short: "Put the previous boot disk back",
@@ -63,7 +65,7 @@ digest that is given up stays blocked until "pvectl retry" or a newer image.`,
 	verb:  bus.VerbRestart,
 	short: "Shut a guest down and start it, so that pending changes take effect",
 	kinds: guestKinds,
-	goal:  untilConverged,
+	goal:  untilServed,
 }, {
 	verb:  bus.VerbRetry,
 	short: "Forget a failure, unblock its digest and try again",
@@ -71,8 +73,8 @@ digest that is given up stays blocked until "pvectl retry" or a newer image.`,
 	goal:  untilConverged,
 }, {
 	verb:  bus.VerbAbort,
-	short: "Stop an operation and undo what it has done",
-	kinds: rolloutKinds,
+	short: "Stop an operation and undo what it has done, or cancel a delete or release",
+	kinds: managedKinds,
 }, {
 	verb:  bus.VerbPause,
 	short: "Start no new work on a resource, or on any",

@@ -106,6 +106,7 @@ func situation(s bus.Status, now time.Time) facts {
 	if s.Paused && s.Reason != status.Paused {
 		f.add("Paused", "yes")
 	}
+	f.add("Asked for", s.Requested)
 	if step := s.Step; step != nil {
 		f.add("Step", step.Summary)
 		if !step.Since.IsZero() {

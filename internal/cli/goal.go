@@ -47,7 +47,12 @@ type converged struct {
 	known bool
 	// released is true when only the document goes, and its guest or Disk stays.
 	released bool
+	// served is true when one command is awaited, and not the work that is left after it.
+	served bool
 }
+
+// later are the reasons of a guest that waits to begin work which no command asked for.
+var later = []status.Reason{status.RolloutHalted, status.WindowClosed, status.RestartNeeded}
 
 func (c *converged) look(ctx context.Context, a *App) ([]bus.Resource, error) {
 	resources, err := a.get(ctx, c.target)
@@ -87,8 +92,12 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 		}
 		count++
 		switch {
+		case c.released && (r.Kind == spec.KindImage || r.Kind == spec.KindProfile):
+			v.pending = append(v.pending, r) // However it stands, it goes after its guests.
 		case r.Status.Phase == status.Failed:
 			v.failed = append(v.failed, r)
+		case c.served && r.Status.Requested == "" && slices.Contains(later, r.Status.Reason):
+			v.summary = fmt.Sprintf("That is done, and %s waits for more: %s.", r.Ref, r.Status.Message)
 		case c.only != nil && r.Status.Reason == status.RolloutHalted && len(r.Status.Changes) == 0:
 			// What was applied is done, and only a blocked image is left.
 		case r.Status.Phase != status.Ready || behind(r.Status):
@@ -96,6 +105,7 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 		}
 	}
 	switch {
+	case v.summary != "":
 	case c.released && c.target.name == "" && count == 0:
 		v.summary = "Nothing is managed any more, and every guest stays as it is."
 	case c.released && count == 0:

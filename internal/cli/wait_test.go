@@ -108,10 +108,14 @@ func TestWaitVerdicts(t *testing.T) {
 			"rollback image debian -y --wait",
 			world{follower(status.RollbackFailed, onOld), resource(spec.KindVM, "db", status.RollingBack, bus.Status{Image: "debian"})}, goesOn, "",
 		},
-		"deleted at once": {"delete vm web -y --wait", nil, 0, "vm web is gone"},
-		"released":        {"release vm web --wait", nil, 0, "vm web is no longer managed"},
-		"all released":    {"release --all --wait", nil, 0, "Nothing is managed"},
-		"still deleting":  {"delete vm web -y --wait", world{vm("web", status.Deleting)}, goesOn, ""},
+		"rebuilt under a halt":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, onOld)}, 0, "That is done"},
+		"rebuild with no file":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, bus.Status{Requested: "rebuild"})}, goesOn, ""},
+		"restarted out of hours": {"restart vm web --wait", world{follower(status.WindowClosed, onOld)}, 0, "That is done"},
+		"failed image released":  {"release --all --wait", world{debian(status.RolledBack, onNew)}, goesOn, ""},
+		"deleted at once":        {"delete vm web -y --wait", nil, 0, "vm web is gone"},
+		"released":               {"release vm web --wait", nil, 0, "vm web is no longer managed"},
+		"all released":           {"release --all --wait", nil, 0, "Nothing is managed"},
+		"still deleting":         {"delete vm web -y --wait", world{vm("web", status.Deleting)}, goesOn, ""},
 	} {
 		t.Run(name, func(t *testing.T) { newStage(t, c.world...).settle(c.line).expect(t, c.code, c.says) })
 	}

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -21,6 +22,7 @@ func statusOf(p plan.Plan) bus.Status {
 	s.Notes, s.Changes, s.Since = p.Notes, p.Changes, p.FailedAt
 	s.Image, s.Digest, s.File, s.Follows, s.Outdated = p.Image, p.Origin.Digest, p.Origin.File, p.Follows, p.Outdated
 	s.Blocked, s.FailedDigest, s.Down, s.SoaksUntil = p.Blocked, p.FailedDigest, p.Down, p.SoaksUntil
+	s.Requested = string(p.Requested)
 	s.Volume, s.SizeBytes, s.UsedBy = p.Volume, p.Size, p.UsedBy
 	if g := p.Guest; g != nil {
 		s.VMID, s.Node = g.VMID, g.Node
@@ -90,7 +92,7 @@ func (s *state) describe(r *resource) bus.Resource {
 		described.Status = conditionStatus(status.Condition{Reason: status.Converged, Message: "stored"})
 	}
 	if r.again {
-		described.Status.Notes = append([]string{"it is made anew once the delete is done; to cancel the delete: pvectl abort " + r.ref.String()}, r.status.Notes...)
+		described.Status.Notes = append([]string{fmt.Sprintf("its document counts as new once the %s is done; to cancel that: pvectl abort %s", r.intent.Request.Type, r.ref)}, r.status.Notes...)
 	}
 	return described
 }

@@ -62,6 +62,8 @@ type Standing struct {
 	// Operating is true while the guest is in the middle of Operation.
 	Operating bool
 	Operation mark.OperationType
+	// Requested is the command that is yet to begin, or "".
+	Requested RequestType
 	// Target is the image that a rebuild under way is about.
 	Target image.Digest
 	// FailedAt is set when the condition is a failure that the notes record.
