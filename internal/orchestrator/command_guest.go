@@ -48,7 +48,7 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 }
 
 // liftHaltOf retries the Image of a guest whose failure halts it, unless a
-// command halts it too: only a retry of the Image takes that back.
+// command halts it too or the guest is still broken: only a retry of the Image lifts those.
 func (o *order) liftHaltOf(ref spec.Ref) {
 	s := o.state.statusOf(ref)
 	var byGuest, byRequest bool
@@ -63,6 +63,9 @@ func (o *order) liftHaltOf(ref spec.Ref) {
 	switch image := imageRef(s.Image); {
 	case byRequest:
 		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("what a command on %s blocked stays so; to lift that: pvectl retry %[1]s", image))
+	case byGuest && (s.Down || s.Reason == status.RollbackFailed || s.Reason == status.Aborted):
+		// This retry is about the guest, and must not send the image on to the next.
+		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays halted; to try its file again: pvectl retry %[1]s", image))
 	case byGuest:
 		o.change(image, func(e *entry) { e.intent.Retried = o.now })
 		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("this guest had halted %s, whose rollout now goes on", image))
@@ -137,9 +140,9 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) err
 	request.Blank = request.Blank && p.Guest == nil
 	refused := slices.IndexFunc(p.Refusals, func(refusal plan.Refusal) bool { return refusal.Field == "" || refusal.Field == "onNewImage" })
 	switch {
-	case request.Type == plan.Release:
-	case refused >= 0:
+	case refused >= 0 && (request.Type != plan.Release || ref.Kind == spec.KindDisk):
 		return bus.Errorf(bus.CodeRefused, "%s", p.Refusals[refused].Message)
+	case request.Type == plan.Release:
 	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
 		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
 	case p.Guest == nil && request.Digest == "" && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):

@@ -61,6 +61,10 @@ func judge(action plan.Action, err error, ref string) verdict {
 		if errors.Is(err, execute.ErrBulk) {
 			return verdict{status.Locked, retried, passing}
 		}
+	case plan.Create:
+		if pve.KindOf(err) == pve.Forbidden && a.Params["pool"] == "" {
+			return verdict{status.Forbidden, "if the token is limited to pools, name one as pool in the document; else: pvectl doctor", refusal}
+		}
 	case plan.StoreDisk, plan.Forget:
 		return verdict{status.Retrying, retried, passing}
 	case plan.Update:

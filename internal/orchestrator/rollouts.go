@@ -102,6 +102,9 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 		c = *choice.Wait
 	case t.undoing:
 		c.Reason, c.Message = status.RollingBack, "a guest is being rolled back"
+	case haltedBy != "" && t.failure != nil && t.failure.Status.Reason == status.RollbackFailed:
+		c = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
+			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
 	case haltedBy != "":
 		c = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, plan.HaltCause(haltedBy)),
 			Next: "add a newer image, or: pvectl retry image " + name}

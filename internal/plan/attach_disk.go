@@ -172,7 +172,7 @@ func (p *guestPlanner) diskUnavailable(name, id string) bool {
 	ref := diskRef(name)
 	switch {
 	case p.Leaving(ref):
-		return p.wait(status.DiskUnavailable, "apply its document again", "disk %s is being deleted or released", name)
+		return p.wait(status.DiskUnavailable, "to cancel that: pvectl abort "+ref.String(), "disk %s is being deleted or released", name)
 	case id == "":
 		return p.wait(status.DiskUnavailable, "pvectl describe "+ref.String(), "disk %s is not made yet", name)
 	}

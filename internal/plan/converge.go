@@ -61,6 +61,7 @@ func (p *guestPlanner) compare() {
 	p.trackOperation()
 	tracked := p.trackVolumes()
 	p.checkOrigin()
+	p.trackUntried()
 	p.compareVolumes()
 	if tracked && p.isWhole() {
 		p.rememberVolumes()

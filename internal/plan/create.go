@@ -23,7 +23,7 @@ func (p *guestPlanner) create() bool {
 		return p.wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node)
 	}
 	g := &Guest{VMID: cmp.Or(p.want.VMID, p.Known.VMID), Node: node, Type: p.want.Type()}
-	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || (!p.isCopy() && (p.bootsFromNothing() || p.hasQuota("1"))) || p.lacksRoom(g) || p.existingTaken(g) {
+	if p.outOfReach(g) || p.unreachable(node) || p.unsupportedOptions() || (!p.isCopy() && (p.bootsFromNothing() || p.hasQuota("1"))) || p.lacksRoom(g) || p.lacksExisting(g) {
 		return true
 	}
 
@@ -37,7 +37,7 @@ func (p *guestPlanner) create() bool {
 			return true
 		}
 		m.Boot = p.boot.origin(p.Now)
-		m.Operation.Source = sourceOf(file)
+		m.Boot.Untried, m.Operation.Source = !m.Operation.Running, sourceOf(file)
 	}
 	params, ready := p.creationParams(g)
 	if !ready {

@@ -107,13 +107,15 @@ func (p *diskPlanner) create() bool {
 		if other := p.takerOf(want.Volume); other != "" {
 			return p.refuse("volume", status.VolumeConflict, "keep one of the two", "disk %s takes over the same volume", other)
 		}
-		if p.renumbered() || p.sourceMissing(owner) {
+		if p.renumbered("volume", p.recreated) || p.sourceMissing(owner) {
 			return true
 		}
 		if !p.Cluster.Taken(owner) {
 			vmid = owner // A holder under that vmid owns it as it is.
 		} else if p.cannotTake(owner) {
 			return true
+		} else if p.stillWanted(p.Cluster.Guest(owner)) {
+			p.notef("it will wait, since %s; %s", p.Message, p.Next)
 		}
 	}
 	if vmid == 0 {

@@ -49,11 +49,12 @@ func (p *planner) takerOf(volume string) string {
 
 func is(volume string) func(string) bool { return func(other string) bool { return other == volume } }
 
-// promised waits while a Disk is yet to take over a matching volume.
+// promised waits while a Disk is yet to take over a matching volume, or another
+// guest to attach it.
 func (p *planner) promised(match func(volume string) bool) bool {
 	takers := p.takers(match)
 	if len(takers) == 0 {
-		return false
+		return p.awaitedByID(match)
 	}
 	p.wakeAt(p.Now.Add(lookAgain))
 	return p.wait(status.DiskUnavailable, "pvectl describe disk "+takers[0].Name, "disk %s is yet to take over %s", takers[0].Name, takers[0].Volume)
@@ -75,10 +76,8 @@ func (p *diskPlanner) watchSource() {
 	if source.ID != id || (source.Doubt != "" && p.mayAdopt()) {
 		*source = KnownSource{ID: id}
 	}
-	for ref := range p.Set.Guests {
-		if known := p.Recall(ref); known.VMID == owner && known.Parking != 0 {
-			p.recreated, source.Doubt = ref, ref.String()+" was recreated"
-		}
+	if p.recreated = p.recreationOf(owner); p.recreated != (spec.Ref{}) {
+		source.Doubt = p.recreated.String() + " was recreated"
 	}
 	g := p.Cluster.Guest(owner)
 	if g == nil || g.Mark == nil || g.Config["lock"] != "" {
@@ -99,10 +98,20 @@ func (p *diskPlanner) doubtSource(cause string) {
 	p.Known.Disk.Source.Doubt = cmp.Or(p.Known.Disk.Source.Doubt, cause)
 }
 
-// renumbered refuses an id that a recreation is about to outdate.
-func (p *diskPlanner) renumbered() bool {
-	return p.recreated != spec.Ref{} && p.refuse("volume", status.DiskUnavailable, "wait for it to end, and look the id up again",
-		"%s is being recreated, which gives its volumes new ids", p.recreated)
+// recreationOf returns the document whose guest has a vmid and is being recreated, or the zero Ref.
+func (p *planner) recreationOf(vmid int) spec.Ref {
+	for ref := range p.Set.Guests {
+		if known := p.Recall(ref); known.VMID == vmid && known.Parking != 0 && ref != p.Ref {
+			return ref
+		}
+	}
+	return spec.Ref{}
+}
+
+// renumbered refuses an id that the recreation of its owner, if there is one, is about to outdate.
+func (p *planner) renumbered(field string, recreated spec.Ref) bool {
+	return recreated != spec.Ref{} && p.refuse(field, status.DiskUnavailable, "wait for it to end, and look the id up again",
+		"%s is being recreated, which gives its volumes new ids", recreated)
 }
 
 // describeSource says whose data the id names today.
@@ -157,11 +166,22 @@ func (p *planner) cannotBecomeDisk(field string, g *Guest, volume string) bool {
 	return !known
 }
 
+func (p *diskPlanner) isBeingDeleted(g *Guest) bool {
+	return g.hasRole(mark.RoleGuest) && !g.Running && p.Leaving(g.Mark.Ref())
+}
+
+// stillWanted waits while a document has the source in a slot.
+func (p *diskPlanner) stillWanted(owner *Guest) bool {
+	wanter, slot := p.wanterOf(owner, p.want.Volume, spec.Ref{})
+	return slot != "" && (!p.isBeingDeleted(owner) || wanter != owner.Mark.Ref()) &&
+		p.wait(status.DiskUnavailable, "take it out of that document, or name the Disk in its place", "%s has %s in %s", wanter, p.want.Volume, slot)
+}
+
 // takeOver has the source volume renamed to be the holder's.
 func (p *diskPlanner) takeOver() bool {
 	source := p.want.Volume
 	owner, _ := option.OwnerOf(source)
-	if p.renumbered() {
+	if p.renumbered("volume", p.recreated) {
 		return true
 	}
 	if !p.Cluster.Taken(owner) {
@@ -179,18 +199,16 @@ func (p *diskPlanner) takeOver() bool {
 	if user := p.otherUser(source, g); user != nil {
 		return p.wait(status.DiskUnavailable, "detach it there first", "%s is attached to %s", source, describe(user))
 	}
-	deleted := g.hasRole(mark.RoleGuest) && !g.Running && p.Leaving(g.Mark.Ref())
-	wanter, slot := p.wanterOf(g, source, spec.Ref{})
 	switch {
 	case g.Mark.Operation != nil || slices.ContainsFunc(p.Cluster.Marked(g.Mark.Ref()), func(g *Guest) bool { return g.hasRole(mark.RoleParking) }):
 		return p.wait(status.DiskUnavailable, "it follows by itself", "%s is busy with an operation", describe(g))
-	case slot != "" && (!deleted || wanter != g.Mark.Ref()):
-		return p.wait(status.DiskUnavailable, "take it out of that document, or name the Disk in its place", "%s has %s in %s", wanter, source, slot)
+	case p.stillWanted(g):
+		return true
 	case !listed && !g.Running && len(g.pendingKeys()) > 0:
 		return p.wait(status.PendingChanges, "start the guest, or revert them in Proxmox", "%s has pending changes, which any write would apply", g)
 	case !listed:
 		return p.do(stepf(set(g, g.freeUnused(), source), "list %s in %s", source, g))
-	case !d.isUnused() && !deleted && !g.hasDetached(source):
+	case !d.isUnused() && !p.isBeingDeleted(g) && !g.hasDetached(source):
 		return p.wait(status.DiskUnavailable, "it follows once that guest has let go of it", "%s is attached to %s", source, describe(g))
 	case p.holder.Node != g.Node:
 		return p.do(stepf(Migrate{On: On{p.holder}, Node: g.Node}, "migrate the holder %s to %s", p.holder, g.Node))

@@ -24,7 +24,7 @@ func (p *guestPlanner) blocks(failure *mark.Failure) bool {
 
 // isUnproven reports whether a guest failed the last start or check that we gave it.
 func isUnproven(failure *mark.Failure) bool {
-	return failure != nil && (failure.Down || failure.Reason == status.Unhealthy)
+	return failure != nil && (failure.Down || failure.Unchecked || failure.Reason == status.Unhealthy)
 }
 
 func (p *guestPlanner) mayRun() bool { return p.want.State == "" || p.want.State == spec.Running }

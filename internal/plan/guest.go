@@ -19,6 +19,7 @@ func Compute(in Input) Plan {
 	p := &guestPlanner{planner: newPlanner(in), want: in.Set.Guests[in.Ref]}
 	p.findGuests()
 	p.chooseImage()
+	p.forgetMissed()
 	p.decide()
 	p.report()
 	return p.Plan
@@ -62,7 +63,7 @@ func (p *guestPlanner) decide() bool {
 		return p.operate()
 	}
 	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
-		p.converge() || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.withdrawUntried) || p.softly(p.rebuild) ||
+		p.converge() || p.softly(p.withdrawUntried) || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
 		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStrays) || p.rest()
 }
 
@@ -96,6 +97,7 @@ func (p *guestPlanner) rest() bool {
 
 // report fills in what status shows whatever was decided.
 func (p *guestPlanner) report() {
+	p.reportRequest()
 	if p.have == nil {
 		if p.Creates && p.Reason == status.StepFailed {
 			p.FailedDigest = p.boot.best.Digest
@@ -114,6 +116,7 @@ func (p *guestPlanner) report() {
 	}
 	if op := m.Operation; op != nil && p.Reason == status.RollbackFailed && op.New.Origin != nil && p.have.inForce(op.Slot).volume == op.New.Volume {
 		p.Origin = *op.New.Origin // The undo is stuck on the disk that it is to take out.
+		p.Outdated = p.Outdated && p.Origin.Digest != p.boot.newest.Digest
 	}
 	for _, block := range m.Blocked {
 		p.Blocked = append(p.Blocked, block.Digest)
@@ -133,9 +136,7 @@ func (p *guestPlanner) report() {
 	}
 	p.reportSoak()
 	p.Previous = p.previous()
-	if guest := p.Images.HaltedBy(p.boot.name, p.Origin.Digest); guest != "" && p.Previous != nil && !p.Operating {
-		p.notef("its %s %s; to go back here too: %s", p.Origin.File, HaltCause(guest), p.command("rollback"))
-	}
+	p.reportHalt()
 	if unseen := p.unseen(); len(unseen) > 0 {
 		p.notef("the guest sees the new %s at its next start", strings.Join(unseen, ", "))
 	}
@@ -144,6 +145,31 @@ func (p *guestPlanner) report() {
 			p.Notes = append(p.Notes, hold.Message+"; "+hold.Next)
 		}
 	}
+}
+
+// reportRequest tells of a command that is yet to be served, since whoever looks
+// may not be the one who gave it.
+func (p *guestPlanner) reportRequest() {
+	request := p.Intent.Request
+	if !p.asked(request.Type) {
+		return
+	}
+	if p.Requested = request.Type; request.Leaves() && p.Operating {
+		p.notef("someone asked for a %s, which follows this %s; to cancel it: %s", request.Type, p.Operation, p.command("abort"))
+	}
+}
+
+// reportHalt is for a guest that has an image which failed on another.
+func (p *guestPlanner) reportHalt() {
+	guest := p.Images.HaltedBy(p.boot.name, p.Origin.Digest)
+	if guest == "" || p.boot.slot == "" || p.Operating || p.asked(Rollback, Rebuild, Recreate) {
+		return
+	}
+	next := "to go back here too: " + p.command("rollback")
+	if p.wayBack() == nil {
+		next = "for a disk from the newest file that is not blocked: " + p.command("rebuild")
+	}
+	p.notef("its %s %s; %s", p.Origin.File, HaltCause(guest), next)
 }
 
 // unseen returns the options that are in the config, and not yet in the guest.

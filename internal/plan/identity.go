@@ -162,6 +162,9 @@ func (p *guestPlanner) gone() bool {
 	for slot, volume := range p.want.Volumes {
 		lost = lost || (volume.Source == spec.Own && slot != efiSlot)
 	}
+	for _, v := range p.Known.Volumes { // The detached ones too.
+		lost = lost || (v.ID != "" && v.Name != bootRecord && v.Name != efiSlot)
+	}
 	return lost && p.wait(status.GuestGone, "restore it from a backup, or make it anew with blank volumes: "+p.command("rebuild")+" --recreate",
 		"someone destroyed the guest, and its own volumes went with it")
 }

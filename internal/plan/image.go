@@ -196,7 +196,9 @@ func (p *guestPlanner) compareImage() {
 	switch {
 	case b.slot == "":
 	case origin == nil:
-		p.notef("its boot disk was not made from image %s, so it counts as data and stays until: %s", b.name, p.command("rebuild"))
+		if !p.asked(Rebuild, Recreate) {
+			p.notef("its boot disk is not on record as made from image %s, so it counts as data and stays until: %s", b.name, p.command("rebuild"))
+		}
 	case p.wouldDowngrade(origin):
 		p.Follows = false
 		p.notef("it stays on %s, which is newer than any file that the agents report", origin.File)

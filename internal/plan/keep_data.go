@@ -10,6 +10,7 @@ import (
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -141,12 +142,21 @@ func (p *guestPlanner) dataHolder() *Guest {
 	return nil
 }
 
+const notKept = "%s does not hold the data that was kept of an earlier %s; for that, "
+
+func (p *guestPlanner) noteKept(slot, name, disk, id string) {
+	if o, _ := option.For(option.VM).Lookup(slot); o.Role == option.Firmware { // It takes no Disk.
+		p.notef(notKept+"run pvectl release disk %s, and write {volume: %s} there", slot, name, disk, id)
+	} else {
+		p.notef(notKept+"write {disk: %s} there", slot, name, disk)
+	}
+}
+
 // warnOfKept points out idle data that a delete kept under an own volume's name.
 func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
 	if volume.Source != spec.Own || (len(p.Set.Disks) == 0 && len(p.holders) == 0) {
 		return
 	}
-	const note = "%s does not hold the data that was kept of an earlier %s; for that, write {%s: %s} there"
 	name := recordName(slot, volume)
 	const gaps = 8 // Deleting a Disk leaves one among the names.
 	for n, missing := 1, 0; p.Ref.Kind == spec.KindVM && missing <= gaps; n++ {
@@ -154,13 +164,13 @@ func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
 		if holder := p.holderOf(disk); holder == nil {
 			missing++
 		} else if held := holder.Mark.Held; held.Source != "" && held.Volume != "" && p.otherUser(held.Volume, holder) == nil {
-			p.notef(note, slot, name, "disk", disk)
+			p.noteKept(slot, name, disk, held.Volume)
 		}
 	}
 	for _, holder := range p.holders {
 		for _, d := range holder.detached() {
 			if d.Name == name && p.otherUser(d.Volume, holder) == nil {
-				p.notef(note, slot, name, "volume", d.Volume+", mp: "+volume.Options["mp"])
+				p.notef(notKept+"write {volume: %s, mp: %s} there", slot, name, d.Volume, volume.Options["mp"])
 			}
 		}
 	}

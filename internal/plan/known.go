@@ -24,6 +24,8 @@ type Known struct {
 	Unwritten  Unwritten    `json:"unwritten,omitzero"`
 	// Doubt is how the guest stood when its volumes were first found displaced.
 	Doubt string `json:"doubt,omitempty"`
+	// Missed are the ids in its document that once named nothing, and so may name other data by now.
+	Missed []string `json:"missed,omitempty"`
 	// Latest is the last operation that the notes had.
 	Latest KnownOperation `json:"latest,omitzero"`
 	// Original is true while the boot disk is one that we did not make.

@@ -62,7 +62,7 @@ func (p *guestPlanner) operate() bool {
 	case op.Phase == mark.Undo:
 		return p.undo(op) && p.abandonIfStuck(op)
 	case op.Phase == mark.Commit:
-		return p.retire(op, op.Old, op.Type == mark.Rollback || isTainted(op.Old)) || p.finish(op, op.Failure)
+		return p.retire(op, op.Old, op.Type == mark.Rollback || isTainted(op.Old) || p.yieldsToPrevious(op.Old)) || p.finish(op, op.Failure)
 	case op.Type == mark.Restart || op.Type == mark.Stop:
 		return p.cycle(op)
 	}
@@ -167,6 +167,9 @@ func (p *guestPlanner) cycle(op *mark.Operation) bool {
 		return p.bringUp(op, true, p.failHealth) || p.commit(op)
 	}
 	if p.bringUp(op, true, func(cause string) bool {
+		if p.isUntried() {
+			return p.failFirstStart(op, cause)
+		}
 		return p.finish(op, &mark.Failure{Reason: status.Unhealthy, Message: "after a restart: " + cause, At: p.Now, Down: true})
 	}) {
 		return true

@@ -30,7 +30,8 @@ func (p *guestPlanner) compareNode() {
 		effect = option.Restart
 	}
 	p.change("node", g.Node, node, p.cost(effect), "migrated")
-	if p.check(func() bool { return p.pinnedToNode(node) || p.promised(g.owns) || p.unreachable(node) }) {
+	renamed := func(volume string) bool { return g.owns(volume) && !p.isShared(volume) }
+	if p.check(func() bool { return p.pinnedToNode(node) || p.promised(renamed) || p.unreachable(node) }) {
 		return
 	}
 	rank := rankPlacement

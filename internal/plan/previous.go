@@ -42,6 +42,14 @@ func (p *guestPlanner) previous() *Previous {
 	return latest
 }
 
+// wayBack is previous, if the guest can have that disk where it is now.
+func (p *guestPlanner) wayBack() *Previous {
+	if previous := p.previous(); previous != nil && previous.holder.Node == p.have.Node && p.boot.slot != "" {
+		return previous
+	}
+	return nil
+}
+
 // retire gets a boot disk that is out of its slot off the guest. Left there as
 // an unusedN, it could not be told from a data disk later.
 func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool) bool {
@@ -72,15 +80,20 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 		}
 	}
 
-	// It cannot leave, so it stays as a detached volume until someone deletes it.
-	if p.record(previousPrefix+d.volume) == nil {
-		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: previousPrefix + d.volume, ID: d.volume})
+	p.keepOnGuest(kept)
+	return false
+}
+
+// keepOnGuest leaves a boot disk that cannot go as a detached volume, until someone deletes it.
+func (p *guestPlanner) keepOnGuest(kept *mark.Previous) {
+	if name := previousPrefix + kept.Volume; p.record(name) == nil {
+		p.next.Volumes = slices.DeleteFunc(p.next.Volumes, func(record mark.Volume) bool { return record.ID == kept.Volume })
+		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: kept.Volume})
 		p.sortRecords()
 	}
 	if !kept.Discarded {
 		p.next.Previous = kept
 	}
-	return false
 }
 
 // tidy frees the boot disks whose time is up. Trouble here is only a note: it

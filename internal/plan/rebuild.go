@@ -50,7 +50,7 @@ func (p *guestPlanner) rebuild() bool {
 		}
 		return true
 	}
-	if p.awaitStop(asked || tainted) {
+	if p.awaitStop(asked || tainted) || (p.previous() != nil && p.askIfTried()) {
 		return true
 	}
 	op := &mark.Operation{Type: mark.Replace, Running: p.shouldServe()}

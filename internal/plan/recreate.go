@@ -183,7 +183,7 @@ func (p *guestPlanner) closeParking(r *mark.Recreation) bool {
 			// This root only proved that the template unpacks.
 			return p.unprotect(p.parking) || p.do(stepf(Update{On: On{p.parking}, Delete: []string{staged.key}}, "free the trial root %s", staged.volume))
 		}
-		m.Staged, m.Previous = nil, &mark.Previous{Boot: op.Old, Since: op.Started}
+		m.Staged, m.Previous = nil, &mark.Previous{Boot: op.Old, Since: op.Started, Discarded: p.yieldsToPrevious(op.Old)}
 		for _, parked := range r.Parked {
 			if parked.Stays {
 				m.Previous.Volume = p.parking.inForce(parked.At).volume

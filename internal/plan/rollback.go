@@ -8,7 +8,7 @@ import (
 	"pve-operator/internal/status"
 )
 
-// What a rollback or an abort does, outside a failed check.
+// What a rollback or an abort does.
 
 // rollBack begins to put the previous boot disk back.
 func (p *guestPlanner) rollBack() bool {
@@ -39,28 +39,19 @@ func (p *guestPlanner) rollBack() bool {
 	return p.begin(op)
 }
 
-// withdrawUntried takes an image that failed elsewhere off a guest that got it while
-// stopped, so that its next start is not on that disk. It costs no outage.
-func (p *guestPlanner) withdrawUntried() bool {
-	g, digest := p.have, p.boot.running(p.next)
-	if g.Running || !p.Follows || p.boot.slot == "" || p.next.Failure != nil {
-		return false
+// goBack answers a check that failed after its rebuild had ended. As on the way back
+// from any failed check, it runs no beforeStop hook.
+func (p *guestPlanner) goBack(previous *Previous, why, cause string) bool {
+	p.activity, p.why, p.unpausable = status.RollingBack, why, true
+	p.keep, p.FailedDigest = previous.holder, p.next.Boot.Digest
+	if p.unstoppable() || (p.have.Running && p.awaitTurn(Disrupt, true)) {
+		return true
 	}
-	guest := p.Images.HaltedBy(p.boot.name, digest)
-	if guest == "" || guest == ByRequest {
-		return false
-	}
-	previous := p.previous()
-	if previous == nil || previous.Digest == "" || previous.holder.Node != g.Node ||
-		p.isBlocked(p.boot.name, previous.Digest) || !p.next.Returned.Before(previous.since) {
-		return false
-	}
-	if history, known := p.powerHistory(); !known || !history.Started.Before(previous.since) {
-		return !known
-	}
-	p.activity, p.keep = status.RollingBack, previous.holder
-	p.why = fmt.Sprintf("it has never run %s, which %s", p.next.Boot.File, HaltCause(guest))
-	return p.unstoppable() || p.unprivileged() || p.begin(p.rollbackTo(previous))
+	op := p.rollbackTo(previous)
+	op.Running = true
+	op.Failure = &mark.Failure{Reason: status.RolledBack, At: p.Now, Digest: p.FailedDigest,
+		Message: fmt.Sprintf("%s was rolled back, since %s: %s", bootName(op.Old), why, cause)}
+	return p.begin(op)
 }
 
 func (p *guestPlanner) rollbackTo(previous *Previous) *mark.Operation {

@@ -123,23 +123,12 @@ func (h PowerHistory) stoppedOnPurpose() bool {
 	return !h.Stopped.IsZero() && !h.Stopped.Before(h.Started)
 }
 
-// undoRebuild puts the previous boot disk back. As on the way back from any
-// failed check, it runs no beforeStop hook.
 func (p *guestPlanner) undoRebuild(cause string) bool {
-	g, previous := p.have, p.previous()
-	if previous == nil || previous.holder.Node != g.Node || p.boot.slot == "" || p.next.Boot == nil {
-		return p.failSoak(fmt.Sprintf("%s; there is no previous boot disk on %s to go back to", cause, g.Node))
+	previous := p.wayBack()
+	if previous == nil || p.next.Boot == nil {
+		return p.failSoak(fmt.Sprintf("%s; there is no previous boot disk on %s to go back to", cause, p.have.Node))
 	}
-	p.activity, p.why, p.unpausable = status.RollingBack, "it failed during its soak", true
-	p.keep, p.FailedDigest = previous.holder, p.next.Boot.Digest
-	if p.unstoppable() || (g.Running && p.awaitTurn(Disrupt, true)) {
-		return true
-	}
-	op := p.rollbackTo(previous)
-	op.Running = true
-	op.Failure = &mark.Failure{Reason: status.RolledBack, At: p.Now, Digest: p.FailedDigest,
-		Message: fmt.Sprintf("%s was rolled back, since it failed during its soak: %s", bootName(op.Old), cause)}
-	return p.begin(op)
+	return p.goBack(previous, "it failed during its soak", cause)
 }
 
 // failSoak ends a soak whose failure nothing can undo. The guest keeps its turn.
@@ -186,7 +175,7 @@ func (p *guestPlanner) reportSoak() {
 	if m.Soak.Rebuilt {
 		p.SoaksUntil = end
 	}
-	if p.Now.Before(end) {
+	if p.Now.Before(end) && !p.asked(Rollback) {
 		p.notef("it soaks until %s, and is then checked again", end.Format("2006-01-02 15:04:05 MST"))
 	}
 }

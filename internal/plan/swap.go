@@ -136,6 +136,7 @@ func (p *guestPlanner) install(op *mark.Operation, boot mark.Boot) {
 		origin := *boot.Origin
 		if op.Phase == mark.Commit {
 			origin.Since = p.Now
+			origin.Untried = !op.Running && (op.Type != mark.Rollback || origin.Untried)
 		}
 		if p.have.isContainer() {
 			origin.Volume, origin.Node = boot.Volume, p.have.Node

@@ -82,11 +82,16 @@ func (p *guestPlanner) abandonIfStuck(op *mark.Operation) bool {
 
 // abandon drops an operation with every volume left as it is.
 func (p *guestPlanner) abandon(op *mark.Operation) bool {
+	message := "someone aborted the " + string(op.Type) + ", and its volumes were left as they were"
+	failure := &mark.Failure{Reason: status.Aborted, Message: message, At: p.Now, Digest: blamed(op)}
 	if p.Step = nil; op.Slot != "" && p.have.inForce(op.Slot).volume == op.New.Volume {
 		p.install(op, op.New)
+		failure.Unchecked = op.Running && op.Phase != mark.Commit
+		if p.have.owns(op.Old.Volume) && p.isSpare(op, op.Old.Volume) {
+			p.keepOnGuest(&mark.Previous{Boot: op.Old, Since: op.Started})
+		}
 	}
-	message := "someone aborted the " + string(op.Type) + ", and its volumes were left as they were"
-	return p.finish(op, &mark.Failure{Reason: status.Aborted, Message: message, At: p.Now, Digest: blamed(op)})
+	return p.finish(op, failure)
 }
 
 // undo puts the guest back as it was before the operation.

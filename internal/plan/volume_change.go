@@ -107,13 +107,13 @@ func (p *guestPlanner) immovable(d drive) bool {
 }
 
 // describeArrival lists what else changes once a volume is in its next slot.
-func (p *guestPlanner) describeArrival(slot string, volume spec.Volume, d drive) {
+func (p *guestPlanner) describeArrival(slot string, volume spec.Volume, d drive, arrival status.Effect) {
 	if d.size != 0 && d.size < volume.Size {
-		p.change(slot+".size", d.size.String(), volume.Size.String(), status.Live, "")
+		p.change(slot+".size", d.size.String(), volume.Size.String(), arrival, "")
 	}
 	for _, subKey := range sortedKeys(volume.Options) {
 		if want := volume.Options[subKey]; subKey != "format" && d.value[subKey] != want {
-			p.change(slot+"."+subKey, d.value[subKey], want, status.Live, "")
+			p.change(slot+"."+subKey, d.value[subKey], want, arrival, "")
 		}
 	}
 	if volume.Storage != "" && volume.Storage != d.storage() {

@@ -43,6 +43,7 @@ func (p *guestPlanner) compareVolumes() {
 	}
 	p.sortRecords()
 	p.warnOfOwners()
+	p.warnOfSharing()
 }
 
 func (p *guestPlanner) keepManaged(key string) {
@@ -134,15 +135,17 @@ func allocation(guest option.GuestType, slot string, volume spec.Volume) string 
 func (p *guestPlanner) reattach(slot string, volume spec.Volume, record mark.Volume, d drive) {
 	g := p.have
 	if !d.isUnused() {
-		p.change(slot, "", record.ID, p.cost(p.moveEffect(d, slot)), "moved from "+d.key+", with its data")
-		p.describeArrival(slot, volume, d)
+		effect := p.cost(p.moveEffect(d, slot))
+		p.change(slot, "", record.ID, effect, "moved from "+d.key+", with its data")
+		p.describeArrival(slot, volume, d, effect)
 		p.block(func() bool { return p.oversized("config."+slot+".size", d.size, volume.Size) })
 		return
 	}
 	o, _ := option.For(g.Type).Lookup(slot)
-	p.change(slot, "", record.ID, p.cost(o.Effect(nil, d.value, g.Config)), "attached again, with its data")
+	effect := p.cost(o.Effect(nil, d.value, g.Config))
+	p.change(slot, "", record.ID, effect, "attached again, with its data")
 	d.size = g.sizeOf(d)
-	p.describeArrival(slot, volume, d)
+	p.describeArrival(slot, volume, d, effect)
 	if p.block(func() bool { return p.attachedElsewhere(g, record.ID) }) {
 		return
 	}

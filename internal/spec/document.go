@@ -49,6 +49,8 @@ type Set struct {
 	Images map[string]*Image
 	Disks  map[string]*Disk
 	Guests map[Ref]*Guest
+	// Borrowers are the guests that name a volume by its id. One may have left Guests since.
+	Borrowers []Ref
 }
 
 // Problem is one mistake in a document. Line and Column count from 1, and are

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"pve-operator/internal/pve/option"
 )
@@ -73,12 +74,24 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 		if d.Kind.IsGuest() {
 			before := len(c.problems)
 			if g := c.guest(d); len(c.problems) == before {
-				set.Guests[d.Ref] = g
+				if set.Guests[d.Ref] = g; g.namesExisting() {
+					set.Borrowers = append(set.Borrowers, d.Ref)
+				}
 			}
 			c.problems = c.problems[:min(len(c.problems), MaxProblems+1)]
 		}
 	}
+	slices.SortFunc(set.Borrowers, func(a, b Ref) int { return strings.Compare(a.String(), b.String()) })
 	return set, c.problems
+}
+
+func (g *Guest) namesExisting() bool {
+	for _, volume := range g.Volumes {
+		if volume.Source == Existing {
+			return true
+		}
+	}
+	return false
 }
 
 // index returns one document of each name. Stored ones come first, so that a

@@ -81,8 +81,9 @@ func TestAStoppedVMIsConfiguredAndThenStartedOnce(t *testing.T) {
 		s.reach(vm("state: running", "restart: auto", nic, " hotplug: false", " cores: 2"))
 		s.has(web, "net1", "", "cores", "2")
 		s.ran(web, 1)
-		if last := writes()[len(writes())-1]; !strings.Contains(last, "status/start") {
-			s.T.Errorf("the last write was %s", last)
+		changes := slices.DeleteFunc(writes(), func(write string) bool { return strings.Contains(write, "map[description:") })
+		if last := changes[len(changes)-1]; !strings.Contains(last, "status/start") {
+			s.T.Errorf("the last write beside the notes was %s", last)
 		}
 	})
 }

@@ -250,6 +250,15 @@ func TestADetachedVolumeKeepsItsNameThroughARestoreFromBeforeARecreation(t *test
 	})
 }
 
+func TestADestroyedVMThatHadOnlyDetachedDataIsNotMadeAgainUnasked(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a"))
+		s.writesNothing(func() { s.destroy(s.Guest("vm a")) })
+		s.is("vm a", status.GuestGone)
+	})
+}
+
 func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()

@@ -61,6 +61,13 @@ func TestAnApplyThatMakesABlankVolumeNamesTheDataThatWasKept(t *testing.T) {
 	})
 }
 
+func TestADiskInUseIsNotReleased(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(disk("pg", "ceph", "1G") + vm("a", "scsi1: {disk: pg}"))
+		s.declines(bus.VerbRelease, rig.On("disk pg"), "vm a has it in scsi1")
+	})
+}
+
 func TestDeleteDataFreesOwnVolumesAndNoDisk(t *testing.T) {
 	run(t, func(s site) {
 		s.withEverything("data", "replace")

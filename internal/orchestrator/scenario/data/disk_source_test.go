@@ -207,3 +207,10 @@ func TestAWaitingDiskFollowsItsDocumentToAnotherNode(t *testing.T) {
 		})
 	}
 }
+
+func TestThePlanOfADiskSaysThatADocumentStillHasItsSource(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.says(s.planNotes(diskFrom("pg", s.only("x").VolID), "disk pg"), "it will wait, since vm a has")
+	})
+}

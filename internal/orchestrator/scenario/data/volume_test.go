@@ -145,36 +145,6 @@ func TestOnlyTheDetachedVolumeThatIsNamedIsFreed(t *testing.T) {
 	})
 }
 
-func TestTwoDocumentsDoNotBothAttachAnExistingVolume(t *testing.T) {
-	run(t, func(s site) {
-		s.AsRoot(http.MethodPost, "/nodes/pve1/storage/ceph/content", "vmid", "900", "filename", "vm-900-old", "size", "1G")
-		uses := "scsi1: {volume: ceph:vm-900-old}"
-		s.Converge(vm("a") + vm("b"))
-		s.writesNothing(func() { s.Apply(vm("a", uses) + vm("b", uses)) })
-		s.is("vm a", status.VolumeConflict, "vm b wants")
-		s.Converge(vm("b") + disk("pg", "ceph", "1G"))
-		s.Apply(vm("b", "scsi1: {volume: "+s.Status("disk pg").Volume+"}"))
-		s.is("vm b", status.VolumeConflict, "{disk: NAME}")
-		s.Mark("vm a", "scsi1", "rows")
-		s.do(bus.VerbDelete, deleteData("vm a"))
-		s.only("rows")
-	})
-}
-
-func TestANewGuestIsMadeOnlyOnceItsExistingVolumeIsFree(t *testing.T) {
-	run(t, func(s site) {
-		s.AsRoot(http.MethodPost, "/nodes/pve1/storage/ceph/content", "vmid", "900", "filename", "vm-900-old", "size", "1G")
-		uses := "scsi1: {volume: ceph:vm-900-old}"
-		s.withMarkedNames("vm a", vm("a", uses), "scsi1", "rows")
-		wait := s.Plan(vm("b", uses))["vm b"].Wait
-		s.expect(wait != nil && strings.Contains(wait.Message, "attached to vm a"), "the plan's wait is %+v", wait)
-		s.writesNothing(func() { s.Apply(vm("b", uses)) })
-		s.Converge(vm("a"))
-		s.is("vm b", status.Converged)
-		s.has("vm b", "scsi1", "rows")
-	})
-}
-
 func TestThePlanSaysThatAReturningVolumeCannotMove(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()

@@ -182,8 +182,8 @@ func TestRollbackAtEachStageGoesBackOneVersion(t *testing.T) {
 func TestRollbackDuringAFailingCheckDoesNotWaitForIt(t *testing.T) {
 	eachShape(t, []string{"health: {tcp: 22, timeout: 1h}", "state: stopped"}, func(f *fleet, s shape) {
 		f.rolledOut(f.publish(2))
-		f.Apply(replaceAll(s.document, "state: stopped", "state: running"))
-		f.Until("it runs", func() bool { return f.Guest(s.ref).Running })
+		f.Apply(replaceAll(s.document, "state: stopped\n", ""))
+		f.AsRoot("POST", f.path(s.ref, "status/start"))
 		f.Settle()
 		f.publish(3)
 		f.awaitStep("TCP port 22", s.ref)

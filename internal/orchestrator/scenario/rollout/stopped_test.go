@@ -88,3 +88,94 @@ func TestAStoppedGuestKeepsAnImageWhoseRolloutIsAborted(t *testing.T) {
 		f.wantDisks(2, s.ref)
 	})
 }
+
+func TestAStoppedGuestKeepsAFailedImageThatItMayHaveRunOnAnotherNode(t *testing.T) {
+	runWith(t, nodes(2), func(f *fleet) {
+		s := shape{ref: "vm a", document: osImage("") + vm("a")}
+		f.start(s.document, s.ref)
+		witness, vmid := f.getsBadImageFirst(s), f.Guest(s.ref).VMID
+		f.Crash()
+		time.Sleep(2 * time.Second)
+		f.Must(f.Sim.Migrate(vmid, "pve2"))
+		f.Must(f.Sim.Migrate(vmid, "pve1"))
+		f.Restart()
+		f.do(bus.VerbResume, witness)
+		f.want(witness, status.RolledBack)
+		f.want(s.ref, status.Converged, "pvectl rollback vm a")
+	})
+}
+
+func TestOurFirstStartOnAnUntriedDiskIsChecked(t *testing.T) {
+	eachShape(t, []string{"state: stopped"}, func(f *fleet, s shape) {
+		running := replaceAll(s.document, "state: stopped", "state: running")
+		f.rolledOut(f.publish(2, pvesim.WordCrash))
+		f.Apply(running)
+		f.want(s.ref, status.RolledBack, "at its first start")
+		f.want("image os", status.RolledBack)
+		f.wantServing(1, s.ref)
+
+		f.Apply(s.document)
+		f.Until("it has stopped", func() bool { return !f.Guest(s.ref).Running })
+		f.rolledOut(f.publish(3))
+		f.Converge(running)
+		f.wantServing(3, s.ref)
+		if notes := f.Guest(s.ref).Config["description"]; strings.Contains(notes, "untried") {
+			f.T.Errorf("its disk still counts as untried: %s", notes)
+		}
+	})
+}
+
+func TestAGuestThatWasMadeStoppedIsNotStartedOverAndOver(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.publish(2, pvesim.WordCrash)
+		f.start(osImage("")+vm("a", "state: stopped"), "vm a")
+		f.Apply(vm("a", "state: running"))
+		f.want("vm a", status.Unhealthy)
+		time.Sleep(time.Minute)
+		f.wantStops(1, "vm a")
+		f.rolledOut(f.publish(3))
+		f.wantServing(3, "vm a")
+	})
+}
+
+func TestAStoppedGuestGoesBackBeforeWeStartIt(t *testing.T) {
+	run(t, func(f *fleet) {
+		s := shape{ref: "vm a", document: osImage("") + vm("a")}
+		f.start(s.document, s.ref)
+		witness := f.getsBadImageFirst(s)
+		f.do(bus.VerbPause, s.ref)
+		f.do(bus.VerbResume, witness)
+		f.want(witness, status.RolledBack)
+		f.Apply(vm("a", "state: running"))
+		f.do(bus.VerbResume, s.ref)
+		f.want(s.ref, status.RolloutHalted)
+		f.wantServing(1, s.ref)
+		f.wantStops(1, s.ref)
+	})
+}
+
+func TestAStoppedGuestKeepsTheDiskThatItLastRanThroughSeveralImages(t *testing.T) {
+	eachShape(t, nil, func(f *fleet, s shape) {
+		witness := f.getsBadImageFirst(s)
+		worse := f.publish(3, pvesim.WordCrash)
+		f.Until("the stopped guest has the next image", func() bool { return f.Status(s.ref).Digest == worse })
+		f.Settle()
+		f.do(bus.VerbResume, witness)
+		f.want(s.ref, status.RolloutHalted)
+		f.wantDisks(1, s.ref)
+		f.wantTidy(0)
+	})
+}
+
+func TestAGuestWithNoDiskToGoBackToSaysThatItsImageFailed(t *testing.T) {
+	run(t, func(f *fleet) {
+		s := shape{ref: "vm a", document: osImage("") + vm("a", "keepPrevious: 0s")}
+		f.start(s.document, s.ref)
+		f.do(bus.VerbResume, f.getsBadImageFirst(s))
+		f.want("vm b", status.RolledBack)
+		f.want(s.ref, status.Converged, "rolled back on vm b", "pvectl rebuild vm a")
+		f.do(bus.VerbRebuild, s.ref)
+		f.want(s.ref, status.RolloutHalted)
+		f.wantDisks(1, s.ref)
+	})
+}
