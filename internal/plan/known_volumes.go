@@ -53,10 +53,20 @@ func (p *guestPlanner) recallVolumes() {
 		known = p.withoutLocalIDs(known)
 	}
 	if fromBackup || (p.wentBack() && p.migrated()) || p.have.Mark.Operations < p.Memory.Operations {
+		p.forgetLastRebuild()
 		p.recallDetached(known)
 	}
 	for _, v := range known {
 		p.recallRecord(v)
+	}
+}
+
+// forgetLastRebuild is for old notes. Their soak is over, and the id of the boot disk
+// that they kept may be that of data by now, which a rollback would make disposable.
+func (p *guestPlanner) forgetLastRebuild() {
+	if p.next.Operation == nil {
+		p.next.Soak = nil
+		p.next.Volumes = slices.DeleteFunc(p.next.Volumes, func(record mark.Volume) bool { return strings.HasPrefix(record.Name, previousPrefix) })
 	}
 }
 

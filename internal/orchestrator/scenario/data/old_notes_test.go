@@ -83,6 +83,25 @@ func TestAnOperationThatABackupBringsBackTouchesNoVolume(t *testing.T) {
 	}
 }
 
+func TestTheBootDiskThatOldNotesKeptIsNoWayBack(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm("a"))
+		a := s.Guest("vm a")
+		s.snapshot(a) // It keeps the old boot disk on the guest.
+		s.do(bus.VerbRebuild, rig.On("vm a"))
+		restore := s.backup(a)
+		s.byHand(a, http.MethodDelete, "/snapshot/before")
+		s.do(bus.VerbDelete, rig.On("volume "+a.Volumes["scsi0"]))
+		s.configure(a, "scsi5", "local-lvm:1")
+		s.Mark("vm a", "scsi5", "undeclared")
+		s.Settle()
+
+		s.unseen(restore)
+		s.expect(s.only("undeclared").VolID == a.Volumes["scsi0"], "the data did not get the id of the old boot disk")
+		s.declines(bus.VerbRollback, rig.On("vm a"), "no previous boot disk")
+	})
+}
+
 func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
