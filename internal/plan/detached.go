@@ -35,7 +35,7 @@ func DetachedIn(g *Guest, known Known) []Detached {
 	}
 	for i, d := range detached {
 		switch name := names[d.Volume]; {
-		case known.Doubt != "":
+		case known.Doubt.stands():
 			detached[i] = Detached{Volume: d.Volume, Why: "it is in doubt which data it holds"}
 		case name != d.Name:
 			detached[i] = Detached{Volume: d.Volume, Name: name, Why: "detached outside its document"}

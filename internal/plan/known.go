@@ -23,7 +23,7 @@ type Known struct {
 	Volumes    KnownVolumes `json:"volumes,omitempty"`
 	Unwritten  Unwritten    `json:"unwritten,omitzero"`
 	// Doubt is how the guest stood when its volumes were first found displaced.
-	Doubt string `json:"doubt,omitempty"`
+	Doubt Doubt `json:"doubt,omitzero"`
 	// Missed are the ids in its document that once named nothing, and so may name other data by now.
 	Missed []string `json:"missed,omitempty"`
 	// Latest is the last operation that the notes had.
@@ -80,6 +80,17 @@ type Unwritten struct {
 	// Over is a fingerprint of the records in the notes, which these replace.
 	Over string `json:"over"`
 }
+
+// Doubt is what changes when a guest's volumes may get other ids. The zero value is no doubt.
+type Doubt struct {
+	Sighting
+	// Parent is the guest's latest snapshot.
+	Parent string `json:"parent,omitempty"`
+	// IDs is a fingerprint of its volumes' ids, or empty if an operation was changing them.
+	IDs string `json:"ids,omitempty"`
+}
+
+func (d Doubt) stands() bool { return d != Doubt{} }
 
 // KnownOperation tells an operation that is under way from one that old notes bring back.
 type KnownOperation struct {

@@ -56,8 +56,8 @@ func (p *guestPlanner) recreate() bool {
 		}
 		if p.next.Operation != nil && r.Phase != mark.Park {
 			op = p.next.Operation
-			if !op.Stopped && p.Memory.Doubt == "" {
-				p.Known.Doubt = "" // The notes of a guest that is being filled still have the old ids.
+			if !op.Stopped && !p.Memory.Doubt.stands() {
+				p.Known.Doubt = Doubt{} // The notes of a guest that is being filled still have the old ids.
 			}
 		}
 	}
@@ -70,7 +70,7 @@ func (p *guestPlanner) recreate() bool {
 		p.Known.Seen.Node = anotherNode
 	}
 	if p.have == nil && p.Known.Seen.Node == anotherNode {
-		p.Known.Doubt = "" // It came of ids in the notes of a guest that is gone.
+		p.Known.Doubt = Doubt{} // It came of ids in the notes of a guest that is gone.
 	}
 	holds := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return p.parking.Config[v.At] != "" })
 	if r.Phase == mark.Park && ((moved && !holds) || p.exchanged(r)) {

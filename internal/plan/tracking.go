@@ -1,13 +1,11 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Nothing in Proxmox says which data a volume holds. A restore, a migration and
@@ -106,99 +104,6 @@ func (p *guestPlanner) inItsPlace(record mark.Volume) drive {
 		return drive{}
 	}
 	return d
-}
-
-// doubtVolumes waits when a volume is not where its record says, and might be
-// taken for another. An apply with --adopt says that the document has it right.
-func (p *guestPlanner) doubtVolumes() bool {
-	g, i := p.have, slices.IndexFunc(p.next.Volumes, p.isDisplaced)
-	// Once ids may have changed again, only a person can say that all is in its place.
-	blurred := p.Memory.Doubt != "" && !strings.HasPrefix(g.standing()+g.ownIDs(), p.Memory.Doubt) && p.Memory.VMID == g.VMID
-	switch {
-	case i < 0 && !blurred:
-		p.Known.Doubt = ""
-		return false
-	case p.mayAdopt():
-		// The adoption lasts until its records are stored, and the doubt can end.
-		p.Known.Adopted, p.Known.Doubt = p.Memory.Adopted, ""
-		p.adoptVolumes()
-		if blurred && !p.isWhole() {
-			p.Known.Doubt = p.Memory.Doubt
-		}
-		return false
-	}
-	const adopt = "make the document say what each slot holds now, and apply it with --adopt"
-	standing := g.standing()
-	if p.parking == nil && p.next.Operation == nil { // An operation changes them itself.
-		standing += g.ownIDs()
-	}
-	if p.Known.Doubt = cmp.Or(p.Memory.Doubt, standing); i < 0 {
-		return p.block(func() bool {
-			return p.wait(status.VolumeConflict, adopt, "the volumes of %s were out of their places, and may have other ids by now", g)
-		})
-	}
-	record := p.next.Volumes[i]
-	now, _ := g.find(record.ID)
-	return p.block(func() bool {
-		return p.wait(status.VolumeConflict, "put it back in Proxmox; or "+adopt,
-			"the volume %s (%s) was in %s and is now in %s, as after a rollback to a snapshot or a change by hand",
-			strings.TrimPrefix(record.Name, "@"), record.ID, cmp.Or(record.Unused, record.Slot), now.key)
-	})
-}
-
-// standing changes with a migration, a restore and a rollback.
-func (g *Guest) standing() string {
-	return strings.Join([]string{g.Node, g.Config["vmgenid"], g.Config["parent"], ""}, " ")
-}
-
-// ownIDs changes when a volume is made, freed or moved.
-func (g *Guest) ownIDs() string {
-	var ids []string
-	for _, d := range g.ownDisks() {
-		ids = append(ids, d.volume)
-	}
-	slices.Sort(ids)
-	return fingerprint(strings.Join(ids, " "))
-}
-
-func (p *guestPlanner) isDisplaced(record mark.Volume) bool {
-	byID, found := p.have.find(record.ID)
-	bySlot, slot := p.inItsPlace(record), p.wantedSlot(record.Name)
-	switch op := p.next.Operation; {
-	case !found || isBorrowed(record.Name) || bySlot.volume == record.ID || (op != nil && op.Slot != "" && op.Slot == record.Slot):
-		return false
-	case !bySlot.isDisk():
-		return p.usurps(record, byID) || (slot != "" && !byID.isUnused() && byID.key != slot && (record.Unused == "" || record.Name == bootRecord))
-	case (p.migrated() && p.have.Config["parent"] == "") || record.Name == bootRecord: // checkOrigin judges a boot disk.
-		return false
-	case byID.key == slot:
-		return true
-	case byID.isUnused():
-		copied := record.Unused == "" && bySlot.storage() != byID.storage() && recordIn(p.next, bySlot) == nil
-		return !copied && (!p.restored() || p.have.Config["vmgenid"] == "")
-	}
-	want := p.want.Volumes[slot]
-	fits := (want.Size == 0 || bySlot.size < want.Size+rounding) && (slot == "" || bySlot.value["mp"] == want.Options["mp"])
-	return !fits || !p.restored()
-}
-
-// usurps reports whether a volume is in the slot of another, and would pass for
-// that one, although nothing has given out new ids.
-func (p *guestPlanner) usurps(record mark.Volume, d drive) bool {
-	other := findRecord(p.next, func(other mark.Volume) bool { return other.Slot == d.key && other.ID != "" && other.ID != record.ID })
-	return other != nil && !strings.HasPrefix(other.Name, "@") && !p.migrated() && !p.restored()
-}
-
-// adoptVolumes takes what each of the document's slots holds for the volume that
-// it names there. Every other record goes by its id.
-func (p *guestPlanner) adoptVolumes() {
-	for i, record := range p.next.Volumes {
-		if d := p.have.drive(p.wantedSlot(record.Name)); d.isDisk() && !isBorrowed(record.Name) && !p.isDiskVolume(d.volume) {
-			p.next.Volumes[i] = p.seenIn(record, d)
-		} else if !isBorrowed(record.Name) {
-			p.next.Volumes[i].Slot, p.next.Volumes[i].Unused = "", ""
-		}
-	}
 }
 
 // seenIn returns a record that says where its volume is now.

@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
 )
 
@@ -112,7 +113,7 @@ func (w *world) play(script [][2]uint64, focus uint64) string {
 }
 
 func (w *world) step(g *subject) {
-	switch n := w.random.IntN(20); {
+	switch n := w.random.IntN(22); {
 	case n < 7:
 		w.operate(g)
 	case n < 10:
@@ -127,10 +128,22 @@ func (w *world) step(g *subject) {
 		w.Restart()
 	case n < 17:
 		w.interrupt(g)
-	default:
+	case n < 20:
 		w.mend(g)
+	default:
+		w.watchOnly(g)
 	}
 	w.settle()
+}
+
+// watchOnly lets a person act while a pause keeps the guest's notes from being written.
+func (w *world) watchOnly(g *subject) {
+	w.command(bus.VerbPause, rig.On(g.ref))
+	for range 2 + w.random.IntN(3) {
+		w.meddle(g)
+		w.settle()
+	}
+	w.command(bus.VerbResume, rig.On(g.ref))
 }
 
 // goBack has a person undo some of our changes, with a snapshot or a backup.

@@ -102,6 +102,29 @@ func TestTheBootDiskThatOldNotesKeptIsNoWayBack(t *testing.T) {
 	})
 }
 
+func TestAnAdoptionVouchesForNoDetachedVolumeWhoseIdMayHaveChanged(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a", named("scsi2", "y")))
+		a := s.Guest("vm a")
+		restore := s.backup(a)
+		s.configure(a, "scsi2", a.Volumes["unused0"])
+		s.is("vm a", status.VolumeConflict)
+		s.unseen(func() {
+			s.destroy(a)
+			restore()
+			s.configure(a, "delete", "scsi2")
+		})
+		s.expect(s.only("y").VolID == a.Volumes["unused0"], "y did not get the id of x")
+		s.Adopt(vm("a"))
+		s.is("vm a", status.Converged)
+		for _, name := range []string{"x", "y"} {
+			s.writesNothing(func() { s.Apply(vm("a", named("scsi1", name))) })
+			s.is("vm a", status.VolumeMissing, "it may be "+s.only("y").VolID)
+		}
+	})
+}
+
 func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
