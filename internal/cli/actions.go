@@ -29,23 +29,33 @@ type action struct {
 
 func untilConverged(t target) goal { return &converged{target: t, known: true} }
 
-func untilServed(t target) goal { return &converged{target: t, known: true, served: true} }
+func untilServed(t target) goal {
+	if t.kind == spec.KindImage.Word() {
+		return guestsServed{t}
+	}
+	return &converged{target: t, known: true, served: true}
+}
 
 var actions = []action{{
 	verb:  bus.VerbRebuild,
 	short: "Give a guest a new boot disk from its Image",
 	long: `Give a guest a new boot disk from its Image, whatever its onNewImage says. Its
 data disks, addresses and identity stay. With --recreate the guest is destroyed
-and made again from its document, with the same vmid, MACs and data.`,
-	kinds: guestKinds,
+and made again from its document, with the same vmid, MACs and data. For an
+Image, each of its guests that is outdated is rebuilt in turn.`,
+	kinds: rolloutKinds,
 	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
 		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "destroy the guest and make it again from its document")
 	},
 	deed: func(t target, request bus.ActionRequest) string {
-		if request.Recreate {
-			return fmt.Sprintf("destroy %s and make it again from its document, keeping its data volumes", t)
+		whom := t.String()
+		if t.kind == spec.KindImage.Word() {
+			whom = "each outdated guest of " + whom
 		}
-		return fmt.Sprintf("stop %s and replace its boot disk", t)
+		if request.Recreate {
+			return fmt.Sprintf("destroy %s and make it again from its document, keeping its data volumes", whom)
+		}
+		return fmt.Sprintf("stop %s and replace its boot disk", whom)
 	},
 	goal: untilServed,
 }, {

@@ -47,7 +47,7 @@ func TestDoubtfulCommandLinesSendNothing(t *testing.T) {
 		"delete vm/ -y":     "the name is empty",
 		"delete vm a b -y":  `unexpected argument "b"`,
 		"delete --all -y":   "unknown flag",
-		"rebuild disk a -y": "give vm or container",
+		"rebuild disk a -y": "give vm, container or image",
 		"pause":             "give a kind",
 		"pause vm a --all":  "not both",
 		"export":            "either vmids or --all",

@@ -124,6 +124,22 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 
 func behind(s bus.Status) bool { return s.Rollout != nil && s.Rollout.Behind > 0 }
 
+// guestsServed is the goal that each guest of an Image has served a command.
+type guestsServed struct{ image target }
+
+func (guestsServed) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+	return a.get(ctx, target{})
+}
+
+func (g guestsServed) shows(r bus.Resource) bool {
+	return r.Kind.IsGuest() && g.image.covers(imageOf(r))
+}
+
+func (g guestsServed) judge(resources []bus.Resource) verdict {
+	guests := slices.DeleteFunc(slices.Clone(resources), func(r bus.Resource) bool { return !g.shows(r) })
+	return (&converged{served: true}).judge(guests)
+}
+
 // rolledBack is the goal of a rollback, whose success is a phase of Failed.
 type rolledBack struct{ target target }
 

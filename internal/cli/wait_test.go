@@ -111,6 +111,8 @@ func TestWaitVerdicts(t *testing.T) {
 		"rebuilt under a halt":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, onOld)}, 0, "That is done"},
 		"rebuild with no file":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, bus.Status{Requested: "rebuild"})}, goesOn, ""},
 		"restarted out of hours": {"restart vm web --wait", world{follower(status.WindowClosed, onOld)}, 0, "That is done"},
+		"image's guests rebuild": {"rebuild image debian -y --wait", world{debian(status.Converged, onNew), follower(status.Rebuilding, onOld)}, goesOn, ""},
+		"image's guests rebuilt": {"rebuild image debian -y --wait", world{follower(status.Converged, onNew), vm("other", status.Unhealthy)}, 0, "1 resource"},
 		"failed image released":  {"release --all --wait", world{debian(status.RolledBack, onNew)}, goesOn, ""},
 		"deleted at once":        {"delete vm web -y --wait", nil, 0, "vm web is gone"},
 		"released":               {"release vm web --wait", nil, 0, "vm web is no longer managed"},

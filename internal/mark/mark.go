@@ -127,6 +127,8 @@ type Origin struct {
 	Since  time.Time    `json:"since,omitzero"`
 	// Untried is true for a boot disk that its guest got while stopped, until it is seen to run.
 	Untried bool `json:"untried,omitempty"`
+	// Unchecked is true for one that we started the guest on, and that has yet to pass its check.
+	Unchecked bool `json:"unchecked,omitempty"`
 	// Volume and Node identify a container's root or an ISO, which have no serial.
 	Volume string `json:"volume,omitempty"`
 	Node   string `json:"node,omitempty"`
@@ -179,8 +181,6 @@ type Failure struct {
 	Digest  image.Digest  `json:"digest,omitempty"`
 	// Down is true when the guest served before, and does not now.
 	Down bool `json:"down,omitempty"`
-	// Unchecked is true when the guest was left on a disk that has not passed its check.
-	Unchecked bool `json:"unchecked,omitempty"`
 	// Revive is true while a shutdown that timed out may still take effect.
 	Revive bool `json:"revive,omitempty"`
 }

@@ -63,7 +63,7 @@ func (o *order) liftHaltOf(ref spec.Ref) {
 	switch image := imageRef(s.Image); {
 	case byRequest:
 		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("what a command on %s blocked stays so; to lift that: pvectl retry %[1]s", image))
-	case byGuest && (s.Down || s.Reason == status.RollbackFailed || s.Reason == status.Aborted):
+	case byGuest && (s.Down || s.Reason == status.RollbackFailed || slices.Contains(s.Blocked, s.Digest)):
 		// This retry is about the guest, and must not send the image on to the next.
 		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays halted; to try its file again: pvectl retry %[1]s", image))
 	case byGuest:

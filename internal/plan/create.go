@@ -170,6 +170,9 @@ func (p *guestPlanner) finishCreation(op *mark.Operation) bool {
 	}
 	checked := p.next.Boot != nil || p.namesCheck()
 	return p.bringUp(op, checked, func(cause string) bool {
+		if p.owesCheck() {
+			return p.failOwedCheck(op, cause)
+		}
 		return p.finish(op, &mark.Failure{Reason: status.Unhealthy, Message: cause, At: p.Now, Digest: p.boot.running(p.next)})
 	}) || p.finish(op, nil)
 }

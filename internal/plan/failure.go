@@ -24,7 +24,7 @@ func (p *guestPlanner) blocks(failure *mark.Failure) bool {
 
 // isUnproven reports whether a guest failed the last start or check that we gave it.
 func isUnproven(failure *mark.Failure) bool {
-	return failure != nil && (failure.Down || failure.Unchecked || failure.Reason == status.Unhealthy)
+	return failure != nil && (failure.Down || failure.Reason == status.Unhealthy)
 }
 
 func (p *guestPlanner) mayRun() bool { return p.want.State == "" || p.want.State == spec.Running }
@@ -60,6 +60,8 @@ func (p *guestPlanner) recheck() bool {
 // remedy says what a person can do about a failure.
 func (p *guestPlanner) remedy(failure *mark.Failure) string {
 	switch {
+	case failure.Reason == status.ShutdownTimeout && p.blocks(failure) && failure.Digest == p.boot.running(p.next):
+		return "allow shutdown.force in its document, or stop the guest; then ask again: " + p.command("rollback")
 	case failure.Reason == status.ShutdownTimeout:
 		return "allow shutdown.force in its document; or mend the guest, and: " + p.command("retry")
 	case isUnproven(failure):

@@ -62,9 +62,9 @@ func (p *guestPlanner) decide() bool {
 	if p.next.Operation != nil {
 		return p.operate()
 	}
-	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
+	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() || p.undoFirstStart() ||
 		p.converge() || p.softly(p.withdrawUntried) || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
-		p.softly(p.restart) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStrays) || p.rest()
+		p.softly(p.restart) || p.softly(p.checkRunning) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStrays) || p.rest()
 }
 
 // asked reports whether a request of one of these types is still to be served.
@@ -122,7 +122,9 @@ func (p *guestPlanner) report() {
 		p.Blocked = append(p.Blocked, block.Digest)
 	}
 	if m.Failure != nil {
-		p.FailedDigest = cmp.Or(p.FailedDigest, m.Failure.Digest)
+		if p.FailedDigest = cmp.Or(p.FailedDigest, m.Failure.Digest); p.Origin.Unchecked {
+			p.FailedDigest = cmp.Or(p.FailedDigest, p.Origin.Digest)
+		}
 		if p.mayRevive(m.Failure) {
 			p.wakeAt(m.Failure.At.Add(reviveWithin))
 		}

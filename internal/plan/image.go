@@ -235,8 +235,12 @@ func (p *guestPlanner) rebuildEffect() status.Effect {
 }
 
 func (p *guestPlanner) updateCommand() string {
-	if p.isBlocked(p.boot.name, p.boot.newest.Digest) {
-		return "that image is blocked; to allow it again: " + p.command("retry")
+	const blocked = "that image is blocked; to allow it again: "
+	switch digest := p.boot.newest.Digest; {
+	case p.Images.HaltedBy(p.boot.name, digest) != "":
+		return blocked + "pvectl retry image " + p.boot.name
+	case p.isBlocked(p.boot.name, digest):
+		return blocked + p.command("retry")
 	}
 	return p.command("rebuild")
 }

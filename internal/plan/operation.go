@@ -12,8 +12,12 @@ import (
 // from before the stop until all is as it should be, so any later run finishes it.
 
 func (p *guestPlanner) begin(op *mark.Operation) bool {
+	before := p.next.Clone()
 	p.open(op)
-	return p.writeMark(p.have, p.next, "begin the %s of %s", op.Type, p.have)
+	if p.writeMark(p.have, p.next, "begin the %s of %s", op.Type, p.have); p.Step == nil {
+		p.next = before // It has to wait, and status must not tell of it as begun.
+	}
+	return true
 }
 
 // open puts an operation in the next mark, with all that must be put back after it.
@@ -167,8 +171,8 @@ func (p *guestPlanner) cycle(op *mark.Operation) bool {
 		return p.bringUp(op, true, p.failHealth) || p.commit(op)
 	}
 	if p.bringUp(op, true, func(cause string) bool {
-		if p.isUntried() {
-			return p.failFirstStart(op, cause)
+		if p.owesCheck() {
+			return p.failOwedCheck(op, cause)
 		}
 		return p.finish(op, &mark.Failure{Reason: status.Unhealthy, Message: "after a restart: " + cause, At: p.Now, Down: true})
 	}) {
@@ -198,8 +202,13 @@ func (p *guestPlanner) bringUp(op *mark.Operation, checked bool, fail func(cause
 	if checked && p.try(check, fail) {
 		return true
 	}
-	program := p.want.Hooks.AfterStart
-	return program != "" && p.try(p.hook("afterStart", program), fail)
+	if program := p.want.Hooks.AfterStart; program != "" && p.try(p.hook("afterStart", program), fail) {
+		return true
+	}
+	if checked && op.Slot == "" && p.owesCheck() {
+		p.changeOrigin(func(origin *mark.Origin) { origin.Untried, origin.Unchecked = false, false })
+	}
+	return false
 }
 
 // finish puts back what the operation set aside, and takes it out of the notes.

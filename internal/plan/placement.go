@@ -58,7 +58,7 @@ func (p *guestPlanner) pinnedToNode(node string) bool {
 			return p.refuse("node", status.Unsupported, stay+", or empty the drive", "%s holds a local ISO, so the guest cannot migrate", d.key)
 		case !g.owns(d.volume):
 			return p.refuse("node", status.Unsupported, stay+", or detach it", "%s holds a local volume that is not the guest's own, so it cannot migrate", d.key)
-		case p.Cluster.Online(node) && p.unusable(g.Type, node, d.storage(), d.size):
+		case p.inUse(d.volume, g), p.Cluster.Online(node) && p.unusable(g.Type, node, d.storage(), d.size):
 			return true
 		}
 	}

@@ -25,17 +25,9 @@ func (p *guestPlanner) power() bool {
 	case state == spec.Template:
 		return len(p.holds) == 0 && (p.borrows() || p.do(stepf(MakeTemplate{On{g}}, "make %s a template", g)))
 	case !g.Running && state == spec.Running && !isUnproven(p.next.Failure):
-		return p.foreignPending("starting the guest") || p.start()
+		return p.foreignPending("starting the guest") || p.checkOwed() || p.do(stepf(Start{On{g}}, "start %s", g))
 	}
 	return false
-}
-
-// start checks the guest too, if nothing has run on its boot disk yet.
-func (p *guestPlanner) start() bool {
-	if p.isUntried() {
-		return p.begin(&mark.Operation{Type: mark.Restart, Running: true, Stopped: true})
-	}
-	return p.do(stepf(Start{On{p.have}}, "start %s", p.have))
 }
 
 // revive starts a guest whose shutdown timed out and took effect after all,

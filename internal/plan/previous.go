@@ -114,7 +114,7 @@ func (p *guestPlanner) tidy() bool {
 	}
 	for _, record := range p.next.Volumes {
 		if record.Name == previousPrefix+record.ID {
-			p.notef("the earlier boot disk %s could not leave the guest, as when a snapshot pins it; to free it: pvectl delete volume %[1]s", record.ID)
+			p.notef("the earlier boot disk %s could not leave the guest, as when a snapshot pins it or after an abort; once no rollback needs it: pvectl delete volume %[1]s", record.ID)
 		}
 	}
 	return false

@@ -33,6 +33,8 @@ func (p *guestPlanner) soakAfter(op *mark.Operation) *mark.Soak {
 	case p.soakTime() == 0:
 	case op.Type == mark.Replace || op.Type == mark.Recreate:
 		return &mark.Soak{Rebuilt: op.Slot != ""}
+	case op.Type == mark.Restart && p.owesCheck():
+		return &mark.Soak{Rebuilt: p.wayBack() != nil}
 	case op.Type == mark.Restart && (p.next.Soak != nil || p.asked(Restart)):
 		return p.next.Soak
 	case op.Type == mark.Restart:

@@ -137,6 +137,7 @@ func (p *guestPlanner) install(op *mark.Operation, boot mark.Boot) {
 		if op.Phase == mark.Commit {
 			origin.Since = p.Now
 			origin.Untried = !op.Running && (op.Type != mark.Rollback || origin.Untried)
+			origin.Unchecked = !op.Running && origin.Unchecked
 		}
 		if p.have.isContainer() {
 			origin.Volume, origin.Node = boot.Volume, p.have.Node

@@ -86,7 +86,9 @@ func (p *guestPlanner) abandon(op *mark.Operation) bool {
 	failure := &mark.Failure{Reason: status.Aborted, Message: message, At: p.Now, Digest: blamed(op)}
 	if p.Step = nil; op.Slot != "" && p.have.inForce(op.Slot).volume == op.New.Volume {
 		p.install(op, op.New)
-		failure.Unchecked = op.Running && op.Phase != mark.Commit
+		if op.Running && op.Phase != mark.Commit && op.Type != mark.Restart && p.next.Boot != nil {
+			p.changeOrigin(func(origin *mark.Origin) { origin.Unchecked = true })
+		}
 		if p.have.owns(op.Old.Volume) && p.isSpare(op, op.Old.Volume) {
 			p.keepOnGuest(&mark.Previous{Boot: op.Old, Since: op.Started})
 		}
@@ -117,7 +119,7 @@ func (p *guestPlanner) undo(op *mark.Operation) bool {
 		failure.Reason = status.Unhealthy // It stays off until it has a sound disk.
 	} else if p.bringUp(op, checked, func(cause string) bool {
 		failure.Reason, failure.Down = status.RollbackFailed, true
-		failure.Message += "; the old disk is back, and fails too: " + cause
+		failure.Message += "; the disk that it had before the " + string(op.Type) + " is back, and fails too: " + cause
 		return false
 	}) {
 		return true

@@ -104,7 +104,7 @@ func (p *planner) awaitedByID(match func(volume string) bool) bool {
 			continue
 		}
 		for _, slot := range sortedKeys(want.Volumes) {
-			if volume := want.Volumes[slot]; volume.Source == spec.Existing && match(volume.ID) && !slices.Contains(p.Recall(ref).Missed, volume.ID) {
+			if volume := want.Volumes[slot]; volume.Source == spec.Existing && match(volume.ID) {
 				return p.wait(status.VolumeConflict, "take it out of that document first", "%s names %s by its id, which would change", ref, volume.ID)
 			}
 		}

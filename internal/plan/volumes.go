@@ -146,7 +146,7 @@ func (p *guestPlanner) reattach(slot string, volume spec.Volume, record mark.Vol
 	p.change(slot, "", record.ID, effect, "attached again, with its data")
 	d.size = g.sizeOf(d)
 	p.describeArrival(slot, volume, d, effect)
-	if p.block(func() bool { return p.attachedElsewhere(g, record.ID) }) {
+	if p.check(func() bool { return p.attachedElsewhere(g, record.ID) }) {
 		return
 	}
 	options := option.Value{}

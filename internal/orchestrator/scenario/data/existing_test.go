@@ -109,3 +109,28 @@ func TestAKeptTPMComesBackAsTheNoteSays(t *testing.T) {
 		s.has("vm a", "tpmstate0", "keys")
 	})
 }
+
+func TestAnOwnerIsNotMigratedFromUnderAnotherGuest(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a") + vm("b"))
+		s.configure(s.Guest("vm b"), "scsi1", s.only("x").VolID)
+		s.Settle()
+		s.writesNothing(func() { s.Apply(vm("a", "^node: pve2")) })
+		s.is("vm a", status.VolumeConflict, "vm b uses")
+		s.has("vm b", "scsi1", "x")
+	})
+}
+
+func TestTwoGuestsGiveEachOtherTheirVolumesBack(t *testing.T) {
+	run(t, func(s site) {
+		own := vm("a", named("scsi1", "d")) + vm("b", named("scsi1", "d"))
+		s.withMarkedNames("vm a", own, "scsi1", "of a")
+		s.Mark("vm b", "scsi1", "of b")
+		s.Converge(vm("a", "scsi2: {volume: "+s.only("of b").VolID+"}") + vm("b", "scsi2: {volume: "+s.only("of a").VolID+"}"))
+		s.has("vm a", "scsi2", "of b")
+		s.Converge(own)
+		s.has("vm a", "scsi1", "of a")
+		s.has("vm b", "scsi1", "of b")
+	})
+}

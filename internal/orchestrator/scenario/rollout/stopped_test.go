@@ -147,6 +147,9 @@ func TestAStoppedGuestGoesBackBeforeWeStartIt(t *testing.T) {
 		f.do(bus.VerbResume, witness)
 		f.want(witness, status.RolledBack)
 		f.Apply(vm("a", "state: running"))
+		if f.want(s.ref, status.Paused).Down {
+			t.Error("it counts as one that we stopped")
+		}
 		f.do(bus.VerbResume, s.ref)
 		f.want(s.ref, status.RolloutHalted)
 		f.wantServing(1, s.ref)
@@ -177,5 +180,30 @@ func TestAGuestWithNoDiskToGoBackToSaysThatItsImageFailed(t *testing.T) {
 		f.do(bus.VerbRebuild, s.ref)
 		f.want(s.ref, status.RolloutHalted)
 		f.wantDisks(1, s.ref)
+	})
+}
+
+func TestAnAbortOfAFirstStartPassesNoDisk(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a", "state: stopped"), "vm a")
+		f.rolledOut(f.publish(2, pvesim.WordNoAgent))
+		f.Apply(vm("a", "state: running"))
+		f.awaitStep("guest agent", "vm a")
+		f.do(bus.VerbAbort, "vm a")
+		f.want("image os", status.Aborted)
+		f.do(bus.VerbRetry, "vm a")
+		f.want("vm a", status.RolledBack)
+		f.wantServing(1, "vm a")
+	})
+}
+
+func TestAFirstStartIsFollowedByTheSoak(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("soak: 1m")+vm("a", "state: stopped"), "vm a")
+		f.rolledOut(f.publish(2))
+		f.Apply(vm("a", "state: running"))
+		f.Until("it soaks", func() bool { return !f.Status("vm a").SoaksUntil.IsZero() })
+		f.want("image os", status.RollingOut, "Soaking")
+		f.Await("image os", status.Converged)
 	})
 }

@@ -53,3 +53,36 @@ func TestADeleteThatWaitsForAStuckRollbackShowsAndCanBeCancelled(t *testing.T) {
 		f.wantServing(1, "vm a")
 	})
 }
+
+func TestNoWayOutOfAStuckRollbackPassesTheFailedDiskUnchecked(t *testing.T) {
+	for name, detour := range map[string]func(f *fleet){
+		"a rollback that times out": func(f *fleet) {
+			f.do(bus.VerbRollback, "vm a")
+			f.want("vm a", status.ShutdownTimeout, "ask again: pvectl rollback vm a")
+			f.do(bus.VerbRetry, "vm a")
+		},
+		"a stop and a start": func(f *fleet) {
+			f.AsRoot("POST", f.path("vm a", "status/stop"))
+			f.Apply(vm("a", "state: stopped"))
+			f.do(bus.VerbRetry, "vm a")
+			f.want("vm a", status.Converged)
+			f.Apply(vm("a", "state: running"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			whileStuck(t, func(f *fleet) {
+				f.do(bus.VerbAbort, "vm a")
+				f.want("vm a", status.Aborted)
+				detour(f)
+				f.want("vm a", status.Unhealthy, "guest agent")
+				f.wantStops(0, "vm b")
+
+				f.Apply(vm("a", "shutdown: {timeout: 5s, force: true}"))
+				f.rolledOut(f.publish(3))
+				if previous := f.Status("vm a").Previous; previous == nil || previous.File != "os-1.raw" {
+					f.T.Errorf("a rollback would go to %+v", previous)
+				}
+			})
+		})
+	}
+}
