@@ -110,11 +110,12 @@ func (p *diskPlanner) create() bool {
 		if p.renumbered("volume", p.recreated) || p.sourceMissing(owner) {
 			return true
 		}
-		if !p.Cluster.Taken(owner) {
+		switch {
+		case !p.Cluster.Taken(owner):
 			vmid = owner // A holder under that vmid owns it as it is.
-		} else if p.cannotTake(owner) {
+		case p.cannotTake(owner):
 			return true
-		} else if p.stillWanted(p.Cluster.Guest(owner)) {
+		case p.stillWanted(p.Cluster.Guest(owner)):
 			p.notef("it will wait, since %s; %s", p.Message, p.Next)
 		}
 	}
