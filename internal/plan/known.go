@@ -74,7 +74,7 @@ func (volumes KnownVolumes) named(name string) (KnownVolume, bool) {
 	return KnownVolume{}, false
 }
 
-// Unwritten are a guest's records while its notes are behind.
+// Unwritten are the records of a guest's own volumes while its notes are behind.
 type Unwritten struct {
 	Records []mark.Volume `json:"records,omitempty"`
 	// Over is a fingerprint of the records in the notes, which these replace.

@@ -21,16 +21,25 @@ func (p *guestPlanner) knownVolumes() (KnownVolumes, bool) {
 	return p.Memory.Volumes, true
 }
 
-// knownApart reports whether two names were those of two volumes, so that neither
-// is only another name for the other's.
-func (p *guestPlanner) knownApart(a, b string) bool {
+// isKnown reports whether a name was that of a volume at the last look. Of two such
+// names, neither is only another name for the other's volume.
+func (p *guestPlanner) isKnown(name string) bool {
 	known, _ := p.knownVolumes()
-	_, hasA := known.named(a)
-	_, hasB := known.named(b)
-	return hasA && hasB
+	_, found := known.named(name)
+	return found
 }
 
-func recordsPrint(m *mark.Mark) string { return fingerprint(fmt.Sprint(m.Volumes)) }
+// recordsOf returns some of a mark's records: those whose ids the document gives, or the rest.
+func recordsOf(m *mark.Mark, borrowed bool) (records []mark.Volume) {
+	for _, record := range m.Volumes {
+		if isBorrowed(record.Name) == borrowed {
+			records = append(records, record)
+		}
+	}
+	return records
+}
+
+func recordsPrint(m *mark.Mark) string { return fingerprint(fmt.Sprint(recordsOf(m, false))) }
 
 // wentBack reports whether a VM was restored or rolled back since the last look. A
 // recreation renews vmgenid too, but counts as an operation.
@@ -47,7 +56,7 @@ func (p *guestPlanner) recallVolumes() {
 	}
 	fromBackup := p.wentBack() && p.restored()
 	if unwritten := p.Memory.Unwritten; !fromBackup && unwritten.Over != "" && unwritten.Over == recordsPrint(p.have.Mark) {
-		p.next.Volumes = slices.Clone(unwritten.Records)
+		p.next.Volumes = slices.Concat(recordsOf(p.next, true), unwritten.Records)
 	}
 	if p.wentBack() && p.migrated() {
 		known = p.withoutLocalIDs(known)
@@ -136,7 +145,7 @@ func (p *guestPlanner) rememberVolumes() {
 			p.Known.Volumes = append(p.Known.Volumes, KnownVolume{Name: record.Name, ID: record.ID})
 		}
 	}
-	if !slices.Equal(p.next.Volumes, g.Mark.Volumes) {
-		p.Known.Unwritten = Unwritten{Records: append([]mark.Volume(nil), p.next.Volumes...), Over: recordsPrint(g.Mark)}
+	if own := recordsOf(p.next, false); !slices.Equal(own, recordsOf(g.Mark, false)) {
+		p.Known.Unwritten = Unwritten{Records: own, Over: recordsPrint(g.Mark)}
 	}
 }

@@ -125,10 +125,11 @@ func (p *guestPlanner) wouldInherit(slot string) bool {
 	switch {
 	case old == nil:
 		return recordIn(p.next, d) == nil
-	case p.wantedSlot(old.Name) != "" || p.knownApart(old.Name, recordName(slot, volume)):
+	case p.wantedSlot(old.Name) != "" || (p.isKnown(old.Name) && p.isKnown(recordName(slot, volume))):
 		return false
 	}
-	return old.Name == slot || strings.HasPrefix(old.Name, "@") || volume.Name == ""
+	// If the slot's name is that of another volume, old notes are back, and no name was dropped.
+	return old.Name == slot || strings.HasPrefix(old.Name, "@") || (volume.Name == "" && !p.isKnown(slot))
 }
 
 // borrowedID returns the volume id of an existing volume or a Disk, or "".

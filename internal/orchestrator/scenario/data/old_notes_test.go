@@ -125,6 +125,20 @@ func TestAnAdoptionVouchesForNoDetachedVolumeWhoseIdMayHaveChanged(t *testing.T)
 	})
 }
 
+func TestARestoredVolumeDoesNotPassForTheUnnamedOneThatHadItsSlotSince(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(vm("a", named("scsi2", "y")))
+		s.do(bus.VerbDelete, rig.On("volume "+s.detached()["x"]))
+		s.Converge(vm("a", "scsi1: {storage: local-lvm, size: 1G}", named("scsi2", "y")))
+		s.unseen(restore)
+		s.is("vm a", status.VolumeMissing, "the volume scsi1 is gone")
+		s.Converge(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
 func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
