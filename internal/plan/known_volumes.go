@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"fmt"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -39,7 +39,11 @@ func recordsOf(m *mark.Mark, borrowed bool) (records []mark.Volume) {
 	return records
 }
 
-func recordsPrint(m *mark.Mark) string { return fingerprint(fmt.Sprint(recordsOf(m, false))) }
+// recordsPrint is stored, so it goes by JSON, which a later release's empty fields leave as it is.
+func recordsPrint(m *mark.Mark) string {
+	text, _ := json.Marshal(recordsOf(m, false)) // Records can always be encoded.
+	return fingerprint(string(text))
+}
 
 // wentBack reports whether a VM was restored or rolled back since the last look. A
 // recreation renews vmgenid too, but counts as an operation.

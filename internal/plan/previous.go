@@ -87,7 +87,6 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 // keepOnGuest leaves a boot disk that cannot go as a detached volume, until someone deletes it.
 func (p *guestPlanner) keepOnGuest(kept *mark.Previous) {
 	if name := previousPrefix + kept.Volume; p.record(name) == nil {
-		p.next.Volumes = slices.DeleteFunc(p.next.Volumes, func(record mark.Volume) bool { return record.ID == kept.Volume })
 		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: kept.Volume})
 		p.sortRecords()
 	}
