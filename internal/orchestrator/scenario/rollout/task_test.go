@@ -181,6 +181,14 @@ func TestAMissingPrivilegeIsFoundBeforeTheGuestIsStopped(t *testing.T) {
 	}
 }
 
+func TestAGuestThatMayNotBeMadeOutsideAPoolIsToldToNameOne(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.Must(f.Sim.Grant(rig.User, "/vms/120", "VM.Audit"))
+		f.Apply(osImage("") + vm("a", "vmid: 120"))
+		f.wantWords(f.Await("vm a", status.Forbidden), "name one as pool")
+	})
+}
+
 func TestABindMountSurvivesAReplaceAndRefusesARecreation(t *testing.T) {
 	run(t, func(f *fleet) {
 		const mount = "/tank/media,mp=/media"
