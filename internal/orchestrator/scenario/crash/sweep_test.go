@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"runtime/debug"
 	"strings"
 	"testing"
 )
@@ -19,7 +18,6 @@ var (
 var tally struct{ possible, atWrites, atReads, notMet, barrages, harmsInBarrages int }
 
 func TestMain(m *testing.M) {
-	debug.SetGCPercent(400) // Each case makes its garbage in a small heap.
 	code := m.Run()
 	fmt.Printf("ran %d of %d cases with one harm each: %d at writes and %d at reads; in %d more the request did not come again\n",
 		tally.atWrites+tally.atReads, tally.possible, tally.atWrites, tally.atReads, tally.notMet)

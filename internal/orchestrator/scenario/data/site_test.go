@@ -3,7 +3,6 @@ package data_test
 import (
 	"fmt"
 	"net/http"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -18,7 +17,6 @@ import (
 type site struct{ *rig.Rig }
 
 func TestMain(m *testing.M) {
-	debug.SetGCPercent(400) // The rigs are small and short-lived.
 	rig.UnderRaceRunOnly("ADiskThatAGuestWillNotLetGoOf", "AnOwnVolumeBecomesADisk", "DisksThatWereKept", "OnlyTheDetachedVolume", "TwoDocumentsDoNotBoth")
 	m.Run()
 }
