@@ -42,7 +42,7 @@ var actions = []action{{
 	long: `Give a guest a new boot disk from its Image, whatever its onNewImage says. Its
 data disks, addresses and identity stay. With --recreate the guest is destroyed
 and made again from its document, with the same vmid, MACs and data. For an
-Image, each of its guests that is outdated is rebuilt in turn.`,
+Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	kinds: rolloutKinds,
 	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
 		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "destroy the guest and make it again from its document")

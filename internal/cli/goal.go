@@ -166,7 +166,7 @@ func (g rolledBack) judge(resources []bus.Resource) verdict {
 		switch s := r.Status; {
 		case g.shows(r) && s.Phase == status.Ready && !working && s.Digest == image.Digest && slices.Contains(image.Blocked, s.Digest):
 			stays := restate(r, status.RollbackFailed, "it still runs %s", image.File)
-			stays.Status.Next = "to see why: pvectl rollback " + r.String()
+			stays.Status.Next = "mend what kept it out of this rollback, and then: pvectl rollback " + r.String()
 			v.failed = append(v.failed, stays)
 		case !g.shows(r) || s.Phase == status.Ready || s.Reason == status.RolledBack || s.Reason == status.RolloutHalted:
 		case s.Phase == status.Failed && !working:

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/supply"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -46,7 +48,7 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 	halts := false
 	for _, guest := range guests {
 		s := o.state.statusOf(guest)
-		if (o.verb == bus.VerbRollback && s.Digest == digest && digest != "") || (o.verb == bus.VerbRebuild && s.Outdated) {
+		if (o.verb == bus.VerbRollback && s.Digest == digest && digest != "") || (o.verb == bus.VerbRebuild && o.canAdvance(s, choice)) {
 			if err := o.ask(ctx, guest, request); err != nil {
 				o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays as it is: %v", guest, err))
 			}
@@ -57,7 +59,7 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 		halts = halts || (o.verb != bus.VerbRebuild && s.Outdated && (awaits || s.Reason == status.Rebuilding))
 	}
 	if len(o.changed) == 0 && !halts {
-		return bus.Errorf(bus.CodeRefused, "%s", strings.Join(append([]string{fmt.Sprintf("no guest of %s has anything to %s", ref, o.verb)}, o.reply.Notes...), "; "))
+		return bus.Errorf(bus.CodeRefused, "%s", strings.Join(append([]string{o.nothingToDo(ref, choice)}, o.reply.Notes...), "; "))
 	}
 	if o.verb == bus.VerbRebuild {
 		o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to rebuild", ref, len(o.changed))
@@ -65,10 +67,30 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 	}
 	o.reply.Message = fmt.Sprintf("%s: the rollout is halted, and the guests that are getting %s turn back", ref, choice.File)
 	if len(o.changed) > 0 {
-		o.reply.Message += fmt.Sprintf(", as do the %d that have it", len(o.changed))
+		o.reply.Message += fmt.Sprintf(", as do those that have it (%d)", len(o.changed))
 	}
 	o.reply.Notes = append(o.reply.Notes, "the file is blocked until a newer one comes, or: pvectl retry "+ref.String())
 	return o.halt(ctx, request, others)
+}
+
+// canAdvance reports whether a file that is newer than a guest's is not blocked for it.
+func (o *order) canAdvance(s bus.Status, choice supply.Choice) bool {
+	best, found := choice.Fallback(func(digest image.Digest) bool {
+		return digest != s.Digest && (o.state.haltedBy(s.Image, digest) != "" || slices.Contains(s.Blocked, digest))
+	})
+	return s.Outdated && found && best.Digest != s.Digest
+}
+
+func (o *order) nothingToDo(ref spec.Ref, choice supply.Choice) string {
+	switch blocked := slices.Contains(o.state.statusOf(ref).Blocked, choice.Digest); {
+	case o.verb == bus.VerbAbort:
+		return fmt.Sprintf("no guest of %s is getting a new file; to take back those that have one: pvectl rollback %[1]s", ref)
+	case o.verb == bus.VerbRollback:
+		return fmt.Sprintf("no guest of %s has anything to roll back", ref)
+	case blocked:
+		return fmt.Sprintf("no guest of %s can get a newer file, since %s is blocked; to allow it again: pvectl retry %[1]s", ref, choice.File)
+	}
+	return fmt.Sprintf("no guest of %s can get a newer file", ref)
 }
 
 // halt blocks the request's digest, and then passes the request on to the guests

@@ -96,7 +96,7 @@ func (l *leader) sumUp() {
 func (l *leader) imageStatus(name string, t *tally) bus.Status {
 	choice := t.choice
 	haltedBy := l.state.haltedBy(name, choice.Digest)
-	c := status.Condition{Reason: status.Converged, Message: fmt.Sprintf("%d of %d guests run %s", t.UpToDate, t.Guests, choice.File)}
+	c := status.Condition{Reason: status.Converged, Message: fmt.Sprintf("%d of %d guests are up to date with %s", t.UpToDate, t.Guests, choice.File)}
 	switch {
 	case choice.Wait != nil:
 		c = *choice.Wait

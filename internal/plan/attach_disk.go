@@ -45,7 +45,7 @@ func (p *guestPlanner) compareDisk(slot string, volume spec.Volume) {
 	options := with(volume.Options, "serial", serial)
 	for _, d := range g.drives() {
 		if d.isDisk() && d.value["serial"] == serial && d.volume != id && !p.isSourceOf(name, d) && p.block(func() bool {
-			return p.wait(status.VolumeConflict, "decide which volume has the data that you want; detach the other one in Proxmox",
+			return p.wait(status.VolumeConflict, "for the Disk's data, detach "+d.key+" in Proxmox; for that of the copy, describe that slot as an own volume",
 				"%s holds %s with the serial of disk %s, as after a restore or a move by hand", d.key, d.volume, name)
 		}) {
 			return

@@ -31,19 +31,28 @@ func (p *guestPlanner) doubtVolumes() bool {
 		}
 		return false
 	}
-	const adopt = "make the document say what each slot holds now, and apply it with --adopt"
 	if p.Known.Doubt = cmp.Or(doubt, g.doubt(p.parking == nil && p.next.Operation == nil)); i < 0 {
 		return p.block(func() bool {
-			return p.wait(status.VolumeConflict, adopt, "the volumes of %s were out of their places, and may have other ids by now", g)
+			return p.wait(status.VolumeConflict, adoptSlots, "the volumes of %s were out of their places, and may have other ids by now", g)
 		})
 	}
-	record := p.next.Volumes[i]
-	now, _ := g.find(record.ID)
-	return p.block(func() bool {
-		return p.wait(status.VolumeConflict, "put it back in Proxmox; or "+adopt,
-			"the volume %s (%s) was in %s and is now in %s, as after a rollback to a snapshot or a change by hand",
-			strings.TrimPrefix(record.Name, "@"), record.ID, cmp.Or(record.Unused, record.Slot), now.key)
-	})
+	return p.block(func() bool { return p.displaced(p.next.Volumes[i]) })
+}
+
+const adoptSlots = "make the document say what each slot holds now, and apply it with --adopt"
+
+// displaced says where a volume is only if there is one answer, since the person
+// who reads it goes on to vouch for the slots.
+func (p *guestPlanner) displaced(record mark.Volume) bool {
+	name, was := strings.TrimPrefix(record.Name, "@"), cmp.Or(record.Unused, record.Slot)
+	byID, _ := p.have.find(record.ID)
+	if bySlot := p.inItsPlace(record); bySlot.isDisk() {
+		return p.wait(status.VolumeConflict, "look at the data in those slots; then undo a change by hand, or "+adoptSlots,
+			"the volume %s was in %s, and its id %s is now in %s: after a restore or a migration, which give out new ids, its data is in %s; after a rollback to a snapshot or a change by hand, in %[4]s",
+			name, was, record.ID, byID.key, bySlot.key)
+	}
+	return p.wait(status.VolumeConflict, "put it back in Proxmox; or "+adoptSlots,
+		"the volume %s (%s) was in %s and is now in %s, as after a rollback to a snapshot or a change by hand", name, record.ID, was, byID.key)
 }
 
 func (g *Guest) doubt(withIDs bool) Doubt {
@@ -103,6 +112,9 @@ func (p *guestPlanner) usurps(record mark.Volume, d drive) bool {
 func (p *guestPlanner) adoptVolumes(idsTell bool) {
 	for i, record := range p.next.Volumes {
 		if d := p.have.drive(p.wantedSlot(record.Name)); d.isDisk() && !isBorrowed(record.Name) && !p.isDiskVolume(d.volume) {
+			if !strings.HasPrefix(record.Name, "@") && (d.key != record.Slot || d.volume != record.ID) {
+				p.notef("what %s holds (%s) is taken to be the volume %s", d.key, d.volume, record.Name)
+			}
 			p.next.Volumes[i] = p.seenIn(record, d)
 		} else if !isBorrowed(record.Name) {
 			if p.next.Volumes[i].Slot, p.next.Volumes[i].Unused = "", ""; !idsTell && record.Name != bootRecord {

@@ -83,8 +83,10 @@ func (p *guestPlanner) decline(next, format string, args ...any) bool {
 
 // rest says how a guest stands for which no step is left.
 func (p *guestPlanner) rest() bool {
+	// A command that waits is news, and a failure from before it is not.
+	queued := len(p.holds) > 0 && p.asked(Rebuild, Recreate, Restart, Rollback)
 	switch failure := p.next.Failure; {
-	case failure != nil && !p.isPast(failure):
+	case failure != nil && !p.isPast(failure) && (failure.Down || !queued):
 		p.FailedAt = failure.At
 		return p.wait(failure.Reason, p.remedy(failure), "%s", failure.Message)
 	case len(p.holds) > 0:

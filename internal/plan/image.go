@@ -166,8 +166,11 @@ func (p *guestPlanner) checkOrigin() {
 		p.next.Boot = nil
 	default:
 		p.block(func() bool {
-			return p.wait(status.OriginMismatch, "to keep it as it is, apply its document with --adopt; for a new one, with this one kept: "+p.command("rebuild"),
-				"the boot disk is not the one made from %s, as after a rollback to a snapshot", origin.File)
+			next := "to keep it as data, which no new image replaces, apply its document with --adopt; for a new one, with this one kept: " + p.command("rebuild")
+			if p.have.isContainer() {
+				return p.wait(status.OriginMismatch, next, "the root has another id than the one made from %s, as after a restore or a rollback to a snapshot", origin.File)
+			}
+			return p.wait(status.OriginMismatch, next, "the boot disk is not the one made from %s, as after a rollback to a snapshot", origin.File)
 		})
 	}
 }

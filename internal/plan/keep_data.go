@@ -55,7 +55,7 @@ func (p *guestPlanner) cannotKeepAsDisks(data []drive) bool {
 func (p *guestPlanner) describeKept(data []drive) {
 	for _, d := range data {
 		if p.have.isContainer() {
-			p.notef("%s is kept as %s; see: pvectl get volume", d.key, p.volumeName(d))
+			p.notef("%s is kept; pvectl get volume lists it as %s", d.key, p.volumeName(d))
 		} else {
 			p.notef("%s becomes disk %s", d.key, cmp.Or(p.takerOf(d.volume), p.diskNameFor(d)))
 		}

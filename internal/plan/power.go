@@ -158,13 +158,13 @@ func (p *guestPlanner) awaitTurn(level Level, asked bool) bool {
 	if p.keep != nil && p.Held >= Prepare {
 		p.Turn = p.turn(Prepare)
 	}
-	if image := p.Set.Images[p.boot.name]; image != nil && !asked {
-		if p.Images.Intent(image.Name).Paused {
+	if image := p.Set.Images[p.boot.name]; image != nil {
+		if p.Images.Intent(image.Name).Paused && (!asked || (p.activity == status.Rebuilding && p.asked(Rebuild, Recreate))) {
 			p.Turn = Turn{}
 			return p.wait(status.Paused, "pvectl resume image "+image.Name, "image %s is paused", image.Name)
 		}
 		begun := p.Known.Drained && p.Held >= Disrupt
-		if window := image.Rollout.Window; level == Disrupt && !begun && !window.Open(p.Now) {
+		if window := image.Rollout.Window; level == Disrupt && !asked && !begun && !window.Open(p.Now) {
 			opens := window.NextOpen(p.Now)
 			p.wakeAt(opens)
 			return p.wait(status.WindowClosed, "to go ahead now: "+p.goAheadCommand(), "the window %q opens at %s", window, opens.Format("2006-01-02 15:04 MST"))

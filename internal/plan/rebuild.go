@@ -34,7 +34,9 @@ func (p *guestPlanner) rebuild() bool {
 	case p.have.isTemplate():
 		return p.decline("delete it and apply its document again", "%s is a template, whose volumes cannot change", p.have)
 	case b.slot == "" && (!recreates || p.have.isContainer()):
-		return p.decline("add image: to its boot disk first", "its document names no image to make a boot disk from")
+		return p.decline("add image: to its boot disk first", "the document of %s names no image to make a boot disk from", p.Ref)
+	case b.slot != "" && b.best.Digest != "" && b.best.Digest != b.newest.Digest:
+		p.notef("%s gets the older %s, since %s is blocked", p.Ref, b.best.File, b.newest.File)
 	}
 
 	p.keep = p.findStaged()

@@ -32,11 +32,16 @@ func (p *guestPlanner) rollBack() bool {
 		return true
 	}
 	op := p.rollbackTo(previous)
-	if origin := op.Old.Origin; origin != nil {
-		halts := p.Intent.Request.Halts
+	if origin, halts := op.Old.Origin, p.Intent.Request.Halts; origin != nil && (halts || !keepsImage(op)) {
 		p.blockDigest(mark.Block{Digest: origin.Digest, At: p.Now, Halts: halts, Asked: halts})
 	}
 	return p.begin(op)
+}
+
+// keepsImage reports whether both of an operation's disks were made from one file. Giving up
+// one of them on request must not block that file, or the next rebuild would take an older one.
+func keepsImage(op *mark.Operation) bool {
+	return op.Old.Origin != nil && op.Old.Origin.Digest == op.Digest()
 }
 
 // goBack answers a check that failed after its rebuild had ended. As on the way back

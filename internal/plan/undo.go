@@ -24,7 +24,9 @@ func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message st
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) {
 		asked := p.asked(Rollback) && p.Intent.Request.Digest == op.Digest()
 		halts := reason == status.RolledBack && (!asked || p.Intent.Request.Halts)
-		p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts, Asked: halts && asked})
+		if halts || !keepsImage(op) {
+			p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts, Asked: halts && asked})
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func TestAChangedProfileEndsAFailureAsAChangedDocumentDoes(t *testing.T) {
 			t.Errorf("it is %+v", r.Status("vm web"))
 		}
 		if !slices.ContainsFunc(r.Audits(), func(a bus.Audit) bool {
-			return a.Type == bus.AuditRollout && strings.Contains(a.Message, "1 of 1 guests run os-2.raw")
+			return a.Type == bus.AuditRollout && strings.Contains(a.Message, "1 of 1 guests are up to date with os-2.raw")
 		}) {
 			t.Error("no event tells of the rollout's end")
 		}

@@ -158,3 +158,40 @@ func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 		s.has("vm a", "scsi3", "restored x", "scsi2", "restored y")
 	})
 }
+
+// The restore deals out the ids in the order of the slots, so each is now the other volume's.
+func TestARestoreFromBeforeTwoVolumesTradedSlotsIsNotTakenForAChangeByHand(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("vm a", vm("a", named("scsi2", "x")), "scsi2", "x")
+		then, now := vm("a", named("scsi1", "y"), named("scsi2", "x")), vm("a", named("scsi1", "x"), named("scsi2", "y"))
+		s.withMarkedNames("vm a", then, "scsi1", "y")
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(now)
+		s.writesNothing(restore)
+		s.has("vm a", "scsi1", "y", "scsi2", "x")
+		s.is("vm a", status.VolumeConflict, "the volume x was in scsi2", "after a restore or a migration, which give out new ids, its data is in scsi2", "look at the data")
+
+		reply, err := s.TryPlan(now, true)
+		s.Must(err)
+		s.says(strings.Join(reply.Resources[0].Notes, "\n"), "what scsi1 holds", "is taken to be the volume x")
+
+		s.Adopt(then)
+		s.is("vm a", status.Converged)
+		s.Converge(now)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
+func TestARestoredContainerSaysWhyItsRootIsInDoubt(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames(ct, container("c", "^onNewImage: replace", named("mp0", "x")), "mp0", "x")
+		s.do(bus.VerbRebuild, rig.On(ct)) // Its root then has an id that a restore would not give it.
+		s.writesNothing(s.backup(s.Guest(ct)))
+		s.is(ct, status.OriginMismatch, "as after a restore", "no new image replaces", "pvectl rebuild container c")
+
+		s.do(bus.VerbRebuild, rig.On(ct))
+		s.is(ct, status.Converged)
+		s.has(ct, "mp0", "x")
+		s.expect(s.Status(ct).Follows, "it does not follow its Image again")
+	})
+}
