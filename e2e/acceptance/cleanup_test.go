@@ -225,9 +225,10 @@ func TestARunRemovesWhatAKilledOneLeft(t *testing.T) {
 	ctx := t.Context()
 	must(t, a.claim(ctx))
 	guest := pve.Address{Node: a.site.node, Type: "qemu", VMID: a.site.vmids.first}
-	_, errCreate := a.Create(ctx, guest, map[string]string{"pool": a.site.name(), "protection": "1", "scsi0": "data:1", "start": "1"})
+	_, errCreate := a.Create(ctx, guest, map[string]string{"pool": a.site.name(), "protection": "1", "scsi0": "data:1"})
+	_, errStart := a.Start(ctx, guest) // With start=1, the create would return before the VM runs.
 	_, errAllocate := a.Allocate(ctx, guest.Node, "fast", guest.VMID, "vm-9000-data.raw", 1<<20)
-	must(t, errors.Join(errCreate, errAllocate, a.upload(ctx, "import", a.site.name()+"-a-1.raw", []byte("a")), a.CreateUser(ctx, a.user(), "")))
+	must(t, errors.Join(errCreate, errStart, errAllocate, a.upload(ctx, "import", a.site.name()+"-a-1.raw", []byte("a")), a.CreateUser(ctx, a.user(), "")))
 
 	claim(t, a)
 }

@@ -9,7 +9,9 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"regexp"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -83,9 +85,19 @@ func (c *Cluster) serve(entry *node, w http.ResponseWriter, r *http.Request) {
 	if response.Drop {
 		panic(http.ErrAbortHandler)
 	}
-	response.setHeader(w.Header())
+	if response.setHeader(w.Header()); reachesDaemon(r) {
+		w.Header().Set("Connection", "close")
+	}
 	w.WriteHeader(response.Status)
 	_, _ = w.Write(response.Body) // the client may have left
+}
+
+var privilegedRead = regexp.MustCompile(`^/cluster/status$|^/nodes/[^/]+/(qemu|lxc|storage(/.*)?|tasks/.+|(qemu|lxc)/\d+/(status/current|snapshot|feature|interfaces|agent/.+))$`)
+
+// reachesDaemon reports whether pveproxy hands a call to pvedaemon, whose
+// "Connection: close" it passes on. Each poll of a task thus costs a handshake.
+func reachesDaemon(r *http.Request) bool {
+	return r.Method != http.MethodGet || privilegedRead.MatchString(strings.TrimPrefix(r.URL.Path, apiPrefix))
 }
 
 // RoundTrip answers a request without a socket. A host such as pve2:8006 picks

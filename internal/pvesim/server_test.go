@@ -23,15 +23,20 @@ func TestOverHTTPSAnErrorIsInTheReasonPhraseAndADropClosesTheConnection(t *testi
 	roots.AppendCertsFromPEM(c.CertificatePEM())
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
 	defer transport.CloseIdleConnections()
+	closed := false
 	status := func(method, path string) string {
 		response, err := transport.RoundTrip(bench{c, t}.request(method, path))
 		if err != nil {
 			return "no reply"
 		}
 		defer response.Body.Close()
+		closed = response.Close
 		return response.Status
 	}
 	equal(t, "success", status("GET", "/version"), "200 OK")
+	equal(t, "closed by a plain read", closed, false)
+	equal(t, "privileged read", status("GET", "/nodes/pve1/qemu"), "200 OK")
+	equal(t, "closed by that", closed, true)
 	equal(t, "error", status("GET", vm100+"/config"), "500 Configuration file 'nodes/pve1/qemu-server/100.conf' does not exist")
 	c.Inject(pvesim.Fault{Mishap: pvesim.DropAfter})
 	equal(t, "drop", status("POST", vm100+"/status/start"), "no reply")
