@@ -122,6 +122,9 @@ func (p *guestPlanner) tidy() bool {
 func (p *guestPlanner) tidyStaging(s *Guest, latest *Previous) bool {
 	kept, d := s.Mark.Previous, s.previousDrive()
 	switch {
+	case p.mayYetBeNeeded(s.Mark.Staged):
+		p.notef("%s keeps the disk made from %s, until an agent reports that file or a newer one", s, s.Mark.Staged.Origin.File)
+		return false
 	case kept == nil:
 		return p.destroyStaging(s, "a boot disk that is not needed")
 	case d.volume == "":

@@ -52,6 +52,9 @@ func (p *guestPlanner) rebuild() bool {
 		}
 		return true
 	}
+	if recreates && p.have.isContainer() && (p.awaitTurn(Disrupt, asked) || p.reconfirmTemplate()) {
+		return true
+	}
 	if p.awaitStop(asked || tainted) || (p.previous() != nil && p.askIfTried()) {
 		return true
 	}

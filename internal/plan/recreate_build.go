@@ -80,7 +80,7 @@ func (p *guestPlanner) newGuestParams(op *mark.Operation) (map[string]string, bo
 	r := p.parking.Mark.Recreation
 	old := &Guest{Type: p.parking.Type, Config: r.Config}
 	params, ready := p.creationParams(old)
-	if !ready || (old.isContainer() && !p.addTemplate(params, op)) {
+	if !ready || (old.isContainer() && !p.addTemplate(params, op, p.parking.Mark.Staged.Source.Volume)) {
 		return nil, false
 	}
 	// A guest keeps its identity on the network, and towards licences.
@@ -102,18 +102,6 @@ func (p *guestPlanner) newGuestParams(op *mark.Operation) (map[string]string, bo
 		}
 	}
 	return params, true
-}
-
-// addTemplate adds what makes a container's root. A container cannot be made without one.
-func (p *guestPlanner) addTemplate(params map[string]string, op *mark.Operation) bool {
-	if !p.addRootParams(params) {
-		return false
-	}
-	params["ostemplate"] = p.parking.Mark.Staged.Source.Volume
-	options := readOption(option.Container, rootSlot, op.New.Options)
-	size := cmp.Or(option.ReadSize(options["size"]), defaultRootSize)
-	params[rootSlot] = driveLine(option.Container, rootSlot, p.parking.Mark.Staged.Storage+":"+size.GiBText(), with(options, "size", ""))
-	return true
 }
 
 // remake makes the guest under its old vmid, with the recreation in its mark.
@@ -220,7 +208,7 @@ func (p *guestPlanner) oldGuestParams(op *mark.Operation) (map[string]string, bo
 		return params, true
 	}
 	params["unprivileged"] = cmp.Or(params["unprivileged"], "0")
-	return params, p.addTemplate(params, op)
+	return params, p.addTemplate(params, op, p.standInTemplate(op))
 }
 
 func (p *guestPlanner) rejoinHA(op *mark.Operation) bool {

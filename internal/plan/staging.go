@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
@@ -44,7 +45,8 @@ func (p *guestPlanner) findStaged() *Guest {
 		if staged.Volume == "" {
 			holds = !p.Attempts[confirm(staged.Source).Summary].Final && s.firstVolume().isDisk()
 		}
-		if holds && (volume.Size == 0 || staged.SizeBytes == int64(volume.Size)) {
+		outdated := p.Attempts[reconfirm(staged.Source).Summary].Final
+		if holds && !outdated && (volume.Size == 0 || staged.SizeBytes == int64(volume.Size)) {
 			return s
 		}
 	}
@@ -63,7 +65,7 @@ func (g *Guest) firstVolume() drive {
 func (p *guestPlanner) stage(asked bool) bool {
 	s := p.keep
 	if s == nil {
-		return p.discardStaged() || p.createStaging(asked)
+		return (p.boot.best.Digest != "" && p.discardStaged()) || p.createStaging(asked)
 	}
 	staged := *s.Mark.Staged
 	if staged.Volume == "" {
@@ -155,6 +157,17 @@ func (p *planner) freeRoot(g *Guest, volume, key string) bool {
 // isStub reports whether a drive is one that freeRoot made.
 func (d drive) isStub() bool {
 	return d.value["mp"] == stubPath || (d.key == rootSlot && d.size == stubSize && d.value["mountoptions"] == stubFlag)
+}
+
+// mayYetBeNeeded reports whether a staged disk is unwanted only because its file
+// is not heard of, as when an agent is silent and the store has lost the choice.
+func (p *guestPlanner) mayYetBeNeeded(staged *mark.Staged) bool {
+	b, doc := p.boot, p.Set.Images[p.boot.name]
+	wanted := b.slot != "" && (p.follows() || p.asked(Rebuild, Recreate))
+	if !wanted || doc == nil || staged == nil || staged.Origin.Image != b.name || p.isBlocked(b.name, staged.Origin.Digest) {
+		return false
+	}
+	return (b.newest.Digest == "" && image.Matches(doc.Match, staged.Origin.File)) || p.wouldDowngrade(&staged.Origin)
 }
 
 // discardStaged destroys the staged disks that no rebuild counts on.

@@ -48,9 +48,15 @@ func (f *fleet) publish(version int, words ...string) image.Digest {
 	return f.AddImage("pve1", fmt.Sprintf("os-%d%s", version, f.suffix), fmt.Sprintf("version %d. %s", version, strings.Join(words, " ")))
 }
 
+// withdraw deletes a version's file.
+func (f *fleet) withdraw(version int) {
+	folder := map[string]string{".raw": "import", ".tar": "vztmpl"}[f.suffix]
+	f.RemoveFile("pve1", fmt.Sprintf("local:%s/os-%d%s", folder, version, f.suffix))
+}
+
 // useTemplates makes the Image one of container templates, at version 1.
 func (f *fleet) useTemplates() {
-	f.RemoveFile("pve1", "local:import/os-1.raw")
+	f.withdraw(1)
 	f.suffix = ".tar"
 	f.publish(1)
 }
