@@ -170,7 +170,8 @@ func (s *site) freeStrays() {
 	for _, m := range s.fleet {
 		for _, note := range s.Get(m.Kind.Word(), m.Name).Status.Notes {
 			if match := strayDisk.FindStringSubmatch(note); match != nil {
-				s.t.Logf("by hand: %s", note)
+				s.t.Logf("by hand, for %s: %s", m.Ref, note)
+				m.strays++
 				_, err := s.Cluster.Do(http.MethodDelete, fmt.Sprintf("/nodes/%s/storage/%s/content/%s", match[1], match[3], match[2]))
 				s.must(err)
 			}

@@ -105,10 +105,19 @@ func (s *site) checkImports() {
 		if m.recreates && m.Kind == spec.KindContainer {
 			each = 3 // A trial, the new container, and one to undo it: none can be made without a root.
 		}
-		if count > each*(1+m.asked) {
-			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands", c.source, count, m.Ref, m.asked)
+		if count > each*(1+m.asked+m.strays) {
+			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands and %d strays:\n%s",
+				c.source, count, m.Ref, m.asked, m.strays, s.logOf(m))
 		}
 	}
+}
+
+// logOf returns all that the orchestrator has logged of one guest.
+func (s *site) logOf(m *member) string {
+	text, err := os.ReadFile(s.Path("log", "orchestrator.log"))
+	s.must(err)
+	lines := slices.Collect(strings.Lines(string(text)))
+	return strings.Join(slices.DeleteFunc(lines, func(line string) bool { return !strings.Contains(line, strconv.Quote(m.String())) }), "")
 }
 
 // lostQuorum reports whether Proxmox could not write the config for an import,
