@@ -78,6 +78,7 @@ func newLeader(ctx context.Context, cfg Config, client *pve.Client, measures *me
 func (l *leader) run(term context.Context) error {
 	ctx, resign := context.WithCancelCause(term)
 	l.resign = resign
+	defer l.closeHistory(ctx)
 	var wg sync.WaitGroup
 	start := func(work func() error) {
 		wg.Go(func() {
@@ -102,11 +103,15 @@ func (l *leader) run(term context.Context) error {
 	_ = service.Stop() // Only a closed connection fails here.
 	wg.Wait()
 	l.turns.Close()
-	const grace = 2 * time.Second
-	flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
-	defer cancel()
-	_ = l.store.History().Flush(flush) // What is not stored goes to the log.
 	return context.Cause(ctx)
+}
+
+// closeHistory gives the last audit events a moment past the end of the term.
+func (l *leader) closeHistory(term context.Context) {
+	const grace = 2 * time.Second
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(term), grace)
+	defer cancel()
+	l.store.History().Close(ctx)
 }
 
 // beat takes each lock that all work needs, so that a deadlock starves the watchdog.

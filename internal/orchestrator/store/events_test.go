@@ -123,3 +123,18 @@ func TestBadRequestsForEventsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// One connection serves each term of an orchestrator, so a term must leave nothing on it.
+func TestAClosedHistoryKeepsItsLastEventAndNoSubscription(t *testing.T) {
+	conn := bustest.Start(t).Connect()
+	history := open(t, conn).History()
+	before := conn.NumSubscriptions()
+	history.Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindVM, Name: "web", Message: "created"})
+	history.Close(t.Context())
+	if after := conn.NumSubscriptions(); after != before {
+		t.Errorf("%d subscriptions became %d", before, after)
+	}
+	if got, _ := lines(t, history, bus.EventsRequest{}); !slices.Equal(got, []string{"vm web: created"}) {
+		t.Errorf("got %q", got)
+	}
+}

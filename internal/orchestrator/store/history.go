@@ -90,6 +90,12 @@ func (h *History) Flush(ctx context.Context) error {
 	}
 }
 
+// Close is Flush for the last time. What is not stored when ctx ends goes to the log.
+func (h *History) Close(ctx context.Context) {
+	_ = h.Flush(ctx)
+	h.publisher.CleanupPublisher()
+}
+
 func (h *History) lost(event []byte, err error) {
 	h.store.log.Warn("an audit event may not be stored", "event", shorten(string(event)), "error", explain(err))
 }
