@@ -94,6 +94,7 @@ type Client struct {
 	transport http.RoundTripper
 	limits    *limiter
 	waits     Waits
+	lifetimes lifetimes
 	observe   func(Call)
 }
 

@@ -129,7 +129,7 @@ func (c *Client) MakeTemplate(ctx context.Context, guest Address) (Result, error
 
 	// For a container Proxmox starts a task and does not say which.
 	converted := false
-	err = c.poll(ctx, r, func() (bool, error) {
+	err = c.poll(ctx, r, 0, func() (bool, error) {
 		tasks, err := c.ActiveTasks(ctx, guest.Node)
 		if err != nil || slices.ContainsFunc(tasks, func(t Task) bool { return t.Type == "vztemplate" && t.Concerns(guest.VMID) }) {
 			return false, err

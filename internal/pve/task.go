@@ -11,15 +11,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"pve-operator/internal/clock"
 )
 
 const (
 	logTailLines = 20
-	// A task is polled at this fraction of its age, so following it adds a
-	// hundredth to its duration at most.
-	pollsPerAge = 100
 	// Proxmox lists 50 tasks unless told otherwise.
 	maxActiveTasks = "10000"
 )
@@ -181,40 +176,6 @@ func lostTrack(r request, err error) *Error {
 		}
 	}
 	return lost
-}
-
-func (c *Client) exitStatus(ctx context.Context, task Task) (exit string, err error) {
-	r := task.request("follow", http.MethodGet, "/status")
-	err = c.poll(ctx, r, func() (bool, error) {
-		status, err := fetch[struct{ Status, ExitStatus text }](ctx, c, r)
-		exit = string(status.ExitStatus)
-		return status.Status == "stopped" && exit != "", err
-	})
-	return exit, err
-}
-
-// poll calls done until it says yes, ever less often. It sits out an outage,
-// which a restarting node also shows as a 500.
-func (c *Client) poll(ctx context.Context, r request, done func() (bool, error)) error {
-	started := time.Now()
-	answered := started
-	for {
-		finished, err := done()
-		pause := max(min(time.Since(started)/pollsPerAge, c.waits.PollMax), c.waits.PollMin)
-		switch kind := KindOf(err); {
-		case err == nil && finished:
-			return nil
-		case err == nil:
-			answered = time.Now()
-		case kind != Unreachable && kind != Other, time.Since(answered) > c.waits.Outage:
-			return err
-		default:
-			pause = c.waits.Pause
-		}
-		if !clock.Sleep(ctx, pause) {
-			return r.interrupted(ctx, true)
-		}
-	}
 }
 
 // taskLog returns no lines if it cannot read them: the task's outcome stands.

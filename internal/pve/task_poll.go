@@ -1,0 +1,98 @@
+package pve
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"pve-operator/internal/clock"
+)
+
+// Proxmox ends the connection after each read of a task's status, so each poll
+// costs it a TLS handshake. Polls are spent where a task is likely to end.
+const (
+	// A task is polled at this fraction of its age, so following it adds a
+	// hundredth to its duration at most.
+	pollsPerAge = 100
+	// earlyPause is the most by which a task that is quicker than all recent
+	// ones of its type is noticed late.
+	earlyPause  = 250 * time.Millisecond
+	recentTasks = 8
+)
+
+// lifetimes holds how long the recent tasks of each type were seen to run.
+type lifetimes struct {
+	mu     sync.Mutex
+	byType map[string][]time.Duration
+}
+
+func (l *lifetimes) add(taskType string, lifetime time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byType == nil {
+		l.byType = map[string][]time.Duration{}
+	}
+	all := append(l.byType[taskType], lifetime)
+	l.byType[taskType] = all[max(0, len(all)-recentTasks):]
+}
+
+// shortest is zero for a type that was never followed.
+func (l *lifetimes) shortest(taskType string) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.byType[taskType]) == 0 {
+		return 0
+	}
+	return slices.Min(l.byType[taskType])
+}
+
+func (c *Client) exitStatus(ctx context.Context, task Task) (exit string, err error) {
+	r := task.request("follow", http.MethodGet, "/status")
+	began := time.Now()
+	// The last poll that saw it run, since the one that sees it ended may be late.
+	var lifetime time.Duration
+	err = c.poll(ctx, r, c.lifetimes.shortest(task.Type), func() (bool, error) {
+		age := time.Since(began)
+		status, err := fetch[struct{ Status, ExitStatus text }](ctx, c, r)
+		if status.Status == "running" {
+			lifetime = age
+		}
+		exit = string(status.ExitStatus)
+		return status.Status == "stopped" && exit != "", err
+	})
+	if err == nil {
+		c.lifetimes.add(task.Type, lifetime)
+	}
+	return exit, err
+}
+
+// poll calls done until it says yes, which is unlikely before the age of
+// earliest. It sits out an outage, which a restarting node also shows as a 500.
+func (c *Client) poll(ctx context.Context, r request, earliest time.Duration, done func() (bool, error)) error {
+	started := time.Now()
+	answered := started
+	for {
+		finished, err := done()
+		pause := c.waits.pollPause(time.Since(started), earliest)
+		switch kind := KindOf(err); {
+		case err == nil && finished:
+			return nil
+		case err == nil:
+			answered = time.Now()
+		case kind != Unreachable && kind != Other, time.Since(answered) > c.waits.Outage:
+			return err
+		default:
+			pause = c.waits.Pause
+		}
+		if !clock.Sleep(ctx, pause) {
+			return r.interrupted(ctx, true)
+		}
+	}
+}
+
+func (w Waits) pollPause(age, earliest time.Duration) time.Duration {
+	pause := max(age/pollsPerAge, min(earliest-age, earlyPause))
+	return max(min(pause, w.PollMax), w.PollMin)
+}
