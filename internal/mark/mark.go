@@ -192,7 +192,8 @@ type Held struct {
 	SizeBytes int64  `json:"sizeBytes,omitempty"`
 	// Node is where the volume was made, which a migration of its holder does not change.
 	Node string `json:"node,omitempty"`
-	// Source is the volume id that a Disk had before it was handed over.
+	// Source is the id that a Disk, or the latest of a container's volumes, had
+	// before it was handed over.
 	Source string `json:"source,omitempty"`
 	// Existed is true when the Disk was there before this mark, so none is to be made.
 	Existed bool `json:"existed,omitempty"`

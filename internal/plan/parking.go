@@ -90,13 +90,13 @@ func (p *guestPlanner) vacate(op *mark.Operation) bool {
 	if len(parked) > len(r.Parked) {
 		return p.updateParking(func(r *mark.Recreation) { r.Parked = parked }, "record a further volume to park")
 	}
+	if p.inNeitherConfig(r) {
+		return true
+	}
 	for _, v := range r.Parked {
 		if d, found := g.find(v.Volume); found && p.parking.Config[v.At] == "" {
 			return try(p.handOver(g, d, p.parking, v.At))
 		}
-	}
-	if p.allParked(r.Parked) {
-		return true
 	}
 	for _, d := range g.drives() {
 		switch {
@@ -135,6 +135,18 @@ func (p *guestPlanner) isNewBoot(volume string) bool {
 	op := p.parking.Mark.Recreation.Guest.Operation
 	d := p.have.inForce(op.Slot)
 	return op.Slot != "" && d.volume == volume && (p.have.isContainer() || d.value["serial"] == op.New.Origin.Serial())
+}
+
+// inNeitherConfig recovers, or waits for, a volume that has left the guest and not
+// arrived. Nothing else may move meanwhile: a second one could not be told from
+// it, and a container's stub would get its id and pass for it.
+func (p *guestPlanner) inNeitherConfig(r *mark.Recreation) bool {
+	for _, v := range r.Parked {
+		if d, found := p.have.find(v.Volume); p.parking.Config[v.At] == "" && (!found || d.isStub()) {
+			return p.settleDepartures(r) || p.recover(p.parking, v, v.At)
+		}
+	}
+	return false
 }
 
 // allParked waits unless every volume has arrived. If Proxmox failed between

@@ -104,6 +104,29 @@ func (p *guestPlanner) settleBootDisk(op *mark.Operation) bool {
 	return p.findStray(p.parking)
 }
 
+// settleKept lists a deleted container's volume that a broken handover left in no
+// config. Its holder's vmid owned nothing when we chose it, so it is not another's.
+func (p *guestPlanner) settleKept() bool {
+	holder := p.dataHolder()
+	if holder == nil {
+		return false
+	}
+	held, key := holder.Mark.Held, holder.freeUnused()
+	if _, stays := p.have.find(held.Source); stays || held.Names[key] == "" {
+		return false
+	}
+	volumes, known := p.unlisted(holder, option.StorageOf(held.Source))
+	if !known || len(volumes) == 0 {
+		return !known
+	}
+	if len(volumes) > 1 {
+		p.wakeAt(p.Now.Add(lookAgain))
+		return p.wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", key, holder),
+			"the volume %s (%s) is in no config, so the delete waits", held.Names[key], held.Source)
+	}
+	return p.do(stepf(set(holder, key, volumes[0].ID), "list %s in %s of %s", volumes[0].ID, key, holder))
+}
+
 // recoverIfOwned is recover for a volume that may have gone elsewhere.
 func (p *guestPlanner) recoverIfOwned(g *Guest, v mark.Parked, key string) bool {
 	volumes, known := p.unlisted(g, option.StorageOf(v.Volume))
