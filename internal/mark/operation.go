@@ -130,6 +130,8 @@ type Recreation struct {
 	Pool    string            `json:"pool,omitempty"`
 	HAGroup string            `json:"haGroup,omitempty"`
 	Parked  []Parked          `json:"parked"`
+	// StandIn is the root that a restored container has until its own is back.
+	StandIn string `json:"standIn,omitempty"`
 }
 
 // RecreationPhase is how far a Recreation has come.

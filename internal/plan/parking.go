@@ -162,7 +162,7 @@ func (p *guestPlanner) allParked(parked []mark.Parked) bool {
 
 // recover lists a volume that a guest owns, and that a broken handover left in no config.
 func (p *guestPlanner) recover(g *Guest, v mark.Parked, key string) bool {
-	volumes, known := p.unlisted(g, option.StorageOf(v.Volume))
+	volumes, known := p.arrived(g, option.StorageOf(v.Volume))
 	if !known {
 		return true
 	}
@@ -185,6 +185,12 @@ func (p *planner) unlisted(g *Guest, storage string) ([]StoredVolume, bool) {
 		_, listed := g.find(stored.ID)
 		return listed || option.IsCloudInit(stored.ID)
 	}), known
+}
+
+// arrived is unlisted without the boot disks that earlier handovers stranded.
+func (p *planner) arrived(g *Guest, storage string) ([]StoredVolume, bool) {
+	volumes, known := p.unlisted(g, storage)
+	return slices.DeleteFunc(volumes, func(v StoredVolume) bool { return g.Mark != nil && slices.Contains(g.Mark.Strays, v.ID) }), known
 }
 
 func (p *guestPlanner) oldDrive(v mark.Parked) drive {

@@ -25,7 +25,7 @@ func (p *planner) halfRenamed(from *Guest, d drive, to *Guest, key string) bool 
 	if !known || hasVolume(owned, d.volume) {
 		return !known
 	}
-	arrived, known := p.unlisted(to, d.storage())
+	arrived, known := p.arrived(to, d.storage())
 	if !known {
 		return true
 	}
@@ -129,7 +129,7 @@ func (p *guestPlanner) settleKept() bool {
 
 // recoverIfOwned is recover for a volume that may have gone elsewhere.
 func (p *guestPlanner) recoverIfOwned(g *Guest, v mark.Parked, key string) bool {
-	volumes, known := p.unlisted(g, option.StorageOf(v.Volume))
+	volumes, known := p.arrived(g, option.StorageOf(v.Volume))
 	return !known || (len(volumes) > 0 && p.recover(g, v, key))
 }
 

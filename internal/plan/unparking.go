@@ -33,7 +33,7 @@ func (p *guestPlanner) takeBack(bootToo bool, fail func(cause string) bool) bool
 		}
 		arrival := p.arrivalKey(v)
 		if d := p.parking.inForce(v.At); d.volume != "" {
-			return do(reassign(p.parking, d, g, arrival))
+			return p.recordStandIn(v) || do(reassign(p.parking, d, g, arrival))
 		}
 		waiting := g.inForce(arrival)
 		if waiting.volume == "" {
@@ -48,7 +48,7 @@ func (p *guestPlanner) takeBack(bootToo bool, fail func(cause string) bool) bool
 				update.Set[p.spareRoot()] = g.inForce(rootSlot).volume
 			}
 			return do(stepf(update, "attach %s to %s of %s", waiting.volume, v.Key, g))
-		case g.inForce(v.Key).volume == "" && waiting.volume == "":
+		case waiting.volume == "" && (g.inForce(v.Key).volume == "" || p.hasStandIn(v)):
 			return p.recover(g, v, arrival)
 		}
 	}
@@ -64,6 +64,20 @@ func (p *guestPlanner) takeBack(bootToo bool, fail func(cause string) bool) bool
 		return do(stepf(Update{On: On{g}, Delete: []string{d.key}}, "free the stand-in root %s in %s of %s", d.volume, d.key, g))
 	}
 	return false
+}
+
+// recordStandIn notes what a container has for a root before its own comes back.
+// After a broken handover, that would otherwise pass for its own.
+func (p *guestPlanner) recordStandIn(v mark.Parked) bool {
+	root := p.have.inForce(rootSlot).volume
+	return v.Key == rootSlot && p.parking.Mark.Recreation.StandIn != root &&
+		p.updateParking(func(r *mark.Recreation) { r.StandIn = root }, "record that %s stands in for the root", root)
+}
+
+// hasStandIn reports whether a root has yet to take the place of its stand-in.
+// A migration gives out the ids anew.
+func (p *guestPlanner) hasStandIn(v mark.Parked) bool {
+	return v.Key == rootSlot && p.have.Node == p.parking.Node && p.have.inForce(rootSlot).volume == p.parking.Mark.Recreation.StandIn
 }
 
 // leftBehind returns a volume that the old guest had detached, and not yet given
