@@ -171,9 +171,6 @@ func (c *Cluster) reassignMount(r *request) (any, error) {
 	return r.fork("move_volume", fmt.Sprintf("%d-%s>%d-%s", r.vmid, h.mount.key, target, h.toKey), func(w *worker) error {
 		return w.withFlock(kindContainer, r.vmid, lockWait, func() error {
 			return w.withFlock(kindContainer, target, lockWait, func() error {
-				if err := w.work(); err != nil {
-					return err
-				}
 				h, err := c.planMountHandover(r)
 				if err != nil {
 					return err
@@ -255,6 +252,9 @@ func (w *worker) handOverMount(h mountHandover) error {
 	delete(source.config, h.mount.key)
 	w.logf("removing volume '%s' from container '%d' config", h.mount.key, h.from.id)
 	if err := source.save(); err != nil {
+		return err
+	}
+	if err := w.work(); err != nil {
 		return err
 	}
 	target := w.editContainer(h.to)

@@ -91,6 +91,27 @@ func barrage(first, then harm) scheme {
 	}
 }
 
+// handover matches a request whose task writes two configs. If it dies between
+// them, its volume is in neither.
+var handover = regexp.MustCompile(`^POST .*/move_(disk|volume)$`)
+
+// breakHandovers kills as many handovers in a row as there are among some tasks.
+func breakHandovers(tasks map[point]string) (s scheme, count int) {
+	for _, request := range tasks {
+		if handover.MatchString(request) {
+			count++
+		}
+	}
+	left := count
+	return func(_ point, request string) harm {
+		if left == 0 || !handover.MatchString(request) {
+			return unharmed
+		}
+		left--
+		return killTask
+	}, count
+}
+
 // saboteur counts the orchestrator's requests, and harms them by a scheme.
 type saboteur struct {
 	rig    *rig.Rig
@@ -100,13 +121,13 @@ type saboteur struct {
 
 	mu     sync.Mutex
 	seen   []point
-	tasks  map[point]bool
+	tasks  map[point]string
 	writes int
 	counts map[string]int
 }
 
 func sabotage(r *rig.Rig, scheme scheme) *saboteur {
-	s := &saboteur{rig: r, scheme: scheme, done: make(chan harm, 1000), counts: map[string]int{}, tasks: map[point]bool{}}
+	s := &saboteur{rig: r, scheme: scheme, done: make(chan harm, 1000), counts: map[string]int{}, tasks: map[point]string{}}
 	r.Sim.Intercept(s.intercept)
 	return s
 }
@@ -137,7 +158,7 @@ func (s *saboteur) intercept(request pvesim.Request, next func() pvesim.Response
 		if request.IsWrite() && taskID.Match(response.Body) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.tasks[here] = true
+			s.tasks[here] = request.String()
 		}
 		return response
 	}
@@ -165,8 +186,8 @@ func (s *saboteur) judge(request pvesim.Request) (point, harm) {
 	return here, h
 }
 
-// points returns the requests so far, and which of them began a task.
-func (s *saboteur) points() ([]point, map[point]bool) {
+// points returns the requests so far, and the text of those that began a task.
+func (s *saboteur) points() ([]point, map[point]string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.seen, maps.Clone(s.tasks)

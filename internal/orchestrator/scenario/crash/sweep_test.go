@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 	code := m.Run()
 	fmt.Printf("ran %d of %d cases with one harm each: %d at writes and %d at reads; in %d more the request did not come again\n",
 		tally.atWrites+tally.atReads, tally.possible, tally.atWrites, tally.atReads, tally.notMet)
-	fmt.Printf("ran %d cases that harm every write, with %d harms\n", tally.barrages, tally.harmsInBarrages)
+	fmt.Printf("ran %d cases that harm every write or handover, with %d harms\n", tally.barrages, tally.harmsInBarrages)
 	os.Exit(code)
 }
 
@@ -38,6 +38,12 @@ func TestOperation(t *testing.T) {
 					tally.barrages++
 				})
 			}
+			if scheme, count := breakHandovers(want.tasks); count > 1 {
+				t.Run("every handover/"+string(killTask), func(t *testing.T) {
+					tally.harmsInBarrages += len(op.run(t, scheme, &want).harms)
+					tally.barrages++
+				})
+			}
 			op.sweep(t, &want, rand.New(rand.NewPCG(*seed, uint64(i))))
 		})
 	}
@@ -50,8 +56,9 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 		if at.isWrite {
 			share, ran = *writeShare, &tally.atWrites
 		}
-		for _, h := range op.harmsAt(at, want.tasks[at]) {
-			if tally.possible++; random.Float64() >= share {
+		for _, h := range op.harmsAt(at, want.tasks[at] != "") {
+			always := h == killTask && handover.MatchString(want.tasks[at])
+			if tally.possible++; random.Float64() >= share && !always {
 				continue
 			}
 			t.Run(string(h)+"/"+strings.ReplaceAll(at.String(), "/", "."), func(t *testing.T) {

@@ -29,7 +29,7 @@ var rigOptions = rig.Options{Configure: func(config *orchestrator.Config) {
 // outcome is how a trial ended.
 type outcome struct {
 	points  []point
-	tasks   map[point]bool
+	tasks   map[point]string
 	harms   []harm
 	picture []string
 	imports int
