@@ -195,6 +195,8 @@ type Held struct {
 	// Source is the id that a Disk, or the latest of a container's volumes, had
 	// before it was handed over.
 	Source string `json:"source,omitempty"`
+	// Key is where that volume of a container goes in its holder.
+	Key string `json:"key,omitempty"`
 	// Existed is true when the Disk was there before this mark, so none is to be made.
 	Existed bool `json:"existed,omitempty"`
 	// From is the container that the data came from, and Since its delete.

@@ -110,8 +110,6 @@ func (p *guestPlanner) delete() bool {
 		return p.drain() || p.do(stepf(Shutdown{On: On{g}, Timeout: p.want.ShutdownTimeout(), Force: p.want.MayForce() || !lasting}, "shut down %s", g))
 	}
 	switch {
-	case p.settleKept():
-		return true
 	case keeps && g.isContainer():
 		return p.keepInHolder()
 	case keeps:

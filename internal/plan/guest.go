@@ -62,9 +62,10 @@ func (p *guestPlanner) decide() bool {
 	if p.next.Operation != nil {
 		return p.operate()
 	}
-	return p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() || p.undoFirstStart() ||
-		p.converge() || p.softly(p.withdrawUntried) || p.softly(p.power) || p.softly(p.rollBack) || p.softly(p.rebuild) ||
-		p.softly(p.restart) || p.softly(p.checkRunning) || p.softly(p.undrain) || p.tidy() || p.softly(p.reportStrays) || p.rest()
+	return p.settleKept() || p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
+		p.undoFirstStart() || p.converge() || p.softly(p.withdrawUntried) || p.softly(p.power) || p.softly(p.reportStrays) ||
+		p.softly(p.rollBack) || p.softly(p.rebuild) || p.softly(p.restart) || p.softly(p.checkRunning) || p.softly(p.undrain) ||
+		p.tidy() || p.rest()
 }
 
 // asked reports whether a request of one of these types is still to be served.

@@ -120,10 +120,10 @@ func (p *guestPlanner) keepInHolder() bool {
 
 	// A handover begins with a detach, so this goes on with the volume that was begun.
 	d, key := data[max(0, slices.IndexFunc(data, drive.isUnused))], holder.freeUnused()
-	if name := p.volumeName(d); holder.Mark.Held.Names[key] != name || holder.Mark.Held.Source != d.volume {
+	if held, name := holder.Mark.Held, p.volumeName(d); held.Names[key] != name || held.Source != d.volume || held.Key != key {
 		named := holder.Mark.Clone()
 		named.Held = new(*named.Held)
-		named.Held.Source = d.volume
+		named.Held.Source, named.Held.Key = d.volume, key
 		named.Held.Names = with(named.Held.Names, key, name)
 		named.Held.Sizes = map[string]int64{}
 		maps.Copy(named.Held.Sizes, holder.Mark.Held.Sizes)

@@ -171,6 +171,9 @@ func (p *guestPlanner) recover(g *Guest, v mark.Parked, key string) bool {
 		return p.wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", key, g),
 			"the volume from %s (%s) is in no config, so the recreation waits", v.Key, v.Volume)
 	}
+	if g.isContainer() && g.Running { // The line would stay pending.
+		return p.wait(status.VolumeMissing, "shut it down, and the recreation goes on", "someone started %s before it had its volume from %s", g, v.Key)
+	}
 	line := volumes[0].ID
 	if old := p.oldDrive(v); !isUnusedKey(key) && old.option != nil {
 		line = driveLine(g.Type, key, line, old.options())

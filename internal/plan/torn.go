@@ -104,38 +104,15 @@ func (p *guestPlanner) settleBootDisk(op *mark.Operation) bool {
 	return p.findStray(p.parking)
 }
 
-// settleKept lists a deleted container's volume that a broken handover left in no
-// config. Its holder's vmid owned nothing when we chose it, so it is not another's.
-func (p *guestPlanner) settleKept() bool {
-	holder := p.dataHolder()
-	if holder == nil {
-		return false
-	}
-	held, key := holder.Mark.Held, holder.freeUnused()
-	if _, stays := p.have.find(held.Source); stays || held.Names[key] == "" {
-		return false
-	}
-	volumes, known := p.unlisted(holder, option.StorageOf(held.Source))
-	if !known || len(volumes) == 0 {
-		return !known
-	}
-	if len(volumes) > 1 {
-		p.wakeAt(p.Now.Add(lookAgain))
-		return p.wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", key, holder),
-			"the volume %s (%s) is in no config, so the delete waits", held.Names[key], held.Source)
-	}
-	return p.do(stepf(set(holder, key, volumes[0].ID), "list %s in %s of %s", volumes[0].ID, key, holder))
-}
-
 // recoverIfOwned is recover for a volume that may have gone elsewhere.
 func (p *guestPlanner) recoverIfOwned(g *Guest, v mark.Parked, key string) bool {
-	volumes, known := p.arrived(g, option.StorageOf(v.Volume))
+	volumes, known := p.unlisted(g, option.StorageOf(v.Volume))
 	return !known || (len(volumes) > 0 && p.recover(g, v, key))
 }
 
 // findStray looks for the boot disk of a handover that wrote only the giver's
-// config, and reports whether it has yet to look. The guest then owns the disk
-// unlisted. It may own data that way too, so the disk is named and never used.
+// config, and reports whether it has yet to look or must wait. The guest then owns the
+// disk unlisted. It may own data that way too, so the disk is named and never used.
 func (p *guestPlanner) findStray(giver *Guest) bool {
 	var storage string
 	var size option.Size
@@ -154,11 +131,16 @@ func (p *guestPlanner) findStray(giver *Guest) bool {
 	if !known || len(strays) != 1 || (size != 0 && (strays[0].Size < size || strays[0].Size >= size+rounding)) {
 		return !known
 	}
+	if kept := giver.Mark.Previous; kept != nil && kept.Origin == nil { // No image can make it again.
+		next := fmt.Sprintf("as root on %s, add %q to %d.conf", p.have.Node, p.next.Operation.Inbox+": "+strays[0].ID, p.have.VMID)
+		return p.wait(status.VolumeConflict, next, "a handover broke off and left the original boot disk of %s in no config", p.have)
+	}
 	p.next.Strays = append(p.next.Strays, strays[0].ID)
 	return false
 }
 
-// reportStrays names each stray boot disk for as long as it is there.
+// reportStrays names each stray boot disk for as long as it is there. It comes
+// before any operation, which could give the id of a freed one to data.
 func (p *guestPlanner) reportStrays() bool {
 	g := p.have
 	for i, id := range p.next.Strays {

@@ -132,9 +132,11 @@ func (p *guestPlanner) refilled(bootToo bool) *mark.Mark {
 	r := p.parking.Mark.Recreation
 	m := r.Guest.Clone()
 	m.UUID = p.have.UUID()
+	// What someone added to the new guest has no old id, whatever its id is.
+	renumbered := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return v.Was != "" })
 	for i, record := range m.Volumes {
 		for _, v := range r.Parked {
-			if cmp.Or(v.Was, v.Volume) != record.ID || (v.Stays && !bootToo) {
+			if cmp.Or(v.Was, v.Volume) != record.ID || (renumbered && v.Was == "") || (v.Stays && !bootToo) {
 				continue
 			}
 			key := v.Key

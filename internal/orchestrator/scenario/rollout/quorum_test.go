@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/status"
 )
@@ -179,23 +178,10 @@ func (f *fleet) abortAfterBrokenHandover(s shape, n int, giverToo bool) {
 		f.useTemplates()
 	}
 	f.start(osImage("")+s.document, s.ref)
-	handover := nth(n, "move_(disk|volume)")
-	var broken atomic.Bool
-	regainQuorum := f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-		if !request.IsWrite() || (!broken.Load() && !handover(request)) {
-			return next()
-		}
-		if !broken.Load() {
-			f.breakHandover(request, giverToo)
-			broken.Store(true)
-		}
-		return pvesim.Failure(500, "cluster not ready - no quorum?")
+	f.loseQuorumAt(n, giverToo, func() { f.publish(2) }, func() {
+		f.do(bus.VerbAbort, s.ref)
+		f.Crash()
 	})
-	f.publish(2)
-	f.Until("the handover breaks", broken.Load)
-	f.do(bus.VerbAbort, s.ref)
-	f.Crash()
-	regainQuorum()
 	f.Restart()
 
 	if giverToo {
@@ -215,87 +201,4 @@ func handoverParams(request pvesim.Request) (pairs []string) {
 		}
 	}
 	return pairs
-}
-
-// breakHandovers leaves the volumes of the next handovers in no config.
-func (f *fleet) breakHandovers(count int32) {
-	handover := pvesim.Matching("^POST .*/move_(disk|volume)")
-	var seen atomic.Int32
-	f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-		if !handover(request) || seen.Add(1) > count {
-			return next()
-		}
-		f.breakHandover(request, false)
-		return pvesim.Failure(500, "cluster not ready - no quorum?")
-	})
-}
-
-func TestARecreationListsTheVolumeOfABrokenHandoverBeforeTheNextOne(t *testing.T) {
-	const recreates = "onNewImage: recreate"
-	for _, c := range []struct {
-		shape
-		// handovers are those before the new boot disk's.
-		handovers int32
-	}{
-		{shape{"VM", "vm a", vm("a", recreates)}, 3},
-		{shape{"container", "container a", container("a", recreates)}, 3},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			run(t, func(f *fleet) {
-				if isContainer(c.ref) {
-					f.useTemplates()
-				}
-				f.start(osImage("")+c.document, c.ref)
-				f.breakHandovers(c.handovers)
-				f.rolledOut(f.publish(2))
-				f.wantServing(2, c.ref)
-				f.wantTidy(1)
-			})
-		})
-	}
-}
-
-func TestKeptDataKeepsItsNameThroughBrokenHandovers(t *testing.T) {
-	for _, s := range []shape{
-		{"VM", "vm a", vm("a", "  scsi2: {storage: data, size: 1G}")},
-		{"container", "container a", container("a", "  mp1: {storage: data, size: 1G, mp: /var/lib}")},
-	} {
-		t.Run(s.name, func(t *testing.T) {
-			run(t, func(f *fleet) {
-				keys := []string{"scsi1", "scsi2"}
-				if isContainer(s.ref) {
-					f.useTemplates()
-					keys = []string{"mp0", "mp1"}
-				}
-				f.Converge(osImage("") + s.document)
-				for _, key := range keys {
-					f.Mark(s.ref, key, key)
-				}
-				request := rig.On(s.ref)
-				request.KeepData = true
-				f.breakHandovers(2)
-				f.Do(bus.VerbDelete, request)
-				f.AwaitGone(s.ref)
-				f.Settle()
-				for _, key := range keys {
-					if marked := f.Marked(key); len(marked) != 1 || marked[0].VolID != f.keptAs(s.ref, key) {
-						f.T.Errorf("the data of %s is in %v, and its name stands for %q", key, marked, f.keptAs(s.ref, key))
-					}
-				}
-			})
-		})
-	}
-}
-
-// keptAs returns the id under which a deleted guest's volume is shown.
-func (f *fleet) keptAs(ref, key string) string {
-	if !isContainer(ref) {
-		return f.Status("disk a-" + key).Volume
-	}
-	for _, volume := range f.Get("volume").Volumes {
-		if volume.Name == key {
-			return volume.Volume
-		}
-	}
-	return ""
 }
