@@ -34,8 +34,11 @@ func (l *lifetimes) add(taskType string, lifetime time.Duration) {
 	if l.byType == nil {
 		l.byType = map[string][]time.Duration{}
 	}
-	all := append(l.byType[taskType], lifetime)
-	l.byType[taskType] = all[max(0, len(all)-recentTasks):]
+	recent := l.byType[taskType]
+	if len(recent) == recentTasks {
+		recent = recent[1:]
+	}
+	l.byType[taskType] = append(recent, lifetime)
 }
 
 // shortest is zero for a type that was never followed.
