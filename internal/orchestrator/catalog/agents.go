@@ -39,6 +39,7 @@ type agent struct {
 	contact  time.Time
 	alive    bool
 	told     bool // what OnAgent last heard of alive
+	returned bool // since then, although it may have left in between
 	storages map[string]*mount
 
 	// The run and number of the last event, and the inventory that is arriving.
@@ -158,6 +159,7 @@ func (c *Catalog) takeHeartbeat(a *agent, beat bus.Heartbeat, now time.Time) {
 	if a.alive == beat.Leaving || beat.Run != last.Run {
 		c.news.reach = true
 	}
+	a.returned = !beat.Leaving && (a.returned || !a.alive)
 	a.beat, a.contact, a.alive = beat, now, !beat.Leaving
 	c.rememberNode(a.node)
 	if beat.Seq < a.seq {
@@ -199,9 +201,10 @@ func (c *Catalog) reviewAgents(ctx context.Context, now time.Time) []report {
 			a.lost, a.asked = false, now
 			c.workers.Go(func() { c.askInventory(ctx, a.node) })
 		}
-		if a.told != a.alive || a.guests.All || len(a.guests.VMIDs) > 0 {
-			reports = append(reports, report{a.node, a.told != a.alive, a.alive, a.guests})
-			a.told, a.guests = a.alive, bus.GuestChanges{}
+		// Work may have passed an agent over in an absence that no review saw.
+		if changed := a.told != a.alive || a.returned; changed || a.guests.All || len(a.guests.VMIDs) > 0 {
+			reports = append(reports, report{a.node, changed, a.alive, a.guests})
+			a.told, a.returned, a.guests = a.alive, false, bus.GuestChanges{}
 		}
 	}
 	return reports

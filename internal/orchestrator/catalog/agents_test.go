@@ -83,6 +83,22 @@ func TestASilentAgentsFilesAreUnknownAndNotGone(t *testing.T) {
 	})
 }
 
+func TestAnAgentThatIsBackAtOnceIsToldOf(t *testing.T) {
+	play(t, func(t *testing.T, s *stage) {
+		s.locked(func() { clear(s.alive) })
+		s.pve2.do(func() {
+			s.pve2.send(bus.HeartbeatSubject("pve2"), bus.Heartbeat{AgentHeader: s.pve2.header(), Leaving: true})
+			s.pve2.revive()
+		})
+		pass(3 * time.Second)
+		s.locked(func() {
+			if len(s.alive) != 1 || !s.alive["pve2"] {
+				t.Errorf("told of agents %v", s.alive)
+			}
+		})
+	})
+}
+
 func TestANodeThatLeftTheClusterIsForgotten(t *testing.T) {
 	play(t, func(t *testing.T, s *stage) {
 		s.follow("app-*")
