@@ -13,6 +13,8 @@ var (
 	writeShare = flag.Float64("writes", 0.004, "share of the cases at writes to run")
 	readShare  = flag.Float64("reads", 0.001, "share of the cases at reads to run")
 	seed       = flag.Uint64("seed", 1, "picks the cases")
+	// Sampling would seldom meet the moment at which a volume is in no config.
+	killsEachHandover = true
 )
 
 var tally struct{ possible, atWrites, atReads, notMet, barrages, harmsInBarrages int }
@@ -57,7 +59,7 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 			share, ran = *writeShare, &tally.atWrites
 		}
 		for _, h := range op.harmsAt(at, want.tasks[at] != "") {
-			always := h == killTask && handover.MatchString(want.tasks[at])
+			always := killsEachHandover && h == killTask && handover.MatchString(want.tasks[at])
 			if tally.possible++; random.Float64() >= share && !always {
 				continue
 			}
