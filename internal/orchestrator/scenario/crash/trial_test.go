@@ -206,9 +206,11 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 				tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
 			}
 			tr.Do(bus.VerbRetry, rig.On(ref))
-			if tr.command.verb == bus.VerbRollback {
-				tr.Settle()
+			switch tr.Settle(); {
+			case tr.command.verb == bus.VerbRollback:
 				tr.begin()
+			case tr.ends[ref] == status.RolledBack && tr.Status(ref).Reason == status.RolloutHalted:
+				tr.Do(bus.VerbRetry, rig.On("image "+s.Image)) // The first retry only brought the guest back up.
 			}
 		}
 	}
