@@ -86,7 +86,11 @@ func (s *site) checkRemains() {
 		}
 	}
 	for _, volume := range s.Cluster.Volumes() {
-		if !named[volume.Path] {
+		switch {
+		case named[volume.Path]:
+		case s.watch.isLostStub(volume):
+			s.t.Logf("a lost quorum left the empty stub %s on %s", volume.VolID, volume.Node)
+		default:
 			s.t.Errorf("promise 4: %s on %s is in no config", volume.VolID, volume.Node)
 		}
 	}

@@ -29,6 +29,8 @@ type watch struct {
 	writes    int
 	outcomes  map[string]int
 	creations []creation
+	// lostStubs counts, by vmid, the stubs that were asked for as a node lost its quorum.
+	lostStubs map[int]int
 }
 
 // creation says whom a vmid served from some time on.
@@ -41,12 +43,15 @@ type creation struct {
 var guestPath = regexp.MustCompile(`^/nodes/[^/]+/(?:qemu|lxc)/(\d+)`)
 
 func startWatch(s *site) *watch {
-	w := &watch{site: s, outcomes: map[string]int{}}
+	w := &watch{site: s, outcomes: map[string]int{}, lostStubs: map[int]int{}}
 	s.t.Cleanup(s.Cluster.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-		if isOurs(request) && request.IsWrite() {
-			w.seeWrite(request)
+		if !isOurs(request) || !request.IsWrite() {
+			return next()
 		}
-		return next()
+		w.seeWrite(request)
+		response := next()
+		w.seeAnswer(request, response)
+		return response
 	}))
 	for _, subjects := range []string{bus.StatusSubjects, bus.AuditSubjects, "pve.event.>"} {
 		_, err := s.conn.Subscribe(subjects, w.hear)
@@ -61,6 +66,28 @@ func ownMark(guest pvesim.Guest) *mark.Mark {
 		return m
 	}
 	return nil
+}
+
+func (w *watch) seeAnswer(request pvesim.Request, response pvesim.Response) {
+	match := guestPath.FindStringSubmatch(request.Path)
+	if match != nil && request.Params.Has("mp255") && strings.Contains(response.Reason, "Permission denied") {
+		vmid, _ := strconv.Atoi(match[1])
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.lostStubs[vmid]++
+	}
+}
+
+// isLostStub reports whether Proxmox made a volume and then could not write the config for it.
+func (w *watch) isLostStub(volume pvesim.Volume) bool {
+	const stubSize = 16 << 20
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if volume.Size != stubSize || w.lostStubs[volume.Owner] == 0 {
+		return false
+	}
+	w.lostStubs[volume.Owner]--
+	return true
 }
 
 func (w *watch) seeWrite(request pvesim.Request) {
