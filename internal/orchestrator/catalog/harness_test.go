@@ -213,7 +213,12 @@ func rehearse(t *testing.T, test func(t *testing.T, s *stage)) {
 			return conn
 		}
 		troupe := &troupe{nfs: newFolder("nfs", true)}
-		s := &stage{pve1: troupe.add(t, connect(), "pve1"), pve2: troupe.add(t, connect(), "pve2"), pve3: troupe.add(t, connect(), "pve3")}
+		// Each listens before the next is added, since the first to be heard gets the shared storage.
+		add := func(node string) *puppet {
+			defer pass(time.Millisecond)
+			return troupe.add(t, connect(), node)
+		}
+		s := &stage{pve1: add("pve1"), pve2: add("pve2"), pve3: add("pve3")}
 		s.rig = newRig(t, connect)
 		test(t, s)
 	})
