@@ -126,7 +126,7 @@ func (p *diskPlanner) resize() bool {
 	}
 	if d.size > option.Size(held.SizeBytes) {
 		held.SizeBytes = int64(d.size)
-		return p.oversized("size", d.size, want) || p.writeHeld(held, "record that the Disk has "+d.size.String())
+		return p.oversized("size", d.size, want) || p.writeHeld(p.holder, held, "record that the Disk has %s", d.size.String())
 	}
 	size := option.Size(held.SizeBytes)
 	if p.oversized("size", size, want) {

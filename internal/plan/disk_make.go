@@ -145,7 +145,7 @@ func (p *diskPlanner) obtain() bool {
 	switch volumes = p.candidates(volumes); {
 	case len(volumes) == 1:
 		held.Volume, held.SizeBytes = volumes[0].ID, int64(volumes[0].Size)
-		return p.writeHeld(held, "record that the Disk is "+held.Volume)
+		return p.writeHeld(h, held, "record that the Disk is %s", held.Volume)
 	case len(volumes) > 1 || held.Existed:
 		return p.wait(status.VolumeMissing, "leave it just the one that is the Disk", "its holder, %s, owns %d volumes on %s", h, len(volumes), p.want.Storage)
 	case held.Source != p.want.Volume || held.Node != p.want.Node:
@@ -154,7 +154,7 @@ func (p *diskPlanner) obtain() bool {
 			{Field: "node", From: held.Node, To: p.want.Node, Effect: status.Live},
 		}, func(change status.Change) bool { return change.From == change.To })
 		held.Source, held.Node = p.want.Volume, p.want.Node
-		return p.writeHeld(held, "record that the document names another volume or node")
+		return p.writeHeld(h, held, "record that the document names another volume or node")
 	case held.Source != "":
 		return p.takeOver()
 	}
@@ -188,10 +188,10 @@ func (p *diskPlanner) candidates(volumes []StoredVolume) []StoredVolume {
 // volumeWord is in the name of a volume that was made for this Disk, and of no other.
 func (p *diskPlanner) volumeWord() string { return "data-" + fingerprint(p.Ref.Name)[:8] }
 
-func (p *diskPlanner) writeHeld(held mark.Held, summary string) bool {
-	m := p.holder.Mark.Clone()
+func (p *planner) writeHeld(holder *Guest, held mark.Held, format string, args ...any) bool {
+	m := holder.Mark.Clone()
 	m.Held = &held
-	return p.writeMark(p.holder, m, "%s", summary)
+	return p.writeMark(holder, m, format, args...)
 }
 
 // fileName returns a name that every kind of storage takes for the holder's volume.

@@ -120,15 +120,13 @@ func (p *guestPlanner) keepInHolder() bool {
 
 	// A handover begins with a detach, so this goes on with the volume that was begun.
 	d, key := data[max(0, slices.IndexFunc(data, drive.isUnused))], holder.freeUnused()
-	if held, name := holder.Mark.Held, p.volumeName(d); held.Names[key] != name || held.Source != d.volume || held.Key != key {
-		named := holder.Mark.Clone()
-		named.Held = new(*named.Held)
-		named.Held.Source, named.Held.Key = d.volume, key
-		named.Held.Names = with(named.Held.Names, key, name)
-		named.Held.Sizes = map[string]int64{}
-		maps.Copy(named.Held.Sizes, holder.Mark.Held.Sizes)
-		named.Held.Sizes[key] = int64(g.sizeOf(d))
-		return p.writeMark(holder, named, "record that %s of %s is %s", key, holder, name)
+	if held, name := *holder.Mark.Held, p.volumeName(d); held.Names[key] != name || held.Source != d.volume || held.Key != key {
+		held.Source, held.Key = d.volume, key
+		held.Names = with(held.Names, key, name)
+		held.Sizes = map[string]int64{}
+		maps.Copy(held.Sizes, holder.Mark.Held.Sizes)
+		held.Sizes[key] = int64(g.sizeOf(d))
+		return p.writeHeld(holder, held, "record that %s of %s is %s", key, holder, name)
 	}
 	return p.handOver(g, d, holder, key)
 }

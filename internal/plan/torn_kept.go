@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -19,22 +20,26 @@ func (p *guestPlanner) settleKept() bool {
 		return false
 	case p.have.isContainer():
 		return slices.ContainsFunc(p.holders, p.settleHolder)
+	case p.asked(Delete):
+		return false // The Disk meets the break by trying again, as it does for a detached volume.
 	}
-	// During the delete, and for a detached volume, the Disk meets the break by trying again.
-	return !p.asked(Delete) && slices.ContainsFunc(p.have.ownDisks(), func(d drive) bool {
+	takers := p.takers(p.have.owns)
+	return slices.ContainsFunc(p.have.ownDisks(), func(d drive) bool {
 		if d.isUnused() {
 			return false
 		}
-		holder := p.holderAwaiting(d)
+		holder := p.holderAwaiting(d, takers)
 		return holder != nil && holder.Node == p.have.Node && p.brokeOff(d, holder, "unused0")
 	})
 }
 
 // holderAwaiting returns the holder of a Disk that is yet to take a VM's volume.
 // A Disk that a delete stored goes with the store, so its name is tried too.
-func (p *guestPlanner) holderAwaiting(d drive) *Guest {
-	if name := p.takerOf(d.volume); name != "" {
-		return p.holderOf(name)
+func (p *guestPlanner) holderAwaiting(d drive, takers []*spec.Disk) *Guest {
+	for _, disk := range takers {
+		if disk.Volume == d.volume {
+			return p.holderOf(disk.Name)
+		}
 	}
 	for n := 1; ; n++ {
 		holder := p.holderOf(p.diskName(p.volumeName(d), n))
@@ -75,10 +80,9 @@ func (p *guestPlanner) settleHolder(holder *Guest) bool {
 }
 
 func (p *guestPlanner) forgetArrival(holder *Guest) bool {
-	m := holder.Mark.Clone()
-	m.Held = new(*m.Held)
-	m.Held.Names = maps.Clone(m.Held.Names)
-	delete(m.Held.Names, m.Held.Key)
-	m.Held.Source, m.Held.Key = "", ""
-	return p.writeMark(holder, m, "record that no volume is on its way to %s", holder)
+	held := *holder.Mark.Held
+	held.Names = maps.Clone(held.Names)
+	delete(held.Names, held.Key)
+	held.Source, held.Key = "", ""
+	return p.writeHeld(holder, held, "record that no volume is on its way to %s", holder)
 }
