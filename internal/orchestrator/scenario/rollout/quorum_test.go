@@ -37,12 +37,12 @@ func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
 
 func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testing.T) {
 	for name, c := range map[string]struct {
-		ref, document, key string
-		handover           func(pvesim.Request) bool
+		ref, document string
+		handover      func(pvesim.Request) bool
 	}{
-		"replaced VM":        {"vm a", vm("a"), "unused255", nth(1, "move_disk")},
-		"recreated VM":       {"vm a", vm("a", "onNewImage: recreate"), "scsi0", nth(4, "move_disk")},
-		"replaced container": {"container a", container("a"), "unused255", nth(1, "move_volume")},
+		"replaced VM":        {"vm a", vm("a"), nth(1, "move_disk")},
+		"recreated VM":       {"vm a", vm("a", "onNewImage: recreate"), nth(4, "move_disk")},
+		"replaced container": {"container a", container("a"), nth(1, "move_volume")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(f *fleet) {
@@ -55,8 +55,7 @@ func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testi
 					if !c.handover(request) {
 						return next()
 					}
-					f.AsRoot(request.Method, request.Path, handoverParams(request)...)
-					f.Must(f.Sim.Edit(100, map[string]string{c.key: ""}))
+					f.breakHandover(request, false)
 					return pvesim.Failure(500, "cluster not ready - no quorum?")
 				})
 				digest := f.publish(2)
@@ -81,19 +80,11 @@ func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testi
 func TestEachOfSeveralStrayBootDisksIsNamed(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a"), "vm a")
-		handover := pvesim.Matching("move_disk")
-		mend := f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-			if !handover(request) {
-				return next()
-			}
-			f.breakHandover(request, false)
-			return pvesim.Failure(500, "cluster not ready - no quorum?")
-		})
+		f.breakHandovers(2)
 		digest := f.publish(2)
 		f.want("vm a", status.StepFailed)
 		f.do(bus.VerbRetry, "vm a")
 		f.want("vm a", status.StepFailed)
-		mend()
 		f.do(bus.VerbRetry, "vm a")
 		f.rolledOut(digest)
 		strays := f.Orphans()

@@ -30,22 +30,15 @@ func (f *fleet) breakHandovers(count int32) {
 }
 
 func TestARecreationListsTheVolumeOfABrokenHandoverBeforeTheNextOne(t *testing.T) {
-	const recreates = "onNewImage: recreate"
-	for _, c := range []struct {
-		shape
-		// handovers are those before the new boot disk's.
-		handovers int32
-	}{
-		{shape{"VM", "vm a", vm("a", recreates)}, 3},
-		{shape{"container", "container a", container("a", recreates)}, 3},
-	} {
+	const recreates, beforeTheNewBootDisk = "onNewImage: recreate", 3
+	for _, c := range []shape{{"VM", "vm a", vm("a", recreates)}, {"container", "container a", container("a", recreates)}} {
 		t.Run(c.name, func(t *testing.T) {
 			run(t, func(f *fleet) {
 				if isContainer(c.ref) {
 					f.useTemplates()
 				}
 				f.start(osImage("")+c.document, c.ref)
-				f.breakHandovers(c.handovers)
+				f.breakHandovers(beforeTheNewBootDisk)
 				f.rolledOut(f.publish(2))
 				f.wantServing(2, c.ref)
 				f.wantTidy(1)
