@@ -57,7 +57,7 @@ type Waits struct {
 	// 60 s, outlasts the 30 s lock that can follow a quick restart.
 	Busy time.Duration
 	// PollMin and PollMax bound the interval at which a task is polled, which
-	// grows with the task's age. Defaults 25 ms and 1 s.
+	// is shortest when it may first end. Defaults 25 ms and 1 s.
 	PollMin, PollMax time.Duration
 	// Outage is how long a task is followed through an unreachable API. Default 2 min.
 	Outage time.Duration
