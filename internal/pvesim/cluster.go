@@ -74,6 +74,8 @@ type Cluster struct {
 	flocks   map[flockKey]*flock
 	lastPID  int
 
+	omitBlockStats bool
+
 	access     accessState
 	membership membershipState
 	statistics statistics

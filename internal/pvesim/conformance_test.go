@@ -76,6 +76,7 @@ func newReplay(t *testing.T, name string, recorded transcript, total *tally) *re
 	c, err := pvesim.New(pvesim.Options{Dir: t.TempDir(), Speed: 1, Web: web(recorded.Setup), QuickRestartLock: name == "vm-quick-restart-lock"})
 	check(t, err)
 	t.Cleanup(c.Close)
+	c.OmitBlockStats(true) // The recordings were made with Debian's QEMU.
 	r := &replay{t, name, recorded, c, total, map[string]string{"<redacted>": pvesim.RootPassword}, map[int]string{}, make([]string, len(recorded.Steps)), ""}
 	for place, file := range recorded.Setup {
 		switch {

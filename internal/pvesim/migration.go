@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // migration is one guest's move to another node.
@@ -232,6 +233,9 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 	if err != nil {
 		w.discard(copies...)
 		return err
+	}
+	if g.isRunning() { // It goes on in a new QEMU process.
+		g.process.started, g.process.system.migrated = time.Now(), true
 	}
 	c.relocate(g, m.target)
 	if job != nil {

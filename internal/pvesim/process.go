@@ -19,6 +19,12 @@ const (
 	WordCrash = "sim:crash"
 	// WordExecFails makes each program that the guest agent runs exit with 1.
 	WordExecFails = "sim:exec-fails"
+	// WordHang makes a VM's kernel panic: it writes and sends nothing, and obeys nothing.
+	WordHang = "sim:hang"
+	// WordNoCloudInit makes a VM ignore its vendor data.
+	WordNoCloudInit = "sim:no-cloud-init"
+	// WordNoMount makes a VM fail to mount what its vendor data names, and so power off.
+	WordNoMount = "sim:no-mount"
 )
 
 const crashDelay = time.Second
@@ -34,6 +40,8 @@ type process struct {
 	noAgent, noShutdown, noUnplug, execFails bool
 	// programs holds the exit codes of what the guest agent ran, by pid.
 	programs map[int]int
+	// system is empty for a container.
+	system system
 }
 
 // powerOn runs a guest from a volume, which may be nil. It checks nothing.
@@ -49,9 +57,16 @@ func (c *Cluster) powerOn(g *guest, boot *volume) {
 		noAgent:    isBlank(head) || says(WordNoAgent) || says(WordCrash),
 		noShutdown: says(WordNoShutdown), noUnplug: says(WordNoUnplug), execFails: says(WordExecFails),
 	}
+	staysOn := true
+	if g.kind == kindVM {
+		p.system, staysOn = c.bootSystem(g, says)
+		if says(WordHang) {
+			p.noAgent, p.noShutdown, p.noUnplug = true, true, true
+		}
+	}
 	g.process = p
 	c.powerChanged(g, event)
-	if says(WordCrash) {
+	if says(WordCrash) || !staysOn {
 		c.after(crashDelay, func() {
 			if g.process == p {
 				c.powerOff(g)

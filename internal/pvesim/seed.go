@@ -66,7 +66,8 @@ func (c *Cluster) seed(seed Seed) error {
 
 func (c *Cluster) bootVolume(g *guest) *volume {
 	if g.kind == kindVM {
-		return c.vmBootVolume(g)
+		_, v := c.vmBootDrive(g)
+		return v
 	}
 	root, _ := c.volume(g.node, c.view(g).Volumes["rootfs"]) // nil without one
 	return root

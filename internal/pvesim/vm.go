@@ -136,6 +136,9 @@ func (c *Cluster) vmRow(g *guest, full bool) object {
 	if g.config.has("serial0") {
 		row["serial"] = 1
 	}
+	if g.isRunning() {
+		c.addCounters(row, g, full)
+	}
 	if full {
 		if row["qmpstatus"] = g.status(); g.isRunning() && g.process.paused {
 			row["qmpstatus"] = "paused"

@@ -2,8 +2,10 @@ package pvesim
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"path"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -14,6 +16,7 @@ func init() {
 	audit, run := agentGuard("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"), agentGuard("VM.GuestAgent.Unrestricted")
 	handle("POST "+vmPath+"/agent/ping", nil, audit, withAgent(func(*request, *guest) (any, error) { return object{"result": object{}}, nil }))
 	handle("GET "+vmPath+"/agent/network-get-interfaces", nil, audit, withAgent(agentInterfaces))
+	handle("GET "+vmPath+"/agent/get-fsinfo", nil, audit, withAgent(agentFileSystems))
 	handle("POST "+vmPath+"/agent/exec", schema{"command": text().required().repeated(), "input-data": text().upTo(65536)}, run, withAgent(agentExec))
 	handle("GET "+vmPath+"/agent/exec-status", schema{"pid": integer().required()}, run, withAgent(agentExecStatus))
 }
@@ -78,6 +81,71 @@ func agentInterfaces(_ *request, g *guest) (any, error) {
 		rows = append(rows, row("eth"+number, nicFormat.read(g.config[key])["macaddr"], g.addressOf(i, static)))
 	}
 	return object{"result": rows}, nil
+}
+
+func agentFileSystems(_ *request, g *guest) (any, error) {
+	s, rows := g.process.system, []object{}
+	root := Mount{Slot: s.slot, FileSystem: "ext4", Path: "/"}
+	if s.fromCD {
+		root.FileSystem = "iso9660"
+	}
+	for i, mount := range append([]Mount{root}, s.mounts...) {
+		d := readDrive(mount.Slot, g.config[mount.Slot])
+		name := deviceName(g.config, d)
+		if i == 0 && !s.fromCD {
+			name += "1"
+		}
+		unit, _ := strconv.Atoi(strings.TrimPrefix(d.key, family(d.key)))
+		disk := object{
+			"dev": "/dev/" + name, "bus-type": family(d.key), "bus": 0, "target": 0, "unit": unit,
+			"pci-controller": object{"domain": 0, "bus": 0, "slot": 5, "function": 0},
+		}
+		if serial := udevSerial(d); serial != "" {
+			disk["serial"] = serial
+		}
+		rows = append(rows, object{
+			"name": name, "mountpoint": mount.Path, "type": mount.FileSystem, "disk": []object{disk},
+			"total-bytes": d.size(), "used-bytes": min(d.size(), mountWritten),
+		})
+	}
+	return object{"result": rows}, nil
+}
+
+// deviceName is Linux's name for a drive, if it finds them in the order of their keys.
+func deviceName(config params, d drive) string {
+	prefix := func(d drive) string {
+		switch {
+		case d.isCDROM():
+			return "sr"
+		case family(d.key) == "virtio":
+			return "vd"
+		}
+		return "sd"
+	}
+	nth := 0
+	for _, other := range drives(config) {
+		if other.key < d.key && other.isOnBus() && prefix(other) == prefix(d) {
+			nth++
+		}
+	}
+	switch {
+	case d.isCDROM():
+		return "sr" + strconv.Itoa(nth)
+	case nth >= 26:
+		return fmt.Sprintf("%s%c%c", prefix(d), 'a'+nth/26-1, 'a'+nth%26)
+	}
+	return fmt.Sprintf("%s%c", prefix(d), 'a'+nth)
+}
+
+// udevSerial is udev's ID_SERIAL, which is what the agent reports. That of a SCSI disk goes by its slot, whatever its serial.
+func udevSerial(d drive) string {
+	switch family(d.key) {
+	case "scsi":
+		return "0QEMU_QEMU_HARDDISK_drive-" + d.key
+	case "virtio":
+		return d.serial()
+	}
+	return "QEMU_HARDDISK_" + cmp.Or(d.serial(), "QM00001")
 }
 
 // addressOf is the IPv4 address of a guest's nth NIC: the one in its config, or

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 )
@@ -91,11 +92,8 @@ func (w *worker) regenerateCloudInit(g *guest) error {
 		return nil
 	}
 	w.logf("generating cloud-init ISO")
-	snippets := ciCustomFormat.read(g.config["cicustom"])
-	for _, kind := range snippets.keys() {
-		if _, err := w.cluster.existingVolume(g.node, snippets[kind]); err != nil {
-			return err
-		}
+	if _, err := w.cluster.readSnippets(g); err != nil {
+		return err
 	}
 	v, err := w.cluster.volume(g.node, readDrive(key, g.config[key]).volid())
 	if err == nil && !v.exists() {
@@ -107,6 +105,28 @@ func (w *worker) regenerateCloudInit(g *guest) error {
 	f := g.edit()
 	clear(f.cloudinit)
 	return w.cluster.saveVM(g, f)
+}
+
+// readSnippets returns the text of each part that cicustom names.
+func (c *Cluster) readSnippets(g *guest) (params, error) {
+	volids, texts := ciCustomFormat.read(g.config["cicustom"]), params{}
+	for _, kind := range volids.keys() {
+		v, err := c.existingVolume(g.node, volids[kind])
+		switch {
+		case err != nil:
+			return nil, err
+		case v.content != "snippets":
+			return nil, fail("%s is not in the snippets directory", v.id())
+		case v.size() > mib:
+			return nil, fail("file '%s' too long - aborting", v.path())
+		}
+		text, err := os.ReadFile(v.file())
+		if err != nil {
+			return nil, err
+		}
+		texts[kind] = string(text)
+	}
+	return texts, nil
 }
 
 func (c *Cluster) dumpCloudInitNetwork(r *request) (any, error) {

@@ -130,6 +130,7 @@ func (w *worker) importDisk(sourceID string, target *storage, vmid int, format s
 		v, err = w.importFile(source, target, vmid, format)
 	}
 	if err == nil {
+		v.state().imported = true
 		w.noteImport(sourceID, v)
 	}
 	return v, err

@@ -70,6 +70,9 @@ func (d drive) isCDROM() bool  { return d.params["media"] == "cdrom" }
 func (d drive) isMedium() bool { return d.isCDROM() && !d.isCloudInit() }
 func (d drive) isEmpty() bool  { return d.volid() == "none" || d.volid() == "cdrom" }
 
+// isOnBus is false for an unused entry and for the firmware's disks.
+func (d drive) isOnBus() bool { return isDriveSlot(d.key) && fixedSize(d) == 0 }
+
 var (
 	cloudInitPattern = regexp.MustCompile(`[:/](?:vm-\d+-)?cloudinit(?:\.(?:raw|qcow2|vmdk))?$`)
 	newDiskPattern   = regexp.MustCompile(`^([^/:\s]+):(\d+(?:\.\d+)?)$`)

@@ -229,6 +229,15 @@ func (h hotplug) setDrive(d drive) error {
 const unplugWait = 5 * time.Second
 
 func (h hotplug) unplug(key string) error {
+	err := h.awaitRelease(key)
+	if err == nil {
+		h.process.system.unmount(key)
+	}
+	return err
+}
+
+// awaitRelease fails if Proxmox or the guest will not let go of a device.
+func (h hotplug) awaitRelease(key string) error {
 	device := key
 	switch bus := family(key); {
 	case bus != "net" && slices.Contains(append(bootOrder(h.file.config), h.file.config["bootdisk"]), key):

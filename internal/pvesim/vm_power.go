@@ -3,7 +3,6 @@ package pvesim
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -58,7 +57,7 @@ func (w *worker) startVM(vmid int, skipLock bool) error {
 		if err := w.prepareStart(g); err != nil {
 			return err
 		}
-		c.powerOn(g, c.vmBootVolume(g))
+		c.powerOn(g, c.bootVolume(g))
 		return nil
 	})
 	if events := c.history.power[vmid]; err == nil && c.options.QuickRestartLock && len(events) > 1 && time.Since(events[len(events)-2].Time) < quickRestart {
@@ -100,21 +99,6 @@ func (w *worker) prepareStart(g *guest) error {
 	}
 	if g.config["bios"] == "ovmf" && !g.config.has("efidisk0") {
 		w.warnf("no efidisk configured! Using temporary efivars disk.")
-	}
-	return nil
-}
-
-// vmBootVolume is the first volume in the boot order that is not blank, or nil.
-func (c *Cluster) vmBootVolume(g *guest) *volume {
-	order := bootOrder(g.config)
-	if !strings.Contains(g.config["boot"], "order=") && g.config["boot"] != " " {
-		order = append([]string{g.config["bootdisk"]}, defaultBootOrder(g.config)...)
-	}
-	for _, key := range order {
-		d := readDrive(key, g.config[key])
-		if v, err := c.volume(g.node, d.volid()); err == nil && !isBlank(readHead(v.file())) {
-			return v
-		}
 	}
 	return nil
 }

@@ -52,8 +52,10 @@ type volumeState struct {
 	baseFile  string
 	// hasFileSystem is false for a volume that no container can mount.
 	hasFileSystem bool
-	login         Login            // of a container's root
-	snapshots     []volumeSnapshot // oldest first
+	// imported marks a copy of an image, which counts as a system even if it is blank.
+	imported  bool
+	login     Login            // of a container's root
+	snapshots []volumeSnapshot // oldest first
 }
 
 var volidPattern = regexp.MustCompile(`^(` + storageIDPattern + `):(.+)$`)

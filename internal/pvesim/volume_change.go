@@ -219,7 +219,7 @@ func (w *worker) copyVolume(source *volume, target *storage, owner int, format s
 	if err != nil {
 		return nil, err
 	}
-	v.state().hasFileSystem = source.state().hasFileSystem
+	v.state().hasFileSystem, v.state().imported = source.state().hasFileSystem, source.state().imported
 	if err := w.fill(v, source.file()); err != nil {
 		w.discard(v)
 		return nil, fail("copy failed: %w", err)

@@ -70,7 +70,7 @@ func (w *worker) send(v *volume, to *node, s *storage, file string) (*volume, er
 	if err != nil {
 		return nil, err
 	}
-	sent.state().hasFileSystem = v.state().hasFileSystem
+	sent.state().hasFileSystem, sent.state().imported = v.state().hasFileSystem, v.state().imported
 	for _, snapshot := range v.state().snapshots {
 		if err = replaceFile(sent.file(), snapshot.file); err == nil {
 			err = sent.takeSnapshot(snapshot.name)

@@ -1,0 +1,69 @@
+package pvesim
+
+import (
+	"fmt"
+	"strings"
+)
+
+// counters holds the bytes that a VM has moved since its QEMU process started, by config key.
+type counters struct {
+	// drives is nil if QEMU did not say.
+	drives map[string]driveCounters
+	nics   map[string]nicCounters
+}
+
+type driveCounters struct{ read, written int64 }
+
+type nicCounters struct{ received, sent int64 }
+
+// OmitBlockStats leaves blockstat, diskread and diskwrite out of each VM's status, or puts them back.
+// Proxmox omits them if QEMU is slow to answer, or lacks the command query-proxmox-support, as Debian's does.
+func (c *Cluster) OmitBlockStats(omit bool) {
+	c.lock()
+	defer c.unlock()
+	c.omitBlockStats = omit
+}
+
+// addCounters completes the status of a running VM. Only a full one tells drives and NICs apart.
+func (c *Cluster) addCounters(row object, g *guest, full bool) {
+	all := g.process.system.counters(g.config, g.uptime())
+	var traffic nicCounters
+	nics := object{}
+	for key, nic := range all.nics {
+		traffic.received += nic.received
+		traffic.sent += nic.sent
+		nics[fmt.Sprintf("tap%di%s", g.id, strings.TrimPrefix(key, "net"))] = object{"netin": nic.received, "netout": nic.sent}
+	}
+	row["netin"], row["netout"] = traffic.received, traffic.sent
+	if full && len(nics) > 0 {
+		row["nics"] = nics
+	}
+	if !full || c.omitBlockStats || all.drives == nil {
+		return
+	}
+	var total driveCounters
+	blocks := object{}
+	for key, d := range all.drives {
+		total.read += d.read
+		total.written += d.written
+		blocks[key] = d.blockStat()
+	}
+	row["diskread"], row["diskwrite"] = total.read, total.written
+	if len(blocks) > 0 {
+		row["blockstat"] = blocks
+	}
+}
+
+// blockStat has the fields of QEMU's BlockDeviceStats, which Proxmox passes on. Only bytes are counted; operations follow from them.
+func (d driveCounters) blockStat() object {
+	const operationSize = 32 * kib
+	stat := object{"account_failed": true, "account_invalid": true, "timed_stats": []object{}, "wr_highest_offset": d.written}
+	for kind, bytes := range map[string]int64{"rd": d.read, "wr": d.written, "unmap": 0, "flush": 0} {
+		stat[kind+"_operations"] = roundUp(bytes, operationSize) / operationSize
+		stat[kind+"_total_time_ns"], stat["failed_"+kind+"_operations"], stat["invalid_"+kind+"_operations"] = 0, 0, 0
+		if kind != "flush" {
+			stat[kind+"_bytes"], stat[kind+"_merged"] = bytes, 0
+		}
+	}
+	return stat
+}
