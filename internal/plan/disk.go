@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -85,6 +86,15 @@ func (p *diskPlanner) recallHolder() bool {
 	return h.Node != node && (p.unreachable(node) || p.do(stepf(Migrate{On: On{h}, Node: node}, "migrate the holder %s back to %s", h, node)))
 }
 
+// holderRuns waits for a holder that someone started, whose changes would stay pending.
+func (p *diskPlanner) holderRuns() bool {
+	h := p.holder
+	if h.Running {
+		p.wakeAt(p.Now.Add(lookAgain))
+	}
+	return h.Running && p.wait(status.VolumeConflict, fmt.Sprintf("stop it; on %s: qm stop %d", h.Node, h.VMID), "someone started its holder, %s", h)
+}
+
 // vanished looks for the volume of a Disk that no guest has.
 func (p *diskPlanner) vanished() bool {
 	if _, d := p.user(); d.volume != "" {
@@ -141,7 +151,7 @@ func (p *diskPlanner) resize() bool {
 		return p.wait(status.Updating, "pvectl describe "+describe(user), "%s is growing it", describe(user))
 	case user != nil:
 		return p.wait(status.DiskUnavailable, "grow it there, or detach it", "%s has it, and we do not manage that guest", user)
-	case p.unseenUser(p.Ref.Name) || p.recallHolder() || p.unusable(option.VM, h.Node, p.want.Storage, want-size):
+	case p.unseenUser(p.Ref.Name) || p.holderRuns() || p.recallHolder() || p.unusable(option.VM, h.Node, p.want.Storage, want-size):
 		return true
 	case d.volume == "" || d.isUnused():
 		update := set(h, "scsi0", held.Volume)
@@ -158,17 +168,20 @@ func isDiskStub(volume string) bool {
 }
 
 // unlist takes the volume out of the holder's config. Deleting an unusedN would
-// free it, so a stub is written over the entry, and the stub is deleted.
+// free it, so a stub is written over the entry, and deleted once a read shows it in force.
 func (p *diskPlanner) unlist() bool {
 	h := p.holder
 	for _, d := range h.ownDisks() {
-		if isDiskStub(d.volume) && d.isUnused() {
+		if isDiskStub(d.volume) && d.isUnused() && !h.isPending(d.key) {
 			return p.unprotect(h) || p.do(stepf(Update{On: On{h}, Delete: []string{d.key}, Slow: true}, "free the stub %s", d.volume))
 		}
 	}
 	d, listed := h.find(p.Volume)
 	if !listed {
 		return false
+	}
+	if p.holderRuns() {
+		return true
 	}
 	if !d.isUnused() {
 		return p.unprotect(h) || p.do(detach(h, d))
@@ -229,7 +242,7 @@ func (p *diskPlanner) leave() bool {
 	if user, _ := p.user(); user != nil {
 		return p.refuse("", status.DiskUnavailable, "detach it there first", "disk %s is attached to %s", p.Ref.Name, describe(user))
 	}
-	if p.unseenUser(p.Ref.Name) || p.recallHolder() {
+	if p.unseenUser(p.Ref.Name) || p.holderRuns() || p.recallHolder() {
 		return true
 	}
 	volumes, known := p.volumes(h.Node, h.VMID)

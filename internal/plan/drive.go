@@ -138,7 +138,7 @@ func (g *Guest) ownDisks() []drive {
 // since Proxmox fills them from the bottom.
 func (g *Guest) freeUnused(taken ...string) string {
 	for n := 255; ; n-- {
-		if key := "unused" + strconv.Itoa(n); g.Config[key] == "" && !slices.Contains(taken, key) {
+		if key := "unused" + strconv.Itoa(n); g.Config[key] == "" && !g.isPending(key) && !slices.Contains(taken, key) {
 			return key
 		}
 	}

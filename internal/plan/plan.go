@@ -140,7 +140,7 @@ func (p *planner) do(step Step) bool {
 	if _, reads := step.Action.(Look); !reads && p.Paused && !p.unpausable {
 		return p.wait(status.Paused, p.resumeCommand(), "paused; next it would %s", step.Summary)
 	}
-	if p.torn(step) {
+	if p.torn(step) || p.freesAnother(step) {
 		return true
 	}
 	if attempt := p.Attempts[step.Summary]; p.Now.Before(attempt.RetryAt) {

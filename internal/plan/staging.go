@@ -198,7 +198,7 @@ func (g *Guest) undisposable() []drive {
 			return true
 		}
 		if staged := g.Mark.Staged; staged != nil {
-			return d.volume == staged.Volume || (staged.Volume == "" && d.key == g.firstVolume().key)
+			return d.volume == staged.Volume || (staged.Volume == "" && d.volume == g.firstVolume().volume)
 		}
 		previous := g.Mark.Previous
 		return previous.Origin != nil && d.volume == g.previousDrive().volume

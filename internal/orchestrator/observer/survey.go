@@ -211,7 +211,7 @@ func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*
 		powerDiffers := g != nil && row.Status != pve.PowerUnknown && g.Running != isRunning(row.Status)
 		switch {
 		case !o.nodes[row.Node]:
-		case powerDiffers && isOurGuest(g) && (wasPower != row.Status || time.Since(e.readAt) > o.cfg.Survey):
+		case powerDiffers && g.Mark != nil && (wasPower != row.Status || time.Since(e.readAt) > o.cfg.Survey):
 			o.backlog.add(row.VMID, true)
 		case g == nil || moved || e.readAt.IsZero() || (row.Lock != g.Config["lock"] && e.readAt.Before(began)):
 			o.backlog.add(row.VMID, moved && isOurGuest(g))
