@@ -62,6 +62,8 @@ type Status struct {
 	Previous *PreviousDisk   `json:"previous,omitempty"`
 	// DowntimeSeconds runs from our last shutdown request to the end of the start.
 	DowntimeSeconds float64 `json:"downtimeSeconds,omitempty"`
+	// OutageSeconds runs from that operation's first shutdown request until the guest passed its check.
+	OutageSeconds float64 `json:"outageSeconds,omitempty"`
 
 	// Disks only.
 

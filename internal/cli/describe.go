@@ -149,8 +149,10 @@ func particulars(s bus.Status, now time.Time) facts {
 		}
 		f.add("Previous disk", strings.Join(strings.Fields(p.Volume+" "+display.Bytes(p.SizeBytes)+" "+p.File+" "+p.Digest.Short()), " "), kept)
 	}
-	if s.DowntimeSeconds > 0 {
-		f.add("Last downtime", fmt.Sprintf("%.1fs", s.DowntimeSeconds))
+	if s.OutageSeconds > 0 {
+		f.add("Last downtime", fmt.Sprintf("%.1fs until it passed its check", s.OutageSeconds), fmt.Sprintf("%.1fs until it was started", s.DowntimeSeconds))
+	} else if s.DowntimeSeconds > 0 {
+		f.add("Last downtime", fmt.Sprintf("%.1fs until it was started", s.DowntimeSeconds))
 	}
 	return f
 }

@@ -23,7 +23,7 @@ var contentTypes = []struct {
 	{"images", "VM disks", bus.VerdictWarning},
 	{"vztmpl", "container templates", bus.VerdictNote},
 	{"rootdir", "container volumes", bus.VerdictNote},
-	{"snippets", "cloud-init snippets", bus.VerdictNote},
+	{"snippets", "cloud-init snippets, which mp needs too", bus.VerdictNote},
 }
 
 // fileStorages are the types of storage that can take every content type.

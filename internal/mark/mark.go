@@ -38,6 +38,10 @@ type Mark struct {
 	Home    string   `json:"home,omitempty"`
 	Managed Managed  `json:"managed,omitempty"`
 	Volumes []Volume `json:"volumes,omitempty"`
+	// Allocating are the empty slots in which we are making a VM's data volumes.
+	Allocating []string `json:"allocating,omitempty"`
+	// Mounts is the id of the mounts that a check last saw in the VM.
+	Mounts  string   `json:"mounts,omitempty"`
 	Blocked []Block  `json:"blocked,omitempty"`
 	Failure *Failure `json:"failure,omitempty"`
 	// Strays are the boot disks that broken handovers left in no config.
@@ -83,6 +87,7 @@ func (m *Mark) Clone() *Mark {
 	clone.Media = maps.Clone(m.Media)
 	clone.Managed = maps.Clone(m.Managed)
 	clone.Volumes = slices.Clone(m.Volumes)
+	clone.Allocating = slices.Clone(m.Allocating)
 	clone.Blocked = slices.Clone(m.Blocked)
 	clone.Strays = slices.Clone(m.Strays)
 	if m.Operation != nil {
@@ -161,6 +166,14 @@ type Volume struct {
 	MovedFrom string `json:"movedFrom,omitempty"`
 	// Boots is true for a volume in the boot order, which detaching forgets.
 	Boots bool `json:"boots,omitempty"`
+	// Made is true for an own volume that we allocated, and Mounted once a check has
+	// seen a volume mounted. Only one that is made and never mounted may be formatted.
+	Made    bool `json:"made,omitempty"`
+	Mounted bool `json:"mounted,omitempty"`
+	// Serial is how the VM finds a volume with mp. Persists is true for the one
+	// that keeps its host keys and persist.
+	Serial   string `json:"serial,omitempty"`
+	Persists bool   `json:"persists,omitempty"`
 }
 
 // Block is a digest that the guest must not be given again.

@@ -24,6 +24,9 @@ type Operation struct {
 	// Failure is why the operation is being undone, or the one that a rollback answers.
 	Failure *Failure `json:"failure,omitempty"`
 
+	// FailedCheck is true when that is a failed start or check, so the guest may hang.
+	FailedCheck bool `json:"failedCheck,omitempty"`
+
 	// Stopped is true once all that needs the guest stopped has been done.
 	Stopped bool `json:"stopped,omitempty"`
 	// Source is the file that a new guest was made from, until it is confirmed.
@@ -92,7 +95,8 @@ type Boot struct {
 	Volume string `json:"volume,omitempty"`
 	// Options is the drive's property string without its volume.
 	Options string `json:"options,omitempty"`
-	// Settings are a container's options that belong to its root, such as ostype.
+	// Settings are the guest's options that belong to this disk, such as a
+	// container's ostype. An empty one is absent.
 	Settings map[string]string `json:"settings,omitempty"`
 	// Origin is nil for a disk that we did not make. Such a disk is data.
 	Origin *Origin `json:"origin,omitempty"`

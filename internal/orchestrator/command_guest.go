@@ -149,6 +149,9 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) err
 		return bus.Errorf(bus.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
 	}
 	o.reply.Notes = append(o.reply.Notes, p.Notes...)
+	if request.Type == plan.Rebuild || request.Type == plan.Recreate {
+		o.reply.Notes = append(o.reply.Notes, p.AtRebuild...)
+	}
 	if p.Reason.Phase() == status.Waiting && p.Reason != status.AwaitingTurn {
 		o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s waits first: %s; %s", ref, p.Message, p.Next))
 	}

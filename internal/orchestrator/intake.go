@@ -64,6 +64,9 @@ func (l *leader) servePlan(ctx context.Context, request bus.Request) ([]byte, er
 	reply := bus.PlanReply{Resources: proposal.passive()}
 	err = l.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
 		if planned := plannedOf(ref, p, proposal.set); planned.Action != bus.PlanNone || proposal.results[ref] != "" {
+			if planned.Action != bus.PlanNone || proposal.affected[ref] {
+				planned.Notes = append(planned.Notes, p.AtRebuild...)
+			}
 			reply.Resources = append(reply.Resources, planned)
 		}
 	})

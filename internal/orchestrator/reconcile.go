@@ -32,8 +32,9 @@ type work struct {
 	failed   *bus.StepStatus
 	warnings []string
 
-	stoppedAt time.Time
-	downtime  time.Duration
+	// stoppedAt is an operation's latest shutdown request, and downSince its first.
+	stoppedAt, downSince time.Time
+	downtime, outage     time.Duration
 
 	// Of an Image: its latest digest, and when that became the one to roll out.
 	rolling      image.Digest
@@ -291,7 +292,7 @@ func (p *pass) stall(ctx context.Context, err error) bool {
 
 func (p *pass) show(next plan.Plan, step *bus.StepStatus) {
 	s := statusOf(next)
-	s.Step, s.DowntimeSeconds = step, p.work.downtime.Seconds()
+	s.Step, s.DowntimeSeconds, s.OutageSeconds = step, p.work.downtime.Seconds(), p.work.outage.Seconds()
 	s.Notes = append(s.Notes, p.work.warnings...)
 	if p.state.conclude(p.resource, p.version.generation, s) {
 		p.announce(p.resource)

@@ -125,7 +125,9 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, prog
 			}
 		}
 	case plan.Shutdown:
-		p.work.stoppedAt = time.Now()
+		if p.work.stoppedAt = time.Now(); p.work.downSince.IsZero() {
+			p.work.downSince = p.work.stoppedAt
+		}
 		defer p.queue.aside()()
 	case plan.Create, plan.Clone:
 		defer p.vmids.release(p.work.reserved)
@@ -187,6 +189,7 @@ func (p *pass) checkHealth(ctx context.Context, check plan.CheckHealth) error {
 	}
 	err := health.Await(ctx, p.client, health.Check{
 		Guest: observer.AddressOf(check.Guest), MACs: check.Guest.MACs(), Agent: plan.UsesAgent(check.Guest, check.Want.Health),
+		Life: check.Life, Mounts: check.Mounts, HasAgent: check.Guest.HasAgent(),
 		Health: check.Want.Health, Timeout: check.Want.HealthTimeout(), StayUp: p.cfg.StayUp, Probe: p.cfg.Timing.Probe,
 	})
 	p.work.stale = append(p.work.stale, observer.AddressOf(check.Guest))
@@ -224,8 +227,12 @@ func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {
 		}
 	}
 	if _, starts := step.Action.(plan.Start); starts && next.Operating && !w.stoppedAt.IsZero() {
-		w.downtime, w.stoppedAt = time.Since(w.stoppedAt), time.Time{}
+		w.downtime, w.outage, w.stoppedAt = time.Since(w.stoppedAt), 0, time.Time{}
 		p.metrics.Downtime(p.ref.Kind, string(next.Operation), w.downtime)
+	}
+	if _, checks := step.Action.(plan.CheckHealth); checks && next.Operating && !w.downSince.IsZero() {
+		w.outage, w.downSince = time.Since(w.downSince), time.Time{}
+		p.metrics.Outage(p.ref.Kind, string(next.Operation), w.outage)
 	}
 	if outcome := step.Ends; outcome != nil {
 		p.ended(next, outcome, began)
@@ -245,7 +252,7 @@ func (p *pass) ended(next plan.Plan, outcome *plan.Outcome, at time.Time) {
 	}
 	p.store.History().Record(audit)
 	p.metrics.Operation(p.ref.Kind, string(outcome.Type), result, at.Sub(outcome.Started))
-	p.work.attempts, p.work.stoppedAt = nil, time.Time{}
+	p.work.attempts, p.work.stoppedAt, p.work.downSince = nil, time.Time{}, time.Time{}
 	clear(p.taken)
 	if outcome.Failure == nil || !outcome.Failure.Down {
 		p.turns.Rest(p.ref, plan.Turn{}, plan.Turn{})

@@ -178,6 +178,9 @@ type (
 	CheckHealth struct {
 		Guest *Guest
 		Want  *spec.Guest
+		// Life is nil for a guest whose counters are not to be judged.
+		Life   *Life
+		Mounts []Mount
 	}
 	// RunHook runs a program from the hooks folder.
 	RunHook struct {

@@ -85,6 +85,9 @@ func (p *guestPlanner) afterBatch(keys []string) func(*Known) {
 			continue
 		}
 		cloudInit = cloudInit || o.CloudInit
+		if key == "cicustom" && onlyEndsFormatting(p.have.value(key), readOption(p.have.Type, key, p.batch.Set[key])) {
+			continue
+		}
 		if o.CloudInit || key == "hostname" || o.Effect(p.have.value(key), readOption(p.have.Type, key, p.batch.Set[key]), p.have.Config) == option.Restart {
 			unseen = append(unseen, key)
 		}
@@ -107,19 +110,39 @@ func (p *guestPlanner) afterBatch(keys []string) func(*Known) {
 	}
 }
 
-// addSnippets puts the document's inline snippets in cicustom. A file is named
-// for its content, so a changed snippet is a changed option.
+// snippet is a file for cicustom. It is named for its content, so a changed
+// snippet is a changed option.
+type snippet struct{ name, text string }
+
+// snippets returns the files that we write for the guest, by part of cicustom.
+func (p *guestPlanner) snippets() map[string]snippet {
+	files := map[string]snippet{}
+	for part, text := range p.want.Snippets {
+		files[part] = snippet{name: fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, fingerprint(text)), text: text}
+	}
+	if len(p.mounting.mounts) > 0 {
+		files["vendor"] = p.mountSnippet()
+	}
+	return files
+}
+
+func noSnippets(err error) status.Condition {
+	return status.Condition{Reason: status.StorageUnusable, Message: fmt.Sprintf("the snippets cannot be written: %v", err),
+		Next: "check that the node's agent runs, and that a storage takes the content snippets; see: pvectl doctor"}
+}
+
+// addSnippets puts those files in cicustom.
 func (p *guestPlanner) addSnippets(wanted map[string]option.Value) {
-	if len(p.want.Snippets) == 0 {
+	snippets := p.snippets()
+	if len(snippets) == 0 {
 		return
 	}
 	have := p.have.coming("cicustom")
 	storage, nodes, err := p.Images.SnippetPlace(p.have.Node)
 	files, value, current := map[string]string{}, wanted["cicustom"], true
-	for _, part := range sortedKeys(p.want.Snippets) {
-		text := p.want.Snippets[part]
-		name := fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, fingerprint(text))
-		files[name] = text
+	for _, part := range sortedKeys(snippets) {
+		name := snippets[part].name
+		files[name] = snippets[part].text
 		volume := storage + ":snippets/" + name
 		if err != nil {
 			current = current && strings.HasSuffix(have[part], ":snippets/"+name)
@@ -131,7 +154,7 @@ func (p *guestPlanner) addSnippets(wanted map[string]option.Value) {
 	if err != nil {
 		if !current {
 			p.wakeAt(p.Now.Add(lookAgain))
-			p.hold(status.StorageUnusable, "check that the node's agent runs, and that a storage takes the content snippets", "the snippets cannot be written: %v", err)
+			p.holds = append(p.holds, noSnippets(err))
 		}
 		return
 	}

@@ -21,6 +21,8 @@ type difference struct {
 	// incidental are those that Proxmox added to a write of ours. They are worth
 	// no restart, and stand in the way of none.
 	incidental []string
+	// mountsRefused is true for a VM that would not run the script that mounts its volumes.
+	mountsRefused bool
 	// batch gathers the settings, which go in one write.
 	batch Update
 }
@@ -60,9 +62,14 @@ func (p *guestPlanner) compare() {
 	p.forgive()
 	p.trackOperation()
 	tracked := p.trackVolumes()
+	if tracked && p.isWhole() {
+		p.trackMade()
+	}
 	p.checkOrigin()
 	p.trackUntried()
+	p.resolveMounts()
 	p.compareVolumes()
+	p.compareMounts()
 	if tracked && p.isWhole() {
 		p.rememberVolumes()
 	}

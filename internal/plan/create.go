@@ -16,6 +16,7 @@ import (
 // is ordinary drift, which finishCreation corrects before the first start.
 func (p *guestPlanner) create() bool {
 	p.Creates, p.activity, p.why = true, status.Creating, "the guest does not exist"
+	p.resolveMounts()
 	p.describeCreation()
 	p.Known.Adopted = p.Intent.Adopt // Leave to adopt does not cover a guest that comes later.
 	node := p.want.Node
@@ -29,6 +30,7 @@ func (p *guestPlanner) create() bool {
 
 	m := p.newMark(mark.RoleGuest, g.VMID)
 	m.Home, m.Operations, m.Served = node, 1, p.Intent.Request.At
+	m.Allocating = p.allocatedSlots()
 	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: p.Now, Running: p.startsWhenMade()}
 	var file supply.Location
 	if p.boot.slot != "" && !p.isCopy() {
@@ -105,7 +107,19 @@ func (p *guestPlanner) describeCreation() {
 		p.warnOfKept(slot, p.want.Volumes[slot])
 	}
 	others := map[string]string{}
+	if !p.isCopy() {
+		maps.Copy(others, p.imageDefaults())
+	}
 	maps.Copy(others, p.want.Extra)
+	if len(p.mounting.mounts) > 0 {
+		others[mountsField] = p.describeMounts()
+		p.noteMounts()
+	}
+	if len(p.want.Snippets)+len(p.mounting.mounts) > 0 {
+		if _, _, err := p.Images.SnippetPlace(p.want.Node); err != nil {
+			p.notef("it will stay stopped while %s; %s", noSnippets(err).Message, noSnippets(err).Next)
+		}
+	}
 	setUnlessEmpty(others, "pool", p.want.Pool)
 	if p.want.HA != nil {
 		others["ha"] = (&HA{State: p.wantedHAState(), Group: p.want.HA.Group}).String()
@@ -168,7 +182,7 @@ func (p *guestPlanner) finishCreation(op *mark.Operation) bool {
 	if !op.Running || p.want.State == spec.Stopped || p.want.State == spec.Template {
 		return p.finish(op, nil)
 	}
-	checked := p.next.Boot != nil || p.namesCheck()
+	checked := p.next.Boot != nil || p.namesCheck() || len(p.mounting.mounts) > 0
 	return p.bringUp(op, checked, func(cause string) bool {
 		if p.owesCheck() {
 			return p.failOwedCheck(op, cause)

@@ -20,6 +20,9 @@ func (p *guestPlanner) creationParams(g *Guest) (map[string]string, bool) {
 		// Proxmox 8 and 9 disagree on the default.
 		params["unprivileged"] = cmp.Or(p.want.Settings["unprivileged"][option.Scalar], "1")
 	}
+	if !p.isCopy() || p.have != nil || p.parking != nil { // A clone has its source's.
+		maps.Copy(params, p.imageDefaults())
+	}
 	for key, value := range p.want.Settings {
 		o, _ := table.Lookup(key)
 		// These wait until the guest has its drives, and is in its pool.

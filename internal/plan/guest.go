@@ -40,7 +40,8 @@ type guestPlanner struct {
 	// keep is the staging guest that a rebuild counts on.
 	keep *Guest
 
-	boot bootImage
+	boot     bootImage
+	mounting mounting
 	difference
 }
 
@@ -63,7 +64,7 @@ func (p *guestPlanner) decide() bool {
 		return p.operate()
 	}
 	return p.settleKept() || p.leave() || p.unreachable(p.have.Node) || p.abort() || p.blocked() || p.recheck() || p.soak() ||
-		p.undoFirstStart() || p.converge() || p.softly(p.withdrawUntried) || p.softly(p.power) || p.softly(p.reportStrays) ||
+		p.undoFirstStart() || p.converge() || p.softly(p.withdrawUntried) || p.softly(p.checkMounts) || p.softly(p.power) || p.softly(p.reportStrays) ||
 		p.softly(p.rollBack) || p.softly(p.rebuild) || p.softly(p.restart) || p.softly(p.checkRunning) || p.softly(p.undrain) ||
 		p.tidy() || p.rest()
 }
@@ -101,6 +102,7 @@ func (p *guestPlanner) rest() bool {
 // report fills in what status shows whatever was decided.
 func (p *guestPlanner) report() {
 	p.reportRequest()
+	p.AtRebuild = p.atRebuild()
 	if p.have == nil {
 		if p.Creates && p.Reason == status.StepFailed {
 			p.FailedDigest = p.boot.best.Digest

@@ -43,6 +43,8 @@ type Known struct {
 	// Drained is true from a beforeStop hook until afterStart has run, or an
 	// operation that will run it has begun.
 	Drained bool `json:"drained,omitempty"`
+	// Unchecked is true from a start outside an operation until its mounts are checked.
+	Unchecked bool `json:"unchecked,omitempty"`
 	// Parking is the guest that holds its volumes during a recreation.
 	Parking int `json:"parking,omitempty"`
 	// SeenStopped is since when a soaking guest has been seen not to run.

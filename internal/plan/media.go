@@ -22,14 +22,7 @@ func mediumLine(slot, volume string, options option.Value) string {
 // lacksBus refuses a new drive that would keep the VM from starting. On pc and
 // q35 every slot works.
 func (p *guestPlanner) lacksBus(slot string) bool {
-	setting := func(key string) option.Value {
-		if value, named := p.want.Settings[key]; named || p.have == nil {
-			return value
-		}
-		return p.have.coming(key)
-	}
-	isVirt := strings.HasPrefix(setting("machine")["type"], "virt") || setting("arch")[option.Scalar] == "aarch64"
-	return isVirt && strings.HasPrefix(slot, "ide") &&
+	return p.isARM() && strings.HasPrefix(slot, "ide") &&
 		p.refuse("config."+slot, status.Unsupported, "use a scsi slot", "the machine type virt has no IDE bus")
 }
 

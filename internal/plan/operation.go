@@ -141,11 +141,24 @@ func (p *guestPlanner) stop(op *mark.Operation, fail func(op *mark.Operation, at
 	if !g.Running {
 		return false
 	}
-	step := stepf(Shutdown{On: On{g}, Timeout: p.want.ShutdownTimeout(), Force: p.want.MayForce()}, "shut down %s", g)
+	step := stepf(Shutdown{On: On{g}, Timeout: p.want.ShutdownTimeout(), Force: p.mayForce(op)}, "shut down %s", g)
 	if op.Phase == mark.Undo {
 		step.Summary += " to undo the change"
 	}
 	return p.insist(op, step, fail)
+}
+
+// mayForce reports whether a stop ends in a power cut at its timeout. A guest that
+// has failed its check may hang, and would otherwise stay on its bad disk for good.
+func (p *guestPlanner) mayForce(op *mark.Operation) bool {
+	if p.parking != nil {
+		op = p.parking.Mark.Recreation.Guest.Operation
+	}
+	answersFailure := op.Type == mark.Rollback && op.Phase == mark.Forward && op.Failure != nil
+	if op.FailedCheck || answersFailure || (op.Slot != "" && isUnproven(p.next.Failure)) {
+		return p.want.MayForceFailed()
+	}
+	return p.want.MayForce()
 }
 
 // cycle is a restart or a stop: what only a stopped guest allows is done on the way.
@@ -194,13 +207,17 @@ func (p *guestPlanner) bringUp(op *mark.Operation, checked bool, fail func(cause
 	if !g.Running && p.try(stepf(Start{On{g}}, "start %s%s", g, p.round()), fail) {
 		return true
 	}
-	check := stepf(CheckHealth{Guest: g, Want: p.want}, "await %s%s", p.awaited(), p.round())
+	health := p.healthCheck()
+	check := stepf(health, "await %s%s", p.awaited(health), p.round())
 	// A guest that stopped while we could not see it may have gone down with its node.
 	if blind := p.Attempts[check.Summary]; !g.Running && blind.Failures > 0 && !blind.Final && p.try(stepf(Start{On{g}}, "start %s again%s", g, p.round()), fail) {
 		return true
 	}
 	if checked && p.try(check, fail) {
 		return true
+	}
+	if p.Attempts[check.Summary].Done {
+		p.recordMounted(health.Mounts)
 	}
 	if program := p.want.Hooks.AfterStart; program != "" && p.try(p.hook("afterStart", program), fail) {
 		return true

@@ -42,6 +42,9 @@ func (p *guestPlanner) awaitingRestart() []string {
 			keys = append(keys, e.key)
 		}
 	}
+	if p.remounts() {
+		keys = append(keys, mountsField)
+	}
 	slices.SortFunc(keys, option.CompareKeys)
 	return slices.Compact(keys)
 }

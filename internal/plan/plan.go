@@ -30,6 +30,8 @@ type Plan struct {
 	Refusals []Refusal
 	Changes  []status.Change
 	Notes    []string
+	// AtRebuild says what a rebuild would keep. It is for a plan, and not for status.
+	AtRebuild []string
 	// Creates and Adopts say that the guest or Disk is not ours yet.
 	Creates, Adopts bool
 

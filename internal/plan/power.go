@@ -25,7 +25,9 @@ func (p *guestPlanner) power() bool {
 	case state == spec.Template:
 		return len(p.holds) == 0 && (p.borrows() || p.do(stepf(MakeTemplate{On{g}}, "make %s a template", g)))
 	case !g.Running && state == spec.Running && !isUnproven(p.next.Failure):
-		return p.foreignPending("starting the guest") || p.checkOwed() || p.do(stepf(Start{On{g}}, "start %s", g))
+		step, mounts := stepf(Start{On{g}}, "start %s", g), len(p.mounting.mounts) > 0
+		step.Then = func(known *Known) { known.Unchecked = mounts }
+		return p.foreignPending("starting the guest") || p.cannotMount() || p.checkOwed() || p.do(step)
 	}
 	return false
 }
@@ -101,7 +103,7 @@ func (p *guestPlanner) restart() bool {
 		op.Slot, op.Old, op.New = medium.Slot, medium.Old, medium.New
 	}
 	p.activity, p.unpausable = status.Restarting, false
-	return p.unstoppable() || p.awaitStop(asked) || p.begin(op)
+	return p.unstoppable() || p.cannotMount() || p.awaitStop(asked) || p.begin(op)
 }
 
 // unstoppable waits while stopping the guest would do more than we mean to.

@@ -40,7 +40,7 @@ func (p *guestPlanner) rebuild() bool {
 	}
 
 	p.keep = p.findStaged()
-	if p.unstoppable() || (recreates && p.cannotRecreate()) || (b.slot != "" && p.cannotReplace()) {
+	if p.unstoppable() || p.awaitsMounts() || (recreates && p.cannotRecreate()) || (b.slot != "" && p.cannotReplace()) {
 		return true
 	}
 	if b.slot != "" && p.stage(asked || tainted) {
@@ -95,7 +95,7 @@ func (p *guestPlanner) presentBoot() mark.Boot {
 	if !d.isDisk() {
 		return mark.Boot{}
 	}
-	return mark.Boot{Volume: d.volume, Options: d.option.Format(d.options()), Settings: rootSettings(p.have), Origin: p.next.Boot}
+	return mark.Boot{Volume: d.volume, Options: d.option.Format(d.options()), Settings: p.bootSettings(p.have, p.have.Config[upgradeKey]), Origin: p.next.Boot}
 }
 
 // stagedBoot describes the staged disk as it is to stand in the guest: with the
@@ -106,7 +106,7 @@ func (p *guestPlanner) stagedBoot() mark.Boot {
 	options := with(o.Merge(g.drive(slot).options(), p.want.Volumes[slot].Options, g.Config), "format", "")
 	origin := staged.Origin
 	origin.Since = p.Now
-	boot := mark.Boot{Origin: &origin, Settings: rootSettings(p.keep)}
+	boot := mark.Boot{Origin: &origin, Settings: p.bootSettings(p.keep, "0")}
 	if g.isContainer() {
 		options = with(options, "size", cmp.Or(p.want.Volumes[slot].Size, defaultRootSize).String())
 		for key := range boot.Settings {
@@ -121,10 +121,10 @@ func (p *guestPlanner) stagedBoot() mark.Boot {
 	return boot
 }
 
-// rootSettings returns the options of a container that belong to its root.
-func rootSettings(g *Guest) map[string]string {
+// bootSettings returns the options of a guest that belong to its boot disk or root.
+func (p *guestPlanner) bootSettings(g *Guest, upgrade string) map[string]string {
 	if !g.isContainer() {
-		return nil
+		return p.upgradeSetting(upgrade)
 	}
 	settings := map[string]string{}
 	keys := []string{"ostype", "arch"}

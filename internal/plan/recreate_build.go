@@ -59,6 +59,9 @@ func (p *guestPlanner) incomplete(fail func(cause string) bool) bool {
 			return fail(attempt.Condition.Message)
 		}
 	}
+	if len(p.mounting.mounts) > 0 && p.cannotMount() {
+		return fail(p.Message)
+	}
 	old := p.parking.Mark.Recreation.Config
 	for _, slot := range sortedKeys(p.want.Volumes) {
 		if old[slot] == "" || p.have.Config[slot] != "" {

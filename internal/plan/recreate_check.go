@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -90,7 +91,7 @@ func (p *guestPlanner) discarded() []string {
 		_, isVolume := p.want.Volumes[key]
 		d := p.have.inForce(key)
 		o, known := option.For(p.have.Type).Lookup(key)
-		atDefault := known && o.Default == p.have.Config[key]
+		atDefault := known && cmp.Or(p.imageDefaults()[key], o.Default) == p.have.Config[key]
 		return named || isVolume || atDefault || slices.Contains(kept, key) || (d.isDisk() && p.have.owns(d.volume)) || (key == "ostype" && p.have.isContainer())
 	})
 }

@@ -51,6 +51,7 @@ func (p *guestPlanner) wantedSettings() map[string]option.Value {
 		wanted[key] = nil
 	}
 	p.addSnippets(wanted)
+	p.deferMounts(wanted)
 	return wanted
 }
 
@@ -163,6 +164,8 @@ func (p *guestPlanner) fallback(key string, o *option.Option, have option.Value)
 		return p.overlay(key, o, have, nil)
 	case key == "boot" || o.Generated(option.Scalar):
 		return p.have.coming(key) // With no order a VM may boot from a data disk.
+	case p.imageDefaults()[key] != "":
+		return o.Read(p.imageDefaults()[key])
 	case o.Deletable():
 		return nil
 	case o.DefaultValue() != nil && o.Effect(have, o.DefaultValue(), p.have.Config) != option.CreateOnly:

@@ -35,7 +35,7 @@ func (p *guestPlanner) soakAfter(op *mark.Operation) *mark.Soak {
 		return &mark.Soak{Rebuilt: op.Slot != ""}
 	case op.Type == mark.Restart && p.owesCheck():
 		return &mark.Soak{Rebuilt: p.wayBack() != nil}
-	case op.Type == mark.Restart && (p.next.Soak != nil || p.asked(Restart)):
+	case op.Type == mark.Restart && (p.next.Soak != nil || p.asked(Restart) || (op.Stopped && p.owesMountCheck())):
 		return p.next.Soak
 	case op.Type == mark.Restart:
 		return &mark.Soak{}
@@ -63,7 +63,8 @@ func (p *guestPlanner) soak() bool {
 
 func (p *guestPlanner) judgeSoak(soak *mark.Soak) bool {
 	g, end := p.have, p.soakEnd()
-	check := stepf(CheckHealth{Guest: g, Want: p.want}, "await %s, after the soak that ended at %s", p.awaited(), end.Format(time.TimeOnly))
+	health := p.secondCheck()
+	check := stepf(health, "await %s, after the soak that ended at %s", p.awaited(health), end.Format(time.TimeOnly))
 	attempt := p.Attempts[check.Summary]
 	p.wakeAt(end)
 	switch {

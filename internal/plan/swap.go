@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -80,13 +79,19 @@ func (p *guestPlanner) swap(op *mark.Operation, in, out mark.Boot, fail func(op 
 		return true
 	}
 
-	update := Update{On: On{g}, Set: maps.Clone(in.Settings)}
-	if update.Set == nil {
-		update.Set = map[string]string{}
+	update := Update{On: On{g}, Set: map[string]string{}}
+	for _, key := range sortedKeys(in.Settings) {
+		switch _, named := p.want.Settings[key]; {
+		case key == upgradeKey && (named || in.Settings[key] == g.Config[key]):
+		case in.Settings[key] == "":
+			update.Delete = append(update.Delete, key)
+		default:
+			update.Set[key] = in.Settings[key]
+		}
 	}
 	switch {
 	case in.Volume == "":
-		update.Delete = []string{op.Slot}
+		update.Delete = append(update.Delete, op.Slot)
 	case out.Volume == "" && !g.isContainer():
 		update.Set["boot"] = bootLine(slices.Insert(slices.DeleteFunc(g.bootOrder(), func(key string) bool { return key == op.Slot }), 0, op.Slot))
 		fallthrough

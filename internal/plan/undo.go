@@ -21,8 +21,9 @@ func (p *guestPlanner) turnBack(op *mark.Operation, reason status.Reason, messag
 func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message string) {
 	op.Phase = mark.Undo
 	op.Failure = &mark.Failure{Reason: reason, Message: message, At: p.Now, Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
+	asked := p.asked(Rollback) && p.Intent.Request.Digest == op.Digest()
+	op.FailedCheck = reason == status.RollbackFailed || (reason == status.RolledBack && !asked)
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) {
-		asked := p.asked(Rollback) && p.Intent.Request.Digest == op.Digest()
 		halts := reason == status.RolledBack && (!asked || p.Intent.Request.Halts)
 		if halts || !keepsImage(op) {
 			p.blockDigest(mark.Block{Digest: op.Digest(), At: p.Now, Halts: halts, Asked: halts && asked})

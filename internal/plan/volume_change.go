@@ -63,7 +63,9 @@ func (p *guestPlanner) compareOptions(d drive, want option.Value) {
 	if g.isPending(d.key) && inForce.volume == d.volume {
 		p.ours = append(p.ours, d.key)
 	}
-	p.edits = append(p.edits, edit{rank: rankOptions, key: d.key, unprotected: g.isContainer(),
+	// A pending serial would take effect before the vendor data that names it.
+	relabels := p.isMounted(d) && inForce.value["serial"] != "" && target["serial"] != inForce.value["serial"]
+	p.edits = append(p.edits, edit{rank: rankOptions, key: d.key, unprotected: g.isContainer(), offline: relabels,
 		step: stepf(set(g, d.key, o.Format(target)), "set the options of %s on %s", d.key, g)})
 }
 

@@ -57,12 +57,15 @@ func (p *guestPlanner) detachVolume(record *mark.Volume, d drive) {
 		}
 	}
 	// A volume that only changes its slot must not be missing after a restart.
-	p.edits = append(p.edits, edit{rank: rankDetach, key: d.key, step: step, unprotected: true, offline: moves && effect == option.Restart})
+	p.edits = append(p.edits, edit{rank: rankDetach, key: d.key, step: step, unprotected: true, offline: (moves && effect == option.Restart) || p.isMounted(d)})
 }
 
 // moveEffect returns what it takes to get a volume out of its slot, and into
 // another unless that is "".
 func (p *guestPlanner) moveEffect(d drive, slot string) option.Effect {
+	if p.isMounted(d) {
+		return option.Restart // Proxmox would unplug it under its file system.
+	}
 	effect := d.option.Effect(d.value, nil, p.have.Config)
 	if o, moves := option.For(p.have.Type).Lookup(slot); moves && effect == option.Live {
 		return o.Effect(nil, d.value, p.have.Config)

@@ -118,6 +118,9 @@ func (p *guestPlanner) allocate(slot string, volume spec.Volume) {
 	}
 	update := set(g, slot, allocation(g.Type, slot, volume))
 	update.Storage = volume.Storage
+	if p.isDataDrive(slot) && g.drive(slot).volume == "" {
+		p.next.Allocating = append(p.next.Allocating, slot)
+	}
 	p.fill(slot, update, "make %s in %s of %s", describeVolume(volume), slot, g)
 }
 

@@ -83,24 +83,37 @@ func (c *Client) IPAddresses(ctx context.Context, guest Address) ([]GuestIP, err
 		rows, err := fetch[[]interfaceRow](ctx, c, guest.request(verb, http.MethodGet, "/interfaces"))
 		return usableIPs(rows), err
 	}
-	r := guest.agentRequest(verb, http.MethodGet, "network-get-interfaces")
-	answer, err := fetch[struct{ Result agentInterfaces }](ctx, c, r)
-	if refusal := answer.Result.Error; refusal != nil {
+	rows, err := askAgent[interfaceRow](ctx, c, guest.agentRequest(verb, http.MethodGet, "network-get-interfaces"))
+	return usableIPs(rows), err
+}
+
+// MountPoints returns where a VM has file systems of its disks mounted.
+func (c *Client) MountPoints(ctx context.Context, vm Address) ([]string, error) {
+	rows, err := askAgent[struct{ MountPoint text }](ctx, c, vm.agentRequest("read the mounts of", http.MethodGet, "get-fsinfo"))
+	paths := make([]string, len(rows))
+	for i, row := range rows {
+		paths[i] = string(row.MountPoint)
+	}
+	return paths, err
+}
+
+func askAgent[Row any](ctx context.Context, c *Client, r request) ([]Row, error) {
+	answer, err := fetch[struct{ Result agentList[Row] }](ctx, c, r)
+	if refusal := answer.Result.refusal.Error; refusal != nil {
 		return nil, c.failure(r, http.StatusOK, "Agent error: "+string(refusal.Desc))
 	}
-	return usableIPs(answer.Result.rows), err
+	return answer.Result.rows, err
 }
 
-// agentInterfaces is a list or, with status 200 all the same, the agent's refusal.
-type agentInterfaces struct {
-	rows  []interfaceRow
-	Error *struct{ Desc text }
+// agentList is a list or, with status 200 all the same, the agent's refusal.
+type agentList[Row any] struct {
+	rows    []Row
+	refusal struct{ Error *struct{ Desc text } }
 }
 
-func (a *agentInterfaces) UnmarshalJSON(data []byte) error {
+func (a *agentList[Row]) UnmarshalJSON(data []byte) error {
 	if bytes.HasPrefix(data, []byte("{")) {
-		type refusal agentInterfaces
-		return json.Unmarshal(data, (*refusal)(a))
+		return json.Unmarshal(data, &a.refusal)
 	}
 	return json.Unmarshal(data, &a.rows)
 }

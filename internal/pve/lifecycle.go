@@ -20,6 +20,7 @@ type Status struct {
 	Uptime    time.Duration
 	// HAManaged means that Start, Shutdown and Migrate only file a request.
 	HAManaged bool
+	Counters  Counters
 }
 
 // Status asks the guest's node, so unlike Resources it does not lag.
@@ -29,6 +30,7 @@ func (c *Client) Status(ctx context.Context, guest Address) (Status, error) {
 		Status, QMPStatus, Lock text
 		Uptime                  number
 		HA                      struct{ Managed flag }
+		counterFields
 	}](ctx, c, r)
 	if err != nil {
 		return Status{}, err
@@ -38,7 +40,7 @@ func (c *Client) Status(ctx context.Context, guest Address) (Status, error) {
 	}
 	return Status{
 		Running: s.Status == "running", QMPStatus: string(s.QMPStatus), Lock: string(s.Lock),
-		Uptime: time.Duration(s.Uptime) * time.Second, HAManaged: bool(s.HA.Managed),
+		Uptime: time.Duration(s.Uptime) * time.Second, HAManaged: bool(s.HA.Managed), Counters: s.counters(),
 	}, nil
 }
 

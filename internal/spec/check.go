@@ -31,6 +31,7 @@ func checkGuest(d *Document, g *Guest, whole bool) Problems {
 		c.interfaces()
 	} else {
 		c.hardware()
+		c.vmMounts(slots, whole)
 	}
 	return c.problems
 }

@@ -28,7 +28,10 @@ func (g *Guest) ShutdownTimeout() time.Duration {
 }
 
 // MayForce reports whether a guest that does not stop in time is powered off.
-func (g *Guest) MayForce() bool { return g.Shutdown.Force != nil && *g.Shutdown.Force }
+func (g *Guest) MayForce() bool { return isTrue(g.Shutdown.Force) }
+
+// MayForceFailed is MayForce for a guest that has failed its check, and may hang.
+func (g *Guest) MayForceFailed() bool { return g.Shutdown.Force == nil || *g.Shutdown.Force }
 
 // HealthTimeout is how long the guest gets to pass its check.
 func (g *Guest) HealthTimeout() time.Duration { return cmp.Or(g.Health.Timeout, DefaultHealthTimeout) }

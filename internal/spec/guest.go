@@ -21,9 +21,11 @@ type Guest struct {
 	Health       Health
 	Hooks        Hooks
 	KeepPrevious *time.Duration
-	Pool         string
-	HA           *HA
-	Create       Create
+	// Persist are further paths of a VM that are kept on an own volume with a Mount.
+	Persist []string
+	Pool    string
+	HA      *HA
+	Create  Create
 	// ContainerProfile marks a Profile that was read with the options of
 	// containers, because it does not suit VMs.
 	ContainerProfile bool
@@ -158,10 +160,23 @@ type Volume struct {
 	Storage string
 	// Size is zero for an EFI disk or TPM, and where the document leaves it out.
 	Size option.Size
-	// Options are the other sub-keys, such as discard or mp. They never hold the
+	// Mount is where a VM mounts the volume, and FS its file system. A container's
+	// mp is Proxmox's own, and so among the Options.
+	Mount string
+	FS    FileSystem
+	// Options are the other sub-keys, such as discard. They never hold the
 	// volume, size or media; format is used only when the volume is made.
 	Options option.Value
 }
+
+// FileSystem is what a VM's mounted volume holds. Empty is Ext4.
+type FileSystem string
+
+// The file systems.
+const (
+	Ext4 FileSystem = "ext4"
+	XFS  FileSystem = "xfs"
+)
 
 // VolumeSource says where a Volume comes from.
 type VolumeSource string

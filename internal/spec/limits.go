@@ -19,6 +19,8 @@ const (
 	MaxDepth = 16
 	// MaxExtra bounds the options under a document's extra.
 	MaxExtra = 64
+	// MaxPersist bounds the paths under a VM's persist.
+	MaxPersist = 64
 	// MaxProblems is how many mistakes are listed before reading stops.
 	MaxProblems = 1000
 

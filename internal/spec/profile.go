@@ -25,6 +25,9 @@ func Resolve(guest, profile *Guest) *Guest {
 	g.Health = g.Health.over(p.Health)
 	g.Hooks = Hooks{cmp.Or(g.Hooks.BeforeStop, p.Hooks.BeforeStop), cmp.Or(g.Hooks.AfterStart, p.Hooks.AfterStart)}
 	g.KeepPrevious = cmp.Or(g.KeepPrevious, p.KeepPrevious)
+	if len(g.Persist) == 0 {
+		g.Persist = p.Persist
+	}
 	g.Pool = cmp.Or(g.Pool, p.Pool)
 	if g.HA = cmp.Or(g.HA, p.HA); p.HA != nil {
 		g.HA = &HA{cmp.Or(g.HA.State, p.HA.State), cmp.Or(g.HA.Group, p.HA.Group)}
@@ -128,6 +131,7 @@ func (v Volume) over(base Volume) Volume {
 		return v
 	}
 	v.Storage, v.Size = cmp.Or(v.Storage, base.Storage), cmp.Or(v.Size, base.Size)
+	v.Mount, v.FS = cmp.Or(v.Mount, base.Mount), cmp.Or(v.FS, base.FS)
 	v.Options = overlay(base.Options, v.Options, keepOwn)
 	return v
 }

@@ -10,7 +10,7 @@ import (
 )
 
 var guestFields = withHeader("node", "vmid", "profile", "onNewImage", "state", "restart", "group", "shutdown",
-	"health", "hooks", "keepPrevious", "pool", "ha", "create", "config", "extra")
+	"health", "hooks", "keepPrevious", "persist", "pool", "ha", "create", "config", "extra")
 
 func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
 	g := &Guest{Ref: r.ref, ContainerProfile: r.ref.Kind == KindProfile && guestType == option.Container}
@@ -38,6 +38,8 @@ func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
 			g.Hooks = r.hooks(n)
 		case "keepPrevious":
 			g.KeepPrevious = new(r.duration(n))
+		case "persist":
+			g.Persist = r.persist(n, guestType)
 		case "pool":
 			g.Pool = r.name(n, poolName)
 		case "ha":

@@ -41,7 +41,7 @@ func (r *reader) volume(root *node, o *option.Option) Volume {
 		case "storage", "size", "name":
 			given[key] = n
 		default:
-			r.subKey(n, o, options, volumeKeys...)
+			r.volumeOption(n, o, &v, options)
 		}
 	}
 	if source != nil {
@@ -62,6 +62,20 @@ func (r *reader) volume(root *node, o *option.Option) Volume {
 		r.fail(root, "%s", message)
 	}
 	return v
+}
+
+// volumeOption reads a sub-key. On a VM's drive, mp and fs are ours and not Proxmox's.
+func (r *reader) volumeOption(n *node, o *option.Option, v *Volume, options option.Value) {
+	switch {
+	case o.Role != option.Drive:
+		r.subKey(n, o, options, volumeKeys...)
+	case sameWord(n.key, "mp"):
+		v.Mount = parsed(r, n, parseGuestPath)
+	case sameWord(n.key, "fs"):
+		v.FS = choice(r, n, Ext4, XFS)
+	default:
+		r.subKey(n, o, options, slices.Concat(volumeKeys, []string{"mp", "fs"})...)
+	}
 }
 
 func volumeKey(n *node) string {

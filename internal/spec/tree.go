@@ -67,6 +67,14 @@ func size(s option.Size) *node {
 	return text(s.String())
 }
 
+func inlineList(items []string) *node {
+	n := &node{shape: list, inline: true}
+	for _, item := range items {
+		n.adopt(&node{shape: scalar, text: item})
+	}
+	return n.orNil()
+}
+
 func blockMap() *node  { return &node{shape: mapping} }
 func inlineMap() *node { return &node{shape: mapping, inline: true} }
 
@@ -124,7 +132,7 @@ func (g *Guest) addTo(root *node, style notation) {
 	if g.KeepPrevious != nil {
 		root.with("keepPrevious", text(formatDuration(*g.KeepPrevious)))
 	}
-	root.with("pool", text(g.Pool))
+	root.with("persist", inlineList(g.Persist)).with("pool", text(g.Pool))
 	if g.HA != nil {
 		root.with("ha", inlineMap().with("state", text(g.HA.State)).with("group", text(g.HA.Group)))
 	}
@@ -146,11 +154,7 @@ func (h Health) tree() *node {
 	if c := h.HTTP; c != nil {
 		n.with("http", c.tree().with("path", text(c.Path)).with("tls", flag(c.TLS)).with("insecure", flag(c.Insecure)))
 	}
-	command := &node{shape: list, inline: true}
-	for _, word := range h.Exec {
-		command.adopt(&node{shape: scalar, text: word})
-	}
-	return n.with("exec", command.orNil()).with("timeout", duration(h.Timeout)).orNil()
+	return n.with("exec", inlineList(h.Exec)).with("timeout", duration(h.Timeout)).orNil()
 }
 
 func (e Endpoint) tree() *node {
@@ -271,5 +275,5 @@ func (v Volume) tree(o *option.Option) *node {
 	case CloudInit:
 		n.with("cloudinit", text(v.Storage))
 	}
-	return n.withSubKeys(o, v.Options)
+	return n.with("mp", text(v.Mount)).with("fs", text(v.FS)).withSubKeys(o, v.Options)
 }

@@ -27,32 +27,48 @@ type guest struct {
 	address pve.Address
 }
 
-// runsFor passes once the guest has run for d without a break.
-func (g guest) runsFor(d time.Duration) probe {
-	awaited := "the guest to run"
-	if d > 0 {
-		awaited = fmt.Sprintf("the guest to stay up for %s", d)
+// watch is what the guest's status has shown during one check.
+type watch struct {
+	guest
+	stayUp time.Duration
+	// since is from when it has been seen to run without a break.
+	since  time.Time
+	uptime time.Duration
+	// counters has the last drives that Proxmox showed.
+	counters pve.Counters
+}
+
+// runs reads the status, which the probes after it go by.
+func (w *watch) runs(ctx context.Context) error {
+	status, err := w.client.Status(ctx, w.address)
+	switch {
+	case err != nil:
+		return err
+	case !status.Running:
+		return errStopped
+	case status.QMPStatus != "" && status.QMPStatus != "running":
+		w.since = time.Now()
+		return &miss{"the guest to run", "QEMU's state is " + status.QMPStatus}
+	case status.Uptime < w.uptime: // HA started it again between two looks
+		w.since, w.counters = time.Now(), pve.Counters{}
 	}
-	since, uptime := time.Now(), time.Duration(0)
-	return func(ctx context.Context) error {
-		status, err := g.client.Status(ctx, g.address)
-		switch {
-		case err != nil:
-			return err
-		case !status.Running:
-			return errStopped
-		case status.QMPStatus != "" && status.QMPStatus != "running":
-			since = time.Now()
-			return &miss{awaited, "QEMU's state is " + status.QMPStatus}
-		case status.Uptime < uptime: // HA started it again between two looks
-			since = time.Now()
-		}
-		uptime = status.Uptime
-		if ran := time.Since(since); ran < d {
-			return &miss{awaited, fmt.Sprintf("it has run for only %s", ran.Round(time.Second))}
-		}
-		return nil
+	if status.Counters.Drives == nil {
+		status.Counters.Drives = w.counters.Drives
 	}
+	w.uptime, w.counters = status.Uptime, status.Counters
+	return nil
+}
+
+func (w *watch) staysUp(context.Context) error {
+	if ran := time.Since(w.since); ran < w.stayUp {
+		return &miss{fmt.Sprintf("the guest to stay up for %s", w.stayUp), fmt.Sprintf("it has run for only %s", ran.Round(time.Second))}
+	}
+	return nil
+}
+
+// givesNoCounters tells a QEMU whose counters Proxmox never shows from one that was slow once.
+func (w *watch) givesNoCounters() bool {
+	return w.counters.Drives == nil && time.Since(w.since) >= w.stayUp
 }
 
 func (g guest) agentAnswers(ctx context.Context) error {

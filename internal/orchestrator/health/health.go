@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pve-operator/internal/clock"
+	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
@@ -34,6 +35,11 @@ type Check struct {
 	// Health names the tcp, http and exec checks. Its Agent and Timeout are the
 	// caller's to settle, in the fields of those names here.
 	Health spec.Health
+	// Life is how a VM with no named check shows that its system runs, or nil.
+	Life *plan.Life
+	// Mounts must be mounted. HasAgent says that a guest agent may be asked about them.
+	Mounts   []plan.Mount
+	HasAgent bool
 	// Timeout bounds the wait. StayUp is how long a guest with no named check
 	// must run. Probe is the pause between two looks.
 	Timeout, StayUp, Probe time.Duration
@@ -58,7 +64,7 @@ func Await(ctx context.Context, client *pve.Client, check Check) error {
 func await(ctx context.Context, client *pve.Client, check Check, network network) error {
 	check.Timeout = cmp.Or(check.Timeout, defaultTimeout)
 	deadline := time.Now().Add(check.Timeout)
-	probes := check.probes(client, network)
+	probes := check.probes(client, network, deadline)
 	for blind := 0; ; {
 		last := !time.Now().Before(deadline)
 		err := look(ctx, probes)
@@ -69,7 +75,7 @@ func await(ctx context.Context, client *pve.Client, check Check, network network
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case pve.KindOf(err) == pve.NotRunning, errors.Is(err, errStopped):
-			return fmt.Errorf("%w: %s stopped after its start", ErrUnhealthy, check.Guest)
+			return check.stopped()
 		case missed && last:
 			return fmt.Errorf("%w: waited %s for %w", ErrUnhealthy, check.Timeout, err)
 		case missed:
@@ -89,7 +95,14 @@ func await(ctx context.Context, client *pve.Client, check Check, network network
 	}
 }
 
-func (c Check) probes(client *pve.Client, network network) []probe {
+func (c Check) stopped() error {
+	if len(c.Mounts) == 0 {
+		return fmt.Errorf("%w: %s stopped after its start", ErrUnhealthy, c.Guest)
+	}
+	return fmt.Errorf("%w: %s stopped after its start, as it does when it cannot mount a volume; its console says why", ErrUnhealthy, c.Guest)
+}
+
+func (c Check) probes(client *pve.Client, network network, deadline time.Time) []probe {
 	g := guest{client: client, address: c.Guest}
 	remote := remote{guest: g, macs: c.MACs, network: network}
 	var named []probe
@@ -105,10 +118,19 @@ func (c Check) probes(client *pve.Client, network network) []probe {
 	if len(c.Health.Exec) > 0 {
 		named = append(named, g.succeeds(c.Health.Exec))
 	}
-	if len(named) == 0 {
-		return []probe{g.runsFor(min(c.StayUp, c.Timeout))}
+
+	w := &watch{guest: g, stayUp: min(c.StayUp, c.Timeout), since: time.Now()}
+	probes := append([]probe{w.runs}, named...)
+	if len(named) == 0 && c.Life != nil {
+		probes = append(probes, w.showsLife(*c.Life))
 	}
-	return append([]probe{g.runsFor(0)}, named...)
+	if len(c.Mounts) > 0 {
+		probes = append(probes, w.hasMounted(c.Mounts, c.HasAgent))
+	}
+	if len(named) == 0 {
+		probes = append(probes, settles(w.stayUp, deadline), w.staysUp)
+	}
+	return probes
 }
 
 func look(ctx context.Context, probes []probe) error {

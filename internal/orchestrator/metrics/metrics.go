@@ -46,6 +46,7 @@ type Snapshot struct {
 type Metrics struct {
 	requests, steps, operations, rollbacks, drift           *prometheus.CounterVec
 	requestSeconds, stepSeconds, operationSeconds, downtime *prometheus.HistogramVec
+	outage                                                  *prometheus.HistogramVec
 	rolloutSeconds                                          prometheus.Observer
 	state                                                   *state
 }
@@ -73,6 +74,7 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		operations:       counters("operations_total", "Operations ended, by result: ok, or the reason in the status.", "kind", "operation", "result"),
 		operationSeconds: histograms("operation_duration_seconds", "Time that an operation took, whatever its result.", slow, "kind", "operation"),
 		downtime:         histograms("downtime_seconds", "Time from our shutdown request until the guest ran again.", outage, "kind", "operation"),
+		outage:           histograms("outage_seconds", "Time from our shutdown request until the guest passed its check, on its new disk or back on the old.", outage, "kind", "operation"),
 		rollbacks:        counters("rollbacks_total", "Previous boot disks put back, by result: ok or failed.", "kind", "result"),
 		drift:            counters("drift_total", "Times that a converged resource was found changed by someone else.", "kind"),
 		rolloutSeconds:   histograms("rollout_duration_seconds", "Time from a new image until all guests that follow it ran it.", days).WithLabelValues(),
@@ -116,6 +118,11 @@ func (m *Metrics) Operation(kind spec.Kind, operation, result string, d time.Dur
 // Downtime records how long an operation kept a guest down.
 func (m *Metrics) Downtime(kind spec.Kind, operation string, d time.Duration) {
 	m.downtime.WithLabelValues(kind.Word(), operation).Observe(d.Seconds())
+}
+
+// Outage records how long an operation kept a guest from passing its check.
+func (m *Metrics) Outage(kind spec.Kind, operation string, d time.Duration) {
+	m.outage.WithLabelValues(kind.Word(), operation).Observe(d.Seconds())
 }
 
 // ImageConverged records the time from an Image's new digest to the end of its rollout.

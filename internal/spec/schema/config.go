@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
 )
 
 // config describes the options of one type of guest, from the table.
@@ -63,7 +64,10 @@ func volumeFields(o *option.Option) []field {
 		fields = append(fields, field{"image", ref("name"), "The Image that this disposable boot disk is made from."})
 	}
 	if o.Role == option.Drive {
-		fields = append(fields, field{"disk", ref("name"), "A Disk, which outlives the VM."})
+		fields = append(fields,
+			field{"disk", ref("name"), "A Disk, which outlives the VM."},
+			field{"mp", str(), "Where the VM mounts this own volume or Disk, which is formatted first if we made it and it is blank."},
+			field{"fs", enum(spec.Ext4, spec.XFS), "The file system of a volume with mp; ext4 by default."})
 	}
 	if o.Role == option.Drive && o.Name != "virtio" {
 		fields = append(fields,

@@ -49,7 +49,7 @@ func definitions() map[string]*schema {
 			field{"text", str(), "The snippet itself."}, hidden)),
 		"shutdown": object(
 			field{"timeout", ref("duration"), "How long the guest gets to stop."},
-			field{"force", ref("boolean"), "Power it off if it has not stopped by then."}),
+			field{"force", ref("boolean"), "Power it off if it has not stopped by then. Left out, only a guest that failed its check is."}),
 		"health": health(),
 		"hooks": object(
 			field{"beforeStop", text(), "Runs before the guest is stopped; a failure postpones the work."},
@@ -92,6 +92,7 @@ func guest(kind spec.Kind, config *schema) *schema {
 		{"health", ref("health"), "What the guest must pass after a rebuild or restart."},
 		{"hooks", ref("hooks"), "Programs in the orchestrator's hooks folder."},
 		{"keepPrevious", ref("duration"), "How long the old boot disk stays for a rollback."},
+		{"persist", either(listOf(str()), str()), "VMs: further paths to keep through a rebuild, on an own volume with mp."},
 		{"pool", text(), "The resource pool."},
 		{"ha", ref("ha"), "Make the guest a high-availability resource."},
 		{"create", ref("create"), "Used when the guest or its root is made, and never compared."},
