@@ -13,23 +13,22 @@ onNewImage: replace
 health: {http: /, timeout: 10m}
 config:
   cores: 2
-  cpu: x86-64-v2-AES
   memory: 2G
   ostype: l26
   onboot: true
+  # The stock image has no guest agent, so the snippet installs it.
   agent: true
   serial0: socket
-  scsihw: virtio-scsi-single
-  boot: order=scsi0
   net0: virtio,bridge=vmbr0
   # Disposable: each new image replaces it.
   scsi0: {image: debian-13, storage: data, size: 10G, discard: on}
-  # Kept through each rebuild. The snippet mounts it.
-  scsi1: {name: www, storage: data, size: 20G, discard: on}
+  # Formatted once, and mounted on each new boot disk. It keeps the SSH host keys too.
+  scsi1: {name: www, storage: data, size: 20G, mp: /var/www, discard: on}
   scsi2: {cloudinit: data}
   ipconfig0: ip=dhcp
   ciuser: admin
-  # sshkeys: ssh-ed25519 AAAA… you@example.org
+  # Put your own public key here.
+  sshkeys: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g
   # Vendor data adds to the user and keys above; user data would replace them.
   cicustom:
     vendor: {file: snippets/web.cloud-config}

@@ -1,7 +1,8 @@
 # yaml-language-server: $schema=../schema/document.schema.json
 #
 # Kubernetes workers that share a Profile. They are rebuilt one at a time, and
-# each is drained first: see hooks/. ci/publish-image delivers their image.
+# each is drained first: see hooks/. ci/publish-image delivers their image,
+# which is your own build, with cloud-init, the kubelet and qemu-guest-agent.
 kind: Image
 name: worker
 match: worker-*.qcow2
@@ -17,16 +18,17 @@ hooks: {beforeStop: drain-node, afterStart: uncordon-node}
 health: {tcp: 10250}
 config:
   cores: 4
-  cpu: x86-64-v2-AES
   memory: 8G
   agent: true
   tags: [kubernetes]
-  scsihw: virtio-scsi-single
-  boot: order=scsi0
+  serial0: socket
   net0: virtio,bridge=vmbr0
   scsi0: {image: worker, storage: data, size: 40G, discard: on}
   ide0: {cloudinit: data}
   ipconfig0: gw=192.0.2.1
+  ciuser: admin
+  # Put your own public key here.
+  sshkeys: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g
 ---
 kind: VM
 name: worker-1

@@ -212,6 +212,8 @@ type Held struct {
 	Key string `json:"key,omitempty"`
 	// Existed is true when the Disk was there before this mark, so none is to be made.
 	Existed bool `json:"existed,omitempty"`
+	// Mounted is true once a VM has been seen to mount the Disk, which is then never formatted.
+	Mounted bool `json:"mounted,omitempty"`
 	// From is the container that the data came from, and Since its delete.
 	From  spec.Ref  `json:"from,omitzero"`
 	Since time.Time `json:"since,omitzero"`

@@ -40,7 +40,7 @@ func computeDisk(in Input) Plan {
 	} else if p.Cluster.Guest(p.Known.Disk.User) != nil || !p.Cluster.Taken(p.Known.Disk.User) {
 		p.Known.Disk.User = 0
 	}
-	_ = p.unreachable(p.holder.Node) || p.leave() || p.obtain() || p.misplaced() || p.vanished() || p.resize() || p.unlist() || p.protect(p.holder) ||
+	_ = p.unreachable(p.holder.Node) || p.leave() || p.obtain() || p.misplaced() || p.vanished() || p.resize() || p.unlist() || p.protect(p.holder) || p.recordMounted() ||
 		p.wait(status.Converged, "", "as its document says")
 	return p.Plan
 }

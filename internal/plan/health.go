@@ -14,7 +14,8 @@ type Life struct {
 	// Disks are the slots that it can write to, and BootDisk the first of them in its boot order.
 	Disks    []string
 	BootDisk string
-	// Installers are the CD drives whose program may only wait for a person.
+	// Installers are the CD drives whose program may show no more than that it was
+	// read: it waits for a person, or has no network to use.
 	Installers []string
 	// Connected is true with a NIC whose link is up.
 	Connected bool
@@ -58,7 +59,7 @@ func (p *guestPlanner) life() *Life {
 		switch tried := len(order) == 0 || slices.Contains(order, d.key); {
 		case d.isDisk() && d.option.Role == option.Drive:
 			life.Disks = append(life.Disks, d.key)
-		case d.isCDROM() && tried && p.boot.slot == "" && (d.key != p.boot.medium || !p.follows()):
+		case d.isCDROM() && tried && p.boot.slot == "" && (d.key != p.boot.medium || !p.follows() || !life.Connected):
 			life.Installers = append(life.Installers, d.key)
 		}
 	}

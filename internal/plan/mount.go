@@ -64,7 +64,7 @@ func (p *guestPlanner) resolveMounts() {
 		volume, record := want.Volumes[slot], p.recordOf(slot)
 		mount := vendordata.Mount{Path: volume.Mount, FS: string(cmp.Or(volume.FS, spec.Ext4)), Disk: volume.Source == spec.FromDisk}
 		if mount.Disk {
-			mount.Serial, mount.Format = Serial(volume.Disk), p.madeDisk(volume.Disk)
+			mount.Serial, mount.Format = Serial(volume.Disk), p.isNewDisk(volume.Disk)
 		} else {
 			var byHand bool
 			if mount.Serial, byHand = p.mountSerial(slot); !byHand {
@@ -122,9 +122,11 @@ func (p *guestPlanner) stateSlot(slots []string) (first string) {
 	return first
 }
 
-func (p *guestPlanner) madeDisk(name string) bool {
+// isNewDisk reports whether we made a Disk, and no VM has been seen to mount it.
+func (p *guestPlanner) isNewDisk(name string) bool {
 	if holder := p.holderOf(name); holder != nil {
-		return holder.Mark.Held.Source == "" && !holder.Mark.Held.Existed
+		held := holder.Mark.Held
+		return held.Source == "" && !held.Existed && !held.Mounted
 	}
 	disk := p.Set.Disks[name]
 	return disk != nil && disk.Volume == "" && !p.Recall(diskRef(name)).Made

@@ -221,3 +221,15 @@ func (p *guestPlanner) recordMounted(mounts []Mount) {
 		p.next.Mounts = p.mounting.id()
 	}
 }
+
+// recordMounted copies that from a Disk's user to its holder, where the next user finds it.
+func (p *diskPlanner) recordMounted() bool {
+	held := *p.holder.Mark.Held
+	user, d := p.user()
+	if held.Mounted || user == nil || user.Mark == nil {
+		return false
+	}
+	record := recordIn(user.Mark, d)
+	held.Mounted = record != nil && record.Mounted
+	return held.Mounted && p.writeHeld(p.holder, held, "record that the Disk has been mounted")
+}

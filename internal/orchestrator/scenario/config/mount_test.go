@@ -15,7 +15,7 @@ import (
 const (
 	plainData   = " scsi1: {name: pg, storage: data, size: 1G}"
 	mountedData = " scsi1: {name: pg, storage: data, size: 1G, mp: /var/lib/postgresql}"
-	blankDisk   = "kind: Disk\nname: shared\nnode: pve1\nstorage: data\nsize: 1G\n"
+	sharedDisk   = "kind: Disk\nname: shared\nnode: pve1\nstorage: data\nsize: 1G\n"
 )
 
 // mounted wants what the running guest was told at its start, as "SERIAL PATH format|keep".
@@ -23,7 +23,7 @@ func (s site) mounted(ref string, want ...string) {
 	s.T.Helper()
 	var got []string
 	for _, m := range s.Sim.Mounts(s.Guest(ref).VMID) {
-		got = append(got, m.Serial+" "+m.Path+" "+map[bool]string{true: "format", false: "keep"}[m.Format])
+		got = append(got, m.Serial+" "+m.Path+" "+map[bool]string{true: "format", false: "keep"}[m.MayFormat])
 	}
 	if !slices.Equal(got, want) {
 		s.T.Errorf("%s has mounted %q, want %q", ref, got, want)
@@ -50,7 +50,7 @@ func TestAVolumeMayBeFormattedOnlyUntilItHasBeenMounted(t *testing.T) {
 	for _, policy := range []string{"replace", "recreate"} {
 		t.Run(policy, func(t *testing.T) {
 			run(t, func(s site) {
-				documents := blankDisk + vm("onNewImage: "+policy, cloudInit, mountedData, " virtio1: {disk: shared, mp: /srv/a b$(x)'}")
+				documents := sharedDisk + vm("onNewImage: "+policy, cloudInit, mountedData, " virtio1: {disk: shared, mp: /srv/a b$(x)'}")
 				s.reach(documents)
 				s.mounted(web, "pg /var/lib/postgresql format", "shared /srv/a b$(x)' format")
 				if notes := s.Status(web).Notes; slices.ContainsFunc(notes, func(note string) bool { return strings.Contains(note, "next start") }) {
@@ -217,8 +217,8 @@ func TestAMountedVolumeIsNeverUnpluggedOrRelabelledUnderTheGuest(t *testing.T) {
 func TestHostKeysStayOnTheVolumeThatHasThem(t *testing.T) {
 	run(t, func(s site) {
 		const first = " scsi3: {storage: data, size: 1G, mp: /srv/z}"
-		s.reach(blankDisk + vm(cloudInit, " scsi1: {disk: shared, mp: /srv/a}", first))
-		s.reach(blankDisk + vm("restart: auto", cloudInit, " scsi1: {disk: shared, mp: /srv/a}", " scsi2: {name: shared, storage: data, size: 1G, mp: /srv/b}", first))
+		s.reach(sharedDisk + vm(cloudInit, " scsi1: {disk: shared, mp: /srv/a}", first))
+		s.reach(sharedDisk + vm("restart: auto", cloudInit, " scsi1: {disk: shared, mp: /srv/a}", " scsi2: {name: shared, storage: data, size: 1G, mp: /srv/b}", first))
 		s.mounted(web, "scsi3 /srv/z keep", "shared /srv/a keep", "shared_2 /srv/b format")
 	})
 }
@@ -229,7 +229,7 @@ func TestAMountedDiskIsHandedOverAtRestarts(t *testing.T) {
 		other := func(lines ...string) string {
 			return document("VM", "other", append(lines, "restart: auto", cloudInit, bootDisk)...)
 		}
-		s.reach(blankDisk + vm(cloudInit, user) + other())
+		s.reach(sharedDisk + vm(cloudInit, user) + other())
 		s.Apply(vm(cloudInit) + other(user))
 		s.expect(web, status.RestartNeeded)
 		s.expect("vm other", status.DiskUnavailable)
@@ -238,7 +238,7 @@ func TestAMountedDiskIsHandedOverAtRestarts(t *testing.T) {
 		s.restart(web)
 		s.expect("vm other", status.Converged)
 		s.mounted(web)
-		s.mounted("vm other", "shared /srv format")
+		s.mounted("vm other", "shared /srv keep")
 	})
 }
 
@@ -293,7 +293,7 @@ func TestThePlanSaysWhatARebuildKeeps(t *testing.T) {
 		s.plansNotes(vm(follows, "persist: [/etc/letsencrypt]", cloudInit, mountedData),
 			"keeps /var/lib/postgresql (scsi1), /etc/letsencrypt, its SSH host keys, and discards the rest", "nothing checks its service", "!nobody")
 		s.plansNotes(vm(follows, "health: {tcp: 22}", plainData), "keeps no path", "scsi1, but nobody that we know of mounts", "!nothing checks")
-		s.plansNotes(blankDisk+vm(follows, cloudInit, " scsi1: {disk: shared, mp: /srv}"), "keeps /srv (scsi1), and discards", "!host keys")
+		s.plansNotes(sharedDisk+vm(follows, cloudInit, " scsi1: {disk: shared, mp: /srv}"), "keeps /srv (scsi1), and discards", "!host keys")
 		s.plansNotes(vm(plainData), "!rebuild")
 		if notes := s.Plan(container(follows, " mp0: {storage: data, size: 1G, mp: /srv, backup: true}"))[dns].Notes; !slices.Contains(notes,
 			"a rebuild keeps /srv (mp0), and discards the rest of its root") {
