@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/internal/cloudconfig"
 	"pve-operator/internal/pve/option"
 )
 
@@ -40,7 +41,8 @@ type combiner struct {
 	documents map[Ref]*Document
 	profiles  map[profileUse]fittedProfile
 	vmids     map[int]*Document
-	disks     map[string]*Document // by the Disk's name, the VM that uses it
+	disks     map[string]*Document             // by the Disk's name, the VM that uses it
+	wipes     map[[2]string][]cloudconfig.Wipe // by user and vendor data, which many guests may share
 	problems  Problems
 }
 
@@ -58,7 +60,7 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 	c := combiner{
 		extent: extent, flawed: flawed, documents: make(map[Ref]*Document, len(documents)),
 		profiles: map[profileUse]fittedProfile{}, vmids: map[int]*Document{},
-		disks: map[string]*Document{},
+		disks: map[string]*Document{}, wipes: map[[2]string][]cloudconfig.Wipe{},
 	}
 	set := &Set{Images: map[string]*Image{}, Disks: map[string]*Disk{}, Guests: make(map[Ref]*Guest, len(documents))}
 	distinct := c.index(documents)
@@ -129,6 +131,7 @@ func (d *Document) mention(field string) string {
 func (c *combiner) guest(d *Document) *Guest {
 	g, whole := c.resolve(d)
 	c.problems = append(c.problems, checkGuest(d, g, whole && !c.flawed[d])...)
+	c.refuseWipes(d, g, whole && !c.flawed[d])
 	if first := c.vmids[g.VMID]; first != nil {
 		c.fail(d, "vmid", "%s has vmid %d too; give each guest its own, or leave vmid out for a free one", first.mention("vmid"), g.VMID)
 	} else if g.VMID != 0 {
