@@ -89,6 +89,13 @@ func simulatorWords(q quality) string {
 
 // The pieces of a boot sector, in 16-bit x86. SeaBIOS puts ACPI's registers at port 0x600.
 var (
+	// The default check takes 512 KiB of writes for a sign of life.
+	writeToDisk = []byte{
+		0x31, 0xc0, 0x8e, 0xd8, 0xb9, 0x10, 0x00, // xor ax, ax; mov ds, ax; mov cx, 16
+		0xbe, 0x00, 0x7d, 0xb8, 0x00, 0x43, 0xcd, 0x13, 0xe2, 0xf6, // mov si, 0x7d00; mov ax, 0x4300; int 0x13; loop
+	}
+	// writeRequest, at 0x7d00, is 64 sectors from 0x1000:0 to sector 1024.
+	writeRequest     = []byte{0x10, 0, 64, 0, 0, 0, 0, 0x10, 0, 4, 0, 0, 0, 0, 0, 0}
 	awaitPowerButton = []byte{
 		0xb0, 0xf1, 0xe6, 0xb2, // out 0xb2, 0xf1: turn ACPI on
 		0xba, 0x02, 0x06, 0xb8, 0x00, 0x01, 0xef, // out 0x602, 0x100: have the button reported
@@ -103,7 +110,8 @@ var (
 
 func bootDisk(m marker, q quality) []byte {
 	disk := make([]byte, option.MiB)
-	copy(disk, slices.Concat(awaitPowerButton, powerOff))
+	copy(disk, slices.Concat(writeToDisk, awaitPowerButton, powerOff))
+	copy(disk[0x100:], writeRequest)
 	if q == broken {
 		copy(disk, powerOff)
 	}

@@ -37,8 +37,11 @@ var operations = board{
 				unit: seconds, style: points, queries: []query{{"{{operation}} {{kind}}", mean(orchestrator, "operation_duration_seconds", "operation", "kind")}},
 			},
 			graph{
-				title: "Downtime", about: "From our shutdown request until the guest ran again: the mean in each interval.",
-				unit: seconds, style: points, queries: []query{{"{{operation}} {{kind}}", mean(orchestrator, "downtime_seconds", "operation", "kind")}},
+				title: "Downtime", about: "From our shutdown request until the guest was started, and until it passed its check: the mean in each interval.",
+				unit: seconds, style: points, queries: []query{
+					{"{{operation}} {{kind}}: started", mean(orchestrator, "downtime_seconds", "operation", "kind")},
+					{"{{operation}} {{kind}}: healthy", mean(orchestrator, "outage_seconds", "operation", "kind")},
+				},
 			},
 		}, {
 			graph{

@@ -15,7 +15,7 @@ import (
 const (
 	plainData   = " scsi1: {name: pg, storage: data, size: 1G}"
 	mountedData = " scsi1: {name: pg, storage: data, size: 1G, mp: /var/lib/postgresql}"
-	sharedDisk   = "kind: Disk\nname: shared\nnode: pve1\nstorage: data\nsize: 1G\n"
+	sharedDisk  = "kind: Disk\nname: shared\nnode: pve1\nstorage: data\nsize: 1G\n"
 )
 
 // mounted wants what the running guest was told at its start, as "SERIAL PATH format|keep".

@@ -98,6 +98,7 @@ var (
 	brokenRoot   = file{"root-2.tar", "system 2 " + pvesim.WordCrash}
 	vmAndDisk    = images + disk + vm + usesDisk
 	secondVM     = strings.Replace(vm, "name: web", "name: spare", 1)
+	vmWithMounts = strings.NewReplacer("serial: own}", "serial: own, mp: /srv}", "{disk: pg}", "{disk: pg, mp: /var/lib/pg}", "config:", "restart: auto\nconfig:").Replace(vmAndDisk)
 	vmWithEFI    = vmAndDisk + usesEFI
 	vmUnderHA    = strings.Replace(images+vm, "config:", "ha: {state: started}\nconfig:", 1)
 	containerDoc = images + container
@@ -163,6 +164,8 @@ func deletion(ref string, keepData bool) command {
 
 var operations = []operation{
 	{name: "create VM", before: images, apply: vm, ends: only("vm web", status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
+	{name: "create VM with mounts", before: images + disk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
+	{name: "add mounts", before: vmAndDisk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
 	{name: "replace VM", before: vmAndDisk, image: newDisk, ends: vmEnds(status.Converged), holds: vmRuns("system 2")},
 	{name: "replace VM under HA", before: vmUnderHA, image: newDisk, ends: only("vm web", status.Converged), holds: vmAloneRuns("system 2")},
 	{name: "undo replace VM", before: vmAndDisk, image: brokenDisk, ends: vmEnds(status.RolledBack), holds: vmRuns("system 1")},

@@ -198,7 +198,7 @@ func TestAnAPIAddressWithoutQuorumIsLeftForAnother(t *testing.T) {
 func TestARebuildOutlastsTheLossOfQuorumOrOfItsNode(t *testing.T) {
 	for name, c := range map[string]struct{ step, node string }{
 		"quorum at the copy": {"copy", "pve2"}, "quorum at the shutdown": {"shut down", "pve2"},
-		"node at the shutdown": {"shut down", "pve1"}, "node at the check": {"stays up", "pve1"},
+		"node at the shutdown": {"shut down", "pve1"}, "node at the check": {"sign of life", "pve1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			options := nodes(2)

@@ -245,7 +245,7 @@ func TestRebuildOfAnImageTakesTheGuestsThatDoNotFollowIt(t *testing.T) {
 
 func TestAbortDropsARollbackOnlyIfItIsStuck(t *testing.T) {
 	run(t, func(f *fleet) {
-		f.start(osImage("")+vm("a"), "vm a")
+		f.start(osImage("")+vm("a", "shutdown: {force: false}"), "vm a")
 		f.Sim.SetTaskTime("qmshutdown", 10*time.Second)
 		f.publish(2, pvesim.WordNoAgent)
 		f.awaitStep("to undo", "vm a")

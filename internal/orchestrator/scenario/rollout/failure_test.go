@@ -252,14 +252,14 @@ func TestAShutdownTimeoutIsNotReportedOnceForceIsAllowed(t *testing.T) {
 	})
 }
 
-func TestABadImageThatIgnoresShutdownWaitsForLeaveToForceIt(t *testing.T) {
+func TestABadImageThatIgnoresShutdownIsNotPoweredOffAgainstItsDocument(t *testing.T) {
 	for name, help := range map[string]func(f *fleet){
 		"document": func(f *fleet) { f.Apply(vm("a", "shutdown: {force: true}")) },
 		"by hand":  func(f *fleet) { f.AsRoot("POST", f.path("vm a", "status/stop")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(f *fleet) {
-				f.start(osImage("")+vm("a"), "vm a")
+				f.start(osImage("")+vm("a", "shutdown: {force: false}"), "vm a")
 				bad := f.publish(2, pvesim.WordNoAgent, pvesim.WordNoShutdown)
 				if s := f.want("vm a", status.RollbackFailed, "os-2.raw still runs", "shutdown.force"); s.Digest != bad || s.File != "os-2.raw" {
 					t.Errorf("status says that it runs %s (%s)", s.File, s.Digest)

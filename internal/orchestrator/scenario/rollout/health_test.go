@@ -18,9 +18,9 @@ func TestEachCheckInTheGuestPassesAndFails(t *testing.T) {
 		fields        []string
 		word, awaited string
 	}{
-		"agent":    {nil, pvesim.WordNoAgent, "the guest agent"},
-		"exec":     {[]string{"health: {exec: [pg_isready, -q], timeout: 10s}"}, pvesim.WordExecFails, "pg_isready"},
-		"stays up": {[]string{"  agent: false"}, pvesim.WordCrash, "stays up"},
+		"agent":        {nil, pvesim.WordNoAgent, "the guest agent"},
+		"exec":         {[]string{"health: {exec: [pg_isready, -q], timeout: 10s}"}, pvesim.WordExecFails, "pg_isready"},
+		"sign of life": {[]string{"  agent: false"}, pvesim.WordCrash, "sign of life"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(f *fleet) {
@@ -104,7 +104,7 @@ func TestAnOutageOfProxmoxDuringACheckBlamesNoImage(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a", "  agent: false"), "vm a")
 		digest := f.publish(2)
-		f.awaitStep("stays up", "vm a")
+		f.awaitStep("sign of life", "vm a")
 		restore := f.Sim.Intercept(func(pvesim.Request, func() pvesim.Response) pvesim.Response { return pvesim.Response{Drop: true} })
 		time.Sleep(time.Minute)
 		restore()

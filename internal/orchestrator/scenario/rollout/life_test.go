@@ -21,8 +21,8 @@ func TestAnImageThatPanicsIsPoweredOffAndRolledBack(t *testing.T) {
 				f.publish(2, "sim:hang")
 				s := f.want("vm a", status.RolledBack, "it has written nothing to its boot disk and sent nothing")
 				f.wantServing(1, "vm a")
-				// The check's timeout and the shutdown's both lie between the two starts.
-				if s.OutageSeconds < 30 || s.DowntimeSeconds > 25 {
+				// The failed check's 10 s count only towards the outage.
+				if s.OutageSeconds < s.DowntimeSeconds+10 {
 					t.Errorf("it was out for %.0f s, and down for %.0f s", s.OutageSeconds, s.DowntimeSeconds)
 				}
 			})

@@ -152,7 +152,7 @@ func TestTheNextDiskIsPreparedWhileOneGuestIsChecked(t *testing.T) {
 		f.start(osImage("")+documents, refs...)
 		f.Sim.SetTaskTime("qmcreate", 10*time.Second)
 		digest := f.publish(2)
-		first := f.awaitStep("stays up", refs...)
+		first := f.awaitStep("sign of life", refs...)
 		if prepared := len(f.helpers()); prepared != 2 {
 			t.Errorf("%d disks are copied while the first guest is checked, want its own and the next", prepared)
 		}

@@ -12,7 +12,7 @@ import (
 // whileStuck runs a test once vm a will not stop to give up a bad image, which vm b has yet to get.
 func whileStuck(t *testing.T, test func(f *fleet)) {
 	run(t, func(f *fleet) {
-		f.start(osImage("")+vm("a", "shutdown: {timeout: 5s}")+vm("b"), "vm a", "vm b")
+		f.start(osImage("")+vm("a", "shutdown: {timeout: 5s, force: false}")+vm("b"), "vm a", "vm b")
 		f.do(bus.VerbPause, "vm b")
 		f.publish(2, pvesim.WordNoAgent, pvesim.WordNoShutdown)
 		f.want("vm a", status.RollbackFailed)
