@@ -139,6 +139,9 @@ func (p *guestPlanner) cannotDelete() bool {
 	case len(names) > 0 && !request.KeepData && !request.DeleteData:
 		return p.refuse("", status.VolumeConflict, "add --keep-data or --delete-data", "%s has data of its own: %s", p.Ref, strings.Join(names, ", "))
 	}
+	if !request.DeleteData && p.hasHiddenData("", g, " first, or free that volume too with --delete-data") {
+		return true
+	}
 	if g.Pool != "" {
 		p.notef("it leaves pool %s", g.Pool)
 	}

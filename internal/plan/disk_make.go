@@ -102,7 +102,7 @@ func (p *diskPlanner) create() bool {
 	if want.Volume != "" {
 		owner, owned := option.OwnerOf(want.Volume)
 		if !owned {
-			return p.refuse("volume", status.Unsupported, "name it in the guest as {volume: ...} instead", "%s is not a guest's disk", want.Volume)
+			return p.ownerInDoubt("volume", want.Volume) || p.refuse("volume", status.Unsupported, "name it in the guest as {volume: ...} instead", "%s is not a guest's disk", want.Volume)
 		}
 		if other := p.takerOf(want.Volume); other != "" {
 			return p.refuse("volume", status.VolumeConflict, "keep one of the two", "disk %s takes over the same volume", other)

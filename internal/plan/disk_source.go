@@ -156,7 +156,7 @@ func (p *diskPlanner) cannotTake(owner int) bool {
 
 // cannotBecomeDisk refuses a VM's volume that Proxmox would not hand to a holder.
 func (p *planner) cannotBecomeDisk(field string, g *Guest, volume string) bool {
-	if p.cannotRename(field, g.Node, option.StorageOf(volume)) {
+	if p.ownerInDoubt(field, volume) || p.cannotRename(field, g.Node, option.StorageOf(volume)) {
 		return true
 	}
 	snapshots, known := p.snapshots(g)

@@ -124,9 +124,18 @@ func (g *Guest) hasUnused() bool {
 	return false
 }
 
+// owns takes a volume whose name shows no owner for that of the guest that lists
+// it, unless it is a Disk, which Proxmox has named as its holder's.
 func (g *Guest) owns(volume string) bool {
-	owner, ok := option.OwnerOf(volume)
-	return ok && owner == g.VMID
+	if owner, ok := option.OwnerOf(volume); ok || !option.OwnerIsUnknown(volume) {
+		return ok && owner == g.VMID
+	}
+	d, listed := g.find(volume)
+	if listed && g.Mark != nil {
+		record := recordIn(g.Mark, d)
+		return record == nil || !strings.HasPrefix(record.Name, diskPrefix)
+	}
+	return listed
 }
 
 // ownDisks returns the volumes that destroying the guest would free.

@@ -101,7 +101,7 @@ func (p *guestPlanner) keepInHolder() bool {
 	if template.Wait != nil {
 		template = p.Images.Locate(supply.Need{Digest: p.boot.best.Digest, Node: g.Node, Use: image.UseTemplate})
 	}
-	fixed := slices.ContainsFunc(data, func(d drive) bool { return strings.HasSuffix(d.volume, ".subvol") })
+	fixed := slices.ContainsFunc(data, func(d drive) bool { return strings.HasSuffix(d.volume, ".subvol") || option.OwnerIsUnknown(d.volume) })
 	if holder == nil && (p.boot.slot == "" || template.Wait != nil || len(snapshots) > 0 || fixed || g.isTemplate()) {
 		m.VMID = g.VMID
 		for _, d := range data {

@@ -45,7 +45,7 @@ func (p *guestPlanner) cannotRecreate() bool {
 		if strings.HasSuffix(d.volume, ".subvol") || baseVolume.MatchString(d.volume) {
 			return refuse("move it to another storage", "Proxmox cannot rename %s", d.volume)
 		}
-		if p.inUse(d.volume, g) || p.cannotRename("onNewImage", g.Node, d.storage()) {
+		if p.inUse(d.volume, g) || p.ownerInDoubt("onNewImage", d.volume) || p.cannotRename("onNewImage", g.Node, d.storage()) {
 			return true
 		}
 	}
@@ -69,6 +69,9 @@ func (p *guestPlanner) cannotRecreate() bool {
 		return refuse("remove them", "it has firewall rules or options")
 	case len(belongings.RawLXC) > 0:
 		return refuse("remove them", "it has lxc.* lines, which the API cannot write")
+	}
+	if p.hasHiddenData("onNewImage", g, " first") {
+		return true
 	}
 	for _, privilege := range []string{"VM.Allocate", "VM.PowerMgmt", "VM.Config.Disk", "VM.Config.CPU", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options"} {
 		if !slices.Contains(belongings.Privileges, privilege) {

@@ -138,9 +138,15 @@ func TestOwnerOfAVolume(t *testing.T) {
 		"lvm:vm-100-disk-0": 100, "zfs:subvol-101-disk-1": 101, "zfs:base-9000-disk-0/vm-102-disk-0": 102,
 		"dir:108/vm-100-disk-1.raw": 108, "dir:9000/base-9000-disk-0.qcow2/103/vm-103-disk-0.qcow2": 103,
 		"dir:iso/vm-100-disk-0.iso": 0, "/dev/pve/vm-100-disk-0": 0, "san:0.0.1.scsi-36": 0, "none": 0,
+		"drbd:pm-0a1b2c3d_104": 104, "direct:lun3": 0,
 	} {
-		if got, ok := option.OwnerOf(id); got != want || ok != (want != 0) {
+		if got, ok := option.OwnerOf(id); got != want || ok != (want != 0) || option.OwnerIsUnknown(id) {
 			t.Errorf("%s is owned by %d, %v; want %d", id, got, ok, want)
+		}
+	}
+	for _, id := range []string{"nas:vol-vm-100-disk-0-lun5", "nas:pool/vm-100-disk-0", "san:0.0.1.scsi-36:100", "lvm:vm-99999999999999999999-disk-0"} {
+		if _, ok := option.OwnerOf(id); ok || !option.OwnerIsUnknown(id) {
+			t.Errorf("the owner of %s passes for known", id)
 		}
 	}
 }
