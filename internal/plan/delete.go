@@ -84,7 +84,10 @@ func (p *guestPlanner) isDisposable(d drive) bool {
 	if origin == nil || record == nil || record.Name != bootRecord || p.originDiffers() {
 		return false
 	}
-	return d.key == rootSlot || d.value["serial"] == origin.Serial() || (origin.Digest == "" && d.key == p.boot.slot)
+	if p.have.isContainer() {
+		return d.key == rootSlot && d.volume == origin.Volume
+	}
+	return hasSerialOf(d, origin)
 }
 
 func (p *guestPlanner) delete() bool {

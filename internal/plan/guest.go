@@ -21,6 +21,7 @@ func Compute(in Input) Plan {
 	p.chooseImage()
 	p.forgetMissed()
 	p.decide()
+	p.rememberRoot()
 	p.report()
 	return p.Plan
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"time"
 
@@ -157,9 +158,9 @@ func (p *guestPlanner) checkOrigin() {
 	}
 	switch {
 	case !p.originDiffers():
-		if p.have.isContainer() && record.ID != "" {
+		if root := p.have.inForce(rootSlot); root.isDisk() {
 			followed := *origin
-			followed.Volume, followed.Node = record.ID, p.have.Node
+			followed.Volume, followed.Node = root.volume, p.have.Node
 			p.next.Boot = &followed
 		}
 	case p.mayAdopt() || p.asked(Rebuild, Recreate):
@@ -168,7 +169,7 @@ func (p *guestPlanner) checkOrigin() {
 		p.block(func() bool {
 			next := "to keep it as data, which no new image replaces, apply its document with --adopt; for a new one, with this one kept: " + p.command("rebuild")
 			if p.have.isContainer() {
-				return p.wait(status.OriginMismatch, next, "the root has another id than the one made from %s, as after a restore or a rollback to a snapshot", origin.File)
+				return p.wait(status.OriginMismatch, next, "the root has had another id than the one made from %s, as after a restore, a move by hand or a rollback to a snapshot", origin.File)
 			}
 			return p.wait(status.OriginMismatch, next, "the boot disk is not the one made from %s, as after a rollback to a snapshot", origin.File)
 		})
@@ -185,12 +186,22 @@ func (p *guestPlanner) originDiffers() bool {
 	switch {
 	case !d.isDisk():
 		return false
-	case !g.isContainer():
-		return origin.Digest != "" && d.value["serial"] != origin.Serial()
+	case g.isContainer():
+		return p.rootDiffers(origin, d)
 	}
-	// A root has no serial. Its id may change only in ways that we can account for.
-	movedByUs := d.storage() != option.StorageOf(origin.Volume) && d.storage() == p.want.Volumes[rootSlot].Storage
-	return origin.Volume != "" && d.volume != origin.Volume && origin.Node == g.Node && !movedByUs && !g.isTemplate()
+	return !hasSerialOf(d, origin)
+}
+
+// imageSerial matches the serial of any boot disk that we made.
+var imageSerial = regexp.MustCompile(`^[0-9a-f]{20}$`)
+
+// hasSerialOf allows for a disk whose file changed during the copy: the notes
+// have lost the digest that its serial came from.
+func hasSerialOf(d drive, origin *mark.Origin) bool {
+	if origin.Digest == "" {
+		return imageSerial.MatchString(d.value["serial"])
+	}
+	return d.value["serial"] == origin.Serial()
 }
 
 // compareImage only describes: rebuild takes the steps.

@@ -52,6 +52,7 @@ type Known struct {
 	// CloudInitStale is true until the cloud-init drive has the latest options.
 	CloudInitStale bool `json:"cloudInitStale,omitempty"`
 
+	Root KnownRoot `json:"root,omitzero"`
 	Disk KnownDisk `json:"disk,omitzero"`
 }
 
