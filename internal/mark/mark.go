@@ -166,6 +166,8 @@ type Volume struct {
 	MovedFrom string `json:"movedFrom,omitempty"`
 	// Boots is true for a volume in the boot order, which detaching forgets.
 	Boots bool `json:"boots,omitempty"`
+	// Inferred is true for an earlier boot disk that may be other data.
+	Inferred bool `json:"inferred,omitempty"`
 	// Made is true for an own volume that we allocated, and Mounted once a check has
 	// seen a volume mounted. Only one that is made and never mounted may be formatted.
 	Made    bool `json:"made,omitempty"`

@@ -41,6 +41,8 @@ type Operation struct {
 	Inbox   string `json:"inbox,omitempty"`
 	// Unused are the unused keys that held other volumes when it began.
 	Unused []string `json:"unused,omitempty"`
+	// Others is a fingerprint of the ids of the guest's other volumes.
+	Others string `json:"others,omitempty"`
 }
 
 // Digest returns the image that the operation puts in place, if it does so.
@@ -100,6 +102,8 @@ type Boot struct {
 	Settings map[string]string `json:"settings,omitempty"`
 	// Origin is nil for a disk that we did not make. Such a disk is data.
 	Origin *Origin `json:"origin,omitempty"`
+	// Inferred is true once Volume may name other data. It is then never freed.
+	Inferred bool `json:"inferred,omitempty"`
 }
 
 // Staged is the next boot disk, on a staging guest.

@@ -59,6 +59,8 @@ func (g *Guest) detached() []Detached {
 			case !d.isUnused():
 			case record == nil:
 				add(d, "", "detached outside its document")
+			case record.Inferred && strings.HasPrefix(record.Name, "@"):
+				add(d, "", "probably an earlier boot disk")
 			case strings.HasPrefix(record.Name, "@"):
 				add(d, "", "an earlier boot disk")
 			default:

@@ -27,7 +27,7 @@ func (p *guestPlanner) followMove(op *mark.Operation) bool {
 	sure := (p.isShared(op.Old.Volume) && p.isShared(op.New.Volume)) || p.findBootDisks(&found)
 	if op.Node == g.Node {
 		renamed := found.Old.Volume != op.Old.Volume || found.New.Volume != op.New.Volume
-		if g.isContainer() || (sure && !renamed) || (!sure && p.idsFit(op)) {
+		if g.isContainer() || (sure && !renamed) || (!sure && p.idsFit(op) && len(p.spares(op)) < 2) {
 			return false
 		}
 		if away, known := p.wasAway(op); !away {
@@ -35,10 +35,24 @@ func (p *guestPlanner) followMove(op *mark.Operation) bool {
 		}
 	}
 	if sure {
-		op.Node, op.Old, op.New = g.Node, found.Old, found.New
+		p.takeIDs(op, found)
 		return p.writeMark(g, p.next, "record the boot disks of %s after its move to %s", g, g.Node)
 	}
 	return p.lostTrack(op, "%s was migrated during its %s, which renamed its volumes", g, op.Type)
+}
+
+// takeIDs gives an operation the ids that findBootDisks found. Without a serial, a new id is only an inference.
+func (p *guestPlanner) takeIDs(op *mark.Operation, found mark.Operation) {
+	renamed := map[*mark.Boot]bool{&op.Old: op.Old.Volume != found.Old.Volume, &op.New: op.New.Volume != found.New.Volume}
+	op.Node, op.Old, op.New = p.have.Node, found.Old, found.New
+	in, out := p.inAndOut(op)
+	if renamed[in] && p.have.isContainer() {
+		p.markInferred(op, in)
+	}
+	if renamed[out] {
+		p.markInferred(op, out)
+	}
+	p.doubtOthers(op)
 }
 
 // lostTrack waits for an abort of an operation whose ids may name other volumes by now.
@@ -70,7 +84,7 @@ func (p *guestPlanner) idsFit(op *mark.Operation) bool {
 }
 
 // findBootDisks gives an operation the ids that its keys hold now, and reports
-// whether that is beyond doubt.
+// whether there is only one answer.
 func (p *guestPlanner) findBootDisks(op *mark.Operation) bool {
 	g := p.have
 	present, inbox := g.inForce(op.Slot), g.inForce(op.Inbox).volume
@@ -95,12 +109,12 @@ func (p *guestPlanner) findBootDisks(op *mark.Operation) bool {
 	in.Volume = present.volume
 
 	_, listed := g.find(out.Volume)
-	spares := slices.DeleteFunc(g.ownDisks(), func(d drive) bool { return !d.isUnused() || slices.Contains(op.Unused, d.key) })
+	spares := p.spares(op)
 	staging := p.Cluster.Guest(op.Staging)
 	retired := staging != nil && staging.Config[stagingSlot(g.Type)] != ""
 	switch {
-	case !g.owns(out.Volume) || (retired && !listed):
-	case !retired && len(spares) == 1:
+	case !g.owns(out.Volume) || (retired && !listed) || (listed && p.isShared(out.Volume)):
+	case !retired && len(spares) == 1 && !p.mayBeData(spares[0]):
 		out.Volume = spares[0].volume
 	case op.Phase == mark.Commit || (op.Phase == mark.Undo && in == &op.Old):
 		out.Volume = "" // If it has not left, it stays as any unused disk does.

@@ -21,7 +21,7 @@ func (p *guestPlanner) trackOperation() {
 		*latest = KnownOperation{Started: op.Started}
 	case latest.Ended || op.Started.Before(latest.Started):
 		p.next.Operation, p.next.Soak, latest.Ended = nil, nil, true
-		if op.Slot != "" && op.New.Origin == nil {
+		if op.Slot != "" && (op.New.Origin == nil || op.New.Inferred) {
 			p.next.Boot = nil // The slot may hold the original, which is data.
 		}
 	}

@@ -33,7 +33,7 @@ func (p *guestPlanner) open(op *mark.Operation) {
 			op.HAState = haStopped
 		}
 	}
-	op.Unused = p.otherUnused(op)
+	op.Unused, op.Others = p.otherUnused(op), p.otherVolumes(op)
 	op.Protected = g.isProtected() && g.isContainer() && op.Slot != ""
 	p.next.Operation, p.next.Soak = op, p.soakAfter(op)
 	p.next.Operations++
@@ -56,7 +56,7 @@ func (p *guestPlanner) operate() bool {
 		return p.finishCreation(op)
 	}
 	p.engage(op)
-	if p.unreachable(p.have.Node) || p.outlived(op) || p.followMove(op) {
+	if p.unreachable(p.have.Node) || p.outlived(op) || p.followMove(op) || p.doubtSpare(op) {
 		return true
 	}
 	if reason, message := p.calledOff(op); reason != "" && op.Phase == mark.Forward {

@@ -58,13 +58,17 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 	if !found || !d.isUnused() || !g.owns(d.volume) || slices.Contains(op.Unused, d.key) {
 		return false
 	}
+	slot := stagingSlot(g.Type)
+	ours := s != nil && s.hasRole(mark.RoleStaging) && s.Mark.Ref() == p.Ref
+	if ours && s.Mark.Previous != nil && s.Mark.Previous.Since.Equal(op.Started) && s.Config[slot] != "" {
+		return false // It has left, and another volume has its id.
+	}
 	kept := &mark.Previous{Boot: boot, Since: op.Started, Discarded: discarded && boot.Origin != nil}
 	snapshots, known := p.snapshots(g)
 	if !known {
 		return true
 	}
-	slot := stagingSlot(g.Type)
-	if s != nil && s.hasRole(mark.RoleStaging) && s.Mark.Ref() == p.Ref && s.Node == g.Node && s.Config[slot] == "" &&
+	if ours && !boot.Inferred && s.Node == g.Node && s.Config[slot] == "" &&
 		snapshots.pinning(g.Type, d.volume) == "" && p.otherUser(d.volume, g) == nil {
 		m := s.Mark.Clone()
 		m.Staged, m.Previous = nil, new(*kept)
@@ -86,10 +90,13 @@ func (p *guestPlanner) retire(op *mark.Operation, boot mark.Boot, discarded bool
 
 // keepOnGuest leaves a boot disk that cannot go as a detached volume, until someone deletes it.
 func (p *guestPlanner) keepOnGuest(kept *mark.Previous) {
-	if name := previousPrefix + kept.Volume; p.record(name) == nil {
-		p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: kept.Volume})
-		p.sortRecords()
+	if nameIn(p.next, drive{volume: kept.Volume}) != "" {
+		return // The id is that of a data volume by now.
 	}
+	name := previousPrefix + kept.Volume
+	p.next.Volumes = slices.DeleteFunc(p.next.Volumes, func(record mark.Volume) bool { return record.Name == name })
+	p.next.Volumes = append(p.next.Volumes, mark.Volume{Name: name, ID: kept.Volume, Inferred: kept.Inferred})
+	p.sortRecords()
 	if !kept.Discarded {
 		p.next.Previous = kept
 	}
@@ -112,7 +119,12 @@ func (p *guestPlanner) tidy() bool {
 		}
 	}
 	for _, record := range p.next.Volumes {
-		if record.Name == previousPrefix+record.ID {
+		switch {
+		case record.Name != previousPrefix+record.ID:
+		case record.Inferred:
+			p.notef("%s is probably an earlier boot disk, but someone migrated the guest or changed its volumes while that was detached; "+
+				"look at what it holds before: pvectl delete volume %[1]s", record.ID)
+		default:
 			p.notef("the earlier boot disk %s could not leave the guest, as when a snapshot pins it or after an abort; once no rollback needs it: pvectl delete volume %[1]s", record.ID)
 		}
 	}

@@ -136,6 +136,9 @@ func (p *guestPlanner) install(op *mark.Operation, boot mark.Boot) {
 		}
 		return
 	}
+	if boot.Inferred {
+		boot.Origin = nil
+	}
 	p.next.Boot = boot.Origin
 	if boot.Origin != nil {
 		origin := *boot.Origin
