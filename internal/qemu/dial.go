@@ -1,0 +1,127 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"pve-operator/internal/clock"
+)
+
+const handshakePoll = 10 * time.Millisecond
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Dial connects to a TCP port of the guest, at one of its Addresses, through a port on loopback.
+// QEMU accepts there whether or not the guest listens, so Dial waits until the guest has accepted too.
+func (m *Machine) Dial(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
+	entrance, err := m.forward(to)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp4", netip.AddrPort{}, entrance)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.awaitHandshake(ctx, conn, to); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// forward has QEMU listen for a port of the guest, unless it does already.
+func (m *Machine) forward(to netip.AddrPort) (netip.AddrPort, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for id, l := range m.links {
+		if l.Address.Addr() != to.Addr() {
+			continue
+		}
+		if entrance, ok := l.forwards[to.Port()]; ok {
+			return entrance, nil
+		}
+		complaint, err := m.human(fmt.Sprintf("hostfwd_add %s tcp:%s:0-%s", id, loopback, to))
+		if err != nil {
+			return netip.AddrPort{}, err
+		}
+		sockets, err := m.sockets()
+		for _, s := range sockets {
+			if s.state == "HOST_FORWARD" && s.to == to {
+				l.forwards[to.Port()] = s.from
+				return s.from, nil
+			}
+		}
+		return netip.AddrPort{}, errors.Join(fmt.Errorf("QEMU does not forward %s: %s", to, strings.TrimSpace(complaint)), err)
+	}
+	return netip.AddrPort{}, fmt.Errorf("no NIC has the address %s", to.Addr())
+}
+
+func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, to netip.AddrPort) error {
+	ours := netip.MustParseAddrPort(conn.LocalAddr().String()).Port()
+	for {
+		answered := isReadable(conn)
+		sockets, err := m.sockets()
+		if err != nil {
+			return err
+		}
+		for _, s := range sockets {
+			if s.from == to && s.to.Port() == ours && s.state != "SYN_SENT" {
+				return nil
+			}
+		}
+		if answered { // QEMU hung up, and has forgotten the connection.
+			return syscall.ECONNREFUSED
+		}
+		if !clock.Sleep(ctx, handshakePoll) {
+			return ctx.Err()
+		}
+	}
+}
+
+func isReadable(conn *net.TCPConn) (readable bool) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // It fails only on a closed connection.
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			readable = ready > 0
+		})
+	}
+	return readable
+}
+
+// socket is a row of QEMU's table of TCP connections. In that of a connection, from is the guest's end.
+type socket struct {
+	state    string
+	from, to netip.AddrPort
+}
+
+// sockets reads rows such as "TCP[HOST_FORWARD] 12 127.0.0.1 40001 192.0.2.20 22 0 0".
+func (m *Machine) sockets() ([]socket, error) {
+	table, err := m.human("info usernet")
+	var sockets []socket
+	for line := range strings.Lines(table) {
+		if f := strings.Fields(line); len(f) >= 6 && strings.HasPrefix(f[0], "TCP[") {
+			sockets = append(sockets, socket{strings.Trim(f[0][3:], "[]"), addrPort(f[2], f[3]), addrPort(f[4], f[5])})
+		}
+	}
+	return sockets, err
+}
+
+func addrPort(address, port string) netip.AddrPort {
+	addr, _ := netip.ParseAddr(address) // An address such as * matches no guest's.
+	number, _ := strconv.ParseUint(port, 10, 16)
+	return netip.AddrPortFrom(addr, uint16(number))
+}
+
+// human runs a command that only QEMU's monitor for people has.
+func (m *Machine) human(line string) (string, error) {
+	return query[string](m, monitorWait, "human-monitor-command", arguments{"command-line": line})
+}
