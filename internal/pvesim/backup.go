@@ -103,6 +103,7 @@ func (u volumeUse) isBackedUp() bool {
 }
 
 func (c *Cluster) archive(g *guest, s *storage) (string, error) {
+	defer c.holdWrites(g.id)()
 	a := &archive{kind: g.kind, config: g.config.clone(), disks: map[string]volumeSnapshot{}}
 	for key := range a.config {
 		if family(key) == "unused" || slices.Contains([]string{"lock", "parent"}, key) {

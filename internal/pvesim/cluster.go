@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"pve-operator/internal/qemu"
 )
 
 // Release is a version of Proxmox VE that the simulator can play.
@@ -54,6 +56,8 @@ type Options struct {
 	Log io.Writer
 	// Web answers the downloads that a node is asked to make. Without it they fail.
 	Web http.RoundTripper
+	// QEMU, if set, boots each VM that is started. Speed does not shorten a wait for such a guest.
+	QEMU *qemu.Host
 }
 
 // Cluster is a simulated Proxmox cluster. Its methods are safe for concurrent use.
@@ -75,6 +79,8 @@ type Cluster struct {
 	lastPID  int
 
 	omitBlockStats bool
+	// leases holds the MACs that DHCP knows, oldest first.
+	leases []string
 
 	access     accessState
 	membership membershipState

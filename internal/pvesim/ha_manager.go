@@ -215,7 +215,9 @@ func (c *Cluster) keepStopped(g *guest, s *haService) bool {
 		s.state = "request_stop"
 	default:
 		s.run(c, g, g.kind.taskType("shutdown"), func(w *worker) (err error) {
-			if g.isRunning() && g.process.noShutdown {
+			if g.machine() != nil {
+				_, err = w.awaitShutdown(g, s.stopTimeout)
+			} else if g.isRunning() && g.process.noShutdown {
 				err = w.sleep(s.stopTimeout) // and then HA always cuts the power
 			}
 			if err == nil && g.isRunning() {

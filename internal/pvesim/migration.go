@@ -105,7 +105,7 @@ func (m *migration) run(w *worker) error {
 			return fail("Can't connect to destination address using public key")
 		}
 		local, err = m.localVolumes(w, g)
-		return err
+		return cmp.Or(err, g.checkNotBooted("migrate a VM"))
 	})
 	if err != nil {
 		return w.abortMigration(err)

@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"pve-operator/internal/qemu"
 )
 
 // Words in the first MiB of a boot volume that change how its guest behaves.
@@ -42,6 +44,8 @@ type process struct {
 	programs map[int]int
 	// system is empty for a container.
 	system system
+	// machine is set if the guest really runs. It then obeys no words.
+	machine *qemu.Machine
 }
 
 // powerOn runs a guest from a volume, which may be nil. It checks nothing.
@@ -80,10 +84,31 @@ func (c *Cluster) powerOn(g *guest, boot *volume) {
 // powerOff ends a guest's process, if it has one, and does nothing else.
 func (c *Cluster) powerOff(g *guest) {
 	if g.isRunning() {
+		if m := g.machine(); m != nil {
+			m.Kill()
+		}
 		close(g.process.exited)
 		g.process = nil
 		c.powerChanged(g, PowerEvent{VMID: g.id, Node: g.node.name, Time: time.Now()})
 	}
+}
+
+func (p *process) reset() error {
+	if p.machine == nil {
+		return nil
+	}
+	return p.machine.Reset()
+}
+
+func (p *process) setPaused(paused bool) error {
+	changed := p.paused != paused
+	switch p.paused = paused; {
+	case p.machine == nil || !changed:
+		return nil
+	case paused:
+		return p.machine.Pause()
+	}
+	return p.machine.Resume()
 }
 
 func (c *Cluster) powerChanged(g *guest, event PowerEvent) {

@@ -41,6 +41,9 @@ func (c *Cluster) seed(seed Seed) error {
 	if err := vmidField.format(strconv.Itoa(seed.VMID)); err != nil {
 		return err
 	}
+	if seed.Running && !seed.Container && c.options.QEMU != nil {
+		return errors.New("a VM that QEMU boots cannot be running already; start it through the API")
+	}
 	kind := kindVM
 	if seed.Container {
 		kind = kindContainer

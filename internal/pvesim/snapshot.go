@@ -142,6 +142,7 @@ func (a snapshotAPI) create(c *Cluster, r *request) (any, error) {
 			return fail("snapshot feature is not available")
 		}
 		return w.underLock(g, "snapshot", func() error {
+			defer c.holdWrites(g.id)()
 			err := c.eachAttached(g, g.config, func(v *volume) error { return v.takeSnapshot(name) })
 			if err != nil {
 				return err

@@ -140,9 +140,20 @@ func (c *Cluster) vmRow(g *guest, full bool) object {
 		c.addCounters(row, g, full)
 	}
 	if full {
-		if row["qmpstatus"] = g.status(); g.isRunning() && g.process.paused {
-			row["qmpstatus"] = "paused"
-		}
+		row["qmpstatus"] = g.qmpStatus()
 	}
 	return row
+}
+
+func (g *guest) qmpStatus() string {
+	if g.isRunning() && g.process.paused {
+		return "paused"
+	}
+	// Proxmox copies a disk without the pause that holdWrites makes.
+	if m := g.machine(); m != nil {
+		if state, err := m.State(statusWait); err == nil && state != "paused" {
+			return state
+		}
+	}
+	return g.status()
 }

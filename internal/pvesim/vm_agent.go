@@ -14,11 +14,11 @@ const agentWait = 3 * time.Second
 
 func init() {
 	audit, run := agentGuard("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"), agentGuard("VM.GuestAgent.Unrestricted")
-	handle("POST "+vmPath+"/agent/ping", nil, audit, withAgent(func(*request, *guest) (any, error) { return object{"result": object{}}, nil }))
-	handle("GET "+vmPath+"/agent/network-get-interfaces", nil, audit, withAgent(agentInterfaces))
-	handle("GET "+vmPath+"/agent/get-fsinfo", nil, audit, withAgent(agentFileSystems))
-	handle("POST "+vmPath+"/agent/exec", schema{"command": text().required().repeated(), "input-data": text().upTo(65536)}, run, withAgent(agentExec))
-	handle("GET "+vmPath+"/agent/exec-status", schema{"pid": integer().required()}, run, withAgent(agentExecStatus))
+	handle("POST "+vmPath+"/agent/ping", nil, audit, withAgent("ping", func(*request, *guest) (any, error) { return object{"result": object{}}, nil }))
+	handle("GET "+vmPath+"/agent/network-get-interfaces", nil, audit, withAgent("network-get-interfaces", agentInterfaces))
+	handle("GET "+vmPath+"/agent/get-fsinfo", nil, audit, withAgent("get-fsinfo", agentFileSystems))
+	handle("POST "+vmPath+"/agent/exec", schema{"command": text().required().repeated(), "input-data": text().upTo(65536)}, run, withAgent("exec", agentExec))
+	handle("GET "+vmPath+"/agent/exec-status", schema{"pid": integer().required()}, run, withAgent("exec-status", agentExecStatus))
 }
 
 // agentGuard takes the privileges of release 9. Release 8 has one for all.
@@ -33,7 +33,8 @@ func agentGuard(anyOf ...string) guard {
 
 func (g *guest) hasAgent() bool { return agentFormat.read(g.config["agent"]).flag("enabled") }
 
-func withAgent(answer func(*request, *guest) (any, error)) handler {
+// withAgent takes the answer of a simulated guest.
+func withAgent(command string, answer func(*request, *guest) (any, error)) handler {
 	return func(_ *Cluster, r *request) (any, error) {
 		g, err := r.guest(kindVM, r.vmid)
 		switch {
@@ -43,6 +44,8 @@ func withAgent(answer func(*request, *guest) (any, error)) handler {
 			return nil, fail("No QEMU guest agent configured")
 		case !g.isRunning():
 			return nil, fail("VM %d is not running", g.id)
+		case g.machine() != nil:
+			return askRealAgent(r, g.machine(), command)
 		case g.process.noAgent || g.process.paused:
 			return nil, cmp.Or(r.sleep(agentWait), fail("QEMU guest agent is not running"))
 		}
@@ -95,9 +98,8 @@ func agentFileSystems(_ *request, g *guest) (any, error) {
 		if i == 0 && !s.fromCD {
 			name += "1"
 		}
-		unit, _ := strconv.Atoi(strings.TrimPrefix(d.key, family(d.key)))
 		disk := object{
-			"dev": "/dev/" + name, "bus-type": family(d.key), "bus": 0, "target": 0, "unit": unit,
+			"dev": "/dev/" + name, "bus-type": family(d.key), "bus": 0, "target": 0, "unit": slotNumber(d.key),
 			"pci-controller": object{"domain": 0, "bus": 0, "slot": 5, "function": 0},
 		}
 		if serial := udevSerial(d); serial != "" {

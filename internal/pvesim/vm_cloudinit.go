@@ -1,13 +1,12 @@
 package pvesim
 
 import (
-	"cmp"
-	"fmt"
-	"net"
-	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/GehirnInc/crypt/sha256_crypt"
 )
 
 func init() {
@@ -85,21 +84,8 @@ func (c *Cluster) cloudInitChanges(r *request) (any, error) {
 	return rows, nil
 }
 
-// regenerateCloudInit needs the snippets, and makes the drive's volume again if it is gone.
 func (w *worker) regenerateCloudInit(g *guest) error {
-	key := cloudInitDrive(g.config, "")
-	if key == "" {
-		return nil
-	}
-	w.logf("generating cloud-init ISO")
-	if _, err := w.cluster.readSnippets(g); err != nil {
-		return err
-	}
-	v, err := w.cluster.volume(g.node, readDrive(key, g.config[key]).volid())
-	if err == nil && !v.exists() {
-		err = v.create(cloudInitSize)
-	}
-	if err != nil || len(g.cloudinit) == 0 {
+	if err := w.makeCloudInit(g, g.config); err != nil || len(g.cloudinit) == 0 {
 		return err
 	}
 	f := g.edit()
@@ -107,11 +93,42 @@ func (w *worker) regenerateCloudInit(g *guest) error {
 	return w.cluster.saveVM(g, f)
 }
 
+// makeCloudInit needs the snippets, and makes the drive's volume again if it is gone. Only for QEMU does it fill it.
+func (w *worker) makeCloudInit(g *guest, config params) error {
+	key := cloudInitDrive(config, "")
+	if key == "" {
+		return nil
+	}
+	w.logf("generating cloud-init ISO")
+	snippets, err := w.cluster.readSnippets(g.node, config)
+	if err != nil {
+		return err
+	}
+	v, err := w.cluster.volume(g.node, readDrive(key, config[key]).volid())
+	if err == nil && !v.exists() {
+		err = v.create(cloudInitSize)
+	}
+	if err != nil || w.cluster.options.QEMU == nil {
+		return err
+	}
+	return writeCloudInit(v, g.id, config, snippets)
+}
+
+var passwordHash = regexp.MustCompile(`^\$(?:[156]|2[ay])(?:\$.+){2}`)
+
+// hashPassword keeps a hash as it is, and gives any other password a new salt each time.
+func (c *Cluster) hashPassword(password string) (string, error) {
+	if passwordHash.MatchString(password) {
+		return password, nil
+	}
+	return sha256_crypt.New().Generate([]byte(password), []byte("$5$"+c.newUUID()[:8]))
+}
+
 // readSnippets returns the text of each part that cicustom names.
-func (c *Cluster) readSnippets(g *guest) (params, error) {
-	volids, texts := ciCustomFormat.read(g.config["cicustom"]), params{}
+func (c *Cluster) readSnippets(n *node, config params) (params, error) {
+	volids, texts := ciCustomFormat.read(config["cicustom"]), params{}
 	for _, kind := range volids.keys() {
-		v, err := c.existingVolume(g.node, volids[kind])
+		v, err := c.existingVolume(n, volids[kind])
 		switch {
 		case err != nil:
 			return nil, err
@@ -134,32 +151,5 @@ func (c *Cluster) dumpCloudInitNetwork(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var yaml strings.Builder
-	yaml.WriteString("version: 1\nconfig:\n")
-	for _, key := range keysOf(g.config, "net") {
-		number := strings.TrimPrefix(key, "net")
-		ip := ipConfigFormat.read(g.config["ipconfig"+number])
-		if len(ip) == 0 {
-			continue
-		}
-		fmt.Fprintf(&yaml, "    - type: physical\n      name: eth%s\n      mac_address: '%s'\n      subnets:\n",
-			number, strings.ToLower(nicFormat.read(g.config[key])["macaddr"]))
-		if prefix, err := netip.ParsePrefix(ip["ip"]); err == nil {
-			fmt.Fprintf(&yaml, "      - type: static\n        address: '%s'\n        netmask: '%s'\n", prefix.Addr(), net.IP(net.CIDRMask(prefix.Bits(), 32)))
-			if ip.has("gw") {
-				fmt.Fprintf(&yaml, "        gateway: '%s'\n", ip["gw"])
-			}
-		} else if ip["ip"] == "dhcp" {
-			yaml.WriteString("      - type: dhcp4\n")
-		}
-	}
-	if cmp.Or(g.config["nameserver"], g.config["searchdomain"]) != "" {
-		yaml.WriteString("    - type: nameserver\n")
-	}
-	for _, list := range [][2]string{{"address", "nameserver"}, {"search", "searchdomain"}} {
-		if items := splitList(g.config[list[1]]); len(items) > 0 {
-			fmt.Fprintf(&yaml, "      %s:\n      - '%s'\n", list[0], strings.Join(items, "'\n      - '"))
-		}
-	}
-	return yaml.String(), nil
+	return networkData(g.config), nil
 }

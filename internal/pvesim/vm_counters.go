@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 )
@@ -12,7 +13,11 @@ type counters struct {
 	nics   map[string]nicCounters
 }
 
-type driveCounters struct{ read, written int64 }
+type driveCounters struct {
+	read, written int64
+	// measured is all that a real QEMU said of the drive.
+	measured json.RawMessage
+}
 
 type nicCounters struct{ received, sent int64 }
 
@@ -26,7 +31,12 @@ func (c *Cluster) OmitBlockStats(omit bool) {
 
 // addCounters completes the status of a running VM. Only a full one tells drives and NICs apart.
 func (c *Cluster) addCounters(row object, g *guest, full bool) {
-	all := g.process.system.counters(g.config, g.uptime())
+	var all counters
+	if m := g.machine(); m != nil {
+		all = machineCounters(m, full)
+	} else {
+		all = g.process.system.counters(g.config, g.uptime())
+	}
 	var traffic nicCounters
 	nics := object{}
 	for key, nic := range all.nics {
@@ -46,7 +56,9 @@ func (c *Cluster) addCounters(row object, g *guest, full bool) {
 	for key, d := range all.drives {
 		total.read += d.read
 		total.written += d.written
-		blocks[key] = d.blockStat()
+		if blocks[key] = d.measured; d.measured == nil {
+			blocks[key] = d.blockStat()
+		}
 	}
 	row["diskread"], row["diskwrite"] = total.read, total.written
 	if len(blocks) > 0 {

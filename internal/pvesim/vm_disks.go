@@ -181,7 +181,12 @@ func (w *worker) importFile(source *volume, target *storage, vmid int, format st
 		return nil, fail("cannot import from '%s' - %w", source.id(), err)
 	}
 	w.logf("allocated target volume '%s'", v.id())
-	if err := w.fill(v, file); err != nil {
+	if w.cluster.options.QEMU != nil {
+		err = w.convertImage(v, file, source.format)
+	} else {
+		err = w.fill(v, file)
+	}
+	if err != nil {
 		w.discard(v)
 		rate := ""
 		if limit := target.bandwidth(); limit > 0 {

@@ -57,6 +57,11 @@ func (c *Cluster) resizeVMDisk(r *request) (any, error) {
 		if err := v.grow(size); err != nil {
 			return err
 		}
+		if m := g.machine(); m != nil {
+			if err := m.Resize(d.key, v.size()); err != nil {
+				return err
+			}
+		}
 		f := g.edit()
 		d.params["size"] = formatSize(size)
 		f.config[d.key] = d.String()
@@ -117,6 +122,9 @@ func (c *Cluster) copyVMDisk(r *request) (any, error) {
 		return err
 	}
 	return r.checkThenFork(kindVM, "qmmove", check, func(w *worker, g *guest) error {
+		if err := g.checkNotBooted("move an attached disk"); err != nil && !isUnusedSlot(d.key) {
+			return err
+		}
 		w.logf("copying volume '%s' from current storage '%s' to target storage '%s'", source.id(), source.storage.ID, target.ID)
 		v, err := w.cloneDisk(d, source, target, g.id, r.params["format"])
 		if err != nil {

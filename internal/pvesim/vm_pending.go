@@ -100,7 +100,7 @@ func (w *worker) hotplugPending(g *guest, f *guestFile, selected map[string]bool
 			f.config[key] = f.pending.take(key)
 		}
 	}
-	if h.needs("cloudinit") == nil {
+	if h.needs("cloudinit") == nil && len(f.cloudinit) > 0 && (h.process.machine == nil || succeeded("cloudinit", w.makeCloudInit(g, f.config))) {
 		clear(f.cloudinit)
 	}
 	return problems
@@ -162,11 +162,11 @@ func (h hotplug) setOption(key, value string) error {
 		return h.needs("usb")
 	case "usb":
 		ostype := h.file.config["ostype"]
-		return cmp.Or(h.needs("usb"), restartUnless(slices.Contains([]string{"l26", "win8", "win10", "win11"}, ostype)))
+		return cmp.Or(h.needs("usb"), restartUnless(slices.Contains([]string{"l26", "win8", "win10", "win11"}, ostype) && h.process.machine == nil))
 	case "vcpus":
-		return h.needs("cpu")
+		return cmp.Or(h.needs("cpu"), restartUnless(h.process.machine == nil))
 	case "memory":
-		return h.needs("memory")
+		return cmp.Or(h.needs("memory"), restartUnless(h.process.machine == nil))
 	case "balloon":
 		return restartUnless((old == "0") == (value == "0"))
 	case "agent":
@@ -194,7 +194,7 @@ func (h hotplug) setNIC(key string, nic params) error {
 	if nic.has("bridge") && !slices.Contains(bridges, nic["bridge"]) {
 		return fail("VM %d qmp command 'netdev_add' failed - network script /usr/libexec/qemu-server/pve-bridge-hotplug failed with status 512", h.guest.id)
 	}
-	return nil
+	return h.plugNIC(key, nic)
 }
 
 func (h hotplug) setDrive(d drive) error {
@@ -207,9 +207,12 @@ func (h hotplug) setDrive(d drive) error {
 		case old.isCDROM() != d.isCDROM():
 			return fail("unable to change media type")
 		case old.isCDROM() && d.volid() == "none":
+			if err := h.plugDrive(d, false); err != nil {
+				return err
+			}
 			return h.detach(h.guest, h.file, old)
 		case old.isCDROM():
-			return nil
+			return h.plugDrive(d, false)
 		case old.volid() == d.volid():
 			return restartUnless(!differ(old.params, d.params, "aio", "discard", "iothread", "queues", "product", "cache", "ssd", "vendor", "ro"))
 		}
@@ -223,7 +226,10 @@ func (h hotplug) setDrive(d drive) error {
 			return err
 		}
 	}
-	return cmp.Or(h.needs("disk"), restartUnless(family(d.key) == "scsi" || family(d.key) == "virtio"))
+	if err := cmp.Or(h.needs("disk"), restartUnless(family(d.key) == "scsi" || family(d.key) == "virtio")); err != nil {
+		return err
+	}
+	return h.plugDrive(d, true)
 }
 
 const unplugWait = 5 * time.Second
@@ -244,6 +250,8 @@ func (h hotplug) awaitRelease(key string) error {
 		return fail("can't unplug bootdisk '%s'", key)
 	case bus == "ide" || bus == "sata":
 		return fail("can't unplug device '%s'", key)
+	case h.process.machine != nil:
+		return h.unplugFrom(h.process.machine, key)
 	case bus == "scsi" && h.file.config["scsihw"] != "virtio-scsi-single":
 		// The guest has a say only in the controller, which goes with its last disk.
 		if len(keysOf(h.file.config, "scsi")) > 1 {

@@ -22,9 +22,9 @@ func init() {
 	handle("POST "+vmPath+"/status/stop", timed.with(schema{"keepActive": boolean(), "overrule-shutdown": boolean()}), power, (*Cluster).postVMStop)
 	handle("POST "+vmPath+"/status/shutdown", timed.with(schema{"keepActive": boolean(), "forceStop": boolean()}), power, (*Cluster).postVMShutdown)
 	handle("POST "+vmPath+"/status/reboot", schema{"timeout": integer().atLeast(0)}, power, (*Cluster).postVMReboot)
-	handle("POST "+vmPath+"/status/reset", skip, power, onRunningVM("qmreset", func(*process) {}))
-	handle("POST "+vmPath+"/status/suspend", skip, power, onRunningVM("qmpause", func(p *process) { p.paused = true }))
-	handle("POST "+vmPath+"/status/resume", skip, power, onRunningVM("qmresume", func(p *process) { p.paused = false }))
+	handle("POST "+vmPath+"/status/reset", skip, power, onRunningVM("qmreset", (*process).reset))
+	handle("POST "+vmPath+"/status/suspend", skip, power, onRunningVM("qmpause", func(p *process) error { return p.setPaused(true) }))
+	handle("POST "+vmPath+"/status/resume", skip, power, onRunningVM("qmresume", func(p *process) error { return p.setPaused(false) }))
 }
 
 func (c *Cluster) postVMStart(r *request) (any, error) {
@@ -56,6 +56,9 @@ func (w *worker) startVM(vmid int, skipLock bool) error {
 		}
 		if err := w.prepareStart(g); err != nil {
 			return err
+		}
+		if c.options.QEMU != nil {
+			return w.bootMachine(g)
 		}
 		c.powerOn(g, c.bootVolume(g))
 		return nil
@@ -174,8 +177,8 @@ func (w *worker) stopVM(vmid int, how stopRequest) error {
 		if err := w.work(); err != nil {
 			return err
 		}
-		if how.shutdown && running.noShutdown {
-			exited, err := w.wait(w.cluster.scaled(how.timeout), running.exited)
+		if how.shutdown && (running.noShutdown || running.machine != nil) {
+			exited, err := w.awaitShutdown(g, how.timeout)
 			switch {
 			case err != nil:
 				return err
@@ -191,6 +194,15 @@ func (w *worker) stopVM(vmid int, how stopRequest) error {
 		}
 		return nil
 	})
+}
+
+func (w *worker) awaitShutdown(g *guest, timeout time.Duration) (exited bool, err error) {
+	running := g.process
+	if running.machine == nil {
+		return w.wait(w.cluster.scaled(timeout), running.exited)
+	}
+	w.askToShutDown(g, running.machine)
+	return w.wait(timeout, running.exited)
 }
 
 func (r *request) runningVM() (*guest, error) {
@@ -221,7 +233,7 @@ func (c *Cluster) postVMReboot(r *request) (any, error) {
 	}), nil
 }
 
-func onRunningVM(taskType string, act func(*process)) handler {
+func onRunningVM(taskType string, act func(*process) error) handler {
 	return func(_ *Cluster, r *request) (any, error) {
 		g, err := r.runningVM()
 		if err = cmp.Or(r.onlyRoot("skiplock"), err); err != nil {
@@ -230,11 +242,10 @@ func onRunningVM(taskType string, act func(*process)) handler {
 		running := g.process
 		return r.forkFor(taskType, r.vmid, func(w *worker) error {
 			return w.withGuest(kindVM, r.vmid, func(g *guest) error {
-				err := g.checkLockUnless(r.params.flag("skiplock"))
-				if err == nil {
-					act(running)
+				if err := g.checkLockUnless(r.params.flag("skiplock")); err != nil {
+					return err
 				}
-				return err
+				return act(running)
 			})
 		}), nil
 	}

@@ -77,7 +77,7 @@ func (c *Cluster) bootSystem(g *guest, says func(word string) bool) (s system, s
 	if !s.works || s.fromCD || says(WordNoCloudInit) || cloudInitDrive(g.config, "") == "" {
 		return s, true
 	}
-	snippets, _ := c.readSnippets(g) // A start has checked them, and a seeded guest does without.
+	snippets, _ := c.readSnippets(g.node, g.config) // A start has checked them, and a seeded guest does without.
 	disks := drives(g.config)
 	for _, mount := range mountsIn(snippets["vendor"]) {
 		i := slices.IndexFunc(disks, func(d drive) bool { return !d.isCDROM() && d.serial() == mount.Serial })

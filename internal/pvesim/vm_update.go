@@ -2,8 +2,6 @@ package pvesim
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -268,10 +266,10 @@ func (u *vmUpdate) set(f *guestFile, key string) error {
 	case key == "boot":
 		return u.setBoot(f, value)
 	case key == "cipassword":
-		// It skips pending, and has a new salt each time.
-		salt := u.cluster.newUUID()[:8]
-		f.config[key] = fmt.Sprintf("$5$%s$%x", salt, sha256.Sum256([]byte(salt+value)))
-		return nil
+		// It skips pending.
+		hash, err := u.cluster.hashPassword(value)
+		f.config[key] = hash
+		return err
 	case key == "ostype" && !u.settings.has("machine") && !f.pending.has("machine") && !u.modified["machine"]:
 		if machine := pinnedMachine(f.config["machine"], value); machine != "" {
 			f.pending["machine"] = machine

@@ -220,6 +220,7 @@ func (w *worker) copyVolume(source *volume, target *storage, owner int, format s
 		return nil, err
 	}
 	v.state().hasFileSystem, v.state().imported = source.state().hasFileSystem, source.state().imported
+	defer w.cluster.holdWrites(source.owner)()
 	if err := w.fill(v, source.file()); err != nil {
 		w.discard(v)
 		return nil, fail("copy failed: %w", err)
