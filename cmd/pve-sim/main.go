@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -14,6 +15,7 @@ import (
 
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/qemu"
 	"pve-operator/internal/sandbox"
 )
 
@@ -27,7 +29,7 @@ func main() {
 	}
 	root.SetVersionTemplate("pve-sim {{.Version}}\n")
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.AddCommand(sandboxCommand())
+	root.AddCommand(sandboxCommand(), portCommand())
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "pve-sim:", err)
 		os.Exit(1)
@@ -46,9 +48,11 @@ on free loopback ports, until interrupted. All files are in DIR:
   hooks/, secrets/        the orchestrator's folders for these
   api.log, log/           each request to the API, and the daemons' logs
   run/                    the daemons' process ids; one that dies is restarted
+  vms/VMID/serial.log     with --boot, what a VM wrote to its serial port
 
-A guest obeys these words in the first MiB of its boot volume: sim:no-agent,
-sim:no-shutdown and sim:crash.`,
+With --boot, each VM is a QEMU process on a network that leads nowhere; reach it
+with "pve-sim port". Any other guest obeys these words in the first MiB of its boot
+volume: sim:no-agent, sim:no-shutdown, sim:crash, sim:hang and sim:no-mount.`,
 		Example: "  pve-sim sandbox /tmp/lab --nodes 3 &\n  . /tmp/lab/env && pvectl doctor",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
@@ -63,6 +67,8 @@ sim:no-shutdown and sim:crash.`,
 	flags.StringVar(&config.Seed, "seed", "", "`folder` whose vm/VMID.conf and ct/VMID.conf become stopped guests on pve1")
 	flags.DurationVar(&config.Cluster.TaskTime, "task-time", 50*time.Millisecond, "how long each task of the cluster works")
 	release := flags.String("release", string(pvesim.Release9), "`release` of Proxmox VE to play: 9.2 or 8.4")
+	boot := flags.Bool("boot", false, "boot each VM in QEMU, from its real disks")
+	accelerator := flags.String("accel", string(qemu.Auto), "`accelerator` for --boot: kvm, tcg (emulation), or auto for KVM where it works")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		config.Cluster.Dir, config.Cluster.Release = args[0], pvesim.Release(*release)
 		if nodes := config.Cluster.Nodes; nodes < 1 || nodes > sandbox.MaxNodes {
@@ -70,6 +76,14 @@ sim:no-shutdown and sim:crash.`,
 		}
 		if r := config.Cluster.Release; r != pvesim.Release9 && r != pvesim.Release8 {
 			return fmt.Errorf("--release: give %s or %s, not %q", pvesim.Release9, pvesim.Release8, r)
+		}
+		switch a := qemu.Accelerator(*accelerator); {
+		case a != qemu.Auto && a != qemu.KVM && a != qemu.TCG:
+			return fmt.Errorf("--accel: give %s, %s or %s, not %q", qemu.Auto, qemu.KVM, qemu.TCG, a)
+		case *boot:
+			config.Boot = a
+		case flags.Changed("accel"):
+			return errors.New("--accel is for booted VMs; add --boot")
 		}
 		return run(config)
 	}
@@ -87,6 +101,9 @@ func run(config sandbox.Config) error {
 	box, err := sandbox.Start(ctx, config)
 	if err == nil {
 		defer box.Close()
+		if box.QEMU != nil && box.QEMU.WhyNoKVM != nil {
+			fmt.Printf("VMs are emulated, and take minutes to boot: %v.\n", box.QEMU.WhyNoKVM)
+		}
 		fmt.Printf("The sandbox is ready. To use it:  . %s\n", box.Path("env"))
 		<-ctx.Done()
 	}

@@ -29,11 +29,13 @@ const (
 
 // quickSettings suit a cluster whose tasks take no time. The environment wins.
 var quickSettings = []string{
-	"PVE_ORCHESTRATOR_STAY_UP=2s",
 	"PVE_ORCHESTRATOR_SURVEY_INTERVAL=1s",
 	"PVE_AGENT_RESERVE=0",
 	"PVE_AGENT_SETTLE=1s",
 }
+
+// quickStayUp suits simulated guests, which have booted as soon as they run.
+const quickStayUp = "PVE_ORCHESTRATOR_STAY_UP=2s"
 
 // startDaemons gives, as flags, all that says where a daemon connects, so that
 // no variable meant for a real cluster can lead one there.
@@ -110,7 +112,11 @@ func (s *Sandbox) daemonEnv() []string {
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "NATS_") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
 	})
-	return slices.Concat(quickSettings, folders, inherited, s.config.Env)
+	defaults := slices.Concat(quickSettings, folders)
+	if s.QEMU == nil {
+		defaults = append(defaults, quickStayUp)
+	}
+	return slices.Concat(defaults, inherited, s.config.Env, []string{GatewayVariable + "=" + s.gateway.address})
 }
 
 // awaitDaemons returns when each agent was heard, and the orchestrator answers.

@@ -17,6 +17,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/qemu"
 )
 
 // MaxNodes bounds a sandbox, in which each node is a process.
@@ -24,7 +25,7 @@ const MaxNodes = 50
 
 // Config describes a sandbox.
 type Config struct {
-	// Cluster.Dir is the sandbox's folder. Cluster.Log is set here.
+	// Cluster.Dir is the sandbox's folder. Cluster.Log and Cluster.QEMU are set here.
 	Cluster pvesim.Options
 	// Seed is a folder with vm/VMID.conf and ct/VMID.conf, or empty.
 	Seed string
@@ -34,6 +35,8 @@ type Config struct {
 	Env []string
 	// NATSURL names a server that needs no credentials, in place of the embedded one.
 	NATSURL string
+	// Boot, unless empty, runs each VM in QEMU with this accelerator.
+	Boot qemu.Accelerator
 }
 
 // Sandbox is a running sandbox.
@@ -44,8 +47,11 @@ type Sandbox struct {
 	APIURL     string
 	NATSURL    string
 	MetricsURL string
+	// QEMU is nil unless VMs are booted.
+	QEMU *qemu.Host
 
 	config   Config
+	gateway  *gateway
 	cleanups []func()
 	failures chan error
 }
@@ -58,7 +64,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	}
 	config.Cluster.Dir = dir
 	s := &Sandbox{Dir: dir, config: config, failures: make(chan error, 1)}
-	for _, step := range []func(context.Context) error{s.check, s.simulate, s.startDaemons, s.awaitDaemons, s.writeEnv} {
+	for _, step := range []func(context.Context) error{s.findQEMU, s.check, s.simulate, s.openGateway, s.startDaemons, s.awaitDaemons, s.writeEnv} {
 		if err := step(ctx); err != nil {
 			s.Close()
 			return nil, err
@@ -92,6 +98,7 @@ func (s *Sandbox) Env() []string {
 		"PVE_API_TOKEN=" + s.Cluster.Token(pvesim.AdminToken),
 		"PVE_CA_FILE=" + s.caFile(),
 		"PVE_METRICS_URL=" + s.MetricsURL,
+		GatewayVariable + "=" + s.gateway.address,
 	}
 }
 
@@ -100,6 +107,13 @@ func (s *Sandbox) caFile() string { return s.Path("orchestrator", "pve-ca.pem") 
 func (s *Sandbox) onClose(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
 
 func (s *Sandbox) closeLater(c io.Closer) { s.onClose(func() { _ = c.Close() }) }
+
+func (s *Sandbox) findQEMU(context.Context) (err error) {
+	if s.config.Boot != "" {
+		s.QEMU, err = qemu.Find(s.config.Boot)
+	}
+	return err
+}
 
 func (s *Sandbox) check(context.Context) error {
 	for _, program := range []string{orchestratorProgram, agentProgram} {
@@ -125,7 +139,7 @@ func (s *Sandbox) simulate(context.Context) error {
 		return err
 	}
 	s.closeLater(log)
-	s.config.Cluster.Log = log
+	s.config.Cluster.Log, s.config.Cluster.QEMU = log, s.QEMU
 	if s.Cluster, err = pvesim.Start(s.config.Cluster); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +33,9 @@ type network struct {
 }
 
 func systemNetwork() network {
+	if gateway := os.Getenv(GatewayVariable); gateway != "" {
+		return sandboxNetwork(gateway)
+	}
 	return network{dial: new(net.Dialer).DialContext, owns: func(addr netip.Addr) bool {
 		own, _ := net.InterfaceAddrs() // a machine that cannot tell owns none
 		return slices.ContainsFunc(own, func(a net.Addr) bool {

@@ -22,6 +22,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/qemu/qemutest"
 	"pve-operator/internal/sandbox"
 )
 
@@ -33,12 +34,20 @@ type Box struct {
 	tb testing.TB
 }
 
-// Start returns a ready sandbox. The zero Config gives one node.
+// Start returns a ready sandbox. The zero Config gives one node. With Boot, a test is skipped where QEMU is not installed.
 func Start(tb testing.TB, config sandbox.Config) *Box {
 	tb.Helper()
+	if config.Boot != "" {
+		qemutest.Host(tb)
+	}
 	config.Programs = cmp.Or(config.Programs, Programs(tb))
 	config.Cluster.Dir = cmp.Or(config.Cluster.Dir, tb.TempDir())
-	tb.Cleanup(func() { ShowLogs(tb, filepath.Join(config.Cluster.Dir, "log")) })
+	tb.Cleanup(func() {
+		vms, _ := filepath.Glob(filepath.Join(config.Cluster.Dir, "vms", "*"))
+		for _, dir := range append(vms, filepath.Join(config.Cluster.Dir, "log")) {
+			ShowLogs(tb, dir)
+		}
+	})
 	running, err := sandbox.Start(tb.Context(), config)
 	if err != nil {
 		tb.Fatal(err)
@@ -59,7 +68,7 @@ func ShowLogs(tb testing.TB, dir string) {
 	for _, path := range paths {
 		text, _ := os.ReadFile(path)
 		lines := strings.SplitAfter(string(text), "\n")
-		tb.Logf("%s:\n%s", filepath.Base(path), strings.Join(lines[max(len(lines)-logTail, 0):], ""))
+		tb.Logf("%s:\n%s", filepath.Join(filepath.Base(dir), filepath.Base(path)), strings.Join(lines[max(len(lines)-logTail, 0):], ""))
 	}
 }
 
