@@ -79,6 +79,7 @@ func (p *guestPlanner) compare() {
 	p.comparePlacement()
 	p.comparePower()
 	p.compareImage()
+	p.compareWipes()
 	p.queueBatch()
 	p.queuePending()
 	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })

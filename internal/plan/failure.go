@@ -64,6 +64,8 @@ func (p *guestPlanner) remedy(failure *mark.Failure) string {
 		return "allow shutdown.force in its document, or stop the guest; then ask again: " + p.command("rollback")
 	case failure.Reason == status.ShutdownTimeout:
 		return "allow shutdown.force in its document; or mend the guest, and: " + p.command("retry")
+	case failure.Reason == status.SnippetFormats:
+		return p.mendSnippet()
 	case isUnproven(failure):
 		return "mend the guest, and to have it checked again: " + p.command("retry")
 	case failure.Reason == status.RolledBack && failure.Digest != "":

@@ -145,6 +145,7 @@ func (p *guestPlanner) report() {
 	p.reportSoak()
 	p.Previous = p.previous()
 	p.reportHalt()
+	p.reportWipes()
 	if unseen := p.unseen(); len(unseen) > 0 {
 		p.notef("the guest sees the new %s at its next start", strings.Join(unseen, ", "))
 	}

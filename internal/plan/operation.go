@@ -70,7 +70,7 @@ func (p *guestPlanner) operate() bool {
 	case op.Type == mark.Restart || op.Type == mark.Stop:
 		return p.cycle(op)
 	}
-	return p.takeDelivery(op) || p.swap(op, op.New, op.Old, p.failStop) || p.bringUp(op, true, p.failHealth) || p.commit(op)
+	return p.guardReplace(op) || p.takeDelivery(op) || p.swap(op, op.New, op.Old, p.failStop) || p.bringUp(op, true, p.failHealth) || p.commit(op)
 }
 
 func (p *guestPlanner) engage(op *mark.Operation) {

@@ -27,7 +27,7 @@ func (p *guestPlanner) power() bool {
 	case !g.Running && state == spec.Running && !isUnproven(p.next.Failure):
 		step, mounts := stepf(Start{On{g}}, "start %s", g), len(p.mounting.mounts) > 0
 		step.Then = func(known *Known) { known.Unchecked = mounts }
-		return p.foreignPending("starting the guest") || p.cannotMount() || p.checkOwed() || p.do(step)
+		return p.foreignPending("starting the guest") || p.cannotMount() || p.startWouldWipe() || p.checkOwed() || p.do(step)
 	}
 	return false
 }
@@ -103,7 +103,7 @@ func (p *guestPlanner) restart() bool {
 		op.Slot, op.Old, op.New = medium.Slot, medium.Old, medium.New
 	}
 	p.activity, p.unpausable = status.Restarting, false
-	return p.unstoppable() || p.cannotMount() || p.awaitStop(asked) || p.begin(op)
+	return p.unstoppable() || p.cannotMount() || p.startWouldWipe() || p.awaitStop(asked) || p.begin(op)
 }
 
 // unstoppable waits while stopping the guest would do more than we mean to.

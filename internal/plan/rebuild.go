@@ -40,7 +40,7 @@ func (p *guestPlanner) rebuild() bool {
 	}
 
 	p.keep = p.findStaged()
-	if p.unstoppable() || p.awaitsMounts() || (recreates && p.cannotRecreate()) || (b.slot != "" && p.cannotReplace()) {
+	if p.unstoppable() || p.wouldWipe("its rebuild") || p.awaitsMounts() || (recreates && p.cannotRecreate()) || (b.slot != "" && p.cannotReplace()) {
 		return true
 	}
 	if b.slot != "" && p.stage(asked || tainted) {

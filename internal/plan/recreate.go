@@ -82,6 +82,9 @@ func (p *guestPlanner) recreate() bool {
 	if reason, message := p.calledOff(op); reason != "" && (r.Phase == mark.Park || r.Phase == mark.Build) {
 		return p.failRecreation(reason, message)
 	}
+	if p.guardRecreation(r) {
+		return true
+	}
 	switch r.Phase {
 	case mark.Park:
 		return p.vacate(op) || p.enter(mark.Build)

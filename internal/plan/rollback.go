@@ -28,7 +28,7 @@ func (p *guestPlanner) rollBack() bool {
 	}
 	p.keep = previous.holder
 	p.notef("%s goes back to %s", p.Ref, bootName(previous.boot))
-	if p.unstoppable() || p.awaitStop(true) {
+	if p.unstoppable() || p.wouldWipe("its rollback") || p.awaitStop(true) {
 		return true
 	}
 	op := p.rollbackTo(previous)

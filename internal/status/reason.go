@@ -88,6 +88,7 @@ var (
 	DiskUnavailable = declare("DiskUnavailable", Waiting, "A Disk is not made yet, is in use elsewhere or is out of the guest's reach.")
 	DetachPending   = declare("DetachPending", Waiting, "The guest has not let go of a disk.")
 	SecretMissing   = declare("SecretMissing", Waiting, "A named secret cannot be read.")
+	SnippetFormats  = declare("SnippetFormats", Waiting, "A snippet would format a kept volume, so whatever would run it again waits.")
 	HookFailed      = declare("HookFailed", Waiting, "The beforeStop hook failed, so the stop is postponed.")
 	Unsupported     = declare("Unsupported", Waiting, "Proxmox cannot do what is asked with the guest as it is.")
 
