@@ -112,12 +112,18 @@ func (c *Cluster) holdWrites(vmid int) (release func()) {
 	return func() { _ = m.Resume() }
 }
 
-// checkNotBooted refuses what would need QEMU to switch to another file or process.
-func (g *guest) checkNotBooted(action string) error {
-	if g.machine() != nil {
-		return fail("the simulator cannot %s while VM %d runs in QEMU; shut it down first", action, g.id)
+// followVolumes has a booted VM go on with the volumes that its config now names, which were copied under
+// holdWrites. If it cannot, the VM stops, so that it writes nothing to a volume that is about to be freed.
+func (w *worker) followVolumes(g *guest) {
+	for _, d := range drives(g.config) {
+		v, err := w.cluster.volume(g.node, d.volid())
+		if m := g.machine(); m != nil && err == nil {
+			if err := m.SwitchFile(d.key, v.file()); err != nil {
+				w.warnf("stopped VM %d, since QEMU could not switch to '%s': %v", g.id, v.id(), err)
+				w.cluster.powerOff(g)
+			}
+		}
 	}
-	return nil
 }
 
 // machineCounters leaves out what QEMU does not tell in time, as Proxmox does. It does not ask for drives unless full.

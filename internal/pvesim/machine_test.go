@@ -153,8 +153,26 @@ func TestQEMUHotplug(t *testing.T) {
 	equal(t, "QEMU has the busy disk", hasDrive("virtio0"), true)
 
 	b.must("POST", vm100+"/snapshot", "snapname", "running")
-	b.expect("shut it down first", "POST", vm100+"/move_disk", "disk", "scsi1", "storage", "fast")
 	b.must("POST", vm100+"/status/shutdown")
+}
+
+func TestQEMUWritesToTheVolumeThatADiskMovedTo(t *testing.T) {
+	for name, move := range map[string][]string{
+		"/move_disk": {"disk", "scsi0", "storage", "fast", "delete", "1"},
+		"/migrate":   {"target", "pve2", "online", "1", "with-local-disks", "1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := withQEMU(t, qemutest.Disk(qemutest.EnableACPI, qemutest.Print(greeting), qemutest.AwaitPowerButton, qemutest.CopySelf, qemutest.PowerOff))
+			b.startMachine("scsi0", fromImage, "ide2", "data:cloudinit")
+			b.awaitSerial(greeting)
+			b.must("POST", vm100+name, move...)
+			vm := "/nodes/" + b.guest(100).Node + "/qemu/100"
+			equal(t, "the counters began anew", b.status(vm).BlockStat["scsi0"].Read == 0, name == "/migrate")
+			b.must("POST", vm+"/status/shutdown")
+			head := b.Head(100, "scsi0")
+			equal(t, "the sector written after the move", string(head[512:1024]), string(head[:512]))
+		})
+	}
 }
 
 func TestQEMUWithOVMF(t *testing.T) {
@@ -165,6 +183,9 @@ func TestQEMUWithOVMF(t *testing.T) {
 	b.startMachine("scsi0", fromImage, "bios", "ovmf", "efidisk0", "data:1,efitype=4m", "scsihw", "virtio-scsi-pci")
 	b.awaitSerial("BdsDxe")
 	contains(t, "the EFI disk", b.Head(100, "efidisk0"), "_FVH")
+	b.must("POST", vm100+"/move_disk", "disk", "efidisk0", "storage", "fast", "delete", "1")
+	_, listed := b.status(vm100).BlockStat["efidisk0"]
+	equal(t, "the EFI disk has counters", listed, true)
 }
 
 func TestQEMURefusals(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // migration is one guest's move to another node.
@@ -105,7 +104,7 @@ func (m *migration) run(w *worker) error {
 			return fail("Can't connect to destination address using public key")
 		}
 		local, err = m.localVolumes(w, g)
-		return cmp.Or(err, g.checkNotBooted("migrate a VM"))
+		return err
 	})
 	if err != nil {
 		return w.abortMigration(err)
@@ -194,6 +193,7 @@ func (m *migration) isReplicated(v *volume) bool {
 // stays behind as the new replica.
 func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 	c, source := w.cluster, g.node
+	defer c.holdWrites(g.id)()
 	job := c.replicationTo(g.id, m.target)
 	if job != nil {
 		if err := w.replicate(g, m.target); err != nil {
@@ -234,10 +234,11 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 		w.discard(copies...)
 		return err
 	}
-	if g.isRunning() { // It goes on in a new QEMU process.
-		g.process.started, g.process.system.migrated = time.Now(), true
-	}
 	c.relocate(g, m.target)
+	w.followVolumes(g)
+	if g.isRunning() {
+		g.process.restartCounters()
+	}
 	if job != nil {
 		job["source"], job["target"] = m.target.name, source.name
 	}

@@ -46,6 +46,8 @@ type process struct {
 	system system
 	// machine is set if the guest really runs. It then obeys no words.
 	machine *qemu.Machine
+	// counted is what the machine had counted at its last migration.
+	counted counters
 }
 
 // powerOn runs a guest from a volume, which may be nil. It checks nothing.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // counters holds the bytes that a VM has moved since its QEMU process started, by config key.
@@ -21,6 +22,29 @@ type driveCounters struct {
 
 type nicCounters struct{ received, sent int64 }
 
+// restartCounters follows a live migration, which on Proxmox puts a VM into a new QEMU process.
+func (p *process) restartCounters() {
+	p.started, p.system.migrated = time.Now(), true
+	if p.machine != nil {
+		p.counted = machineCounters(p.machine, true)
+	}
+}
+
+// since takes away what had been counted before. A device that was plugged in again has started anew.
+func (c counters) since(before counters) counters {
+	for key, old := range before.drives {
+		if d, ok := c.drives[key]; ok && d.read >= old.read && d.written >= old.written {
+			c.drives[key] = driveCounters{read: d.read - old.read, written: d.written - old.written}
+		}
+	}
+	for key, old := range before.nics {
+		if n, ok := c.nics[key]; ok && n.received >= old.received && n.sent >= old.sent {
+			c.nics[key] = nicCounters{received: n.received - old.received, sent: n.sent - old.sent}
+		}
+	}
+	return c
+}
+
 // OmitBlockStats leaves blockstat, diskread and diskwrite out of each VM's status, or puts them back.
 // Proxmox omits them if QEMU is slow to answer, or lacks the command query-proxmox-support, as Debian's does.
 func (c *Cluster) OmitBlockStats(omit bool) {
@@ -33,7 +57,7 @@ func (c *Cluster) OmitBlockStats(omit bool) {
 func (c *Cluster) addCounters(row object, g *guest, full bool) {
 	var all counters
 	if m := g.machine(); m != nil {
-		all = machineCounters(m, full)
+		all = machineCounters(m, full).since(g.process.counted)
 	} else {
 		all = g.process.system.counters(g.config, g.uptime())
 	}

@@ -122,9 +122,7 @@ func (c *Cluster) copyVMDisk(r *request) (any, error) {
 		return err
 	}
 	return r.checkThenFork(kindVM, "qmmove", check, func(w *worker, g *guest) error {
-		if err := g.checkNotBooted("move an attached disk"); err != nil && !isUnusedSlot(d.key) {
-			return err
-		}
+		defer c.holdWrites(g.id)()
 		w.logf("copying volume '%s' from current storage '%s' to target storage '%s'", source.id(), source.storage.ID, target.ID)
 		v, err := w.cloneDisk(d, source, target, g.id, r.params["format"])
 		if err != nil {
@@ -146,6 +144,7 @@ func (c *Cluster) copyVMDisk(r *request) (any, error) {
 			w.discard(v)
 			return fail("storage migration failed: %w", err)
 		}
+		w.followVolumes(g)
 		if r.params.flag("delete") {
 			w.discard(source)
 		}

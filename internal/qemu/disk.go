@@ -29,8 +29,8 @@ func (m *Machine) addDisk(d Disk, adder adder) error {
 	}
 	parts := []part{m.spec.drive(d)}
 	if d.File != "" {
-		node := m.newNode(d)
-		parts = []part{node, with(parts[0], "drive", node.id)}
+		nodes := m.newNodes(d)
+		parts = append(nodes, with(parts[0], "drive", nodes[topNode].id))
 	}
 	err := m.add(parts, adder)
 	if err == nil {
@@ -39,17 +39,49 @@ func (m *Machine) addDisk(d Disk, adder adder) error {
 	return err
 }
 
-// newNode never flushes, since a sandbox does not outlast its host. As on Proxmox, the file is not locked.
-func (m *Machine) newNode(d Disk) part {
+// The places of a disk's two block nodes among its parts. The device holds the top one, so the file below can change.
+const (
+	fileNode = iota
+	topNode
+)
+
+// newNodes never flush, since a sandbox does not outlast its host. As on Proxmox, the file is not locked.
+func (m *Machine) newNodes(d Disk) []part {
 	m.nodes++
-	discard := "ignore"
-	if d.Discard {
-		discard = "unmap"
+	node := func(name string, properties arguments) part {
+		properties["read-only"], properties["cache"] = d.CD || d.ReadOnly, arguments{"no-flush": true}
+		if d.Discard {
+			properties["discard"] = "unmap"
+		}
+		return part{blockdev, fmt.Sprint(d.id(), "-", name, m.nodes), properties}
 	}
-	return part{blockdev, fmt.Sprint(d.id(), "-", m.nodes), arguments{
-		"driver": "file", "filename": d.File, "locking": "off", "read-only": d.CD || d.ReadOnly, "discard": discard,
-		"cache": arguments{"no-flush": true},
-	}}
+	file := node("file", arguments{"driver": "file", "filename": d.File, "locking": "off"})
+	return []part{fileNode: file, topNode: node("top", arguments{"driver": "raw", "file": file.id})}
+}
+
+// SwitchFile has a drive go on with a copy of its file, made since Pause. It ignores a drive that is not plugged in.
+func (m *Machine) SwitchFile(id, file string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	d, isPlugged := m.disks[id]
+	switch {
+	case !isPlugged || d.File == file:
+		return nil
+	case d.CD:
+		return m.changeMedium(id, file)
+	}
+	d.File = file
+	parts, next := m.plugged[id], m.newNodes(d)[fileNode]
+	if err := m.plug([]part{next}); err != nil {
+		return err
+	}
+	parts[topNode].properties["file"] = next.id
+	if err := m.do("blockdev-reopen", arguments{"options": []arguments{parts[topNode].arguments()}}); err != nil {
+		return err
+	}
+	old := parts[fileNode]
+	parts[fileNode], m.disks[id] = next, d
+	return m.remove([]part{old})
 }
 
 func (s Spec) controller(d Disk) (controller part, needed bool) {
@@ -118,6 +150,15 @@ func (s Spec) drive(d Disk) part {
 
 // ChangeMedium puts a file into a CD drive, or with "" empties it.
 func (m *Machine) ChangeMedium(id, file string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.changeMedium(id, file)
+}
+
+func (m *Machine) changeMedium(id, file string) error {
+	d := m.disks[id]
+	d.File = file
+	m.disks[id] = d
 	if err := m.do("eject", arguments{"id": id, "force": true}); err != nil || file == "" {
 		return err
 	}
@@ -128,8 +169,8 @@ func (m *Machine) ChangeMedium(id, file string) error {
 func (m *Machine) Resize(id string, size int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if parts := m.plugged[id]; parts != nil {
-		return m.do("block_resize", arguments{"node-name": parts[0].id, "size": size})
+	if parts := m.plugged[id]; parts != nil && id != efiDisk.id() {
+		return m.do("block_resize", arguments{"node-name": parts[topNode].id, "size": size})
 	}
 	return nil
 }
@@ -156,6 +197,9 @@ func (m *Machine) Drives(limit time.Duration) (map[string]DriveStats, error) {
 		id := row.Device
 		if id == "" {
 			id, _, _ = strings.Cut(strings.TrimPrefix(row.Qdev, "/machine/peripheral/"), "/")
+		}
+		if row.Qdev == "/machine/system.flash1" {
+			id = efiDisk.id()
 		}
 		stats := DriveStats{All: row.Stats}
 		if err := json.Unmarshal(row.Stats, &stats); err != nil {

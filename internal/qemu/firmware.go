@@ -36,29 +36,36 @@ func (u UEFI) builds(q35 bool) [][2]string {
 	return small
 }
 
-// prepare fills the variables if need be, and returns QEMU's options for the flash.
-func (u UEFI) prepare(dir string, q35 bool) ([]string, error) {
-	for _, build := range u.builds(q35) {
+// efiDisk stands for the flash with the firmware's variables.
+var efiDisk = Disk{Bus: "efidisk"}
+
+// addFlash fills the variables if need be, and returns QEMU's options for the firmware.
+func (m *Machine) addFlash(u UEFI) ([]string, error) {
+	builds := u.builds(m.spec.Q35)
+	for _, build := range builds {
 		for _, folder := range ovmfFolders {
 			template, err := os.ReadFile(filepath.Join(folder, build[1]))
 			if err != nil {
 				continue
 			}
-			variables := cmp.Or(u.Variables, filepath.Join(dir, "efivars"))
-			if err := fillVariables(variables, template, u.Variables == ""); err != nil {
+			d := efiDisk
+			d.File = cmp.Or(u.Variables, filepath.Join(m.spec.Dir, "efivars"))
+			if err := fillVariables(d.File, template, u.Variables == ""); err != nil {
 				return nil, err
 			}
-			return []string{
-				"-drive", arguments{"if": "pflash", "unit": 0, "id": "pflash0", "format": "raw", "readonly": true, "file": filepath.Join(folder, build[0])}.String(),
-				"-drive", arguments{"if": "pflash", "unit": 1, "id": "efidisk0", "format": "raw", "size": len(template), "file": variables}.String(),
-			}, nil
+			nodes := m.newNodes(d)
+			nodes[topNode].properties["size"] = len(template) // A storage may round the volume up.
+			m.plugged[d.id()], m.disks[d.id()] = nodes, d
+			code := arguments{"if": "pflash", "unit": 0, "id": "pflash0", "format": "raw", "readonly": true, "file": filepath.Join(folder, build[0])}
+			return slices.Concat(nodes[fileNode].option(), nodes[topNode].option(),
+				[]string{"-drive", code.String(), "-machine", "pflash1=" + nodes[topNode].id}), nil
 		}
 	}
 	advice := "install the package ovmf"
 	if !u.Large {
 		advice += ", or give efidisk0 efitype=4m"
 	}
-	return nil, fmt.Errorf("bios=ovmf needs %s in one of %v; %s", u.builds(q35)[0][1], ovmfFolders, advice)
+	return nil, fmt.Errorf("bios=ovmf needs %s in one of %v; %s", builds[0][1], ovmfFolders, advice)
 }
 
 func fillVariables(path string, template []byte, always bool) error {

@@ -63,7 +63,7 @@ func (m *Machine) commandLine(h *Host) ([]string, error) {
 	}
 	args := m.spec.commandLine(accelerator)
 	if uefi := m.spec.UEFI; uefi != nil {
-		flash, err := uefi.prepare(m.spec.Dir, m.spec.Q35)
+		flash, err := m.addFlash(*uefi)
 		if err != nil {
 			return nil, err
 		}
