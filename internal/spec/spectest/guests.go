@@ -28,6 +28,7 @@ func VM(name string, options Options) *rapid.Generator[*spec.Document] {
 		}
 		if d.sometimes("cloud-init") {
 			d.cloudInit(config)
+			d.mounts(config)
 		}
 		if d.RootOnly {
 			d.maybe(config, "args", "-no-reboot")
@@ -136,6 +137,14 @@ func (d draft) drives(config object) int {
 	}
 	d.maybe(config, "ide2", object{"cdrom": "none"})
 	return len(disks)
+}
+
+func (d draft) mounts(config object) {
+	for _, slot := range []string{"scsi1", "scsi5", "virtio1", "sata1"} {
+		if volume, named := config[slot].(object); named && d.Image != "" {
+			d.maybe(volume, "mp", "/srv/"+slot, "/var/lib/my "+slot)
+		}
+	}
 }
 
 func (d draft) dataVolume(slot string) object {
