@@ -21,6 +21,7 @@ func diskHandover(s *scenario) {
 
 	s.step("attach it to a running VM")
 	a, b := s.vm("a"), s.vm("b")
+	a.fields["onNewImage"], b.fields["onNewImage"] = "replace", "replace"
 	s.apply(a, b)
 	pidA, pidB := a.pid(), b.pid()
 	a.config["scsi1"] = d.slot()
@@ -81,7 +82,7 @@ func diskFromDetachedVolume(s *scenario) {
 	vm.holds("scsi2", data)
 
 	s.step("it outlives that VM")
-	s.do("delete", vm)
+	s.do("delete", vm, "--delete-data")
 	s.holds(s.status(d).Volume, data)
 	s.do("delete", d)
 }

@@ -36,5 +36,5 @@ func downtime(s *scenario, g *guest) {
 		recreate = append(recreate, reported())
 	}
 	s.Logf("downtime: bare shutdown and start %v, replace %v, recreate %v", bare, replace, recreate)
-	s.do("delete", g)
+	s.do("delete", g, "--delete-data")
 }

@@ -65,6 +65,7 @@ func (g *guest) setByHand(key, value string) {
 
 func containerRecreate(s *scenario) {
 	ct := s.container()
+	ct.fields["keepPrevious"] = "1h"
 	ct.config["mp0"] = "{name: zones, storage: $STORAGE, size: 16M, mp: /mnt/zones, backup: true}"
 	ct.config["mp1"] = "{name: logs, storage: $STORAGE, size: 16M, mp: /mnt/logs}"
 	s.apply(ct)

@@ -58,6 +58,7 @@ func vmVolumes(s *scenario) {
 
 func vmKeepData(s *scenario) {
 	vm := s.vm("a")
+	vm.fields["onNewImage"] = "replace"
 	vm.config["scsi1"] = "{name: www, storage: $STORAGE, size: 8M}"
 	s.apply(vm)
 	data, boot := vm.mark("scsi1"), vm.volume("scsi0")
@@ -75,7 +76,15 @@ func vmKeepData(s *scenario) {
 	heir.config["scsi1"] = kept.slot()
 	s.apply(heir)
 	heir.holds("scsi1", data)
-	s.do("delete", heir)
+
+	s.step("the boot disk of a VM that has not opted in is data")
+	system := heir.mark("scsi0")
+	s.refuses("onNewImage", "", "delete", heir.ref(), "--yes")
+	s.do("delete", heir, "--keep-data")
+	keptBoot := s.disk("b-scsi0", map[string]string{})
+	s.pvectl("wait", keptBoot.ref())
+	s.holds(s.status(keptBoot).Volume, system)
+	s.do("delete", keptBoot)
 	s.holds(s.status(kept).Volume, data)
 	s.do("delete", kept)
 }

@@ -111,8 +111,9 @@ stay as they are; "pvectl apply --adopt" takes them back.`,
 	verb:  bus.VerbDelete,
 	short: "Destroy a guest, Disk or detached volume, or forget an Image or Profile",
 	long: `Destroy a guest, a Disk or a detached volume, or forget an Image or a Profile.
-A guest with data volumes of its own needs --keep-data or --delete-data. Image
-files stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
+A guest with data volumes of its own needs --keep-data or --delete-data. Its boot
+disk or root is one, unless its onNewImage is replace or recreate. Image files
+stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
 	kinds: documentKinds.and(bus.KindVolume),
 	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
 		cmd.Flags().BoolVar(&request.KeepData, "keep-data", false, "keep the guest's data volumes; a VM's become Disks")

@@ -104,7 +104,12 @@ type Boot struct {
 	Origin *Origin `json:"origin,omitempty"`
 	// Inferred is true once Volume may name other data. It is then never freed.
 	Inferred bool `json:"inferred,omitempty"`
+	// Kept is true for a disk that its guest's document did not give up.
+	Kept bool `json:"kept,omitempty"`
 }
+
+// IsData reports whether only a request may free the disk.
+func (b Boot) IsData() bool { return b.Origin == nil || b.Inferred || b.Kept }
 
 // Staged is the next boot disk, on a staging guest.
 type Staged struct {

@@ -78,8 +78,11 @@ func (p *guestPlanner) kept() []drive {
 	})
 }
 
-// isDisposable reports whether a drive is, beyond doubt, the boot disk that we made.
-func (p *guestPlanner) isDisposable(d drive) bool {
+// isDisposable reports whether a drive is a boot disk that its guest has given up.
+func (p *guestPlanner) isDisposable(d drive) bool { return p.follows() && p.isOurBootDisk(d) }
+
+// isOurBootDisk reports whether a drive is, beyond doubt, the boot disk that we made.
+func (p *guestPlanner) isOurBootDisk(d drive) bool {
 	origin, record := p.next.Boot, recordIn(p.next, d)
 	if origin == nil || record == nil || record.Name != bootRecord || p.originDiffers() {
 		return false
@@ -103,6 +106,11 @@ func (p *guestPlanner) delete() bool {
 	}
 	keeps := len(kept) > 0
 	p.describeKept(kept)
+	for _, s := range p.stagings {
+		if p.outlivesDelete(s) {
+			p.notef("%s stays in %s; pvectl get volume lists it", keptName(s.Mark.Previous), s)
+		}
+	}
 	if g.HA != nil {
 		p.notef("it is taken out of HA")
 		return p.do(stepf(RemoveHA{On: On{g}}, "take %s out of HA", g))
@@ -140,7 +148,11 @@ func (p *guestPlanner) cannotDelete() bool {
 	case p.Cluster.Replicated(g.VMID):
 		return p.refuse("", status.Unsupported, "remove the job in Proxmox first", "%s has a replication job", g)
 	case len(names) > 0 && !request.KeepData && !request.DeleteData:
-		return p.refuse("", status.VolumeConflict, "add --keep-data or --delete-data", "%s has data of its own: %s", p.Ref, strings.Join(names, ", "))
+		why := ""
+		if slices.ContainsFunc(data, p.isOurBootDisk) {
+			why = fmt.Sprintf("; %s counts, since onNewImage is neither replace nor recreate", p.boot.slot)
+		}
+		return p.refuse("", status.VolumeConflict, "add --keep-data or --delete-data", "%s has data of its own: %s%s", p.Ref, strings.Join(names, ", "), why)
 	}
 	if !request.DeleteData && p.hasHiddenData("", g, " first, or free that volume too with --delete-data") {
 		return true
@@ -158,14 +170,33 @@ func (p *guestPlanner) cannotDelete() bool {
 	return false
 }
 
-// deleteStagings frees the guest's other boot disks. An original stays, unless
-// the request says to delete data.
+// outlivesDelete reports whether a staging guest has a boot disk that is data, and is to stay.
+func (p *guestPlanner) outlivesDelete(s *Guest) bool {
+	kept := s.Mark.Previous
+	return !p.Intent.Request.DeleteData && s.previousDrive().volume != "" && (kept.IsData() || (!p.follows() && !kept.Discarded))
+}
+
+// deleteStagings frees the guest's other boot disks, but for those that outlive it.
 func (p *guestPlanner) deleteStagings() bool {
 	return slices.ContainsFunc(p.stagings, func(s *Guest) bool {
+		if p.outlivesDelete(s) {
+			return p.keepStaging(s)
+		}
 		data := s.undisposable()
 		if p.Intent.Request.DeleteData && len(data) == 1 && data[0].volume == s.previousDrive().volume {
-			return p.destroy(s, "which holds the original boot disk")
+			return p.destroy(s, "which holds "+keptName(s.Mark.Previous))
 		}
 		return p.destroyStaging(s, "a boot disk of the deleted guest")
 	})
+}
+
+// keepStaging has the notes say that a disk is data, since no document will.
+func (p *guestPlanner) keepStaging(s *Guest) bool {
+	if s.Mark.Previous.IsData() {
+		return p.Cluster.Online(s.Node) && p.protect(s)
+	}
+	m := s.Mark.Clone()
+	m.Previous = new(*m.Previous)
+	m.Previous.Kept = true
+	return p.writeMark(s, m, "record that the boot disk in %s is kept", s)
 }

@@ -70,7 +70,7 @@ func (g *Guest) detached() []Detached {
 	case m.Role == mark.RoleStaging:
 		for _, d := range g.undisposable() {
 			if d.volume == g.previousDrive().volume {
-				add(d, "", "the original boot disk")
+				add(d, "", keptName(m.Previous))
 			} else {
 				add(d, "", "someone put it in a staging guest")
 			}
@@ -83,6 +83,14 @@ func (g *Guest) detached() []Detached {
 		}
 	}
 	return detached
+}
+
+// keptName is what a replaced boot disk that counts as data is called.
+func keptName(kept *mark.Previous) string {
+	if kept.Origin == nil {
+		return "the original boot disk"
+	}
+	return "an earlier boot disk"
 }
 
 // sizeOf returns the size of a volume of a guest that bears our mark. It is zero

@@ -158,7 +158,7 @@ func (p *guestPlanner) gone() bool {
 	if !p.Known.Made || (p.asked(Recreate) && p.Intent.Request.Blank) {
 		return false
 	}
-	lost := p.Known.Original || p.want.Create.Clone != 0 || p.want.Create.Restore != ""
+	lost := p.Known.Original || (p.boot.slot != "" && !p.follows()) || p.want.Create.Clone != 0 || p.want.Create.Restore != ""
 	for slot, volume := range p.want.Volumes {
 		lost = lost || (volume.Source == spec.Own && slot != efiSlot)
 	}

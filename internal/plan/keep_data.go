@@ -120,7 +120,11 @@ func (p *guestPlanner) keepInHolder() bool {
 
 	// A handover begins with a detach, so this goes on with the volume that was begun.
 	d, key := data[max(0, slices.IndexFunc(data, drive.isUnused))], holder.freeUnused()
-	if held, name := *holder.Mark.Held, p.volumeName(d); held.Names[key] != name || held.Source != d.volume || held.Key != key {
+	held, name := *holder.Mark.Held, p.volumeName(d)
+	if held.Source == d.volume && held.Key == key {
+		name = cmp.Or(held.Names[key], name) // A volume that is known by its slot has left that by now.
+	}
+	if held.Names[key] != name || held.Source != d.volume || held.Key != key {
 		held.Source, held.Key = d.volume, key
 		held.Names = with(held.Names, key, name)
 		held.Sizes = map[string]int64{}
@@ -153,10 +157,10 @@ func (p *guestPlanner) noteKept(slot, name, disk, id string) {
 
 // warnOfKept points out idle data that a delete kept under an own volume's name.
 func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
-	if volume.Source != spec.Own || (len(p.Set.Disks) == 0 && len(p.holders) == 0) {
+	if (volume.Source != spec.Own && volume.Source != spec.FromImage) || (len(p.Set.Disks) == 0 && len(p.holders) == 0) {
 		return
 	}
-	name := recordName(slot, volume)
+	name := cmp.Or(volume.Name, slot)
 	const gaps = 8 // Deleting a Disk leaves one among the names.
 	for n, missing := 1, 0; p.Ref.Kind == spec.KindVM && missing <= gaps; n++ {
 		disk := p.diskName(name, n)
@@ -168,7 +172,11 @@ func (p *guestPlanner) warnOfKept(slot string, volume spec.Volume) {
 	}
 	for _, holder := range p.holders {
 		for _, d := range holder.detached() {
-			if d.Name == name && p.otherUser(d.Volume, holder) == nil {
+			switch {
+			case d.Name != name || p.otherUser(d.Volume, holder) != nil:
+			case slot == rootSlot:
+				p.notef(notKept+"write {volume: %s, mp: PATH} in a mount point", slot, name, d.Volume)
+			default:
 				p.notef(notKept+"write {volume: %s, mp: %s} there", slot, name, d.Volume, volume.Options["mp"])
 			}
 		}

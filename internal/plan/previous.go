@@ -34,7 +34,7 @@ func (p *guestPlanner) previous() *Previous {
 		latest = &Previous{Volume: d.volume, Size: int64(max(d.size, readBootSize(g, kept.Boot))), holder: g, boot: kept.Boot, since: kept.Since}
 		if origin := kept.Origin; origin != nil {
 			latest.Digest, latest.File = origin.Digest, origin.File
-			if g != p.have {
+			if g != p.have && !kept.IsData() {
 				latest.Until = kept.Since.Add(p.want.KeepPreviousFor())
 			}
 		}
@@ -48,6 +48,13 @@ func (p *guestPlanner) wayBack() *Previous {
 		return previous
 	}
 	return nil
+}
+
+// keepsReplaced reports whether the present boot disk is data once it is replaced.
+// A document gives it up by onNewImage or by keepPrevious, and a new guest has never run.
+func (p *guestPlanner) keepsReplaced() bool {
+	op := p.next.Operation
+	return !p.follows() && p.want.KeepPrevious == nil && (op == nil || op.Type != mark.Create)
 }
 
 // retire gets a boot disk that is out of its slot off the guest. Left there as
@@ -148,6 +155,9 @@ func (p *guestPlanner) tidyStaging(s *Guest, latest *Previous) bool {
 		return p.writeMark(s, m, "record that %s holds %s", s, d.volume)
 	case kept.Origin == nil:
 		p.notef("its original boot disk is kept until: pvectl delete volume %s", d.volume)
+		return p.protect(s)
+	case kept.IsData():
+		p.notef("its earlier boot disk, made from %s, may hold data, and is kept until: pvectl delete volume %s", kept.Origin.File, d.volume)
 		return p.protect(s)
 	case latest != nil && latest.holder == s && (p.Now.Before(latest.Until) || p.have.Mark.Soak != nil):
 		p.wakeAt(latest.Until)

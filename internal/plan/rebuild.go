@@ -95,7 +95,7 @@ func (p *guestPlanner) presentBoot() mark.Boot {
 	if !d.isDisk() {
 		return mark.Boot{}
 	}
-	return mark.Boot{Volume: d.volume, Options: d.option.Format(d.options()), Settings: p.bootSettings(p.have, p.have.Config[upgradeKey]), Origin: p.next.Boot}
+	return mark.Boot{Volume: d.volume, Options: d.option.Format(d.options()), Settings: p.bootSettings(p.have, p.have.Config[upgradeKey]), Origin: p.next.Boot, Kept: p.keepsReplaced()}
 }
 
 // stagedBoot describes the staged disk as it is to stand in the guest: with the

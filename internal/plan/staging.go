@@ -201,7 +201,7 @@ func (g *Guest) undisposable() []drive {
 			return d.volume == staged.Volume || (staged.Volume == "" && d.volume == g.firstVolume().volume)
 		}
 		previous := g.Mark.Previous
-		return previous.Origin != nil && d.volume == g.previousDrive().volume
+		return !previous.IsData() && d.volume == g.previousDrive().volume
 	})
 }
 

@@ -131,9 +131,9 @@ func (p *guestPlanner) findStray(giver *Guest) bool {
 	if !known || len(strays) != 1 || (size != 0 && (strays[0].Size < size || strays[0].Size >= size+rounding)) {
 		return !known
 	}
-	if kept := giver.Mark.Previous; kept != nil && kept.Origin == nil { // No image can make it again.
+	if kept := giver.Mark.Previous; kept != nil && kept.IsData() { // No image can make it again.
 		next := fmt.Sprintf("as root on %s, add %q to %d.conf", p.have.Node, p.next.Operation.Inbox+": "+strays[0].ID, p.have.VMID)
-		return p.wait(status.VolumeConflict, next, "a handover broke off and left the original boot disk of %s in no config", p.have)
+		return p.wait(status.VolumeConflict, next, "a handover broke off and left %s of %s in no config", keptName(kept), p.have)
 	}
 	p.next.Strays = append(p.next.Strays, strays[0].ID)
 	return false

@@ -192,7 +192,7 @@ func TestLeaveToAdoptDoesNotCoverAGuestThatComesLater(t *testing.T) {
 
 func TestAGuestWithoutDataIsMadeAgainAfterSomeoneDestroysIt(t *testing.T) {
 	run(t, func(s site) {
-		s.reach(vm())
+		s.reach(vm("onNewImage: replace"))
 		s.destroy(web)
 		s.expect(web, status.Converged)
 		s.guestCount(1)

@@ -108,6 +108,10 @@ func recreated(documents string) string {
 	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: recreate")
 }
 
+func ignoring(documents string) string {
+	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: ignore")
+}
+
 func updatedTo(f file) func(*rig.Rig) {
 	return func(r *rig.Rig) {
 		r.AddImage("pve1", f.name, f.text)
@@ -183,6 +187,10 @@ var operations = []operation{
 		ends: map[string]status.Reason{"disk pg": status.Converged, "disk web-scsi1": status.Converged},
 	},
 	{
+		name: "delete VM and keep its boot disk", before: ignoring(images + vm), command: deletion("vm web", true),
+		ends: map[string]status.Reason{"disk web-scsi0": status.Converged, "disk web-scsi1": status.Converged},
+	},
+	{
 		name: "delete VM with data", before: vmAndDisk, prepare: updatedTo(newDisk), command: deletion("vm web", false),
 		ends: only("disk pg", status.Converged), frees: []string{"vm web scsi1"},
 	},
@@ -201,6 +209,7 @@ var operations = []operation{
 	},
 	withdrawal("withdraw from a stopped container", "container dns", container, brokenRoot, "rootfs", "mp0"),
 	{name: "delete container and keep data", before: containerDoc, command: deletion("container dns", true)},
+	{name: "delete container and keep its root", before: ignoring(containerDoc), command: deletion("container dns", true)},
 
 	{name: "create Disk", before: images + vm, apply: disk + vm + usesDisk, ends: vmEnds(status.Converged), holds: vmAloneRuns("system 1")},
 	{

@@ -109,7 +109,11 @@ func newTrial(r *rig.Rig, op operation) *trial {
 		}
 		guest := tr.Guest(ref)
 		tr.identities[ref], tr.guests[ref] = identity(guest), guest.VMID
-		for _, slot := range []string{"scsi1", "scsi2", "efidisk0", "mp0", "mp1"} {
+		slots := []string{"scsi1", "scsi2", "efidisk0", "mp0", "mp1"}
+		if strings.Contains(tr.before, "onNewImage: ignore") {
+			slots = append(slots, "scsi0", "rootfs")
+		}
+		for _, slot := range slots {
 			if marker := ref + " " + slot; guest.Volumes[slot] != "" {
 				tr.Mark(ref, slot, marker)
 				tr.markers = append(tr.markers, marker)

@@ -187,8 +187,8 @@ func TestKeepDataLeavesAContainersVolumesOnAProtectedHolder(t *testing.T) {
 		mount := func(slot, name string) string {
 			return slot + ": {name: " + name + ", storage: " + storage + ", size: 1G, mp: /" + name + "}"
 		}
-		s.withMarkedNames("container c", container("c", root, mount("mp0", "x"), mount("mp1", "y")), "mp0", "x", "mp1", "y")
-		s.Converge(container("c", "^restart: auto", root, mount("mp0", "x")))
+		s.withMarkedNames("container c", container("c", optedIn, root, mount("mp0", "x"), mount("mp1", "y")), "mp0", "x", "mp1", "y")
+		s.Converge(container("c", optedIn, "^restart: auto", root, mount("mp0", "x")))
 		s.declines(bus.VerbDelete, rig.On("container c"), "mp0", "unused0", "--keep-data")
 
 		s.do(bus.VerbDelete, keepData("container c"))
@@ -196,7 +196,7 @@ func TestKeepDataLeavesAContainersVolumesOnAProtectedHolder(t *testing.T) {
 		s.expect(len(holders) == 1 && holders[0].Config["protection"] == "1" && !holders[0].Running, "the guests are %+v", holders)
 		s.expect(len(detached) == 2 && detached["x"] == s.only("x").VolID && detached["y"] == s.only("y").VolID, "detached: %v", detached)
 
-		s.Converge(container("c", root, "mp0: {volume: "+detached["x"]+", mp: /x}"))
+		s.Converge(container("c", optedIn, root, "mp0: {volume: "+detached["x"]+", mp: /x}"))
 		s.has("container c", "mp0", "x")
 		s.expect(len(s.detached()) == 1, "detached: %v", s.detached())
 		s.declines(bus.VerbDelete, rig.On("volume "+detached["x"]), "container c")
@@ -260,7 +260,7 @@ func TestADetachedVolumeIsListedWithItsSize(t *testing.T) {
 		s.do(bus.VerbDelete, keepData(ct))
 
 		volumes := s.Get(bus.KindVolume).Volumes
-		s.expect(len(volumes) == 3, "the detached volumes are %+v", volumes)
+		s.expect(len(volumes) == 4, "the detached volumes are %+v", volumes)
 		for _, volume := range volumes {
 			s.expect(volume.SizeBytes == int64(option.GiB), "the size is wrong in %+v", volume)
 		}

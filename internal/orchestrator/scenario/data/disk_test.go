@@ -31,7 +31,7 @@ func TestADiskLivesThroughGrowthHandoverAndTheEndOfItsUsers(t *testing.T) {
 		s.expect(len(s.Sim.Volumes()) == 1 && holder.Config["protection"] == "1" && len(holder.Volumes) == 0, "the holder is %+v", holder)
 		s.expect(made.SizeBytes == int64(option.GiB) && made.Node == "pve1" && strings.HasPrefix(made.Volume, storage+":"), "status: %+v", made)
 
-		s.Converge(vm("a") + vm("b"))
+		s.Converge(vm("a") + vm("b", optedIn))
 		s.staysUp("vm a", func() {
 			s.Converge(vm("a", usesPG))
 			s.Mark("vm a", "scsi1", "rows")
@@ -41,7 +41,7 @@ func TestADiskLivesThroughGrowthHandoverAndTheEndOfItsUsers(t *testing.T) {
 			s.expect(s.Status("disk pg").UsedBy == "vm a" && s.Status("disk pg").SizeBytes == int64(2*option.GiB), "status: %+v", s.Status("disk pg"))
 
 			writes := s.Writes()
-			s.Converge(vm("b", "virtio3: {disk: pg}") + vm("a"))
+			s.Converge(vm("b", optedIn, "virtio3: {disk: pg}") + vm("a"))
 			detach := slices.IndexFunc(writes(), func(write string) bool { return strings.Contains(write, "delete:[scsi1]") })
 			attach := slices.IndexFunc(writes(), func(write string) bool { return strings.Contains(write, "virtio3:[") })
 			s.expect(0 <= detach && detach < attach, "the detach did not come first: %q", writes())
@@ -60,7 +60,7 @@ func TestADiskLivesThroughGrowthHandoverAndTheEndOfItsUsers(t *testing.T) {
 		s.expect(holder.Config["protection"] == "1" && len(holder.Volumes) == 0, "after growing, the holder is %+v", holder)
 
 		s.do(bus.VerbDelete, rig.On("disk pg"))
-		s.do(bus.VerbDelete, rig.On("vm a"))
+		s.do(bus.VerbDelete, deleteData("vm a"))
 		s.nothingLeft()
 	})
 }
@@ -178,9 +178,9 @@ func TestADiskWaitsForAUserOnASilentNode(t *testing.T) {
 
 func TestAnOwnVolumeBecomesADiskWithoutACopy(t *testing.T) {
 	onEachStorage(t, func(s site, storage string) {
-		s.Converge(vm("a", "scsi1: {storage: "+storage+", size: 1G}"))
+		s.Converge(vm("a", optedIn, "scsi1: {storage: "+storage+", size: 1G}"))
 		s.Mark("vm a", "scsi1", "rows")
-		s.staysUp("vm a", func() { s.Converge(diskFrom("pg", s.only("rows").VolID) + vm("a", usesPG)) })
+		s.staysUp("vm a", func() { s.Converge(diskFrom("pg", s.only("rows").VolID) + vm("a", optedIn, usesPG)) })
 
 		s.has("vm a", "scsi1", "rows")
 		s.expect(s.only("rows").Owner == s.Status("disk pg").VMID && len(s.Sim.Volumes()) == 2, "the volumes are %v", s.Sim.Volumes())

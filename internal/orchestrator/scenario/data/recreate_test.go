@@ -123,7 +123,7 @@ func TestThePlanSaysWhatARecreationDiscards(t *testing.T) {
 
 func TestADestroyedGuestIsMadeAgainOnlyIfThatLosesNothing(t *testing.T) {
 	run(t, func(s site) {
-		s.Converge(vm("a", named("scsi1", "x")) + container("c", named("mp0", "y")) + container("stateless"))
+		s.Converge(vm("a", optedIn, named("scsi1", "x")) + container("c", optedIn, named("mp0", "y")) + container("stateless", optedIn))
 		a := s.Guest("vm a")
 		restore := s.withMarkerInBackup(a)
 		s.writesNothing(func() {

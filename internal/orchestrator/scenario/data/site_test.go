@@ -90,6 +90,9 @@ func withDefault(lines []string, line string) []string {
 	return append([]string{line}, lines...)
 }
 
+// optedIn gives up a guest's boot disk, which is data otherwise.
+const optedIn = "^onNewImage: replace"
+
 func vm(name string, lines ...string) string {
 	return guest("VM", name, withDefault(lines, "scsi0: {image: os, storage: local-lvm, size: 1G}"))
 }
