@@ -39,6 +39,9 @@ type Status struct {
 	// Blocked are the digests that failed or were rolled back: on this guest, or
 	// on any guest of this Image.
 	Blocked []image.Digest `json:"blocked,omitempty"`
+	// GoingBack is true while a guest, or a guest of an Image, is on its way back to its
+	// previous boot disk, whether that gets on, waits or is stuck.
+	GoingBack bool `json:"goingBack,omitempty"`
 	// Step is the step that is running, or that failed last.
 	Step *StepStatus `json:"step,omitempty"`
 
@@ -53,6 +56,8 @@ type Status struct {
 	Outdated bool `json:"outdated,omitempty"`
 	// Requested is a command, such as rebuild or delete, that is yet to be served.
 	Requested string `json:"requested,omitempty"`
+	// Target is the image that a rebuild under way puts in place.
+	Target image.Digest `json:"target,omitempty"`
 	// FailedDigest is the image that phase Failed is about, if it is about one.
 	FailedDigest image.Digest `json:"failedDigest,omitempty"`
 	// SoaksUntil is set until a new image has passed the check at the end of its soak.

@@ -30,6 +30,31 @@ type verdict struct {
 
 func (v verdict) final() bool { return len(v.failed) > 0 || len(v.pending) == 0 }
 
+// onceBack holds a failure back while a resource that it concerns is being rolled back,
+// so that whoever acts on it finds the guests at rest. A way back that does not get
+// on is told with the failure.
+func (v verdict) onceBack(resources []bus.Resource, concerns func(bus.Resource) bool) verdict {
+	if len(v.failed) == 0 {
+		return v
+	}
+	var moving []bus.Resource
+	for _, r := range resources {
+		s := r.Status
+		i := slices.IndexFunc(v.failed, func(failed bus.Resource) bool { return failed.Ref == r.Ref })
+		switch {
+		case i < 0 && !concerns(r):
+		case s.Reason == status.RollingBack, s.GoingBack && r.Kind.IsGuest() && s.Phase == status.Working:
+			moving = append(moving, r)
+		case s.GoingBack && (i < 0 || v.failed[i].Status.Message != s.Message):
+			v.failed = append(v.failed, r)
+		}
+	}
+	if len(moving) > 0 {
+		return verdict{pending: moving}
+	}
+	return v
+}
+
 func (a *App) get(ctx context.Context, t target) ([]bus.Resource, error) {
 	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, t.request())
 	return reply.Resources, err

@@ -18,7 +18,7 @@ func waitCommand(a *App) *cobra.Command {
 		Use:   "wait [KIND [NAME]]",
 		Short: "Wait until resources are as their documents say",
 		Long: `Wait until everything, or what is named, is Ready. It goes on through Waiting,
-and exits 1 as soon as something is Failed.
+and exits 1 when something is Failed and no rollback is still at work.
 
 With --digest it waits until the guest, or every guest that follows the Image,
 runs that digest, even if no agent has seen the file yet. Only that digest's

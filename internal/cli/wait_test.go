@@ -45,6 +45,7 @@ func TestWaitVerdicts(t *testing.T) {
 	older := bus.Candidate{File: "d-0.qcow2", Digest: newDigest, Lost: "an older version"}
 	unverified := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Note: "it has no checksum"}
 	blocked := bus.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
+	goingBack := bus.Status{Digest: oldDigest, Blocked: blocked.Blocked, GoingBack: true, Message: "it is locked"}
 	unrelated := resource(spec.KindImage, "alpine", status.RolledBack, onOld)
 
 	for name, c := range map[string]struct {
@@ -91,6 +92,19 @@ func TestWaitVerdicts(t *testing.T) {
 		"guest's rollout halted": {
 			"wait vm web" + digest, world{follower(status.RolloutHalted, onOld), debian(status.RolledBack, blocked)}, 1, "blocked",
 		},
+
+		"guest on its way back":  {"wait vm web" + digest, world{follower(status.RollingBack, blocked)}, goesOn, ""},
+		"guest about to go back": {"wait vm web" + digest, world{follower(status.Rebuilding, goingBack)}, goesOn, ""},
+		"way back is retried":    {"wait vm web" + digest, world{follower(status.Retrying, goingBack)}, goesOn, ""},
+		"way back waits":         {"wait vm web" + digest, world{follower(status.Locked, goingBack)}, 1, "vm web: Waiting (Locked)"},
+		"image's way back waits": {"wait image debian" + digest, world{debian(status.RollingOut, goingBack)}, 1, "it is locked"},
+		"one back, one not yet": {
+			"wait image debian" + digest, world{debian(status.RollingBack, bus.Status{Digest: newDigest, Rollout: &bus.Rollout{FailedGuests: []string{"vm a"}}})}, goesOn, "",
+		},
+		"outranked on the way back": {"wait image debian" + digest, world{debian(status.RollingBack, withFiles(older))}, goesOn, ""},
+		"another goes back":         {"wait", world{vm("a", status.RolledBack), vm("b", status.RollingBack)}, goesOn, ""},
+		"a stranger goes back":      {"wait vm a", world{vm("a", status.RolledBack), vm("b", status.RollingBack)}, 1, "RolledBack"},
+		"image's guests go back":    {"rebuild image debian -y --wait", world{follower(status.RolledBack, onOld), resource(spec.KindVM, "db", status.RollingBack, bus.Status{Image: "debian"})}, goesOn, ""},
 
 		"empty digest":    {"wait image debian --digest=", nil, 1, "not a SHA-256 digest"},
 		"short digest":    {"wait image debian --digest bbbb", nil, 1, "not a SHA-256 digest"},

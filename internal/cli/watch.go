@@ -198,7 +198,7 @@ func (w *watcher) judge() {
 	}) {
 		resources = append(resources, w.resources[ref])
 	}
-	w.verdict = w.goal.judge(resources)
+	w.verdict = w.goal.judge(resources).onceBack(resources, w.goal.shows)
 }
 
 // say logs a status, if it is news. A terminal shows the steps below its log.

@@ -23,7 +23,12 @@ type tally struct {
 	blocked []image.Digest
 	// failure is the status of a guest that failed on the chosen file.
 	failure *bus.Resource
-	undoing bool
+	// halts names the guest on which each halted file failed.
+	halts map[image.Digest]string
+	// undoing is true while a guest is at work on its way back, or on a file that is
+	// halted. stranded is one that waits or has failed there.
+	undoing  bool
+	stranded *bus.Resource
 	// holdup is the guest that tells most of why the rollout is not over.
 	holdup *bus.Resource
 }
@@ -32,7 +37,12 @@ func (t *tally) add(ref spec.Ref, s *bus.Status) {
 	t.Guests++
 	digest := t.choice.Digest
 	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero()
-	t.undoing = t.undoing || s.Reason == status.RollingBack
+	switch back := s.GoingBack || t.halts[s.Target] != ""; {
+	case back && s.Phase == status.Working:
+		t.undoing = true
+	case back && (t.stranded == nil || compareRefs(ref, t.stranded.Ref) < 0):
+		t.stranded = &bus.Resource{Ref: ref, Status: *s}
+	}
 	for _, blocked := range s.Blocked {
 		if !slices.Contains(t.blocked, blocked) {
 			t.blocked = append(t.blocked, blocked)
@@ -71,7 +81,14 @@ func (l *leader) sumUp() {
 	defer l.stirs.summing.Unlock()
 	tallies := map[string]*tally{}
 	for name := range l.state.documentSet().Images {
-		tallies[name] = &tally{choice: l.catalog.Choose(name)}
+		// Halts are read before the statuses, so that no status is older than a halt that it led to.
+		t := &tally{choice: l.catalog.Choose(name), halts: map[image.Digest]string{}}
+		for _, candidate := range append([]supply.Candidate{t.choice.Candidate}, t.choice.Candidates...) {
+			if guest := l.state.haltedBy(name, candidate.Digest); guest != "" {
+				t.halts[candidate.Digest] = guest
+			}
+		}
+		tallies[name] = t
 	}
 	l.state.mu.RLock()
 	for ref, r := range l.state.resources {
@@ -95,13 +112,13 @@ func (l *leader) sumUp() {
 
 func (l *leader) imageStatus(name string, t *tally) bus.Status {
 	choice := t.choice
-	haltedBy := l.state.haltedBy(name, choice.Digest)
+	haltedBy := t.halts[choice.Digest]
 	c := status.Condition{Reason: status.Converged, Message: fmt.Sprintf("%d of %d guests are up to date with %s", t.UpToDate, t.Guests, choice.File)}
 	switch {
+	case t.undoing:
+		c.Reason, c.Message = status.RollingBack, "a guest is being rolled back, or is ending its try of a blocked file"
 	case choice.Wait != nil:
 		c = *choice.Wait
-	case t.undoing:
-		c.Reason, c.Message = status.RollingBack, "a guest is being rolled back"
 	case haltedBy != "" && t.failure != nil && t.failure.Status.Reason == status.RollbackFailed:
 		c = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
 			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
@@ -125,7 +142,13 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 		}
 	}
 
+	if g := t.stranded; g != nil && !t.undoing {
+		c.Message = fmt.Sprintf("%s; %s is not back on its previous disk (%s): %s", c.Message, g.Ref, g.Status.Reason, g.Status.Message)
+		c.Next = cmp.Or(g.Status.Next, "pvectl describe "+g.String())
+	}
+
 	s := conditionStatus(c)
+	s.GoingBack = t.undoing || t.stranded != nil
 	slices.Sort(t.FailedGuests)
 	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout
 	s.Detail = &bus.ImageDetail{Why: choice.Why, Source: choice.Source}
@@ -135,7 +158,7 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost,
 			Chosen: choice.Wait == nil && candidate.Digest == choice.Digest && candidate.Usable,
 		})
-		if l.state.haltedBy(name, candidate.Digest) != "" && !slices.Contains(t.blocked, candidate.Digest) {
+		if t.halts[candidate.Digest] != "" && !slices.Contains(t.blocked, candidate.Digest) {
 			t.blocked = append(t.blocked, candidate.Digest)
 		}
 	}

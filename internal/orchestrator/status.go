@@ -22,7 +22,7 @@ func statusOf(p plan.Plan) bus.Status {
 	s.Notes, s.Changes, s.Since = p.Notes, p.Changes, p.FailedAt
 	s.Image, s.Digest, s.File, s.Follows, s.Outdated = p.Image, p.Origin.Digest, p.Origin.File, p.Follows, p.Outdated
 	s.Blocked, s.FailedDigest, s.Down, s.SoaksUntil = p.Blocked, p.FailedDigest, p.Down, p.SoaksUntil
-	s.Requested = string(p.Requested)
+	s.Requested, s.Target, s.GoingBack = string(p.Requested), p.Target, p.GoingBack
 	s.Volume, s.SizeBytes, s.UsedBy = p.Volume, p.Size, p.UsedBy
 	if g := p.Guest; g != nil {
 		s.VMID, s.Node = g.VMID, g.Node

@@ -103,6 +103,7 @@ func (p *guestPlanner) rest() bool {
 // report fills in what status shows whatever was decided.
 func (p *guestPlanner) report() {
 	p.reportRequest()
+	p.GoingBack = p.isGoingBack()
 	p.AtRebuild = p.atRebuild()
 	if p.have == nil {
 		if p.Creates && p.Reason == status.StepFailed {

@@ -68,6 +68,8 @@ type Standing struct {
 	Requested RequestType
 	// Target is the image that a rebuild under way is about.
 	Target image.Digest
+	// GoingBack is true from the verdict against a boot disk until the way back has ended.
+	GoingBack bool
 	// FailedAt is set when the condition is a failure that the notes record.
 	FailedAt time.Time
 	// SoaksUntil is when a new image is to be checked again.

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"pve-operator/internal/image"
@@ -16,6 +17,23 @@ import (
 func (p *guestPlanner) turnBack(op *mark.Operation, reason status.Reason, message string) bool {
 	p.fail(op, reason, message)
 	return p.writeMark(p.have, p.next, "record that the %s of %s is undone", op.Type, p.have)
+}
+
+// isGoingBack is true already for the plan that writes a block. Others hear of that
+// block as soon as it is written, and must not take the way back for ended.
+func (p *guestPlanner) isGoingBack() bool {
+	switch {
+	case p.activity == status.RollingBack:
+		return true
+	case p.next == nil:
+		return false
+	case p.next.Soak != nil && p.next.Soak.Failure != "":
+		return true
+	}
+	return slices.ContainsFunc(p.next.Blocked, func(block mark.Block) bool {
+		written := p.have != nil && slices.ContainsFunc(p.have.Mark.Blocked, func(old mark.Block) bool { return old.At.Equal(block.At) })
+		return !written && (block.Halts || p.Operating)
+	})
 }
 
 func (p *guestPlanner) fail(op *mark.Operation, reason status.Reason, message string) {
