@@ -3,6 +3,7 @@
 package cloudconfig
 
 import (
+	"errors"
 	"slices"
 	"strings"
 )
@@ -26,6 +27,8 @@ func readConfig(name, text string) *config {
 		}
 		root, err := readYAML(p.text, p.at)
 		switch {
+		case errors.Is(err, errTooLarge):
+			c.exceeded = &p.at
 		case err != nil:
 			c.unreadable = append(c.unreadable, p)
 		case p.contentType == typePatch:

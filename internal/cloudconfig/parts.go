@@ -13,7 +13,8 @@ import (
 const (
 	// maxNesting bounds MIME messages, archives and templates inside each other.
 	maxNesting = 8
-	// maxUnpacked bounds the bytes that one snippet's compressed parts and templates come to.
+	// maxUnpacked bounds the bytes that one snippet's compressed parts and templates come to,
+	// and likewise one YAML text with its aliases expanded.
 	maxUnpacked = 8 << 20
 )
 

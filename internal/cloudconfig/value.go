@@ -10,10 +10,10 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// maxValues bounds the values of one YAML text, with those that merge keys copy.
-const maxValues = 500_000
+var errTooLarge = errors.New("its aliases expand too far")
 
-var errTooManyValues = errors.New("its merge keys copy too many values")
+// valueBytes is what a value counts for beside its text.
+const valueBytes = 16
 
 // kind is the Python type that PyYAML gives a value.
 type kind int
@@ -56,31 +56,43 @@ func readYAML(text string, start Place) (*value, error) {
 	if err := loader.Load(&document); err != nil || len(document.Content) == 0 {
 		return nil, err
 	}
-	c := converter{start: start, done: map[*yaml.Node]*value{}}
+	c := converter{start: start, done: map[*yaml.Node]converted{}}
 	root := c.convert(document.Content[0])
-	if c.values > maxValues {
-		return nil, errTooManyValues
+	if c.bytes > maxUnpacked {
+		return nil, errTooLarge
 	}
 	return root, nil
 }
 
 type converter struct {
 	start Place
-	// done makes an alias share its anchor's value, so that none is expanded.
-	done   map[*yaml.Node]*value
-	values int
+	// done has the anchors, whose values their aliases share.
+	done map[*yaml.Node]converted
+	// bytes is the size so far, with aliases expanded.
+	bytes int
+}
+
+type converted struct {
+	*value
+	bytes int
 }
 
 func (c *converter) convert(n *yaml.Node) *value {
 	if n.Kind == yaml.AliasNode {
 		n = n.Alias
 	}
-	if v := c.done[n]; v != nil {
-		return v
+	if anchor, done := c.done[n]; done {
+		if c.bytes <= maxUnpacked { // Beyond it the sum could overflow.
+			c.bytes += anchor.bytes
+		}
+		return anchor.value
 	}
-	v := &value{at: c.start.below(n.Line - 1)}
-	c.done[n] = v
-	c.values++
+	v, before := &value{at: c.start.below(n.Line - 1)}, c.bytes
+	if n.Anchor != "" {
+		c.done[n] = converted{v, maxUnpacked} // An alias inside its own anchor has no end.
+		defer func() { c.done[n] = converted{v, c.bytes - before} }()
+	}
+	c.bytes += valueBytes + len(n.Value)
 	switch n.Kind {
 	case yaml.SequenceNode:
 		v.kind = list
@@ -107,10 +119,10 @@ func (c *converter) fields(n *yaml.Node) map[string]*value {
 			own[key.text] = v
 			continue
 		}
+		if c.bytes > maxUnpacked {
+			return nil
+		}
 		for _, source := range slices.Backward(append([]*value{v}, v.items...)) {
-			if c.values += 1 + len(source.fields); c.values > maxValues {
-				return nil
-			}
 			maps.Copy(merged, source.fields)
 		}
 	}
