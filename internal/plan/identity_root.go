@@ -11,7 +11,7 @@ import (
 // A container's root has no serial. It is the one that we made for as long as it
 // has the id in the notes, or one that a step of ours gave it.
 
-// KnownRoot is what the notes cannot say of a container's root.
+// KnownRoot is what the notes cannot say of a container's root, or of a VM's boot disk.
 type KnownRoot struct {
 	// Doubted is the origin whose root was once found replaced. A migration or a
 	// restore may give another volume that id, so no later id ends the doubt.
@@ -53,14 +53,17 @@ func (p *guestPlanner) movedByUs(origin *mark.Origin, root drive) bool {
 // rememberRoot comes once the step is chosen, and so is stored before that is taken.
 func (p *guestPlanner) rememberRoot() {
 	g := p.have
-	if g == nil || !g.isContainer() || g.Mark.Boot == nil || !p.isWhole() {
+	if g == nil || g.Mark.Boot == nil || !p.isWhole() {
 		return
 	}
 	origin, root, known := g.Mark.Boot, g.inForce(rootSlot), &p.Known.Root
-	if op := g.Mark.Operation; (op != nil && op.Slot != "") || !root.isDisk() || root.isStub() {
+	if op := g.Mark.Operation; (op != nil && op.Slot != "") || root.isStub() {
 		return
 	}
 	switch {
+	case !g.isContainer() && g.hasEarlierBootDisk():
+		known.Doubted = originKey(origin)
+	case !root.isDisk():
 	case p.rootDiffers(origin, root):
 		*known = KnownRoot{Doubted: originKey(origin)}
 	case root.volume == origin.Volume:

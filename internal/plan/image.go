@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"pve-operator/internal/image"
@@ -189,7 +190,21 @@ func (p *guestPlanner) originDiffers() bool {
 	case g.isContainer():
 		return p.rootDiffers(origin, d)
 	}
-	return !hasSerialOf(d, origin)
+	return !hasSerialOf(d, origin) || p.Memory.Root.Doubted == originKey(origin) || g.hasEarlierBootDisk()
+}
+
+// hasEarlierBootDisk reports whether a VM may boot from a disk that a snapshot has
+// brought back. Its serial does not tell if both were made from one file.
+func (g *Guest) hasEarlierBootDisk() bool {
+	ours := findRecord(g.Mark, func(record mark.Volume) bool { return record.Name == bootRecord })
+	if ours == nil {
+		return false
+	}
+	present := g.inForce(ours.Slot).volume
+	displaced, _ := g.find(ours.ID)
+	return present != "" && present != ours.ID && slices.ContainsFunc(g.Mark.Volumes, func(record mark.Volume) bool {
+		return strings.HasPrefix(record.Name, previousPrefix) && (record.ID == present || displaced.isUnused())
+	})
 }
 
 // imageSerial matches the serial of any boot disk that we made.

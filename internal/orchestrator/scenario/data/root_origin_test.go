@@ -118,3 +118,41 @@ func TestARootThatSomeoneLeftPendingIsNotTakenForOurs(t *testing.T) {
 		s.keepsItsRoot(rootOn("local-lvm"))
 	})
 }
+
+// Two disks from one file have one serial.
+func TestAnOriginalBootDiskThatCameBackIsNotTakenForOursByItsSerial(t *testing.T) {
+	for name, seen := range map[string]bool{"each step seen": true, "no step seen": false} {
+		t.Run(name, func(t *testing.T) {
+			onNodes(t, 2, func(s site) {
+				document := vm("a", "^vmid: 100", optedIn, "^keepPrevious: 1s")
+				s.Converge(document)
+				s.do(bus.VerbRelease, rig.On("vm a"))
+				s.Adopt(document)
+				s.is("vm a", status.Converged)
+				s.Mark("vm a", "scsi0", "original")
+				a := s.Guest("vm a")
+				s.snapshot(a)
+				s.do(bus.VerbRebuild, rig.On("vm a"))
+
+				s.Crash()
+				s.rollBack(a)
+				s.byHand(a, http.MethodDelete, "/snapshot/before")
+				if seen {
+					s.Restart()
+					s.Settle()
+					s.configure(a, "delete", "unused0")
+				}
+				s.start(a)
+				s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+				s.Restart()
+				s.release(2, "")
+				time.Sleep(time.Minute)
+				s.only("original")
+				s.is("vm a", status.OriginMismatch)
+				s.Adopt(document)
+				s.is("vm a", status.Converged)
+				s.has("vm a", "scsi0", "original")
+			})
+		})
+	}
+}
