@@ -40,7 +40,8 @@ func render(template string, branch int) (text string, more bool) {
 		case word == "elif" || word == "else":
 			open[last] = append(open[last], i)
 		case word == "endif" || word == "endfor":
-			bounds := append(open[last], i)
+			open[last] = append(open[last], i)
+			bounds := open[last]
 			for n := range len(bounds) - 1 {
 				if n != min(branch, len(bounds)-2) {
 					skips[bounds[n]] = bounds[n+1]

@@ -80,10 +80,10 @@ func TestDiskSetup(t *testing.T) {
 	disk := func(fields string) string {
 		return header + "device_aliases: {data: /dev/sdb}\ndisk_setup: {data: {" + fields + "}}"
 	}
-	for _, yes := range strings.Fields(`true True yes ON 1 -1 0.5 y n 'false' "no" '0' fAlse [a]`) {
+	for yes := range strings.FieldsSeq(`true True yes ON 1 -1 0.5 y n 'false' "no" '0' fAlse [a]`) {
 		expect(t, disk("layout: true, overwrite: "+yes), "", "partitions /dev/sdb anew")
 	}
-	for _, no := range strings.Fields(`false FALSE no Off 0 0.0 0x0 null ~ '' [] {}`) {
+	for no := range strings.FieldsSeq(`false FALSE no Off 0 0.0 0x0 null ~ '' [] {}`) {
 		expect(t, disk("layout: [50, 50], overwrite: "+no), "", safe)
 	}
 	expect(t, disk("layout: Remove"), "", "layout: remove wipes /dev/sdb")
@@ -111,9 +111,9 @@ func TestEveryFormOfSnippet(t *testing.T) {
 	for i := range maxNesting + 1 {
 		nested = fmt.Sprintf("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b%d\n\n--b%[1]d\n%s\n--b%[1]d--", i, nested)
 	}
-	laughs := header + "a0: &a0 [x, x]\n"
+	laughs := bytes.NewBufferString(header + "a0: &a0 [x, x]\n")
 	for i := range 60 {
-		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+		fmt.Fprintf(laughs, "a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
 	for _, c := range [][2]string{
 		{"\uFEFF\r\n#Cloud-Config\r\n" + strings.ReplaceAll(formats, "\n", "\r\n"), "line 3:"},
@@ -125,7 +125,7 @@ func TestEveryFormOfSnippet(t *testing.T) {
 		{header + "x: &x {partition: none}\nfs_setup: [{partition: auto, <<: *x, device: /dev/sdb}]", safe},
 		{header + "fs_setup: [{<<: [{partition: none}, {partition: auto}], device: /dev/sdb}]", "partition: none"},
 		{header + "x: &x [*x]\n", "over 8 MiB"},
-		{laughs + "runcmd: *a60\n", "over 8 MiB"},
+		{laughs.String() + "runcmd: *a60\n", "over 8 MiB"},
 		{header + "a: [\n" + keeps, "line 3: the text around fs_setup cannot be read"},
 		{header + "a: [\n", safe},
 		{header + "write_files: [{path: /a, content: 'MIME-Version: 1.0'}]\n" + formats, "line 3:"},

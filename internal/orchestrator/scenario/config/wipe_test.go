@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -35,9 +36,7 @@ func (s site) editStored(config map[string]any) {
 	table := store.NewTable[map[string]map[string]any](opened, "documents", 1)
 	records, err := table.All(ctx)
 	s.Must(err)
-	for key, value := range config {
-		records["VM/web"]["document"]["config"].(map[string]any)[key] = value
-	}
+	maps.Copy(records["VM/web"]["document"]["config"].(map[string]any), config)
 	s.Must(table.Put(ctx, "VM/web", records["VM/web"]))
 	s.Restart()
 }
