@@ -30,7 +30,7 @@ func (m *Machine) addDisk(d Disk, adder adder) error {
 	parts := []part{m.spec.drive(d)}
 	if d.File != "" {
 		nodes := m.newNodes(d)
-		parts = append(nodes, with(parts[0], "drive", nodes[topNode].id))
+		parts = []part{nodes[fileNode], nodes[topNode], with(parts[0], "drive", nodes[topNode].id)}
 	}
 	err := m.add(parts, adder)
 	if err == nil {

@@ -3,6 +3,7 @@
 package qemu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -54,14 +55,11 @@ func Find(accelerator Accelerator) (*Host, error) {
 		}
 		return &Host{Accelerator: KVM}, nil
 	case Auto:
-		err := openKVM()
-		if err == nil {
-			err = checkKVMBackend()
+		host := &Host{Accelerator: TCG, WhyNoKVM: cmp.Or(openKVM(), checkKVMBackend())}
+		if host.WhyNoKVM == nil {
+			host.Accelerator = KVM
 		}
-		if err != nil {
-			return &Host{Accelerator: TCG, WhyNoKVM: err}, nil
-		}
-		return &Host{Accelerator: KVM}, nil
+		return host, nil
 	}
 	return nil, fmt.Errorf("unknown accelerator %q; choose %s, %s or %s", accelerator, Auto, KVM, TCG)
 }
