@@ -23,50 +23,60 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // Dial connects to a TCP port of the guest, at one of its Addresses, through a port on loopback.
 // QEMU accepts there whether or not the guest listens, so Dial waits until the guest has accepted too.
 func (m *Machine) Dial(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
-	entrance, err := m.forward(to)
+	f, err := m.forward(to)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp4", netip.AddrPort{}, entrance)
+	defer m.endForward(f)
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp4", netip.AddrPort{}, f.entrance)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.awaitHandshake(ctx, conn, to); err != nil {
+	if err := m.awaitHandshake(ctx, conn, f.entrance); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-// forward has QEMU listen for a port of the guest, unless it does already.
-func (m *Machine) forward(to netip.AddrPort) (netip.AddrPort, error) {
+// forward is a port on which QEMU listens for one connection. QEMU's table tells connections apart only by that port.
+type forward struct {
+	nic      string
+	entrance netip.AddrPort
+}
+
+func (m *Machine) forward(to netip.AddrPort) (forward, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for id, l := range m.links {
 		if l.Address.Addr() != to.Addr() {
 			continue
 		}
-		if entrance, ok := l.forwards[to.Port()]; ok {
-			return entrance, nil
-		}
 		complaint, err := m.human(fmt.Sprintf("hostfwd_add %s tcp:%s:0-%s", id, loopback, to))
 		if err != nil {
-			return netip.AddrPort{}, err
+			return forward{}, err
 		}
 		sockets, err := m.sockets()
 		for _, s := range sockets {
-			if s.state == "HOST_FORWARD" && s.to == to {
-				l.forwards[to.Port()] = s.from
-				return s.from, nil
+			if f := (forward{id, s.entrance}); s.state == listening && s.guest == to && !m.forwards[f] {
+				m.forwards[f] = true
+				return f, nil
 			}
 		}
-		return netip.AddrPort{}, errors.Join(fmt.Errorf("QEMU does not forward %s: %s", to, strings.TrimSpace(complaint)), err)
+		return forward{}, errors.Join(fmt.Errorf("QEMU does not forward %s: %s", to, strings.TrimSpace(complaint)), err)
 	}
-	return netip.AddrPort{}, fmt.Errorf("no NIC has the address %s", to.Addr())
+	return forward{}, fmt.Errorf("no NIC has the address %s", to.Addr())
 }
 
-func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, to netip.AddrPort) error {
-	ours := netip.MustParseAddrPort(conn.LocalAddr().String()).Port()
+// endForward leaves the connection open.
+func (m *Machine) endForward(f forward) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, _ = m.human(fmt.Sprintf("hostfwd_remove %s tcp:%s", f.nic, f.entrance)) // A QEMU that has ended listens no more.
+	delete(m.forwards, f)
+}
+
+func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, entrance netip.AddrPort) error {
 	for {
 		answered := isReadable(conn)
 		sockets, err := m.sockets()
@@ -74,7 +84,7 @@ func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, to neti
 			return err
 		}
 		for _, s := range sockets {
-			if s.from == to && s.to.Port() == ours && s.state != "SYN_SENT" {
+			if s.entrance == entrance && (s.state == "ESTABLISHED" || s.state == "CLOSE_WAIT") {
 				return nil
 			}
 		}
@@ -97,11 +107,13 @@ func isReadable(conn *net.TCPConn) (readable bool) {
 	return readable
 }
 
-// socket is a row of QEMU's table of TCP connections. In that of a connection, from is the guest's end.
+// socket is a row of QEMU's table of TCP connections.
 type socket struct {
-	state    string
-	from, to netip.AddrPort
+	state           string
+	entrance, guest netip.AddrPort
 }
+
+const listening = "HOST_FORWARD"
 
 // sockets reads rows such as "TCP[HOST_FORWARD] 12 127.0.0.1 40001 192.0.2.20 22 0 0".
 func (m *Machine) sockets() ([]socket, error) {

@@ -26,9 +26,10 @@ type Machine struct {
 
 	mu sync.Mutex
 	// plugged holds the parts of each disk, controller and NIC, by the id of its device.
-	plugged map[string][]part
-	disks   map[string]Disk
-	links   map[string]*link
+	plugged  map[string][]part
+	disks    map[string]Disk
+	links    map[string]*link
+	forwards map[forward]bool
 	// nodes counts block nodes, since an ejected medium keeps its name.
 	nodes int
 	// holds counts those who keep the guest paused.
@@ -37,7 +38,10 @@ type Machine struct {
 
 // Start runs a VM until it powers off, Kill is called, or this process dies.
 func (h *Host) Start(spec Spec) (*Machine, error) {
-	m := &Machine{spec: spec, exited: make(chan struct{}), plugged: map[string][]part{}, disks: map[string]Disk{}, links: map[string]*link{}}
+	m := &Machine{
+		spec: spec, exited: make(chan struct{}),
+		plugged: map[string][]part{}, disks: map[string]Disk{}, links: map[string]*link{}, forwards: map[forward]bool{},
+	}
 	if err := os.MkdirAll(spec.Dir, 0o755); err != nil {
 		return nil, err
 	}

@@ -11,8 +11,6 @@ import (
 // link is a NIC that is plugged in.
 type link struct {
 	NIC
-	// forwards holds the loopback address on which QEMU listens for each of the guest's ports.
-	forwards       map[uint16]netip.AddrPort
 	sent, received packetLog
 }
 
@@ -34,7 +32,7 @@ func (m *Machine) addNIC(n NIC, adder adder) error {
 	if m.links[n.id()] != nil {
 		return nil
 	}
-	l := &link{NIC: n, forwards: map[uint16]netip.AddrPort{}}
+	l := &link{NIC: n}
 	l.sent.path, l.received.path = filepath.Join(m.spec.Dir, n.id()+"-sent.pcap"), filepath.Join(m.spec.Dir, n.id()+"-received.pcap")
 	driver := cmp.Or(map[string]string{"virtio": "virtio-net-pci"}[n.Model], n.Model)
 	card := onPCI(driver, n.id(), 0, 18+n.Index)
