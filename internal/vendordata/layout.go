@@ -32,10 +32,10 @@ type Layout struct {
 //go:embed boothook.sh
 var boothook string
 
-// settingsMark is the line of boothook.sh that the settings replace.
-const settingsMark = "@SETTINGS@\n"
+//go:embed owners.py
+var owners string
 
-// script returns boothook.sh with the layout in its here-document.
+// script returns boothook.sh with the layout and owners.py in its here-documents.
 func (l Layout) script() string {
 	var settings strings.Builder
 	for _, m := range l.Mounts {
@@ -51,5 +51,5 @@ func (l Layout) script() string {
 	for _, path := range l.Persist {
 		fmt.Fprintf(&settings, "persist\t%s\n", path)
 	}
-	return strings.Replace(boothook, settingsMark, settings.String(), 1)
+	return strings.NewReplacer("@SETTINGS@\n", settings.String(), "@OWNERS@\n", owners).Replace(boothook)
 }

@@ -59,7 +59,7 @@ var reserved = []struct {
 	{"/usr/share", false, partOfImage},
 	{"/var/lib/cloud", true, neededEarlier},
 	{"/var/lib/dpkg", true, partOfImage},
-	{"/var/lib/pve-operator", true, neededEarlier},
+	{"/var/lib/pve-operator-guest", true, neededEarlier},
 	{"/var/lib/rpm", true, partOfImage},
 	{"/var/lib/systemd", false, neededEarlier},
 	{"/var/lock", true, madeAtBoot},
