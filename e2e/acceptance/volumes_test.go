@@ -78,7 +78,7 @@ func vmKeepData(s *scenario) {
 	heir.holds("scsi1", data)
 
 	s.step("the boot disk of a VM that has not opted in is data")
-	system := heir.mark("scsi0")
+	system := heir.image.latest.marker
 	s.refuses("onNewImage", "", "delete", heir.ref(), "--yes")
 	s.do("delete", heir, "--keep-data")
 	keptBoot := s.disk("b-scsi0", map[string]string{})
