@@ -60,6 +60,10 @@ var savings = map[string]func(string) string{
 		data, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+text)))
 		return string(data)
 	},
+	"UTF-16BE": func(text string) string {
+		data, _ := binary.Append(nil, binary.BigEndian, utf16.Encode([]rune("\ufeff"+text)))
+		return string(data)
+	},
 }
 
 func list(fileName, text string) image.ChecksumFile {

@@ -1,15 +1,15 @@
 package image
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"maps"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxChecksumFileSize is the most of a checksum file that is worth reading.
@@ -48,7 +48,9 @@ type ChecksumEntry struct {
 // no signature.
 func ParseChecksumFile(name string, data []byte) ChecksumFile {
 	list := ChecksumFile{Name: name}
-	text := strings.TrimSpace(decodeText(data[:min(len(data), MaxChecksumFileSize)]))
+	// PowerShell's redirection writes UTF-16 with a byte order mark. These decoders never fail.
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data[:min(len(data), MaxChecksumFileSize)])
+	text := strings.TrimSpace(string(data))
 	var tree any
 	if json.Unmarshal([]byte(text), &tree) == nil && strings.HasPrefix(text, "{") {
 		list.addJSON(tree)
@@ -161,18 +163,4 @@ func textAt(tree any, keys ...string) string {
 	}
 	text, _ := tree.(string)
 	return text
-}
-
-// decodeText undoes what Windows does to a text file: a byte order mark, and
-// the UTF-16 that PowerShell's redirection writes.
-func decodeText(data []byte) string {
-	data, isUTF16 := bytes.CutPrefix(data, []byte("\xff\xfe"))
-	if !isUTF16 {
-		return strings.TrimPrefix(string(data), "\ufeff")
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = binary.LittleEndian.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
 }

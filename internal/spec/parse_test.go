@@ -151,7 +151,6 @@ func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
 		"CR":                  strings.ReplaceAll(both, "\n", "\r"),
 		"UTF-16LE":            asUTF16("\uFEFF"+strings.ReplaceAll(both, "\n", "\r\n"), binary.LittleEndian),
 		"UTF-16BE":            asUTF16("\uFEFF"+both, binary.BigEndian),
-		"UTF-16 without BOM":  asUTF16(both, binary.LittleEndian),
 		"joined with cat":     "\uFEFF---\n" + database + "\uFEFF---\n" + image + "\x1a",
 		"no final newline":    strings.TrimSpace(both),
 		"empty documents":     "# note\n---\n---\n" + database + "...\n--- # next\n" + image + "---\n# end\n",
@@ -170,6 +169,20 @@ func TestHowAFileWasSavedMakesNoDifference(t *testing.T) {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestUTF16ThatCannotBeReadIsNamed(t *testing.T) {
+	whole := asUTF16("\uFEFF"+image, binary.LittleEndian)
+	for text, want := range map[string]string{
+		asUTF16(image, binary.LittleEndian):       "UTF-16 without a byte order mark",
+		asUTF16(image, binary.BigEndian):          "UTF-16 without a byte order mark",
+		asUTF16("é: "+image, binary.LittleEndian): "UTF-16 without a byte order mark",
+		whole[:len(whole)-1]:                      "ends in half a character",
+	} {
+		if _, problems := spec.NewSource("a.yaml", []byte(text), nil); len(problems) != 1 || !strings.Contains(problems[0].Message, want) {
+			t.Errorf("%.20q: got %v, want %q", text, problems, want)
+		}
 	}
 }
 

@@ -2,8 +2,10 @@ package spec
 
 import (
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const byteOrderMark = "\uFEFF"
@@ -16,44 +18,29 @@ type textError struct {
 	fatal bool
 }
 
-// plainText returns a file as UTF-8 with LF line ends, however it was saved.
+// plainText returns a file as UTF-8 with LF line ends. Only a byte order mark
+// makes it UTF-16.
 func plainText(text string) (string, *textError) {
 	if strings.HasPrefix(text, "\xff\xfe\x00\x00") || strings.HasPrefix(text, "\x00\x00\xfe\xff") {
 		return "", &textError{at: position{1, 1}, message: "the file is in UTF-32; save it as UTF-8"}
 	}
-	if high, ok := utf16HighByte(text); ok {
-		if len(text)%2 != 0 {
-			return "", &textError{at: position{1, 1}, message: "the file starts as UTF-16 but ends in half a character; save it as UTF-8"}
-		}
-		units := make([]uint16, len(text)/2)
-		for i := range units {
-			units[i] = uint16(text[2*i+high])<<8 | uint16(text[2*i+1-high])
-		}
-		text = string(utf16.Decode(units))
+	if len(text)%2 != 0 && (strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff")) {
+		return "", &textError{at: position{1, 1}, message: "the file starts as UTF-16 but ends in half a character; save it as UTF-8"}
 	}
+	text, _, _ = transform.String(unicode.BOMOverride(transform.Nop), text) // These decoders never fail.
 	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
 	// Files that were joined with cat have a mark at the start of each.
 	text = strings.ReplaceAll(strings.TrimLeft(text, byteOrderMark), "\n"+byteOrderMark, "\n")
 	text = strings.TrimSuffix(text, "\x1a") // the end-of-file mark of Windows' copy
+	if offset := strings.IndexByte(text, 0); offset >= 0 {
+		return "", &textError{at: newCursor(text).moveTo(offset), message: "this is a zero byte, so the file is binary, or UTF-16 without a byte order mark; save it as UTF-8"}
+	}
 	for offset, r := range text {
-		if r == 0 || (r == utf8.RuneError && !strings.HasPrefix(text[offset:], string(utf8.RuneError))) {
+		if r == utf8.RuneError && !strings.HasPrefix(text[offset:], string(utf8.RuneError)) {
 			return "", &textError{at: newCursor(text).moveTo(offset), message: "this is not UTF-8 text; save the file as UTF-8"}
 		}
 	}
 	return text, nil
-}
-
-// utf16HighByte tells UTF-16 by its mark, or by the zero beside an ASCII letter.
-func utf16HighByte(text string) (index int, ok bool) {
-	switch {
-	case len(text) < 2:
-		return 0, false
-	case text[:2] == "\xff\xfe", text[0] != 0 && text[1] == 0:
-		return 1, true
-	case text[:2] == "\xfe\xff", text[0] == 0 && text[1] != 0:
-		return 0, true
-	}
-	return 0, false
 }
 
 // cursor turns rising offsets into positions, in one pass over the text.
