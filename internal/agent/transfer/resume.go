@@ -11,7 +11,8 @@ import (
 
 const (
 	maxFruitlessAttempts = 3
-	retryPause           = 250 * time.Millisecond
+	firstPause           = 250 * time.Millisecond
+	longestPause         = time.Second
 )
 
 // Resume repeats a broken transfer for as long as its position advances, and a
@@ -29,7 +30,7 @@ func Resume(ctx context.Context, position func() int64, attempt func() error) er
 		if fruitless == maxFruitlessAttempts {
 			return err
 		}
-		if !clock.Sleep(ctx, retryPause<<fruitless) {
+		if !clock.Sleep(ctx, clock.Backoff(firstPause, longestPause, fruitless+1)) {
 			return err
 		}
 	}

@@ -240,8 +240,3 @@ func ask[Request, Result any](ctx context.Context, c *Catalog, call bus.AgentCal
 	defer cancel()
 	return call.Ask(ctx, c.cfg.Conn, node, request)
 }
-
-// backoff doubles from one second with each failure.
-func backoff(failures int, limit time.Duration) time.Duration {
-	return min(time.Second<<min(max(failures-1, 0), 20), limit)
-}

@@ -102,7 +102,7 @@ func (c *Catalog) deliver(ctx context.Context, id deliveryID, d *delivery) {
 			failures, jobs = failures+1, jobs-1
 			c.cfg.Log.Warn("could not deliver an image", "node", next.worker, "step", next.summary, "error", err)
 			c.setState(id, d, failed(next.summary, err, failures))
-			clock.Sleep(ctx, backoff(failures, maxRetryPause))
+			clock.Sleep(ctx, clock.Backoff(time.Second, maxRetryPause, failures))
 		}
 	}
 }

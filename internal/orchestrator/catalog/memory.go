@@ -174,7 +174,7 @@ func (c *Catalog) keepSaving(ctx context.Context) {
 		if err := c.flush(ctx); err != nil && ctx.Err() == nil {
 			failures++
 			c.cfg.Log.Warn("could not save the catalog; trying again", "error", err)
-			clock.Sleep(ctx, backoff(failures, time.Minute))
+			clock.Sleep(ctx, clock.Backoff(time.Second, time.Minute, failures))
 			continue
 		}
 		failures = 0

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -157,7 +158,7 @@ func downloadPause(err error, failures int) time.Duration {
 	if codeOf(err) == bus.AgentBadImage {
 		failures += 4
 	}
-	return backoff(failures, maxDownloadPause)
+	return clock.Backoff(time.Second, maxDownloadPause, failures)
 }
 
 func (c *Catalog) setFetchState(f *family, state *status.Condition) {

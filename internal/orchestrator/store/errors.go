@@ -50,7 +50,7 @@ func isTransient(err error) bool {
 // an election.
 func persist[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
 	giveUp := time.Now().Add(patience)
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for tries := 1; ; tries++ {
 		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 		result, err := request(attempt)
 		cancel()
@@ -61,7 +61,7 @@ func persist[T any](ctx context.Context, request func(context.Context) (T, error
 			return result, fmt.Errorf("%w: %w; check that NATS runs (in a cluster, most of its servers) and that its disk has room",
 				ErrUnavailable, err)
 		}
-		if !clock.Sleep(ctx, pause) {
+		if !clock.Sleep(ctx, clock.Backoff(firstPause, longestPause, tries)) {
 			return result, ctx.Err()
 		}
 	}
