@@ -64,7 +64,7 @@ func newLeader(ctx context.Context, cfg Config, client *pve.Client, measures *me
 	})
 	l.executor = &execute.Executor{Client: client, Observer: l.observer, Probe: cfg.Timing.Probe}
 	l.catalog, err = catalog.New(ctx, catalog.Config{
-		Conn: cfg.Conn, Memory: store.NewMemory(l.store, "catalog"), Log: cfg.Log,
+		Conn: cfg.Conn, Store: store.NewByteTable(l.store, "catalog"), Log: cfg.Log,
 		OnChange: l.stirs.images, OnAgent: l.agentChanged, OnAudit: l.store.History().Record, InUse: l.imageInUse,
 		OnGuests: func(node string, changes bus.GuestChanges) { l.observer.Changed(node, changes.VMIDs, changes.All) },
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// silenceLimit is how long an agent may go unheard and still count as alive.
+	// silenceLimit is how long an agent may send no heartbeat and still count as alive.
 	silenceLimit = 4 * bus.HeartbeatInterval
 	// askAgainAfter spaces the repeats of a request that did not have its effect.
 	askAgainAfter = bus.HeartbeatInterval
@@ -34,22 +34,22 @@ type Agent struct {
 }
 
 type agent struct {
-	node     string
-	beat     bus.Heartbeat
-	contact  time.Time
-	alive    bool
-	told     bool // what OnAgent last heard of alive
-	returned bool // since then, although it may have left in between
-	storages map[string]*mount
+	node          string
+	beat          bus.Heartbeat
+	contact       time.Time
+	alive         bool
+	reportedAlive bool // the value of alive that OnAgent was last given
+	returned      bool // it reconnected since that call
+	storages      map[string]*mount
 
 	// The run and number of the last event, and the inventory that is arriving.
 	run   string
 	seq   uint64
 	pages *listing
 
-	// lost means that events were missed, and nothing has been done about it yet.
-	lost   bool
-	guests bus.GuestChanges
+	// missedEvents means that events were missed, and nothing has been done about it yet.
+	missedEvents bool
+	guests       bus.GuestChanges
 
 	asked, assigned, warned time.Time
 	events, beats           *rate.Limiter
@@ -79,7 +79,7 @@ func newAgent(node string) *agent {
 	}
 }
 
-// Agents lists every agent that was ever heard, by node.
+// Agents lists every known agent, by node.
 func (c *Catalog) Agents() []Agent {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -97,14 +97,14 @@ func (c *Catalog) Agents() []Agent {
 	return list
 }
 
-// Alive reports whether node's agent is being heard.
+// Alive reports whether node's agent is sending heartbeats.
 func (c *Catalog) Alive(node string) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.alive(node)
 }
 
-// WatchesGuests reports whether node's agent is heard, and tells of changed configs.
+// WatchesGuests reports whether node's agent is alive, and reports changed configs.
 func (c *Catalog) WatchesGuests(node string) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -116,7 +116,7 @@ func (c *Catalog) WatchesGuests(node string) bool {
 func (c *Catalog) SetNodes(nodes []string) {
 	c.update(func() {
 		for node, a := range c.agents {
-			if len(nodes) == 0 || a.alive || a.told || time.Since(a.contact) < silenceLimit || slices.Contains(nodes, node) {
+			if len(nodes) == 0 || a.alive || a.reportedAlive || time.Since(a.contact) < silenceLimit || slices.Contains(nodes, node) {
 				continue
 			}
 			for _, m := range a.storages {
@@ -147,43 +147,43 @@ func (c *Catalog) takeHeartbeat(a *agent, beat bus.Heartbeat, now time.Time) {
 	// read, so it has until the next one.
 	if beat.Run == last.Run && last.Seq > 0 && (a.run != last.Run || a.seq < last.Seq) {
 		a.run, a.seq = last.Run, last.Seq
-		a.loseTrack()
+		a.markEventsMissed()
 	}
 	if beat.Run != last.Run && beat.Run != a.run {
 		a.run, a.seq = beat.Run, beat.Seq // or its next event would look like a second loss
-		a.loseTrack()
+		a.markEventsMissed()
 	}
 	if beat.WatchesGuests && !last.WatchesGuests {
 		a.guests.All = true
 	}
 	if a.alive == beat.Leaving || beat.Run != last.Run {
-		c.news.reach = true
+		c.changes.reachability = true
 	}
 	a.returned = !beat.Leaving && (a.returned || !a.alive)
 	a.beat, a.contact, a.alive = beat, now, !beat.Leaving
 	c.rememberNode(a.node)
 	if beat.Seq < a.seq {
-		return // an event has overtaken it, and may know better
+		return // a later event has arrived, with a newer state of the storages
 	}
 	// Only an inventory removes a storage: a starting agent has none to name yet.
-	for _, storage := range beat.Storages {
-		c.noteStorage(a, storage, now)
+	for _, reported := range beat.Storages {
+		c.noteStorage(a, reported, now)
 	}
 }
 
-// seesAll is false too for an agent that has just started, and has not looked yet.
-func (a *agent) seesAll() bool {
+// allStoragesUsable is false too for an agent that has just started, and lists no storage yet.
+func (a *agent) allStoragesUsable() bool {
 	return a.alive && len(a.storages) > 0 && !slices.ContainsFunc(inOrder(a.storages), func(m *mount) bool { return !m.usable() })
 }
 
-func (a *agent) loseTrack() {
-	a.lost, a.pages = true, nil
+func (a *agent) markEventsMissed() {
+	a.missedEvents, a.pages = true, nil
 	for _, m := range a.storages {
 		m.listed = false
 	}
 }
 
-// report is what the callbacks are to hear about one agent.
+// report holds the callbacks' arguments for one agent.
 type report struct {
 	node           string
 	changed, alive bool
@@ -194,17 +194,17 @@ func (c *Catalog) reviewAgents(ctx context.Context, now time.Time) []report {
 	var reports []report
 	for _, a := range c.agents {
 		if a.alive && now.Sub(a.contact) > silenceLimit {
-			a.alive, c.news.reach = false, true
+			a.alive, c.changes.reachability = false, true
 		}
-		if a.alive && (a.lost || !c.hasListed(a)) && now.Sub(a.asked) >= askAgainAfter {
-			a.guests.All = a.guests.All || a.lost
-			a.lost, a.asked = false, now
+		if a.alive && (a.missedEvents || !c.hasListed(a)) && now.Sub(a.asked) >= askAgainAfter {
+			a.guests.All = a.guests.All || a.missedEvents
+			a.missedEvents, a.asked = false, now
 			c.workers.Go(func() { c.askInventory(ctx, a.node) })
 		}
-		// Work may have passed an agent over in an absence that no review saw.
-		if changed := a.told != a.alive || a.returned; changed || a.guests.All || len(a.guests.VMIDs) > 0 {
+		// An agent that left and returned between two passes is reported too: work may have skipped it.
+		if changed := a.reportedAlive != a.alive || a.returned; changed || a.guests.All || len(a.guests.VMIDs) > 0 {
 			reports = append(reports, report{a.node, changed, a.alive, a.guests})
-			a.told, a.returned, a.guests = a.alive, false, bus.GuestChanges{}
+			a.reportedAlive, a.returned, a.guests = a.alive, false, bus.GuestChanges{}
 		}
 	}
 	return reports
@@ -214,7 +214,7 @@ func (c *Catalog) reviewAgents(ctx context.Context, now time.Time) []report {
 // it cannot read has none to give.
 func (c *Catalog) hasListed(a *agent) bool {
 	for _, m := range a.storages {
-		if m.usable() && !m.listed && c.shelves[shelfOf(a.node, m.NodeStorage)].reader == a.node {
+		if m.usable() && !m.listed && c.storages[storageIDOf(a.node, m.NodeStorage)].reader == a.node {
 			return false
 		}
 	}
@@ -227,7 +227,7 @@ func (c *Catalog) askInventory(ctx context.Context, node string) {
 	}
 }
 
-func (c *Catalog) tell(r report) {
+func (c *Catalog) runCallbacks(r report) {
 	if r.changed {
 		if r.alive {
 			c.cfg.Log.Info("agent is heard", "node", r.node)

@@ -16,7 +16,7 @@ import (
 	"pve-operator/internal/status"
 )
 
-func (s *stage) settled() bool {
+func (s *fixture) settled() bool {
 	select {
 	case <-s.Settled():
 		return true
@@ -25,9 +25,9 @@ func (s *stage) settled() bool {
 	}
 }
 
-func (s *stage) readers() (nodes []string) {
+func (s *fixture) readers() (nodes []string) {
 	s.pve1.do(func() {
-		for _, p := range s.pve1.puppets {
+		for _, p := range s.pve1.agents {
 			if !p.dead && slices.Contains(p.reads, "nfs") {
 				nodes = append(nodes, p.node)
 			}
@@ -36,13 +36,13 @@ func (s *stage) readers() (nodes []string) {
 	return nodes
 }
 
-func (s *stage) takeGuests(node string) (changes []bus.GuestChanges) {
+func (s *fixture) takeGuests(node string) (changes []bus.GuestChanges) {
 	s.locked(func() { changes = s.guests[node]; delete(s.guests, node) })
 	return changes
 }
 
 func TestAStartSettlesOnceTheKnownAgentsHaveListedTheirFiles(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.restart()
 		if moment(); !s.settled() {
 			t.Error("all agents have answered, and it is not settled")
@@ -62,7 +62,7 @@ func TestAStartSettlesOnceTheKnownAgentsHaveListedTheirFiles(t *testing.T) {
 }
 
 func TestASilentAgentsFilesAreUnknownAndNotGone(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve2.drop("app-1.qcow2", "v1")
 		s.takeChanged()
@@ -84,7 +84,7 @@ func TestASilentAgentsFilesAreUnknownAndNotGone(t *testing.T) {
 }
 
 func TestAnAgentThatIsBackAtOnceIsToldOf(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.locked(func() { clear(s.alive) })
 		s.pve2.do(func() {
 			s.pve2.send(bus.HeartbeatSubject("pve2"), bus.Heartbeat{AgentHeader: s.pve2.header(), Leaving: true})
@@ -100,7 +100,7 @@ func TestAnAgentThatIsBackAtOnceIsToldOf(t *testing.T) {
 }
 
 func TestANodeThatLeftTheClusterIsForgotten(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.qcow2", "theirs")
 		s.pve2.drop("app-1.qcow2", "mine")
@@ -119,7 +119,7 @@ func TestANodeThatLeftTheClusterIsForgotten(t *testing.T) {
 }
 
 func TestAStorageIsForgottenOnlyWhenItIsGone(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve1.drop("app-1.qcow2", "v1")
 		local := s.pve1.folders[0]
 		s.pve1.do(func() { local.State, local.Reason = bus.StorageUnknown, "not mounted"; s.pve1.list() })
@@ -132,7 +132,7 @@ func TestAStorageIsForgottenOnlyWhenItIsGone(t *testing.T) {
 }
 
 func TestALostEventCostsOnlyTime(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		old := s.pve2.drop("app-1.qcow2", "v1")
 		s.takeGuests("pve2")
@@ -151,7 +151,7 @@ func TestALostEventCostsOnlyTime(t *testing.T) {
 }
 
 func TestGuestChangesArePassedOn(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.takeGuests("pve1")
 		s.pve1.do(func() {
 			s.pve1.emit(bus.AgentEvent{Kind: bus.GuestsChanged, Guests: &bus.GuestChanges{VMIDs: []int{101, 100}}})
@@ -168,7 +168,7 @@ func TestGuestChangesArePassedOn(t *testing.T) {
 }
 
 func TestOneAgentReadsASharedStorageAndAnotherTakesOver(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("nfs:app-1.qcow2", "v1")
 		before := s.Locate(diskOn("pve3", "v1"))
@@ -196,7 +196,7 @@ func TestOneAgentReadsASharedStorageAndAnotherTakesOver(t *testing.T) {
 }
 
 func TestMalformedMessagesHarmNothing(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.qcow2", "v1")
 		header := `"version":1,"node":"pve2","run":"x","seq":1`
@@ -225,14 +225,14 @@ func TestMalformedMessagesHarmNothing(t *testing.T) {
 }
 
 func TestAVolumeThatWouldAddAnOptionIsNotReady(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
-		s.pve1.drop("app,backup=0.qcow2", "v1", func(file *bus.ImageFile) { file.ReadyFor = image.UseDisk })
+	runSettled(t, func(t *testing.T, s *fixture) {
+		s.pve1.drop("app,backup=0.qcow2", "v1", func(announced *bus.ImageFile) { announced.ReadyFor = image.UseDisk })
 		wantWait(t, s.Locate(diskOn("pve1", "v1")).Wait, status.ImagePreparing)
 	})
 }
 
 func TestAFloodFromOneAgentDoesNotCrowdOutAnother(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.takeGuests("pve2")
 		s.pve2.do(func() {
@@ -254,12 +254,12 @@ func TestAFloodFromOneAgentDoesNotCrowdOutAnother(t *testing.T) {
 	})
 }
 
-func TestAFailingMemoryIsWrittenOnceItWorks(t *testing.T) {
-	play(t, func(_ *testing.T, s *stage) {
+func TestAFailingStoreIsWrittenOnceItWorks(t *testing.T) {
+	runSettled(t, func(_ *testing.T, s *fixture) {
 		setDown := func(down bool) {
-			s.memory.mu.Lock()
-			defer s.memory.mu.Unlock()
-			s.memory.down = down
+			s.store.mu.Lock()
+			defer s.store.mu.Unlock()
+			s.store.down = down
 		}
 		setDown(true)
 		s.follow("app-*")
@@ -281,11 +281,11 @@ func TestAFailingMemoryIsWrittenOnceItWorks(t *testing.T) {
 
 // The record is what version 1 stores. Every later release must keep to its choice.
 func TestAChoiceThatVersion1StoredCausesNoDowngrade(t *testing.T) {
-	play(t, func(_ *testing.T, s *stage) {
+	runSettled(t, func(_ *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.stop()
-		s.memory.records["image.app"] = []byte(`{"version":1,"image":{"name":"app","chosen":{"digest":"` + digest("v2") +
+		s.store.records["image.app"] = []byte(`{"version":1,"image":{"name":"app","chosen":{"digest":"` + digest("v2") +
 			`","file":"app-2.qcow2","use":"import","virtualSize":1024,"arrived":"1999-01-01T00:00:00Z"}}}`)
 		s.restart()
 		pass(silence)
@@ -296,12 +296,12 @@ func TestAChoiceThatVersion1StoredCausesNoDowngrade(t *testing.T) {
 }
 
 func TestRecordsOfANewerReleaseAreRefusedAndDamagedOnesPassedOver(t *testing.T) {
-	stored := &memory{records: map[string][]byte{"image.a": []byte("{")}}
-	if _, err := catalog.New(t.Context(), catalog.Config{Memory: stored}); err != nil {
+	stored := &memoryStore{records: map[string][]byte{"image.a": []byte("{")}}
+	if _, err := catalog.New(t.Context(), catalog.Config{Store: stored}); err != nil {
 		t.Error(err)
 	}
 	stored.records["image.b"] = []byte(`{"version":2,"image":[]}`)
-	if _, err := catalog.New(t.Context(), catalog.Config{Memory: stored}); err == nil || !strings.Contains(err.Error(), "newer release") {
+	if _, err := catalog.New(t.Context(), catalog.Config{Store: stored}); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Errorf("got %v", err)
 	}
 }

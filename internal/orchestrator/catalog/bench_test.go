@@ -24,7 +24,7 @@ func large() *Catalog {
 		c.takeHeartbeat(a, bus.Heartbeat{Storages: []bus.NodeStorage{local}}, time.Now())
 		for n := range 200 {
 			name := fmt.Sprintf("app%d-%d.qcow2", n/4, n%4)
-			c.place(c.shelves[shelfOf(a.node, local)], bus.ImageFile{
+			c.putFile(c.storages[storageIDOf(a.node, local)], bus.ImageFile{
 				Volume: "local:import/" + name, Storage: "local", Name: name,
 				Digest: imagetest.Digest([]byte(name)), Format: image.FormatQCOW2, ReadyFor: image.UseDisk,
 			})
@@ -46,7 +46,7 @@ func BenchmarkChooseAndLocate(b *testing.B) {
 func BenchmarkRefresh(b *testing.B) {
 	c := large()
 	for b.Loop() {
-		c.news.files = true
+		c.changes.files = true
 		c.refresh()
 	}
 }

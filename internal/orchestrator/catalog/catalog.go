@@ -1,9 +1,8 @@
-// Package catalog is the orchestrator's whole dealing with agents and image
-// files: what each node holds, which file an Image means, and getting it to
-// the node that needs it.
+// Package catalog tracks the agents and their image files: what each node holds, which
+// file an Image resolves to, and how that file gets to the node that needs it.
 //
-// Messages only record facts and wake one loop. That loop draws the
-// conclusions, starts the requests to agents and makes the callbacks.
+// Message handlers only record facts and wake one loop. That loop makes the decisions,
+// sends the requests to agents and runs the callbacks.
 package catalog
 
 import (
@@ -30,19 +29,19 @@ const (
 	batchPause = 20 * time.Millisecond
 	askTimeout = 15 * time.Second
 
-	// rollCall is how long a start waits for agents that it has no record of,
-	// and settleLimit how long for the inventories of those that it hears.
-	rollCall    = bus.HeartbeatInterval + tick
-	settleLimit = 2 * bus.HeartbeatInterval
+	// discoveryWait is how long a start waits for agents that it has no record of, and
+	// settleLimit how long for the inventories of those that are alive.
+	discoveryWait = bus.HeartbeatInterval + tick
+	settleLimit   = 2 * bus.HeartbeatInterval
 )
 
 // Config is what a Catalog needs. Each callback may be nil. Callbacks run with
 // no lock held, so they may call the Catalog, and they should return quickly.
 type Config struct {
 	// Conn reaches the agents' subjects.
-	Conn   *nats.Conn
-	Memory Memory
-	Log    *slog.Logger
+	Conn  *nats.Conn
+	Store Store
+	Log   *slog.Logger
 
 	// OnChange names the Images whose Choice, files or deliveries changed.
 	OnChange func(images []string)
@@ -62,35 +61,35 @@ type Config struct {
 type Catalog struct {
 	cfg     Config
 	settled chan struct{}
-	// told is closed after settled, once the callbacks have had the agents' first news.
-	told    chan struct{}
-	wakeups latch.Bell
-	unsaved latch.Bell
-	workers sync.WaitGroup
+	// settleReported is closed after settled, once the callbacks have run for the first inventories.
+	settleReported chan struct{}
+	wakeups        latch.Bell
+	unsaved        latch.Bell
+	workers        sync.WaitGroup
 
 	mu         sync.RWMutex
 	agents     map[string]*agent
-	shelves    map[shelfID]*shelf
-	families   map[string]*family
+	storages   map[storageID]*storage
+	images     map[string]*imageState
 	deliveries map[deliveryID]*delivery
 	jobEnds    map[string]latch.Bell
 	records    records
 	index      index
 	pruning    pruning
-	news       news
+	changes    changes
 }
 
-// news is what has happened since the loop last looked.
-type news struct {
+// changes is what has happened since the loop's last pass.
+type changes struct {
 	// files means that the index and the choices are out of date.
 	files bool
-	// reach means that any file may have come into a node's reach, or left it.
-	reach   bool
-	digests map[image.Digest]bool
-	images  map[string]bool
+	// reachability means that the set of files that a node can open may have changed.
+	reachability bool
+	digests      map[image.Digest]bool
+	images       map[string]bool
 }
 
-// New returns a Catalog that knows what its Memory holds.
+// New returns a Catalog that knows what its Store holds.
 func New(ctx context.Context, cfg Config) (*Catalog, error) {
 	c := empty(cfg)
 	if err := c.load(ctx); err != nil {
@@ -102,20 +101,20 @@ func New(ctx context.Context, cfg Config) (*Catalog, error) {
 func empty(cfg Config) *Catalog {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	return &Catalog{
-		cfg:        cfg,
-		settled:    make(chan struct{}),
-		told:       make(chan struct{}),
-		wakeups:    latch.NewBell(),
-		unsaved:    latch.NewBell(),
-		agents:     map[string]*agent{},
-		shelves:    map[shelfID]*shelf{},
-		families:   map[string]*family{},
-		deliveries: map[deliveryID]*delivery{},
-		jobEnds:    map[string]latch.Bell{},
-		pruning:    pruning{refused: map[*holding]time.Time{}},
-		news:       news{digests: map[image.Digest]bool{}, images: map[string]bool{}},
+		cfg:            cfg,
+		settled:        make(chan struct{}),
+		settleReported: make(chan struct{}),
+		wakeups:        latch.NewBell(),
+		unsaved:        latch.NewBell(),
+		agents:         map[string]*agent{},
+		storages:       map[storageID]*storage{},
+		images:         map[string]*imageState{},
+		deliveries:     map[deliveryID]*delivery{},
+		jobEnds:        map[string]latch.Bell{},
+		pruning:        pruning{refused: map[*file]time.Time{}},
+		changes:        changes{digests: map[image.Digest]bool{}, images: map[string]bool{}},
 		records: records{
-			nodes: map[string]bool{}, shelves: map[shelfID]bool{}, arrivals: map[image.Digest]arrival{},
+			nodes: map[string]bool{}, storages: map[storageID]bool{}, arrivals: map[image.Digest]arrival{},
 			images: map[string]imageRecord{}, unsaved: map[string]*record{},
 		},
 	}
@@ -153,9 +152,9 @@ func (c *Catalog) Run(ctx context.Context) error {
 	return nil
 }
 
-// Settled is closed once the agents have had their say after a start. Until
-// then an Image stays with the file that it had.
-func (c *Catalog) Settled() <-chan struct{} { return c.told }
+// Settled is closed once the agents have sent their inventories after a start, or the wait
+// for them has ended. Until then an Image keeps its current file.
+func (c *Catalog) Settled() <-chan struct{} { return c.settleReported }
 
 func (c *Catalog) isSettled() bool {
 	select {
@@ -171,10 +170,10 @@ func (c *Catalog) pass(ctx context.Context, started time.Time) {
 	now := time.Now()
 	reports := c.reviewAgents(ctx, now)
 	c.assignReaders(ctx, now)
-	if !c.isSettled() && c.heardEnough(now.Sub(started)) {
+	if !c.isSettled() && c.canSettle(now.Sub(started)) {
 		close(c.settled)
-		defer close(c.told)
-		c.news.files, c.news.reach = true, true
+		defer close(c.settleReported)
+		c.changes.files, c.changes.reachability = true, true
 	}
 	c.refresh()
 	c.startDeliveries(ctx)
@@ -186,41 +185,41 @@ func (c *Catalog) pass(ctx context.Context, started time.Time) {
 	c.mu.Unlock()
 
 	for _, report := range reports {
-		c.tell(report)
+		c.runCallbacks(report)
 	}
 	if len(changed) > 0 && c.cfg.OnChange != nil {
 		c.cfg.OnChange(changed)
 	}
 }
 
-func (c *Catalog) heardEnough(waited time.Duration) bool {
+func (c *Catalog) canSettle(waited time.Duration) bool {
 	if waited >= settleLimit {
 		return true
 	}
 	for _, a := range c.agents {
-		if a.alive && !c.hasListed(a) || !a.seesAll() && waited < rollCall {
+		if a.alive && !c.hasListed(a) || !a.allStoragesUsable() && waited < discoveryWait {
 			return false
 		}
 	}
-	return waited >= rollCall || c.records.knewAgents
+	return waited >= discoveryWait || c.records.knewAgents
 }
 
 func (c *Catalog) takeChangedImages() []string {
-	if c.news.reach || len(c.news.digests) > 0 {
-		for name, f := range c.families {
-			if c.news.reach || f.involves(c.news.digests) {
-				c.news.images[name] = true
+	if c.changes.reachability || len(c.changes.digests) > 0 {
+		for name, img := range c.images {
+			if c.changes.reachability || img.involves(c.changes.digests) {
+				c.changes.images[name] = true
 			}
 		}
 	}
-	changed := slices.Sorted(maps.Keys(c.news.images))
-	c.news.reach = false
-	clear(c.news.digests)
-	clear(c.news.images)
+	changed := slices.Sorted(maps.Keys(c.changes.images))
+	c.changes.reachability = false
+	clear(c.changes.digests)
+	clear(c.changes.images)
 	return changed
 }
 
-// update changes the catalog from outside the loop, and has the loop look.
+// update changes the catalog from outside the loop, and wakes the loop.
 func (c *Catalog) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -13,151 +13,152 @@ import (
 // maxCandidates bounds a Choice, which ends up in a status message.
 const maxCandidates = 200
 
-// best returns the contender that ranks highest and is not broken, or nil.
-func (t *contest) best() *contender {
-	for _, k := range t.contenders {
-		if !k.Rejected {
-			return k
+// best returns the candidate that ranks highest and is not broken, or nil.
+func (sel *selection) best() *candidate {
+	for _, cand := range sel.candidates {
+		if !cand.Rejected {
+			return cand
 		}
 	}
 	return nil
 }
 
-// decide picks the winner. While unread is set, only the incumbent can win.
-func (t *contest) decide(unread *status.Condition) supply.Choice {
-	t.holdBack()
-	field := t.field()
+// decide picks the chosen candidate. While unread is set, only the current file can be chosen.
+func (sel *selection) decide(unread *status.Condition) supply.Choice {
+	sel.blockUnverified()
+	eligible := sel.eligible()
 	var choice supply.Choice
-	t.winner, choice.Wait = t.pick(field)
-	if unread != nil && (t.winner == nil || t.winner != t.incumbent) {
-		t.winner, choice.Wait = nil, unread
-		if t.incumbent != nil && t.incumbent.hold == nil && slices.Contains(field, t.incumbent) {
-			t.winner, choice.Wait = t.incumbent, nil
+	sel.chosen, choice.Wait = sel.pick(eligible)
+	if unread != nil && (sel.chosen == nil || sel.chosen != sel.current) {
+		sel.chosen, choice.Wait = nil, unread
+		if sel.current != nil && sel.current.blocked == nil && slices.Contains(eligible, sel.current) {
+			sel.chosen, choice.Wait = sel.current, nil
 		}
 	}
 
-	eligible := map[*contender]bool{}
-	for _, k := range field {
-		eligible[k] = true
+	isEligible := map[*candidate]bool{}
+	for _, cand := range eligible {
+		isEligible[cand] = true
 	}
-	for i, k := range t.contenders {
-		below := t.winner != nil && compare(t.doc.Order, k, t.winner) < 0
-		k.Usable = k == t.winner || eligible[k] && k.hold == nil && (t.winner == nil || below && akin(k, t.winner))
-		k.Lost = t.loss(k, eligible[k], below)
-		k.Note = t.explain(k)
-		if i < maxCandidates || k == t.winner {
-			choice.Candidates = append(choice.Candidates, k.Candidate)
+	for i, cand := range sel.candidates {
+		below := sel.chosen != nil && compare(sel.doc.Order, cand, sel.chosen) < 0
+		cand.Usable = cand == sel.chosen || isEligible[cand] && cand.blocked == nil && (sel.chosen == nil || below && compatible(cand, sel.chosen))
+		cand.Lost = sel.whyNotChosen(cand, isEligible[cand], below)
+		cand.Note = sel.explain(cand)
+		if i < maxCandidates || cand == sel.chosen {
+			choice.Candidates = append(choice.Candidates, cand.Candidate)
 		}
 	}
-	if t.winner != nil {
-		choice.Candidate, choice.Why = t.winner.Candidate, t.why(field)
+	if sel.chosen != nil {
+		choice.Candidate, choice.Why = sel.chosen.Candidate, sel.why(eligible)
 	}
 	return choice
 }
 
-// holdBack marks the contenders whose bytes are in doubt.
-func (t *contest) holdBack() {
-	for _, k := range t.contenders {
+// blockUnverified blocks the candidates that fail or lack a checksum, or whose name is in conflict.
+func (sel *selection) blockUnverified() {
+	for _, cand := range sel.candidates {
 		switch {
-		case k.hold != nil:
-		case k.mismatch != "":
-			k.FailsChecksum = true
-			k.hold = &status.Condition{
+		case cand.blocked != nil:
+		case cand.mismatch != "":
+			cand.FailsChecksum = true
+			cand.blocked = &status.Condition{
 				Reason:  status.ImageUnverified,
-				Message: fmt.Sprintf("%s fails its checksum: %s", k.File, k.mismatch),
+				Message: fmt.Sprintf("%s fails its checksum: %s", cand.File, cand.mismatch),
 				Next:    "copy the image again, or update its checksum file",
 			}
-		case t.doc.Verify == spec.VerifyRequired && !k.verified:
-			k.hold = &status.Condition{
+		case sel.doc.Verify == spec.VerifyRequired && !cand.verified:
+			cand.blocked = &status.Condition{
 				Reason:  status.ImageUnverified,
-				Message: fmt.Sprintf("%s has no checksum beside it, and the Image requires one", k.File),
-				Next:    fmt.Sprintf("put the publisher's checksum file, or %s.sha256, in the same folder", k.File),
+				Message: fmt.Sprintf("%s has no checksum beside it, and the Image requires one", cand.File),
+				Next:    fmt.Sprintf("put the publisher's checksum file, or %s.sha256, in the same folder", cand.File),
 			}
 		}
 	}
-	if t.doc.PinDigest == "" {
-		t.holdConflicts()
+	if sel.doc.PinDigest == "" {
+		sel.blockConflicts()
 	}
 }
 
-// holdConflicts finds the names under which people have put different bytes.
-// An agent's file is no party: it keeps its name when the original moves on.
-func (t *contest) holdConflicts() {
+// blockConflicts blocks candidates that have the same name but different bytes. It ignores
+// files that an agent made, since a copy keeps its name when the original is overwritten.
+func (sel *selection) blockConflicts() {
 	type claim struct {
-		*contender
-		file *holding
+		*candidate
+		file *file
 	}
 	claims := map[string][]claim{}
-	for _, k := range t.contenders {
-		for _, h := range k.files {
-			if k.hold == nil && h.Made == nil && h.Name == k.File && !slices.ContainsFunc(claims[k.File], func(c claim) bool { return c.contender == k }) {
-				claims[k.File] = append(claims[k.File], claim{k, h})
+	for _, cand := range sel.candidates {
+		for _, f := range cand.files {
+			if cand.blocked == nil && f.Made == nil && f.Name == cand.File && !slices.ContainsFunc(claims[cand.File], func(c claim) bool { return c.candidate == cand }) {
+				claims[cand.File] = append(claims[cand.File], claim{cand, f})
 			}
 		}
 	}
-	for _, rivals := range claims {
-		if len(rivals) < 2 {
+	for _, sameName := range claims {
+		if len(sameName) < 2 {
 			continue
 		}
-		a, b := rivals[0], rivals[1]
+		a, b := sameName[0], sameName[1]
 		conflict := &status.Condition{
 			Reason:  status.ImageConflict,
 			Message: fmt.Sprintf("one name, different bytes: %s is %s, but %s is %s", a.file.where(), a.Digest.Short(), b.file.where(), b.Digest.Short()),
 			Next:    "delete or replace the wrong file, or pin the right one by its sha256",
 		}
-		for _, rival := range rivals {
-			rival.hold = conflict
+		for _, other := range sameName {
+			other.blocked = conflict
 		}
 	}
 }
 
-// field returns the contenders that the document lets win, best first.
-func (t *contest) field() []*contender {
+// eligible returns the candidates that the document allows, best first.
+func (sel *selection) eligible() []*candidate {
 	// A pinned name means the bytes that it had, whatever is written over it.
-	if k := t.incumbent; k != nil && k.File == t.doc.PinFile && k.mismatch == "" {
-		return []*contender{k}
+	if cand := sel.current; cand != nil && cand.File == sel.doc.PinFile && cand.mismatch == "" {
+		return []*candidate{cand}
 	}
-	return slices.DeleteFunc(slices.Clone(t.contenders), func(k *contender) bool {
+	return slices.DeleteFunc(slices.Clone(sel.candidates), func(cand *candidate) bool {
 		switch {
-		case t.doc.PinDigest != "":
-			return k.Digest != t.doc.PinDigest
-		case t.doc.PinFile != "":
-			return k.File != t.doc.PinFile
+		case sel.doc.PinDigest != "":
+			return cand.Digest != sel.doc.PinDigest
+		case sel.doc.PinFile != "":
+			return cand.File != sel.doc.PinFile
 		}
-		return t.incumbent != nil && !k.Rejected && !akin(k, t.incumbent)
+		return sel.current != nil && !cand.Rejected && !compatible(cand, sel.current)
 	})
 }
 
-// pick goes down the field, but never past the incumbent or a conflict.
-func (t *contest) pick(field []*contender) (*contender, *status.Condition) {
+// pick returns the best eligible candidate that is not blocked. It never picks one that
+// ranks below the current file or below a conflict.
+func (sel *selection) pick(eligible []*candidate) (*candidate, *status.Condition) {
 	var unverified, rejected *status.Condition
-	for _, k := range field {
+	for _, cand := range eligible {
 		switch {
-		case k.hold == nil && k == t.incumbent && len(k.Nodes) == 0 && unverified != nil:
-			return nil, unverified // overwritten, and its successor is not cleared yet
-		case k.hold == nil:
-			if mixed := t.mixed(k, field); mixed != nil {
+		case cand.blocked == nil && cand == sel.current && len(cand.Nodes) == 0 && unverified != nil:
+			return nil, unverified // the current file was overwritten, and the new bytes are not verified yet
+		case cand.blocked == nil:
+			if mixed := sel.mixedFlavours(cand, eligible); mixed != nil {
 				return nil, mixed
 			}
-			return k, nil
-		case k == t.incumbent || k.hold.Reason == status.ImageConflict:
-			return nil, k.hold
-		case k.Rejected:
-			rejected = cmp.Or(rejected, k.hold)
+			return cand, nil
+		case cand == sel.current || cand.blocked.Reason == status.ImageConflict:
+			return nil, cand.blocked
+		case cand.Rejected:
+			rejected = cmp.Or(rejected, cand.blocked)
 		default:
-			unverified = cmp.Or(unverified, k.hold)
+			unverified = cmp.Or(unverified, cand.blocked)
 		}
 	}
-	return nil, cmp.Or(unverified, rejected, t.missing())
+	return nil, cmp.Or(unverified, rejected, sel.missing())
 }
 
-// mixed refuses to guess, for a new Image, which kind of machine it is for.
-func (t *contest) mixed(best *contender, field []*contender) *status.Condition {
-	for _, k := range field {
-		if t.incumbent == nil && k.hold == nil && !akin(k, best) {
+// mixedFlavours refuses to guess, for a new Image, which kind of machine it is for.
+func (sel *selection) mixedFlavours(best *candidate, eligible []*candidate) *status.Condition {
+	for _, cand := range eligible {
+		if sel.current == nil && cand.blocked == nil && !compatible(cand, best) {
 			return &status.Condition{
 				Reason:  status.ImageConflict,
-				Message: fmt.Sprintf("%s matches both %s and %s, which are not versions of one another", t.doc.Match, best.File, k.File),
+				Message: fmt.Sprintf("%s matches both %s and %s, which are not versions of one another", sel.doc.Match, best.File, cand.File),
 				Next:    "narrow the Image's match to one of them",
 			}
 		}
@@ -165,86 +166,86 @@ func (t *contest) mixed(best *contender, field []*contender) *status.Condition {
 	return nil
 }
 
-func (t *contest) missing() *status.Condition {
+func (sel *selection) missing() *status.Condition {
 	wait := &status.Condition{Reason: status.ImageMissing, Next: "copy one into a storage's import, iso or template folder; `pvectl get file` lists what is there"}
 	switch {
-	case t.doc.PinDigest != "":
-		wait.Message = "no file has the pinned digest " + t.doc.PinDigest.Short()
-	case t.doc.PinFile != "":
-		wait.Message = "no file has the pinned name " + t.doc.PinFile
+	case sel.doc.PinDigest != "":
+		wait.Message = "no file has the pinned digest " + sel.doc.PinDigest.Short()
+	case sel.doc.PinFile != "":
+		wait.Message = "no file has the pinned name " + sel.doc.PinFile
 	default:
-		wait.Message = "no file matches " + t.doc.Match
+		wait.Message = "no file matches " + sel.doc.Match
 	}
-	if t.doc.Storage != "" && t.doc.PinDigest == "" {
-		wait.Message += " on storage " + t.doc.Storage
+	if sel.doc.Storage != "" && sel.doc.PinDigest == "" {
+		wait.Message += " on storage " + sel.doc.Storage
 	}
 	return wait
 }
 
-func (t *contest) pinned() bool { return t.doc.PinDigest != "" || t.doc.PinFile != "" }
+func (sel *selection) pinned() bool { return sel.doc.PinDigest != "" || sel.doc.PinFile != "" }
 
-func (t *contest) explain(k *contender) string {
+func (sel *selection) explain(cand *candidate) string {
 	switch {
-	case k.hold != nil:
-		return k.hold.Message
-	case k == t.winner && len(k.files) > 0:
-		return k.files[0].Note
-	case k == t.winner:
+	case cand.blocked != nil:
+		return cand.blocked.Message
+	case cand == sel.chosen && len(cand.files) > 0:
+		return cand.files[0].Note
+	case cand == sel.chosen:
 		return ""
 	}
-	return cmp.Or(k.Lost, "not decided yet")
+	return cmp.Or(cand.Lost, "not decided yet")
 }
 
-// loss says why a contender cannot win while the document stays as it is, or is "".
-func (t *contest) loss(k *contender, eligible, below bool) string {
+// whyNotChosen says why a candidate cannot be chosen while the document stays as it is, or is "".
+func (sel *selection) whyNotChosen(cand *candidate, eligible, below bool) string {
 	switch {
-	case k == t.winner || k.Rejected || eligible && !below:
+	case cand == sel.chosen || cand.Rejected || eligible && !below:
 		return ""
-	case !eligible && k.File == t.doc.PinFile:
+	case !eligible && cand.File == sel.doc.PinFile:
 		return "the pin stays with the bytes that this name had before; pin this sha256 to take these"
-	case !eligible && t.pinned():
+	case !eligible && sel.pinned():
 		return "not the pinned file"
-	case !eligible || below && !akin(k, t.winner):
+	case !eligible || below && !compatible(cand, sel.chosen):
 		return "made for another kind of machine than the chosen file; change match to take it"
-	case t.doc.Order != spec.OrderArrival && k.version.Compare(t.winner.version) < 0:
+	case sel.doc.Order != spec.OrderArrival && cand.version.Compare(sel.chosen.version) < 0:
 		return "an older version"
 	}
 	return "arrived earlier"
 }
 
-func (t *contest) why(field []*contender) string {
-	at := slices.Index(field, t.winner)
-	next := slices.IndexFunc(field[at+1:], func(k *contender) bool { return k.hold == nil })
+func (sel *selection) why(eligible []*candidate) string {
+	at := slices.Index(eligible, sel.chosen)
+	next := slices.IndexFunc(eligible[at+1:], func(cand *candidate) bool { return cand.blocked == nil })
 	var why string
 	switch {
-	case t.pinned():
+	case sel.pinned():
 		why = "it is pinned"
 	case next < 0:
 		why = "it is the only usable file that matches"
-	case t.doc.Order == spec.OrderArrival:
-		why = "it arrived last, after " + field[at+1+next].File
-	case t.winner.version.Compare(field[at+1+next].version) > 0:
-		why = "its name has the highest version, above " + field[at+1+next].File
+	case sel.doc.Order == spec.OrderArrival:
+		why = "it arrived last, after " + eligible[at+1+next].File
+	case sel.chosen.version.Compare(eligible[at+1+next].version) > 0:
+		why = "its name has the highest version, above " + eligible[at+1+next].File
 	default:
-		why = "its version equals that of " + field[at+1+next].File + ", and its bytes arrived later"
+		why = "its version equals that of " + eligible[at+1+next].File + ", and its bytes arrived later"
 	}
-	if len(t.winner.Nodes) == 0 && !t.pinned() {
+	if len(sel.chosen.Nodes) == 0 && !sel.pinned() {
 		why = "it was chosen before; no node shows it now, but only a newer file, a pin or another match replaces it"
 	}
-	if at > 0 && field[0].hold != nil {
-		why += "; " + field[0].hold.Message
+	if at > 0 && eligible[0].blocked != nil {
+		why += "; " + eligible[0].blocked.Message
 	}
 	return why
 }
 
-// remembered returns the incumbent for the next contest; zero to keep the last.
-func (t *contest) remembered() incumbent {
-	k := cmp.Or(t.winner, t.incumbent)
-	if k == nil {
-		return incumbent{}
+// nextCurrent returns the current file to store; zero keeps the stored one.
+func (sel *selection) nextCurrent() currentFile {
+	cand := cmp.Or(sel.chosen, sel.current)
+	if cand == nil {
+		return currentFile{}
 	}
-	return incumbent{
-		Digest: k.Digest, File: k.File, Use: k.Use, VirtualSize: k.VirtualSize, Arrived: k.arrived,
-		Storage: t.doc.Storage, Verified: k.verified, Mismatch: k.mismatch,
+	return currentFile{
+		Digest: cand.Digest, File: cand.File, Use: cand.Use, VirtualSize: cand.VirtualSize, Arrived: cand.arrived,
+		Storage: sel.doc.Storage, Verified: cand.verified, Mismatch: cand.mismatch,
 	}
 }

@@ -41,7 +41,7 @@ func TestTheRightFileWins(t *testing.T) {
 		"a name that says more later": {"Fedora-Cloud-Base-*", "Fedora-Cloud-Base-%s.x86_64.qcow2", "Generic-41-1.4 39-1.5"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(_ *testing.T, s *stage) {
+			runSettled(t, func(_ *testing.T, s *fixture) {
 				versions := strings.Fields(c.versions)
 				for _, version := range versions {
 					s.pve1.drop(fmt.Sprintf(c.pattern, version), version)
@@ -54,7 +54,7 @@ func TestTheRightFileWins(t *testing.T) {
 }
 
 func TestTheSameBytesUnderTwoNamesAreOneImage(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("AlmaLinux-9-GenericCloud-*")
 		s.pve1.drop("AlmaLinux-9-GenericCloud-9.7-20260414.x86_64.qcow2", "old")
 		dated := s.pve1.drop("AlmaLinux-9-GenericCloud-9.8-20260526.x86_64.qcow2", "new")
@@ -75,7 +75,7 @@ func TestFlavoursAreNotVersionsOfOneAnother(t *testing.T) {
 		"os-1-bios.qcow2":          "os-2-uefi.qcow2",
 		"os-1.qcow2":               "os-2.iso",
 	} {
-		play(t, func(t *testing.T, s *stage) {
+		runSettled(t, func(t *testing.T, s *fixture) {
 			s.follow("os-*")
 			s.pve1.drop(mine, "mine")
 			s.pve1.drop(other, "other")
@@ -90,7 +90,7 @@ func TestFlavoursAreNotVersionsOfOneAnother(t *testing.T) {
 }
 
 func TestNewBytesUnderOneNameMoveOnlyTheFollower(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		const name = "noble-server-cloudimg-amd64.img"
 		s.pve1.drop(name, "first")
 		s.apply(
@@ -111,18 +111,18 @@ func TestNewBytesUnderOneNameMoveOnlyTheFollower(t *testing.T) {
 }
 
 func TestNothingButTheDocumentCausesADowngrade(t *testing.T) {
-	for name, upset := range map[string]func(s *stage, volume string){
-		"an older version comes later": func(s *stage, _ string) { s.pve3.drop("app-1.5.qcow2", "older") },
-		"the file is deleted":          func(s *stage, volume string) { s.pve2.remove(volume) },
-		"the file is renamed":          func(s *stage, volume string) { s.pve2.remove(volume); s.pve2.drop("app-0.qcow2", "v2") },
-		"the file is damaged":          func(s *stage, _ string) { s.pve2.drop("app-2.qcow2", "half", truncated) },
-		"its node is silent":           func(s *stage, _ string) { s.pve2.kill() },
-		"its storage is unmounted": func(s *stage, volume string) {
+	for name, upset := range map[string]func(s *fixture, volume string){
+		"an older version comes later": func(s *fixture, _ string) { s.pve3.drop("app-1.5.qcow2", "older") },
+		"the file is deleted":          func(s *fixture, volume string) { s.pve2.remove(volume) },
+		"the file is renamed":          func(s *fixture, volume string) { s.pve2.remove(volume); s.pve2.drop("app-0.qcow2", "v2") },
+		"the file is damaged":          func(s *fixture, _ string) { s.pve2.drop("app-2.qcow2", "half", truncated) },
+		"its node is silent":           func(s *fixture, _ string) { s.pve2.kill() },
+		"its storage is unmounted": func(s *fixture, volume string) {
 			s.pve2.do(func() { s.pve2.folder(volume).State = bus.StorageUnknown; s.pve2.list() })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(_ *testing.T, s *stage) {
+			runSettled(t, func(_ *testing.T, s *fixture) {
 				s.follow("app-*")
 				s.pve1.drop("app-1.qcow2", "v1")
 				upset(s, s.pve2.drop("app-2.qcow2", "v2"))
@@ -145,11 +145,11 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 		return action{rapid.IntRange(0, 6).Draw(t, "kind"), rapid.IntRange(0, 2).Draw(t, "node"), rapid.IntRange(1, 12).Draw(t, "version")}
 	}), 25, 25)
 	for seed := range 8 {
-		play(t, func(t *testing.T, s *stage) {
+		runSettled(t, func(t *testing.T, s *fixture) {
 			s.follow("app-*")
-			puppets, highest, chosen := []*puppet{s.pve1, s.pve2, s.pve3}, 0, 0
+			agents, highest, chosen := []*fakeAgent{s.pve1, s.pve2, s.pve3}, 0, 0
 			for _, a := range actions.Example(seed) {
-				p, name := puppets[a.Node], fmt.Sprintf("app-%d.qcow2", a.Version)
+				p, name := agents[a.Node], fmt.Sprintf("app-%d.qcow2", a.Version)
 				switch a.Kind {
 				case 0:
 					p.kill()
@@ -173,7 +173,7 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 				}
 				chosen = now
 			}
-			for _, p := range puppets {
+			for _, p := range agents {
 				p.restart()
 			}
 			pass(silence)
@@ -185,7 +185,7 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 }
 
 func TestArrivalOrderIsKeptPerDigest(t *testing.T) {
-	rehearse(t, func(_ *testing.T, s *stage) {
+	runFixture(t, func(_ *testing.T, s *fixture) {
 		s.pve1.drop("app-zebra.qcow2", "old", aged(2*time.Hour))
 		s.pve2.drop("app-mule.qcow2", "young", aged(time.Hour))
 		s.pve3.drop("app-9.qcow2", "ancient", aged(9*time.Hour))
@@ -208,7 +208,7 @@ func TestArrivalOrderIsKeptPerDigest(t *testing.T) {
 }
 
 func TestOneNameWithDifferentBytesIsAConflict(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-0.qcow2", "v0")
 		s.pve1.drop("app-1.qcow2", "mine")
@@ -223,7 +223,7 @@ func TestOneNameWithDifferentBytesIsAConflict(t *testing.T) {
 }
 
 func TestARequiredChecksumIsAwaited(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app.qcow2", verified)
 		s.pve1.drop("app.qcow2", "v1")
 		wantWait(t, s.Choose("app").Wait, status.ImageUnverified, "no checksum")
@@ -244,7 +244,7 @@ func TestARequiredChecksumIsAwaited(t *testing.T) {
 }
 
 func TestALateMismatchStopsTheImageAndItsCopies(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.pve1.drop("app-2.qcow2", "damaged")
@@ -259,7 +259,7 @@ func TestALateMismatchStopsTheImageAndItsCopies(t *testing.T) {
 func TestATypoWinsOpenlyAndCanBeGotPast(t *testing.T) {
 	const typo, right = "debian-12-genericcloud-amd64-2023230723-1450.qcow2", "debian-12-genericcloud-amd64-20260712-2537.qcow2"
 	for _, past := range []func(*spec.Image){pinFile(right), pinDigest("right"), func(doc *spec.Image) { doc.Match = "debian-12-*-????????-*" }} {
-		play(t, func(t *testing.T, s *stage) {
+		runSettled(t, func(t *testing.T, s *fixture) {
 			s.follow("debian-12-*")
 			s.pve1.drop(typo, "typo")
 			s.pve1.drop(right, "right")
@@ -271,7 +271,7 @@ func TestATypoWinsOpenlyAndCanBeGotPast(t *testing.T) {
 }
 
 func TestARejectedFileIsNeverPassedOverInSilence(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		wantWait(t, s.Choose("app").Wait, status.ImageMissing, "app-*")
 		s.pve1.drop("app-2.qcow2", "half", truncated)
@@ -286,7 +286,7 @@ func TestARejectedFileIsNeverPassedOverInSilence(t *testing.T) {
 }
 
 func TestFallbackSkipsWhatIsBlockedOrUnusable(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.pve1.drop("app-2.qcow2", "v2", checksum(image.Mismatch))
@@ -303,7 +303,7 @@ func TestFallbackSkipsWhatIsBlockedOrUnusable(t *testing.T) {
 }
 
 func TestACopyDoesNotCarryAFileIntoATrustedStorage(t *testing.T) {
-	play(t, func(_ *testing.T, s *stage) {
+	runSettled(t, func(_ *testing.T, s *fixture) {
 		s.follow("app-*", func(doc *spec.Image) { doc.Storage = "local" })
 		s.pve1.drop("app-1.qcow2", "approved")
 		s.pve1.drop("nfs:app-2.qcow2", "on trial")
@@ -313,7 +313,7 @@ func TestACopyDoesNotCarryAFileIntoATrustedStorage(t *testing.T) {
 }
 
 func TestANewImageWaitsForABetterFileThatIsStillBeingRead(t *testing.T) {
-	rehearse(t, func(t *testing.T, s *stage) {
+	runFixture(t, func(t *testing.T, s *fixture) {
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.pve1.do(func() { s.pve1.folders[0].pending = []string{"local:import/app-2.qcow2"} })
 		s.restart()
@@ -327,7 +327,7 @@ func TestANewImageWaitsForABetterFileThatIsStillBeingRead(t *testing.T) {
 }
 
 func TestOnlyTheImagesConcernedAreNamed(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.apply(spec.Image{Name: "app", Match: "app-*"}, spec.Image{Name: "db", Match: "db-*"})
 		moment()
 		s.takeChanged()

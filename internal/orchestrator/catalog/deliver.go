@@ -28,7 +28,7 @@ const (
 type deliveryID struct {
 	digest image.Digest
 	use    image.Use
-	to     shelfID
+	to     storageID
 }
 
 type delivery struct {
@@ -48,7 +48,7 @@ func (c *Catalog) Provide(need supply.Need) supply.Delivery {
 	defer c.mu.Unlock()
 	state, way := c.locate(need)
 	if way != nil {
-		id := deliveryID{need.Digest, need.Use, way.to.shelfID}
+		id := deliveryID{need.Digest, need.Use, way.to.storageID}
 		if c.deliveries[id] == nil {
 			c.deliveries[id] = &delivery{need: need}
 			c.wakeups.Ring()
@@ -72,7 +72,7 @@ type step struct {
 	summary string
 	worker  string
 	storage string
-	source  *holding
+	source  *file
 	copies  bool
 }
 
@@ -83,7 +83,7 @@ func (c *Catalog) deliver(ctx context.Context, id deliveryID, d *delivery) {
 		if !ok || ctx.Err() != nil {
 			return
 		}
-		file, err := c.runStep(ctx, id, next, func(progress string) {
+		announced, err := c.runStep(ctx, id, next, func(progress string) {
 			// A retry that has got nowhere yet must not hide the failure before it.
 			if failures == 0 || progress != "" {
 				c.setState(id, d, &status.Condition{Reason: status.ImagePreparing, Message: next.summary + progress})
@@ -97,7 +97,7 @@ func (c *Catalog) deliver(ctx context.Context, id deliveryID, d *delivery) {
 			return
 		case err == nil:
 			failures = 0
-			c.cfg.Log.Info("an agent made a file", "node", next.worker, "volume", file.Volume, "digest", id.digest)
+			c.cfg.Log.Info("an agent made a file", "node", next.worker, "volume", announced.Volume, "digest", id.digest)
 		default:
 			failures, jobs = failures+1, jobs-1
 			c.cfg.Log.Warn("could not deliver an image", "node", next.worker, "step", next.summary, "error", err)
@@ -111,13 +111,13 @@ func (c *Catalog) deliver(ctx context.Context, id deliveryID, d *delivery) {
 func (c *Catalog) nextStep(id deliveryID, d *delivery, failures int) (next step, ok bool) {
 	c.update(func() {
 		_, way := c.locate(d.need)
-		if way == nil || way.to.shelfID != id.to || failures > 0 && time.Since(d.wanted) > wantedFor {
+		if way == nil || way.to.storageID != id.to || failures > 0 && time.Since(d.wanted) > wantedFor {
 			delete(c.deliveries, id)
-			c.news.digests[id.digest] = true
+			c.changes.digests[id.digest] = true
 			return
 		}
 		way.from = way.from[failures%len(way.from):]
-		next, ok = step{c.describe(*way), way.to.reader, way.to.storage, way.from[0], way.copies()}, true
+		next, ok = step{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies()}, true
 	})
 	return next, ok
 }
@@ -125,7 +125,7 @@ func (c *Catalog) nextStep(id deliveryID, d *delivery, failures int) (next step,
 func (c *Catalog) describe(way route) string {
 	source := way.from[0]
 	if way.copies() {
-		return fmt.Sprintf("copying %s from %s to %s", c.nameOf(source), source.witness, way.to)
+		return fmt.Sprintf("copying %s from %s to %s", c.nameOf(source), source.announcer, way.to)
 	}
 	return fmt.Sprintf("preparing %s on %s", c.nameOf(source), way.to)
 }
@@ -140,7 +140,7 @@ func (c *Catalog) runStep(ctx context.Context, id deliveryID, next step, progres
 		job := &bus.PrepareJob{Digest: source.Digest, Use: id.use, Storage: next.storage}
 		return c.runJob(ctx, next.worker, purpose, bus.AgentJob{Prepare: job}, progress)
 	}
-	grant, err := ask(ctx, c, bus.AgentGrant, source.witness, bus.GrantRequest{Digest: source.Digest})
+	grant, err := ask(ctx, c, bus.AgentGrant, source.announcer, bus.GrantRequest{Digest: source.Digest})
 	if err != nil {
 		return bus.ImageFile{}, err
 	}
@@ -155,12 +155,12 @@ func (c *Catalog) runStep(ctx context.Context, id deliveryID, next step, progres
 func (c *Catalog) setState(id deliveryID, d *delivery, state *status.Condition) {
 	c.update(func() {
 		if d.state == nil || *d.state != *state {
-			d.state, c.news.digests[id.digest] = state, true
+			d.state, c.changes.digests[id.digest] = state, true
 		}
 	})
 }
 
-// failed tells a passing failure, which is still work, from one that needs a person.
+// failed reports a transient failure as work in progress, and any other as needing a person.
 func failed(what string, err error, failures int) *status.Condition {
 	wait := &status.Condition{Reason: status.ImageMissing, Message: fmt.Sprintf("%s failed: %s", what, clip(err.Error()))}
 	switch code := codeOf(err); {

@@ -13,7 +13,7 @@ import (
 	"pve-operator/internal/status"
 )
 
-func (s *stage) wantReady(need supply.Need) supply.Location {
+func (s *fixture) wantReady(need supply.Need) supply.Location {
 	s.t.Helper()
 	got := s.Locate(need)
 	if got.Wait != nil {
@@ -26,7 +26,7 @@ func (s *stage) wantReady(need supply.Need) supply.Location {
 }
 
 func TestAnArchiveIsCopiedAndUnpackedOnceAndOnlyOnRequest(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.qcow2.xz", "v1")
 		s.pve3.do(func() { s.pve3.jobTakes = 10 * time.Second })
@@ -54,7 +54,7 @@ func TestAnArchiveIsCopiedAndUnpackedOnceAndOnlyOnRequest(t *testing.T) {
 }
 
 func TestASharedArchiveIsUnpackedOnceForAllNodes(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve1.drop("nfs:app-1.qcow2.xz", "v1")
 		s.Provide(diskOn("pve2", "v1"))
 		s.Provide(diskOn("pve3", "v1"))
@@ -67,7 +67,7 @@ func TestASharedArchiveIsUnpackedOnceForAllNodes(t *testing.T) {
 
 func TestACopyGoesToASharedStorageWhenTheNodeHasNoRoomOfItsOwn(t *testing.T) {
 	for _, spoil := range []func(*folder){func(f *folder) { f.Content = []string{"iso"} }, func(f *folder) { f.Free = 1 }} {
-		play(t, func(t *testing.T, s *stage) {
+		runSettled(t, func(t *testing.T, s *fixture) {
 			s.pve3.do(func() { spoil(s.pve3.folders[0]); s.pve3.beat() })
 			s.pve2.drop("app-1.qcow2", "v1")
 			s.Provide(diskOn("pve3", "v1"))
@@ -79,7 +79,7 @@ func TestACopyGoesToASharedStorageWhenTheNodeHasNoRoomOfItsOwn(t *testing.T) {
 }
 
 func TestACopyStaysWithItsStorageAsThatFillsUp(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve2.drop("app-1.qcow2", "v1")
 		s.pve3.do(func() { s.pve3.jobTakes = time.Minute })
 		s.Provide(diskOn("pve3", "v1"))
@@ -95,25 +95,25 @@ func TestACopyStaysWithItsStorageAsThatFillsUp(t *testing.T) {
 func TestANeedThatCannotBeMetSaysWhy(t *testing.T) {
 	noSpace := &bus.AgentError{Code: bus.AgentNoSpace, Message: "local is full"}
 	for name, c := range map[string]struct {
-		spoil  func(s *stage)
+		spoil  func(s *fixture)
 		reason status.Reason
 		words  string
 	}{
-		"the sender is silent":   {func(s *stage) { s.pve2.dead = true }, status.AgentSilent, "pve2"},
-		"the receiver is silent": {func(s *stage) { s.pve3.dead = true }, status.AgentSilent, "pve3"},
-		"transfers are off":      {func(s *stage) { s.pve2.noTransfers = true }, status.ImageMissing, "transfers are off on pve2"},
-		"no storage for imports": {func(s *stage) { s.pve3.folders[0].Content = nil }, status.StorageUnusable, "content type import"},
-		"no space":               {func(s *stage) { s.pve3.jobError = noSpace }, status.StorageUnusable, "local is full"},
-		"no route": {func(s *stage) {
+		"the sender is silent":   {func(s *fixture) { s.pve2.dead = true }, status.AgentSilent, "pve2"},
+		"the receiver is silent": {func(s *fixture) { s.pve3.dead = true }, status.AgentSilent, "pve3"},
+		"transfers are off":      {func(s *fixture) { s.pve2.noTransfers = true }, status.ImageMissing, "transfers are off on pve2"},
+		"no storage for imports": {func(s *fixture) { s.pve3.folders[0].Content = nil }, status.StorageUnusable, "content type import"},
+		"no space":               {func(s *fixture) { s.pve3.jobError = noSpace }, status.StorageUnusable, "local is full"},
+		"no route": {func(s *fixture) {
 			s.pve3.jobError = &bus.AgentError{Code: bus.AgentUnavailable, Message: "connection refused"}
 		}, status.ImageMissing, "connection refused"},
-		"another type": {func(s *stage) {
+		"another type": {func(s *fixture) {
 			s.pve2.unlink("local:import/app-1.qcow2")
 			s.pve2.put("app-1.iso", "v1")
 		}, status.ImageRejected, "is an ISO, not a disk image"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(t *testing.T, s *stage) {
+			runSettled(t, func(t *testing.T, s *fixture) {
 				s.pve2.drop("app-1.qcow2", "v1")
 				s.pve2.do(func() { s.pve2.nfs.Content = nil; c.spoil(s) })
 				pass(silence)
@@ -126,7 +126,7 @@ func TestANeedThatCannotBeMetSaysWhy(t *testing.T) {
 }
 
 func TestAFailingCopyTriesEachSenderSlowsDownAndEndsWhenUnwanted(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.pve2.drop("app-1.qcow2", "v1")
 		s.pve3.do(func() { s.pve3.jobError = &bus.AgentError{Code: bus.AgentUnavailable} })
@@ -149,7 +149,7 @@ func TestAFailingCopyTriesEachSenderSlowsDownAndEndsWhenUnwanted(t *testing.T) {
 }
 
 func TestACopyOutlastsARestartOfTheOrchestrator(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.pve3.do(func() { s.pve3.jobTakes = time.Minute })
 		s.Provide(diskOn("pve3", "v1"))
@@ -165,7 +165,7 @@ func TestACopyOutlastsARestartOfTheOrchestrator(t *testing.T) {
 }
 
 func TestConfirmTellsAChangedFileFromASilentAgent(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve2.drop("app.qcow2", "v1")
 		at := s.wantReady(diskOn("pve2", "v1"))
 		if err := s.Confirm(t.Context(), at); err != nil {
@@ -183,7 +183,7 @@ func TestConfirmTellsAChangedFileFromASilentAgent(t *testing.T) {
 }
 
 func TestASnippetIsWrittenOnceIfSharedAndElseOnEachNode(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		write := func(name string) error {
 			return s.WriteSnippet(t.Context(), []string{"pve2", "pve3"}, bus.SnippetRequest{Name: name})
 		}
@@ -206,7 +206,7 @@ func TestASnippetIsWrittenOnceIfSharedAndElseOnEachNode(t *testing.T) {
 }
 
 func TestAPushGoesWhereItsImageLooks(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		request := bus.PushRequest{Name: "app-1.qcow2", Digest: digest("v1"), Size: 1, Node: "pve2"}
 		if reply, err := s.Push(t.Context(), request); err != nil || reply.Node != "pve1" || reply.Grant == nil {
 			t.Errorf("with no Image, it did not go to the shared storage's reader: %+v, %v", reply, err)

@@ -28,8 +28,8 @@ import (
 // silence is longer than an agent may go unheard.
 const silence = 12 * time.Second
 
-// memory is a catalog.Memory that can be made to fail.
-type memory struct {
+// memoryStore is a catalog.Store that can be made to fail.
+type memoryStore struct {
 	mu      sync.Mutex
 	records map[string][]byte
 	down    bool
@@ -37,13 +37,13 @@ type memory struct {
 
 var validKey = regexp.MustCompile(`^[-\w]+(\.[-\w]+)*$`)
 
-func (m *memory) Load(context.Context) (map[string][]byte, error) {
+func (m *memoryStore) Load(context.Context) (map[string][]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return maps.Clone(m.records), nil
 }
 
-func (m *memory) Save(_ context.Context, key string, value []byte) error {
+func (m *memoryStore) Save(_ context.Context, key string, value []byte) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.down || !validKey.MatchString(key) {
@@ -53,7 +53,7 @@ func (m *memory) Save(_ context.Context, key string, value []byte) error {
 	return nil
 }
 
-func (m *memory) Delete(_ context.Context, key string) error {
+func (m *memoryStore) Delete(_ context.Context, key string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.records, key)
@@ -65,7 +65,7 @@ type rig struct {
 	*catalog.Catalog
 	t       *testing.T
 	connect func() *nats.Conn
-	memory  *memory
+	store   *memoryStore
 	docs    []spec.Image
 	stop    func()
 
@@ -79,7 +79,7 @@ type rig struct {
 
 func newRig(t *testing.T, connect func() *nats.Conn) *rig {
 	r := &rig{
-		t: t, connect: connect, memory: &memory{records: map[string][]byte{}},
+		t: t, connect: connect, store: &memoryStore{records: map[string][]byte{}},
 		guests: map[string][]bus.GuestChanges{}, alive: map[string]bool{}, stop: func() {},
 	}
 	t.Cleanup(func() { r.stop() })
@@ -92,12 +92,12 @@ func (r *rig) locked(do func()) {
 	do()
 }
 
-// restart replaces the Catalog with one that has only its Memory to go by.
+// restart replaces the Catalog with one that has only its Store to go by.
 func (r *rig) restart() {
 	r.t.Helper()
 	r.stop()
 	c, err := catalog.New(r.t.Context(), catalog.Config{
-		Conn: r.connect(), Memory: r.memory,
+		Conn: r.connect(), Store: r.store,
 		OnChange: func(images []string) { r.locked(func() { r.changed = append(r.changed, images...) }) },
 		OnGuests: func(node string, c bus.GuestChanges) { r.locked(func() { r.guests[node] = append(r.guests[node], c) }) },
 		OnAgent:  func(node string, alive bool) { r.locked(func() { r.alive[node] = alive }) },
@@ -177,25 +177,25 @@ func diskOn(node, content string) supply.Need {
 	return supply.Need{Digest: digest(content), Node: node, Use: image.UseDisk}
 }
 
-// stage is a rig with a real NATS server and three scripted agents, on a clock
+// fixture is a rig with a real NATS server and three scripted agents, on a clock
 // that jumps whenever all of them wait.
-type stage struct {
+type fixture struct {
 	*rig
-	pve1, pve2, pve3 *puppet
+	pve1, pve2, pve3 *fakeAgent
 }
 
-// play runs a test once the agents are heard. Each has the storages local and nfs.
-func play(t *testing.T, test func(t *testing.T, s *stage)) {
+// runSettled runs a test once the agents are alive. Each has the storages local and nfs.
+func runSettled(t *testing.T, test func(t *testing.T, s *fixture)) {
 	t.Helper()
-	rehearse(t, func(t *testing.T, s *stage) {
+	runFixture(t, func(t *testing.T, s *fixture) {
 		s.restart()
 		pass(5 * time.Second)
 		test(t, s)
 	})
 }
 
-// rehearse is play, before the first Catalog starts.
-func rehearse(t *testing.T, test func(t *testing.T, s *stage)) {
+// runFixture is runSettled, before the first Catalog starts.
+func runFixture(t *testing.T, test func(t *testing.T, s *fixture)) {
 	t.Helper()
 	bustest.OnFakeClock(t, func(t *testing.T) {
 		server, err := natsd.NewServer(&natsd.Options{DontListen: true, NoSigs: true, NoLog: true})
@@ -212,13 +212,13 @@ func rehearse(t *testing.T, test func(t *testing.T, s *stage)) {
 			t.Cleanup(conn.Close)
 			return conn
 		}
-		troupe := &troupe{nfs: newFolder("nfs", true)}
+		agents := &fakeAgents{nfs: newFolder("nfs", true)}
 		// Each listens before the next is added, since the first to be heard gets the shared storage.
-		add := func(node string) *puppet {
+		add := func(node string) *fakeAgent {
 			defer pass(time.Millisecond)
-			return troupe.add(t, connect(), node)
+			return agents.add(t, connect(), node)
 		}
-		s := &stage{pve1: add("pve1"), pve2: add("pve2"), pve3: add("pve3")}
+		s := &fixture{pve1: add("pve1"), pve2: add("pve2"), pve3: add("pve3")}
 		s.rig = newRig(t, connect)
 		test(t, s)
 	})

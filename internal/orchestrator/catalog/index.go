@@ -9,61 +9,61 @@ import (
 	"pve-operator/internal/image"
 )
 
-// index finds files without a walk over the shelves. Its lists are in the order
+// index finds files without a walk over the storages. Its lists are in the order
 // of node and volume id, so that equal facts give equal answers.
 type index struct {
-	all []*holding
+	all []*file
 	// byImage holds every form of an image, under its identity.
-	byImage map[image.Digest][]*holding
+	byImage map[image.Digest][]*file
 	// byName leaves out derived files, which no Image matches.
-	byName map[string][]*holding
+	byName map[string][]*file
 }
 
-func newIndex(shelves map[shelfID]*shelf) index {
-	x := index{byImage: map[image.Digest][]*holding{}, byName: map[string][]*holding{}}
-	for _, s := range shelves {
-		for _, h := range s.files {
-			x.all = append(x.all, h)
+func newIndex(storages map[storageID]*storage) index {
+	x := index{byImage: map[image.Digest][]*file{}, byName: map[string][]*file{}}
+	for _, s := range storages {
+		for _, f := range s.files {
+			x.all = append(x.all, f)
 		}
 	}
-	slices.SortFunc(x.all, byPlace)
-	for _, h := range x.all {
-		if !h.broken() {
-			x.byImage[h.Identity()] = append(x.byImage[h.Identity()], h)
+	slices.SortFunc(x.all, byLocation)
+	for _, f := range x.all {
+		if !f.broken() {
+			x.byImage[f.Identity()] = append(x.byImage[f.Identity()], f)
 		}
-		if !h.Derived() {
-			x.byName[h.Name] = append(x.byName[h.Name], h)
+		if !f.Derived() {
+			x.byName[f.Name] = append(x.byName[f.Name], f)
 		}
 	}
 	return x
 }
 
-func byPlace(a, b *holding) int {
-	return cmp.Or(cmp.Compare(a.witness, b.witness), cmp.Compare(a.Volume, b.Volume))
+func byLocation(a, b *file) int {
+	return cmp.Or(cmp.Compare(a.announcer, b.announcer), cmp.Compare(a.Volume, b.Volume))
 }
 
-func (h *holding) broken() bool { return h.Rejection != nil }
+func (f *file) broken() bool { return f.Rejection != nil }
 
-func (h *holding) verified() bool { return h.Checksum.State == image.Verified }
+func (f *file) verified() bool { return f.Checksum.State == image.Verified }
 
 // mismatch says how the file contradicts its checksum, if it does.
-func (h *holding) mismatch() string {
-	if h.Checksum.State != image.Mismatch {
+func (f *file) mismatch() string {
+	if f.Checksum.State != image.Mismatch {
 		return ""
 	}
-	return cmp.Or(h.Checksum.Message, "it does not match its checksum")
+	return cmp.Or(f.Checksum.Message, "it does not match its checksum")
 }
 
-// secondHand reports whether an agent made the file from another one.
-func (h *holding) secondHand() bool {
-	return h.Derived() || h.Made != nil && h.Made.By == bus.MadeByCopy
+// isCopyOrDerived reports whether an agent made the file from another one.
+func (f *file) isCopyOrDerived() bool {
+	return f.Derived() || f.Made != nil && f.Made.By == bus.MadeByCopy
 }
 
-func (h *holding) where() string {
-	if h.shelf.shared() {
-		return h.Volume
+func (f *file) where() string {
+	if f.storage.shared() {
+		return f.Volume
 	}
-	return h.Volume + " on " + h.shelf.node
+	return f.Volume + " on " + f.storage.node
 }
 
 // fileName returns the last part of a volume id.
@@ -75,19 +75,19 @@ func (c *Catalog) Files() []bus.FileStatus {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	files := make([]bus.FileStatus, len(c.index.all))
-	for i, h := range c.index.all {
+	for i, f := range c.index.all {
 		files[i] = bus.FileStatus{
-			Node: h.witness, Volume: h.Volume, Shared: h.shelf.shared(),
-			SizeBytes: h.Size, VirtualSizeBytes: h.VirtualSize,
-			Format: string(h.Format), Compression: string(h.Compression),
-			Digest: h.Identity(), Checksum: string(cmp.Or(h.Checksum.State, image.Unverified)),
-			MadeByAgent: h.Made != nil, Note: h.Note,
+			Node: f.announcer, Volume: f.Volume, Shared: f.storage.shared(),
+			SizeBytes: f.Size, VirtualSizeBytes: f.VirtualSize,
+			Format: string(f.Format), Compression: string(f.Compression),
+			Digest: f.Identity(), Checksum: string(cmp.Or(f.Checksum.State, image.Unverified)),
+			MadeByAgent: f.Made != nil, Note: f.Note,
 		}
-		if h.secondHand() && slices.ContainsFunc(c.index.byImage[h.Identity()], (*holding).verified) {
+		if f.isCopyOrDerived() && slices.ContainsFunc(c.index.byImage[f.Identity()], (*file).verified) {
 			files[i].Checksum = string(image.Verified)
 		}
-		if h.Rejection != nil {
-			files[i].Rejected = h.Rejection.Message
+		if f.Rejection != nil {
+			files[i].Rejected = f.Rejection.Message
 		}
 	}
 	return files
@@ -97,15 +97,15 @@ func (c *Catalog) Files() []bus.FileStatus {
 func (c *Catalog) Identify(node, volume string) (image.Digest, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	s := c.shelfWith(node, volume)
+	s := c.storageOfVolume(node, volume)
 	if s == nil || s.files[volume] == nil || s.files[volume].broken() {
 		return "", false
 	}
 	return s.files[volume].Identity(), true
 }
 
-// shelfWith returns the shelf that a volume id means on node, or nil.
-func (c *Catalog) shelfWith(node, volume string) *shelf {
+// storageOfVolume returns the storage that a volume id means on node, or nil.
+func (c *Catalog) storageOfVolume(node, volume string) *storage {
 	storage, _, _ := strings.Cut(volume, ":")
-	return cmp.Or(c.shelves[shelfID{node, storage}], c.shelves[shelfID{storage: storage}])
+	return cmp.Or(c.storages[storageID{node, storage}], c.storages[storageID{name: storage}])
 }

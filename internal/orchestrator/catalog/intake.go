@@ -47,7 +47,7 @@ func (c *Catalog) onHeartbeat(msg *nats.Msg) {
 			return err
 		}
 		c.takeHeartbeat(a, beat, time.Now())
-		if c.news.reach || a.lost {
+		if c.changes.reachability || a.missedEvents {
 			c.wakeups.Ring()
 		}
 		return nil
@@ -61,7 +61,7 @@ func (c *Catalog) onEvent(msg *nats.Msg) {
 			return err
 		}
 		if event.Run != a.run || event.Seq != a.seq+1 {
-			a.loseTrack()
+			a.markEventsMissed()
 		}
 		a.run, a.seq = event.Run, event.Seq
 		c.wakeups.Ring()
@@ -154,34 +154,34 @@ func checkStorages(storages ...bus.NodeStorage) error {
 	if len(storages) > maxStorages {
 		return fmt.Errorf("it names more than %d storages", maxStorages)
 	}
-	for _, storage := range storages {
-		if !plainName.MatchString(storage.ID) {
-			return fmt.Errorf("%q is not a storage's id", storage.ID)
+	for _, reported := range storages {
+		if !plainName.MatchString(reported.ID) {
+			return fmt.Errorf("%q is not a storage's id", reported.ID)
 		}
 	}
 	return nil
 }
 
-// checkFile makes a file's description safe to act on and to show. Its volume
-// id may end up in a request to Proxmox, so the agent's word is not enough.
-func checkFile(file *bus.ImageFile, storage string) error {
-	name, inside := strings.CutPrefix(file.Volume, storage+":"+string(file.Content)+"/")
-	if !inside || file.Storage != storage || name == "" || len(name) > 255 || len(file.Name) > 255 || strings.Contains(name, "/") {
-		return fmt.Errorf("%q is not a file of storage %s", file.Volume, storage)
+// checkFile makes a file's description safe to act on and to show. Its volume id may end
+// up in a request to Proxmox, so the agent is not trusted with it.
+func checkFile(announced *bus.ImageFile, storage string) error {
+	name, inside := strings.CutPrefix(announced.Volume, storage+":"+string(announced.Content)+"/")
+	if !inside || announced.Storage != storage || name == "" || len(name) > 255 || len(announced.Name) > 255 || strings.Contains(name, "/") {
+		return fmt.Errorf("%q is not a file of storage %s", announced.Volume, storage)
 	}
-	if file.Rejection == nil && (!isDigest(file.Digest) || !isDigest(file.Identity()) || file.Format.Use() == "") {
-		return fmt.Errorf("%q has no proper digest or format", file.Volume)
+	if announced.Rejection == nil && (!isDigest(announced.Digest) || !isDigest(announced.Identity()) || announced.Format.Use() == "") {
+		return fmt.Errorf("%q has no proper digest or format", announced.Volume)
 	}
-	if len(file.Stamp) > maxText || len(file.Digest) > maxText {
-		return fmt.Errorf("%q has an overlong stamp or digest", file.Volume)
+	if len(announced.Stamp) > maxText || len(announced.Digest) > maxText {
+		return fmt.Errorf("%q has an overlong stamp or digest", announced.Volume)
 	}
-	info := image.Info{Format: file.Format, Compression: file.Compression, Rejection: file.Rejection}
-	if file.ReadyFor != file.Content || !info.UsableAs(file.Content, name) {
-		file.ReadyFor = ""
+	info := image.Info{Format: announced.Format, Compression: announced.Compression, Rejection: announced.Rejection}
+	if announced.ReadyFor != announced.Content || !info.UsableAs(announced.Content, name) {
+		announced.ReadyFor = ""
 	}
-	file.Note, file.Checksum.Message = clip(file.Note), clip(file.Checksum.Message)
-	if file.Rejection != nil {
-		file.Rejection.Message = clip(file.Rejection.Message)
+	announced.Note, announced.Checksum.Message = clip(announced.Note), clip(announced.Checksum.Message)
+	if announced.Rejection != nil {
+		announced.Rejection.Message = clip(announced.Rejection.Message)
 	}
 	return nil
 }

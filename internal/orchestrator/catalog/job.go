@@ -50,7 +50,7 @@ func (c *Catalog) runJob(ctx context.Context, node, purpose string, job bus.Agen
 		case state.State != bus.AgentJobRunning:
 			return bus.ImageFile{}, fmt.Errorf("the agent on %s gave a malformed report on its job", node)
 		}
-		progress(howFar(state))
+		progress(progressText(state))
 		select {
 		case <-ctx.Done():
 		case <-ended:
@@ -75,13 +75,14 @@ func (c *Catalog) jobID(node, purpose string) string {
 	return prefix + rand.Text()[:8]
 }
 
-// awaitFile leaves the shelves to events alone, whose order is known.
-func (c *Catalog) awaitFile(ctx context.Context, node string, file bus.ImageFile) error {
+// awaitFile waits for the event that announces a job's file. The job's own reply is not
+// recorded, since its order among the events is unknown.
+func (c *Catalog) awaitFile(ctx context.Context, node string, announced bus.ImageFile) error {
 	asked := false
-	for start := time.Now(); !c.isIndexed(node, file); {
+	for start := time.Now(); !c.isIndexed(node, announced); {
 		switch waited := time.Since(start); {
 		case waited > announceLimit:
-			return fmt.Errorf("the agent on %s made %s, but has not announced it", node, clip(file.Volume))
+			return fmt.Errorf("the agent on %s made %s, but has not announced it", node, clip(announced.Volume))
 		case waited > jobPoll && !asked:
 			asked = true
 			c.askInventory(ctx, node)
@@ -92,19 +93,19 @@ func (c *Catalog) awaitFile(ctx context.Context, node string, file bus.ImageFile
 	return nil
 }
 
-func (c *Catalog) isIndexed(node string, file bus.ImageFile) bool {
+func (c *Catalog) isIndexed(node string, announced bus.ImageFile) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for _, h := range c.index.byImage[file.Identity()] {
-		if h.Volume == file.Volume && (h.witness == node || h.shelf.shared()) {
+	for _, f := range c.index.byImage[announced.Identity()] {
+		if f.Volume == announced.Volume && (f.announcer == node || f.storage.shared()) {
 			return true
 		}
 	}
 	return false
 }
 
-// howFar is coarse, since each change of it makes the Image's guests be looked at.
-func howFar(state bus.AgentJobStatus) string {
+// progressText is coarse, since each change of it makes the Image's guests be looked at.
+func progressText(state bus.AgentJobStatus) string {
 	const step = 64 << 20
 	switch {
 	case state.Total > 0 && state.Bytes > 0:

@@ -12,14 +12,14 @@ import (
 
 // route is the next job on the way to meeting a need.
 type route struct {
-	// to is the shelf that is to get the file. Its reader does the work.
-	to *shelf
+	// to is the storage that is to get the file. Its reader does the work.
+	to *storage
 	// from lists the files that would do, best first: one that the reader can
 	// prepare, or else those that other agents can send.
-	from []*holding
+	from []*file
 }
 
-func (r route) copies() bool { return r.from[0].witness != r.to.reader }
+func (r route) copies() bool { return r.from[0].announcer != r.to.reader }
 
 // Locate says how a need stands, and starts nothing.
 func (c *Catalog) Locate(need supply.Need) supply.Delivery {
@@ -31,38 +31,38 @@ func (c *Catalog) Locate(need supply.Need) supply.Delivery {
 
 // locate returns a route whenever a job could bring the need nearer.
 func (c *Catalog) locate(need supply.Need) (supply.Delivery, *route) {
-	if h := c.ready(need); h != nil {
+	if f := c.ready(need); f != nil {
 		return supply.Delivery{Location: supply.Location{
-			Volume: h.Volume, VirtualSize: h.VirtualSize, Shared: h.shelf.shared(), Stamp: string(h.Stamp), Witness: h.witness,
+			Volume: f.Volume, VirtualSize: f.VirtualSize, Shared: f.storage.shared(), Stamp: string(f.Stamp), Witness: f.announcer,
 		}}, nil
 	}
 	way, wait := c.plan(need)
 	if wait != nil {
 		return supply.Delivery{Wait: wait}, nil
 	}
-	if d := c.deliveries[deliveryID{need.Digest, need.Use, way.to.shelfID}]; d != nil && d.state != nil {
+	if d := c.deliveries[deliveryID{need.Digest, need.Use, way.to.storageID}]; d != nil && d.state != nil {
 		return supply.Delivery{Wait: d.state}, &way
 	}
 	return supply.Delivery{Wait: &status.Condition{Reason: status.ImagePreparing, Message: c.describe(way)}}, &way
 }
 
 // ready prefers a shared file, which stays in reach when the guest moves.
-func (c *Catalog) ready(need supply.Need) (best *holding) {
-	for _, h := range c.index.byImage[need.Digest] {
-		if h.ReadyFor != need.Use || need.Use == "" || !c.reaches(need.Node, h.shelf) || c.obstacle(h) != nil {
+func (c *Catalog) ready(need supply.Need) (best *file) {
+	for _, f := range c.index.byImage[need.Digest] {
+		if f.ReadyFor != need.Use || need.Use == "" || !c.reaches(need.Node, f.storage) || c.unavailable(f) != nil {
 			continue
 		}
-		if h.shelf.shared() {
-			return h
+		if f.storage.shared() {
+			return f
 		}
-		best = cmp.Or(best, h)
+		best = cmp.Or(best, f)
 	}
 	return best
 }
 
-// reaches reports whether Proxmox on node can open a shelf's files. A node that
-// no agent speaks for is taken to have every shared storage.
-func (c *Catalog) reaches(node string, s *shelf) bool {
+// reaches reports whether Proxmox on node can open a storage's files. A node whose
+// storages are unknown is assumed to have every shared storage.
+func (c *Catalog) reaches(node string, s *storage) bool {
 	if !s.shared() {
 		return s.node == node
 	}
@@ -70,21 +70,21 @@ func (c *Catalog) reaches(node string, s *shelf) bool {
 	if a == nil || len(a.storages) == 0 {
 		return true
 	}
-	m := a.storages[s.storage]
+	m := a.storages[s.name]
 	return m != nil && m.Shared && (m.usable() || !a.alive)
 }
 
-// obstacle says why no agent can vouch for a file at present, or returns nil.
-func (c *Catalog) obstacle(h *holding) *status.Condition {
-	reader := h.shelf.reader
-	m := c.mountOf(reader, h.Storage)
+// unavailable says why no agent can read or confirm a file at present, or returns nil.
+func (c *Catalog) unavailable(f *file) *status.Condition {
+	reader := f.storage.reader
+	m := c.mountOf(reader, f.Storage)
 	switch {
 	case !c.alive(reader):
-		return silent(h.witness, h.where()+" is out of reach")
+		return silent(f.announcer, f.where()+" is out of reach")
 	case !m.usable():
-		return unusable(h.shelf, m)
-	case h.witness != reader || h.shelf.pending[h.Volume] || h.shelf.files[h.Volume] != h:
-		return &status.Condition{Reason: status.ImagePreparing, Message: h.where() + " is being written or read"}
+		return unusable(f.storage, m)
+	case f.announcer != reader || f.storage.pending[f.Volume] || f.storage.files[f.Volume] != f:
+		return &status.Condition{Reason: status.ImagePreparing, Message: f.where() + " is being written or read"}
 	}
 	return nil
 }
@@ -101,14 +101,14 @@ func (c *Catalog) plan(need supply.Need) (route, *status.Condition) {
 	if wait != nil {
 		return route{}, wait
 	}
-	if at := slices.IndexFunc(sources, func(h *holding) bool { return h.witness == to.reader }); at >= 0 {
+	if at := slices.IndexFunc(sources, func(f *file) bool { return f.announcer == to.reader }); at >= 0 {
 		return route{to, sources[at : at+1]}, nil
 	}
-	senders := slices.DeleteFunc(slices.Clone(sources), func(h *holding) bool { return c.agents[h.witness].beat.Transfer == nil })
+	senders := slices.DeleteFunc(slices.Clone(sources), func(f *file) bool { return c.agents[f.announcer].beat.Transfer == nil })
 	if len(senders) == 0 {
 		return route{}, &status.Condition{
 			Reason:  status.ImageMissing,
-			Message: fmt.Sprintf("%s cannot be copied to %s, since transfers are off on %s", sources[0].where(), need.Node, sources[0].witness),
+			Message: fmt.Sprintf("%s cannot be copied to %s, since transfers are off on %s", sources[0].where(), need.Node, sources[0].announcer),
 			Next:    fmt.Sprintf("turn them on in that agent's settings, or copy the file to %s yourself", need.Node),
 		}
 	}
@@ -116,23 +116,23 @@ func (c *Catalog) plan(need supply.Need) (route, *status.Condition) {
 }
 
 // sources returns the files of an image that can be read now, originals first.
-func (c *Catalog) sources(need supply.Need) ([]*holding, *status.Condition) {
-	var originals, derived []*holding
+func (c *Catalog) sources(need supply.Need) ([]*file, *status.Condition) {
+	var originals, derived []*file
 	var wait *status.Condition
-	for _, h := range c.index.byImage[need.Digest] {
-		switch obstacle := c.obstacle(h); {
+	for _, f := range c.index.byImage[need.Digest] {
+		switch obstacle := c.unavailable(f); {
 		case obstacle != nil:
 			wait = cmp.Or(wait, obstacle)
-		case h.Format.Use() != need.Use:
+		case f.Format.Use() != need.Use:
 			return nil, &status.Condition{
 				Reason:  status.ImageRejected,
-				Message: fmt.Sprintf("%s is %s, not %s", h.Name, h.Format.Use().Noun(), need.Use.Noun()),
+				Message: fmt.Sprintf("%s is %s, not %s", f.Name, f.Format.Use().Noun(), need.Use.Noun()),
 				Next:    "change the Image's match, or name another Image",
 			}
-		case h.Derived():
-			derived = append(derived, h)
+		case f.Derived():
+			derived = append(derived, f)
 		default:
-			originals = append(originals, h)
+			originals = append(originals, f)
 		}
 	}
 	if sources := slices.Concat(originals, derived); len(sources) > 0 {
@@ -154,12 +154,12 @@ func (c *Catalog) sources(need supply.Need) ([]*holding, *status.Condition) {
 	}
 }
 
-// destination picks the shelf that is to hold the usable file.
-func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *status.Condition) {
-	var best *shelf
+// destination picks the storage that is to hold the usable file.
+func (c *Catalog) destination(need supply.Need, sources []*file) (*storage, *status.Condition) {
+	var best *storage
 	var bestRank int
 	var wait *status.Condition
-	for _, s := range c.shelves {
+	for _, s := range c.storages {
 		if !c.reaches(need.Node, s) || !c.takes(s, need.Use) {
 			continue
 		}
@@ -170,7 +170,7 @@ func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *st
 			continue
 		}
 		rank := c.suitability(s, need, sources)
-		if best == nil || rank > bestRank || rank == bestRank && s.storage < best.storage {
+		if best == nil || rank > bestRank || rank == bestRank && s.name < best.name {
 			best, bestRank = s, rank
 		}
 	}
@@ -184,16 +184,16 @@ func (c *Catalog) destination(need supply.Need, sources []*holding) (*shelf, *st
 }
 
 // suitability ranks a destination. Each merit outweighs all those after it.
-func (c *Catalog) suitability(s *shelf, need supply.Need, sources []*holding) (rank int) {
-	d := c.deliveries[deliveryID{need.Digest, need.Use, s.shelfID}]
-	free := c.mountOf(s.reader, s.storage).Free
+func (c *Catalog) suitability(s *storage, need supply.Need, sources []*file) (rank int) {
+	d := c.deliveries[deliveryID{need.Digest, need.Use, s.storageID}]
+	free := c.mountOf(s.reader, s.name).Free
 	for _, merit := range []bool{
 		// A copy under way uses up the very room for which its storage was picked.
 		d != nil && (d.state == nil || d.state.Reason != status.StorageUnusable),
 		free == 0 || free > sources[0].Size,
-		slices.ContainsFunc(sources, func(h *holding) bool { return h.shelf == s }),
+		slices.ContainsFunc(sources, func(f *file) bool { return f.storage == s }),
 		!s.shared(),
-		s.storage == sources[0].Storage,
+		s.name == sources[0].Storage,
 	} {
 		if rank *= 2; merit {
 			rank++
@@ -202,16 +202,16 @@ func (c *Catalog) suitability(s *shelf, need supply.Need, sources []*holding) (r
 	return rank
 }
 
-func (c *Catalog) takes(s *shelf, use image.Use) bool {
-	m := c.mountOf(s.reader, s.storage)
+func (c *Catalog) takes(s *storage, use image.Use) bool {
+	m := c.mountOf(s.reader, s.name)
 	return m != nil && m.takes(string(use))
 }
 
-func (c *Catalog) unwritable(s *shelf) *status.Condition {
+func (c *Catalog) unwritable(s *storage) *status.Condition {
 	if !c.alive(s.reader) {
 		return silent(s.reader, "nothing can be written to "+s.String())
 	}
-	if m := c.mountOf(s.reader, s.storage); !m.usable() {
+	if m := c.mountOf(s.reader, s.name); !m.usable() {
 		return unusable(s, m)
 	}
 	return nil
@@ -225,7 +225,7 @@ func silent(node, consequence string) *status.Condition {
 	}
 }
 
-func unusable(s *shelf, m *mount) *status.Condition {
+func unusable(s *storage, m *mount) *status.Condition {
 	wait := &status.Condition{Reason: status.StorageUnusable, Message: s.String() + " cannot be read", Next: fmt.Sprintf("on %s, run: pvesm status", s.reader)}
 	if m != nil && m.Reason != "" {
 		wait.Message += ": " + m.Reason

@@ -8,8 +8,8 @@ import (
 	"pve-operator/internal/image"
 )
 
-// Push answers bus.VerbPush: it picks an agent, and gets its leave to deliver
-// one file. A refusal is a *bus.APIError.
+// Push answers bus.VerbPush: it picks an agent, and gets a grant to deliver one file to
+// it. A refusal is a *bus.APIError.
 func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushReply, error) {
 	request.Content = cmp.Or(request.Content, image.UseOf(request.Name))
 	switch {
@@ -25,7 +25,7 @@ func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushRe
 	case <-ctx.Done():
 		return bus.PushReply{}, bus.Errorf(bus.CodeUnavailable, "the agents have not listed their storages yet; try again")
 	}
-	reply, target, err := c.aimPush(request)
+	reply, target, err := c.pushTarget(request)
 	if err != nil || reply.Volume != "" {
 		return reply, err
 	}
@@ -41,31 +41,31 @@ func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushRe
 	return reply, nil
 }
 
-func (c *Catalog) aimPush(request bus.PushRequest) (bus.PushReply, bus.FileTarget, error) {
+func (c *Catalog) pushTarget(request bus.PushRequest) (bus.PushReply, bus.FileTarget, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	target := bus.FileTarget{Storage: request.Storage, Content: request.Content, Name: request.Name}
 	var reply bus.PushReply
-	for _, f := range inOrder(c.families) {
-		if matches(f.doc, request.Name) && (f.doc.Storage == "" || target.Storage == "" || f.doc.Storage == target.Storage) {
-			target.Storage = cmp.Or(target.Storage, f.doc.Storage)
-			reply.Images = append(reply.Images, f.doc.Name)
+	for _, img := range inOrder(c.images) {
+		if matches(img.doc, request.Name) && (img.doc.Storage == "" || target.Storage == "" || img.doc.Storage == target.Storage) {
+			target.Storage = cmp.Or(target.Storage, img.doc.Storage)
+			reply.Images = append(reply.Images, img.doc.Name)
 		}
 	}
-	for _, h := range c.index.byName[request.Name] {
-		wanted := (target.Storage == "" || target.Storage == h.Storage) && (request.Node == "" || c.mountOf(request.Node, h.Storage) != nil && c.reaches(request.Node, h.shelf))
-		if wanted && h.Digest == request.Digest && !h.secondHand() && c.obstacle(h) == nil {
-			reply.Node, reply.Volume = h.witness, h.Volume
+	for _, f := range c.index.byName[request.Name] {
+		wanted := (target.Storage == "" || target.Storage == f.Storage) && (request.Node == "" || c.mountOf(request.Node, f.Storage) != nil && c.reaches(request.Node, f.storage))
+		if wanted && f.Digest == request.Digest && !f.isCopyOrDerived() && c.unavailable(f) == nil {
+			reply.Node, reply.Volume = f.announcer, f.Volume
 			return reply, target, nil
 		}
 	}
 	if request.Node != "" && !c.alive(request.Node) {
 		return reply, target, bus.Errorf(bus.CodeUnavailable, "no agent is heard from on a node named %.128q; check the name, and that pve-agent runs there", request.Node)
 	}
-	to, wait := c.entrance(request.Node, target, shelfID{}, true)
+	to, wait := c.landingStorage(request.Node, target, storageID{}, true)
 	if wait != nil {
 		return reply, target, bus.Errorf(bus.CodeRefused, "%s; %s", wait.Message, wait.Next)
 	}
-	reply.Node, target.Storage = to.reader, to.storage
+	reply.Node, target.Storage = to.reader, to.name
 	return reply, target, nil
 }

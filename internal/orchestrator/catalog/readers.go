@@ -12,17 +12,17 @@ import (
 // whose heartbeat shows another assignment.
 func (c *Catalog) assignReaders(ctx context.Context, now time.Time) {
 	reads := map[string][]string{}
-	for id, s := range c.shelves {
+	for id, s := range c.storages {
 		if !id.shared() {
 			continue
 		}
 		if reader := c.pickReader(s, now); reader != s.reader {
-			c.cfg.Log.Info("chose the reader of a shared storage", "storage", id.storage, "node", reader)
-			s.reader, c.news.reach = reader, true
+			c.cfg.Log.Info("chose the reader of a shared storage", "storage", id.name, "node", reader)
+			s.reader, c.changes.reachability = reader, true
 			a := c.agents[reader]
-			a.storages[id.storage].listed, a.assigned = false, time.Time{}
+			a.storages[id.name].listed, a.assigned = false, time.Time{}
 		}
-		reads[s.reader] = append(reads[s.reader], id.storage)
+		reads[s.reader] = append(reads[s.reader], id.name)
 	}
 	for node, a := range c.agents {
 		wanted := slices.Sorted(slices.Values(reads[node]))
@@ -39,19 +39,19 @@ func (c *Catalog) assignReaders(ctx context.Context, now time.Time) {
 }
 
 // pickReader keeps a reader that works, since a new one has to hash every file.
-func (c *Catalog) pickReader(s *shelf, now time.Time) string {
-	if m := c.mountOf(s.reader, s.storage); m != nil && m.Shared {
+func (c *Catalog) pickReader(s *storage, now time.Time) string {
+	if m := c.mountOf(s.reader, s.name); m != nil && m.Shared {
 		a := c.agents[s.reader]
 		heard := a.alive || a.contact.IsZero() && !c.isSettled()
 		if heard && (m.usable() || now.Sub(m.since) < silenceLimit) {
 			return s.reader
 		}
 	}
-	able := slices.DeleteFunc(c.nodesOf(s.shelfID), func(node string) bool {
-		return !c.alive(node) || !c.mountOf(node, s.storage).usable()
+	able := slices.DeleteFunc(c.nodesOf(s.storageID), func(node string) bool {
+		return !c.alive(node) || !c.mountOf(node, s.name).usable()
 	})
 	for _, node := range able {
-		if slices.Contains(c.agents[node].beat.Reads, s.storage) {
+		if slices.Contains(c.agents[node].beat.Reads, s.name) {
 			return node
 		}
 	}
@@ -61,7 +61,7 @@ func (c *Catalog) pickReader(s *shelf, now time.Time) string {
 	return able[0]
 }
 
-// awaitsAgents reports whether an agent from before the start may yet speak up.
+// awaitsAgents reports whether an agent from before the start may still send its first heartbeat.
 func (c *Catalog) awaitsAgents() bool {
 	for _, a := range c.agents {
 		if a.contact.IsZero() && !c.isSettled() {

@@ -12,8 +12,8 @@ import (
 
 const snippetContent = "snippets"
 
-// SnippetStorage returns a storage that takes snippets on all the nodes, a
-// shared one if it can. A node that no agent speaks for is taken to have it too.
+// SnippetStorage returns a storage that takes snippets on all the nodes, a shared one if
+// it can. A node whose storages are unknown is assumed to have it too.
 func (c *Catalog) SnippetStorage(nodes []string) (string, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -63,7 +63,7 @@ func (c *Catalog) WriteSnippet(ctx context.Context, nodes []string, request bus.
 func (c *Catalog) snippetWriters(nodes []string, storage string) []string {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if s := c.shelves[shelfID{storage: storage}]; s != nil && c.unwritable(s) == nil {
+	if s := c.storages[storageID{name: storage}]; s != nil && c.unwritable(s) == nil {
 		return []string{s.reader}
 	}
 	return nodes

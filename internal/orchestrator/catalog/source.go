@@ -18,13 +18,13 @@ const maxDownloadPause = 15 * time.Minute
 
 // download is the last time that an Image's source was fetched, or found unchanged.
 type download struct {
-	// Wish is a hash, since an address may hold a token.
-	Wish    string       `json:"wish"`
-	Time    time.Time    `json:"time"`
-	Node    string       `json:"node,omitempty"`
-	Storage string       `json:"storage"`
-	Digest  image.Digest `json:"digest"`
-	File    string       `json:"file"`
+	// SourceHash is a hash, since an address may hold a token.
+	SourceHash string       `json:"wish"`
+	Time       time.Time    `json:"time"`
+	Node       string       `json:"node,omitempty"`
+	Storage    string       `json:"storage"`
+	Digest     image.Digest `json:"digest"`
+	File       string       `json:"file"`
 }
 
 // fetch is how the present attempt at a download stands.
@@ -35,8 +35,8 @@ type fetch struct {
 	retry    time.Time
 }
 
-// wishOf changes with all that makes a download another one; empty for no source.
-func wishOf(doc spec.Image) string {
+// sourceHash hashes the fields that identify a download. It is empty for no source.
+func sourceHash(doc spec.Image) string {
 	s := doc.Source
 	if s == nil {
 		return ""
@@ -56,7 +56,7 @@ func (f *fetch) wait(doc spec.Image, last download) *status.Condition {
 	switch {
 	case doc.Source == nil || f.state != nil:
 		return f.state
-	case last.Wish != wishOf(doc):
+	case last.SourceHash != sourceHash(doc):
 		return &status.Condition{Reason: status.ImagePreparing, Message: doc.Source.File() + " is about to be downloaded"}
 	}
 	return nil
@@ -69,7 +69,7 @@ func (f *fetch) describe(doc spec.Image, last download) string {
 	if doc.Source == nil {
 		return ""
 	}
-	text := fmt.Sprintf("%s is on %s, as of %s", last.File, shelfID{last.Node, last.Storage}, last.Time.Format(time.RFC3339))
+	text := fmt.Sprintf("%s is on %s, as of %s", last.File, storageID{last.Node, last.Storage}, last.Time.Format(time.RFC3339))
 	if every := doc.Source.Every; every > 0 {
 		text += "; next check at " + last.Time.Add(every).Format(time.RFC3339)
 	}
@@ -77,46 +77,46 @@ func (f *fetch) describe(doc spec.Image, last download) string {
 }
 
 func (c *Catalog) startDownloads(ctx context.Context, now time.Time) {
-	for name, f := range c.families {
+	for name, img := range c.images {
 		last := c.recordOf(name).Download
-		if f.doc.Source == nil || f.fetch.cancel != nil || now.Before(f.fetch.retry) || !c.due(f.doc, last, now) {
+		if img.doc.Source == nil || img.fetch.cancel != nil || now.Before(img.fetch.retry) || !c.due(img.doc, last, now) {
 			continue
 		}
-		file := f.doc.Source.File()
-		target := bus.FileTarget{Storage: f.doc.Storage, Content: image.UseOf(file), Name: file}
+		file := img.doc.Source.File()
+		target := bus.FileTarget{Storage: img.doc.Storage, Content: image.UseOf(file), Name: file}
 		// The agent that has the last file can ask the server whether it changed.
-		to, wait := c.entrance("", target, shelfID{last.Node, last.Storage}, false)
+		to, wait := c.landingStorage("", target, storageID{last.Node, last.Storage}, false)
 		if wait != nil {
-			c.setFetchState(f, wait)
+			c.setFetchState(img, wait)
 			continue
 		}
-		target.Storage = to.storage
+		target.Storage = to.name
 		attempt, cancel := context.WithCancelCause(ctx)
-		f.fetch.cancel = cancel
-		doc, worker := f.doc, to.reader
+		img.fetch.cancel = cancel
+		doc, worker := img.doc, to.reader
 		c.workers.Go(func() {
 			defer cancel(nil)
-			c.download(attempt, f, doc, worker, to.shelfID, target)
+			c.download(attempt, img, doc, worker, to.storageID, target)
 		})
 	}
 }
 
 func (c *Catalog) due(doc spec.Image, last download, now time.Time) bool {
-	if every := doc.Source.Every; last.Wish != wishOf(doc) || every > 0 && now.Sub(last.Time) >= every {
+	if every := doc.Source.Every; last.SourceHash != sourceHash(doc) || every > 0 && now.Sub(last.Time) >= every {
 		return true
 	}
-	// The file was deleted, as opposed to out of sight.
-	s := c.shelves[shelfID{last.Node, last.Storage}]
-	return c.index.byImage[last.Digest] == nil && s != nil && c.unwritable(s) == nil && c.mountOf(s.reader, s.storage).listed && len(s.pending) == 0
+	// Download again only if the file was deleted, not if its storage is merely unreadable.
+	s := c.storages[storageID{last.Node, last.Storage}]
+	return c.index.byImage[last.Digest] == nil && s != nil && c.unwritable(s) == nil && c.mountOf(s.reader, s.name).listed && len(s.pending) == 0
 }
 
-func (c *Catalog) download(ctx context.Context, f *family, doc spec.Image, worker string, to shelfID, target bus.FileTarget) {
+func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image, worker string, to storageID, target bus.FileTarget) {
 	summary := fmt.Sprintf("downloading %s to %s", target.Name, to)
 	job := &bus.DownloadJob{URL: doc.Source.URL, Checksum: doc.Source.Checksum, ChecksumURL: doc.Source.ChecksumURL, To: target}
-	file, err := c.runJob(ctx, worker, doc.Name+wishOf(doc), bus.AgentJob{Download: job}, func(progress string) {
+	announced, err := c.runJob(ctx, worker, doc.Name+sourceHash(doc), bus.AgentJob{Download: job}, func(progress string) {
 		c.update(func() {
-			if ctx.Err() == nil && (f.fetch.failures == 0 || progress != "") {
-				c.setFetchState(f, &status.Condition{Reason: status.ImagePreparing, Message: summary + progress})
+			if ctx.Err() == nil && (img.fetch.failures == 0 || progress != "") {
+				c.setFetchState(img, &status.Condition{Reason: status.ImagePreparing, Message: summary + progress})
 			}
 		})
 	})
@@ -126,12 +126,12 @@ func (c *Catalog) download(ctx context.Context, f *family, doc spec.Image, worke
 		if ctx.Err() != nil {
 			return
 		}
-		f.stale = true
+		img.stale = true
 		if err != nil {
-			failures := f.fetch.failures + 1
-			f.fetch = fetch{state: failed(summary, err, failures), failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
+			failures := img.fetch.failures + 1
+			img.fetch = fetch{state: failed(summary, err, failures), failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
 			if codeOf(err) == bus.AgentNotFound {
-				f.fetch.state = &status.Condition{Reason: status.ImageMissing, Message: summary + " failed: " + clip(err.Error()), Next: "correct the Image's source; it is tried again"}
+				img.fetch.state = &status.Condition{Reason: status.ImageMissing, Message: summary + " failed: " + clip(err.Error()), Next: "correct the Image's source; it is tried again"}
 			}
 			c.cfg.Log.Warn("could not download an image", "image", doc.Name, "node", worker, "error", err)
 			if failures == 1 {
@@ -139,12 +139,12 @@ func (c *Catalog) download(ctx context.Context, f *family, doc spec.Image, worke
 			}
 			return
 		}
-		f.fetch = fetch{}
+		img.fetch = fetch{}
 		known := c.recordOf(doc.Name)
-		if known.Download.Digest != file.Digest {
-			entry = &bus.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, file.Digest.Short(), to)}
+		if known.Download.Digest != announced.Digest {
+			entry = &bus.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, announced.Digest.Short(), to)}
 		}
-		known.Download = download{wishOf(doc), time.Now().UTC(), to.node, to.storage, file.Digest, target.Name}
+		known.Download = download{sourceHash(doc), time.Now().UTC(), to.node, to.name, announced.Digest, target.Name}
 		c.rememberImage(known)
 	})
 	if entry != nil {
@@ -153,7 +153,7 @@ func (c *Catalog) download(ctx context.Context, f *family, doc spec.Image, worke
 	}
 }
 
-// downloadPause spares the publisher: bad bytes cost a whole download each time.
+// downloadPause waits longer after a bad image, since each retry costs a whole download.
 func downloadPause(err error, failures int) time.Duration {
 	if codeOf(err) == bus.AgentBadImage {
 		failures += 4
@@ -161,21 +161,21 @@ func downloadPause(err error, failures int) time.Duration {
 	return clock.Backoff(time.Second, maxDownloadPause, failures)
 }
 
-func (c *Catalog) setFetchState(f *family, state *status.Condition) {
-	if f.fetch.state == nil || *f.fetch.state != *state {
-		f.fetch.state, f.stale = state, true
+func (c *Catalog) setFetchState(img *imageState, state *status.Condition) {
+	if img.fetch.state == nil || *img.fetch.state != *state {
+		img.fetch.state, img.stale = state, true
 		c.wakeups.Ring()
 	}
 }
 
-// entrance picks the shelf on which a file from outside lands: the preferred
+// landingStorage picks the storage on which a file from outside lands: the preferred
 // one, else a shared one, which spares the copies, else the first by name.
-func (c *Catalog) entrance(node string, target bus.FileTarget, preferred shelfID, needsTransfer bool) (*shelf, *status.Condition) {
-	var best *shelf
+func (c *Catalog) landingStorage(node string, target bus.FileTarget, preferred storageID, needsTransfer bool) (*storage, *status.Condition) {
+	var best *storage
 	var wait *status.Condition
-	for id, s := range c.shelves {
-		if target.Storage != "" && id.storage != target.Storage || !c.takes(s, target.Content) ||
-			node != "" && (c.mountOf(node, id.storage) == nil || !c.reaches(node, s)) {
+	for id, s := range c.storages {
+		if target.Storage != "" && id.name != target.Storage || !c.takes(s, target.Content) ||
+			node != "" && (c.mountOf(node, id.name) == nil || !c.reaches(node, s)) {
 			continue
 		}
 		obstacle := c.unwritable(s)
@@ -189,7 +189,7 @@ func (c *Catalog) entrance(node string, target bus.FileTarget, preferred shelfID
 			}
 		case id == preferred:
 			return s, nil
-		case best == nil || cmp.Or(cmp.Compare(id.node, best.node), cmp.Compare(id.storage, best.storage)) < 0:
+		case best == nil || cmp.Or(cmp.Compare(id.node, best.node), cmp.Compare(id.name, best.name)) < 0:
 			best = s
 		}
 	}

@@ -22,10 +22,10 @@ func from(file string, every time.Duration) func(*spec.Image) {
 	}
 }
 
-func (s *stage) publish(content string) { s.pve1.do(func() { s.pve1.published = content }) }
+func (s *fixture) publish(content string) { s.pve1.do(func() { s.pve1.published = content }) }
 
 func TestASourceIsFetchedOnScheduleAcrossRestarts(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.publish("v1")
 		s.follow("app.img", from("app.img", 5*time.Minute))
 		wantWait(t, s.Choose("app").Wait, status.ImagePreparing, "app.img")
@@ -40,7 +40,7 @@ func TestASourceIsFetchedOnScheduleAcrossRestarts(t *testing.T) {
 		if s.wantChosen("v2"); s.pve1.jobsStarted() != 2 {
 			t.Errorf("%d downloads", s.pve1.jobsStarted())
 		}
-		stored, _ := s.memory.Load(t.Context())
+		stored, _ := s.store.Load(t.Context())
 		s.locked(func() {
 			if all := fmt.Sprintf("%s %+v", stored, s.audits); len(s.audits) != 2 || strings.Contains(all, "secret") {
 				t.Errorf("stored and audited: %s", all)
@@ -50,7 +50,7 @@ func TestASourceIsFetchedOnScheduleAcrossRestarts(t *testing.T) {
 }
 
 func TestASourceWithoutEveryIsFetchedAgainOnlyIfItsFileIsDeleted(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.follow("app.img", from("app.img", 0), onStorage("local"))
 		pass(time.Second)
 		s.pve1.kill()
@@ -68,7 +68,7 @@ func TestASourceWithoutEveryIsFetchedAgainOnlyIfItsFileIsDeleted(t *testing.T) {
 }
 
 func TestAFailingSourceIsReportedAndSpared(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.publish("v1")
 		s.pve1.do(func() { s.pve1.jobError = &bus.AgentError{Code: bus.AgentBadImage, Message: "wrong checksum"} })
 		s.follow("app*", from("app.img", 0))
@@ -89,7 +89,7 @@ func TestAFailingSourceIsReportedAndSpared(t *testing.T) {
 }
 
 func TestADownloadThatIsNoLongerWantedIsCanceled(t *testing.T) {
-	play(t, func(t *testing.T, s *stage) {
+	runSettled(t, func(t *testing.T, s *fixture) {
 		s.pve1.do(func() { s.pve1.jobTakes = time.Minute })
 		s.follow("app.img", from("app.img", 0))
 		pass(time.Second)
@@ -104,7 +104,7 @@ func TestADownloadThatIsNoLongerWantedIsCanceled(t *testing.T) {
 	})
 }
 
-func (s *stage) wantFiles(names ...string) {
+func (s *fixture) wantFiles(names ...string) {
 	s.t.Helper()
 	pass(silence)
 	var got []string
@@ -117,7 +117,7 @@ func (s *stage) wantFiles(names ...string) {
 }
 
 func TestKeepDeletesOnlyOldUnusedFilesThatAgentsMade(t *testing.T) {
-	play(t, func(_ *testing.T, s *stage) {
+	runSettled(t, func(_ *testing.T, s *fixture) {
 		s.pve1.drop("app-1.qcow2", "v1")
 		s.pve2.drop("app-1.qcow2", "v1", madeBy(bus.MadeByCopy))
 		s.pve2.drop("db-1.qcow2", "db", madeBy(bus.MadeByPush))
@@ -139,7 +139,7 @@ func TestKeepDeletesOnlyOldUnusedFilesThatAgentsMade(t *testing.T) {
 }
 
 func TestKeepFindsAnUnpackedFileWhoseArchiveIsGone(t *testing.T) {
-	play(t, func(_ *testing.T, s *stage) {
+	runSettled(t, func(_ *testing.T, s *fixture) {
 		s.follow("app-*.xz", keep(1))
 		archive := s.pve2.drop("app-1.qcow2.xz", "v1")
 		s.Provide(diskOn("pve2", "v1"))

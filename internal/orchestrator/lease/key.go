@@ -28,7 +28,7 @@ type holder struct {
 	Version   int    `json:"version"`
 	ID        string `json:"id,omitempty"` // of one call of Lead
 	Name      string `json:"name,omitempty"`
-	Seat      string `json:"seat,omitempty"`
+	LockID    string `json:"seat,omitempty"`
 	TTLMillis int64  `json:"ttlMillis,omitempty"`
 	Released  bool   `json:"released,omitempty"`
 }

@@ -34,8 +34,8 @@ var ErrLost = errors.New("the lease was lost")
 
 // Options describes one candidate.
 type Options struct {
-	// Sole says that there can be no rival, because NATS runs inside this
-	// process. The term then starts at once and lasts until the context ends.
+	// Sole says that there can be no other candidate, because NATS runs inside this process.
+	// The term then starts at once and lasts until the context ends.
 	Sole bool
 	// StateDir is a local folder in which to lock a file. With it, a process that
 	// was killed and started again takes its own lease back without waiting.
@@ -67,12 +67,12 @@ func Lead(ctx context.Context, conn *nats.Conn, options Options, lead func(conte
 		return fmt.Errorf("stand for the lease: %w", err)
 	}
 	if options.StateDir != "" {
-		seat, err := takeSeat(options.StateDir)
+		lock, err := openLockFile(options.StateDir)
 		if err != nil {
 			return fmt.Errorf("stand for the lease: %w", err)
 		}
-		defer seat.leave()
-		c.self.Seat = seat.id
+		defer lock.close()
+		c.self.LockID = lock.id
 	}
 	for {
 		since, err := c.campaign(ctx)
@@ -128,7 +128,7 @@ func (c *candidate) pollInterval() time.Duration { return min(c.ttl/10, 500*time
 func (c *candidate) campaign(ctx context.Context) (time.Time, error) {
 	var w watch
 	for trouble := ""; ctx.Err() == nil; clock.Sleep(ctx, c.pollInterval()) {
-		since, err := c.stand(ctx, &w)
+		since, err := c.tryAcquire(ctx, &w)
 		switch {
 		case !since.IsZero(), isPermanent(err):
 			return since, err
@@ -147,7 +147,7 @@ type watch struct {
 	leader   string
 }
 
-func (c *candidate) stand(ctx context.Context, w *watch) (time.Time, error) {
+func (c *candidate) tryAcquire(ctx context.Context, w *watch) (time.Time, error) {
 	current, err := c.key.read(ctx)
 	if err != nil {
 		return time.Time{}, err
@@ -155,7 +155,7 @@ func (c *candidate) stand(ctx context.Context, w *watch) (time.Time, error) {
 	if w.since.IsZero() || w.revision != c.key.revision {
 		w.revision, w.since = c.key.revision, time.Now()
 	}
-	ours := current.ID == c.self.ID || (current.Seat != "" && current.Seat == c.self.Seat)
+	ours := current.ID == c.self.ID || (current.LockID != "" && current.LockID == c.self.LockID)
 	if !current.Released && !ours && time.Since(w.since) < current.ttl(c.ttl) {
 		if w.leader != current.ID {
 			w.leader = current.ID

@@ -46,8 +46,8 @@ func onFakeClock(t *testing.T, test func(t *testing.T, connect func() *nats.Conn
 	})
 }
 
-// office fails the test if two candidates ever lead at once.
-type office struct {
+// election fails the test if two candidates ever lead at once.
+type election struct {
 	t        *testing.T
 	windDown time.Duration
 	leaders  atomic.Int32
@@ -60,37 +60,37 @@ type runner struct {
 	stop    func()
 }
 
-func (o *office) stand(conn *nats.Conn, options lease.Options) *runner {
-	ctx, cancel := context.WithCancel(o.t.Context())
+func (e *election) start(conn *nats.Conn, options lease.Options) *runner {
+	ctx, cancel := context.WithCancel(e.t.Context())
 	var running sync.WaitGroup
 	r := &runner{make(chan time.Time, 100), make(chan error, 100), make(chan string, 100), func() { cancel(); running.Wait() }}
 	options.OnStandby = func(leader string) { r.standby <- leader }
 	running.Go(func() {
 		err := lease.Lead(ctx, conn, options, func(term context.Context) error {
-			if o.leaders.Add(1) > 1 {
-				o.t.Errorf("%s leads beside another", options.Name)
+			if e.leaders.Add(1) > 1 {
+				e.t.Errorf("%s leads beside another", options.Name)
 			}
 			r.began <- time.Now()
 			<-term.Done()
-			time.Sleep(o.windDown)
-			o.leaders.Add(-1)
+			time.Sleep(e.windDown)
+			e.leaders.Add(-1)
 			r.ended <- context.Cause(term)
 			return nil
 		})
 		if err != nil && !conn.IsClosed() {
-			o.t.Error(err)
+			e.t.Error(err)
 		}
 	})
-	o.t.Cleanup(r.stop)
+	e.t.Cleanup(r.stop)
 	return r
 }
 
 func TestAStandbyWaitsForALeaderThatWindsDown(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, connect func() *nats.Conn) {
-		o := &office{t: t, windDown: 2 * lease.DefaultTTL}
-		first := o.stand(connect(), lease.Options{Name: "first"})
+		e := &election{t: t, windDown: 2 * lease.DefaultTTL}
+		first := e.start(connect(), lease.Options{Name: "first"})
 		<-first.began
-		second := o.stand(connect(), lease.Options{Name: "second", TTL: 5 * time.Second})
+		second := e.start(connect(), lease.Options{Name: "second", TTL: 5 * time.Second})
 		if leader := <-second.standby; leader != "first" {
 			t.Errorf("the standby names %q", leader)
 		}
@@ -105,10 +105,10 @@ func TestAStandbyWaitsForALeaderThatWindsDown(t *testing.T) {
 
 func TestALeaderThatIsCutOffStopsBeforeTheNextStarts(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, connect func() *nats.Conn) {
-		o, conn := &office{t: t, windDown: lease.DefaultTTL/3 - time.Millisecond}, connect()
-		first := o.stand(conn, lease.Options{Name: "first"})
+		e, conn := &election{t: t, windDown: lease.DefaultTTL/3 - time.Millisecond}, connect()
+		first := e.start(conn, lease.Options{Name: "first"})
 		<-first.began
-		second := o.stand(connect(), lease.Options{Name: "second"})
+		second := e.start(connect(), lease.Options{Name: "second"})
 		time.Sleep(10 * time.Second)
 		conn.Close()
 		cut := time.Now()
@@ -123,18 +123,18 @@ func TestALeaderThatIsCutOffStopsBeforeTheNextStarts(t *testing.T) {
 
 func TestAKilledLeaderTakesItsLeaseBackAtOnce(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, connect func() *nats.Conn) {
-		o, conn, options := &office{t: t}, connect(), lease.Options{StateDir: t.TempDir()}
-		killed := o.stand(conn, options)
+		e, conn, options := &election{t: t}, connect(), lease.Options{StateDir: t.TempDir()}
+		killed := e.start(conn, options)
 		<-killed.began
-		twin := o.stand(connect(), options)
+		twin := e.start(connect(), options)
 		<-twin.standby
 		twin.stop()
 		conn.Close() // so that it cannot release
 		killed.stop()
 
-		<-o.stand(connect(), lease.Options{StateDir: t.TempDir()}).standby
+		<-e.start(connect(), lease.Options{StateDir: t.TempDir()}).standby
 		restarted := time.Now()
-		if gap := (<-o.stand(connect(), options).began).Sub(restarted); gap > time.Second {
+		if gap := (<-e.start(connect(), options).began).Sub(restarted); gap > time.Second {
 			t.Errorf("it led again after %s", gap)
 		}
 	})
@@ -142,10 +142,10 @@ func TestAKilledLeaderTakesItsLeaseBackAtOnce(t *testing.T) {
 
 func TestADeletedLeaseNeverMakesTwoLeaders(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, connect func() *nats.Conn) {
-		o := &office{t: t, windDown: time.Second}
-		first := o.stand(connect(), lease.Options{Name: "first"})
+		e := &election{t: t, windDown: time.Second}
+		first := e.start(connect(), lease.Options{Name: "first"})
 		<-first.began
-		<-o.stand(connect(), lease.Options{Name: "second"}).standby
+		<-e.start(connect(), lease.Options{Name: "second"}).standby
 		js, _ := jetstream.New(connect())
 		stream, err := js.Stream(t.Context(), "PVE_LEASE")
 		if err != nil {
@@ -160,7 +160,7 @@ func TestADeletedLeaseNeverMakesTwoLeaders(t *testing.T) {
 				t.Fatal(err)
 			}
 			time.Sleep(2 * lease.DefaultTTL)
-			if leaders := o.leaders.Load(); leaders != 1 {
+			if leaders := e.leaders.Load(); leaders != 1 {
 				t.Errorf("%d lead", leaders)
 			}
 		}
@@ -182,10 +182,10 @@ func TestLeadReturnsWhatWentWrong(t *testing.T) {
 
 func TestTheLeaseOutlivesAServerOfACluster(t *testing.T) {
 	cluster := bustest.StartCluster(t)
-	o := &office{t: t}
-	first := o.stand(cluster.Connect(), lease.Options{Name: "first", Replicas: 3, TTL: 3 * time.Second})
+	e := &election{t: t}
+	first := e.start(cluster.Connect(), lease.Options{Name: "first", Replicas: 3, TTL: 3 * time.Second})
 	<-first.began
-	second := o.stand(cluster.Connect(), lease.Options{Name: "second", Replicas: 3, TTL: 3 * time.Second})
+	second := e.start(cluster.Connect(), lease.Options{Name: "second", Replicas: 3, TTL: 3 * time.Second})
 	<-second.standby
 
 	js, _ := jetstream.New(cluster.Connect())

@@ -28,8 +28,8 @@ var (
 var errNotReady = errors.New("the stream has no leader, or a replica lags")
 
 const (
-	// patience covers a few elections, which take 4 to 9 s each.
-	patience       = 45 * time.Second
+	// retryLimit covers a few elections, which take 4 to 9 s each.
+	retryLimit     = 45 * time.Second
 	attemptTimeout = 5 * time.Second
 	firstPause     = 20 * time.Millisecond
 	longestPause   = time.Second
@@ -46,10 +46,10 @@ func isTransient(err error) bool {
 	}
 }
 
-// persist repeats a request, which must be safe to repeat, through a restart or
+// retry repeats a request, which must be safe to repeat, through a restart or
 // an election.
-func persist[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
-	giveUp := time.Now().Add(patience)
+func retry[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+	giveUp := time.Now().Add(retryLimit)
 	for tries := 1; ; tries++ {
 		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 		result, err := request(attempt)

@@ -42,7 +42,7 @@ type Message struct {
 type Inbox struct {
 	store  *Store
 	stream jetstream.Stream
-	bell   latch.Bell
+	wake   latch.Bell
 
 	mu       sync.Mutex
 	handled  uint64
@@ -58,7 +58,7 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 		Discard:     jetstream.DiscardNew,
 		RePublish:   &jetstream.RePublish{Source: bus.DesiredSubject, Destination: storedSubject, HeadersOnly: true},
 	})
-	return &Inbox{store: s, stream: stream, bell: latch.NewBell(), progress: make(chan struct{})}, err
+	return &Inbox{store: s, stream: stream, wake: latch.NewBell(), progress: make(chan struct{})}, err
 }
 
 // Run hands over messages in order, one at a time, until ctx ends, and then
@@ -66,14 +66,14 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 // also do for one that it rejects. After an error or a crash the same message
 // comes again.
 func (in *Inbox) Run(ctx context.Context, handle func(context.Context, Message) error) error {
-	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.bell.Ring() })
+	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.wake.Ring() })
 	if err != nil {
 		return fmt.Errorf("watch the inbox: %w", err)
 	}
 	defer notices.Unsubscribe() //nolint:errcheck // it fails only once the connection is closed
 
 	for pause := firstPause; ; {
-		wake, wait := in.bell, inboxRecheck
+		wake, wait := in.wake, inboxRecheck
 		if err := in.empty(ctx, handle); err == nil {
 			pause = firstPause
 		} else if ctx.Err() == nil {
@@ -109,7 +109,7 @@ func (in *Inbox) empty(ctx context.Context, handle func(context.Context, Message
 }
 
 func (in *Inbox) acknowledge(ctx context.Context, sequence uint64) error {
-	_, err := persist(ctx, func(ctx context.Context) (struct{}, error) {
+	_, err := retry(ctx, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, in.stream.Purge(ctx, jetstream.WithPurgeSequence(sequence+1))
 	})
 	if err != nil {
@@ -139,7 +139,7 @@ func (in *Inbox) drain(ctx context.Context) error {
 	if err != nil || state.Msgs == 0 {
 		return err
 	}
-	in.bell.Ring()
+	in.wake.Ring()
 	for {
 		handled, progress := in.position()
 		if handled >= state.LastSeq {
@@ -153,14 +153,14 @@ func (in *Inbox) drain(ctx context.Context) error {
 	}
 }
 
-// barrier returns once the stream has stored the publishes that were queued for
-// it. One server refuses a message in its turn, so there a refusal will do.
+// barrier returns once the stream has stored the publishes that were queued for it. A
+// single server also refuses messages in order, so there a refusal will do.
 func (in *Inbox) barrier(ctx context.Context) error {
 	var options []jetstream.PublishOpt
 	if in.stream.CachedInfo().Config.Replicas == 1 {
 		options = append(options, jetstream.WithExpectLastSequence(math.MaxInt64))
 	}
-	_, err := persist(ctx, func(ctx context.Context) (*jetstream.PubAck, error) {
+	_, err := retry(ctx, func(ctx context.Context) (*jetstream.PubAck, error) {
 		return in.store.js.Publish(ctx, barrierSubject, nil, options...)
 	})
 	if jscode.Of(err) == jscode.WrongSequence {

@@ -44,8 +44,8 @@ type journal struct {
 	// written is the sequence of the latest write.
 	written atomic.Uint64
 
-	// turn is a mutex that a context can give up on. It guards the rest.
-	turn    chan struct{}
+	// lock is a mutex that a context can give up on. It guards the rest.
+	lock    chan struct{}
 	stream  jetstream.Stream // nil until claimed
 	last    uint64
 	appends int
@@ -60,7 +60,7 @@ func newJournal(s *Store, table string) *journal {
 		name:    "PVE_STATE_" + strings.ToUpper(table),
 		subject: "pve.store.table." + table,
 		writer:  rand.Text(),
-		turn:    make(chan struct{}, 1),
+		lock:    make(chan struct{}, 1),
 	}
 }
 
@@ -104,8 +104,8 @@ func (j *journal) write(ctx context.Context, records []record) error {
 	if err != nil {
 		return err
 	}
-	// The write is stored, whatever becomes of the note.
-	if err := j.store.witness.note(ctx, j, reached); err != nil && ctx.Err() == nil {
+	// The write is stored, even if its watermark is not.
+	if err := j.store.watermarks.advance(ctx, j, reached); err != nil && ctx.Err() == nil {
 		j.store.log.Warn("cannot note how far a table is written", "table", j.table, "error", err)
 	}
 	return nil
@@ -116,8 +116,8 @@ func (j *journal) exclusively(ctx context.Context, do func() error) error {
 		return err
 	}
 	select {
-	case j.turn <- struct{}{}:
-		defer func() { <-j.turn }()
+	case j.lock <- struct{}{}:
+		defer func() { <-j.lock }()
 		return do()
 	case <-ctx.Done():
 		return ctx.Err()
@@ -137,7 +137,7 @@ func (j *journal) claim(ctx context.Context) (map[string]record, error) {
 	if err != nil {
 		return nil, err
 	}
-	reached, err := j.store.witness.reached(ctx, j)
+	reached, err := j.store.watermarks.reached(ctx, j)
 	if err != nil {
 		return nil, err
 	}
@@ -220,7 +220,7 @@ func (j *journal) rewrite(ctx context.Context, records map[string]record) error 
 	}
 	j.size -= size
 	j.limit = 2*j.size + minGrowth
-	_, err := persist(ctx, func(ctx context.Context) (struct{}, error) {
+	_, err := retry(ctx, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, j.stream.Purge(ctx, jetstream.WithPurgeSequence(obsolete+1))
 	})
 	return err
@@ -250,7 +250,7 @@ func (j *journal) commit(ctx context.Context, kind commitKind, records iter.Seq[
 func (j *journal) append(ctx context.Context, p part, body []byte) error {
 	j.appends++
 	id := j.writer + "-" + strconv.Itoa(j.appends)
-	_, err := persist(ctx, func(ctx context.Context) (struct{}, error) {
+	_, err := retry(ctx, func(ctx context.Context) (struct{}, error) {
 		message := &nats.Msg{Subject: j.subject, Header: p.header(id), Data: body}
 		ack, err := j.store.js.PublishMsg(ctx, message, jetstream.WithExpectLastSequence(j.last))
 		if err == nil {

@@ -29,7 +29,7 @@ type span struct {
 func (s *Store) scan(ctx context.Context, within span, visit func(*jetstream.RawStreamMsg) bool) error {
 	within.first = max(within.first, 1)
 	for within.first <= within.last {
-		batch, err := persist(ctx, func(ctx context.Context) ([]*jetstream.RawStreamMsg, error) {
+		batch, err := retry(ctx, func(ctx context.Context) ([]*jetstream.RawStreamMsg, error) {
 			return s.readBatch(ctx, within)
 		})
 		if err != nil || len(batch) == 0 {
@@ -95,7 +95,7 @@ func lastValue(values []string) string {
 // fromLeader returns the first message at or after a sequence, or nil. Unlike
 // Stream.GetMsg it never asks a replica.
 func (s *Store) fromLeader(ctx context.Context, stream string, sequence uint64) (*jetstream.RawStreamMsg, error) {
-	return persist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+	return retry(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":">"}`, sequence)
 		reply, err := s.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+stream, request)
 		if err != nil {

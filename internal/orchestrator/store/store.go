@@ -38,9 +38,9 @@ type Store struct {
 	replicas int
 	log      *slog.Logger
 
-	inbox   *Inbox
-	history *History
-	witness *witness
+	inbox      *Inbox
+	history    *History
+	watermarks *watermarks
 
 	mu       sync.Mutex
 	journals map[string]*journal
@@ -55,7 +55,7 @@ func Open(ctx context.Context, conn *nats.Conn, options Options) (*Store, error)
 		log:      cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		journals: map[string]*journal{},
 	}
-	s.witness = newWitness(s)
+	s.watermarks = newWatermarks(s)
 	if err := s.open(ctx, options); err != nil {
 		return nil, fmt.Errorf("open the store: %w", explain(err))
 	}
@@ -69,7 +69,7 @@ func (s *Store) open(ctx context.Context, options Options) (err error) {
 	if s.js, err = jetstream.New(s.conn); err != nil {
 		return err
 	}
-	account, err := persist(ctx, s.js.AccountInfo)
+	account, err := retry(ctx, s.js.AccountInfo)
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (s *Store) History() *History { return s.history }
 // replicas, so a forgotten flag costs no redundancy.
 func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	config.Storage, config.Replicas = jetstream.FileStorage, s.replicas
-	stream, err := persist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+	stream, err := retry(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		existing, err := s.js.Stream(ctx, config.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return s.js.CreateStream(ctx, config)
@@ -124,7 +124,7 @@ func satisfies(have, want jetstream.StreamConfig) bool {
 // stateOf asks a stream's leader. It makes a new handle, since Stream.Info is
 // not safe for concurrent use.
 func (s *Store) stateOf(ctx context.Context, name string) (jetstream.StreamState, error) {
-	return persist(ctx, func(ctx context.Context) (jetstream.StreamState, error) {
+	return retry(ctx, func(ctx context.Context) (jetstream.StreamState, error) {
 		stream, err := s.js.Stream(ctx, name)
 		if err != nil {
 			return jetstream.StreamState{}, err

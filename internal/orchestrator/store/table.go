@@ -120,19 +120,19 @@ func (t *Table[T]) failed(verb string, err error) error {
 	return fmt.Errorf("%s table %s: %w", verb, t.journal.table, explain(err))
 }
 
-// Memory is a table of plain bytes, as the image catalog wants one.
-type Memory struct{ table *Table[[]byte] }
+// ByteTable is a table of plain bytes. It implements catalog.Store.
+type ByteTable struct{ table *Table[[]byte] }
 
-// NewMemory names a table of bytes. See NewTable.
-func NewMemory(s *Store, name string) Memory { return Memory{NewTable[[]byte](s, name, 1)} }
+// NewByteTable names a table of bytes. See NewTable.
+func NewByteTable(s *Store, name string) ByteTable { return ByteTable{NewTable[[]byte](s, name, 1)} }
 
 // Load returns all that was saved.
-func (m Memory) Load(ctx context.Context) (map[string][]byte, error) { return m.table.All(ctx) }
+func (m ByteTable) Load(ctx context.Context) (map[string][]byte, error) { return m.table.All(ctx) }
 
 // Save stores one value.
-func (m Memory) Save(ctx context.Context, key string, value []byte) error {
+func (m ByteTable) Save(ctx context.Context, key string, value []byte) error {
 	return m.table.Put(ctx, key, value)
 }
 
 // Delete removes one value.
-func (m Memory) Delete(ctx context.Context, key string) error { return m.table.Delete(ctx, key) }
+func (m ByteTable) Delete(ctx context.Context, key string) error { return m.table.Delete(ctx, key) }

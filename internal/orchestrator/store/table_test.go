@@ -225,13 +225,13 @@ func TestBadRecordsAreRefusedWhole(t *testing.T) {
 	wantAll(t, table, nil)
 }
 
-func TestMemoryKeepsBytes(t *testing.T) {
+func TestAByteTableKeepsBytes(t *testing.T) {
 	conn := bustest.Start(t).Connect()
-	memory := store.NewMemory(open(t, conn), "catalog")
-	check(t, memory.Save(t.Context(), "a", []byte{0, 0xff, '\n'}))
-	check(t, memory.Save(t.Context(), "b", []byte("gone")))
-	check(t, memory.Delete(t.Context(), "b"))
-	got, err := store.NewMemory(open(t, conn), "catalog").Load(t.Context())
+	table := store.NewByteTable(open(t, conn), "catalog")
+	check(t, table.Save(t.Context(), "a", []byte{0, 0xff, '\n'}))
+	check(t, table.Save(t.Context(), "b", []byte("gone")))
+	check(t, table.Delete(t.Context(), "b"))
+	got, err := store.NewByteTable(open(t, conn), "catalog").Load(t.Context())
 	check(t, err)
 	if diff := cmp.Diff(map[string][]byte{"a": {0, 0xff, '\n'}}, got); diff != "" {
 		t.Error(diff)

@@ -11,8 +11,8 @@ import (
 	"pve-operator/internal/status"
 )
 
-// family is an Image and how it stands.
-type family struct {
+// imageState is an Image document, with its choice and the state of its download.
+type imageState struct {
 	doc    spec.Image
 	choice supply.Choice
 	// stale means that choice is out of date, though no file changed.
@@ -20,32 +20,32 @@ type family struct {
 	fetch fetch
 }
 
-func (f *family) involves(digests map[image.Digest]bool) bool {
-	return slices.ContainsFunc(f.choice.Candidates, func(c supply.Candidate) bool { return digests[c.Digest] })
+func (img *imageState) involves(digests map[image.Digest]bool) bool {
+	return slices.ContainsFunc(img.choice.Candidates, func(c supply.Candidate) bool { return digests[c.Digest] })
 }
 
 // SetImages replaces the Image documents. Choose reflects them when it returns.
 func (c *Catalog) SetImages(docs []spec.Image) {
 	c.update(func() {
-		families := make(map[string]*family, len(docs))
+		images := make(map[string]*imageState, len(docs))
 		for _, doc := range docs {
-			f := c.families[doc.Name]
-			if f == nil {
-				f = &family{}
+			img := c.images[doc.Name]
+			if img == nil {
+				img = &imageState{}
 			}
-			if wishOf(doc) != wishOf(f.doc) {
-				f.fetch.abandon()
+			if sourceHash(doc) != sourceHash(img.doc) {
+				img.fetch.abandon()
 			}
-			f.stale = f.stale || !reflect.DeepEqual(doc, f.doc)
-			f.doc, families[doc.Name] = doc, f
+			img.stale = img.stale || !reflect.DeepEqual(doc, img.doc)
+			img.doc, images[doc.Name] = doc, img
 		}
-		for name, f := range c.families {
-			if families[name] == nil {
-				f.fetch.abandon()
+		for name, img := range c.images {
+			if images[name] == nil {
+				img.fetch.abandon()
 				c.forgetImage(name)
 			}
 		}
-		c.families = families
+		c.images = images
 		c.refresh()
 	})
 }
@@ -54,8 +54,8 @@ func (c *Catalog) SetImages(docs []spec.Image) {
 func (c *Catalog) Choose(name string) supply.Choice {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if f := c.families[name]; f != nil {
-		return f.choice
+	if img := c.images[name]; img != nil {
+		return img.choice
 	}
 	return supply.Choice{Wait: &status.Condition{
 		Reason:  status.ImageMissing,
@@ -69,8 +69,8 @@ func (c *Catalog) Preview(doc spec.Image) supply.Choice {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	var state fetch
-	if f := c.families[doc.Name]; f != nil && wishOf(f.doc) == wishOf(doc) {
-		state = f.fetch
+	if img := c.images[doc.Name]; img != nil && sourceHash(img.doc) == sourceHash(doc) {
+		state = img.fetch
 	}
 	choice, _ := c.resolve(doc, state)
 	return choice
@@ -78,16 +78,16 @@ func (c *Catalog) Preview(doc spec.Image) supply.Choice {
 
 // refresh brings the index and the choices up to date.
 func (c *Catalog) refresh() {
-	if c.news.files {
-		c.index = newIndex(c.shelves)
+	if c.changes.files {
+		c.index = newIndex(c.storages)
 		c.forgetOldArrivals()
 	}
-	for name, f := range c.families {
-		if !c.news.files && !c.news.reach && !f.stale {
+	for name, img := range c.images {
+		if !c.changes.files && !c.changes.reachability && !img.stale {
 			continue
 		}
 		entry := c.recordOf(name)
-		choice, chosen := c.resolve(f.doc, f.fetch)
+		choice, chosen := c.resolve(img.doc, img.fetch)
 		if chosen.Digest != "" {
 			if chosen.Digest != entry.Chosen.Digest {
 				c.cfg.Log.Info("chose a file", "image", name, "file", chosen.File, "digest", chosen.Digest, "why", choice.Why)
@@ -95,12 +95,12 @@ func (c *Catalog) refresh() {
 			entry.Chosen = chosen
 			c.rememberImage(entry)
 		}
-		if f.stale || !reflect.DeepEqual(choice, f.choice) {
-			c.news.images[name] = true
+		if img.stale || !reflect.DeepEqual(choice, img.choice) {
+			c.changes.images[name] = true
 		}
-		f.choice, f.stale = choice, false
+		img.choice, img.stale = choice, false
 	}
-	c.news.files = false
+	c.changes.files = false
 }
 
 func (c *Catalog) recordOf(name string) imageRecord {
@@ -110,38 +110,38 @@ func (c *Catalog) recordOf(name string) imageRecord {
 }
 
 // resolve returns the choice, and what is to be remembered of it.
-func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, incumbent) {
+func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, currentFile) {
 	entry := c.recordOf(doc.Name)
-	contest := c.gather(doc, entry.Chosen)
-	choice := contest.decide(c.unread(contest))
-	if contest.winner != nil && contest.winner != contest.incumbent {
-		// The old incumbent may have been there by memory alone.
-		contest = c.gather(doc, contest.remembered())
-		choice = contest.decide(nil)
+	sel := c.newSelection(doc, entry.Chosen)
+	choice := sel.decide(c.unread(sel))
+	if sel.chosen != nil && sel.chosen != sel.current {
+		// The old current file may be on no node any more, and must then leave the candidates.
+		sel = c.newSelection(doc, sel.nextCurrent())
+		choice = sel.decide(nil)
 	}
 	choice.Source = state.describe(doc, entry.Download)
 	if wait := state.wait(doc, entry.Download); wait != nil && choice.Wait != nil && choice.Wait.Reason == status.ImageMissing {
 		choice.Wait = wait
 	}
-	return choice, contest.remembered()
+	return choice, sel.nextCurrent()
 }
 
 // unread says why it is too early to take a new file: a better one may be among
 // those not heard of yet. Taking each as it is read would rebuild guests in vain.
-func (c *Catalog) unread(contest *contest) *status.Condition {
+func (c *Catalog) unread(sel *selection) *status.Condition {
 	if !c.isSettled() {
 		return &status.Condition{Reason: status.ImagePreparing, Message: "waiting for the agents to list their files"}
 	}
-	best := contest.best()
+	best := sel.best()
 	var first string
-	for id, s := range c.shelves {
-		if !c.alive(s.reader) || contest.doc.Storage != "" && contest.doc.Storage != id.storage || best != nil && c.records.shelves[id] {
+	for id, s := range c.storages {
+		if !c.alive(s.reader) || sel.doc.Storage != "" && sel.doc.Storage != id.name || best != nil && c.records.storages[id] {
 			continue
 		}
 		for volume := range s.pending {
 			name := fileName(volume)
-			better := best == nil || contest.doc.Order == spec.OrderArrival || image.VersionOf(name).Compare(best.version) > 0
-			if text := fmt.Sprintf("%s on %s is being written or read", name, id); better && matches(contest.doc, name) && (first == "" || text < first) {
+			better := best == nil || sel.doc.Order == spec.OrderArrival || image.VersionOf(name).Compare(best.version) > 0
+			if text := fmt.Sprintf("%s on %s is being written or read", name, id); better && matches(sel.doc, name) && (first == "" || text < first) {
 				first = text
 			}
 		}

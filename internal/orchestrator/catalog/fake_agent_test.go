@@ -18,10 +18,10 @@ import (
 	"pve-operator/internal/image"
 )
 
-// A puppet speaks the agents' protocol with no disk behind it, so that a test
+// A fakeAgent speaks the agents' protocol with no disk behind it, so that a test
 // can lose its events, stall its jobs and let hours pass.
-type puppet struct {
-	*troupe
+type fakeAgent struct {
+	*fakeAgents
 	node    string
 	conn    *nats.Conn
 	folders []*folder
@@ -39,10 +39,10 @@ type puppet struct {
 	snippets []string
 }
 
-type troupe struct {
-	mu      sync.Mutex
-	puppets []*puppet
-	nfs     *folder
+type fakeAgents struct {
+	mu     sync.Mutex
+	agents []*fakeAgent
+	nfs    *folder
 	// published is the content that a download gets.
 	published string
 }
@@ -60,9 +60,9 @@ func newFolder(id string, shared bool) *folder {
 	}
 }
 
-func (g *troupe) add(t *testing.T, conn *nats.Conn, node string) *puppet {
-	p := &puppet{troupe: g, node: node, conn: conn, folders: []*folder{newFolder("local", false), g.nfs}}
-	p.do(func() { g.puppets = append(g.puppets, p); p.revive() })
+func (g *fakeAgents) add(t *testing.T, conn *nats.Conn, node string) *fakeAgent {
+	p := &fakeAgent{fakeAgents: g, node: node, conn: conn, folders: []*folder{newFolder("local", false), g.nfs}}
+	p.do(func() { g.agents = append(g.agents, p); p.revive() })
 	for _, subject := range []string{bus.AllAgentsInventory, "pve.agent." + node + ".>"} {
 		if _, err := conn.Subscribe(subject, func(msg *nats.Msg) { p.do(func() { p.answer(msg) }) }); err != nil {
 			t.Fatal(err)
@@ -81,47 +81,47 @@ func (g *troupe) add(t *testing.T, conn *nats.Conn, node string) *puppet {
 	return p
 }
 
-func (g *troupe) do(change func()) {
+func (g *fakeAgents) do(change func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change()
 }
 
-func (p *puppet) kill() { p.do(func() { p.dead = true }); pass(silence) }
+func (p *fakeAgent) kill() { p.do(func() { p.dead = true }); pass(silence) }
 
-func (p *puppet) restart() { p.do(p.revive); pass(3 * time.Second) }
+func (p *fakeAgent) restart() { p.do(p.revive); pass(3 * time.Second) }
 
-func (p *puppet) revive() {
+func (p *fakeAgent) revive() {
 	p.dead, p.run, p.seq, p.reads, p.jobs = false, rand.Text(), 0, nil, map[string]*bus.AgentJobStatus{}
 	p.beat()
 }
 
-func (p *puppet) send(subject string, message any) {
+func (p *fakeAgent) send(subject string, message any) {
 	if data, _ := json.Marshal(message); !p.dead {
 		_ = p.conn.Publish(subject, data)
 	}
 }
 
-func (p *puppet) header() bus.AgentHeader {
+func (p *fakeAgent) header() bus.AgentHeader {
 	return bus.AgentHeader{Version: bus.AgentFormat, Node: p.node, Run: p.run, Seq: p.seq}
 }
 
-func (p *puppet) emit(event bus.AgentEvent) {
+func (p *fakeAgent) emit(event bus.AgentEvent) {
 	p.seq++
 	if event.AgentHeader = p.header(); !p.losesEvents {
 		p.send(event.Kind.Subject(p.node), event)
 	}
 }
 
-func (p *puppet) view(f *folder) bus.NodeStorage {
-	storage := f.NodeStorage
+func (p *fakeAgent) view(f *folder) bus.NodeStorage {
+	reported := f.NodeStorage
 	if f.Shared && f.State == bus.StorageOnline && !slices.Contains(p.reads, f.ID) {
-		storage.State = bus.StorageStandby
+		reported.State = bus.StorageStandby
 	}
-	return storage
+	return reported
 }
 
-func (p *puppet) beat() {
+func (p *fakeAgent) beat() {
 	beat := bus.Heartbeat{AgentHeader: p.header(), Reads: p.reads, WatchesGuests: true}
 	if !p.noTransfers {
 		beat.Transfer = &bus.TransferEndpoint{URL: p.node}
@@ -138,7 +138,7 @@ func (p *puppet) beat() {
 }
 
 // list sends the inventory, two files to a page.
-func (p *puppet) list() {
+func (p *fakeAgent) list() {
 	var ids []string
 	for _, f := range p.folders {
 		ids = append(ids, f.ID)
@@ -158,89 +158,89 @@ func (p *puppet) list() {
 	}
 }
 
-func (p *puppet) folder(volume string) *folder {
+func (p *fakeAgent) folder(volume string) *folder {
 	id, _, _ := strings.Cut(volume, ":")
 	return p.folders[slices.IndexFunc(p.folders, func(f *folder) bool { return f.ID == id })]
 }
 
-func (p *puppet) announce(kind bus.AgentEventKind, file bus.ImageFile) {
-	f := p.folder(file.Volume)
-	for _, other := range p.puppets {
+func (p *fakeAgent) announce(kind bus.AgentEventKind, announced bus.ImageFile) {
+	f := p.folder(announced.Volume)
+	for _, other := range p.agents {
 		if slices.Contains(other.folders, f) && other.view(f).State == bus.StorageOnline {
-			other.emit(bus.AgentEvent{Kind: kind, File: &file})
+			other.emit(bus.AgentEvent{Kind: kind, File: &announced})
 		}
 	}
 }
 
 // put describes a file by its name. A bare name is on the storage local.
-func (p *puppet) put(where, content string, edits ...func(*bus.ImageFile)) bus.ImageFile {
+func (p *fakeAgent) put(where, content string, edits ...func(*bus.ImageFile)) bus.ImageFile {
 	storage, name, found := strings.Cut(where, ":")
 	if !found {
 		storage, name = "local", where
 	}
 	use := image.UseOf(name)
-	file := bus.ImageFile{
+	announced := bus.ImageFile{
 		Volume: storage + ":" + string(use) + "/" + name, Storage: storage, Content: use, Name: name, Size: 1000, VirtualSize: 5000,
 		Modified: time.Now().UTC(), Stamp: bus.FileStamp(rand.Text()), Digest: digest(content), ReadyFor: use,
 		Format: map[image.Use]image.Format{image.UseDisk: image.FormatQCOW2, image.UseISO: image.FormatISO, image.UseTemplate: image.FormatTar}[use],
 	}
 	if image.Uncompressed(name) != name {
-		file.Compression = image.Compression(path.Ext(name)[1:])
+		announced.Compression = image.Compression(path.Ext(name)[1:])
 	}
 	if use == image.UseDisk && path.Ext(name) != ".qcow2" {
-		file.ReadyFor = ""
+		announced.ReadyFor = ""
 	}
 	for _, edit := range edits {
-		edit(&file)
+		edit(&announced)
 	}
-	p.folder(file.Volume).files[file.Volume] = file
-	p.announce(bus.ImageAdded, file)
-	return file
+	p.folder(announced.Volume).files[announced.Volume] = announced
+	p.announce(bus.ImageAdded, announced)
+	return announced
 }
 
-func (p *puppet) drop(where, content string, edits ...func(*bus.ImageFile)) (volume string) {
+func (p *fakeAgent) drop(where, content string, edits ...func(*bus.ImageFile)) (volume string) {
 	p.do(func() { volume = p.put(where, content, edits...).Volume })
 	moment()
 	return volume
 }
 
-func (p *puppet) unlink(volume string) {
-	file := p.folder(volume).files[volume]
+func (p *fakeAgent) unlink(volume string) {
+	announced := p.folder(volume).files[volume]
 	delete(p.folder(volume).files, volume)
-	p.announce(bus.ImageRemoved, file)
+	p.announce(bus.ImageRemoved, announced)
 }
 
-func (p *puppet) remove(volume string) { p.do(func() { p.unlink(volume) }); moment() }
+func (p *fakeAgent) remove(volume string) { p.do(func() { p.unlink(volume) }); moment() }
 
-func (p *puppet) jobsStarted() (count int) {
+func (p *fakeAgent) jobsStarted() (count int) {
 	p.do(func() { count = len(p.started) })
 	return count
 }
 
 func madeBy(how bus.MadeBy) func(*bus.ImageFile) {
-	return func(file *bus.ImageFile) { file.Made = &bus.Provenance{By: how} }
+	return func(announced *bus.ImageFile) { announced.Made = &bus.Provenance{By: how} }
 }
 
 func checksum(state image.VerifyState) func(*bus.ImageFile) {
-	return func(file *bus.ImageFile) { file.Checksum.State = state }
+	return func(announced *bus.ImageFile) { announced.Checksum.State = state }
 }
 
 func aged(age time.Duration) func(*bus.ImageFile) {
-	return func(file *bus.ImageFile) { file.Modified = file.Modified.Add(-age) }
+	return func(announced *bus.ImageFile) { announced.Modified = announced.Modified.Add(-age) }
 }
 
-func truncated(file *bus.ImageFile) {
-	file.Rejection = image.Reject(image.ReasonTruncated, "the qcow2 is cut short")
+func truncated(announced *bus.ImageFile) {
+	announced.Rejection = image.Reject(image.ReasonTruncated, "the qcow2 is cut short")
 }
 
-func handle[Request, Result any](p *puppet, msg *nats.Msg, call bus.AgentCall[Request, Result], answer func(Request) Result) {
+func handle[Request, Result any](p *fakeAgent, msg *nats.Msg, call bus.AgentCall[Request, Result], answer func(Request) Result) {
 	var request bus.AgentRequest[Request]
 	if msg.Subject == call.Subject(p.node) && json.Unmarshal(msg.Data, &request) == nil {
 		p.send(msg.Reply, bus.AgentReply[Result]{Version: bus.AgentFormat, Result: answer(request.Request)})
 	}
 }
 
-func (p *puppet) answer(msg *nats.Msg) {
+func (p *fakeAgent) answer(msg *nats.Msg) {
 	type none = struct{}
 	if p.dead {
 		return
@@ -266,7 +266,7 @@ func (p *puppet) answer(msg *nats.Msg) {
 	})
 }
 
-func (p *puppet) runJob(job bus.AgentJob) bus.AgentJobStatus {
+func (p *fakeAgent) runJob(job bus.AgentJob) bus.AgentJobStatus {
 	if state := p.jobs[job.ID]; state != nil {
 		return *state
 	}
@@ -289,15 +289,15 @@ func (p *puppet) runJob(job bus.AgentJob) bus.AgentJobStatus {
 	return *state
 }
 
-func (p *puppet) make(job bus.AgentJob) bus.ImageFile {
+func (p *fakeAgent) make(job bus.AgentJob) bus.ImageFile {
 	switch {
 	case job.Prepare != nil:
 		from := job.Prepare.Digest
-		return p.put(job.Prepare.Storage+":"+from.Short()+".qcow2", "unpacked "+string(from), func(file *bus.ImageFile) {
-			file.Made = &bus.Provenance{By: bus.MadeByPrepare, From: from}
+		return p.put(job.Prepare.Storage+":"+from.Short()+".qcow2", "unpacked "+string(from), func(announced *bus.ImageFile) {
+			announced.Made = &bus.Provenance{By: bus.MadeByPrepare, From: from}
 		})
 	case job.Copy != nil:
-		return p.put(job.Copy.To.Storage+":"+job.Copy.To.Name, "", madeBy(bus.MadeByCopy), func(file *bus.ImageFile) { file.Digest = job.Copy.From.Digest })
+		return p.put(job.Copy.To.Storage+":"+job.Copy.To.Name, "", madeBy(bus.MadeByCopy), func(announced *bus.ImageFile) { announced.Digest = job.Copy.From.Digest })
 	}
 	return p.put(job.Download.To.Storage+":"+job.Download.To.Name, p.published, madeBy(bus.MadeByDownload))
 }

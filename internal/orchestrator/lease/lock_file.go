@@ -12,16 +12,16 @@ import (
 
 const bootIDFile = "/proc/sys/kernel/random/boot_id"
 
-// seat is a locked file. The kernel frees the lock when its process dies, so
-// whoever holds it knows that the last one to do so is no longer at work.
-type seat struct {
+// lockFile is a locked file. The kernel frees the lock when its process dies, so taking it
+// proves that the previous holder has exited.
+type lockFile struct {
 	file *os.File
 	// id names the running kernel and the inode, and so differs on a clone of the
 	// machine and in a copy of the folder. It is empty where the kernel has no id.
 	id string
 }
 
-func takeSeat(dir string) (*seat, error) {
+func openLockFile(dir string) (*lockFile, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -29,20 +29,20 @@ func takeSeat(dir string) (*seat, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &seat{file: file}
+	lock := &lockFile{file: file}
 	var stat unix.Stat_t
 	err = errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.Fstat(int(file.Fd()), &stat))
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return s, nil // a rival on this machine sits there: stand by like any other
+		return lock, nil // another process on this machine holds the lock, so stand by with no id
 	}
 	if err != nil {
-		s.leave()
+		lock.close()
 		return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
 	}
 	if boot, err := os.ReadFile(bootIDFile); err == nil {
-		s.id = fmt.Sprintf("%s:%d:%d", bytes.TrimSpace(boot), stat.Dev, stat.Ino)
+		lock.id = fmt.Sprintf("%s:%d:%d", bytes.TrimSpace(boot), stat.Dev, stat.Ino)
 	}
-	return s, nil
+	return lock, nil
 }
 
-func (s *seat) leave() { s.file.Close() }
+func (lock *lockFile) close() { lock.file.Close() }

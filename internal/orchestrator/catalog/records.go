@@ -14,9 +14,9 @@ import (
 	"pve-operator/internal/image"
 )
 
-// Memory keeps records across restarts. Keys are valid NATS KV keys, and a
+// Store keeps records across restarts. Keys are valid NATS KV keys, and a
 // value stays well below the size of one NATS message.
-type Memory interface {
+type Store interface {
 	Load(ctx context.Context) (map[string][]byte, error)
 	Save(ctx context.Context, key string, value []byte) error
 	Delete(ctx context.Context, key string) error
@@ -25,26 +25,26 @@ type Memory interface {
 const (
 	recordVersion = 1
 	// maxArrivals bounds the digests that are remembered beyond their files.
-	maxArrivals = 20_000
-	lastSave    = 2 * time.Second
+	maxArrivals      = 20_000
+	finalSaveTimeout = 2 * time.Second
 )
 
 // record is one stored value. Exactly one field beside Version is set.
 type record struct {
-	Version int          `json:"version"`
-	Node    string       `json:"node,omitempty"`
-	Shelf   *shelfRecord `json:"storage,omitempty"`
-	Arrival *arrival     `json:"arrival,omitempty"`
-	Image   *imageRecord `json:"image,omitempty"`
+	Version int            `json:"version"`
+	Node    string         `json:"node,omitempty"`
+	Storage *storageRecord `json:"storage,omitempty"`
+	Arrival *arrival       `json:"arrival,omitempty"`
+	Image   *imageRecord   `json:"image,omitempty"`
 }
 
-// shelfRecord says that a storage has once been read in full.
-type shelfRecord struct {
+// storageRecord says that a storage has once been read in full.
+type storageRecord struct {
 	Node    string `json:"node,omitempty"`
 	Storage string `json:"id"`
 }
 
-// arrival is the first sight of some bytes, on any node.
+// arrival is when a digest was first seen, on any node.
 type arrival struct {
 	Digest image.Digest `json:"digest"`
 	File   string       `json:"file"`
@@ -52,26 +52,26 @@ type arrival struct {
 }
 
 type imageRecord struct {
-	Name     string    `json:"name"`
-	Chosen   incumbent `json:"chosen,omitzero"`
-	Download download  `json:"download,omitzero"`
+	Name     string      `json:"name"`
+	Chosen   currentFile `json:"chosen,omitzero"`
+	Download download    `json:"download,omitzero"`
 }
 
 type records struct {
 	nodes    map[string]bool
-	shelves  map[shelfID]bool
+	storages map[storageID]bool
 	arrivals map[image.Digest]arrival
 	images   map[string]imageRecord
 
 	knewAgents  bool // at the start
 	lastArrival time.Time
-	// unsaved holds the changes that Memory has not taken yet; nil deletes.
+	// unsaved holds the changes that Store has not taken yet; nil deletes.
 	unsaved map[string]*record
 }
 
 func (c *Catalog) load(ctx context.Context) error {
 	r := &c.records
-	stored, err := c.cfg.Memory.Load(ctx)
+	stored, err := c.cfg.Store.Load(ctx)
 	if err != nil {
 		return err
 	}
@@ -85,8 +85,8 @@ func (c *Catalog) load(ctx context.Context) error {
 		case entry.Node != "":
 			r.nodes[entry.Node], r.knewAgents = true, true
 			c.agents[entry.Node] = newAgent(entry.Node)
-		case entry.Shelf != nil:
-			r.shelves[shelfID{entry.Shelf.Node, entry.Shelf.Storage}] = true
+		case entry.Storage != nil:
+			r.storages[storageID{entry.Storage.Node, entry.Storage.Storage}] = true
 		case entry.Arrival != nil:
 			r.arrivals[entry.Arrival.Digest] = *entry.Arrival
 			r.lastArrival = later(r.lastArrival, entry.Arrival.Time)
@@ -111,10 +111,10 @@ func (c *Catalog) forgetNode(node string) {
 	}
 }
 
-func (c *Catalog) rememberShelf(id shelfID) {
-	if !c.records.shelves[id] {
-		c.records.shelves[id] = true
-		c.save(hashedKey("storage", id.node+"/"+id.storage), &record{Shelf: &shelfRecord{id.node, id.storage}})
+func (c *Catalog) rememberStorage(id storageID) {
+	if !c.records.storages[id] {
+		c.records.storages[id] = true
+		c.save(hashedKey("storage", id.node+"/"+id.name), &record{Storage: &storageRecord{id.node, id.name}})
 	}
 }
 
@@ -130,21 +130,21 @@ func (c *Catalog) forgetImage(name string) {
 	c.save("image."+name, nil)
 }
 
-// rememberArrival dates bytes that are seen for the first time. What lies on a
-// storage when it is first read is no news, and is dated by the file. After
-// that a file's own time means nothing, since cp -p and wget set it.
-func (c *Catalog) rememberArrival(file bus.ImageFile, on shelfID) {
+// rememberArrival dates a digest that is seen for the first time. On a storage's first
+// listing it uses the file's modification time. After that it uses the clock, since cp -p
+// and wget set a file's time.
+func (c *Catalog) rememberArrival(announced bus.ImageFile, on storageID) {
 	r := &c.records
-	if _, known := r.arrivals[file.Digest]; known || file.Derived() || !isDigest(file.Digest) {
+	if _, known := r.arrivals[announced.Digest]; known || announced.Derived() || !isDigest(announced.Digest) {
 		return
 	}
 	when := later(time.Now().Round(0), r.lastArrival.Add(time.Nanosecond)) // even if the clock was set back
-	if !r.shelves[on] && file.Modified.Before(when) {
-		when = file.Modified
+	if !r.storages[on] && announced.Modified.Before(when) {
+		when = announced.Modified
 	}
-	entry := arrival{Digest: file.Digest, File: file.Name, Time: when.UTC()}
-	r.arrivals[file.Digest], r.lastArrival = entry, later(r.lastArrival, when)
-	c.save(arrivalKey(file.Digest), &record{Arrival: &entry})
+	entry := arrival{Digest: announced.Digest, File: announced.Name, Time: when.UTC()}
+	r.arrivals[announced.Digest], r.lastArrival = entry, later(r.lastArrival, when)
+	c.save(arrivalKey(announced.Digest), &record{Arrival: &entry})
 }
 
 // forgetOldArrivals drops the oldest of the digests that no file has any more.
@@ -183,7 +183,7 @@ func (c *Catalog) keepSaving(ctx context.Context) {
 		case <-c.unsaved:
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSave)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalSaveTimeout)
 	defer cancel()
 	if err := c.flush(ctx); err != nil {
 		c.cfg.Log.Warn("could not save the catalog before stopping", "error", err)
@@ -211,13 +211,13 @@ func (c *Catalog) flush(ctx context.Context) error {
 
 func (c *Catalog) write(ctx context.Context, key string, entry *record) error {
 	if entry == nil {
-		return c.cfg.Memory.Delete(ctx, key)
+		return c.cfg.Store.Delete(ctx, key)
 	}
 	value, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
-	return c.cfg.Memory.Save(ctx, key, value)
+	return c.cfg.Store.Save(ctx, key, value)
 }
 
 func arrivalKey(digest image.Digest) string { return "seen." + digest.Hex() }
