@@ -55,6 +55,9 @@ func (s Spec) cpu(accelerator Accelerator) string {
 	switch {
 	case model == "host" && accelerator == TCG:
 		model = "max"
+	case slices.Contains(flags, "+aes") && accelerator == TCG:
+		// Linux takes AES to imply this instruction. A real processor runs it even if the model hides it.
+		flags = append([]string{"+pclmulqdq"}, flags...)
 	case model != "host" && accelerator == KVM:
 		flags = append([]string{"enforce"}, flags...)
 	}
