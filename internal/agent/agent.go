@@ -16,13 +16,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"pve-operator/internal/agent/depot"
+	"pve-operator/internal/agent/fileserver"
 	"pve-operator/internal/agent/folder"
 	"pve-operator/internal/agent/inventory"
+	"pve-operator/internal/agent/jobs"
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/agent/pmxcfs"
 	"pve-operator/internal/agent/transfer"
-	"pve-operator/internal/agent/workshop"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/daemon"
 )
@@ -32,13 +32,13 @@ const exitGrace = 3 * time.Second
 
 type agent struct {
 	Config
-	pve       pmxcfs.Dir
-	metrics   *metrics.Metrics
-	link      *link
-	inventory *inventory.Inventory
-	workshop  *workshop.Workshop
-	depot     *depot.Depot
-	transfers net.Listener // nil if they are off
+	pve        pmxcfs.Dir
+	metrics    *metrics.Metrics
+	publisher  *eventPublisher
+	inventory  *inventory.Inventory
+	jobs       *jobs.Runner
+	fileServer *fileserver.Server
+	transfers  net.Listener // nil if they are off
 
 	credentials    []byte // the file that the connection was made with
 	beatNow        chan struct{}
@@ -73,17 +73,17 @@ func Run(ctx context.Context, config Config) error {
 	if err := a.connect(ctx); err != nil {
 		return err
 	}
-	defer a.link.close()
+	defer a.publisher.close()
 
 	var running sync.WaitGroup
 	running.Go(func() { a.followCredentials(ctx) })
 	running.Go(func() {
 		a.followCluster(ctx)
 		a.inventory.Wait()
-		a.workshop.Wait()
+		a.jobs.Wait()
 	})
 	if a.transfers != nil {
-		running.Go(func() { a.depot.Serve(ctx, a.transfers) })
+		running.Go(func() { a.fileServer.Serve(ctx, a.transfers) })
 	}
 	a.Ready()
 	a.sendHeartbeats(ctx)
@@ -102,18 +102,18 @@ func newAgent(ctx context.Context, config Config) (_ *agent, err error) {
 		beatNow: make(chan struct{}, 1), requestSlots: make(chan struct{}, maxRequests),
 	}
 	a.clusterAddress.Store(new(string))
-	a.link = &link{metrics: a.metrics, header: bus.AgentHeader{Version: bus.AgentFormat, Node: a.Node, Run: author.Run}}
+	a.publisher = &eventPublisher{metrics: a.metrics, header: bus.AgentHeader{Version: bus.AgentFormat, Node: a.Node, Run: author.Run}}
 	a.inventory = inventory.New(inventory.Config{
 		Author: author, CacheDir: cacheDir, Unwatched: a.InProcess != nil,
 		Rescan: a.Rescan, Settle: a.Settle, HangLimit: a.HangLimit, UnpackLimit: a.UnpackLimit,
-		Publish: a.link.publishAll, StateChanged: a.beatSoon, Log: a.Log, Metrics: a.metrics,
+		Publish: a.publisher.publishAll, StateChanged: a.beatSoon, Log: a.Log, Metrics: a.metrics,
 	})
-	a.workshop = workshop.New(ctx, workshop.Config{
+	a.jobs = jobs.New(ctx, jobs.Config{
 		Author: author, Inventory: a.inventory, PVE: a.pve, StateDir: downloadsDir,
-		Limit: a.UnpackLimit, Throttle: workshop.NewThrottle(a.Bandwidth), Log: a.Log, Metrics: a.metrics,
-		JobEnded: func(job bus.AgentJobStatus) { a.link.publish(bus.AgentEvent{Kind: bus.AgentJobEnded, Job: &job}) },
+		Limit: a.UnpackLimit, Throttle: jobs.NewThrottle(a.Bandwidth), Log: a.Log, Metrics: a.metrics,
+		JobEnded: func(job bus.AgentJobStatus) { a.publisher.publish(bus.AgentEvent{Kind: bus.AgentJobEnded, Job: &job}) },
 	})
-	if a.depot, err = depot.New(a.workshop); err != nil {
+	if a.fileServer, err = fileserver.New(a.jobs); err != nil {
 		return nil, err
 	}
 	return a, config.Metrics.Register(a.inventory)

@@ -13,15 +13,15 @@ import (
 const (
 	clusterPoll = 500 * time.Millisecond
 	addressPoll = 10 * time.Second
-	// guestsStale is how long after its last good look the agent still claims to watch guests.
+	// guestsStale is how long after its last successful poll the agent still claims to watch guests.
 	guestsStale = 10 * clusterPoll
 )
 
 // followCluster polls /etc/pve for the node's storages and for edits to its guests.
 func (a *agent) followCluster(ctx context.Context) {
 	guests := a.pve.WatchGuests(a.Node)
-	storageTrouble := trouble{log: a.Log, what: "cannot read the storages, and keeping those that are known"}
-	guestTrouble := trouble{log: a.Log, what: "cannot read the list of guests, so the orchestrator polls for changes"}
+	storageErrors := errorLog{log: a.Log, what: "cannot read the storages, and keeping those that are known"}
+	guestErrors := errorLog{log: a.Log, what: "cannot read the list of guests, so the orchestrator polls for changes"}
 	var applied []byte
 	var addressReadAt time.Time
 	first := true
@@ -34,7 +34,7 @@ func (a *agent) followCluster(ctx context.Context) {
 		}
 
 		text, err := a.pve.StorageConfig()
-		if storageTrouble.passed(err) && (first || !bytes.Equal(text, applied)) {
+		if storageErrors.record(err) && (first || !bytes.Equal(text, applied)) {
 			applied, first = text, false
 			storages, warnings := pmxcfs.ParseStorages(text, a.Node)
 			for _, warning := range warnings {
@@ -44,12 +44,12 @@ func (a *agent) followCluster(ctx context.Context) {
 		}
 
 		changes, err := guests.Poll()
-		if !guestTrouble.passed(err) {
+		if !guestErrors.record(err) {
 			a.guestsReadAt.Store(nil)
 			return
 		}
 		if changes.All || len(changes.VMIDs) > 0 {
-			a.link.publish(bus.AgentEvent{Kind: bus.GuestsChanged, Guests: &changes})
+			a.publisher.publish(bus.AgentEvent{Kind: bus.GuestsChanged, Guests: &changes})
 		}
 		if a.guestsReadAt.Swap(new(time.Now())) == nil {
 			a.beatSoon()
@@ -62,13 +62,13 @@ func (a *agent) watchesGuests() bool {
 	return at != nil && time.Since(*at) < guestsStale
 }
 
-// trouble logs an error when it begins, and not each time that it recurs.
-type trouble struct {
+// errorLog logs an error when it first occurs, and not each time that it recurs.
+type errorLog struct {
 	log        *slog.Logger
 	what, last string
 }
 
-func (t *trouble) passed(err error) bool {
+func (t *errorLog) record(err error) bool {
 	if err == nil {
 		t.last = ""
 	} else if err.Error() != t.last {

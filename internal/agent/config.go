@@ -118,7 +118,7 @@ func (c Config) check() error {
 	case c.Settle < 0:
 		return daemon.Settingf("settle", "%s is negative", c.Settle)
 	}
-	// An empty folder passes: pve-cluster may yet mount it.
+	// An empty folder is accepted: pve-cluster may still mount it.
 	if _, err := os.Stat(c.PVEDir + "/."); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return daemon.Settingf("pve-dir", "%s is not a folder; run the agent on a Proxmox VE node, or name the folder that holds storage.cfg", c.PVEDir)
 	}

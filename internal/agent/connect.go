@@ -58,7 +58,7 @@ func (a *agent) connect(ctx context.Context) error {
 		conn.Close()
 		return err
 	}
-	a.link.use(conn)
+	a.publisher.setConn(conn)
 	return nil
 }
 
@@ -70,7 +70,7 @@ func (a *agent) followCredentials(ctx context.Context) {
 		return
 	}
 	every(ctx, credentialsPoll, func() {
-		// They vanish whenever pve-cluster restarts, which is no reason to hang up.
+		// The file vanishes whenever pve-cluster restarts, which is no reason to disconnect.
 		if text, err := os.ReadFile(file); err != nil || bytes.Equal(text, a.credentials) {
 			return
 		}

@@ -30,14 +30,14 @@ func (a *agent) sendHeartbeats(ctx context.Context) {
 			Release:        buildinfo.Version(),
 			MetricsAddress: a.reachableAt(a.MetricsAddress),
 			Transfer:       a.transferEndpoint(),
-			Jobs:           a.workshop.Running(),
+			Jobs:           a.jobs.Running(),
 			Storages:       a.inventory.Storages(),
 			Reads:          a.inventory.Assigned(),
 			WatchesGuests:  a.watchesGuests(),
 			Leaving:        ctx.Err() != nil,
 		}
 		a.metrics.WatchesGuests.Set(metrics.Bool(heartbeat.WatchesGuests))
-		a.link.beat(heartbeat)
+		a.publisher.beat(heartbeat)
 		a.Beat()
 		if heartbeat.Leaving {
 			return
@@ -52,7 +52,7 @@ func (a *agent) beatSoon() {
 	}
 }
 
-// announce says at once all that the agent knows.
+// announce publishes at once all that the agent knows.
 func (a *agent) announce() {
 	a.beatSoon()
 	a.inventory.Announce()
@@ -62,7 +62,7 @@ func (a *agent) transferEndpoint() *bus.TransferEndpoint {
 	if a.transfers == nil {
 		return nil
 	}
-	return &bus.TransferEndpoint{URL: "https://" + a.reachableAt(a.transfers.Addr().String()), Fingerprint: a.depot.Fingerprint()}
+	return &bus.TransferEndpoint{URL: "https://" + a.reachableAt(a.transfers.Addr().String()), Fingerprint: a.fileServer.Fingerprint()}
 }
 
 // reachableAt returns the address by which other hosts reach a listener.

@@ -40,17 +40,17 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 	serve(a, routes, bus.AgentConfirm, a.confirm)
 	serve(a, routes, bus.AgentGrant, a.grant)
 	serve(a, routes, bus.AgentRunJob, func(_ context.Context, job bus.AgentJob) (bus.AgentJobStatus, error) {
-		return a.workshop.Run(job)
+		return a.jobs.Run(job)
 	})
 	serve(a, routes, bus.AgentCancelJob, func(_ context.Context, job bus.CancelAgentJobRequest) (nothing, error) {
-		a.workshop.Cancel(job.ID)
+		a.jobs.Cancel(job.ID)
 		return nothing{}, nil
 	})
 	serve(a, routes, bus.AgentSnippet, func(_ context.Context, snippet bus.SnippetRequest) (bus.SnippetResult, error) {
-		return a.workshop.WriteSnippet(snippet)
+		return a.jobs.WriteSnippet(snippet)
 	})
 	serve(a, routes, bus.AgentPrune, func(_ context.Context, file bus.StampedVolume) (nothing, error) {
-		return nothing{}, a.workshop.Prune(file)
+		return nothing{}, a.jobs.Prune(file)
 	})
 	_, err = conn.Subscribe(bus.AgentCall[nothing, nothing](">").Subject(a.Node), func(msg *nats.Msg) {
 		if handle, known := routes[msg.Subject]; known {
@@ -107,7 +107,7 @@ func respond[Result any](a *agent, msg *nats.Msg, call string, result Result, er
 	reply := bus.AgentReply[Result]{Version: bus.AgentFormat, Result: result, Error: bus.AsAgentError(err)}
 	a.metrics.Requests.WithLabelValues(call, metrics.Result(reply.Error)).Inc()
 	if body, err := json.Marshal(reply); err == nil {
-		_ = msg.Respond(body) // who hears nothing asks again
+		_ = msg.Respond(body) // a client that gets no reply asks again
 	}
 }
 
@@ -116,7 +116,7 @@ func (a *agent) grant(ctx context.Context, request bus.GrantRequest) (bus.Transf
 	if endpoint == nil {
 		return bus.TransferGrant{}, bus.AgentUnavailable.Errorf("transfers are off on %s; give its agent a --transfer-listen address", a.Node)
 	}
-	grant, err := a.depot.Grant(ctx, request)
+	grant, err := a.fileServer.Grant(ctx, request)
 	grant.TransferEndpoint = *endpoint
 	return grant, err
 }

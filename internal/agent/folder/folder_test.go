@@ -46,36 +46,36 @@ func newFolder(t *testing.T) (*Folder, func(string) string) {
 	return f, func(name string) string { return filepath.Join(storage.Path, "import", name) }
 }
 
-func finished(t *testing.T, f *Folder, text string) *Draft {
-	draft, err := f.NewDraft(author)
+func finished(t *testing.T, f *Folder, text string) *TempFile {
+	temp, err := f.NewTempFile(author)
 	check(t, err)
-	t.Cleanup(draft.Discard)
-	_, err = draft.Write([]byte(text))
-	check(t, errors.Join(err, draft.Finish(ImageMode)))
-	return draft
+	t.Cleanup(temp.Discard)
+	_, err = temp.Write([]byte(text))
+	check(t, errors.Join(err, temp.Finish(ImageMode)))
+	return temp
 }
 
-func TestADraftHoldsWhatWasWrittenHoweverItWasInterrupted(t *testing.T) {
+func TestATempFileHoldsWhatWasWrittenHoweverItWasInterrupted(t *testing.T) {
 	f, path := newFolder(t)
 	rapid.Check(t, func(t *rapid.T) {
 		var want []byte
-		draft, err := f.ResumeDraft(author, "key")
+		temp, err := f.ResumeTempFile(author, "key")
 		check(t, err)
-		defer func() { draft.Discard() }()
+		defer func() { temp.Discard() }()
 		for range rapid.IntRange(0, 6).Draw(t, "writes") {
 			run := bytes.Repeat([]byte{rapid.ByteRange(0, 1).Draw(t, "byte")}, rapid.IntRange(0, 3*holeSize).Draw(t, "length"))
-			_, err := draft.Write(run)
+			_, err := temp.Write(run)
 			check(t, err)
 			want = append(want, run...)
 			if rapid.Bool().Draw(t, "interrupted") {
-				draft.Suspend()
-				draft, err = f.ResumeDraft(author, "key")
+				temp.Suspend()
+				temp, err = f.ResumeTempFile(author, "key")
 				check(t, err)
 			}
 		}
-		got, err := io.ReadAll(io.NewSectionReader(draft, 0, draft.Size()+1))
+		got, err := io.ReadAll(io.NewSectionReader(temp, 0, temp.Size()+1))
 		if err != nil || !bytes.Equal(got, want) {
-			t.Fatalf("the draft has %d bytes of %d, or others: %v", len(got), len(want), err)
+			t.Fatalf("the temp file has %d bytes of %d, or others: %v", len(got), len(want), err)
 		}
 	})
 	if left, _ := os.ReadDir(path("")); len(left) != 0 {
@@ -83,38 +83,38 @@ func TestADraftHoldsWhatWasWrittenHoweverItWasInterrupted(t *testing.T) {
 	}
 }
 
-func TestADraftReplacesNothing(t *testing.T) {
+func TestATempFileReplacesNothing(t *testing.T) {
 	f, path := newFolder(t)
 	check(t, os.WriteFile(path("file"), []byte("a person's"), 0o644))
 	check(t, os.Symlink("nowhere", path("link")))
-	draft := finished(t, f, "ours")
+	temp := finished(t, f, "ours")
 	for _, name := range []string{"file", "link"} {
-		if _, err := draft.Place(name, &Record{By: bus.MadeByCopy}); !errors.Is(err, fs.ErrExist) {
+		if _, err := temp.Place(name, &Record{By: bus.MadeByCopy}); !errors.Is(err, fs.ErrExist) {
 			t.Errorf("onto %s: %v", name, err)
 		}
 	}
-	stamp, err := draft.Place("free", &Record{By: bus.MadeByCopy})
+	stamp, err := temp.Place("free", &Record{By: bus.MadeByCopy})
 	check(t, err)
 	if theirs, _ := os.ReadFile(path("file")); string(theirs) != "a person's" || f.Record("free", stamp) == nil || f.Record("file", stamp) != nil {
 		t.Errorf("the other file holds %q, or the record is on the wrong one", theirs)
 	}
 }
 
-func TestAResumedDraftIsNeverAnotherFile(t *testing.T) {
+func TestAResumedTempFileIsNeverAnotherFile(t *testing.T) {
 	for kind, link := range map[string]func(string, string) error{"symbolic": os.Symlink, "hard": os.Link} {
 		f, path := newFolder(t)
 		check(t, os.WriteFile(path("theirs"), []byte("data"), 0o644))
-		draft, err := f.ResumeDraft(author, "key")
+		temp, err := f.ResumeTempFile(author, "key")
 		check(t, err)
-		name := draft.name
-		draft.Discard()
+		name := temp.name
+		temp.Discard()
 		check(t, link(path("theirs"), path(name)))
-		draft, err = f.ResumeDraft(author, "key")
+		temp, err = f.ResumeTempFile(author, "key")
 		check(t, err)
-		check(t, draft.Reset())
-		draft.Discard()
+		check(t, temp.Reset())
+		temp.Discard()
 		if theirs, _ := os.ReadFile(path("theirs")); string(theirs) != "data" {
-			t.Errorf("a %s link led the draft to another file, which now holds %q", kind, theirs)
+			t.Errorf("a %s link led the temp file to another file, which now holds %q", kind, theirs)
 		}
 	}
 }

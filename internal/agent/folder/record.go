@@ -45,7 +45,7 @@ func (f *Folder) Record(name string, stamp Stamp) *Record {
 	return &record
 }
 
-// writeRecord needs no rename: a torn record reads as none, which is the safe side.
+// writeRecord needs no rename: a partial record reads as none, which is the safe side.
 func (f *Folder) writeRecord(name string, record Record, stamp Stamp) error {
 	record.Version, record.Size, record.Modified = recordVersion, stamp.Size, stamp.Modified
 	path := f.recordPath(name)

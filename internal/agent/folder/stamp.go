@@ -43,8 +43,9 @@ func (s Stamp) Token() bus.FileStamp {
 	return bus.FileStamp(fmt.Sprintf("%x-%x-%x-%x", s.Inode, s.Size, s.Modified, s.Changed))
 }
 
-// Relinked reports whether s can be what a link, an unlink or a rename made of
-// before. Only the one who did that may conclude that the bytes are the same.
+// Relinked reports whether s differs from before only as a link, an unlink or a rename
+// would change it. Only the caller that made that change may conclude that the bytes are
+// the same.
 func (s Stamp) Relinked(before Stamp) bool {
 	s.Changed = before.Changed
 	return s == before

@@ -8,24 +8,24 @@ import (
 )
 
 const (
-	draftPrefix     = ".pveop."
+	tempPrefix      = ".pveop."
 	scratchSuffix   = ".tmp"
 	resumableSuffix = ".part"
-	// abandonedAfter is how long a draft waits to be resumed.
+	// abandonedAfter is how long a temp file waits to be resumed.
 	abandonedAfter = time.Hour
 )
 
-func (a Author) prefix() string        { return draftPrefix + a.Node + "." }
+func (a Author) prefix() string        { return tempPrefix + a.Node + "." }
 func (a Author) scratchPrefix() string { return a.prefix() + a.Run + "." }
 
 // Sweep deletes what crashes left: the scratch files of this node's earlier
-// runs, any agent's abandoned drafts, and records whose file is gone. What it
+// runs, any agent's abandoned temp files, and records whose file is gone. What it
 // cannot delete is left for next time.
 func (f *Folder) Sweep(author Author) {
 	names, _ := f.Names()
 	for _, name := range names {
 		isScratch := strings.HasSuffix(name, scratchSuffix)
-		if !strings.HasPrefix(name, draftPrefix) || !isScratch && !strings.HasSuffix(name, resumableSuffix) {
+		if !strings.HasPrefix(name, tempPrefix) || !isScratch && !strings.HasSuffix(name, resumableSuffix) {
 			continue
 		}
 		crashed := isScratch && strings.HasPrefix(name, author.prefix()) && !strings.HasPrefix(name, author.scratchPrefix())

@@ -10,7 +10,7 @@ import (
 // Writers is what the kernel knows about processes that write to a file.
 type Writers int
 
-// The answers.
+// The values of Writers.
 const (
 	WritersUnknown Writers = iota
 	WritersNone

@@ -34,19 +34,19 @@ func (inv *Inventory) Adopt(ctx context.Context, file File) (bus.ImageFile, erro
 	}
 }
 
-func (s *shelf) adopt(file File) bus.ImageFile {
+func (s *storage) adopt(file File) bus.ImageFile {
 	at := place{file.Content, file.Name}
 	known := &reading{Stamp: file.Stamp, Info: file.Info}
 	e := s.entry(at)
 	e.cancelRead()
 	s.remember(at, e, known)
-	s.lookAgain(at, 0)
+	s.recheck(at, 0)
 	s.pass()
 
-	s.progress()
+	s.markBusy()
 	defer s.busySince.Store(nil)
 	var record *folder.Record
-	if dir, err := folder.Open(s.storage, at.content); err == nil {
+	if dir, err := folder.Open(s.config, at.content); err == nil {
 		record = dir.Record(at.name, file.Stamp)
 		dir.Close()
 	}

@@ -15,10 +15,10 @@ import (
 // pageSize keeps a page far below NATS's 1 MiB, with the longest of names.
 const pageSize = 200
 
-// What follows changes a shelf and publishes the change under one lock, so that
+// What follows changes a storage and publishes the change under one lock, so that
 // events and inventories arrive in the order in which they were true.
 
-func (s *shelf) entry(at place) *entry {
+func (s *storage) entry(at place) *entry {
 	e := s.entries[at]
 	if e == nil {
 		e = &entry{pending: true}
@@ -29,13 +29,13 @@ func (s *shelf) entry(at place) *entry {
 	return e
 }
 
-func (s *shelf) setPending(e *entry) {
+func (s *storage) setPending(e *entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.pending = true
 }
 
-func (s *shelf) announce(e *entry, file bus.ImageFile) {
+func (s *storage) announce(e *entry, file bus.ImageFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.settled(e)
@@ -64,7 +64,7 @@ func faultOf(file *bus.ImageFile) *image.Rejection {
 	return file.Rejection
 }
 
-func (s *shelf) remove(at place) {
+func (s *storage) remove(at place) {
 	e := s.entries[at]
 	if e == nil {
 		return
@@ -81,26 +81,27 @@ func (s *shelf) remove(at place) {
 	s.settled(e)
 }
 
-// settled sends the inventory that was promised with the last one's Pending.
-func (s *shelf) settled(e *entry) {
+// settled publishes a new inventory once no file that the last one listed as Pending is
+// pending any more.
+func (s *storage) settled(e *entry) {
 	e.pending = false
-	if e.owed {
-		e.owed = false
-		if s.owed--; s.owed == 0 && s.status.State == bus.StorageOnline {
+	if e.listedPending {
+		e.listedPending = false
+		if s.listedPending--; s.listedPending == 0 && s.status.State == bus.StorageOnline {
 			s.publishInventory()
 		}
 	}
 }
 
 // publishFile is silent unless the storage is online: coming online sends an inventory.
-func (s *shelf) publishFile(kind bus.AgentEventKind, file *bus.ImageFile) {
+func (s *storage) publishFile(kind bus.AgentEventKind, file *bus.ImageFile) {
 	if s.status.State == bus.StorageOnline && !s.retired {
 		s.log.Info(string(kind), "volume", file.Volume, "digest", file.Digest)
 		s.inv.Publish(slices.Values([]bus.AgentEvent{{Kind: kind, File: file}}))
 	}
 }
 
-func (s *shelf) publishInventory() {
+func (s *storage) publishInventory() {
 	if s.retired {
 		return
 	}
@@ -109,10 +110,10 @@ func (s *shelf) publishInventory() {
 		places = slices.SortedFunc(maps.Keys(s.entries), func(a, b place) int {
 			return cmp.Or(cmp.Compare(a.content, b.content), cmp.Compare(a.name, b.name))
 		})
-		s.owed = 0
+		s.listedPending = 0
 		for _, e := range s.entries {
-			if e.owed = e.pending; e.owed {
-				s.owed++
+			if e.listedPending = e.pending; e.listedPending {
+				s.listedPending++
 			}
 		}
 	}
@@ -123,7 +124,7 @@ func (s *shelf) publishInventory() {
 			page := &bus.InventoryPage{Storage: s.status, Storages: storages, Page: i + 1, Pages: pages}
 			for _, at := range places[i*pageSize : min(len(places), (i+1)*pageSize)] {
 				if e := s.entries[at]; e.pending {
-					page.Pending = append(page.Pending, folder.Volume(s.storage.ID, at.content, at.name))
+					page.Pending = append(page.Pending, folder.Volume(s.config.ID, at.content, at.name))
 				} else {
 					page.Files = append(page.Files, *e.announced)
 				}

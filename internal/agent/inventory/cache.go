@@ -38,10 +38,10 @@ type cache struct {
 type cacheHeader struct {
 	Version int    `json:"version"`
 	Storage string `json:"path"`
-	// Judge names what rejected files. Another release or limit may accept them.
-	Judge string `json:"judge"`
-	// Homes holds the mount point under which each folder was last read.
-	Homes map[image.Use]string `json:"homes"`
+	// Checker names the release and limit under which files were rejected. Others may accept them.
+	Checker string `json:"judge"`
+	// Mountpoints holds the mount point under which each folder was last read.
+	Mountpoints map[image.Use]string `json:"homes"`
 }
 
 type cacheLine struct {
@@ -50,10 +50,10 @@ type cacheLine struct {
 	reading
 }
 
-func (s *shelf) loadCache() {
-	s.cache = &cache{path: filepath.Join(s.inv.CacheDir, s.storage.ID+".jsonl"), log: s.log, cacheHeader: cacheHeader{
-		Version: cacheVersion, Storage: s.storage.Path, Homes: map[image.Use]string{},
-		Judge: fmt.Sprint(buildinfo.Version(), " ", s.inv.UnpackLimit),
+func (s *storage) loadCache() {
+	s.cache = &cache{path: filepath.Join(s.inv.CacheDir, s.config.ID+".jsonl"), log: s.log, cacheHeader: cacheHeader{
+		Version: cacheVersion, Storage: s.config.Path, Mountpoints: map[image.Use]string{},
+		Checker: fmt.Sprint(buildinfo.Version(), " ", s.inv.UnpackLimit),
 	}}
 	s.cache.load(func(at place, r reading) {
 		if s.checksums[at.content] != nil && at.name == filepath.Base(at.name) && image.IsCandidate(at.name) {
@@ -62,7 +62,7 @@ func (s *shelf) loadCache() {
 	})
 }
 
-func (s *shelf) readings() iter.Seq2[place, *reading] {
+func (s *storage) readings() iter.Seq2[place, *reading] {
 	return func(yield func(place, *reading) bool) {
 		for at, e := range s.entries {
 			if e.reading != nil && e.reading.retryAt.IsZero() && !yield(at, e.reading) {
@@ -84,15 +84,15 @@ func (c *cache) load(found func(place, reading)) {
 		c.log.Warn("the cache is damaged, of another version or of another path; reading all files again", "cache", c.path)
 		return
 	}
-	if header.Homes != nil {
-		c.Homes = header.Homes
+	if header.Mountpoints != nil {
+		c.Mountpoints = header.Mountpoints
 	}
 	for lines.Scan() {
 		var line cacheLine
 		if json.Unmarshal(lines.Bytes(), &line) != nil {
-			continue // torn by a crash
+			continue // cut short by a crash
 		}
-		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && (line.Info.Rejection == nil || header.Judge == c.Judge) {
+		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && (line.Info.Rejection == nil || header.Checker == c.Checker) {
 			found(place{line.Content, line.Name}, line.reading)
 		}
 	}
@@ -105,9 +105,9 @@ func (c *cache) add(at place, r *reading) {
 	}
 }
 
-func (c *cache) setHome(content image.Use, mountpoint string) {
-	if c.Homes[content] != mountpoint {
-		c.Homes[content] = mountpoint
+func (c *cache) setMountpoint(content image.Use, mountpoint string) {
+	if c.Mountpoints[content] != mountpoint {
+		c.Mountpoints[content] = mountpoint
 		c.close()
 	}
 }

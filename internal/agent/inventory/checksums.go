@@ -23,9 +23,9 @@ type checksums struct {
 	count   int
 	warning string
 
-	stale   bool
-	edition int                             // counts the changes to byImage
-	byImage map[string][]image.ChecksumFile // each cut down to that image's entries
+	stale      bool
+	generation int                             // counts the changes to byImage
+	byImage    map[string][]image.ChecksumFile // each cut down to that image's entries
 }
 
 type checksumFile struct {
@@ -95,7 +95,7 @@ func (c *checksums) reindex() bool {
 	if !c.stale {
 		return false
 	}
-	c.edition++
+	c.generation++
 	c.stale, c.warning, c.byImage = false, "", map[string][]image.ChecksumFile{}
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
 		file := c.files[name]

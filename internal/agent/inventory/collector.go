@@ -32,19 +32,19 @@ func (inv *Inventory) Collect(samples chan<- prometheus.Metric) {
 	for _, s := range inv.all() {
 		current := s.state().State
 		for _, state := range []bus.StorageState{bus.StorageOnline, bus.StorageStandby, bus.StorageUnknown} {
-			samples <- prometheus.MustNewConstMetric(stateMetric, prometheus.GaugeValue, metrics.Bool(state == current), s.storage.ID, string(state))
+			samples <- prometheus.MustNewConstMetric(stateMetric, prometheus.GaugeValue, metrics.Bool(state == current), s.config.ID, string(state))
 		}
 		for metric, value := range s.tally() {
-			samples <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, s.storage.ID)
+			samples <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, s.config.ID)
 		}
 	}
 }
 
 // tally is empty on standby, so that a sum over agents counts a shared storage once.
-func (s *shelf) tally() map[*prometheus.Desc]float64 {
+func (s *storage) tally() map[*prometheus.Desc]float64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lastScan.IsZero() || s.storage.Shared && !s.assigned.Load() {
+	if s.lastScan.IsZero() || s.config.Shared && !s.assigned.Load() {
 		return nil
 	}
 	values := map[*prometheus.Desc]float64{

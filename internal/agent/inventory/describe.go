@@ -10,10 +10,10 @@ import (
 )
 
 // describe joins what a file's bytes, name, record and checksums say of it.
-func (s *shelf) describe(at place, r *reading, record *folder.Record) bus.ImageFile {
+func (s *storage) describe(at place, r *reading, record *folder.Record) bus.ImageFile {
 	info := r.Info
 	file := bus.ImageFile{
-		Volume: folder.Volume(s.storage.ID, at.content, at.name), Storage: s.storage.ID, Content: at.content, Name: at.name,
+		Volume: folder.Volume(s.config.ID, at.content, at.name), Storage: s.config.ID, Content: at.content, Name: at.name,
 		Size: r.Stamp.Size, Modified: time.Unix(0, r.Stamp.Modified).UTC(), Stamp: r.Stamp.Token(),
 		Digest: info.Digest, Format: info.Format, Compression: info.Compression, VirtualSize: info.VirtualSize,
 		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection,

@@ -20,17 +20,17 @@ type entry struct {
 	seen      folder.Stamp
 	seenSince time.Time
 	// inPieces says that the file grew after it had been closed, as under >>.
-	inPieces bool
-	queued   bool   // complete, and waiting to be read
-	stopRead func() // set while it is being read
-	record   *folder.Record
-	judgedBy int // the edition of the checksums that it was announced with
+	inPieces           bool
+	queued             bool   // complete, and waiting to be read
+	stopRead           func() // set while it is being read
+	record             *folder.Record
+	checksumGeneration int // of the checksum files that it was announced with
 
-	// Changed under the shelf's lock.
-	reading   *reading       // the latest; it may be of bytes that are gone
-	announced *bus.ImageFile // likewise; never nil unless pending
-	pending   bool
-	owed      bool // the last inventory listed it as pending, so another is due
+	// Changed under the storage's lock.
+	reading       *reading       // the latest; it may be of bytes that are gone
+	announced     *bus.ImageFile // likewise; never nil unless pending
+	pending       bool
+	listedPending bool // the last inventory listed it as pending, so another is due
 }
 
 // reading is what a file held while it had a stamp.
@@ -48,8 +48,8 @@ func (e *entry) cancelRead() {
 	}
 }
 
-// look takes one file a step further. It returns fs.ErrNotExist if there is none.
-func (s *shelf) look(dir *folder.Folder, at place) error {
+// check moves one file to its next state. It returns fs.ErrNotExist if the file is gone.
+func (s *storage) check(dir *folder.Folder, at place) error {
 	stamp, isLink, err := dir.Stat(at.name)
 	switch {
 	case errors.Is(err, folder.ErrFolder):
@@ -72,7 +72,7 @@ func (s *shelf) look(dir *folder.Folder, at place) error {
 		}
 		s.noteChange(e, stamp)
 	}
-	if !e.pending && e.judgedBy == s.checksums[at.content].edition && e.reading.retryAt.IsZero() {
+	if !e.pending && e.checksumGeneration == s.checksums[at.content].generation && e.reading.retryAt.IsZero() {
 		return nil
 	}
 	if s.isRead(at, e) {
@@ -89,7 +89,7 @@ func (s *shelf) look(dir *folder.Folder, at place) error {
 		s.setPending(e)
 	}
 	if wait := s.timeToComplete(dir, at, e); wait > 0 {
-		s.lookAgain(at, wait)
+		s.recheck(at, wait)
 		return nil
 	}
 	e.queued = true
@@ -97,7 +97,7 @@ func (s *shelf) look(dir *folder.Folder, at place) error {
 	return nil
 }
 
-func (s *shelf) noteChange(e *entry, stamp folder.Stamp) {
+func (s *storage) noteChange(e *entry, stamp folder.Stamp) {
 	wasClosed := e.queued || e.stopRead != nil || e.reading != nil && e.reading.Stamp == e.seen
 	grew := stamp.Inode == e.seen.Inode && stamp.Size > e.seen.Size
 	e.inPieces = e.inPieces || wasClosed && grew && (e.pending || time.Since(time.Unix(0, e.seen.Changed)) < s.inv.Settle)
@@ -111,7 +111,7 @@ func (s *shelf) noteChange(e *entry, stamp folder.Stamp) {
 }
 
 // isRead reports whether reading the file again would tell nothing new.
-func (s *shelf) isRead(at place, e *entry) bool {
+func (s *storage) isRead(at place, e *entry) bool {
 	switch r := e.reading; {
 	case r == nil || r.Stamp != e.seen:
 		return false
@@ -122,12 +122,12 @@ func (s *shelf) isRead(at place, e *entry) bool {
 	}
 }
 
-func (s *shelf) needsSHA512(at place) bool {
+func (s *storage) needsSHA512(at place) bool {
 	return image.NeedsSHA512(at.name, s.checksums[at.content].covering(at.name))
 }
 
 // timeToComplete returns how long to wait before the file can count as complete.
-func (s *shelf) timeToComplete(dir *folder.Folder, at place, e *entry) time.Duration {
+func (s *storage) timeToComplete(dir *folder.Folder, at place, e *entry) time.Duration {
 	unchanged := time.Since(e.seenSince)
 	if unchanged < quietTime {
 		return quietTime - unchanged
@@ -148,10 +148,10 @@ func (s *shelf) timeToComplete(dir *folder.Folder, at place, e *entry) time.Dura
 
 // conclude announces a file that has been read, unless it looks like the first
 // part of something and its writer may yet come back.
-func (s *shelf) conclude(dir *folder.Folder, at place, e *entry) {
+func (s *storage) conclude(dir *folder.Folder, at place, e *entry) {
 	age := max(time.Since(e.seenSince), time.Since(time.Unix(0, e.seen.Changed)))
 	if e.pending && looksUnfinished(e.reading.Info, e.inPieces) && age < s.inv.Settle {
-		s.lookAgain(at, s.inv.Settle-age)
+		s.recheck(at, s.inv.Settle-age)
 		return
 	}
 	digest := e.reading.Info.Digest
@@ -159,7 +159,7 @@ func (s *shelf) conclude(dir *folder.Folder, at place, e *entry) {
 		s.remove(at)
 		return
 	}
-	e.inPieces, e.judgedBy = false, s.checksums[at.content].edition
+	e.inPieces, e.checksumGeneration = false, s.checksums[at.content].generation
 	s.announce(e, s.describe(at, e.reading, e.record))
 }
 
@@ -193,7 +193,7 @@ func dropLink(dir *folder.Folder, at place) bool {
 }
 
 // refuse announces a name that cannot be read at all.
-func (s *shelf) refuse(at place, why *image.Rejection) {
+func (s *storage) refuse(at place, why *image.Rejection) {
 	e := s.entry(at)
 	e.cancelRead()
 	e.seen = folder.Stamp{}

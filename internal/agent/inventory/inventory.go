@@ -1,8 +1,8 @@
 // Package inventory knows which complete image files a node's storages hold,
 // and says when that changes.
 //
-// Each storage is a shelf with a goroutine of its own, which makes all calls to
-// its file system. A dead share can therefore stop nothing but its own shelf.
+// Each storage has a goroutine of its own, which makes all calls to its file system. A
+// dead share therefore blocks no other storage.
 //
 // A file goes from watch.go or scan.go, which notice it, through entry.go, which
 // waits until it is complete, and read.go to announce.go.
@@ -51,7 +51,7 @@ type Inventory struct {
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	shelves  []*shelf // in the order of storage.cfg
+	storages []*storage // in the order of storage.cfg
 	assigned []string
 }
 
@@ -63,36 +63,36 @@ func New(config Config) *Inventory {
 }
 
 // SetStorages makes these the storages that are watched, until ctx ends.
-func (inv *Inventory) SetStorages(ctx context.Context, storages []pmxcfs.Storage) {
+func (inv *Inventory) SetStorages(ctx context.Context, configs []pmxcfs.Storage) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	ids := make([]string, len(storages))
-	for i, storage := range storages {
-		ids[i] = storage.ID
+	ids := make([]string, len(configs))
+	for i, config := range configs {
+		ids[i] = config.ID
 	}
 	inv.ids.Store(&ids)
-	before := inv.shelves
+	before := inv.storages
 	for _, s := range before {
-		if !slices.ContainsFunc(storages, s.storage.Equal) {
-			s.retire(!slices.Contains(ids, s.storage.ID))
+		if !slices.ContainsFunc(configs, s.config.Equal) {
+			s.retire(!slices.Contains(ids, s.config.ID))
 		}
 	}
-	inv.shelves = make([]*shelf, len(storages))
-	for i, storage := range storages {
-		if at := slices.IndexFunc(before, func(s *shelf) bool { return s.storage.Equal(storage) }); at >= 0 {
-			inv.shelves[i] = before[at]
+	inv.storages = make([]*storage, len(configs))
+	for i, config := range configs {
+		if at := slices.IndexFunc(before, func(s *storage) bool { return s.config.Equal(config) }); at >= 0 {
+			inv.storages[i] = before[at]
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)
-		s := newShelf(inv, storage, stop)
-		s.assigned.Store(slices.Contains(inv.assigned, storage.ID))
-		inv.shelves[i] = s
+		s := newStorage(inv, config, stop)
+		s.assigned.Store(slices.Contains(inv.assigned, config.ID))
+		inv.storages[i] = s
 		inv.running.Go(func() { s.run(ctx) })
 	}
 	inv.StateChanged()
 }
 
-// Wait returns once every shelf has stopped, which one on a dead share never does.
+// Wait returns once every storage has stopped, which one on a dead share never does.
 func (inv *Inventory) Wait() { inv.running.Wait() }
 
 // Assign names the shared storages that this agent reads.
@@ -100,8 +100,8 @@ func (inv *Inventory) Assign(ids []string) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	inv.assigned = ids
-	for _, s := range inv.shelves {
-		if reads := slices.Contains(ids, s.storage.ID); s.assigned.Swap(reads) || reads {
+	for _, s := range inv.storages {
+		if reads := slices.Contains(ids, s.config.ID); s.assigned.Swap(reads) || reads {
 			s.requestInventory()
 		}
 	}
@@ -132,20 +132,20 @@ func (inv *Inventory) Storages() []bus.NodeStorage {
 	return states
 }
 
-func (inv *Inventory) all() []*shelf {
+func (inv *Inventory) all() []*storage {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	return inv.shelves
+	return inv.storages
 }
 
-// bell wakes one goroutine, and never blocks the one that rings.
-type bell chan struct{}
+// notifier wakes one goroutine, and never blocks the sender.
+type notifier chan struct{}
 
-func newBell() bell { return make(bell, 1) }
+func newNotifier() notifier { return make(notifier, 1) }
 
-func (b bell) ring() {
+func (n notifier) notify() {
 	select {
-	case b <- struct{}{}:
+	case n <- struct{}{}:
 	default:
 	}
 }

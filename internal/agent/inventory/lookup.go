@@ -42,13 +42,13 @@ func (inv *Inventory) WithDigest(digest image.Digest) []File {
 // Notice has a file looked at soon, whether or not inotify reports it.
 func (inv *Inventory) Notice(id string, content image.Use, name string) {
 	if s, err := inv.reachable(id); err == nil {
-		if f, ok := s.storage.Folder(content); ok {
-			s.watcher.note(filepath.Join(s.storage.Path, f.Dir, name))
+		if f, ok := s.config.Folder(content); ok {
+			s.watcher.note(filepath.Join(s.config.Path, f.Dir, name))
 		}
 	}
 }
 
-func (s *shelf) find(match func(*bus.ImageFile) bool) (files []File) {
+func (s *storage) find(match func(*bus.ImageFile) bool) (files []File) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.status.State != bus.StorageOnline {
@@ -56,7 +56,7 @@ func (s *shelf) find(match func(*bus.ImageFile) bool) (files []File) {
 	}
 	for at, e := range s.entries {
 		if !e.pending && e.announced.Rejection == nil && match(e.announced) {
-			files = append(files, File{s.storage, at.content, at.name, e.reading.Stamp, e.reading.Info, *e.announced})
+			files = append(files, File{s.config, at.content, at.name, e.reading.Stamp, e.reading.Info, *e.announced})
 		}
 	}
 	return files
@@ -68,12 +68,12 @@ func (inv *Inventory) Storage(id string) (pmxcfs.Storage, error) {
 	if err != nil {
 		return pmxcfs.Storage{}, err
 	}
-	return s.storage, nil
+	return s.config, nil
 }
 
-func (inv *Inventory) reachable(id string) (*shelf, error) {
+func (inv *Inventory) reachable(id string) (*storage, error) {
 	for _, s := range inv.all() {
-		if s.storage.ID != id {
+		if s.config.ID != id {
 			continue
 		}
 		if state := s.state(); state.State == bus.StorageUnknown {
@@ -93,10 +93,10 @@ func (inv *Inventory) Target(id string, content image.Use, preferShared bool) (p
 	var offline error
 	for _, shared := range []bool{preferShared, !preferShared} {
 		for _, s := range inv.all() {
-			if _, takes := s.storage.Folder(content); takes && s.storage.Shared == shared {
-				storage, err := inv.Storage(s.storage.ID)
+			if _, takes := s.config.Folder(content); takes && s.config.Shared == shared {
+				config, err := inv.Storage(s.config.ID)
 				if err == nil {
-					return storage, nil
+					return config, nil
 				}
 				offline = cmp.Or(offline, err)
 			}

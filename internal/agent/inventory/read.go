@@ -30,7 +30,7 @@ type readResult struct {
 
 // startReads takes the latest arrival first, so that a new image does not wait
 // behind a storage that is being read for the first time.
-func (s *shelf) startReads(ctx context.Context) {
+func (s *storage) startReads(ctx context.Context) {
 	for s.reads < maxReads && len(s.queue) > 0 {
 		at := s.queue[len(s.queue)-1]
 		s.queue = s.queue[:len(s.queue)-1]
@@ -52,8 +52,8 @@ func (s *shelf) startReads(ctx context.Context) {
 	}
 }
 
-func (s *shelf) read(ctx context.Context, at place, expected folder.Stamp, options content.Options) (image.Info, error) {
-	dir, err := folder.Open(s.storage, at.content)
+func (s *storage) read(ctx context.Context, at place, expected folder.Stamp, options content.Options) (image.Info, error) {
+	dir, err := folder.Open(s.config, at.content)
 	if err != nil {
 		return image.Info{}, err
 	}
@@ -78,7 +78,7 @@ func (s *shelf) read(ctx context.Context, at place, expected folder.Stamp, optio
 	return info, nil
 }
 
-func (s *shelf) finishRead(result readResult) {
+func (s *storage) finishRead(result readResult) {
 	s.reads--
 	e := result.entry
 	e.stopRead()
@@ -87,7 +87,7 @@ func (s *shelf) finishRead(result readResult) {
 	case s.entries[result.at] != e:
 		return
 	case errors.Is(result.err, errChanged), errors.Is(result.err, fs.ErrNotExist):
-		s.lookAgain(result.at, quietTime)
+		s.recheck(result.at, quietTime)
 		return
 	case result.err != nil:
 		why := image.Reject(image.ReasonUnreadable, "the file could not be read: %v; the agent tries again every %s", result.err, retryUnreadable)
@@ -95,12 +95,12 @@ func (s *shelf) finishRead(result readResult) {
 	default:
 		s.remember(result.at, e, &reading{Stamp: result.stamp, Info: result.info})
 	}
-	s.lookAgain(result.at, 0)
+	s.recheck(result.at, 0)
 }
 
 // remember caches a reading before it is announced, so that not even a crash
 // costs a second one.
-func (s *shelf) remember(at place, e *entry, r *reading) {
+func (s *storage) remember(at place, e *entry, r *reading) {
 	if r.retryAt.IsZero() {
 		s.cache.add(at, r)
 	}

@@ -16,10 +16,10 @@ import (
 	"pve-operator/internal/image"
 )
 
-// pass brings the shelf up to date. Events, timers and requests all end here:
+// pass brings the storage up to date. Events, timers and requests all end here:
 // they only choose whether it looks at some files or at all.
-func (s *shelf) pass() {
-	s.progress()
+func (s *storage) pass() {
+	s.markBusy()
 	s.nextPass = time.Now().Add(probeOnline)
 	announce := s.inventoryWanted.Swap(false)
 	state, err := s.refresh(announce)
@@ -40,9 +40,9 @@ func (s *shelf) pass() {
 	s.setState(state, reason, announce)
 }
 
-func (s *shelf) refresh(scanAll bool) (bus.StorageState, error) {
+func (s *storage) refresh(scanAll bool) (bus.StorageState, error) {
 	touched, lostTrack := s.watcher.take()
-	mount, err := folder.Probe(s.storage)
+	mount, err := folder.Probe(s.config)
 	if err != nil {
 		return bus.StorageUnknown, err
 	}
@@ -53,7 +53,7 @@ func (s *shelf) refresh(scanAll bool) (bus.StorageState, error) {
 		s.sweep()
 		s.nextSweep = now.Add(sweepEvery)
 	}
-	if s.storage.Shared && !s.assigned.Load() {
+	if s.config.Shared && !s.assigned.Load() {
 		s.watcher.close()
 		s.warning = ""
 		return bus.StorageStandby, nil
@@ -74,7 +74,7 @@ func (s *shelf) refresh(scanAll bool) (bus.StorageState, error) {
 			s.warning = fmt.Sprintf("new files are found only every %s: %v; raise the fs.inotify limits", s.inv.Rescan, err)
 		}
 	}
-	for _, f := range s.storage.Folders {
+	for _, f := range s.config.Folders {
 		if f.Content == pmxcfs.Snippets {
 			continue
 		}
@@ -88,17 +88,17 @@ func (s *shelf) refresh(scanAll bool) (bus.StorageState, error) {
 	return bus.StorageOnline, nil
 }
 
-func (s *shelf) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanAll bool) error {
-	s.progress()
-	path := filepath.Join(s.storage.Path, f.Dir)
-	mountpoint, home := folder.Mountpoint(path), s.cache.Homes[f.Content]
-	scanAll = scanAll || mountpoint != home
+func (s *storage) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanAll bool) error {
+	s.markBusy()
+	path := filepath.Join(s.config.Path, f.Dir)
+	mountpoint, lastMountpoint := folder.Mountpoint(path), s.cache.Mountpoints[f.Content]
+	scanAll = scanAll || mountpoint != lastMountpoint
 	names := namesIn(f.Content, touched)
 	if !scanAll && len(names) == 0 {
 		return nil
 	}
 
-	dir, err := folder.Open(s.storage, f.Content)
+	dir, err := folder.Open(s.config, f.Content)
 	switch {
 	case err == nil:
 		defer dir.Close()
@@ -113,19 +113,19 @@ func (s *shelf) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanA
 		}
 		known := namesIn(f.Content, s.entries)
 		// Without is_mountpoint, an unmounted disk leaves an empty folder behind.
-		if len(names) == 0 && len(known) > 0 && isBeneath(home, mountpoint) {
-			return fmt.Errorf("%s held images while %s was mounted; mount that again, or put an image there to say that the move is meant", path, home)
+		if len(names) == 0 && len(known) > 0 && isBeneath(lastMountpoint, mountpoint) {
+			return fmt.Errorf("%s held images while %s was mounted; mount that again, or put an image there to say that the move is meant", path, lastMountpoint)
 		}
-		s.cache.setHome(f.Content, mountpoint)
+		s.cache.setMountpoint(f.Content, mountpoint)
 		names = slices.AppendSeq(append(names, known...), maps.Keys(s.checksums[f.Content].files))
 	}
 
-	vanished, err := s.lookAtAll(dir, f.Content, names)
+	vanished, err := s.checkAll(dir, f.Content, names)
 	if err != nil || len(vanished) == 0 {
 		return err
 	}
 	// An unmount during the pass must not read as deletion.
-	if mount, err := folder.Probe(s.storage); err != nil || mount.Device != s.mount.Device || folder.Mountpoint(path) != mountpoint {
+	if mount, err := folder.Probe(s.config); err != nil || mount.Device != s.mount.Device || folder.Mountpoint(path) != mountpoint {
 		return fmt.Errorf("%s was mounted or unmounted while it was read", path)
 	}
 	for _, at := range vanished {
@@ -134,9 +134,9 @@ func (s *shelf) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, scanA
 	return nil
 }
 
-// lookAtAll returns the files that are no longer there. dir is nil if the whole
+// checkAll returns the files that are no longer there. dir is nil if the whole
 // folder is not.
-func (s *shelf) lookAtAll(dir *folder.Folder, content image.Use, names []string) (vanished []place, err error) {
+func (s *storage) checkAll(dir *folder.Folder, content image.Use, names []string) (vanished []place, err error) {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	// Checksums come first, so that no image is announced without its verdict.
@@ -147,9 +147,9 @@ func (s *shelf) lookAtAll(dir *folder.Folder, content image.Use, names []string)
 			images = append(images, name)
 			continue
 		}
-		s.progress()
+		s.markBusy()
 		if settled := sums.refresh(dir, name); !settled {
-			s.lookAgain(place{content, name}, quietTime)
+			s.recheck(place{content, name}, quietTime)
 		}
 	}
 	if sums.reindex() {
@@ -159,10 +159,10 @@ func (s *shelf) lookAtAll(dir *folder.Folder, content image.Use, names []string)
 		s.warning = sums.warning
 	}
 	for _, name := range images {
-		s.progress()
+		s.markBusy()
 		at, err := place{content, name}, fs.ErrNotExist
 		if dir != nil {
-			err = s.look(dir, at)
+			err = s.check(dir, at)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			vanished = append(vanished, at)
@@ -173,31 +173,32 @@ func (s *shelf) lookAtAll(dir *folder.Folder, content image.Use, names []string)
 	return vanished, nil
 }
 
-func (s *shelf) sweep() {
-	for _, f := range s.storage.Folders {
-		s.progress()
-		if dir, err := folder.Open(s.storage, f.Content); err == nil {
+func (s *storage) sweep() {
+	for _, f := range s.config.Folders {
+		s.markBusy()
+		if dir, err := folder.Open(s.config, f.Content); err == nil {
 			dir.Sweep(s.inv.Author)
 			dir.Close()
 		}
 	}
 }
 
-func (s *shelf) list(dir *folder.Folder) ([]string, error) {
+func (s *storage) list(dir *folder.Folder) ([]string, error) {
 	if dir == nil {
 		return nil, nil
 	}
 	names, err := dir.Names()
-	return slices.DeleteFunc(names, func(name string) bool { return !s.knows(dir.Content, name) && !matters(name) }), err
+	return slices.DeleteFunc(names, func(name string) bool { return !s.knows(dir.Content, name) && !isRelevant(name) }), err
 }
 
-// knows spares a scan the patterns that tell images from other files.
-func (s *shelf) knows(content image.Use, name string) bool {
+// knows reports whether a name has been seen before, so that a scan need not match it
+// against the patterns.
+func (s *storage) knows(content image.Use, name string) bool {
 	return s.entries[place{content, name}] != nil
 }
 
-// matters reports whether a name is that of an image or of a checksum file.
-func matters(name string) bool {
+// isRelevant reports whether a name is that of an image or of a checksum file.
+func isRelevant(name string) bool {
 	return image.IsCandidate(name) || image.IsChecksumFile(name) && !image.IsTemporary(name)
 }
 

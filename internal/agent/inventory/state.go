@@ -7,9 +7,9 @@ import (
 	"pve-operator/internal/bus"
 )
 
-// Whether a shelf's storage is online, on standby or unknown.
+// Whether a storage is online, on standby or unknown.
 
-func (s *shelf) setState(state bus.StorageState, reason string, announce bool) {
+func (s *storage) setState(state bus.StorageState, reason string, announce bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status.Free = s.mount.Free
@@ -18,7 +18,7 @@ func (s *shelf) setState(state bus.StorageState, reason string, announce bool) {
 	}
 }
 
-func (s *shelf) changeState(state bus.StorageState, reason string) (changed bool) {
+func (s *storage) changeState(state bus.StorageState, reason string) (changed bool) {
 	if state == s.status.State && reason == s.status.Reason {
 		return false
 	}
@@ -34,35 +34,35 @@ func (s *shelf) changeState(state bus.StorageState, reason string) (changed bool
 }
 
 // state returns the storage's state, which it makes unknown if a call hangs.
-func (s *shelf) state() bus.NodeStorage {
+func (s *storage) state() bus.NodeStorage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.hangs() {
-		s.changeState(bus.StorageUnknown, fmt.Sprintf("%s has not answered for over %s; check its server or its disk", s.storage.Path, s.inv.HangLimit))
+		s.changeState(bus.StorageUnknown, fmt.Sprintf("%s has not answered for over %s; check its server or its disk", s.config.Path, s.inv.HangLimit))
 	}
 	return s.status
 }
 
-func (s *shelf) hangs() bool {
+func (s *storage) hangs() bool {
 	since := s.busySince.Load()
 	return since != nil && time.Since(*since) > s.inv.HangLimit
 }
 
-func (s *shelf) online() bool {
+func (s *storage) online() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.status.State == bus.StorageOnline
 }
 
-func (s *shelf) scanned() {
+func (s *storage) scanned() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastScan = time.Now()
 }
 
-func (s *shelf) requestInventory() {
+func (s *storage) requestInventory() {
 	s.inventoryWanted.Store(true)
-	s.wake.ring()
+	s.wake.notify()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.hangs() {
@@ -70,8 +70,8 @@ func (s *shelf) requestInventory() {
 	}
 }
 
-// retire silences the shelf for good, even if its goroutine is stuck.
-func (s *shelf) retire(gone bool) {
+// retire stops the storage's events for good, even if its goroutine is stuck.
+func (s *storage) retire(gone bool) {
 	s.stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -22,10 +22,10 @@ const maxTouched = 4096
 // watcher collects the names that inotify reports in one storage.
 type watcher struct {
 	folders map[string]image.Use // by path
-	// ways holds the folders and their parents within the storage, which are
+	// paths holds the folders and their parents within the storage, which are
 	// watched so that a folder that is made later is noticed.
-	ways      map[string]bool
-	wake      bell
+	paths     map[string]bool
+	wake      notifier
 	overflows prometheus.Counter
 	notify    *fsnotify.Watcher
 
@@ -34,16 +34,16 @@ type watcher struct {
 	lostTrack bool
 }
 
-func newWatcher(storage pmxcfs.Storage, wake bell, overflows prometheus.Counter) *watcher {
-	w := &watcher{folders: map[string]image.Use{}, ways: map[string]bool{}, wake: wake, overflows: overflows, touched: map[place]struct{}{}}
-	for _, f := range storage.Folders {
+func newWatcher(config pmxcfs.Storage, wake notifier, overflows prometheus.Counter) *watcher {
+	w := &watcher{folders: map[string]image.Use{}, paths: map[string]bool{}, wake: wake, overflows: overflows, touched: map[place]struct{}{}}
+	for _, f := range config.Folders {
 		if f.Content == pmxcfs.Snippets {
 			continue
 		}
-		w.folders[filepath.Join(storage.Path, f.Dir)] = f.Content
-		w.ways[storage.Path] = true
+		w.folders[filepath.Join(config.Path, f.Dir)] = f.Content
+		w.paths[config.Path] = true
 		for dir := f.Dir; dir != "."; dir = filepath.Dir(dir) {
-			w.ways[filepath.Join(storage.Path, dir)] = true
+			w.paths[filepath.Join(config.Path, dir)] = true
 		}
 	}
 	return w
@@ -51,7 +51,7 @@ func newWatcher(storage pmxcfs.Storage, wake bell, overflows prometheus.Counter)
 
 // watch starts watching what exists now. It can be repeated.
 func (w *watcher) watch() error {
-	if w.notify == nil && len(w.ways) > 0 {
+	if w.notify == nil && len(w.paths) > 0 {
 		notify, err := fsnotify.NewWatcher()
 		if err != nil {
 			return err
@@ -60,7 +60,7 @@ func (w *watcher) watch() error {
 		go w.collect(notify)
 	}
 	// Parents first: a child that is made meanwhile is then either reported or found.
-	for _, path := range slices.Sorted(maps.Keys(w.ways)) {
+	for _, path := range slices.Sorted(maps.Keys(w.paths)) {
 		if err := w.notify.Add(path); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 			return err
 		}
@@ -105,7 +105,7 @@ func (w *watcher) collect(notify *fsnotify.Watcher) {
 			w.mu.Lock()
 			w.lostTrack = true
 			w.mu.Unlock()
-			w.wake.ring()
+			w.wake.notify()
 		}
 	}
 }
@@ -116,15 +116,15 @@ func (w *watcher) note(path string) (ofConcern bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch _, noted := w.touched[at]; {
-	case w.ways[path], len(w.touched) >= maxTouched:
+	case w.paths[path], len(w.touched) >= maxTouched:
 		w.lostTrack = true
 	case noted:
 		return true
-	case inFolder && matters(at.name):
+	case inFolder && isRelevant(at.name):
 		w.touched[at] = struct{}{}
 	default:
 		return false
 	}
-	w.wake.ring()
+	w.wake.notify()
 	return true
 }

@@ -15,8 +15,8 @@ const (
 	longestPause         = time.Second
 )
 
-// Resume repeats a broken transfer for as long as its position advances, and a
-// few times more. A *bus.AgentError is a verdict, and ends it at once.
+// Resume repeats a broken transfer for as long as its position advances, and a few times
+// more. A *bus.AgentError is final, and ends it at once.
 func Resume(ctx context.Context, position func() int64, attempt func() error) error {
 	furthest := position()
 	for fruitless := 1; ; fruitless++ {

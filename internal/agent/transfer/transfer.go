@@ -1,5 +1,5 @@
-// Package transfer is the client's half of moving an image to or from an agent
-// over HTTPS, on the strength of a grant that came through the orchestrator.
+// Package transfer is the client's half of moving an image to or from an agent over HTTPS,
+// with a grant that came through the orchestrator.
 package transfer
 
 import (

@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"bytes"
@@ -16,7 +16,7 @@ import (
 var snippetName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,219}$`)
 
 // WriteSnippet makes sure that a snippet with this name and content exists.
-func (w *Workshop) WriteSnippet(request bus.SnippetRequest) (bus.SnippetResult, error) {
+func (r *Runner) WriteSnippet(request bus.SnippetRequest) (bus.SnippetResult, error) {
 	var none bus.SnippetResult
 	if !snippetName.MatchString(request.Name) {
 		return none, bus.AgentInvalid.Errorf("%.250q is no name for a snippet; use up to 220 letters, digits and _.+-", request.Name)
@@ -24,7 +24,7 @@ func (w *Workshop) WriteSnippet(request bus.SnippetRequest) (bus.SnippetResult, 
 	if len(request.Content) > bus.MaxSnippetSize {
 		return none, bus.AgentInvalid.Errorf("snippet %s is larger than %d KiB; have it fetch the rest", request.Name, bus.MaxSnippetSize>>10)
 	}
-	storage, err := w.Inventory.Target(request.Storage, pmxcfs.Snippets, true)
+	storage, err := r.Inventory.Target(request.Storage, pmxcfs.Snippets, true)
 	if err != nil {
 		return none, err
 	}
@@ -35,7 +35,7 @@ func (w *Workshop) WriteSnippet(request bus.SnippetRequest) (bus.SnippetResult, 
 	defer dir.Close()
 	if err = compareSnippet(dir, request); errors.Is(err, fs.ErrNotExist) {
 		// On a shared storage, another node's agent may be writing it too.
-		if err = w.placeSnippet(dir, request); errors.Is(err, fs.ErrExist) {
+		if err = r.placeSnippet(dir, request); errors.Is(err, fs.ErrExist) {
 			err = compareSnippet(dir, request)
 		}
 	}
@@ -62,21 +62,21 @@ func compareSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
 	return err
 }
 
-func (w *Workshop) placeSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
-	draft, err := dir.NewDraft(w.Author)
+func (r *Runner) placeSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
+	temp, err := dir.NewTempFile(r.Author)
 	if err != nil {
 		return err
 	}
-	defer draft.Discard()
-	if _, err := draft.Write(request.Content); err != nil {
+	defer temp.Discard()
+	if _, err := temp.Write(request.Content); err != nil {
 		return err
 	}
-	if err := draft.Finish(folder.SnippetMode); err != nil {
+	if err := temp.Finish(folder.SnippetMode); err != nil {
 		return err
 	}
-	if _, err := draft.Place(request.Name, nil); err != nil {
+	if _, err := temp.Place(request.Name, nil); err != nil {
 		return err
 	}
-	w.Log.Info("wrote a snippet", "volume", dir.Volume(request.Name))
+	r.Log.Info("wrote a snippet", "volume", dir.Volume(request.Name))
 	return nil
 }

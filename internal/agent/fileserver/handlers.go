@@ -1,4 +1,4 @@
-package depot
+package fileserver
 
 import (
 	"cmp"
@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/internal/agent/jobs"
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/agent/transfer"
-	"pve-operator/internal/agent/workshop"
 	"pve-operator/internal/bus"
 )
 
@@ -21,9 +21,9 @@ const sendSize = 256 << 10
 
 type handler func(http.ResponseWriter, *http.Request, bus.GrantRequest)
 
-func (d *Depot) granted(push bool, handle handler) http.Handler {
+func (s *Server) requireGrant(push bool, handle handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		grant, done, ok := d.grants.use(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+		grant, done, ok := s.grants.use(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 		if ok {
 			defer done()
 		}
@@ -36,8 +36,8 @@ func (d *Depot) granted(push bool, handle handler) http.Handler {
 	})
 }
 
-func (d *Depot) sendImage(w http.ResponseWriter, r *http.Request, grant bus.GrantRequest) {
-	opened, file, err := workshop.Open(d.shop.Inventory.WithDigest(grant.Digest))
+func (s *Server) sendImage(w http.ResponseWriter, r *http.Request, grant bus.GrantRequest) {
+	opened, file, err := jobs.Open(s.runner.Inventory.WithDigest(grant.Digest))
 	if err != nil {
 		refuse(w, statusOf(err), err)
 		return
@@ -58,43 +58,43 @@ func (d *Depot) sendImage(w http.ResponseWriter, r *http.Request, grant bus.Gran
 	w.Header().Set("Content-Length", strconv.FormatInt(size-offset, 10))
 	w.WriteHeader(status)
 	// The receiver checks the digest, so a file that changes meanwhile does no harm.
-	source := d.shop.Throttle.Reader(r.Context(), io.NewSectionReader(opened, offset, size-offset), d.shop.Metrics.TransferBytes.WithLabelValues(metrics.Sent))
-	_, _ = io.CopyBuffer(impatientWriter{w}, source, make([]byte, sendSize))
+	source := s.runner.Throttle.Reader(r.Context(), io.NewSectionReader(opened, offset, size-offset), s.runner.Metrics.TransferBytes.WithLabelValues(metrics.Sent))
+	_, _ = io.CopyBuffer(deadlineWriter{w}, source, make([]byte, sendSize))
 }
 
-// impatientWriter gives up on a receiver that has stopped reading.
-type impatientWriter struct{ response http.ResponseWriter }
+// deadlineWriter gives up on a receiver that has stopped reading.
+type deadlineWriter struct{ response http.ResponseWriter }
 
-func (w impatientWriter) Write(p []byte) (int, error) {
+func (w deadlineWriter) Write(p []byte) (int, error) {
 	if err := http.NewResponseController(w.response).SetWriteDeadline(time.Now().Add(transfer.StallLimit)); err != nil {
 		return 0, err
 	}
 	return w.response.Write(p)
 }
 
-func (d *Depot) tellOffset(w http.ResponseWriter, r *http.Request, grant bus.GrantRequest) {
-	offset, err := d.shop.Arrived(r.Context(), pushOf(grant))
+func (s *Server) sendOffset(w http.ResponseWriter, r *http.Request, grant bus.GrantRequest) {
+	offset, err := s.runner.Arrived(r.Context(), pushOf(grant))
 	reply(w, offset, err)
 }
 
-func (d *Depot) takePush(w http.ResponseWriter, r *http.Request, grant bus.GrantRequest) {
+func (s *Server) receivePush(w http.ResponseWriter, r *http.Request, grant bus.GrantRequest) {
 	offset, err := strconv.ParseInt(cmp.Or(r.Header.Get(transfer.OffsetHeader), "0"), 10, 64)
 	if err != nil {
 		refuse(w, http.StatusBadRequest, bus.AgentInvalid.Errorf("%s is not a number", transfer.OffsetHeader))
 		return
 	}
 	abort := func() { _ = http.NewResponseController(w).SetReadDeadline(time.Now()) }
-	file, err := d.shop.Receive(r.Context(), pushOf(grant), offset, r.Body, abort)
-	if errors.Is(err, workshop.ErrOffset) {
-		// This is no verdict, so it does not come in the form of one.
+	file, err := s.runner.Receive(r.Context(), pushOf(grant), offset, r.Body, abort)
+	if errors.Is(err, jobs.ErrOffset) {
+		// This is no final refusal, so it is not sent as a bus.AgentReply.
 		http.Error(w, err.Error(), http.StatusConflict)
 		return
 	}
 	reply(w, file, err)
 }
 
-func pushOf(grant bus.GrantRequest) workshop.Push {
-	return workshop.Push{Digest: grant.Digest, Size: grant.Size, To: *grant.Push}
+func pushOf(grant bus.GrantRequest) jobs.Push {
+	return jobs.Push{Digest: grant.Digest, Size: grant.Size, To: *grant.Push}
 }
 
 var statuses = map[bus.AgentErrorCode]int{

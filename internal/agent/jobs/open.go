@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"errors"
@@ -42,8 +42,8 @@ func changed(file inventory.File) error {
 }
 
 // present returns an announced file that matches and is still there.
-func (w *Workshop) present(match func(*bus.ImageFile) bool) (bus.ImageFile, bool) {
-	opened, file, err := Open(w.Inventory.Find(match))
+func (r *Runner) present(match func(*bus.ImageFile) bool) (bus.ImageFile, bool) {
+	opened, file, err := Open(r.Inventory.Find(match))
 	if err != nil {
 		return bus.ImageFile{}, false
 	}

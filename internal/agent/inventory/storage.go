@@ -18,7 +18,7 @@ const (
 	gatherTime = 40 * time.Millisecond
 	// dueSlack lets files that are due at about the same time share a pass.
 	dueSlack = 10 * time.Millisecond
-	// No event tells of a mount or an unmount, so a storage is probed.
+	// Mounts and unmounts raise no event, so a storage is probed.
 	probeOnline  = 5 * time.Second
 	probeOffline = time.Second
 	sweepEvery   = 10 * time.Minute
@@ -30,24 +30,24 @@ type place struct {
 	name    string
 }
 
-// shelf is one storage. Only its own goroutine changes entries, so that one
-// reads them without the lock.
-type shelf struct {
+// storage is the inventory of one storage. Only its own goroutine changes entries, so that
+// goroutine reads them without the lock.
+type storage struct {
 	inv     *Inventory
-	storage pmxcfs.Storage
+	config  pmxcfs.Storage
 	log     *slog.Logger
 	stop    func()
 	stopped chan struct{}
 
 	watcher         *watcher
-	wake            bell
+	wake            notifier
 	adoptions       chan adoption
 	results         chan readResult
 	assigned        atomic.Bool
 	inventoryWanted atomic.Bool
 	busySince       atomic.Pointer[time.Time] // of the call that is under way, or nil
 
-	// For the shelf's goroutine alone.
+	// For the storage's goroutine alone.
 	cache     *cache
 	checksums map[image.Use]*checksums
 	mount     folder.Mount
@@ -59,26 +59,26 @@ type shelf struct {
 	nextScan  time.Time
 	nextSweep time.Time
 
-	mu       sync.Mutex // never held across a call to the file system
-	status   bus.NodeStorage
-	entries  map[place]*entry
-	owed     int // files that the last inventory listed as pending, and that still are
-	lastScan time.Time
-	retired  bool
+	mu            sync.Mutex // never held across a call to the file system
+	status        bus.NodeStorage
+	entries       map[place]*entry
+	listedPending int // files that the last inventory listed as pending, and that still are
+	lastScan      time.Time
+	retired       bool
 }
 
-func newShelf(inv *Inventory, storage pmxcfs.Storage, stop func()) *shelf {
-	s := &shelf{
-		inv: inv, storage: storage, log: inv.Log.With("storage", storage.ID), stop: stop, stopped: make(chan struct{}),
-		wake: newBell(), adoptions: make(chan adoption), results: make(chan readResult, maxReads),
+func newStorage(inv *Inventory, config pmxcfs.Storage, stop func()) *storage {
+	s := &storage{
+		inv: inv, config: config, log: inv.Log.With("storage", config.ID), stop: stop, stopped: make(chan struct{}),
+		wake: newNotifier(), adoptions: make(chan adoption), results: make(chan readResult, maxReads),
 		checksums: map[image.Use]*checksums{}, due: map[place]time.Time{}, entries: map[place]*entry{},
-		status: bus.NodeStorage{ID: storage.ID, Shared: storage.Shared, State: bus.StorageUnknown, Reason: "it has not been read yet"},
+		status: bus.NodeStorage{ID: config.ID, Shared: config.Shared, State: bus.StorageUnknown, Reason: "it has not been read yet"},
 	}
-	s.watcher = newWatcher(storage, s.wake, inv.Metrics.Overflows)
+	s.watcher = newWatcher(config, s.wake, inv.Metrics.Overflows)
 	if inv.Unwatched {
-		clear(s.watcher.ways)
+		clear(s.watcher.paths)
 	}
-	for _, f := range storage.Folders {
+	for _, f := range config.Folders {
 		s.status.Content = append(s.status.Content, string(f.Content))
 		if f.Content != pmxcfs.Snippets {
 			s.checksums[f.Content] = newChecksums()
@@ -87,7 +87,7 @@ func newShelf(inv *Inventory, storage pmxcfs.Storage, stop func()) *shelf {
 	return s
 }
 
-func (s *shelf) run(ctx context.Context) {
+func (s *storage) run(ctx context.Context) {
 	defer close(s.stopped)
 	defer s.watcher.close()
 	s.loadCache()
@@ -119,17 +119,17 @@ func (s *shelf) run(ctx context.Context) {
 	}
 }
 
-// passBy has the next pass come no later than when.
-func (s *shelf) passBy(when time.Time) {
+// passBy schedules the next pass for no later than when.
+func (s *storage) passBy(when time.Time) {
 	if when.Before(s.nextPass) {
 		s.nextPass = when
 	}
 }
 
-func (s *shelf) lookAgain(at place, after time.Duration) {
+func (s *storage) recheck(at place, after time.Duration) {
 	s.due[at] = time.Now().Add(after)
 	s.passBy(s.due[at].Add(dueSlack))
 }
 
-// progress says that a call to the file system is about to be made.
-func (s *shelf) progress() { s.busySince.Store(new(time.Now())) }
+// markBusy records the start of a call to the file system, so that a hang is noticed.
+func (s *storage) markBusy() { s.busySince.Store(new(time.Now())) }

@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 // readFunc and writeFunc let a function stand for a reader or a writer.
 type readFunc func([]byte) (int, error)

@@ -1,8 +1,8 @@
-// Package workshop makes and deletes files in a node's storages: importable
+// Package jobs makes and deletes files in a node's storages: importable
 // forms of images, copies, downloads, pushes and snippets. A file appears whole
 // or not at all, never in place of another, and only what an agent made is
 // ever deleted.
-package workshop
+package jobs
 
 import (
 	"context"
@@ -17,12 +17,12 @@ import (
 	"pve-operator/internal/bus"
 )
 
-// Config is what a Workshop needs.
+// Config is what a Runner needs.
 type Config struct {
 	Author    folder.Author
 	Inventory *inventory.Inventory
 	PVE       pmxcfs.Dir
-	StateDir  string // exists, and is the workshop's own
+	StateDir  string // exists, and is the Runner's own
 	Limit     int64  // the most that one file may unpack to, or a transfer bring
 	Throttle  *Throttle
 
@@ -32,42 +32,42 @@ type Config struct {
 	Metrics  *metrics.Metrics
 }
 
-// Workshop does an agent's work on files.
-type Workshop struct {
+// Runner does an agent's work on files.
+type Runner struct {
 	Config
 	ctx     context.Context // of the agent: jobs outlive the requests that start them
 	running sync.WaitGroup
-	turns   turns
+	permits permits
 
 	mu    sync.Mutex
 	jobs  map[string]*job
 	ended []string // oldest first
 }
 
-// New returns a workshop whose jobs end with ctx.
-func New(ctx context.Context, config Config) *Workshop {
-	return &Workshop{Config: config, ctx: ctx, jobs: map[string]*job{}}
+// New returns a Runner whose jobs end with ctx.
+func New(ctx context.Context, config Config) *Runner {
+	return &Runner{Config: config, ctx: ctx, jobs: map[string]*job{}}
 }
 
 // Wait returns once no job runs. Call it after the context has ended.
-func (w *Workshop) Wait() {
-	w.Running() // takes the lock, so a job that is being started has been counted
-	w.running.Wait()
+func (r *Runner) Wait() {
+	r.Running() // takes the lock, so a job that is being started has been counted
+	r.running.Wait()
 }
 
 // measured counts, times and logs one piece of work.
-func (w *Workshop) measured(kind bus.MadeBy, work func() (bus.ImageFile, error)) (bus.ImageFile, error) {
-	running, start := w.Metrics.JobsRunning.WithLabelValues(string(kind)), time.Now()
+func (r *Runner) measured(kind bus.MadeBy, work func() (bus.ImageFile, error)) (bus.ImageFile, error) {
+	running, start := r.Metrics.JobsRunning.WithLabelValues(string(kind)), time.Now()
 	running.Inc()
 	defer running.Dec()
 	file, err := work()
 	failure := bus.AsAgentError(err)
-	w.Metrics.Jobs.WithLabelValues(string(kind), metrics.Result(failure)).Inc()
+	r.Metrics.Jobs.WithLabelValues(string(kind), metrics.Result(failure)).Inc()
 	if failure != nil {
-		w.Log.Warn("job failed", "kind", kind, "code", failure.Code, "error", failure.Message)
+		r.Log.Warn("job failed", "kind", kind, "code", failure.Code, "error", failure.Message)
 		return bus.ImageFile{}, err
 	}
-	w.Metrics.JobSeconds.WithLabelValues(string(kind)).Observe(time.Since(start).Seconds())
-	w.Log.Info("job done", "kind", kind, "volume", file.Volume, "took", time.Since(start).Round(time.Millisecond))
+	r.Metrics.JobSeconds.WithLabelValues(string(kind)).Observe(time.Since(start).Seconds())
+	r.Log.Info("job done", "kind", kind, "volume", file.Volume, "took", time.Since(start).Round(time.Millisecond))
 	return file, nil
 }

@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"errors"
@@ -10,20 +10,20 @@ import (
 
 // Prune deletes a file that an agent made, if it is as it was announced and no
 // guest's config names it.
-func (w *Workshop) Prune(file bus.StampedVolume) error {
-	err := w.prune(file)
+func (r *Runner) Prune(file bus.StampedVolume) error {
+	err := r.prune(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err
 }
 
-func (w *Workshop) prune(file bus.StampedVolume) error {
+func (r *Runner) prune(file bus.StampedVolume) error {
 	id, content, name, err := folder.ParseVolume(file.Volume)
 	if err != nil {
 		return err
 	}
-	storage, err := w.Inventory.Storage(id)
+	storage, err := r.Inventory.Storage(id)
 	if err != nil {
 		return err
 	}
@@ -33,11 +33,11 @@ func (w *Workshop) prune(file bus.StampedVolume) error {
 	}
 	defer dir.Close()
 	// This takes the longest, so the look at the file comes after it.
-	guest, err := w.PVE.GuestUsing(file.Volume)
+	guest, err := r.PVE.GuestUsing(file.Volume)
 	if err != nil {
 		return bus.AgentUnavailable.Errorf("cannot tell whether a guest uses %s: %v", file.Volume, err)
 	}
-	made := w.Inventory.Find(func(f *bus.ImageFile) bool { return f.Volume == file.Volume && f.Stamp == file.Stamp && f.Made != nil })
+	made := r.Inventory.Find(func(f *bus.ImageFile) bool { return f.Volume == file.Volume && f.Stamp == file.Stamp && f.Made != nil })
 	opened, stamp, err := dir.OpenFile(name)
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (w *Workshop) prune(file bus.StampedVolume) error {
 	if err := dir.Remove(name); err != nil {
 		return err
 	}
-	w.Log.Info("pruned a file", "volume", file.Volume, "digest", made[0].Info.Digest)
-	w.Inventory.Notice(id, content, name)
+	r.Log.Info("pruned a file", "volume", file.Volume, "digest", made[0].Info.Digest)
+	r.Inventory.Notice(id, content, name)
 	return nil
 }

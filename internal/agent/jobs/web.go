@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"cmp"
@@ -36,12 +36,12 @@ func withoutSecrets(address *url.URL) string {
 }
 
 // webClient uses the proxy of the environment or, failing that, the datacenter's.
-func (w *Workshop) webClient() (*http.Client, error) {
+func (r *Runner) webClient() (*http.Client, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout = transfer.StallLimit
 	transport.DisableCompression = true // a .gz must arrive as it is
 	if cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy"), os.Getenv("HTTP_PROXY"), os.Getenv("http_proxy")) == "" {
-		proxy, err := w.PVE.HTTPProxy()
+		proxy, err := r.PVE.HTTPProxy()
 		if err != nil {
 			return nil, err
 		}
@@ -68,7 +68,7 @@ func get(ctx context.Context, client *http.Client, address *url.URL, header http
 	return response, err
 }
 
-// refusal leaves without a code what is worth another attempt at once.
+// refusal gives no error code to a status that is worth retrying at once.
 func refusal(response *http.Response) error {
 	status := fmt.Sprint(response.StatusCode, " ", http.StatusText(response.StatusCode))
 	switch {

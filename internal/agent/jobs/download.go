@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"cmp"
@@ -15,13 +15,13 @@ import (
 	"pve-operator/internal/image"
 )
 
-// download is an arrival from a web server.
+// download is an incoming file from a web server.
 type download struct {
-	*arrival
+	*incoming
 	client   *http.Client
 	url      *url.URL
 	expected []image.Checksum // all of which must match
-	memo     *memo
+	cache    *downloadCache
 	// have is the file from the last time, if the server is to be asked whether it still holds.
 	have *bus.ImageFile
 }
@@ -29,18 +29,18 @@ type download struct {
 // errNotModified has a code so that it is not retried.
 var errNotModified = bus.AgentConflict.Errorf("the file has not changed")
 
-func (w *Workshop) download(ctx context.Context, job bus.DownloadJob, progress *progress) (file bus.ImageFile, err error) {
+func (r *Runner) download(ctx context.Context, job bus.DownloadJob, progress *progress) (file bus.ImageFile, err error) {
 	d := &download{}
 	if d.url, err = parseURL(job.URL); err != nil {
 		return file, err
 	}
 	job.To.Name = cmp.Or(job.To.Name, path.Base(d.url.Path))
 	key := job.URL + " " + job.To.Name
-	if d.arrival, err = w.expect(ctx, bus.MadeByDownload, job.To, key, progress); err != nil {
+	if d.incoming, err = r.openIncoming(ctx, bus.MadeByDownload, job.To, key, progress); err != nil {
 		return file, err
 	}
 	defer func() { d.close(ctx, err) }()
-	if d.client, err = w.webClient(); err != nil {
+	if d.client, err = r.webClient(); err != nil {
 		return file, err
 	}
 	defer d.client.CloseIdleConnections()
@@ -49,8 +49,8 @@ func (w *Workshop) download(ctx context.Context, job bus.DownloadJob, progress *
 	}
 	verified := len(d.expected) > 0
 	d.withSHA512 = slices.ContainsFunc(d.expected, func(c image.Checksum) bool { return c.Algorithm == image.SHA512 })
-	d.memo = w.recall(d.dir.Storage.ID + " " + key)
-	if have, ok := d.fromBefore(); ok && verified {
+	d.cache = r.loadDownloadCache(d.dir.Storage.ID + " " + key)
+	if have, ok := d.previousFile(); ok && verified {
 		return have, nil
 	} else if ok {
 		d.have = &have
@@ -67,16 +67,16 @@ func (w *Workshop) download(ctx context.Context, job bus.DownloadJob, progress *
 		return file, fmt.Errorf("download %s: %w", withoutSecrets(d.url), err)
 	}
 	if file, err = d.keep(ctx, sums, verified); err == nil {
-		d.memo.Whole, d.memo.Digest, d.memo.SHA512, d.memo.Partial = validator, sums.Digest, sums.SHA512, ""
-		d.memo.save()
+		d.cache.Whole, d.cache.Digest, d.cache.SHA512, d.cache.Partial = validator, sums.Digest, sums.SHA512, ""
+		d.cache.save()
 	}
 	return file, err
 }
 
-// fromBefore returns a file that has the expected checksums or, if there are none,
+// previousFile returns a file that has the expected checksums or, if there are none,
 // the one that the last download brought.
-func (d *download) fromBefore() (bus.ImageFile, bool) {
-	sums := image.Info{Digest: d.memo.Digest, SHA512: d.memo.SHA512}
+func (d *download) previousFile() (bus.ImageFile, bool) {
+	sums := image.Info{Digest: d.cache.Digest, SHA512: d.cache.SHA512}
 	for _, checksum := range d.expected {
 		if checksum.Algorithm == image.SHA256 && !checksum.Matches(sums) {
 			sums = image.Info{Digest: image.Digest(checksum.String())}
@@ -85,7 +85,7 @@ func (d *download) fromBefore() (bus.ImageFile, bool) {
 	if sums.Digest == "" || d.verify(sums) != nil {
 		return bus.ImageFile{}, false
 	}
-	return d.already(sums.Digest, func(f *bus.ImageFile) bool {
+	return d.existing(sums.Digest, func(f *bus.ImageFile) bool {
 		return d.hasName(f) && (len(d.expected) == 0 || f.Checksum.State == image.Verified)
 	})
 }
@@ -121,8 +121,8 @@ func (d *download) attempt(ctx context.Context) (validator, error) {
 		if err := d.restart(); err != nil {
 			return version, err
 		}
-		d.memo.Partial = version.forRange()
-		d.memo.save()
+		d.cache.Partial = version.forRange()
+		d.cache.save()
 	case status == http.StatusPartialContent && d.continuedBy(response):
 	case status == http.StatusPartialContent, status == http.StatusRequestedRangeNotSatisfiable:
 		return version, cmp.Or(d.restart(), errors.New("the server does not go on from where the download stopped"))
@@ -130,10 +130,10 @@ func (d *download) attempt(ctx context.Context) (validator, error) {
 		return version, refusal(response)
 	}
 	if response.ContentLength >= 0 {
-		if err := d.reserve(d.draft.Size() + response.ContentLength); err != nil {
+		if err := d.reserve(d.temp.Size() + response.ContentLength); err != nil {
 			return version, err
 		}
-	} else if err := d.draft.Require(0); err != nil {
+	} else if err := d.temp.Require(0); err != nil {
 		return version, err
 	}
 	return version, d.receive(ctx, response.Body, abort)
@@ -141,10 +141,10 @@ func (d *download) attempt(ctx context.Context) (validator, error) {
 
 func (d *download) conditions() http.Header {
 	header := http.Header{}
-	switch whole := d.memo.Whole; {
-	case d.draft.Size() > 0 && d.memo.Partial != "":
-		header.Set("Range", fmt.Sprintf("bytes=%d-", d.draft.Size()))
-		header.Set("If-Range", d.memo.Partial)
+	switch whole := d.cache.Whole; {
+	case d.temp.Size() > 0 && d.cache.Partial != "":
+		header.Set("Range", fmt.Sprintf("bytes=%d-", d.temp.Size()))
+		header.Set("If-Range", d.cache.Partial)
 	case d.have != nil && whole.ETag != "":
 		header.Set("If-None-Match", whole.ETag)
 	case d.have != nil && whole.LastModified != "":
@@ -159,5 +159,5 @@ func (d *download) continuedBy(response *http.Response) bool {
 	var first, last, size int64
 	_, err := fmt.Sscanf(strings.TrimSpace(response.Header.Get("Content-Range")), "bytes %d-%d/%d", &first, &last, &size)
 	version := validatorOf(response).forRange()
-	return err == nil && first == d.draft.Size() && last == size-1 && (version == "" || version == d.memo.Partial)
+	return err == nil && first == d.temp.Size() && last == size-1 && (version == "" || version == d.cache.Partial)
 }

@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"context"
@@ -35,13 +35,13 @@ func (h *hasher) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		n := min(len(rest), cap(h.filling)-len(h.filling))
 		if h.filling, rest = append(h.filling, rest[:n]...), rest[n:]; len(h.filling) == cap(h.filling) {
-			h.handOver()
+			h.submit()
 		}
 	}
 	return len(p), nil
 }
 
-func (h *hasher) handOver() {
+func (h *hasher) submit() {
 	h.busy.Wait()
 	full := h.filling
 	h.filling, h.spare = h.spare[:0], full
@@ -52,7 +52,7 @@ func (h *hasher) handOver() {
 
 // sums returns an Info that holds only the hashes.
 func (h *hasher) sums() image.Info {
-	h.handOver()
+	h.submit()
 	h.busy.Wait()
 	info := image.Info{Digest: image.DigestOf([32]byte(h.hashes[0].Sum(nil)))}
 	if len(h.hashes) > 1 {

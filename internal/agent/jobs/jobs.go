@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ var (
 type job struct {
 	progress
 	cancel context.CancelCauseFunc
-	status bus.AgentJobStatus // under the workshop's lock
+	status bus.AgentJobStatus // under the Runner's lock
 }
 
 type progress struct{ done, total atomic.Int64 }
@@ -37,53 +37,53 @@ func (j *job) report() bus.AgentJobStatus {
 type work func(context.Context, *progress) (bus.ImageFile, error)
 
 // Run starts a job unless it is known, and reports on it.
-func (w *Workshop) Run(request bus.AgentJob) (bus.AgentJobStatus, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if known := w.jobs[request.ID]; known != nil {
+func (r *Runner) Run(request bus.AgentJob) (bus.AgentJobStatus, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if known := r.jobs[request.ID]; known != nil {
 		return known.report(), nil
 	}
-	kind, do, err := w.workFor(request)
+	kind, do, err := r.workFor(request)
 	switch {
 	case err != nil:
 		return bus.AgentJobStatus{}, err
-	case w.ctx.Err() != nil:
+	case r.ctx.Err() != nil:
 		return bus.AgentJobStatus{}, errStopping
-	case len(w.jobs)-len(w.ended) >= maxRunningJobs:
+	case len(r.jobs)-len(r.ended) >= maxRunningJobs:
 		return bus.AgentJobStatus{}, bus.AgentUnavailable.Errorf("the agent has %d jobs already; ask again later", maxRunningJobs)
 	}
-	ctx, cancel := context.WithCancelCause(w.ctx)
+	ctx, cancel := context.WithCancelCause(r.ctx)
 	j := &job{cancel: cancel, status: bus.AgentJobStatus{ID: request.ID, Kind: kind, State: bus.AgentJobRunning}}
-	w.jobs[request.ID] = j
-	w.running.Go(func() {
+	r.jobs[request.ID] = j
+	r.running.Go(func() {
 		defer cancel(nil)
-		file, err := w.measured(kind, func() (bus.ImageFile, error) {
+		file, err := r.measured(kind, func() (bus.ImageFile, error) {
 			file, err := do(ctx, &j.progress)
-			if err != nil && w.ctx.Err() != nil {
+			if err != nil && r.ctx.Err() != nil {
 				return file, errStopping
 			} else if err != nil {
 				return file, cmp.Or(context.Cause(ctx), err)
 			}
 			return file, nil
 		})
-		w.JobEnded(w.end(j, file, bus.AsAgentError(err)))
+		r.JobEnded(r.end(j, file, bus.AsAgentError(err)))
 	})
 	return j.report(), nil
 }
 
-func (w *Workshop) workFor(request bus.AgentJob) (kind bus.MadeBy, do work, err error) {
+func (r *Runner) workFor(request bus.AgentJob) (kind bus.MadeBy, do work, err error) {
 	kinds := 0
 	if job := request.Prepare; job != nil {
 		kinds, kind = kinds+1, bus.MadeByPrepare
-		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return w.prepare(ctx, *job, p) }
+		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return r.prepare(ctx, *job, p) }
 	}
 	if job := request.Copy; job != nil {
 		kinds, kind = kinds+1, bus.MadeByCopy
-		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return w.copy(ctx, *job, p) }
+		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return r.copy(ctx, *job, p) }
 	}
 	if job := request.Download; job != nil {
 		kinds, kind = kinds+1, bus.MadeByDownload
-		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return w.download(ctx, *job, p) }
+		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return r.download(ctx, *job, p) }
 	}
 	if kinds != 1 || request.ID == "" || len(request.ID) > maxJobID {
 		return "", nil, bus.AgentInvalid.Errorf("a job needs an id of up to %d bytes, and exactly one of prepare, copy and download", maxJobID)
@@ -91,35 +91,35 @@ func (w *Workshop) workFor(request bus.AgentJob) (kind bus.MadeBy, do work, err 
 	return kind, do, nil
 }
 
-func (w *Workshop) end(j *job, file bus.ImageFile, failure *bus.AgentError) bus.AgentJobStatus {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (r *Runner) end(j *job, file bus.ImageFile, failure *bus.AgentError) bus.AgentJobStatus {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if failure != nil {
 		j.status.State, j.status.Error = bus.AgentJobFailed, failure
 	} else {
 		j.status.State, j.status.File = bus.AgentJobDone, &file
 	}
-	if w.ended = append(w.ended, j.status.ID); len(w.ended) > maxEndedJobs {
-		delete(w.jobs, w.ended[0])
-		w.ended = w.ended[1:]
+	if r.ended = append(r.ended, j.status.ID); len(r.ended) > maxEndedJobs {
+		delete(r.jobs, r.ended[0])
+		r.ended = r.ended[1:]
 	}
 	return j.report()
 }
 
 // Cancel stops a job, if it runs.
-func (w *Workshop) Cancel(id string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if j := w.jobs[id]; j != nil {
+func (r *Runner) Cancel(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if j := r.jobs[id]; j != nil {
 		j.cancel(errCanceled)
 	}
 }
 
 // Running reports on the jobs that have not ended.
-func (w *Workshop) Running() (statuses []bus.AgentJobStatus) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, j := range w.jobs {
+func (r *Runner) Running() (statuses []bus.AgentJobStatus) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, j := range r.jobs {
 		if j.status.State == bus.AgentJobRunning {
 			statuses = append(statuses, j.report())
 		}

@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"bytes"

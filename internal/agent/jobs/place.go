@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"context"
@@ -12,11 +12,11 @@ import (
 	"pve-operator/internal/image/content"
 )
 
-// place gives a finished draft the first of the names that is free, and announces
-// it. A file that has one of the names and the same bytes serves in its stead.
-func (w *Workshop) place(ctx context.Context, dir *folder.Folder, draft *folder.Draft, info image.Info, record *folder.Record, names ...string) (bus.ImageFile, error) {
+// place gives a finished temp file the first of the names that is free, and announces it.
+// If a file has one of the names and the same bytes, that file is used instead.
+func (r *Runner) place(ctx context.Context, dir *folder.Folder, temp *folder.TempFile, info image.Info, record *folder.Record, names ...string) (bus.ImageFile, error) {
 	for _, name := range names {
-		stamp, err := draft.Place(name, record)
+		stamp, err := temp.Place(name, record)
 		if errors.Is(err, fs.ErrExist) {
 			var serves bool
 			if stamp, serves = holds(ctx, dir, name, info); !serves || !asVerified(dir.Record(name, stamp), record) {
@@ -25,7 +25,7 @@ func (w *Workshop) place(ctx context.Context, dir *folder.Folder, draft *folder.
 		} else if err != nil {
 			return bus.ImageFile{}, err
 		}
-		return w.Inventory.Adopt(ctx, inventory.File{Storage: dir.Storage, Content: dir.Content, Name: name, Stamp: stamp, Info: info})
+		return r.Inventory.Adopt(ctx, inventory.File{Storage: dir.Storage, Content: dir.Content, Name: name, Stamp: stamp, Info: info})
 	}
 	return bus.ImageFile{}, bus.AgentConflict.Errorf("%s exists with other bytes; delete or rename it", dir.Volume(names[len(names)-1]))
 }
@@ -53,13 +53,13 @@ func holds(ctx context.Context, dir *folder.Folder, name string, info image.Info
 	return stamp, err == nil && after == stamp && hasher.sums().Digest == info.Digest
 }
 
-// examine makes a draft durable, and adds to its hashes what kind of image it
+// examine makes a temp file durable, and adds to its hashes what kind of image it
 // is. One that is unusable is an error.
-func (w *Workshop) examine(ctx context.Context, draft *folder.Draft, name string, sums image.Info) (image.Info, error) {
-	if err := draft.Finish(folder.ImageMode); err != nil {
+func (r *Runner) examine(ctx context.Context, temp *folder.TempFile, name string, sums image.Info) (image.Info, error) {
+	if err := temp.Finish(folder.ImageMode); err != nil {
 		return sums, err
 	}
-	info, err := content.Describe(ctx, draft, draft.Size(), name, content.Options{Limit: w.Limit})
+	info, err := content.Describe(ctx, temp, temp.Size(), name, content.Options{Limit: r.Limit})
 	if err == nil && info.Rejection != nil {
 		err = info.Rejection
 	}

@@ -1,4 +1,4 @@
-package depot
+package fileserver
 
 import (
 	"context"
@@ -13,29 +13,29 @@ import (
 )
 
 const (
-	// grantLife is how long a grant may lie unused, as while a copy waits its turn.
-	grantLife = time.Hour
+	// grantTTL is how long a grant may stay unused, as while a copy is queued.
+	grantTTL  = time.Hour
 	maxGrants = 4096
 )
 
-// Grant gives leave to fetch or to push one image. The caller adds the endpoint.
-func (d *Depot) Grant(ctx context.Context, request bus.GrantRequest) (bus.TransferGrant, error) {
+// Grant permits fetching or pushing one image. The caller adds the endpoint.
+func (s *Server) Grant(ctx context.Context, request bus.GrantRequest) (bus.TransferGrant, error) {
 	if request.Push != nil {
-		// A push that would be refused is refused before a byte is sent.
-		// One that has to wait its turn is checked when that comes.
+		// A push that would be refused is refused before a byte is sent. One that has to wait for
+		// a permit is checked once it has it.
 		brief, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		if _, err := d.shop.Arrived(brief, pushOf(request)); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := s.runner.Arrived(brief, pushOf(request)); err != nil && !errors.Is(err, context.DeadlineExceeded) {
 			return bus.TransferGrant{}, err
 		}
 	} else {
-		files := d.shop.Inventory.WithDigest(request.Digest)
+		files := s.runner.Inventory.WithDigest(request.Digest)
 		if len(files) == 0 {
 			return bus.TransferGrant{}, bus.AgentNotFound.Errorf("this node has no image %.80s, or is still reading it", request.Digest)
 		}
 		request.Size = files[0].Info.Size
 	}
-	return d.grants.issue(request)
+	return s.grants.issue(request)
 }
 
 // grants are kept by the hash of their token, so that a lookup's timing tells nothing.
@@ -50,7 +50,7 @@ type grant struct {
 	expires time.Time
 }
 
-func (g *grant) lapsed() bool { return g.users == 0 && time.Now().After(g.expires) }
+func (g *grant) expired() bool { return g.users == 0 && time.Now().After(g.expires) }
 
 func (g *grants) issue(request bus.GrantRequest) (bus.TransferGrant, error) {
 	g.mu.Lock()
@@ -58,11 +58,11 @@ func (g *grants) issue(request bus.GrantRequest) (bus.TransferGrant, error) {
 	if g.byHash == nil {
 		g.byHash = map[[sha256.Size]byte]*grant{}
 	}
-	maps.DeleteFunc(g.byHash, func(_ [sha256.Size]byte, old *grant) bool { return old.lapsed() })
+	maps.DeleteFunc(g.byHash, func(_ [sha256.Size]byte, old *grant) bool { return old.expired() })
 	if len(g.byHash) >= maxGrants {
-		return bus.TransferGrant{}, bus.AgentUnavailable.Errorf("the agent has given %d grants within %s; ask again later", maxGrants, grantLife)
+		return bus.TransferGrant{}, bus.AgentUnavailable.Errorf("the agent has given %d grants within %s; ask again later", maxGrants, grantTTL)
 	}
-	issued := bus.TransferGrant{Token: rand.Text(), Digest: request.Digest, Size: request.Size, Expires: time.Now().Add(grantLife)}
+	issued := bus.TransferGrant{Token: rand.Text(), Digest: request.Digest, Size: request.Size, Expires: time.Now().Add(grantTTL)}
 	g.byHash[sha256.Sum256([]byte(issued.Token))] = &grant{GrantRequest: request, expires: issued.Expires}
 	return issued, nil
 }
@@ -72,7 +72,7 @@ func (g *grants) use(token string) (request bus.GrantRequest, done func(), ok bo
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	found := g.byHash[sha256.Sum256([]byte(token))]
-	if found == nil || found.lapsed() {
+	if found == nil || found.expired() {
 		return request, nil, false
 	}
 	found.users++
@@ -80,6 +80,6 @@ func (g *grants) use(token string) (request bus.GrantRequest, done func(), ok bo
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		found.users--
-		found.expires = time.Now().Add(grantLife)
+		found.expires = time.Now().Add(grantTTL)
 	}, true
 }

@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"testing"
@@ -7,5 +7,5 @@ import (
 )
 
 func TestNoStoredFieldIsLost(t *testing.T) {
-	fields.Keep(t, fields.Of[memo]("memo"))
+	fields.Keep(t, fields.Of[downloadCache]("memo"))
 }

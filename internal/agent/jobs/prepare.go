@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"context"
@@ -15,40 +15,40 @@ import (
 	"pve-operator/internal/image/content"
 )
 
-// preparation is the making of a file that Proxmox takes from one that it does not.
+// preparation converts a file that Proxmox cannot use into one that it can.
 type preparation struct {
-	*Workshop
+	*Runner
 	source inventory.File
 	opened *os.File
 	dir    *folder.Folder // the target
 }
 
-func (w *Workshop) prepare(ctx context.Context, job bus.PrepareJob, progress *progress) (bus.ImageFile, error) {
+func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *progress) (bus.ImageFile, error) {
 	// One at a time for each image, since a link changes its source's stamp.
-	release, err := w.turns.take(ctx, "prepare "+string(job.Digest), 1)
+	release, err := r.permits.acquire(ctx, "prepare "+string(job.Digest), 1)
 	if err != nil {
 		return bus.ImageFile{}, err
 	}
 	defer release()
-	if ready, ok := w.present(func(f *bus.ImageFile) bool {
+	if ready, ok := r.present(func(f *bus.ImageFile) bool {
 		return (f.Digest == job.Digest || f.Identity() == job.Digest) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage)
 	}); ok {
 		return ready, nil
 	}
 
-	p := preparation{Workshop: w}
-	if p.opened, p.source, err = Open(w.Inventory.WithDigest(job.Digest)); err != nil {
+	p := preparation{Runner: r}
+	if p.opened, p.source, err = Open(r.Inventory.WithDigest(job.Digest)); err != nil {
 		return bus.ImageFile{}, err
 	}
 	defer p.opened.Close()
 	if format := p.source.Info.Format; format.Use() != job.Use {
 		return bus.ImageFile{}, bus.AgentBadImage.Errorf("%s is of format %s, which is %q content and not %q; use another image", p.source.Announced.Volume, format, format.Use(), job.Use)
 	}
-	storage, err := w.storageToPrepareOn(job, p.source.Storage)
+	storage, err := r.storageToPrepareOn(job, p.source.Storage)
 	if err != nil {
 		return bus.ImageFile{}, err
 	}
-	releaseStorage, err := w.turnToWrite(ctx, storage.ID, string(job.Digest))
+	releaseStorage, err := r.acquireWritePermit(ctx, storage.ID, string(job.Digest))
 	if err != nil {
 		return bus.ImageFile{}, err
 	}
@@ -61,42 +61,42 @@ func (w *Workshop) prepare(ctx context.Context, job bus.PrepareJob, progress *pr
 	return p.run(ctx, progress)
 }
 
-func (w *Workshop) storageToPrepareOn(job bus.PrepareJob, source pmxcfs.Storage) (pmxcfs.Storage, error) {
+func (r *Runner) storageToPrepareOn(job bus.PrepareJob, source pmxcfs.Storage) (pmxcfs.Storage, error) {
 	if _, takes := source.Folder(job.Use); takes && job.Storage == "" {
 		return source, nil
 	}
-	return w.Inventory.Target(job.Storage, job.Use, source.Shared)
+	return r.Inventory.Target(job.Storage, job.Use, source.Shared)
 }
 
 // run takes the cheapest way that works: shared blocks, a link, or new bytes.
 func (p preparation) run(ctx context.Context, progress *progress) (bus.ImageFile, error) {
-	draft, err := p.dir.NewDraft(p.Author)
+	temp, err := p.dir.NewTempFile(p.Author)
 	if err != nil {
 		return bus.ImageFile{}, err
 	}
-	defer draft.Discard()
+	defer temp.Discard()
 
 	info := p.source.Info
 	sums := image.Info{Digest: info.Digest}
 	switch {
 	case info.NeedsUnpacking():
 		hasher := newHasher(false)
-		err = p.write(ctx, draft, hasher, progress)
+		err = p.write(ctx, temp, hasher, progress)
 		sums = hasher.sums()
-	case draft.Clone(p.opened, info.Size):
+	case temp.Clone(p.opened, info.Size):
 		err = p.checkSource()
 	case p.link():
 		return p.announceLink(ctx)
 	default:
-		err = p.write(ctx, draft, io.Discard, progress)
+		err = p.write(ctx, temp, io.Discard, progress)
 	}
 	if err == nil {
-		info, err = p.examine(ctx, draft, info.Extension(), sums)
+		info, err = p.examine(ctx, temp, info.Extension(), sums)
 	}
 	if err != nil {
 		return bus.ImageFile{}, fmt.Errorf("prepare %s: %w", p.source.Announced.Volume, err)
 	}
-	return p.place(ctx, p.dir, draft, info, nil, p.nameFor(info))
+	return p.place(ctx, p.dir, temp, info, nil, p.nameFor(info))
 }
 
 func (p preparation) nameFor(result image.Info) string {
@@ -129,19 +129,19 @@ func (p preparation) announceLink(ctx context.Context) (file bus.ImageFile, err 
 }
 
 // write unpacks or copies the source, and shows the result to tee.
-func (p preparation) write(ctx context.Context, draft *folder.Draft, tee io.Writer, progress *progress) error {
+func (p preparation) write(ctx context.Context, temp *folder.TempFile, tee io.Writer, progress *progress) error {
 	info := p.source.Info
 	need := max(info.Size, info.UnpackedSize)
 	if info.Format == image.FormatRaw {
 		need = 0 // it is mostly holes, and the space is checked as it is written
 	}
-	if err := draft.Require(need); err != nil {
+	if err := temp.Require(need); err != nil {
 		return err
 	}
 	teed := struct {
 		io.Writer
 		io.ReaderAt
-	}{io.MultiWriter(draft, tee), draft}
+	}{io.MultiWriter(temp, tee), temp}
 	_, err := content.Unpack(ctx, teed, p.opened, info, content.Options{Limit: p.Limit, Progress: progress.done.Store})
 	if errors.Is(err, content.ErrChanged) {
 		return changed(p.source)

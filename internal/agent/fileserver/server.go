@@ -1,7 +1,7 @@
-// Package depot is the server's half of moving images over HTTPS: it sends an
+// Package fileserver is the server's half of moving images over HTTPS: it sends an
 // announced image to another agent, and takes a pushed one. Each request needs
 // a grant, which is asked for over NATS and covers one digest.
-package depot
+package fileserver
 
 import (
 	"context"
@@ -17,22 +17,22 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/internal/agent/jobs"
 	"pve-operator/internal/agent/transfer"
-	"pve-operator/internal/agent/workshop"
 )
 
 const headerLimit = 10 * time.Second
 
-// Depot is an agent's HTTPS server.
-type Depot struct {
-	shop        *workshop.Workshop
+// Server is an agent's HTTPS server.
+type Server struct {
+	runner      *jobs.Runner
 	certificate tls.Certificate
 	grants      grants
 }
 
-// New returns a depot with a key of its own. The key is never stored: clients
+// New returns a Server with a key of its own. The key is never stored: clients
 // learn the certificate's fingerprint with each grant.
-func New(shop *workshop.Workshop) (*Depot, error) {
+func New(runner *jobs.Runner) (*Server, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -42,26 +42,26 @@ func New(shop *workshop.Workshop) (*Depot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Depot{shop: shop, certificate: tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: key}}, nil
+	return &Server{runner: runner, certificate: tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: key}}, nil
 }
 
 // Fingerprint returns what clients pin.
-func (d *Depot) Fingerprint() string { return transfer.Fingerprint(d.certificate.Certificate[0]) }
+func (s *Server) Fingerprint() string { return transfer.Fingerprint(s.certificate.Certificate[0]) }
 
 // Serve answers on listener until ctx ends, and returns once no request is under way.
-func (d *Depot) Serve(ctx context.Context, listener net.Listener) {
+func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	mux := http.NewServeMux()
-	mux.Handle("GET "+transfer.ImagePath, d.granted(false, d.sendImage))
-	mux.Handle("GET "+transfer.PushPath, d.granted(true, d.tellOffset))
-	mux.Handle("PUT "+transfer.PushPath, d.granted(true, d.takePush))
+	mux.Handle("GET "+transfer.ImagePath, s.requireGrant(false, s.sendImage))
+	mux.Handle("GET "+transfer.PushPath, s.requireGrant(true, s.sendOffset))
+	mux.Handle("PUT "+transfer.PushPath, s.requireGrant(true, s.receivePush))
 	var connections sync.WaitGroup
-	server := &http.Server{
+	httpServer := &http.Server{
 		Handler:           mux,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: headerLimit,
 		IdleTimeout:       headerLimit,
 		MaxHeaderBytes:    8 << 10,
-		ErrorLog:          slog.NewLogLogger(d.shop.Log.Handler(), slog.LevelDebug),
+		ErrorLog:          slog.NewLogLogger(s.runner.Log.Handler(), slog.LevelDebug),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
@@ -72,10 +72,10 @@ func (d *Depot) Serve(ctx context.Context, listener net.Listener) {
 			}
 		},
 	}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	err := server.Serve(tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{d.certificate}}))
+	defer context.AfterFunc(ctx, func() { _ = httpServer.Close() })()
+	err := httpServer.Serve(tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{s.certificate}}))
 	if !errors.Is(err, http.ErrServerClosed) {
-		d.shop.Log.Error("no longer serving images", "error", err)
+		s.runner.Log.Error("no longer serving images", "error", err)
 	}
 	connections.Wait()
 }

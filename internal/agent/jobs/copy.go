@@ -1,4 +1,4 @@
-package workshop
+package jobs
 
 import (
 	"context"
@@ -9,40 +9,40 @@ import (
 	"pve-operator/internal/image"
 )
 
-func (w *Workshop) copy(ctx context.Context, job bus.CopyJob, progress *progress) (file bus.ImageFile, err error) {
+func (r *Runner) copy(ctx context.Context, job bus.CopyJob, progress *progress) (file bus.ImageFile, err error) {
 	grant := job.From
 	if err := checkImage(grant.Digest, grant.Size); err != nil {
 		return file, err
 	}
-	a, err := w.expect(ctx, bus.MadeByCopy, job.To, string(grant.Digest), progress)
+	in, err := r.openIncoming(ctx, bus.MadeByCopy, job.To, string(grant.Digest), progress)
 	if err != nil {
 		return file, err
 	}
-	defer func() { a.close(ctx, err) }()
-	if file, ok := a.already(grant.Digest, func(*bus.ImageFile) bool { return true }); ok {
+	defer func() { in.close(ctx, err) }()
+	if file, ok := in.existing(grant.Digest, func(*bus.ImageFile) bool { return true }); ok {
 		return file, nil
 	}
-	if err := a.reserve(grant.Size); err != nil {
+	if err := in.reserve(grant.Size); err != nil {
 		return file, err
 	}
-	sums, err := a.complete(ctx, func() error {
-		missing := grant.Size - a.draft.Size()
+	sums, err := in.complete(ctx, func() error {
+		missing := grant.Size - in.temp.Size()
 		if missing <= 0 {
 			return nil
 		}
 		ctx, abort := context.WithCancel(ctx)
 		defer abort()
-		body, err := transfer.Fetch(ctx, grant, a.draft.Size())
+		body, err := transfer.Fetch(ctx, grant, in.temp.Size())
 		if err != nil {
 			return err
 		}
 		defer body.Close()
-		return a.receive(ctx, io.LimitReader(body, missing), abort)
-	}, a.hasDigest(grant.Digest))
+		return in.receive(ctx, io.LimitReader(body, missing), abort)
+	}, in.hasDigest(grant.Digest))
 	if err != nil {
 		return file, err
 	}
-	return a.keep(ctx, sums, false)
+	return in.keep(ctx, sums, false)
 }
 
 func checkImage(digest image.Digest, size int64) error {
