@@ -63,8 +63,8 @@ type Catalog struct {
 	settled chan struct{}
 	// settleReported is closed after settled, once the callbacks have run for the first inventories.
 	settleReported chan struct{}
-	wakeups        latch.Bell
-	unsaved        latch.Bell
+	wakeups        latch.Notifier
+	unsaved        latch.Notifier
 	workers        sync.WaitGroup
 
 	mu         sync.RWMutex
@@ -72,7 +72,7 @@ type Catalog struct {
 	storages   map[storageID]*storage
 	images     map[string]*imageState
 	deliveries map[deliveryID]*delivery
-	jobEnds    map[string]latch.Bell
+	jobEnds    map[string]latch.Notifier
 	records    records
 	index      index
 	pruning    pruning
@@ -104,13 +104,13 @@ func empty(cfg Config) *Catalog {
 		cfg:            cfg,
 		settled:        make(chan struct{}),
 		settleReported: make(chan struct{}),
-		wakeups:        latch.NewBell(),
-		unsaved:        latch.NewBell(),
+		wakeups:        latch.NewNotifier(),
+		unsaved:        latch.NewNotifier(),
 		agents:         map[string]*agent{},
 		storages:       map[storageID]*storage{},
 		images:         map[string]*imageState{},
 		deliveries:     map[deliveryID]*delivery{},
-		jobEnds:        map[string]latch.Bell{},
+		jobEnds:        map[string]latch.Notifier{},
 		pruning:        pruning{refused: map[*file]time.Time{}},
 		changes:        changes{digests: map[image.Digest]bool{}, images: map[string]bool{}},
 		records: records{
@@ -224,7 +224,7 @@ func (c *Catalog) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-	c.wakeups.Ring()
+	c.wakeups.Notify()
 }
 
 func (c *Catalog) audit(entry bus.Audit) {

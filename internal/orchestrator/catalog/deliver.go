@@ -51,7 +51,7 @@ func (c *Catalog) Provide(need supply.Need) supply.Delivery {
 		id := deliveryID{need.Digest, need.Use, way.to.storageID}
 		if c.deliveries[id] == nil {
 			c.deliveries[id] = &delivery{need: need}
-			c.wakeups.Ring()
+			c.wakeups.Notify()
 		}
 		c.deliveries[id].wanted = time.Now()
 	}

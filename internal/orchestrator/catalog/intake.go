@@ -48,7 +48,7 @@ func (c *Catalog) onHeartbeat(msg *nats.Msg) {
 		}
 		c.takeHeartbeat(a, beat, time.Now())
 		if c.changes.reachability || a.missedEvents {
-			c.wakeups.Ring()
+			c.wakeups.Notify()
 		}
 		return nil
 	})
@@ -64,7 +64,7 @@ func (c *Catalog) onEvent(msg *nats.Msg) {
 			a.markEventsMissed()
 		}
 		a.run, a.seq = event.Run, event.Seq
-		c.wakeups.Ring()
+		c.wakeups.Notify()
 		return c.takeEvent(a, kind, event)
 	})
 }
@@ -129,7 +129,7 @@ func (c *Catalog) takeEvent(a *agent, kind bus.AgentEventKind, event bus.AgentEv
 		}
 	case bus.AgentJobEnded:
 		if event.Job != nil {
-			c.jobEnds[event.Job.ID].Ring()
+			c.jobEnds[event.Job.ID].Notify()
 			return nil
 		}
 	default:

@@ -26,7 +26,7 @@ const (
 // announcement. Jobs with the same purpose are attempts at the same thing: one
 // that an earlier orchestrator began is followed, not begun again.
 func (c *Catalog) runJob(ctx context.Context, node, purpose string, job bus.AgentJob, progress func(string)) (bus.ImageFile, error) {
-	ended := latch.NewBell()
+	ended := latch.NewNotifier()
 	c.update(func() {
 		job.ID = c.jobID(node, purpose)
 		c.jobEnds[job.ID] = ended

@@ -166,7 +166,7 @@ func (c *Catalog) save(key string, entry *record) {
 		entry.Version = recordVersion
 	}
 	c.records.unsaved[key] = entry
-	c.unsaved.Ring()
+	c.unsaved.Notify()
 }
 
 func (c *Catalog) keepSaving(ctx context.Context) {

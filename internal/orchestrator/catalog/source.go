@@ -164,7 +164,7 @@ func downloadPause(err error, failures int) time.Duration {
 func (c *Catalog) setFetchState(img *imageState, state *status.Condition) {
 	if img.fetch.state == nil || *img.fetch.state != *state {
 		img.fetch.state, img.stale = state, true
-		c.wakeups.Ring()
+		c.wakeups.Notify()
 	}
 }
 

@@ -1,16 +1,10 @@
 package latch
 
-// Bell tells one listener to look again. Rings that nobody has heard yet count
-// as one. Receive from it to wait for a ring.
-type Bell chan struct{}
+// Bell is another name for Notifier. New code uses Notifier.
+type Bell = Notifier
 
-// NewBell returns a Bell that has not rung.
-func NewBell() Bell { return make(Bell, 1) }
+// NewBell is NewNotifier.
+func NewBell() Bell { return NewNotifier() }
 
-// Ring never blocks. On a nil Bell it does nothing.
-func (b Bell) Ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
+// Ring is Notify.
+func (n Notifier) Ring() { n.Notify() }

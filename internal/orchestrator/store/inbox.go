@@ -42,7 +42,7 @@ type Message struct {
 type Inbox struct {
 	store  *Store
 	stream jetstream.Stream
-	wake   latch.Bell
+	wake   latch.Notifier
 
 	mu       sync.Mutex
 	handled  uint64
@@ -58,7 +58,7 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 		Discard:     jetstream.DiscardNew,
 		RePublish:   &jetstream.RePublish{Source: bus.DesiredSubject, Destination: storedSubject, HeadersOnly: true},
 	})
-	return &Inbox{store: s, stream: stream, wake: latch.NewBell(), progress: make(chan struct{})}, err
+	return &Inbox{store: s, stream: stream, wake: latch.NewNotifier(), progress: make(chan struct{})}, err
 }
 
 // Run hands over messages in order, one at a time, until ctx ends, and then
@@ -66,7 +66,7 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 // also do for one that it rejects. After an error or a crash the same message
 // comes again.
 func (in *Inbox) Run(ctx context.Context, handle func(context.Context, Message) error) error {
-	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.wake.Ring() })
+	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.wake.Notify() })
 	if err != nil {
 		return fmt.Errorf("watch the inbox: %w", err)
 	}
@@ -139,7 +139,7 @@ func (in *Inbox) drain(ctx context.Context) error {
 	if err != nil || state.Msgs == 0 {
 		return err
 	}
-	in.wake.Ring()
+	in.wake.Notify()
 	for {
 		handled, progress := in.position()
 		if handled >= state.LastSeq {
