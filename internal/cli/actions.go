@@ -21,8 +21,8 @@ type action struct {
 	all bool
 	// flags adds those that only this command has.
 	flags func(cmd *cobra.Command, request *bus.ActionRequest)
-	// deed says what a person must agree to. Without it nothing is asked.
-	deed func(t target, request bus.ActionRequest) string
+	// confirmation describes what a person must agree to. Without it nothing is asked.
+	confirmation func(t target, request bus.ActionRequest) string
 	// goal is what --wait waits for. Without it there is no --wait.
 	goal func(t target) goal
 }
@@ -47,7 +47,7 @@ Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
 		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "destroy the guest and make it again from its document")
 	},
-	deed: func(t target, request bus.ActionRequest) string {
+	confirmation: func(t target, request bus.ActionRequest) string {
 		whom := t.String()
 		if t.kind == spec.KindImage.Word() {
 			whom = "each outdated guest of " + whom
@@ -64,7 +64,7 @@ Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	long: `Put back the previous boot disk of a guest, or of every guest of an Image. The
 digest that is given up stays blocked until "pvectl retry" or a newer image.`,
 	kinds: rolloutKinds,
-	deed: func(t target, _ bus.ActionRequest) string {
+	confirmation: func(t target, _ bus.ActionRequest) string {
 		if t.kind == spec.KindImage.Word() {
 			return fmt.Sprintf("stop each guest of %s in turn and put its previous boot disk back", t)
 		}
@@ -119,8 +119,8 @@ stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
 		cmd.Flags().BoolVar(&request.KeepData, "keep-data", false, "keep the guest's data volumes; a VM's become Disks")
 		cmd.Flags().BoolVar(&request.DeleteData, "delete-data", false, "free the guest's data volumes for good")
 	},
-	deed: deletion,
-	goal: untilConverged,
+	confirmation: deletion,
+	goal:         untilConverged,
 }}
 
 func deletion(t target, request bus.ActionRequest) string {
@@ -158,7 +158,7 @@ func (act action) command(a *App) *cobra.Command {
 	if act.goal != nil {
 		waiting = addWaitFlags(cmd)
 	}
-	yes := addYesFlag(cmd, act.deed != nil)
+	yes := addYesFlag(cmd, act.confirmation != nil)
 	output := addOutputFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -167,8 +167,8 @@ func (act action) command(a *App) *cobra.Command {
 			return err
 		}
 		request.Kind, request.Name = t.kind, t.name
-		if act.deed != nil && !*yes {
-			if err := a.confirm(cmd.Context(), act.deed(t, request)+a.whereIs(cmd.Context(), t)); err != nil {
+		if act.confirmation != nil && !*yes {
+			if err := a.confirm(cmd.Context(), act.confirmation(t, request)+a.whereIs(cmd.Context(), t)); err != nil {
 				return err
 			}
 		}
@@ -202,7 +202,7 @@ func (act action) target(cmd *cobra.Command, args []string, request bus.ActionRe
 	return act.kinds.parseOne(cmd, args)
 }
 
-// whereIs lets the person who is asked see that it is the guest that they mean.
+// whereIs returns a guest's location, so that a confirmation shows which guest is meant.
 func (a *App) whereIs(ctx context.Context, t target) string {
 	if !a.interactive || !slices.Contains(guestKinds, t.kind) {
 		return ""

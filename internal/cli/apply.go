@@ -54,7 +54,7 @@ func addAdoptFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("adopt", false, "let the documents take over guests that exist already")
 }
 
-// goalOfApply leaves other people's guests out, but not those of a changed Profile.
+// goalOfApply covers the applied documents, and the guests of a changed Profile.
 func goalOfApply(reply bus.ApplyReply) goal {
 	g := &converged{only: map[spec.Ref]bool{}}
 	for _, applied := range reply.Results {

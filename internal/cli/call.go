@@ -40,7 +40,7 @@ func call[Reply, Request any](ctx context.Context, a *App, verb bus.Verb, reques
 	defer time.AfterFunc(a.requestTimeout, func() {
 		cancel(fmt.Errorf("%w within %s (--request-timeout)", errNoAnswer, a.requestTimeout))
 	}).Stop()
-	// NATS tells of these two only on the side, and would leave us waiting.
+	// NATS reports these two only to handlers, so the request would wait for its timeout.
 	conn.SetDisconnectErrHandler(func(*nats.Conn, error) {
 		cancel(fmt.Errorf("%w before the connection to NATS broke", errNoAnswer))
 	})

@@ -18,12 +18,12 @@ func addYesFlag(cmd *cobra.Command, asks bool) *bool {
 	return yes
 }
 
-// confirm asks a person at a terminal to agree to a deed such as "delete vm web-1".
-func (a *App) confirm(ctx context.Context, deed string) error {
+// confirm asks a person at a terminal to agree to an action such as "delete vm web-1".
+func (a *App) confirm(ctx context.Context, what string) error {
 	if !a.interactive {
-		return fmt.Errorf("this would %s, and there is no terminal to ask on; add --yes to go ahead", deed)
+		return fmt.Errorf("this would %s, and there is no terminal to ask on; add --yes to go ahead", what)
 	}
-	a.Err.Prompt(fmt.Sprintf("This will %s. Go ahead? [y/N]", deed))
+	a.Err.Prompt(fmt.Sprintf("This will %s. Go ahead? [y/N]", what))
 	answers := make(chan string, 1)
 	go func() {
 		answer, _ := bufio.NewReader(a.in).ReadString('\n') // The end of input is a no.

@@ -67,7 +67,7 @@ The secret is made here, and the orchestrator never sees it.
 	return cmd
 }
 
-// admitToFile opens the file first, so that no key is admitted that nobody has.
+// admitToFile opens the file first, so that a failure to open it leaves no orphan key admitted.
 func admitToFile(ctx context.Context, a *App, file credential.File, path string) error {
 	out, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {

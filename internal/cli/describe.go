@@ -72,7 +72,7 @@ func (a *App) printDescription(d description) {
 	const indent = "  "
 	s := d.Status
 	a.Out.Line(display.Bold.In(label(d.Resource)), phaseSpan(s.Phase), display.Plain.In(" ("+string(s.Reason)+")"))
-	a.Out.Columns(indent, append(situation(s, a.now()), particulars(s, a.now())...))
+	a.Out.Columns(indent, append(statusFacts(s, a.now()), detailFacts(s, a.now())...))
 
 	if len(s.Changes) > 0 {
 		a.heading("Still to change")
@@ -96,8 +96,8 @@ func (a *App) heading(text string) {
 	a.Out.Line(display.Bold.In(text))
 }
 
-// situation is what someone who was woken up reads first.
-func situation(s bus.Status, now time.Time) facts {
+// statusFacts come first in a description: what is wrong, and what to do next.
+func statusFacts(s bus.Status, now time.Time) facts {
 	var f facts
 	f.add("Status", s.Message)
 	if !s.Since.IsZero() {
@@ -122,7 +122,7 @@ func situation(s bus.Status, now time.Time) facts {
 	return f
 }
 
-func particulars(s bus.Status, now time.Time) facts {
+func detailFacts(s bus.Status, now time.Time) facts {
 	var f facts
 	f.add("VMID", number(s.VMID))
 	f.add("Node", s.Node)

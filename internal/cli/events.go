@@ -74,7 +74,7 @@ func (a *App) followEvents(ctx context.Context, request bus.EventsRequest, reply
 		reply, err = call[bus.EventsReply](ctx, a, bus.VerbEvents, request)
 		switch {
 		case err == nil || ctx.Err() != nil:
-		case !passing(err):
+		case !isTransient(err):
 			return err
 		case trouble == nil:
 			a.notes([]string{err.Error() + "; trying again"})

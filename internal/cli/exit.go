@@ -10,7 +10,7 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// exitCode is an error that ends pvectl without a further word.
+// exitCode is an error that ends pvectl with no message.
 type exitCode int
 
 const (

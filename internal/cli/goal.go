@@ -11,17 +11,17 @@ import (
 	"pve-operator/internal/status"
 )
 
-// goal is a state of affairs to wait for.
+// goal is a condition to wait for.
 type goal interface {
-	// look asks the orchestrator for the resources that judge needs.
-	look(ctx context.Context, a *App) ([]bus.Resource, error)
-	// shows reports whether news of a resource is worth a line.
+	// fetch asks the orchestrator for the resources that evaluate needs.
+	fetch(ctx context.Context, a *App) ([]bus.Resource, error)
+	// shows reports whether changes of a resource's status are logged.
 	shows(resource bus.Resource) bool
-	// judge is also given the resources that only shows is true of.
-	judge(resources []bus.Resource) verdict
+	// evaluate is given the fetched resources, and any others for which shows is true.
+	evaluate(resources []bus.Resource) verdict
 }
 
-// verdict says how far off a goal is.
+// verdict lists the resources that keep a goal from being reached.
 type verdict struct {
 	pending, failed []bus.Resource
 	// summary is what to say once nothing is pending or failed.
@@ -30,10 +30,10 @@ type verdict struct {
 
 func (v verdict) final() bool { return len(v.failed) > 0 || len(v.pending) == 0 }
 
-// onceBack holds a failure back while a resource that it concerns is being rolled back,
-// so that whoever acts on it finds the guests at rest. A way back that does not get
-// on is told with the failure.
-func (v verdict) onceBack(resources []bus.Resource, concerns func(bus.Resource) bool) verdict {
+// afterRollbacks delays a failure while a resource that it concerns is being rolled back,
+// so that the caller finds the guests at rest. A rollback that is stuck is reported with
+// the failure.
+func (v verdict) afterRollbacks(resources []bus.Resource, concerns func(bus.Resource) bool) verdict {
 	if len(v.failed) == 0 {
 		return v
 	}
@@ -65,7 +65,7 @@ type converged struct {
 	target target
 	// only narrows the target, unless it is nil.
 	only map[spec.Ref]bool
-	// alsoBusy adds to only the guests that are at work when first looked at.
+	// alsoBusy extends only with the guests that are Working at the first fetch.
 	alsoBusy bool
 	// known is true once the target is known to have existed, so that its
 	// absence means that it was deleted, and not that it is misspelt.
@@ -76,10 +76,10 @@ type converged struct {
 	served bool
 }
 
-// later are the reasons of a guest that waits to begin work which no command asked for.
-var later = []status.Reason{status.RolloutHalted, status.WindowClosed, status.RestartNeeded}
+// deferredReasons are those of a guest that waits to begin work which no command asked for.
+var deferredReasons = []status.Reason{status.RolloutHalted, status.WindowClosed, status.RestartNeeded}
 
-func (c *converged) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (c *converged) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 	resources, err := a.get(ctx, c.target)
 	if c.known && refusedWith(err, bus.CodeNotFound) {
 		return nil, nil
@@ -108,7 +108,7 @@ func imageOf(guest bus.Resource) spec.Ref {
 	return spec.Ref{Kind: spec.KindImage, Name: guest.Status.Image}
 }
 
-func (c *converged) judge(resources []bus.Resource) verdict {
+func (c *converged) evaluate(resources []bus.Resource) verdict {
 	var v verdict
 	count := 0
 	for _, r := range resources {
@@ -118,10 +118,10 @@ func (c *converged) judge(resources []bus.Resource) verdict {
 		count++
 		switch {
 		case c.released && (r.Kind == spec.KindImage || r.Kind == spec.KindProfile):
-			v.pending = append(v.pending, r) // However it stands, it goes after its guests.
+			v.pending = append(v.pending, r) // It is released after its guests, whatever its phase.
 		case r.Status.Phase == status.Failed:
 			v.failed = append(v.failed, r)
-		case c.served && r.Status.Requested == "" && slices.Contains(later, r.Status.Reason):
+		case c.served && r.Status.Requested == "" && slices.Contains(deferredReasons, r.Status.Reason):
 			v.summary = fmt.Sprintf("That is done, and %s waits for more: %s.", r.Ref, r.Status.Message)
 		case c.only != nil && r.Status.Reason == status.RolloutHalted && len(r.Status.Changes) == 0:
 			// What was applied is done, and only a blocked image is left.
@@ -152,7 +152,7 @@ func behind(s bus.Status) bool { return s.Rollout != nil && s.Rollout.Behind > 0
 // guestsServed is the goal that each guest of an Image has served a command.
 type guestsServed struct{ image target }
 
-func (guestsServed) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (guestsServed) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 	return a.get(ctx, target{})
 }
 
@@ -160,15 +160,15 @@ func (g guestsServed) shows(r bus.Resource) bool {
 	return r.Kind.IsGuest() && g.image.covers(imageOf(r))
 }
 
-func (g guestsServed) judge(resources []bus.Resource) verdict {
+func (g guestsServed) evaluate(resources []bus.Resource) verdict {
 	guests := slices.DeleteFunc(slices.Clone(resources), func(r bus.Resource) bool { return !g.shows(r) })
-	return (&converged{served: true}).judge(guests)
+	return (&converged{served: true}).evaluate(guests)
 }
 
 // rolledBack is the goal of a rollback, whose success is a phase of Failed.
 type rolledBack struct{ target target }
 
-func (g rolledBack) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (g rolledBack) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 	if slices.Contains(guestKinds, g.target.kind) {
 		return a.get(ctx, g.target)
 	}
@@ -179,9 +179,9 @@ func (g rolledBack) shows(r bus.Resource) bool {
 	return r.Kind.IsGuest() && (g.target.covers(r.Ref) || g.target.covers(imageOf(r)))
 }
 
-func (g rolledBack) judge(resources []bus.Resource) verdict {
+func (g rolledBack) evaluate(resources []bus.Resource) verdict {
 	v := verdict{summary: fmt.Sprintf("%s is rolled back.", g.target)}
-	// One guest's failure does not stop the others, so it is told once they are done.
+	// One guest's failure does not stop the others, so it is reported once they are done.
 	working := slices.ContainsFunc(resources, func(r bus.Resource) bool { return g.shows(r) && r.Status.Phase == status.Working })
 	var image bus.Status
 	if i := slices.IndexFunc(resources, func(r bus.Resource) bool { return r.Kind == spec.KindImage && g.target.covers(r.Ref) }); i >= 0 {
@@ -190,7 +190,7 @@ func (g rolledBack) judge(resources []bus.Resource) verdict {
 	for _, r := range resources {
 		switch s := r.Status; {
 		case g.shows(r) && s.Phase == status.Ready && !working && s.Digest == image.Digest && slices.Contains(image.Blocked, s.Digest):
-			stays := restate(r, status.RollbackFailed, "it still runs %s", image.File)
+			stays := withStatus(r, status.RollbackFailed, "it still runs %s", image.File)
 			stays.Status.Next = "mend what kept it out of this rollback, and then: pvectl rollback " + r.String()
 			v.failed = append(v.failed, stays)
 		case !g.shows(r) || s.Phase == status.Ready || s.Reason == status.RolledBack || s.Reason == status.RolloutHalted:
@@ -206,16 +206,16 @@ func (g rolledBack) judge(resources []bus.Resource) verdict {
 // volumeFreed is the goal that a detached volume is no longer listed.
 type volumeFreed string
 
-func (g volumeFreed) look(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (g volumeFreed) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: bus.KindVolume})
 	if !slices.ContainsFunc(reply.Volumes, func(v bus.DetachedVolume) bool { return v.Volume == string(g) }) {
 		return nil, err
 	}
-	return []bus.Resource{restate(bus.Resource{}, status.Deleting, "volume %s is still there", string(g))}, nil
+	return []bus.Resource{withStatus(bus.Resource{}, status.Deleting, "volume %s is still there", string(g))}, nil
 }
 
 func (volumeFreed) shows(bus.Resource) bool { return false }
 
-func (g volumeFreed) judge(resources []bus.Resource) verdict {
+func (g volumeFreed) evaluate(resources []bus.Resource) verdict {
 	return verdict{pending: resources, summary: fmt.Sprintf("volume %s is gone.", string(g))}
 }

@@ -40,10 +40,11 @@ type onDigest struct {
 
 func (g onDigest) aboutGuest() bool { return slices.Contains(guestKinds, g.target.kind) }
 
-// look gives each Image that passes over a file with the digest that file as a lost candidate.
-func (g onDigest) look(ctx context.Context, a *App) ([]bus.Resource, error) {
-	resources, err := g.lookAtImages(ctx, a)
-	if err != nil || !slices.ContainsFunc(resources, g.isUnaware) {
+// fetch also finds a file that has the digest but that an Image does not match, and adds
+// it to that Image's candidates with Lost set.
+func (g onDigest) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
+	resources, err := g.fetchImages(ctx, a)
+	if err != nil || !slices.ContainsFunc(resources, g.lacksDigest) {
 		return resources, err
 	}
 	listed, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: bus.KindFile})
@@ -52,9 +53,9 @@ func (g onDigest) look(ctx context.Context, a *App) ([]bus.Resource, error) {
 		return resources, err
 	}
 	// The file may have come since the Images were read.
-	resources, err = g.lookAtImages(ctx, a)
+	resources, err = g.fetchImages(ctx, a)
 	for _, r := range resources {
-		if file := listed.Files[i]; g.isUnaware(r) {
+		if file := listed.Files[i]; g.lacksDigest(r) {
 			r.Status.Detail.Candidates = append(r.Status.Detail.Candidates, bus.Candidate{
 				File: file.Volume, Digest: file.Digest, Lost: "the Image's match or storage leaves it out",
 			})
@@ -63,12 +64,12 @@ func (g onDigest) look(ctx context.Context, a *App) ([]bus.Resource, error) {
 	return resources, err
 }
 
-func (g onDigest) isUnaware(r bus.Resource) bool {
+func (g onDigest) lacksDigest(r bus.Resource) bool {
 	return r.Status.Detail != nil && !g.digest.is(r.Status.Digest) && len(g.filesOf(r.Status)) == 0
 }
 
-// lookAtImages asks for Images by name, since only that gives their candidates.
-func (g onDigest) lookAtImages(ctx context.Context, a *App) ([]bus.Resource, error) {
+// fetchImages asks for Images by name, since only that gives their candidates.
+func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, error) {
 	t := g.target
 	if t.kind == "" {
 		t.kind = spec.KindImage.Word()
@@ -102,9 +103,9 @@ func (g onDigest) shows(r bus.Resource) bool {
 	return g.target.covers(r.Ref) || g.target.covers(imageOf(r))
 }
 
-func (g onDigest) judge(resources []bus.Resource) verdict {
+func (g onDigest) evaluate(resources []bus.Resource) verdict {
 	if g.aboutGuest() {
-		return g.judgeGuest(resources)
+		return g.evaluateGuest(resources)
 	}
 	var v verdict
 	var unaware, lost []bus.Resource
@@ -114,7 +115,7 @@ func (g onDigest) judge(resources []bus.Resource) verdict {
 			continue
 		}
 		failure, failed := g.failureOfImage(r)
-		loss, hasLost := g.lossIn(r)
+		loss, hasLost := g.whyNotChosen(r)
 		switch s := r.Status; {
 		case failed:
 			v.failed = append(v.failed, failure)
@@ -129,29 +130,29 @@ func (g onDigest) judge(resources []bus.Resource) verdict {
 		}
 	}
 	if len(names) == 0 && len(v.pending) == 0 {
-		// A loss counts only when no other Image may take the digest.
+		// That one Image will not choose the digest is a failure only if no other Image may.
 		if v.pending = unaware; len(unaware) == 0 && len(v.failed) == 0 {
 			v.failed = lost
 		}
 		if len(unaware) == 0 && len(v.failed) == 0 {
-			v.pending = []bus.Resource{restate(bus.Resource{}, status.ImageMissing, "there is no Image yet")}
+			v.pending = []bus.Resource{withStatus(bus.Resource{}, status.ImageMissing, "there is no Image yet")}
 		}
 	}
 	v.summary = fmt.Sprintf("Every guest that follows image %s runs %s.", strings.Join(names, ", "), g.digest)
 	return v
 }
 
-func (g onDigest) judgeGuest(resources []bus.Resource) verdict {
+func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
 	i := slices.IndexFunc(resources, func(r bus.Resource) bool { return g.target.covers(r.Ref) })
 	if i < 0 {
-		return verdict{failed: []bus.Resource{restate(bus.Resource{}, status.GuestGone, "%s is gone", g.target)}}
+		return verdict{failed: []bus.Resource{withStatus(bus.Resource{}, status.GuestGone, "%s is gone", g.target)}}
 	}
 	guest := resources[i]
 	s := guest.Status
 	runsIt := g.digest.is(s.Digest)
 	switch {
 	case s.Phase == status.Ready && runsIt && !s.SoaksUntil.IsZero():
-		return verdict{pending: []bus.Resource{restate(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
+		return verdict{pending: []bus.Resource{withStatus(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
 	case s.Phase == status.Ready && runsIt:
 		return verdict{summary: fmt.Sprintf("%s runs %s.", g.target, g.digest)}
 	case s.Phase == status.Ready && !s.Follows:
@@ -166,17 +167,17 @@ func (g onDigest) judgeGuest(resources []bus.Resource) verdict {
 			return verdict{failed: []bus.Resource{failure}}
 		}
 		// A guest that is at work may be on its way back to the digest.
-		if loss, lost := g.lossIn(r); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
+		if loss, lost := g.whyNotChosen(r); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
 			return verdict{failed: []bus.Resource{loss}}
 		}
 	}
 	if s.Phase == status.Ready {
-		guest = restate(guest, status.ImageMissing, "it runs %s, and not yet %s", s.Digest.Short(), g.digest)
+		guest = withStatus(guest, status.ImageMissing, "it runs %s, and not yet %s", s.Digest.Short(), g.digest)
 	}
 	return verdict{pending: []bus.Resource{guest}}
 }
 
-// failureOfImage minds only what happened to this digest.
+// failureOfImage reports only failures that concern this digest.
 func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
 	s := r.Status
 	chosen := g.digest.is(s.Digest)
@@ -186,25 +187,25 @@ func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
 	case slices.ContainsFunc(s.Blocked, g.digest.is):
 		return g.blocked(r), true
 	case chosen && s.Rollout != nil && len(s.Rollout.FailedGuests) > 0:
-		return restate(r, status.Unhealthy, "%s failed on %s", g.digest, strings.Join(s.Rollout.FailedGuests, ", ")), true
+		return withStatus(r, status.Unhealthy, "%s failed on %s", g.digest, strings.Join(s.Rollout.FailedGuests, ", ")), true
 	}
 	// The same bytes may be rejected under one name and usable under another.
 	files := g.filesOf(s)
 	if !chosen && len(files) > 0 && !slices.ContainsFunc(files, func(c bus.Candidate) bool { return !c.Rejected }) {
-		failure := restate(r, status.ImageRejected, "%s: %s", files[0].File, files[0].Note)
+		failure := withStatus(r, status.ImageRejected, "%s: %s", files[0].File, files[0].Note)
 		failure.Status.Phase = status.Failed
 		return failure, true
 	}
 	return r, false
 }
 
-// lossIn says why an Image will not come to resolve to the digest, if it will not.
-func (g onDigest) lossIn(r bus.Resource) (bus.Resource, bool) {
+// whyNotChosen says why an Image will not come to resolve to the digest, if it will not.
+func (g onDigest) whyNotChosen(r bus.Resource) (bus.Resource, bool) {
 	files := slices.DeleteFunc(g.filesOf(r.Status), func(c bus.Candidate) bool { return c.Rejected })
 	if len(files) == 0 || files[0].Lost == "" {
 		return r, false
 	}
-	loss := restate(r, status.ImageMissing, "it will not take %s: %s", files[0].File, files[0].Lost)
+	loss := withStatus(r, status.ImageMissing, "it will not take %s: %s", files[0].File, files[0].Lost)
 	if r.Status.File != "" {
 		loss.Status.Message += "; it stays with " + r.Status.File
 	}
@@ -222,19 +223,19 @@ func (g onDigest) filesOf(s bus.Status) []bus.Candidate {
 
 func (g onDigest) notYetChosen(r bus.Resource) bus.Resource {
 	if files := g.filesOf(r.Status); len(files) > 0 {
-		return restate(r, status.ImageMissing, "%s is not the chosen file: %s", files[0].File, files[0].Note)
+		return withStatus(r, status.ImageMissing, "%s is not the chosen file: %s", files[0].File, files[0].Note)
 	}
-	return restate(r, status.ImageMissing, "no matching file has the digest %s yet", g.digest)
+	return withStatus(r, status.ImageMissing, "no matching file has the digest %s yet", g.digest)
 }
 
 func (g onDigest) blocked(r bus.Resource) bus.Resource {
-	r = restate(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
+	r = withStatus(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
 	r.Status.Next = "pvectl retry " + r.String()
 	return r
 }
 
-// restate returns a resource with a status that speaks of the awaited digest.
-func restate(r bus.Resource, reason status.Reason, format string, args ...any) bus.Resource {
+// withStatus returns a copy of a resource with another reason and message.
+func withStatus(r bus.Resource, reason status.Reason, format string, args ...any) bus.Resource {
 	r.Status = bus.Status{Phase: reason.Phase(), Reason: reason, Message: fmt.Sprintf(format, args...)}
 	return r
 }

@@ -86,7 +86,7 @@ func (a *App) printPlan(plan []bus.Planned) {
 	a.Out.Line(display.Bold.In(planSummary(plan)))
 }
 
-// isBare reports whether a plan is all said by its heading.
+// isBare reports whether a plan has nothing to show below its heading.
 func isBare(p bus.Planned) bool { return len(p.Changes) == 0 && p.Wait == nil && len(p.Notes) == 0 }
 
 func planSummary(plan []bus.Planned) string {

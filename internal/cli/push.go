@@ -24,7 +24,7 @@ import (
 func init() { register(groupAct, pushCommand) }
 
 const (
-	// A grant dies with its agent, so one that restarts has to be asked again.
+	// A grant ends when its agent stops, so an agent that restarts has to be asked again.
 	pushAttempts = 5
 	pushPause    = 2 * time.Second
 )
@@ -97,7 +97,7 @@ func pushFile(ctx context.Context, a *App, path string, request bus.PushRequest)
 
 	for attempt := 1; ; attempt++ {
 		result, err := pushOnce(ctx, a, file, request)
-		if err == nil || attempt == pushAttempts || !worthPushingAgain(err, attempt) {
+		if err == nil || attempt == pushAttempts || !isRetryablePush(err, attempt) {
 			return result, err
 		}
 		a.Err.Linef("%v; trying again", err)
@@ -110,7 +110,7 @@ func pushFile(ctx context.Context, a *App, path string, request bus.PushRequest)
 // errSending marks a failure on the way to the agent.
 var errSending = errors.New("send")
 
-func worthPushingAgain(err error, attempt int) bool {
+func isRetryablePush(err error, attempt int) bool {
 	if !errors.Is(err, errSending) {
 		return attempt > 1 && refusedWith(err, bus.CodeUnavailable)
 	}

@@ -49,25 +49,25 @@ failures count: a rejected file, a failed check or a rollback.`,
 	return cmd
 }
 
-// patience is the value of --timeout. Zero has no end.
-type patience time.Duration
+// waitTimeout is the value of --timeout. Zero has no end.
+type waitTimeout time.Duration
 
-func addTimeoutFlag(cmd *cobra.Command) *patience {
-	timeout := new(patience)
+func addTimeoutFlag(cmd *cobra.Command) *waitTimeout {
+	timeout := new(waitTimeout)
 	cmd.Flags().Var(timeout, "timeout", "give up waiting after this long, such as 90s or 10m (default: never)")
 	return timeout
 }
 
-func (p *patience) Type() string { return "duration" }
+func (p *waitTimeout) Type() string { return "duration" }
 
-func (p *patience) String() string {
+func (p *waitTimeout) String() string {
 	if *p == 0 {
 		return "0"
 	}
 	return time.Duration(*p).String()
 }
 
-func (p *patience) Set(text string) error {
+func (p *waitTimeout) Set(text string) error {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
@@ -75,14 +75,14 @@ func (p *patience) Set(text string) error {
 	if err != nil || d < 0 {
 		return errors.New("give a length of time, such as 90s or 10m")
 	}
-	*p = patience(d)
+	*p = waitTimeout(d)
 	return nil
 }
 
 // waitFlags are those of a command that starts work.
 type waitFlags struct {
 	wait    *bool
-	timeout *patience
+	timeout *waitTimeout
 }
 
 func addWaitFlags(cmd *cobra.Command) waitFlags {

@@ -25,46 +25,46 @@ const (
 	startupTries = 8
 	// A large cluster's list is costly, so the pause after one is at least this
 	// many times what it took.
-	restFactor  = 10
-	longestRest = 30 * time.Second
-	judgeEvery  = 100 * time.Millisecond
-	newsBuffer  = 4096
-	mostListed  = 20
+	restFactor    = 10
+	longestRest   = 30 * time.Second
+	evaluateEvery = 100 * time.Millisecond
+	updateBuffer  = 4096
+	mostListed    = 20
 )
 
-// watcher follows the status of resources until a goal is reached. Status
-// messages give it progress and tell it when to look; since they can be late
-// or lost, the verdict always comes from a look.
+// watcher follows the status of resources until a goal is reached. Status messages show
+// progress and trigger a refresh. They can be late or lost, so only a refresh ends the
+// wait.
 type watcher struct {
 	app      *App
 	goal     goal
 	progress *display.Progress
-	news     chan *nats.Msg
+	updates  chan *nats.Msg
 
 	resources map[spec.Ref]bus.Resource
-	said      map[spec.Ref]string
+	logged    map[spec.Ref]string
 	verdict   verdict
 	answered  bool
-	trouble   error
-	troubles  int
+	lastErr   error
+	failures  int
 }
 
 // await returns once the goal is reached, has failed, or has run out of time.
-func (a *App) await(ctx context.Context, g goal, timeout patience) error {
+func (a *App) await(ctx context.Context, g goal, timeout waitTimeout) error {
 	bounded := ctx
 	if timeout > 0 {
 		var cancel context.CancelFunc
 		bounded, cancel = context.WithTimeout(ctx, time.Duration(timeout))
 		defer cancel()
 	}
-	w := &watcher{app: a, goal: g, progress: a.newProgress(), said: map[spec.Ref]string{}}
+	w := &watcher{app: a, goal: g, progress: a.newProgress(), logged: map[spec.Ref]string{}}
 	err := w.run(bounded)
 	w.progress.Clear()
 	switch {
 	case err != nil && ctx.Err() == nil && bounded.Err() != nil:
 		a.explain(w.verdict.pending)
-		if w.trouble != nil {
-			return fmt.Errorf("timed out after %s: %w", &timeout, w.trouble)
+		if w.lastErr != nil {
+			return fmt.Errorf("timed out after %s: %w", &timeout, w.lastErr)
 		}
 		return fmt.Errorf("timed out after %s; the orchestrator goes on with the work", &timeout)
 	case err != nil:
@@ -80,20 +80,20 @@ func (a *App) await(ctx context.Context, g goal, timeout patience) error {
 func (w *watcher) run(ctx context.Context) error {
 	for {
 		began := time.Now()
-		err := w.look(ctx)
+		err := w.refresh(ctx)
 		switch {
 		case err == nil && w.verdict.final():
 			return nil
 		case err == nil:
-			w.trouble = nil
-		case !passing(err) || (!w.answered && w.troubles >= startupTries):
+			w.lastErr = nil
+		case !isTransient(err) || (!w.answered && w.failures >= startupTries):
 			return err
 		default:
-			if w.trouble == nil {
+			if w.lastErr == nil {
 				w.progress.Log(w.clock(), display.Yellow.In(err.Error()+"; trying again"))
 			}
-			w.trouble = err
-			w.troubles++
+			w.lastErr = err
+			w.failures++
 		}
 		if err := w.listen(ctx, max(w.app.refresh, min(restFactor*time.Since(began), longestRest))); err != nil {
 			return err
@@ -101,14 +101,14 @@ func (w *watcher) run(ctx context.Context) error {
 	}
 }
 
-func (w *watcher) look(ctx context.Context) error {
+func (w *watcher) refresh(ctx context.Context) error {
 	if err := w.subscribe(); err != nil {
 		return err
 	}
-	for range len(w.news) {
-		w.hear(<-w.news)
+	for range len(w.updates) {
+		w.applyUpdate(<-w.updates)
 	}
-	found, err := w.goal.look(ctx, w.app)
+	found, err := w.goal.fetch(ctx, w.app)
 	if err != nil {
 		return err
 	}
@@ -116,41 +116,41 @@ func (w *watcher) look(ctx context.Context) error {
 	for _, r := range found {
 		w.resources[r.Ref] = r
 	}
-	w.judge()
+	w.evaluate()
 	for _, r := range found {
-		if _, known := w.said[r.Ref]; known && r.Status.Phase == status.Ready && w.verdict.final() {
-			w.say(r)
+		if _, known := w.logged[r.Ref]; known && r.Status.Phase == status.Ready && w.verdict.final() {
+			w.logStatus(r)
 		}
 	}
 	for _, r := range w.verdict.pending {
-		w.say(r)
+		w.logStatus(r)
 	}
 	w.answered = true
 	return nil
 }
 
 func (w *watcher) subscribe() error {
-	if w.news != nil {
+	if w.updates != nil {
 		return nil
 	}
 	conn, err := w.app.Conn()
 	if err != nil {
 		return err
 	}
-	news := make(chan *nats.Msg, newsBuffer)
-	if _, err := conn.ChanSubscribe(bus.StatusSubjects, news); err != nil {
+	updates := make(chan *nats.Msg, updateBuffer)
+	if _, err := conn.ChanSubscribe(bus.StatusSubjects, updates); err != nil {
 		return fmt.Errorf("follow %s: %w", bus.StatusSubjects, err)
 	}
-	w.news = news
+	w.updates = updates
 	return nil
 }
 
-// listen returns when it is time to look again.
+// listen returns when it is time to refresh.
 func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 	due := time.After(rest)
 	redraw := time.Tick(time.Second)
-	var judgement <-chan time.Time
-	pause := judgeEvery
+	var evaluation <-chan time.Time
+	pause := evaluateEvery
 	for w.draw(); ; {
 		select {
 		case <-ctx.Done():
@@ -159,57 +159,57 @@ func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 			return nil
 		case <-redraw:
 			w.draw()
-		case msg := <-w.news:
-			if w.hear(msg) && judgement == nil {
-				judgement = time.After(pause)
+		case msg := <-w.updates:
+			if w.applyUpdate(msg) && evaluation == nil {
+				evaluation = time.After(pause)
 			}
-		case <-judgement:
+		case <-evaluation:
 			began := time.Now()
-			if w.judge(); w.verdict.final() {
+			if w.evaluate(); w.verdict.final() {
 				return nil
 			}
-			judgement, pause = nil, max(judgeEvery, restFactor*time.Since(began))
+			evaluation, pause = nil, max(evaluateEvery, restFactor*time.Since(began))
 			w.draw()
 		}
 	}
 }
 
-// hear takes in a status message, and reports whether it matters.
-func (w *watcher) hear(msg *nats.Msg) bool {
+// applyUpdate records a status message, and reports whether it concerns the goal.
+func (w *watcher) applyUpdate(msg *nats.Msg) bool {
 	var r bus.Resource
 	if !w.answered || json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
 		return false
 	}
-	_, looked := w.resources[r.Ref]
+	_, fetched := w.resources[r.Ref]
 	shown := w.goal.shows(r)
 	if shown {
-		w.say(r)
+		w.logStatus(r)
 	}
-	if shown || looked {
+	if shown || fetched {
 		w.resources[r.Ref] = r
 	}
-	return shown || looked
+	return shown || fetched
 }
 
-func (w *watcher) judge() {
+func (w *watcher) evaluate() {
 	resources := make([]bus.Resource, 0, len(w.resources))
 	for _, ref := range slices.SortedFunc(maps.Keys(w.resources), func(a, b spec.Ref) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	}) {
 		resources = append(resources, w.resources[ref])
 	}
-	w.verdict = w.goal.judge(resources).onceBack(resources, w.goal.shows)
+	w.verdict = w.goal.evaluate(resources).afterRollbacks(resources, w.goal.shows)
 }
 
-// say logs a status, if it is news. A terminal shows the steps below its log.
-func (w *watcher) say(r bus.Resource) {
+// logStatus logs a status that has changed. A terminal shows the steps below its log.
+func (w *watcher) logStatus(r bus.Resource) {
 	text := brief(r.Status)
 	gist := text
 	if w.progress.Live() && r.Status.Phase == status.Working {
 		gist = string(r.Status.Reason)
 	}
-	if w.said[r.Ref] != gist {
-		w.said[r.Ref] = gist
+	if w.logged[r.Ref] != gist {
+		w.logged[r.Ref] = gist
 		w.progress.Log(w.clock(), display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(" "+text))
 	}
 }
@@ -273,9 +273,9 @@ func (a *App) explain(resources []bus.Resource) {
 	}
 }
 
-// passing reports whether an error is of the kind that a restart of the
+// isTransient reports whether an error is of the kind that a restart of the
 // orchestrator or of NATS causes.
-func passing(err error) bool {
+func isTransient(err error) bool {
 	return errors.Is(err, bus.ErrNoOrchestrator) || errors.Is(err, errNoAnswer) || errors.Is(err, nats.ErrNoServers) ||
 		refusedWith(err, bus.CodeUnavailable)
 }
