@@ -34,7 +34,7 @@ func initialize(args []string) int {
 		return 0
 	}
 	if err == nil {
-		err = setup.Recall(flags, config.ConfigDir)
+		err = setup.InheritSettings(flags, config.ConfigDir)
 	}
 	switch {
 	case err != nil:

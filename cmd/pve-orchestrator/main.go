@@ -73,7 +73,7 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 		}
 		d.Log.Info("NATS listens", "url", embedded.URL())
 		credentials = embedded.Credentials
-		group.Go(func() error { return embedded.Tend(ctx) })
+		group.Go(func() error { return embedded.Maintain(ctx) })
 	}
 	defer config.Conn.Close()
 	d.Check("NATS", func() error { return bus.Connected(config.Conn) })
@@ -85,7 +85,7 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 		checkup := doctor.Doctor{
 			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents,
 		}
-		return map[bus.Verb]bus.Handler{bus.VerbDoctor: bus.JSON(checkup.Examine), bus.VerbCredentials: bus.JSON(credentials)}
+		return map[bus.Verb]bus.Handler{bus.VerbDoctor: bus.JSON(checkup.Check), bus.VerbCredentials: bus.JSON(credentials)}
 	}
 	group.Go(func() error { return orchestrator.Run(ctx, config) })
 	return group.Wait()

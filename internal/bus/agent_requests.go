@@ -96,8 +96,8 @@ func (c AgentErrorCode) Errorf(format string, args ...any) error {
 	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...)}
 }
 
-// AsAgentError returns err as the wire carries it, or nil. An error without a
-// code is the environment's, and may pass.
+// AsAgentError returns err as the wire carries it, or nil. An error without a code counts
+// as transient.
 func AsAgentError(err error) *AgentError {
 	if err == nil {
 		return nil
@@ -154,8 +154,8 @@ type FileTarget struct {
 	Name    string    `json:"name"`
 }
 
-// GrantRequest asks for leave to fetch the announced image with this digest
-// or, with Push, to deliver it.
+// GrantRequest asks for a grant to fetch the announced image with this digest or, with
+// Push, to deliver it.
 type GrantRequest struct {
 	Digest image.Digest `json:"digest"`
 	Push   *FileTarget  `json:"push,omitempty"`

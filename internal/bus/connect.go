@@ -29,7 +29,7 @@ func Connect(settings Settings, name string, log *slog.Logger, extra ...nats.Opt
 	if err != nil {
 		return nil, err
 	}
-	troubles := &troubleLog{log: log.With("nats", withoutSecrets(servers))}
+	troubles := &errorLog{log: log.With("nats", withoutSecrets(servers))}
 	options = append(options,
 		nats.RetryOnFailedConnect(true),
 		nats.IgnoreAuthErrorAbort(),
@@ -129,8 +129,8 @@ func explain(err error) error {
 	return err
 }
 
-// troubleLog logs a lasting trouble once a minute, not on each attempt.
-type troubleLog struct {
+// errorLog logs a lasting error once a minute, not on each attempt.
+type errorLog struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
@@ -138,14 +138,14 @@ type troubleLog struct {
 	lastTime time.Time
 }
 
-func (t *troubleLog) connected(*nats.Conn) {
+func (t *errorLog) connected(*nats.Conn) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.last = ""
 	t.log.Info("connected to NATS")
 }
 
-func (t *troubleLog) report(_ *nats.Conn, err error) {
+func (t *errorLog) report(_ *nats.Conn, err error) {
 	if err == nil {
 		return
 	}

@@ -14,7 +14,7 @@ type PushRequest struct {
 	Storage string `json:"storage,omitempty"`
 }
 
-// PushReply holds either the leave to send the file, or where it is already.
+// PushReply holds either a grant to send the file, or where it is already.
 type PushReply struct {
 	Node   string         `json:"node"`
 	Grant  *TransferGrant `json:"grant,omitempty"`

@@ -114,9 +114,9 @@ type ActionRequest struct {
 	DeleteData bool `json:"deleteData,omitempty"`
 }
 
-// ActionReply says what was set in motion. The resource's status already shows
-// it, so a wait that follows covers the action. A resource that is deleted or
-// released leaves VerbGet when that is done.
+// ActionReply says what was started. The resource's status already shows it, so a wait
+// that follows covers the action. A resource that is deleted or released leaves VerbGet
+// when that is done.
 type ActionReply struct {
 	Message string   `json:"message"`
 	Notes   []string `json:"notes,omitempty"`

@@ -39,8 +39,8 @@ type Status struct {
 	// Blocked are the digests that failed or were rolled back: on this guest, or
 	// on any guest of this Image.
 	Blocked []image.Digest `json:"blocked,omitempty"`
-	// GoingBack is true while a guest, or a guest of an Image, is on its way back to its
-	// previous boot disk, whether that gets on, waits or is stuck.
+	// GoingBack is true while a guest, or a guest of an Image, is being rolled back to its
+	// previous boot disk, even if that waits or is stuck.
 	GoingBack bool `json:"goingBack,omitempty"`
 	// Step is the step that is running, or that failed last.
 	Step *StepStatus `json:"step,omitempty"`
@@ -134,7 +134,7 @@ type Candidate struct {
 	Rejected bool `json:"rejected,omitempty"`
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool `json:"failsChecksum,omitempty"`
-	// Lost says why no waiting could make it the chosen file, if that is so.
+	// Lost says why this file cannot be chosen while the Image stays as it is, if that is so.
 	Lost string `json:"lost,omitempty"`
 	// Note says why the file lost, waits or was rejected.
 	Note string `json:"note,omitempty"`

@@ -36,7 +36,7 @@ import (
 // the units do not restart, since only a person can mend it.
 const ExitSettings = 78
 
-// Daemon is the frame around one long-running program.
+// Daemon holds the flags, log, metrics and HTTP server of one long-running program.
 type Daemon struct {
 	// Flags takes the program's own settings, before Main.
 	Flags *pflag.FlagSet
@@ -55,8 +55,8 @@ type Daemon struct {
 	health         health
 }
 
-// New returns the frame of the program called name. Its flags are also read
-// from the environment: --log-level of pve-agent from PVE_AGENT_LOG_LEVEL.
+// New returns the Daemon of the program called name. Its flags are also read from the
+// environment: --log-level of pve-agent from PVE_AGENT_LOG_LEVEL.
 func New(name, summary, defaultListen string) *Daemon {
 	d := &Daemon{
 		Flags:   pflag.NewFlagSet(name, pflag.ContinueOnError),

@@ -68,7 +68,7 @@ func (p *patient) expect(texts ...string) {
 	p.Client = must(pve.New(p.Proxmox))
 	defer p.Client.Close()
 	var got []string
-	for _, f := range must(p.Examine(p.t.Context(), struct{}{}, nil)).Findings {
+	for _, f := range must(p.Check(p.t.Context(), struct{}{}, nil)).Findings {
 		if f.Verdict == bus.VerdictWarning || f.Verdict == bus.VerdictError {
 			got = append(got, f.Message+" $ "+f.Fix)
 		}
@@ -137,13 +137,13 @@ func TestAFolderThatOnlyTheAgentMissesIsHiddenByItsUnit(t *testing.T) {
 }
 
 func TestAFreshInstallationIsToldToAddImport(t *testing.T) {
-	var e exam
-	e.storages(pve.Resources{Nodes: []pve.Node{{Name: "pve", Status: "online"}}, Storages: []pve.Storage{
+	var run checkRun
+	run.storages(pve.Resources{Nodes: []pve.Node{{Name: "pve", Status: "online"}}, Storages: []pve.Storage{
 		{Name: "backups", Node: "pve", Plugin: "nfs", Content: []string{"backup"}, Available: true},
 		{Name: "local-lvm", Node: "pve", Plugin: "lvmthin", Content: []string{"images", "rootdir"}, Available: true},
 		{Name: "local", Node: "pve", Plugin: "dir", Content: []string{"backup", "iso", "vztmpl"}, Available: true},
 	}})
-	if got, want := e.findings[0], "pvesm set local --content backup,import,iso,snippets,vztmpl"; got.Verdict != bus.VerdictWarning || got.Fix != want {
+	if got, want := run.findings[0], "pvesm set local --content backup,import,iso,snippets,vztmpl"; got.Verdict != bus.VerdictWarning || got.Fix != want {
 		t.Errorf("got %+v, want %s", got, want)
 	}
 }

@@ -29,47 +29,47 @@ var contentTypes = []struct {
 // fileStorages are the types of storage that can take every content type.
 var fileStorages = []string{"dir", "nfs", "cifs", "cephfs", "btrfs"}
 
-func (e *exam) nodes(ctx context.Context) {
-	cluster, err := e.Client.Resources(ctx)
+func (run *checkRun) nodes(ctx context.Context) {
+	cluster, err := run.Client.Resources(ctx)
 	if err != nil {
-		e.find("api", bus.VerdictError, "", "%v", err)
+		run.find("api", bus.VerdictError, "", "%v", err)
 		return
 	}
 	agents := map[string]catalog.Agent{}
-	for _, agent := range e.Agents() {
+	for _, agent := range run.Agents() {
 		agents[agent.Node] = agent
 	}
 	for _, node := range cluster.Nodes {
 		if !node.Online() {
-			e.find("agent", bus.VerdictWarning, "pvecm status", "%s is %s", node.Name, node.Status)
+			run.find("agent", bus.VerdictWarning, "pvecm status", "%s is %s", node.Name, node.Status)
 			continue
 		}
-		e.agent(node.Name, agents[node.Name], cluster.Storages)
+		run.agent(node.Name, agents[node.Name], cluster.Storages)
 	}
 	if len(cluster.Storages) > 0 { // None is listed to a token that lacks a privilege, which is a finding already.
-		e.storages(cluster)
+		run.storages(cluster)
 	}
 }
 
-func (e *exam) agent(node string, agent catalog.Agent, known []pve.Storage) {
+func (run *checkRun) agent(node string, agent catalog.Agent, known []pve.Storage) {
 	on := "    # on " + node
 	switch {
 	case agent.Node == "":
-		e.find("agent", bus.VerdictError, "apt install ./pve-agent_*.deb"+on+`; for a new node, run "pve-orchestrator init" again`, "no agent was ever heard from %s", node)
+		run.find("agent", bus.VerdictError, "apt install ./pve-agent_*.deb"+on+`; for a new node, run "pve-orchestrator init" again`, "no agent was ever heard from %s", node)
 		return
 	case !agent.Alive:
 		since := ""
 		if !agent.LastContact.IsZero() {
 			since = " since " + agent.LastContact.UTC().Format(time.DateTime) + " UTC"
 		}
-		e.find("agent", bus.VerdictError, "systemctl restart pve-agent; journalctl -u pve-agent -n 20"+on, "the agent on %s is silent%s", node, since)
+		run.find("agent", bus.VerdictError, "systemctl restart pve-agent; journalctl -u pve-agent -n 20"+on, "the agent on %s is silent%s", node, since)
 		return
 	case agent.Release != buildinfo.Version():
-		e.find("agent", bus.VerdictNote, "apt install ./pve-agent_*.deb"+on, "the agent on %s is release %s, and the orchestrator %s", node, agent.Release, buildinfo.Version())
+		run.find("agent", bus.VerdictNote, "apt install ./pve-agent_*.deb"+on, "the agent on %s is release %s, and the orchestrator %s", node, agent.Release, buildinfo.Version())
 	case !agent.WatchesGuests:
-		e.find("agent", bus.VerdictWarning, "systemctl status pve-cluster"+on, "the agent on %s cannot read the list of guests, so changes are seen late", node)
+		run.find("agent", bus.VerdictWarning, "systemctl status pve-cluster"+on, "the agent on %s cannot read the list of guests, so changes are seen late", node)
 	default:
-		e.find("agent", bus.VerdictOK, "", "the agent on %s answers", node)
+		run.find("agent", bus.VerdictOK, "", "the agent on %s answers", node)
 	}
 	for _, storage := range agent.Storages {
 		inUse := slices.ContainsFunc(known, func(s pve.Storage) bool { return s.Node == node && s.Name == storage.ID && s.Available })
@@ -77,9 +77,9 @@ func (e *exam) agent(node string, agent catalog.Agent, known []pve.Storage) {
 		switch {
 		case storage.Reason == "" || storage.State == bus.StorageGone:
 		case absent && inUse:
-			e.find("storage", bus.VerdictWarning, showToAgent(folder)+on, "%s on %s: Proxmox uses %s, but the agent's unit hides it", storage.ID, node, folder)
+			run.find("storage", bus.VerdictWarning, showToAgent(folder)+on, "%s on %s: Proxmox uses %s, but the agent's unit hides it", storage.ID, node, folder)
 		default:
-			e.find("storage", bus.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
+			run.find("storage", bus.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
 		}
 	}
 }
@@ -92,7 +92,7 @@ func showToAgent(folder string) string {
 }
 
 // storages gives one finding for each content type, since the nodes share one storage.cfg.
-func (e *exam) storages(cluster pve.Resources) {
+func (run *checkRun) storages(cluster pve.Resources) {
 	var fine []string
 	for _, content := range contentTypes {
 		var lacking []string
@@ -106,11 +106,11 @@ func (e *exam) storages(cluster pve.Resources) {
 			fine = append(fine, content.name)
 			continue
 		}
-		e.find("storage", content.verdict, addContent(cluster.Storages, lacking[0], content.name),
+		run.find("storage", content.verdict, addContent(cluster.Storages, lacking[0], content.name),
 			"no storage on %s takes %s (%s)", strings.Join(lacking, ", "), content.purpose, content.name)
 	}
 	if len(fine) > 0 {
-		e.find("storage", bus.VerdictOK, "", "each node has storage for %s", strings.Join(fine, ", "))
+		run.find("storage", bus.VerdictOK, "", "each node has storage for %s", strings.Join(fine, ", "))
 	}
 }
 

@@ -12,47 +12,47 @@ import (
 	"pve-operator/internal/setup"
 )
 
-func (e *exam) privileges(ctx context.Context, major int) {
-	held, err := e.Client.Permissions(ctx)
+func (run *checkRun) privileges(ctx context.Context, major int) {
+	held, err := run.Client.Permissions(ctx)
 	if err != nil {
-		e.find("privileges", bus.VerdictError, "", "%v", err)
+		run.find("privileges", bus.VerdictError, "", "%v", err)
 		return
 	}
 	pools, guests, scope := guestPools(held), "/vms", "all guests"
 	if len(pools) > 0 {
 		guests, scope = "/pool/"+pools[0], "the guests in "+strings.Join(pools, ", ")
 	}
-	before := len(e.findings)
-	for _, need := range setup.Needs(major, e.Pool, pools) {
+	before := len(run.findings)
+	for _, need := range setup.Needs(major, run.Pool, pools) {
 		path := need.Path
 		if path == "/pool" {
-			path += "/" + e.Pool // Other pools matter only to documents that name them.
+			path += "/" + run.Pool // Other pools matter only to documents that name them.
 		}
 		missing := slices.DeleteFunc(slices.Clone(need.Privileges), func(privilege string) bool { return held.Has(path, privilege) })
 		switch narrower := pathsBelow(held, path, missing); {
 		case len(missing) == 0:
 		case len(narrower) > 0 && path != "/":
-			e.find("privileges", bus.VerdictNote, "", "the token has %s only on %s", strings.Join(missing, ", "), strings.Join(narrower, ", "))
+			run.find("privileges", bus.VerdictNote, "", "the token has %s only on %s", strings.Join(missing, ", "), strings.Join(narrower, ", "))
 		default:
-			e.find("privileges", bus.VerdictError, e.grant(path, missing), "the token lacks %s on %s", strings.Join(missing, ", "), path)
+			run.find("privileges", bus.VerdictError, run.grant(path, missing), "the token lacks %s on %s", strings.Join(missing, ", "), path)
 		}
 	}
-	if len(e.findings) == before {
-		e.find("privileges", bus.VerdictOK, "", "the token may manage %s", scope)
+	if len(run.findings) == before {
+		run.find("privileges", bus.VerdictOK, "", "the token may manage %s", scope)
 	}
 	for _, extra := range setup.Extras {
 		path := strings.Replace(extra.Path, "/vms", guests, 1)
 		if privilege := extra.On(major); !held.Has(path, privilege) {
 			fix := "pve-orchestrator init --allow " + extra.Name
-			if !e.madeByInit() {
-				fix = e.grant(path, []string{privilege})
+			if !run.madeByInit() {
+				fix = run.grant(path, []string{privilege})
 			}
-			e.find("privileges", bus.VerdictNote, fix, "%s would need %s on %s", extra.Purpose, privilege, path)
+			run.find("privileges", bus.VerdictNote, fix, "%s would need %s on %s", extra.Purpose, privilege, path)
 		}
 	}
 
-	if existing, err := e.Client.Pools(ctx); err == nil && held.Has("/pool/"+e.Pool, "Pool.Audit") && !slices.Contains(existing, e.Pool) {
-		e.find("pool", bus.VerdictWarning, "pveum pool add "+e.Pool, "the pool %s, for disks and staging guests, does not exist", e.Pool)
+	if existing, err := run.Client.Pools(ctx); err == nil && held.Has("/pool/"+run.Pool, "Pool.Audit") && !slices.Contains(existing, run.Pool) {
+		run.find("pool", bus.VerdictWarning, "pveum pool add "+run.Pool, "the pool %s, for disks and staging guests, does not exist", run.Pool)
 	}
 }
 
@@ -80,14 +80,16 @@ func pathsBelow(held pve.Permissions, parent string, privileges []string) (paths
 	return paths
 }
 
-func (e *exam) madeByInit() bool { return strings.HasPrefix(e.Client.TokenID(), "pve-operator") }
+func (run *checkRun) madeByInit() bool {
+	return strings.HasPrefix(run.Client.TokenID(), "pve-operator")
+}
 
 // grant returns the commands that give the token privileges on a path.
-func (e *exam) grant(path string, privileges []string) string {
-	if e.madeByInit() {
+func (run *checkRun) grant(path string, privileges []string) string {
+	if run.madeByInit() {
 		return "pve-orchestrator init"
 	}
-	token := e.Client.TokenID()
+	token := run.Client.TokenID()
 	user, _, _ := strings.Cut(token, "!")
 	role := "GuestOperator" + strings.ReplaceAll(path+"-"+privileges[0], "/", "-")
 	line := fmt.Sprintf("pveum role add %[1]s --privs %[2]s && pveum acl modify %[3]s --roles %[1]s --users %[4]s --tokens '%[5]s'",

@@ -104,13 +104,13 @@ func loadState(ctx context.Context, st *store.Store) (*state, error) {
 	s.settings = globals[settingsKey]
 
 	var documents []*spec.Document
-	var commons spec.Commons
+	var interner spec.Interner
 	for key, stored := range records {
 		document, err := spec.ParseStored(stored.Document)
 		if err != nil {
 			return nil, fmt.Errorf("%w: the document %s cannot be read: %w", store.ErrDamaged, key, err)
 		}
-		commons.Share(document)
+		interner.Intern(document)
 		r := &resource{ref: document.Ref, entry: entry{document, stored.Intent, stored.Again}, known: memories[key]}
 		s.resources[r.ref] = r
 		s.putStatus(r, conditionStatus(queued))

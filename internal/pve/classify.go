@@ -28,7 +28,7 @@ var kindsByText = []struct {
 	kind Kind
 	text *regexp.Regexp
 }{
-	{AgentRefused, regexp.MustCompile(`^Agent error: `)}, // first, since the guest words the rest
+	{AgentRefused, regexp.MustCompile(`^Agent error: `)}, // first, since the rest of the text comes from the guest
 	{Hotplug, regexp.MustCompile(`hotplug problem|unable to hotplug|unable to apply pending change`)},
 	{StaleDigest, regexp.MustCompile(`checksum mismatch \(file change|detected modified configuration`)},
 	{Locked, regexp.MustCompile(`(VM|CT) is locked \(`)},
@@ -113,8 +113,9 @@ func (r request) mayHaveActed(status int, kind Kind, text string) bool {
 
 var schemaComplaint = regexp.MustCompile(`invalid format|type check|not defined in schema|property is missing|value (must|may|does not|'.*' does not)`)
 
-// isSchemaComplaint tells the check of a whole request from the later ones,
-// which a config write makes with earlier keys already pending.
+// isSchemaComplaint reports whether the request failed its schema check, which comes
+// before any change. A config write makes its later checks with earlier keys already
+// pending.
 func isSchemaComplaint(text string) bool { return schemaComplaint.MatchString(text) }
 
 // namesOwnLock reports whether the busy lock is that of the call's own guests,

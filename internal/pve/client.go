@@ -94,7 +94,7 @@ type Client struct {
 	transport http.RoundTripper
 	limits    *limiter
 	waits     Waits
-	lifetimes lifetimes
+	durations taskDurations
 	observe   func(Call)
 }
 

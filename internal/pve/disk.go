@@ -45,8 +45,8 @@ func (c *Client) MoveToStorage(ctx context.Context, guest Address, m Move) (Resu
 	return c.run(ctx, r)
 }
 
-// Reassignment describes the handover of a volume to an empty slot of another
-// guest of the same type on the same node.
+// Reassignment describes giving a volume to an empty slot of another guest of the same
+// type on the same node.
 type Reassignment struct {
 	Slot     string
 	Digest   string

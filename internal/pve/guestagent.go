@@ -41,7 +41,7 @@ type ExecStatus struct {
 	Stdout, Stderr string
 }
 
-// ExecStatus asks after a program. The guest agent reports its end only once.
+// ExecStatus returns the state of a program. The guest agent reports its end only once.
 func (c *Client) ExecStatus(ctx context.Context, vm Address, pid int) (ExecStatus, error) {
 	r := vm.agentRequest("follow a program in", http.MethodGet, "exec-status").with(form("pid", strconv.Itoa(pid)))
 	s, err := fetch[struct {

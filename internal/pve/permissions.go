@@ -10,9 +10,9 @@ import (
 // whether it also holds below the path.
 type Permissions map[string]map[string]bool
 
-// Has reports whether a privilege holds on a path, by the nearest path that is
-// listed. Proxmox lists every path that has an ACL, and the members of pools,
-// but none on which all is denied: PermissionsOn has the last word.
+// Has reports whether a privilege holds on a path, by the nearest path that is listed.
+// Proxmox lists every path that has an ACL, and the members of pools, but none on which
+// all is denied: only PermissionsOn shows those.
 func (p Permissions) Has(aclPath, privilege string) bool {
 	for at := aclPath; ; at = path.Dir(at) {
 		if privileges, listed := p[at]; listed {

@@ -22,7 +22,7 @@ func (c *Client) CreatePool(ctx context.Context, pool, comment string) error {
 	return c.do(ctx, newRequest("create pool "+pool, http.MethodPost, "/pools").with(form("poolid", pool, "comment", comment)))
 }
 
-// AddToPool puts a guest in a pool, out of any other. A member is a success.
+// AddToPool puts a guest in a pool, out of any other. It succeeds for a guest that is already in it.
 func (c *Client) AddToPool(ctx context.Context, pool string, vmid int) error {
 	id := strconv.Itoa(vmid)
 	r := newRequest("add guest "+id+" to pool "+pool, http.MethodPut, "/pools")
@@ -33,7 +33,7 @@ func (c *Client) AddToPool(ctx context.Context, pool string, vmid int) error {
 	return err
 }
 
-// RemoveFromPool takes a guest out of a pool. A stranger to it is a success.
+// RemoveFromPool takes a guest out of a pool. It succeeds for a guest that is not in it.
 func (c *Client) RemoveFromPool(ctx context.Context, pool string, vmid int) error {
 	id := strconv.Itoa(vmid)
 	r := newRequest("remove guest "+id+" from pool "+pool, http.MethodPut, "/pools")

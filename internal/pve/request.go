@@ -197,7 +197,8 @@ func (c *Client) sendToAny(ctx context.Context, r request) (data rawjson.Value, 
 	return data, err
 }
 
-// blamesURL tells trouble at the address that we asked from trouble behind it.
+// blamesURL reports whether the failure is that of the node that we asked, so that another
+// URL may work.
 func (e *Error) blamesURL() bool {
 	return e.Kind == Untrusted || e.Kind == NoQuorum || e.Kind == Unreachable && e.Status < statusNoConnection && e.Status != http.StatusInternalServerError
 }

@@ -10,8 +10,8 @@ import (
 	"pve-operator/internal/clock"
 )
 
-// Proxmox ends the connection after each read of a task's status, so each poll
-// costs it a TLS handshake. Polls are spent where a task is likely to end.
+// Proxmox ends the connection after each read of a task's status, so each poll costs it a
+// TLS handshake. Polls are therefore most frequent when a task is likely to end.
 const (
 	// A task is polled at this fraction of its age, so following it adds a
 	// hundredth to its duration at most.
@@ -22,57 +22,57 @@ const (
 	recentTasks = 8
 )
 
-// lifetimes holds how long the recent tasks of each type were seen to run.
-type lifetimes struct {
+// taskDurations holds how long the recent tasks of each type were seen to run.
+type taskDurations struct {
 	mu     sync.Mutex
 	byType map[string][]time.Duration
 }
 
-func (l *lifetimes) add(taskType string, lifetime time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byType == nil {
-		l.byType = map[string][]time.Duration{}
+func (d *taskDurations) add(taskType string, duration time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.byType == nil {
+		d.byType = map[string][]time.Duration{}
 	}
-	recent := l.byType[taskType]
+	recent := d.byType[taskType]
 	if len(recent) == recentTasks {
 		recent = recent[1:]
 	}
-	l.byType[taskType] = append(recent, lifetime)
+	d.byType[taskType] = append(recent, duration)
 }
 
 // shortest is zero for a type that was never followed.
-func (l *lifetimes) shortest(taskType string) time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.byType[taskType]) == 0 {
+func (d *taskDurations) shortest(taskType string) time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.byType[taskType]) == 0 {
 		return 0
 	}
-	return slices.Min(l.byType[taskType])
+	return slices.Min(d.byType[taskType])
 }
 
 func (c *Client) exitStatus(ctx context.Context, task Task) (exit string, err error) {
 	r := task.request("follow", http.MethodGet, "/status")
 	began := time.Now()
 	// The last poll that saw it run, since the one that sees it ended may be late.
-	var lifetime time.Duration
-	err = c.poll(ctx, r, c.lifetimes.shortest(task.Type), func() (bool, error) {
+	var duration time.Duration
+	err = c.poll(ctx, r, c.durations.shortest(task.Type), func() (bool, error) {
 		age := time.Since(began)
 		status, err := fetch[struct{ Status, ExitStatus text }](ctx, c, r)
 		if status.Status == "running" {
-			lifetime = age
+			duration = age
 		}
 		exit = string(status.ExitStatus)
 		return status.Status == "stopped" && exit != "", err
 	})
 	if err == nil {
-		c.lifetimes.add(task.Type, lifetime)
+		c.durations.add(task.Type, duration)
 	}
 	return exit, err
 }
 
-// poll calls done until it says yes, which is unlikely before the age of
-// earliest. It sits out an outage, which a restarting node also shows as a 500.
+// poll calls done until it returns true, which is unlikely before the age of earliest. It
+// keeps polling through an outage, which a restarting node also shows as a 500.
 func (c *Client) poll(ctx context.Context, r request, earliest time.Duration, done func() (bool, error)) error {
 	started := time.Now()
 	answered := started

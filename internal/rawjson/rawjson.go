@@ -1,5 +1,6 @@
 // Package rawjson walks JSON where it lies, with no copy and no reflection. It
 // is for the lists that name every guest of a cluster, and are read all day.
+// On those, gjson and jsonparser take more instructions, and gjson copies the text.
 package rawjson
 
 import (

@@ -81,8 +81,8 @@ func (c Config) existingToken(ctx context.Context) (*pve.Client, error) {
 	return client, checkVersion(version)
 }
 
-// hideToken closes a token that a person saved with the usual umask. A file
-// elsewhere is left alone: its mode may be how the daemon reads it.
+// hideToken restricts the mode of a token file that a person saved with the usual umask. A
+// file elsewhere is left alone: its mode may be how the daemon reads it.
 func (c Config) hideToken() error {
 	path := c.tokenFile()
 	info, err := os.Stat(path)

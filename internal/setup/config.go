@@ -94,9 +94,9 @@ func (c Config) tokenFile() string {
 	return cmp.Or(c.Proxmox.TokenFile, filepath.Join(c.ConfigDir, TokenFileName))
 }
 
-// Recall gives each flag that was left out the value that the daemon has now,
+// InheritSettings gives each flag that was left out the value that the daemon has now,
 // so that a second init need not repeat the first one's flags.
-func Recall(flags *pflag.FlagSet, configDir string) error {
+func InheritSettings(flags *pflag.FlagSet, configDir string) error {
 	// These go together: a new way to trust the API replaces the old one.
 	newTrust := flags.Changed("pve-ca-file") || flags.Changed("pve-fingerprint")
 	var errs []error

@@ -25,8 +25,8 @@ import (
 
 const (
 	apiPort = "8006"
-	// borrowedFor ends the borrowed token even if init is killed.
-	borrowedFor = 10 * time.Minute
+	// adminTokenTTL makes the temporary admin token expire even if init is killed.
+	adminTokenTTL = 10 * time.Minute
 )
 
 func (c Config) onNode() bool {
@@ -67,8 +67,8 @@ func certificatesOf(text []byte) (certificates []byte) {
 	return certificates
 }
 
-// settleAddress chooses the address that goes into every credential.
-func (c *Config) settleAddress() error {
+// chooseAddress chooses the address that goes into every credential.
+func (c *Config) chooseAddress() error {
 	port, err := c.NATS.Check()
 	if err != nil {
 		return err
@@ -120,15 +120,15 @@ func (c Config) adminToken(ctx context.Context) (token pve.Token, release func()
 	}
 
 	const root = "root@pam"
-	name := borrowedName()
-	expiry := strconv.FormatInt(time.Now().Add(borrowedFor).Unix(), 10)
+	name := adminTokenName()
+	expiry := strconv.FormatInt(time.Now().Add(adminTokenTTL).Unix(), 10)
 	out, err := pveum(ctx, "user", "token", "add", root, name, "--privsep", "0", "--expire", expiry, "--output-format", "json")
 	if err != nil {
 		return "", nil, fmt.Errorf("%w; run init as root, or give --admin-token-file", err)
 	}
 	release = func() {
 		if _, err := pveum(context.WithoutCancel(ctx), "user", "token", "remove", root, name); err != nil {
-			c.report("left", "token %s!%s, which expires within %s: %v", root, name, borrowedFor, err)
+			c.report("left", "token %s!%s, which expires within %s: %v", root, name, adminTokenTTL, err)
 		}
 	}
 	var made struct{ Value string }
@@ -139,7 +139,7 @@ func (c Config) adminToken(ctx context.Context) (token pve.Token, release func()
 	return pve.Token(root + "!" + name + "=" + made.Value), release, nil
 }
 
-func borrowedName() string { return "pve-operator-init-" + strconv.Itoa(os.Getpid()) }
+func adminTokenName() string { return "pve-operator-init-" + strconv.Itoa(os.Getpid()) }
 
 func pveum(ctx context.Context, args ...string) ([]byte, error) {
 	var complaint bytes.Buffer

@@ -14,8 +14,8 @@ func TestOnANodeInitBorrowsATokenAndAlwaysReturnsIt(t *testing.T) {
 	h.save("pve/.version", "{}")
 	h.save("ca.pem", string(h.cluster.CertificatePEM()))
 	// This pveum tells the secret of a token that the simulator has by that name.
-	id := "root@pam!" + borrowedName()
-	must(h.cluster.Do("POST", "/access/users/root@pam/token/"+borrowedName(), "privsep", "0"))
+	id := "root@pam!" + adminTokenName()
+	must(h.cluster.Do("POST", "/access/users/root@pam/token/"+adminTokenName(), "privsep", "0"))
 	_, secret, _ := strings.Cut(h.cluster.Token(id), "=")
 	check(os.Chmod(h.save("bin/pveum", "#!/bin/sh\necho \"$1 $2 $3\" >>\"$0.log\"\necho '{\"value\": \""+secret+"\"}'\n"), 0o700))
 	t.Setenv("PATH", h.path("bin"))

@@ -66,7 +66,7 @@ func (c *Config) prepare() (err error) {
 	}
 	folders := map[string]fs.FileMode{c.ConfigDir: 0o755, filepath.Dir(c.tokenFile()): 0o755}
 	if c.NATSURL == "" {
-		if err := c.settleAddress(); err != nil {
+		if err := c.chooseAddress(); err != nil {
 			return err
 		}
 		folders[c.NATS.StateDir] = 0o700
@@ -113,9 +113,9 @@ func (c Config) write(what, path string, content []byte, mode fs.FileMode) error
 		c.report("kept", "%s: %s", what, path)
 		return nil
 	}
-	draft := path + ".new"
-	_ = os.Remove(draft) // One that stays fails the next line.
-	file, err := os.OpenFile(draft, os.O_CREATE|os.O_EXCL|os.O_WRONLY, mode)
+	tempPath := path + ".new"
+	_ = os.Remove(tempPath) // If this fails, so does O_EXCL.
+	file, err := os.OpenFile(tempPath, os.O_CREATE|os.O_EXCL|os.O_WRONLY, mode)
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func (c Config) write(what, path string, content []byte, mode fs.FileMode) error
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, path); err != nil {
+	if err := os.Rename(tempPath, path); err != nil {
 		return err
 	}
 	c.report("wrote", "%s: %s", what, path)

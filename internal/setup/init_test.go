@@ -62,7 +62,7 @@ func (h host) run(args ...string) (string, error) {
 	config, flags := Config{Out: &out}, pflag.NewFlagSet("init", pflag.ContinueOnError)
 	config.AddFlags(flags)
 	check(flags.Parse(append([]string{"--config-dir", h.path("etc"), "--state-dir", h.path("state"), "--pve-dir", h.path("pve")}, args...)))
-	check(Recall(flags, config.ConfigDir))
+	check(InheritSettings(flags, config.ConfigDir))
 	err := Init(h.t.Context(), config)
 	return out.String(), err
 }

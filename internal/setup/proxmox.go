@@ -31,7 +31,7 @@ const (
 // SystemdCredentials is the variable that names the folder of a unit's credentials.
 const SystemdCredentials = "CREDENTIALS_DIRECTORY"
 
-// tokenCredential is no name for a secret, so no document can ask for the token.
+// tokenCredential is not a valid name for a secret, so no document can ask for the token.
 const tokenCredential = "@" + TokenFileName
 
 // The oldest Proxmox VE that has all that we use.

@@ -7,30 +7,31 @@ import (
 	"pve-operator/internal/pve/option"
 )
 
-// Commons lets documents that say the same of an option, or of all their volumes,
+// Interner lets documents that say the same of an option, or of all their volumes,
 // hold one copy of it. The guests of a fleet differ in little but name and
 // address, and the smallest map takes 300 bytes. The zero value is ready for use.
-type Commons struct {
+type Interner struct {
 	values  map[string]option.Value
 	volumes map[string]map[string]Volume
 }
 
-// Share changes a document that has just been read, and that nobody else has yet.
-func (c *Commons) Share(d *Document) {
+// Intern replaces a document's values with shared copies. Call it on a document that has
+// just been read, before any other code holds it.
+func (in *Interner) Intern(d *Document) {
 	g := d.Guest
 	if g == nil {
 		return
 	}
 	for key, value := range g.Settings {
-		g.Settings[key] = first(&c.values, appendValue(nil, value), value)
+		g.Settings[key] = intern(&in.values, appendValue(nil, value), value)
 	}
 	if len(g.Volumes) > 0 {
-		g.Volumes = first(&c.volumes, appendVolumes(nil, g.Volumes), g.Volumes)
+		g.Volumes = intern(&in.volumes, appendVolumes(nil, g.Volumes), g.Volumes)
 	}
 }
 
-// first returns the earliest value that was offered with this content.
-func first[V any](seen *map[string]V, content []byte, offered V) V {
+// intern returns the earliest value that was offered with this content.
+func intern[V any](seen *map[string]V, content []byte, offered V) V {
 	if earlier, ok := (*seen)[string(content)]; ok {
 		return earlier
 	}

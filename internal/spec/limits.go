@@ -24,7 +24,7 @@ const (
 	// MaxProblems is how many mistakes are listed before reading stops.
 	MaxProblems = 1000
 
-	// These keep many small explosions of aliases from adding up to a large one.
+	// These bound the expansion of aliases over all documents together.
 	maxInputValues   = 200 * MaxDocuments
 	maxExpandedBytes = 4 * MaxInputBytes
 )

@@ -123,13 +123,13 @@ func BenchmarkParseStored10000(b *testing.B) {
 	before := liveHeap()
 	b.ReportAllocs()
 	for b.Loop() {
-		var commons spec.Commons
+		var interner spec.Interner
 		for i, data := range stored {
 			var err error
 			if documents[i], err = spec.ParseStored(data); err != nil {
 				b.Fatal(err)
 			}
-			commons.Share(documents[i])
+			interner.Intern(documents[i])
 		}
 	}
 	b.ReportMetric(float64(liveHeap()-before)/(1<<20), "MiB-held")

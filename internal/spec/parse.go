@@ -57,7 +57,7 @@ func ParseStored(data []byte) (*Document, error) {
 
 type parser struct {
 	budget    budget
-	commons   Commons
+	interner  Interner
 	documents []*Document
 	// flawed documents were read in part, so what they lack says nothing.
 	flawed   map[*Document]bool
@@ -94,7 +94,7 @@ func (p *parser) add(source Source, root *node) *textError {
 	if 6*p.budget.documentBytes+32*p.budget.documentValues > MaxDocumentBytes && len(document.JSON()) > MaxDocumentBytes {
 		return tooLarge(root.at)
 	}
-	p.commons.Share(document)
+	p.interner.Intern(document)
 	document.origin = newOrigin(source.Name, root)
 	p.documents = append(p.documents, document)
 	if len(r.problems) > 0 {

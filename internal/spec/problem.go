@@ -53,7 +53,7 @@ func (p Problems) Err() error {
 	return p
 }
 
-// tidy orders the problems as a reader meets them in files, and cuts a flood short.
+// tidy orders the problems by their place in the files, and limits their number.
 func (p Problems) tidy(files []string) Problems {
 	if len(p) == 0 {
 		return nil

@@ -112,8 +112,8 @@ func (r *reader) setting(n *node, o *option.Option) option.Value {
 // lowerKey never gives the empty name, which entries would skip.
 func lowerKey(n *node) string { return "." + strings.ToLower(n.key) }
 
-// subKey adds one entry of a map to value. A name that the option lacks may be a
-// slip for one of ours.
+// subKey adds one entry of a map to value. A name that the option lacks may be a typo for
+// one of our own sub-keys.
 func (r *reader) subKey(n *node, o *option.Option, value option.Value, ours ...string) {
 	var subType option.Type
 	sub, known := o.SubKey(strings.ToLower(n.key))

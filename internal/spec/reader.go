@@ -95,7 +95,7 @@ func (r *reader) fields(n *node, names ...string) iter.Seq2[string, *node] {
 	})
 }
 
-// unknown notes a key that does not exist, unless its shape tells a better story.
+// unknown notes a key that does not exist, unless its shape points to a more specific mistake.
 func (r *reader) unknown(n *node, what, advice string) {
 	switch {
 	case n.shape == null && n.parent.parent != nil && followsSecret(n):

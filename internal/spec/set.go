@@ -96,8 +96,8 @@ func (g *Guest) namesExisting() bool {
 	return false
 }
 
-// index returns one document of each name. Stored ones come first, so that a
-// conflict is laid at the door of the file that brings it.
+// index returns one document of each name. Stored ones come first, so that a conflict is
+// reported in the file that brings it.
 func (c *combiner) index(documents []*Document) []*Document {
 	distinct := make([]*Document, 0, len(documents))
 	for _, stored := range []bool{true, false} {
@@ -148,7 +148,7 @@ func (c *combiner) guest(d *Document) *Guest {
 	return g
 }
 
-// resolve reports too whether the guest has all that it will ever have.
+// resolve also reports whether the guest is whole, which it is not while its Profile is missing or unfit.
 func (c *combiner) resolve(d *Document) (g *Guest, whole bool) {
 	name := d.Guest.Profile
 	profile := c.documents[Ref{KindProfile, name}]

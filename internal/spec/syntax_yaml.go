@@ -21,9 +21,9 @@ var (
 	})))
 )
 
-// yamlDocuments yields the documents of text. Each part between two lines of ---
-// is parsed alone, so a slip in one hides no mistake in the next, and memory
-// does not grow with the file.
+// yamlDocuments yields the documents of text. Each part between two lines of --- is parsed
+// alone, so a syntax error in one hides no mistake in the next, and memory does not grow
+// with the file.
 func yamlDocuments(text string, b *budget) iter.Seq2[*node, *textError] {
 	return func(yield func(*node, *textError) bool) {
 		part, start, offset, line, filled := yamlPart{budget: b}, 0, 0, int32(0), false

@@ -14,7 +14,7 @@ import (
 // Wipe is something in a VM's snippets that would destroy what a kept volume holds.
 type Wipe struct {
 	cloudconfig.Wipe
-	// Slots are the kept volumes that it may strike.
+	// Slots are the kept volumes that it may destroy.
 	Slots []string
 }
 

@@ -47,7 +47,7 @@ func findWord[T ~string](text string, words []T) (T, bool) {
 	return "", false
 }
 
-// likelyWord returns the one of words that text is a slip of the hand for, or "".
+// likelyWord returns the one of words that text is a typo for, or "".
 func likelyWord[T ~string](text string, words []T) T {
 	const longestWord = 64
 	if len(text) > longestWord {

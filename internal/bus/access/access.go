@@ -35,27 +35,27 @@ func (f Folder) change(edit func(*os.Root) error) error {
 		return err
 	}
 	defer lock.Close()
-	if err := errors.Join(handOver(root, lock), syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)); err != nil {
+	if err := errors.Join(chownToOwner(root, lock), syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)); err != nil {
 		return fmt.Errorf("lock %s: %w", f.path(lockName), err)
 	}
 	return edit(root)
 }
 
-// replace writes a file whole or not at all, and to last.
+// replace writes a file atomically and durably.
 func replace(root *os.Root, name string, content []byte) error {
-	draft := name + ".new"
-	if err := root.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	tempName := name + ".new"
+	if err := root.Remove(tempName); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	file, err := root.OpenFile(draft, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	file, err := root.OpenFile(tempName, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
-	if err := errors.Join(err, handOver(root, file), file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, chownToOwner(root, file), file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := root.Rename(draft, name); err != nil {
+	if err := root.Rename(tempName, name); err != nil {
 		return err
 	}
 	dir, err := root.Open(".")
@@ -65,8 +65,8 @@ func replace(root *os.Root, name string, content []byte) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// handOver gives a file that root made to the folder's owner, the daemon.
-func handOver(root *os.Root, file *os.File) error {
+// chownToOwner gives a file that root made to the folder's owner, the daemon.
+func chownToOwner(root *os.Root, file *os.File) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}

@@ -34,20 +34,20 @@ func accountName(c bus.Credential) string { return c.Name + "@" + string(c.Role)
 
 // rights are the subjects of one credential.
 type rights struct {
-	sends   []string // to the orchestrator
-	hears   []string // from the orchestrator
-	answers string   // the orchestrator's requests
+	sends    []string // to the orchestrator
+	receives []string // from the orchestrator
+	answers  string   // the orchestrator's requests
 }
 
 func rightsOf(c bus.Credential) rights {
 	if c.Role == credential.Agent {
 		return rights{
-			sends:   []string{bus.AgentEventKind(">").Subject(c.Name), bus.HeartbeatSubject(c.Name)},
-			hears:   []string{bus.AllAgentsInventory},
-			answers: bus.AgentCall[struct{}, struct{}](">").Subject(c.Name),
+			sends:    []string{bus.AgentEventKind(">").Subject(c.Name), bus.HeartbeatSubject(c.Name)},
+			receives: []string{bus.AllAgentsInventory},
+			answers:  bus.AgentCall[struct{}, struct{}](">").Subject(c.Name),
 		}
 	}
-	r := rights{sends: []string{serviceDiscovery}, hears: []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents}}
+	r := rights{sends: []string{serviceDiscovery}, receives: []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents}}
 	verbs := bus.ReadVerbs
 	if c.Role == credential.Apply || c.Role == credential.Admin {
 		verbs = slices.Concat(verbs, bus.ApplyVerbs)
@@ -77,7 +77,7 @@ func (r rights) link(account, own *natsd.Account) error {
 	for _, subject := range r.sends {
 		errs = append(errs, account.AddServiceImport(own, subject, subject))
 	}
-	for _, subject := range r.hears {
+	for _, subject := range r.receives {
 		errs = append(errs, account.AddMappedStreamImport(own, subject, strings.TrimPrefix(subject, relayPrefix)))
 	}
 	if r.answers != "" {

@@ -17,10 +17,10 @@ import (
 // maxConnections is for each credential, so that none can crowd out the rest.
 const maxConnections = 256
 
-// gate decides who connects, and to which account. It stands in for a list of
+// authenticator decides who connects, and to which account. It stands in for a list of
 // users in the server's options, because reloading those takes every import
 // away for a moment, the store's own among them.
-type gate struct {
+type authenticator struct {
 	nats      *natsd.Server
 	own       *natsd.Account
 	ownKey    string
@@ -36,19 +36,19 @@ type member struct {
 }
 
 // Check implements natsd.Authentication.
-func (g *gate) Check(client natsd.ClientAuthentication) bool {
+func (a *authenticator) Check(client natsd.ClientAuthentication) bool {
 	claimed := client.GetOpts()
-	if claimed.Nkey == "" && !g.anonymous || claimed.Nkey != "" && !signed(claimed, client.GetNonce()) {
+	if claimed.Nkey == "" && !a.anonymous || claimed.Nkey != "" && !signed(claimed, client.GetNonce()) {
 		return false
 	}
-	if claimed.Nkey == "" || claimed.Nkey == g.ownKey {
-		client.RegisterUser(&natsd.User{Account: g.own})
+	if claimed.Nkey == "" || claimed.Nkey == a.ownKey {
+		client.RegisterUser(&natsd.User{Account: a.own})
 		return true
 	}
-	// Under the lock, a client is either refused or there for admit to drop.
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	m, ok := g.admitted[claimed.Nkey]
+	// Under the lock, a client is either refused or already listed when admit disconnects clients.
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	m, ok := a.admitted[claimed.Nkey]
 	if !ok || m.account.NumLocalConnections() >= maxConnections {
 		return false
 	}
@@ -70,36 +70,36 @@ func signed(claimed *natsd.ClientOpts, nonce []byte) bool {
 }
 
 // admit lets in the listed credentials, and drops the clients of all others.
-func (g *gate) admit(list access.List) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for key, m := range g.admitted {
+func (a *authenticator) admit(list access.List) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for key, m := range a.admitted {
 		if !slices.Contains(list, m.Credential) {
-			delete(g.admitted, key)
-			if err := g.disconnect(m.account); err != nil {
+			delete(a.admitted, key)
+			if err := a.disconnect(m.account); err != nil {
 				return fmt.Errorf("disconnect %s: %w", m.Name, err)
 			}
 		}
 	}
 	for _, c := range list {
-		account, isNew := g.nats.LookupOrRegisterAccount(accountName(c))
+		account, isNew := a.nats.LookupOrRegisterAccount(accountName(c))
 		if isNew {
-			if err := rightsOf(c).link(account, g.own); err != nil {
+			if err := rightsOf(c).link(account, a.own); err != nil {
 				return fmt.Errorf("admit %s: %w", c.Name, err)
 			}
 		}
-		g.admitted[c.PublicKey] = member{c, account}
+		a.admitted[c.PublicKey] = member{c, account}
 	}
 	return nil
 }
 
-func (g *gate) disconnect(account *natsd.Account) error {
-	open, err := g.nats.Connz(&natsd.ConnzOptions{Account: account.Name})
+func (a *authenticator) disconnect(account *natsd.Account) error {
+	open, err := a.nats.Connz(&natsd.ConnzOptions{Account: account.Name})
 	if err != nil {
 		return err
 	}
 	for _, conn := range open.Conns {
-		_ = g.nats.DisconnectClientByID(conn.Cid) // It fails for a client that has left.
+		_ = a.nats.DisconnectClientByID(conn.Cid) // It fails for a client that has left.
 	}
 	return nil
 }
@@ -115,5 +115,5 @@ func (s *Server) admit(now time.Time) error {
 	for _, node := range s.floods.measure(s.nats, list, now) {
 		s.config.Log.Error("an agent floods the bus, and is shut out for a while", "node", node, "for", floodPause)
 	}
-	return s.gate.admit(slices.DeleteFunc(list, func(c bus.Credential) bool { return s.floods.bars(c, now) }))
+	return s.auth.admit(slices.DeleteFunc(list, func(c bus.Credential) bool { return s.floods.blocks(c, now) }))
 }

@@ -54,7 +54,7 @@ func revoke(list access.List, name, asker string) (access.List, error) {
 	if _, ok := list.Find(name); !ok {
 		return nil, bus.Errorf(bus.CodeNotFound, "there are no credentials named %.80q; \"pvectl credentials list\" shows them", name)
 	}
-	// So there is always an admin left, and one to hear the answer.
+	// Refusing this leaves at least one admin, and keeps the caller connected for the reply.
 	if name == asker {
 		return nil, bus.Errorf(bus.CodeRefused, "%s cannot revoke itself; create other credentials with the role %s, and use those", name, credential.Admin)
 	}

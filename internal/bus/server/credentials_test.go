@@ -107,7 +107,7 @@ func TestNobodyGetsInWithoutCredentialsOrTLS(t *testing.T) {
 	}
 	_, stranger, _ := credential.NewKey()
 	admin := must(must(credential.ReadFile(b.create(b.own, "root", credential.Admin))).PublicKey())
-	for _, key := range []string{stranger, admin, b.gate.ownKey} {
+	for _, key := range []string{stranger, admin, b.auth.ownKey} {
 		if _, err := nats.Connect(b.URL(), nats.RootCAs(ca), nats.Nkey(key, must(nkeys.CreateUser()).Sign)); !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("a public key without its secret: %v", err)
 		}

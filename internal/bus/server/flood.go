@@ -25,12 +25,12 @@ const (
 type floodGuard map[string]*meter
 
 type meter struct {
-	counted     int64
-	allowance   *rate.Limiter
-	barredUntil time.Time
+	counted      int64
+	allowance    *rate.Limiter
+	blockedUntil time.Time
 }
 
-// measure bars the agents that have used up their allowance, and names them.
+// measure blocks the agents that have used up their allowance, and returns their nodes.
 func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Time) (nodes []string) {
 	for _, c := range list {
 		if c.Role != credential.Agent {
@@ -47,7 +47,7 @@ func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Tim
 		m, received := g[name], stats.Accounts[0].Received
 		total := received.Msgs + received.Bytes/bytesPerMessage
 		if !m.allowance.AllowN(now, int(total-m.counted)) {
-			m.barredUntil = now.Add(floodPause)
+			m.blockedUntil = now.Add(floodPause)
 			nodes = append(nodes, c.Name)
 		}
 		m.counted = total
@@ -55,7 +55,7 @@ func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Tim
 	return nodes
 }
 
-func (g floodGuard) bars(c bus.Credential, now time.Time) bool {
+func (g floodGuard) blocks(c bus.Credential, now time.Time) bool {
 	m := g[accountName(c)]
-	return m != nil && now.Before(m.barredUntil)
+	return m != nil && now.Before(m.blockedUntil)
 }

@@ -55,7 +55,7 @@ type Server struct {
 	config  Config
 	folder  access.Folder
 	nats    *natsd.Server
-	gate    *gate
+	auth    *authenticator
 	conn    *nats.Conn
 	ownKey  nkeys.KeyPair
 	ca      []byte
@@ -120,12 +120,12 @@ func (s *Server) encrypt(options *natsd.Options) error {
 }
 
 func (s *Server) build(options *natsd.Options) (err error) {
-	s.gate = &gate{anonymous: s.config.Anonymous, admitted: map[string]member{}}
-	options.CustomClientAuthentication = s.gate
+	s.auth = &authenticator{anonymous: s.config.Anonymous, admitted: map[string]member{}}
+	options.CustomClientAuthentication = s.auth
 	if s.ownKey, err = nkeys.CreateUser(); err != nil {
 		return err
 	}
-	if s.gate.ownKey, err = s.ownKey.PublicKey(); err != nil {
+	if s.auth.ownKey, err = s.ownKey.PublicKey(); err != nil {
 		return err
 	}
 	if err := options.ProcessConfigString(ownAccountConfig); err != nil {
@@ -134,14 +134,14 @@ func (s *Server) build(options *natsd.Options) (err error) {
 	if s.nats, err = natsd.NewServer(options); err != nil {
 		return fmt.Errorf("configure NATS: %w", err)
 	}
-	s.gate.nats = s.nats
-	if s.gate.own, err = s.nats.LookupAccount(ownAccount); err != nil {
+	s.auth.nats = s.nats
+	if s.auth.own, err = s.nats.LookupAccount(ownAccount); err != nil {
 		return err
 	}
-	if err := errors.Join(exportOwn(s.gate.own), s.admit(time.Now())); err != nil {
+	if err := errors.Join(exportOwn(s.auth.own), s.admit(time.Now())); err != nil {
 		return err
 	}
-	if len(s.gate.admitted) == 0 && !s.config.Anonymous {
+	if len(s.auth.admitted) == 0 && !s.config.Anonymous {
 		s.config.Log.Warn(`no credentials exist, so no agent or pvectl can connect; run "pve-orchestrator init"`)
 	}
 	return nil
@@ -173,7 +173,7 @@ func (s *Server) Connect(name string, extra ...nats.Option) (*nats.Conn, error) 
 	return nats.Connect("", append([]nats.Option{
 		nats.Name(name),
 		nats.InProcessServer(s.nats),
-		nats.Nkey(s.gate.ownKey, s.ownKey.Sign),
+		nats.Nkey(s.auth.ownKey, s.ownKey.Sign),
 		nats.Timeout(handshakeSeconds * time.Second),
 		nats.MaxReconnects(-1),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
@@ -182,9 +182,9 @@ func (s *Server) Connect(name string, extra ...nats.Option) (*nats.Conn, error) 
 	}, extra...)...)
 }
 
-// Tend follows the list of credentials and shuts out floods until ctx ends. It
+// Maintain follows the list of credentials and shuts out floods until ctx ends. It
 // fails if the store does, which only a restart mends.
-func (s *Server) Tend(ctx context.Context) error {
+func (s *Server) Maintain(ctx context.Context) error {
 	ticker := time.NewTicker(tendInterval)
 	defer ticker.Stop()
 	var reported string

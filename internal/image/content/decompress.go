@@ -117,7 +117,7 @@ func (u *unpacker) run(ctx context.Context, packed io.Reader, name string, args 
 		return fmt.Errorf("unpack with %s: %w; install it on this node", name, err)
 	}
 	if pipe, ok := p.stdout.(syscall.Conn); ok {
-		widen(pipe)
+		growPipe(pipe)
 	}
 	u.output = p
 	u.stop = func() {

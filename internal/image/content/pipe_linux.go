@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// widen lets an unpacker run ahead while its output is being written.
-func widen(pipe syscall.Conn) {
+// growPipe lets an unpacker run ahead while its output is being written.
+func growPipe(pipe syscall.Conn) {
 	if raw, err := pipe.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, 1<<20) })
 	}

@@ -4,4 +4,4 @@ package content
 
 import "syscall"
 
-func widen(syscall.Conn) {}
+func growPipe(syscall.Conn) {}

@@ -37,7 +37,7 @@ type Candidate struct {
 	Rejected bool
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool
-	// Lost says why no waiting could make it the winner, if that is so.
+	// Lost says why it cannot be chosen while the Image stays as it is, if that is so.
 	Lost string
 	// Note says why it lost, waits or was rejected.
 	Note string
@@ -69,7 +69,7 @@ type Location struct {
 	VirtualSize int64
 	// Shared is true if the file is on a shared storage.
 	Shared bool
-	// Stamp changes when the file does, and Witness is the node that can tell.
+	// Stamp changes when the file does. Witness is the node whose agent can confirm it.
 	Stamp   string
 	Witness string
 }

@@ -1,5 +1,5 @@
-// Package schema describes documents as a JSON Schema, for editors. It knows the
-// usual spellings and no rule that spans fields: package spec has the last word.
+// Package schema describes documents as a JSON Schema, for editors. It knows the usual
+// spellings and no rule that spans fields: only package spec validates a document in full.
 package schema
 
 import (

@@ -58,13 +58,13 @@ type Options struct {
 // object is a map of a document on its way to JSON.
 type object = map[string]any
 
-// draft is a document being drawn.
-type draft struct {
+// builder is a document being drawn.
+type builder struct {
 	*rapid.T
 	Options
 }
 
-func generator(kind spec.Kind, name string, options Options, fill func(draft, object)) *rapid.Generator[*spec.Document] {
+func generator(kind spec.Kind, name string, options Options, fill func(builder, object)) *rapid.Generator[*spec.Document] {
 	if len(options.Nodes) == 0 {
 		options.Nodes = []string{"pve1"}
 	}
@@ -72,9 +72,9 @@ func generator(kind spec.Kind, name string, options Options, fill func(draft, ob
 		options.Storages = []string{"data", "fast"}
 	}
 	return rapid.Custom(func(t *rapid.T) *spec.Document {
-		d := draft{t, options}
-		document := object{"kind": kind, "name": name, "node": oneOf(d, "node", options.Nodes...)}
-		fill(d, document)
+		b := builder{t, options}
+		document := object{"kind": kind, "name": name, "node": oneOf(b, "node", options.Nodes...)}
+		fill(b, document)
 		text, err := json.Marshal(document)
 		if err != nil {
 			t.Fatal(err)
@@ -83,43 +83,43 @@ func generator(kind spec.Kind, name string, options Options, fill func(draft, ob
 	})
 }
 
-func oneOf[T any](d draft, label string, values ...T) T {
-	return rapid.SampledFrom(values).Draw(d.T, label)
+func oneOf[T any](b builder, label string, values ...T) T {
+	return rapid.SampledFrom(values).Draw(b.T, label)
 }
 
 // sometimes is true for one draw in three, and shrinks to false.
-func (d draft) sometimes(label string) bool { return oneOf(d, "has "+label, false, false, true) }
+func (b builder) sometimes(label string) bool { return oneOf(b, "has "+label, false, false, true) }
 
 // maybe sometimes sets a key to one of values.
-func (d draft) maybe(o object, key string, values ...any) {
-	if d.sometimes(key) {
-		o[key] = oneOf(d, key, values...)
+func (b builder) maybe(o object, key string, values ...any) {
+	if b.sometimes(key) {
+		o[key] = oneOf(b, key, values...)
 	}
 }
 
-func (d draft) flags(o object, keys ...string) {
+func (b builder) flags(o object, keys ...string) {
 	for _, key := range keys {
-		d.maybe(o, key, true, false, 1, "no")
+		b.maybe(o, key, true, false, 1, "no")
 	}
 }
 
 // some returns up to most of the items.
-func (d draft) some(label string, most int, items ...string) []string {
+func (b builder) some(label string, most int, items ...string) []string {
 	if len(items) == 0 {
 		return nil
 	}
-	return rapid.SliceOfNDistinct(rapid.SampledFrom(items), 0, min(most, len(items)), rapid.ID).Draw(d.T, label)
+	return rapid.SliceOfNDistinct(rapid.SampledFrom(items), 0, min(most, len(items)), rapid.ID).Draw(b.T, label)
 }
 
-func (d draft) allocation() object {
-	return object{"storage": oneOf(d, "storage", d.Storages...), "size": oneOf(d, "size", "1G", "2G", "1536M", "2.5GiB", "10G")}
+func (b builder) allocation() object {
+	return object{"storage": oneOf(b, "storage", b.Storages...), "size": oneOf(b, "size", "1G", "2G", "1536M", "2.5GiB", "10G")}
 }
 
 // Disk draws a Disk.
 func Disk(name string, options Options) *rapid.Generator[*spec.Document] {
-	return generator(spec.KindDisk, name, options, func(d draft, document object) {
-		volume := d.allocation()
+	return generator(spec.KindDisk, name, options, func(b builder, document object) {
+		volume := b.allocation()
 		document["storage"], document["size"] = volume["storage"], volume["size"]
-		d.maybe(document, "format", "raw", "qcow2")
+		b.maybe(document, "format", "raw", "qcow2")
 	})
 }
