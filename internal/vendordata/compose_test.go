@@ -42,7 +42,7 @@ type part struct{ Type, Payload string }
 func partsByCloudInit(t *testing.T, texts ...string) [][]part {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), shared.Program(t, "/usr/bin/python3"), "-B", "testdata/parts.py")
-	// "make tools" unpacks it there, since installing it would change how this machine boots.
+	// .ci/run unpacks it there, since installing it would change how this machine boots.
 	command.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(shared.ModuleRoot(t), ".tools/cloud-init/usr/lib/python3/dist-packages"))
 	raw := make([][]byte, len(texts))
 	for i, text := range texts {

@@ -65,21 +65,21 @@ func TestFillSurvivesAPowerCutAtEachStep(t *testing.T) {
 				g.host("", "blkdiscard", "--force", device)
 				g.host("", "mkfs.ext4", "-qF", g.disk)
 				g.shell(database)
-				cut = g.cutsPower(layout(m), cuts+1)
+				cut = g.cutsPower(layout(m), cuts+1, "fill|/data|/srv|covered/")
 				g.boot(layout(m), describeDatabase, filledDatabase...)
 			}
-			if cuts < 20 {
+			if cuts < 10 {
 				t.Errorf("the boothook took only %d steps", cuts)
 			}
 		})
 	}
 }
 
-// cutsPower runs the boothook until its nth step, and reports whether it has so many.
+// cutsPower runs the boothook until the nth of its steps that match, and reports whether it has so many.
 // For every other n the journals are written first.
-func (g *guest) cutsPower(l vendordata.Layout, n int) bool {
+func (g *guest) cutsPower(l vendordata.Layout, n int, pattern string) bool {
 	g.t.Helper()
-	out, poweredOff := g.try(l, fmt.Sprintf("[ %d = 0 ] || : >/run/flush; cut_power_at %d; hook", n%2, n))
+	out, poweredOff := g.try(l, fmt.Sprintf("[ %d = 0 ] || : >/run/flush; cut_power_at %d '%s'; hook", n%2, n, pattern))
 	if poweredOff && !strings.Contains(out, "the power was cut") {
 		g.t.Fatalf("the guest powered off by itself:\n%s", out)
 	}

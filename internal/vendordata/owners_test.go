@@ -42,16 +42,15 @@ func TestOwnersSurviveAPowerCutAtEachStep(t *testing.T) {
 			first := g.image(twoAccounts)
 			g.boot(layout(m), makeOwned)
 			swapped := g.image(swappedAccounts)
-			g.boot(layout(m), listOwners, rightOwners)
 			cuts := 0
 			for cut := true; cut; cuts++ {
-				g.disk = first
-				g.boot(layout(m), listOwners, rightOwners)
 				g.disk = swapped
-				cut = g.cutsPower(layout(m), cuts+1)
+				cut = g.cutsPower(layout(m), cuts+1, "^step")
 				if cuts%4 < 2 { // Otherwise the old image comes back at once.
-					g.boot(layout(m), listOwners, rightOwners)
+					equal(t, g.run(layout(m), "hook; "+listOwners), rightOwners)
 				}
+				g.disk = first
+				equal(t, g.run(layout(m), "hook; "+listOwners), rightOwners)
 			}
 			if cuts < 20 {
 				t.Errorf("the boothook took only %d steps", cuts)
