@@ -45,10 +45,20 @@ power_off() {
 	while :; do sleep 3600; done
 }
 
+# lock_all lets a boot without cloud-init go on. Its settings may be out of
+# date, and must not keep the guest from starting.
+lock_all() {
+	set +e
+	say "the data volumes are not all mounted, and the paths of the others are locked"
+	tail -n 20 "$home/log" >/dev/console
+	each mounts lock
+}
+
 # Lists and folders
 
 # each LIST COMMAND runs COMMAND for each line of a list in $run.
-# For "mounts" and "volumes" it sets serial, fs, blank, kind, path, device and root.
+# It sets path, and for a mount also serial, fs, blank, kind, device and root.
+# The lists are mounts, persists, places (both), and volumes (the mounts that passed their check).
 each() {
 	while IFS=$tab read -r what serial fs blank kind path <&3; do
 		if [ "$what" = persist ]; then path=$serial; fi
@@ -153,7 +163,7 @@ check_volume() {
 		return
 	fi
 	say "cannot mount volume $serial at $path: $problem"
-	# Without cloud-init these settings may be out of date, so the boot goes on with the path locked.
+	# Without cloud-init the document may have dropped it, so the others are still mounted.
 	[ "$mode" != boothook ] || exit 1
 }
 
@@ -331,6 +341,7 @@ show_volume() {
 
 # lock keeps services from the path of a volume that is not there.
 lock() {
+	if [ "$(realpath -m -- "$path")" != "$path" ] || [ -f "$path" ]; then return; fi
 	cover
 	if ! mountpoint -q "$path" && [ -w "$path" ]; then mount -t tmpfs -o ro,mode=755 none "$path"; fi
 }
@@ -572,7 +583,6 @@ new_boot_id() {
 roots() { awk -F "$tab" -v under="$run/volumes.d/" '{ print under $2 }' "$run/volumes"; }
 
 set_up() {
-	trap power_off EXIT
 	if ! mountpoint -q "$run"; then
 		# A mount can only be moved out of a private one.
 		mount --bind "$run" "$run"
@@ -585,6 +595,7 @@ set_up() {
 		uncover_dropped
 		wait_for_drives 30
 	else
+		trap lock_all EXIT
 		say "cloud-init has not run the vendor data, so the volumes of the last boot are mounted"
 		wait_for_drives 5
 	fi
@@ -633,7 +644,6 @@ save() {
 }
 
 mode=${1:-boothook}
-# Without these folders and the log, too, the boot must not go on.
 [ "$mode" != boothook ] || trap power_off EXIT
 mkdir -p "$home" "$run"
 chmod 700 "$home" "$run"

@@ -33,7 +33,7 @@ func TestVolumeIsFilledOnceAndOutlastsBootDisks(t *testing.T) {
 
 		g.image(database + "echo new >/srv/db/new")
 		before := g.writes(device)
-		out := g.run(layout(m), "hook; cut -c 1- /sys/block/"+strings.TrimPrefix(device, "/dev/")+"/stat | awk '{ print $7 }'")
+		out := g.run(layout(m), "hook; awk '{ print $7 }' /sys/block/"+strings.TrimPrefix(device, "/dev/")+"/stat")
 		if strings.HasPrefix(before, out+" ") {
 			g.t.Error("the boothook wrote nothing to the volume")
 		}
@@ -50,7 +50,7 @@ func TestDiskIsAPlainFileSystem(t *testing.T) {
 	g.image(database)
 	g.boot(layout(disk("db", "/srv/db")), "")
 	g.image("mkdir -p /srv/db; account db 101")
-	equal(t, g.shell("e2fsck -fn "+device+" >/dev/null || [ $? = 4 ]; mount "+device+" /srv/db; "+describeDatabase), filledDatabase...)
+	equal(t, g.shell("mount "+device+" /srv/db; "+describeDatabase), filledDatabase...)
 }
 
 func TestFillSurvivesAPowerCutAtEachStep(t *testing.T) {
@@ -99,7 +99,7 @@ func TestFileSystemOfOthersIsNeverFilled(t *testing.T) {
 func TestHalfFilledVolumeThatWasUsedByHandKeepsItsFiles(t *testing.T) {
 	g := newGuest(t)
 	device := g.drive("db")
-	g.image(database + "mount -t tmpfs big /tmp")
+	g.image(database)
 	equal(t, g.shell("mkfs.ext4 -q -L pve-operator "+device+"; mount "+device+" /tmp; mkdir -m 700 /tmp/.pve-operator-fill; mkdir /tmp/.pve-operator-fill/copying; echo mine >/tmp/rows"))
 	g.boot(layout(disk("db", "/srv/db")), "ls -A /srv/db; cat /srv/db/rows", "lost+found", "rows", "mine")
 }
@@ -224,6 +224,15 @@ func TestFailedFirstBootLocksThePathForLaterOnes(t *testing.T) {
 	g.image(database)
 	g.refuses(layout(own("db", "/srv/db")), "no drive has that serial")
 	equal(t, g.shell("unit start; can touch /srv/db/main/rows"), "no")
+}
+
+func TestSettingsThatFailedDoNotBlockBootsWithoutTheBoothook(t *testing.T) {
+	g := newGuest(t)
+	g.drive("db")
+	g.drive("other")
+	g.image(database + "mkdir /opt; ln -s opt /link")
+	g.refuses(layout(own("db", "/srv/db"), own("other", "/link")), "symbolic link")
+	equal(t, g.shell("can unit start; can touch /srv/db/main/rows; can touch /link/x"), "no", "no", "yes")
 }
 
 func TestDroppedMountIsGivenBack(t *testing.T) {

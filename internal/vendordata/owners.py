@@ -215,11 +215,32 @@ def add_account(kind, number, row):
     subprocess.call(command + ["--", row[0]])
 
 
+def may_stay(record, taken, number):
+    """Tells whether the files of an account that does not exist yet can keep their id.
+
+    cloud-init is about to make its accounts. Unless they will get the ids they had, the files wait on a spare one.
+    """
+    return number >= FIRST_SPARE or (number not in taken and record.origin == origin())
+
+
+def fits(record, now):
+    """Tells whether all recorded ids are right as they are, so that no file has to be looked at."""
+    for kind in KINDS:
+        ids = ids_by_name(now[kind])
+        for number, row in record.rows[kind].items():
+            if row[0] in ids:
+                if ids[row[0]] != number:
+                    return False
+            elif number < FIRST_REGULAR or row[0].startswith("#") or not may_stay(record, now[kind], number):
+                return False
+    return True
+
+
 def take_over(record):
     """Fits a volume that comes from another boot disk to this one's accounts, before any service runs."""
-    now = accounts()
-    if all(now[kind].get(number, [None])[0] == row[0] for kind in KINDS for number, row in record.rows[kind].items()):
+    if fits(record, accounts()):
         return
+    say("the accounts have changed, so the owner of each file on volume %s is read" % os.path.basename(record.root))
     used = ids_in_use(record.root)
     for kind in reversed(KINDS):
         # An id without a name is listed as "#id", so that its files never merge with an account's.
@@ -234,9 +255,7 @@ def take_over(record):
             if row[0] in ids:
                 targets[number] = ids[row[0]]
             elif not row[0].startswith("#"):
-                # cloud-init is about to make its accounts. Unless they will get the same ids, the files wait on a spare one.
-                stays = number >= FIRST_SPARE or (number not in now[kind] and record.origin == origin())
-                targets[number] = number if stays else None
+                targets[number] = number if may_stay(record, now[kind], number) else None
         taken = set(targets.values())
         for number, row in rows.items():
             if number not in targets:

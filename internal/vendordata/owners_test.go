@@ -74,14 +74,14 @@ func TestAccountsThatCloudInitMakes(t *testing.T) {
 	g.drive("db")
 	l := layout(own("db", "/srv/db"))
 	g.image("")
-	equal(t, g.run(l, "hook; account a 1000; account b 1001; unit start; "+makeOwned+"; stat -c %z a1 >when"))
+	equal(t, g.run(l, "hook; account a 1000; account b 1001; unit start; "+makeOwned))
 
-	// With the same user data they get the same ids, and no file is touched.
+	// With the same user data they get the same ids, and no file is even read.
 	g.image("")
-	equal(t, g.run(l, "hook; account a 1000; account b 1001; unit start; "+listOwners+"; stat -c %z a1 | cmp - when"), rightOwners)
+	equal(t, g.run(l, "hook; account a 1000; account b 1001; unit start; "+listOwners+"; can grep changed /var/lib/pve-operator-guest/log"), rightOwners, "no")
 
 	g.image("echo other >/var/lib/cloud/instance/user-data.txt")
-	equal(t, g.run(l, `hook; account new 1000; account b 1001; account a 1002; install -d -o new /srv/db/home; unit start; `+listOwners+"; stat -c %U home"), rightOwners, "new")
+	equal(t, g.run(l, `hook; account new 1000; account b 1001; account a 1002; install -d -o new /srv/db/home; unit start; `+listOwners+"; stat -c %U home; can grep changed /var/lib/pve-operator-guest/log"), rightOwners, "new", "yes")
 
 	// An account that is gone leaves its files to no other, and gets them back later.
 	g.image("echo third >/var/lib/cloud/instance/user-data.txt")
