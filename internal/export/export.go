@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 )
@@ -27,7 +27,7 @@ type Cluster struct {
 // Documents returns a document for each guest, by vmid, and notes on what the
 // documents leave out. They hold no password, and no power state, which would
 // undo the next start or shutdown by hand.
-func Documents(guests []*plan.Guest, cluster Cluster) (documents []*spec.Document, notes []string) {
+func Documents(guests []*cluster.Guest, cluster Cluster) (documents []*spec.Document, notes []string) {
 	subjects := make([]*subject, len(guests))
 	for i, guest := range guests {
 		subjects[i] = &subject{Guest: guest}
@@ -47,7 +47,7 @@ func Documents(guests []*plan.Guest, cluster Cluster) (documents []*spec.Documen
 
 // subject is one guest on its way to becoming a document.
 type subject struct {
-	*plan.Guest
+	*cluster.Guest
 	remarks []string
 }
 

@@ -12,10 +12,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/export"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/testkit/shared"
@@ -23,26 +23,26 @@ import (
 
 const installation = "home"
 
-func vm(vmid int, config string) plan.Guest {
-	return plan.Guest{VMID: vmid, Node: "pve1", Type: option.VM, Config: shared.GuestConfig(config)}
+func vm(vmid int, config string) cluster.Guest {
+	return cluster.Guest{VMID: vmid, Node: "pve1", Type: option.VM, Config: shared.GuestConfig(config)}
 }
 
-func container(vmid int, config string) plan.Guest {
+func container(vmid int, config string) cluster.Guest {
 	guest := vm(vmid, config)
 	guest.Type = option.Container
 	return guest
 }
 
 // exported returns the documents as a user gets them: printed, and read again.
-func exported(t rapid.TB, cluster export.Cluster, guests ...plan.Guest) (text string, documents []*spec.Document, notes string) {
+func exported(t rapid.TB, site export.Cluster, guests ...cluster.Guest) (text string, documents []*spec.Document, notes string) {
 	t.Helper()
-	var observed []*plan.Guest
+	var observed []*cluster.Guest
 	for _, guest := range guests {
 		guest.Config = maps.Clone(guest.Config)
 		guest.ReadNotes(installation)
 		observed = append(observed, &guest)
 	}
-	made, remarks := export.Documents(observed, cluster)
+	made, remarks := export.Documents(observed, site)
 	text = spec.YAML(made...)
 	if len(made) > 0 {
 		var problems spec.Problems
@@ -71,7 +71,7 @@ scsi2: /dev/disk/by-id/ata-WDC_1234,size=3726G
 smbios1: uuid=b3247ab1-1fe6-428e-965b-08a1b64a8746
 vmgenid: 7079e97c-50e3-4079-afe7-23e67566b946
 `)
-	talos.Pool, talos.HA = "lab", &plan.HA{State: "started", Group: "rack-a"}
+	talos.Pool, talos.HA = "lab", &cluster.HA{State: "started", Group: "rack-a"}
 	dns := container(200, `hostname: dns
 mp0: /srv/zones,mp=/var/lib/bind
 rootfs: data:basevol-200-disk-0,size=4G
@@ -126,7 +126,7 @@ func TestRealConfigsExportWithoutLoss(t *testing.T) {
 			}
 			for _, vmid := range vmids {
 				t.Run(fmt.Sprintf("%s/%s/%d", folder, file, vmid), func(t *testing.T) {
-					guest := plan.Guest{VMID: vmid, Node: "pve1", Type: guestType, Config: config}
+					guest := cluster.Guest{VMID: vmid, Node: "pve1", Type: guestType, Config: config}
 					text, documents, notes := exported(t, export.Cluster{}, guest)
 					if len(documents) != 1 {
 						t.Fatalf("got %d documents; notes: %s", len(documents), notes)
@@ -145,7 +145,7 @@ func TestRealConfigsExportWithoutLoss(t *testing.T) {
 }
 
 // differences lists the options whose meaning the document does not have.
-func differences(guest plan.Guest, g *spec.Guest) []string {
+func differences(guest cluster.Guest, g *spec.Guest) []string {
 	var keys []string
 	for _, key := range slices.Sorted(maps.Keys(guest.Config)) {
 		o, known := option.For(guest.Type).Lookup(key)
@@ -185,7 +185,7 @@ func describes(v spec.Volume, vmid int, o *option.Option, have option.Value) boo
 
 func TestWhatNoDocumentCanSayIsLeftOutWithANote(t *testing.T) {
 	for name, c := range map[string]struct {
-		guest              plan.Guest
+		guest              cluster.Guest
 		kept, gone, noteOf string
 	}{
 		"password":         {vm(100, "ciuser: admin\ncipassword: hunter2"), "ciuser", "hunter2", "cipassword"},
@@ -226,7 +226,7 @@ func TestVolumeInTwoSlotsIsNotOwn(t *testing.T) {
 
 func TestMarkedGuests(t *testing.T) {
 	digest := image.DigestOf([32]byte{1})
-	marked := func(change func(*mark.Mark)) plan.Guest {
+	marked := func(change func(*mark.Mark)) cluster.Guest {
 		m := &mark.Mark{
 			Version: mark.Version, Installation: installation, Role: mark.RoleGuest, Kind: spec.KindVM, Name: "db-1", VMID: 120,
 			UUID:    "b3247ab1-1fe6-428e-965b-08a1b64a8746",
@@ -281,17 +281,17 @@ func TestNamesAreValidUniqueAndStable(t *testing.T) {
 	)
 	taken := spec.Ref{Kind: spec.KindContainer, Name: "taken"}
 	rapid.Check(t, func(t *rapid.T) {
-		cluster := export.Cluster{Names: map[int]string{}, Stored: map[spec.Ref]*spec.Document{taken: {Ref: taken, Guest: &spec.Guest{Ref: taken}}}}
-		var guests []plan.Guest
+		site := export.Cluster{Names: map[int]string{}, Stored: map[spec.Ref]*spec.Document{taken: {Ref: taken, Guest: &spec.Guest{Ref: taken}}}}
+		var guests []cluster.Guest
 		for i, name := range rapid.SliceOfN(names, 1, 5).Draw(t, "names") {
 			guests = append(guests, vm(100+i, "name: "+name))
-			if cluster.Names[100+i] = name; name == "" {
-				cluster.Names[100+i] = fmt.Sprintf("VM %d", 100+i)
+			if site.Names[100+i] = name; name == "" {
+				site.Names[100+i] = fmt.Sprintf("VM %d", 100+i)
 			}
 		}
-		_, together, _ := exported(t, cluster, guests...) // The parser refuses a name that is invalid or repeated.
+		_, together, _ := exported(t, site, guests...) // The parser refuses a name that is invalid or repeated.
 		for i, guest := range guests {
-			_, alone, notes := exported(t, cluster, guest)
+			_, alone, notes := exported(t, site, guest)
 			if alone[0].Name != together[i].Name || alone[0].Name == taken.Name {
 				t.Fatalf("guest %d is %s alone and %s among the others", guest.VMID, alone[0].Name, together[i].Name)
 			}

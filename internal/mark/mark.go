@@ -44,8 +44,8 @@ type Mark struct {
 	Mounts  string   `json:"mounts,omitempty"`
 	Blocked []Block  `json:"blocked,omitempty"`
 	Failure *Failure `json:"failure,omitempty"`
-	// Strays are the boot disks that broken handovers left in no config.
-	Strays []string `json:"strays,omitempty"`
+	// Orphans are the boot disks that partial reassignments left in no config.
+	Orphans []string `json:"strays,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`
 	// Returned is when the guest last passed its check after a rebuild or restart,
@@ -89,7 +89,7 @@ func (m *Mark) Clone() *Mark {
 	clone.Volumes = slices.Clone(m.Volumes)
 	clone.Allocating = slices.Clone(m.Allocating)
 	clone.Blocked = slices.Clone(m.Blocked)
-	clone.Strays = slices.Clone(m.Strays)
+	clone.Orphans = slices.Clone(m.Orphans)
 	if m.Operation != nil {
 		clone.Operation = new(*m.Operation)
 	}

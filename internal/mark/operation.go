@@ -39,6 +39,8 @@ type Operation struct {
 	// Staging is the guest that hands New over, into the unused key Inbox.
 	Staging int    `json:"staging,omitempty"`
 	Inbox   string `json:"inbox,omitempty"`
+	// Reset is what a recreation does to the options, beside the new boot disk.
+	Reset *Reset `json:"reset,omitempty"`
 	// Unused are the unused keys that held other volumes when it began.
 	Unused []string `json:"unused,omitempty"`
 	// Others is a fingerprint of the ids of the guest's other volumes.
@@ -51,6 +53,12 @@ func (o *Operation) Digest() image.Digest {
 		return ""
 	}
 	return o.New.Origin.Digest
+}
+
+// Reset has the options that a recreation changes, before and after. An empty one is absent.
+type Reset struct {
+	From map[string]string `json:"from"`
+	To   map[string]string `json:"to"`
 }
 
 // OperationType names an operation.

@@ -11,7 +11,8 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/metrics"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
@@ -155,7 +156,7 @@ func (l *leader) detached() []bus.DetachedVolume {
 		if g.Mark == nil {
 			continue
 		}
-		for _, d := range plan.DetachedIn(g, l.state.recall(g.Mark.Ref())) {
+		for _, d := range volume.DetachedIn(g, l.state.recall(g.Mark.Ref())) {
 			volumes = append(volumes, bus.DetachedVolume{
 				Volume: d.Volume, Node: g.Node, VMID: g.VMID, Guest: g.Mark.Ref().String(), Name: d.Name, SizeBytes: int64(d.Size), Why: d.Why,
 			})
@@ -182,9 +183,9 @@ func (l *leader) lookAfresh(ctx context.Context, vmids []int) error {
 		return unavailable(err)
 	}
 	var guests []pve.Address
-	l.observer.View(func(cluster plan.Cluster) {
+	l.observer.View(func(view input.Cluster) {
 		for _, vmid := range vmids {
-			if g := cluster.Guest(vmid); g != nil && cluster.Online(g.Node) {
+			if g := view.Guest(vmid); g != nil && view.Online(g.Node) {
 				guests = append(guests, pve.Address{VMID: vmid})
 			}
 		}

@@ -8,7 +8,9 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -27,8 +29,8 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 			return bus.Errorf(bus.CodeRefused, "%s has no rebuild, restart or delete to abort", ref)
 		}
 		o.change(ref, func(e *entry) {
-			if e.intent.Request, e.again = (plan.Request{Type: plan.Abort, At: o.now}), false; leaving.Leaves() {
-				e.intent.Request = plan.Request{}
+			if e.intent.Request, e.again = (stored.Request{Type: stored.Abort, At: o.now}), false; leaving.Leaves() {
+				e.intent.Request = stored.Request{}
 			}
 		})
 	default:
@@ -39,7 +41,7 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 			return err
 		}
 		request := o.planRequest()
-		if request.Type == plan.Rollback {
+		if request.Type == stored.Rollback {
 			request.Digest = o.unwanted(ref)
 		}
 		return o.ask(ctx, ref, request)
@@ -53,11 +55,11 @@ func (o *order) liftHaltOf(ref spec.Ref) {
 	s := o.state.statusOf(ref)
 	var byGuest, byRequest bool
 	for _, digest := range o.state.statusOf(imageRef(s.Image)).Blocked {
-		byRequest = byRequest || o.state.haltedBy(s.Image, digest) == plan.ByRequest
+		byRequest = byRequest || o.state.haltedBy(s.Image, digest) == guest.ByRequest
 	}
 	for _, digest := range s.Blocked {
 		by := o.state.haltedBy(s.Image, digest)
-		byRequest = byRequest || by == plan.ByRequest
+		byRequest = byRequest || by == guest.ByRequest
 		byGuest = byGuest || by == ref.String() || (by != "" && digest == s.FailedDigest)
 	}
 	switch image := imageRef(s.Image); {
@@ -93,7 +95,7 @@ func (o *order) setPaused(ref spec.Ref) {
 func (o *order) isBusy(ref spec.Ref) bool {
 	in, _ := o.input(o.state.resource(ref))
 	p := o.plan(in)
-	unserved := in.Intent.Request.At.After(in.Memory.Served) && p.Guest != nil && in.Intent.Request.At.After(p.Guest.Mark.Served)
+	unserved := in.Intent.Request.At.After(in.Stored.Served) && p.Guest != nil && in.Intent.Request.At.After(p.Guest.Mark.Served)
 	return ref.Kind.IsGuest() && (p.Operating || unserved || (p.Outdated && p.Follows && p.Reason.Phase() != status.Failed))
 }
 
@@ -120,36 +122,36 @@ func (o *order) lookAt(ctx context.Context, ref spec.Ref) error {
 	return o.lookAfresh(ctx, vmids)
 }
 
-func (o *order) planRequest() plan.Request {
-	request := plan.Request{Type: plan.RequestType(o.verb), At: o.now, KeepData: o.request.KeepData, DeleteData: o.request.DeleteData}
+func (o *order) planRequest() stored.Request {
+	request := stored.Request{Type: stored.RequestType(o.verb), At: o.now, KeepData: o.request.KeepData, DeleteData: o.request.DeleteData}
 	if o.request.Recreate {
-		request.Type = plan.Recreate
+		request.Type = stored.Recreate
 	}
 	return request
 }
 
 // ask adds a request to the order, unless a dry run shows that it cannot be served.
-func (o *order) ask(ctx context.Context, ref spec.Ref, request plan.Request) error {
+func (o *order) ask(ctx context.Context, ref spec.Ref, request stored.Request) error {
 	in, _ := o.input(o.state.resource(ref))
-	request.Blank = request.Type == plan.Recreate
+	request.Blank = request.Type == stored.Recreate
 	in.Intent.Request, in.Paused = request, false
 	p, err := o.dryRun(ctx, in, o.plan)
 	if err != nil {
 		return err
 	}
 	request.Blank = request.Blank && p.Guest == nil
-	refused := slices.IndexFunc(p.Refusals, func(refusal plan.Refusal) bool { return refusal.Field == "" || refusal.Field == "onNewImage" })
+	refused := slices.IndexFunc(p.Refusals, func(refusal step.Refusal) bool { return refusal.Field == "" || refusal.Field == "onNewImage" })
 	switch {
-	case refused >= 0 && (request.Type != plan.Release || ref.Kind == spec.KindDisk):
+	case refused >= 0 && (request.Type != stored.Release || ref.Kind == spec.KindDisk):
 		return bus.Errorf(bus.CodeRefused, "%s", p.Refusals[refused].Message)
-	case request.Type == plan.Release:
+	case request.Type == stored.Release:
 	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
 		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
-	case p.Guest == nil && request.Digest == "" && !request.Leaves() && (request.Type != plan.Recreate || !in.Memory.Made):
+	case p.Guest == nil && request.Digest == "" && !request.Leaves() && (request.Type != stored.Recreate || !in.Stored.Made):
 		return bus.Errorf(bus.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
 	}
 	o.reply.Notes = append(o.reply.Notes, p.Notes...)
-	if request.Type == plan.Rebuild || request.Type == plan.Recreate {
+	if request.Type == stored.Rebuild || request.Type == stored.Recreate {
 		o.reply.Notes = append(o.reply.Notes, p.AtRebuild...)
 	}
 	if p.Reason.Phase() == status.Waiting && p.Reason != status.AwaitingTurn {

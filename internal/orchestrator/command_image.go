@@ -9,7 +9,9 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -95,14 +97,14 @@ func (o *order) nothingToDo(ref spec.Ref, choice supply.Choice) string {
 
 // halt blocks the request's digest, and then passes the request on to the guests
 // that are under way. In that order, none slips through between the two.
-func (o *order) halt(ctx context.Context, request plan.Request, guests []spec.Ref) error {
-	o.state.noteHalt(request.Digest, halt{Guest: plan.ByRequest, At: o.now})
+func (o *order) halt(ctx context.Context, request stored.Request, guests []spec.Ref) error {
+	o.state.noteHalt(request.Digest, halt{Guest: guest.ByRequest, At: o.now})
 	o.stirs.halts()
 	if err := o.state.changeSettings(ctx, func(*settings) {}); err != nil {
 		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))
 	}
 	for _, guest := range guests {
-		if o.turns.Held(guest) != plan.NoTurn || (request.Type == plan.Rollback && o.state.statusOf(guest).Digest == request.Digest) {
+		if o.turns.Held(guest) != step.NoPermit || (request.Type == stored.Rollback && o.state.statusOf(guest).Digest == request.Digest) {
 			o.change(guest, func(e *entry) { e.intent.Request = request })
 		}
 	}

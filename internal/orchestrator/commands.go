@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
 
@@ -150,7 +150,7 @@ func (o *order) commit(ctx context.Context) error {
 		return bus.Errorf(bus.CodeUnavailable, "%v", o.storeFailed(err))
 	}
 	for ref, e := range o.changed {
-		if request := e.intent.Request; request.At.Equal(o.now) && (request.Type == plan.Abort || request.Type == plan.Rollback || request.Leaves()) {
+		if request := e.intent.Request; request.At.Equal(o.now) && (request.Type == stored.Abort || request.Type == stored.Rollback || request.Leaves()) {
 			o.state.interrupt(ref)
 		}
 		o.queue.wake(ref)
@@ -207,7 +207,7 @@ func (o *order) releaseAll(refs []spec.Ref) {
 		return
 	}
 	for _, ref := range refs {
-		o.change(ref, func(e *entry) { e.intent.Request, e.again = plan.Request{Type: plan.Release, At: o.now}, false })
+		o.change(ref, func(e *entry) { e.intent.Request, e.again = stored.Request{Type: stored.Release, At: o.now}, false })
 		if isPlanned(ref) {
 			in, _ := o.input(o.state.resource(ref))
 			in.Intent = o.changed[ref].intent

@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"pve-operator/internal/clock"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/latch"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -75,8 +76,8 @@ func (s *stirs) halts()    { s.add(func(due *stirred) { due.halted, due.sum = tr
 // onOthers are the waits that a change of some other guest or document can end.
 var onOthers = []status.Reason{status.DiskUnavailable, status.VolumeConflict, status.NotOurs, status.Deleting, status.Releasing, status.Unsupported}
 
-func (l *leader) guestChanged(before, after *plan.Guest) {
-	for _, g := range []*plan.Guest{before, after} {
+func (l *leader) guestChanged(before, after *cluster.Guest) {
+	for _, g := range []*cluster.Guest{before, after} {
 		if g == nil {
 			continue
 		}
@@ -109,7 +110,7 @@ func (l *leader) noteHalts(m *mark.Mark) {
 	for _, block := range m.Blocked {
 		by := m.Ref().String()
 		if block.Asked {
-			by = plan.ByRequest
+			by = guest.ByRequest
 		}
 		if block.Halts && l.state.noteHalt(block.Digest, halt{Guest: by, At: block.At}) {
 			l.stirs.halts()
@@ -229,7 +230,7 @@ func (l *leader) imageInUse(digest image.Digest) bool {
 	if !l.hasObserved() || len(l.observer.Unread()) > 0 {
 		return true
 	}
-	return l.observer.Any(func(g *plan.Guest) bool {
+	return l.observer.Any(func(g *cluster.Guest) bool {
 		return g.Mark != nil && slices.Contains(g.Mark.Digests(), digest)
 	}) || slices.ContainsFunc(l.state.knownVMIDs(), l.observer.Unmarked)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/export"
-	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 )
 
@@ -52,15 +52,15 @@ func (l *leader) export(ctx context.Context, request bus.ExportRequest, _ nats.H
 		}
 	}
 
-	cluster := export.Cluster{Names: map[int]string{}, Stored: l.state.documents()}
-	var guests []*plan.Guest
+	site := export.Cluster{Names: map[int]string{}, Stored: l.state.documents()}
+	var guests []*cluster.Guest
 	for _, g := range l.observer.All() {
-		cluster.Names[g.VMID] = g.Name()
+		site.Names[g.VMID] = g.Name()
 		if request.All || slices.Contains(request.VMIDs, g.VMID) {
 			guests = append(guests, g)
 		}
 	}
-	documents, notes := export.Documents(guests, cluster)
+	documents, notes := export.Documents(guests, site)
 	if unread := l.observer.Unread(); request.All && len(unread) > 0 {
 		notes = append(notes, fmt.Sprintf("%d guests are left out, since their nodes do not answer; the first is %d", len(unread), unread[0]))
 	}

@@ -8,7 +8,8 @@ import (
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/execute"
 	"pve-operator/internal/orchestrator/health"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/status"
 )
@@ -35,39 +36,39 @@ const (
 	refusalBackoff = 256
 )
 
-func judge(action plan.Action, err error, ref string) verdict {
+func judge(action step.Action, err error, ref string) verdict {
 	const retried = "it is tried again by itself"
 	switch a := action.(type) {
-	case plan.CheckHealth:
+	case step.CheckHealth:
 		if errors.Is(err, health.ErrUnhealthy) {
 			return verdict{status.Retrying, retried, final}
 		}
 		v := judge(nil, err, ref)
 		v.weight = passing // Our trouble with Proxmox says nothing of the guest.
 		return v
-	case plan.Confirm:
+	case step.Confirm:
 		if errors.Is(err, catalog.ErrChanged) {
 			return verdict{status.Retrying, retried, final}
 		}
 		return verdict{status.AgentSilent, "check that pve-agent runs on that node", passing}
-	case plan.WriteSnippets:
+	case step.WriteSnippets:
 		return verdict{status.AgentSilent, "check that pve-agent runs on each node", passing}
-	case plan.RunHook:
+	case step.RunHook:
 		if a.Hook == "afterStart" {
 			return verdict{status.Retrying, retried, final}
 		}
 		return verdict{status.HookFailed, "mend the hook; " + retried, refusal}
-	case plan.Start:
+	case step.Start:
 		if errors.Is(err, execute.ErrBulk) {
 			return verdict{status.Locked, retried, passing}
 		}
-	case plan.Create:
+	case step.Create:
 		if pve.KindOf(err) == pve.Forbidden && a.Params["pool"] == "" {
 			return verdict{status.Forbidden, "if the token is limited to pools, name one as pool in the document; else: pvectl doctor", refusal}
 		}
-	case plan.StoreDisk, plan.Forget:
+	case step.StoreDisk, step.Forget:
 		return verdict{status.Retrying, retried, passing}
-	case plan.Update:
+	case step.Update:
 		if pve.KindOf(err) == pve.Hotplug && len(a.Delete) > 0 && a.Slow {
 			return verdict{status.DetachPending, "unmount the disk in the guest, or: pvectl restart " + ref, passing}
 		}
@@ -95,11 +96,12 @@ func judge(action plan.Action, err error, ref string) verdict {
 }
 
 // record notes a failure, for the planner to weigh and for status to show.
-func (p *pass) record(summary string, action plan.Action, err error) plan.Attempt {
-	v, attempt := judge(action, err, p.ref.String()), p.work.attempts[summary]
+func (p *pass) record(s *step.Step, err error) input.Attempt {
+	summary, action := s.Summary, s.Action
+	v, attempt := judge(action, err, p.ref.String()), p.work.attempts[s.ID]
 	attempt.Done, attempt.Futile = false, errors.Is(err, errNoEffect)
 	attempt.Failures++
-	if write, ok := action.(plan.Write); ok && attempt.Failures == 1 && pve.KindOf(err) == pve.Exists {
+	if write, ok := action.(step.Write); ok && attempt.Failures == 1 && pve.KindOf(err) == pve.Exists {
 		attempt.Taken = write.Touches()[0].VMID
 	}
 	const freeTries = 3
@@ -127,21 +129,21 @@ func (p *pass) record(summary string, action plan.Action, err error) plan.Attemp
 		attempt.Condition.Message = "the guest has not let go of the disk: " + err.Error()
 	}
 	if p.work.attempts == nil {
-		p.work.attempts = map[string]plan.Attempt{}
+		p.work.attempts = map[step.ID]input.Attempt{}
 	}
-	p.work.attempts[summary] = attempt
+	p.work.attempts[s.ID] = attempt
 	if v.weight == overtaken {
 		return attempt
 	}
 
 	failed := &bus.StepStatus{Summary: summary, Since: time.Now(), Error: err.Error(), Failures: attempt.Failures}
-	if before := p.work.failed; before != nil && before.Summary == summary {
+	if before := p.work.failed; before != nil && p.work.failedID == s.ID {
 		failed.Since = before.Since
 	}
 	if cause, ok := errors.AsType[*pve.Error](err); ok {
 		failed.Task, failed.Log = string(cause.Task), cause.Log
 	}
-	p.work.failed = failed
+	p.work.failed, p.work.failedID = failed, s.ID
 	p.cfg.Log.Warn("a step failed", "resource", p.ref.String(), "step", summary, "failures", attempt.Failures, "error", err)
 	return attempt
 }

@@ -3,14 +3,14 @@ package orchestrator
 import (
 	"testing"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/testkit/fields"
 )
 
 func TestNoStoredFieldIsLost(t *testing.T) {
 	fields.Keep(t,
 		fields.Of[record]("documents"),
-		fields.Of[plan.Known]("guests"),
+		fields.Of[stored.GuestState]("guests"),
 		fields.Of[settings]("settings"),
 	)
 }

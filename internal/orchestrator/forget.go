@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
 
@@ -22,8 +23,8 @@ func (l *leader) forget(ctx context.Context, r *resource) error {
 	}
 	var err error
 	if e.again {
-		if err = l.state.remember(ctx, r, plan.Known{}); err == nil {
-			intent := plan.Intent{Changed: time.Now(), Adopt: e.intent.Adopt, Paused: e.intent.Paused}
+		if err = l.state.remember(ctx, r, stored.GuestState{}); err == nil {
+			intent := stored.Intent{Changed: time.Now(), Adopt: e.intent.Adopt, Paused: e.intent.Paused}
 			err = l.state.commit(ctx, map[spec.Ref]entry{r.ref: {document: e.document, intent: intent}}, nil, nil)
 		}
 		l.queue.wake(r.ref)
@@ -33,7 +34,7 @@ func (l *leader) forget(ctx context.Context, r *resource) error {
 	if err != nil {
 		return l.storeFailed(err)
 	}
-	l.turns.Rest(r.ref, plan.Turn{}, plan.Turn{})
+	l.turns.Rest(r.ref, step.Permit{}, step.Permit{})
 	l.store.History().Record(bus.Audit{Type: bus.AuditOutcome, Kind: r.ref.Kind, Name: r.ref.Name, Message: fmt.Sprintf("the %s succeeded", e.intent.Request.Type)})
 	l.metrics.Operation(r.ref.Kind, string(e.intent.Request.Type), "ok", time.Since(e.intent.Request.At))
 	l.announce(r)

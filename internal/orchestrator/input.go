@@ -9,6 +9,9 @@ import (
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/host"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -17,12 +20,12 @@ import (
 type version struct{ generation, forgiven int }
 
 // input gathers what the planner needs, but for the cluster and the work under way.
-func (l *leader) input(r *resource) (plan.Input, version) {
+func (l *leader) input(r *resource) (input.Input, version) {
 	held := l.turns.Held(r.ref)
 	l.state.mu.RLock()
 	defer l.state.mu.RUnlock()
-	return plan.Input{
-		Site: l.site, Ref: r.ref, Set: l.state.set, Intent: r.intent, Memory: r.known, Held: held,
+	return input.Input{
+		Site: l.site, Ref: r.ref, Set: l.state.set, Intent: r.intent, Stored: r.known, Held: held,
 		Paused: r.intent.Paused || l.state.settings.Paused, Images: images{Catalog: l.catalog, state: l.state},
 		Secret:  func(name string) (string, error) { return host.Secret(l.cfg.SecretDirs, name) },
 		Leaving: func(ref spec.Ref) bool { return l.state.intent(ref).Request.Leaves() },
@@ -30,21 +33,21 @@ func (l *leader) input(r *resource) (plan.Input, version) {
 	}, version{r.generation, r.forgiven}
 }
 
-func (s *state) recall(ref spec.Ref) plan.Known {
+func (s *state) recall(ref spec.Ref) stored.GuestState {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if r := s.resources[ref]; r != nil {
 		return r.known
 	}
-	return plan.Known{}
+	return stored.GuestState{}
 }
 
 // plan is the one way to the planner, for the executor and for dry runs.
-func (l *leader) plan(in plan.Input) plan.Plan {
+func (l *leader) plan(in input.Input) plan.Plan {
 	if in.Set.Guests[in.Ref] == nil && (in.Ref.Kind != spec.KindDisk || in.Set.Disks[in.Ref.Name] == nil) {
-		p := plan.Plan{Known: in.Memory}
-		if in.Intent.Request.Type == plan.Release {
-			p.Step = &plan.Step{Summary: "forget the document", Action: plan.Forget{}}
+		p := plan.Plan{State: in.Stored}
+		if in.Intent.Request.Type == stored.Release {
+			p.Step = &step.Step{Summary: "forget the document", Action: step.Forget{}}
 		}
 		p.Condition = status.Condition{Reason: status.Unsupported, Message: "its stored document does not fit with the others", Next: "apply it again, to see why"}
 		return p
@@ -52,9 +55,9 @@ func (l *leader) plan(in plan.Input) plan.Plan {
 	return l.planWith(in, plan.Compute)
 }
 
-func (l *leader) planWith(in plan.Input, compute func(plan.Input) plan.Plan) (p plan.Plan) {
-	l.observer.View(func(cluster plan.Cluster) {
-		in.Now, in.Cluster = time.Now(), cluster
+func (l *leader) planWith(in input.Input, compute func(input.Input) plan.Plan) (p plan.Plan) {
+	l.observer.View(func(view input.Cluster) {
+		in.Now, in.Cluster = time.Now(), view
 		p = compute(in)
 	})
 	return p
@@ -75,7 +78,7 @@ func (i images) Choose(name string) supply.Choice {
 	return i.Catalog.Choose(name)
 }
 
-func (i images) Intent(name string) plan.Intent { return i.state.intent(imageRef(name)) }
+func (i images) Intent(name string) stored.Intent { return i.state.intent(imageRef(name)) }
 
 func (i images) HaltedBy(name string, digest image.Digest) string {
 	return i.state.haltedBy(name, digest)

@@ -11,6 +11,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -192,7 +193,7 @@ func (l *leader) storeDisk(ctx context.Context, disk spec.Disk, from spec.Ref) e
 	}
 	set := *l.state.documentSet()
 	set.Disks = cloneWith(set.Disks, disk.Name, &disk)
-	if err := l.state.commit(ctx, map[spec.Ref]entry{document.Ref: {document: document, intent: plan.Intent{Changed: time.Now()}}}, nil, &set); err != nil {
+	if err := l.state.commit(ctx, map[spec.Ref]entry{document.Ref: {document: document, intent: stored.Intent{Changed: time.Now()}}}, nil, &set); err != nil {
 		return l.storeFailed(err)
 	}
 	l.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})

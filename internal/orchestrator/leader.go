@@ -15,6 +15,7 @@ import (
 	"pve-operator/internal/orchestrator/pace"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -38,7 +39,7 @@ type leader struct {
 	vmids    *vmids
 
 	// site is set before observed is closed, which is once each document has a status.
-	site     plan.Site
+	site     input.Site
 	observed chan struct{}
 	// resign ends the term with a cause.
 	resign context.CancelCauseFunc
@@ -183,7 +184,7 @@ func (l *leader) resumePace(ref spec.Ref, p plan.Plan) bool {
 	g := p.Guest
 	busy := p.Down || (g != nil && g.Mark.Operation != nil)
 	if busy {
-		l.turns.Keep(ref, p.Turn)
+		l.turns.Keep(ref, p.Permit)
 	}
 	if g != nil && g.Mark.Role == mark.RoleGuest {
 		l.turns.Finished(ref, p.Image, g.Mark.Returned)

@@ -4,8 +4,9 @@ import (
 	"context"
 
 	"pve-operator/internal/clock"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/observer"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 )
 
@@ -17,12 +18,12 @@ const postStopRetries = 10
 // the config, unmounts the volumes and writes the config back without a lock. So
 // it would undo what a rollback has done meanwhile. A shutdown task waits for the
 // hook, but nothing else tells when it has ended.
-func (p *pass) outwaitPostStop(ctx context.Context, failed plan.Action) {
-	var g *plan.Guest
+func (p *pass) outwaitPostStop(ctx context.Context, failed step.Action) {
+	var g *cluster.Guest
 	switch action := failed.(type) {
-	case plan.CheckHealth:
+	case step.CheckHealth:
 		g = action.Guest
-	case plan.Start:
+	case step.Start:
 		g = action.Guest
 	}
 	if g == nil || g.Type != option.Container {

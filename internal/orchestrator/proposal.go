@@ -10,6 +10,9 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -31,20 +34,20 @@ func (l *leader) propose(documents []*spec.Document, adopt bool) (*proposal, err
 	p := &proposal{documents: l.state.documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]entry{}, affected: map[spec.Ref]bool{}}
 	for _, document := range documents {
 		ref := document.Ref
-		e, stored := l.state.entry(ref)
+		e, exists := l.state.entry(ref)
 		document = document.WithSecretsOf(e.document)
 		p.documents[ref], p.results[ref] = document, bus.Unchanged
 		before := e
 		switch {
-		case !stored || (e.intent.Request.Leaves() && !e.again && isPlanned(ref)):
-			p.results[ref], e.document, e.again, e.intent.Changed = bus.Created, document.Stored(), stored, now
+		case !exists || (e.intent.Request.Leaves() && !e.again && isPlanned(ref)):
+			p.results[ref], e.document, e.again, e.intent.Changed = bus.Created, document.Stored(), exists, now
 		case !document.Equal(e.document):
 			p.results[ref], e.document, e.intent.Changed = bus.Updated, document.Stored(), now
 		case document.Guest != nil:
 			document.Guest = e.document.Guest // Or the next set would hold a second copy.
 		}
 		if !isPlanned(ref) {
-			e.intent.Request = plan.Request{}
+			e.intent.Request = stored.Request{}
 		} else if adopt {
 			e.intent.Adopt = now
 		}
@@ -177,17 +180,17 @@ func (p *proposal) attachesDisks() bool {
 }
 
 // dryRun plans, and takes the steps that only read.
-func (l *leader) dryRun(ctx context.Context, in plan.Input, compute func(plan.Input) plan.Plan) (plan.Plan, error) {
+func (l *leader) dryRun(ctx context.Context, in input.Input, compute func(input.Input) plan.Plan) (plan.Plan, error) {
 	for {
 		p := compute(in)
 		if p.Step == nil {
 			return p, nil
 		}
-		look, reads := p.Step.Action.(plan.Look)
+		look, reads := p.Step.Action.(step.Query)
 		if !reads {
 			return p, nil
 		}
-		if err := l.executor.Look(ctx, look, &in.Facts); err != nil {
+		if err := l.executor.Look(ctx, look, &in.Answers); err != nil {
 			if ctx.Err() != nil {
 				return p, unavailable(err)
 			}

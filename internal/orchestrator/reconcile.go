@@ -7,10 +7,13 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/orchestrator/pace"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -19,7 +22,7 @@ import (
 // work is what one reconcile leaves for the next. Losing it, as a crash does,
 // costs only a repeated check or hook.
 type work struct {
-	attempts map[string]plan.Attempt
+	attempts map[step.ID]input.Attempt
 	forgiven int
 	reserved int
 	// stale are the guests that a write touched, and that have not been read since.
@@ -30,6 +33,7 @@ type work struct {
 	pollAt time.Time
 	// failed is the step that failed last.
 	failed   *bus.StepStatus
+	failedID step.ID
 	warnings []string
 
 	// stoppedAt is an operation's latest shutdown request, and downSince its first.
@@ -47,13 +51,13 @@ type work struct {
 type pass struct {
 	*leader
 	*resource
-	compute func(plan.Input) plan.Plan
+	compute func(input.Input) plan.Plan
 
-	facts plan.Facts
+	answers input.Answers
 	// fresh holds the guests that have been read since the last step.
 	fresh map[int]bool
 	// taken counts each step, to notice one that has no effect.
-	taken   map[string]int
+	taken   map[step.ID]int
 	version version
 	// drifted is true until the first write to a guest that was Ready.
 	drifted bool
@@ -78,8 +82,8 @@ func (l *leader) reconcile(ctx context.Context, ref spec.Ref) {
 	}
 }
 
-func (l *leader) newPass(r *resource, compute func(plan.Input) plan.Plan) *pass {
-	return &pass{leader: l, resource: r, compute: compute, fresh: map[int]bool{}, taken: map[string]int{}, facts: plan.Facts{Reserved: r.work.reserved}}
+func (l *leader) newPass(r *resource, compute func(input.Input) plan.Plan) *pass {
+	return &pass{leader: l, resource: r, compute: compute, fresh: map[int]bool{}, taken: map[step.ID]int{}, answers: input.Answers{Reserved: r.work.reserved}}
 }
 
 // advance plans and takes one step. It reports whether to go on.
@@ -102,7 +106,7 @@ func (p *pass) advance(ctx context.Context) bool {
 			return true
 		}
 	}
-	if err := p.state.remember(ctx, p.resource, next.Known); err != nil {
+	if err := p.state.remember(ctx, p.resource, next.State); err != nil {
 		return p.stall(ctx, p.storeFailed(err))
 	}
 	if next.Step == nil {
@@ -116,9 +120,9 @@ func (p *pass) next() plan.Plan {
 	in, version := p.input(p.resource)
 	if p.version = version; version.forgiven != p.work.forgiven {
 		p.work.forgiven, p.work.failed = version.forgiven, nil
-		maps.DeleteFunc(p.work.attempts, func(_ string, attempt plan.Attempt) bool { return !attempt.Done })
+		maps.DeleteFunc(p.work.attempts, func(_ step.ID, attempt input.Attempt) bool { return !attempt.Done })
 	}
-	in.Facts, in.Attempts = p.facts, p.work.attempts
+	in.Answers, in.Attempts = p.answers, p.work.attempts
 	return p.compute(in)
 }
 
@@ -157,20 +161,20 @@ func (p *pass) related() []pve.Address {
 // prepare reads the guests that a step depends on. It reports whether they were
 // all fresh, and so whether the step still stands.
 func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
-	var guests []*plan.Guest
+	var guests []*cluster.Guest
 	node, creates := "", false
 	switch action := next.Step.Action.(type) {
-	case plan.Look, plan.TakeTurn:
+	case step.Query, step.TakePermit:
 		return true, nil
-	case plan.Reserve:
+	case step.Reserve:
 		node, creates = action.Node, true
-	case plan.Create:
+	case step.Create:
 		node, creates = action.Guest.Node, true
-	case plan.Clone:
+	case step.Clone:
 		node, creates = action.Source.Node, true
-	case plan.Destroy:
+	case step.Destroy:
 		node, guests = action.Guest.Node, p.observer.Marked(p.ref)
-	case plan.Write:
+	case step.Write:
 		guests = action.Touches()
 		node = guests[0].Node
 	}
@@ -178,7 +182,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 		guests = append(guests, next.Guest)
 	}
 
-	vmids := []int{next.Known.VMID}
+	vmids := []int{next.State.VMID}
 	for _, g := range guests {
 		if vmids = append(vmids, g.VMID); !p.fresh[g.VMID] && !slices.Contains(p.work.stale, observer.AddressOf(g)) {
 			p.work.stale = append(p.work.stale, observer.AddressOf(g))
@@ -194,7 +198,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 		p.show(shown, &bus.StepStatus{Summary: "await the task " + task.Type, Since: task.Started, Task: string(task.UPID)})
 	})
 	if waited && err == nil {
-		p.facts = plan.Facts{}
+		p.answers = input.Answers{}
 		err = p.observer.CatchUp(ctx)
 	}
 	return !waited && len(p.work.stale) == 0, err
@@ -202,7 +206,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 
 // admit gets a slow step its slot. Without one the document rests until it is woken.
 func (p *pass) admit(next plan.Plan) bool {
-	p.turns.Keep(p.ref, next.Turn)
+	p.turns.Keep(p.ref, next.Permit)
 	p.turns.Unproven(p.ref, next.Image, next.Soaks)
 	place, slow := p.placeOf(next.Step.Action)
 	if !slow || next.Down || p.slots.Take(p.ref, place) {
@@ -213,32 +217,32 @@ func (p *pass) admit(next plan.Plan) bool {
 	return false
 }
 
-func (p *pass) placeOf(action plan.Action) (pace.Place, bool) {
+func (p *pass) placeOf(action step.Action) (pace.Place, bool) {
 	var place pace.Place
 	switch a := action.(type) {
-	case plan.Create:
+	case step.Create:
 		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
-	case plan.Clone:
+	case step.Clone:
 		// Proxmox locks the source, so clones of one guest share a limit.
 		place = pace.Place{Node: a.Source.Node, Storage: a.Source.String()}
-	case plan.Update:
+	case step.Update:
 		if a.Storage == "" {
 			return place, false
 		}
 		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
-	case plan.Move:
+	case step.Move:
 		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
-	case plan.Allocate:
+	case step.Allocate:
 		place = pace.Place{Node: a.Guest.Node, Storage: a.Storage}
-	case plan.Migrate:
+	case step.Migrate:
 		place = pace.Place{Node: a.Guest.Node}
-	case plan.Destroy:
+	case step.Destroy:
 		place = pace.Place{Node: a.Guest.Node}
 	default:
 		return place, false
 	}
-	p.observer.View(func(cluster plan.Cluster) {
-		if storage, _ := cluster.Storage(place.Node, place.Storage); !storage.Shared {
+	p.observer.View(func(view input.Cluster) {
+		if storage, _ := view.Storage(place.Node, place.Storage); !storage.Shared {
 			place.StorageNode = place.Node
 		}
 	})
@@ -252,7 +256,7 @@ func (p *pass) rest(next plan.Plan) {
 	p.vmids.release(w.reserved)
 	w.reserved, w.pollAt = 0, time.Time{}
 	if !next.Operating {
-		maps.DeleteFunc(w.attempts, func(_ string, attempt plan.Attempt) bool { return !now.Before(attempt.RetryAt) })
+		maps.DeleteFunc(w.attempts, func(_ step.ID, attempt input.Attempt) bool { return !now.Before(attempt.RetryAt) })
 	}
 	if len(w.attempts) == 0 {
 		w.attempts = nil
@@ -265,7 +269,7 @@ func (p *pass) rest(next plan.Plan) {
 	}
 	// The status comes first, so that no two guests ever seem to have one turn.
 	p.show(next, w.failed)
-	p.turns.Rest(p.ref, next.Turn, next.Asks)
+	p.turns.Rest(p.ref, next.Permit, next.Asks)
 	p.turns.Unproven(p.ref, next.Image, next.Soaks)
 	p.queue.wakeAt(p.ref, next.Wake)
 }
@@ -276,7 +280,7 @@ func (p *pass) stall(ctx context.Context, err error) bool {
 		return false
 	}
 	p.slots.Release(p.ref)
-	attempt := p.record("look at Proxmox", nil, err)
+	attempt := p.record(&step.Step{ID: step.ID{Action: "observe"}, Summary: "look at Proxmox"}, err)
 	next := p.next()
 	next.Condition = attempt.Condition
 	if next.Reason.Phase() == status.Failed {
@@ -284,15 +288,15 @@ func (p *pass) stall(ctx context.Context, err error) bool {
 	}
 	p.show(next, p.work.failed)
 	if !next.Operating {
-		p.turns.Rest(p.ref, plan.Turn{}, plan.Turn{})
+		p.turns.Rest(p.ref, step.Permit{}, step.Permit{})
 	}
 	p.queue.wakeAt(p.ref, attempt.RetryAt)
 	return false
 }
 
-func (p *pass) show(next plan.Plan, step *bus.StepStatus) {
+func (p *pass) show(next plan.Plan, progress *bus.StepStatus) {
 	s := statusOf(next)
-	s.Step, s.DowntimeSeconds, s.OutageSeconds = step, p.work.downtime.Seconds(), p.work.outage.Seconds()
+	s.Step, s.DowntimeSeconds, s.OutageSeconds = progress, p.work.downtime.Seconds(), p.work.outage.Seconds()
 	s.Notes = append(s.Notes, p.work.warnings...)
 	if p.state.conclude(p.resource, p.version.generation, s) {
 		p.announce(p.resource)

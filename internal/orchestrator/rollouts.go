@@ -9,7 +9,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -123,7 +123,7 @@ func (l *leader) imageStatus(name string, t *tally) bus.Status {
 		c = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
 			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
 	case haltedBy != "":
-		c = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, plan.HaltCause(haltedBy)),
+		c = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, guest.HaltCause(haltedBy)),
 			Next: "add a newer image, or: pvectl retry image " + name}
 	case t.failure != nil:
 		c = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}

@@ -8,7 +8,7 @@ import (
 
 	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/host"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve"
 )
 
@@ -24,7 +24,7 @@ func (l *leader) firstLook(ctx context.Context) error {
 		}
 		switch kind := pve.KindOf(err); {
 		case err == nil:
-			l.site = plan.Site{Installation: l.cfg.Installation, Pool: l.helperPool(ctx), Release: version.Major, Self: l.findSelf()}
+			l.site = input.Site{Installation: l.cfg.Installation, Pool: l.helperPool(ctx), Release: version.Major, Self: l.findSelf()}
 			return nil
 		case kind == pve.Unauthorized || kind == pve.Untrusted || ctx.Err() != nil:
 			return err

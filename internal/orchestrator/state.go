@@ -15,7 +15,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/store"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -26,7 +26,7 @@ const stateVersion = 1
 // record is what is stored of one document.
 type record struct {
 	Document json.RawMessage `json:"document"`
-	Intent   plan.Intent     `json:"intent"`
+	Intent   stored.Intent   `json:"intent"`
 	// Again is true for a document that was applied while it was being deleted.
 	Again bool `json:"again,omitempty"`
 }
@@ -34,7 +34,7 @@ type record struct {
 // entry is one document as people last left it.
 type entry struct {
 	document *spec.Document
-	intent   plan.Intent
+	intent   stored.Intent
 	again    bool
 }
 
@@ -42,7 +42,7 @@ type entry struct {
 type resource struct {
 	ref spec.Ref
 	entry
-	known  plan.Known
+	known  stored.GuestState
 	status bus.Status
 	// generation counts the changes of entry, and forgiven those that are worth a
 	// new try of a failed step.
@@ -57,10 +57,10 @@ type resource struct {
 // state is the store, and its copy in memory.
 type state struct {
 	records  *store.Table[record]
-	memories *store.Table[plan.Known]
+	memories *store.Table[stored.GuestState]
 	globals  *store.Table[settings]
 	// learning gathers the writes to memories.
-	learning store.Batcher[plan.Known]
+	learning store.Batcher[stored.GuestState]
 	// intake is held from judging a change of documents until it is stored.
 	intake latch.Mutex
 	saving latch.Mutex
@@ -84,7 +84,7 @@ func isSuperseded(err error) bool { return errors.Is(err, store.ErrSuperseded) }
 func loadState(ctx context.Context, st *store.Store) (*state, error) {
 	s := &state{
 		records:   store.NewTable[record](st, "documents", stateVersion),
-		memories:  store.NewTable[plan.Known](st, "guests", stateVersion),
+		memories:  store.NewTable[stored.GuestState](st, "guests", stateVersion),
 		globals:   store.NewTable[settings](st, "settings", stateVersion),
 		resources: map[spec.Ref]*resource{}, unsettled: map[*resource]bool{},
 	}
@@ -202,7 +202,7 @@ func (s *state) requeue(r *resource) {
 	}
 }
 
-func (s *state) remember(ctx context.Context, r *resource, known plan.Known) error {
+func (s *state) remember(ctx context.Context, r *resource, known stored.GuestState) error {
 	s.mu.RLock()
 	same := r.known.Equal(known)
 	s.mu.RUnlock()
@@ -225,17 +225,17 @@ func (s *state) remember(ctx context.Context, r *resource, known plan.Known) err
 
 func imageRef(name string) spec.Ref { return spec.Ref{Kind: spec.KindImage, Name: name} }
 
-func (s *state) intent(ref spec.Ref) plan.Intent {
+func (s *state) intent(ref spec.Ref) stored.Intent {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.intentLocked(ref)
 }
 
-func (s *state) intentLocked(ref spec.Ref) plan.Intent {
+func (s *state) intentLocked(ref spec.Ref) stored.Intent {
 	if r := s.resources[ref]; r != nil {
 		return r.intent
 	}
-	return plan.Intent{}
+	return stored.Intent{}
 }
 
 func (s *state) entry(ref spec.Ref) (entry, bool) {

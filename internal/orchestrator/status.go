@@ -34,7 +34,7 @@ func statusOf(p plan.Plan) bus.Status {
 		}
 	}
 	if previous := p.Previous; previous != nil {
-		s.Previous = &bus.PreviousDisk{Digest: previous.Digest, File: previous.File, Volume: previous.Volume, SizeBytes: previous.Size, Until: previous.Until}
+		s.Previous = &bus.PreviousDisk{Digest: previous.Digest, File: previous.File, Volume: previous.ID, SizeBytes: previous.Size, Until: previous.Until}
 	}
 	return s
 }

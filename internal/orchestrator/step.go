@@ -14,6 +14,8 @@ import (
 	"pve-operator/internal/orchestrator/host"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 )
 
@@ -24,23 +26,23 @@ var errNoEffect = errors.New("Proxmox accepts the change, but does not show it a
 
 // take takes the plan's step, and reports whether the document is still there.
 func (p *pass) take(ctx context.Context, next plan.Plan) bool {
-	step := next.Step
-	switch action := step.Action.(type) {
-	case plan.TakeTurn:
-		p.facts.Denied = p.turns.Take(p.ref, action.Turn)
+	s := next.Step
+	switch action := s.Action.(type) {
+	case step.TakePermit:
+		p.answers.Denied = p.turns.Take(p.ref, action.Permit)
 		return true
-	case plan.Look:
-		if err := p.executor.Look(ctx, action, &p.facts); err != nil && ctx.Err() == nil {
-			p.record(step.Summary, action, err)
+	case step.Query:
+		if err := p.executor.Look(ctx, action, &p.answers); err != nil && ctx.Err() == nil {
+			p.record(s, err)
 		}
 		return true
 	}
 
 	began := time.Now()
-	progress := bus.StepStatus{Summary: step.Summary, Since: began}
+	progress := bus.StepStatus{Summary: s.Summary, Since: began}
 	p.show(next, new(progress))
 	err := errNoEffect
-	if p.taken[step.Summary]++; p.taken[step.Summary] <= p.repeatsFor(step.Summary) {
+	if p.taken[s.ID]++; p.taken[s.ID] <= p.repeatsFor(s.ID) {
 		err = p.act(pve.WithTaskStarted(ctx, func(task pve.UPID) {
 			progress.Task = string(task)
 			p.show(next, new(progress))
@@ -49,17 +51,17 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	if ctx.Err() != nil || errors.Is(err, context.Canceled) {
 		return true
 	}
-	if _, reserves := step.Action.(plan.Reserve); !reserves {
+	if _, reserves := s.Action.(step.Reserve); !reserves {
 		p.slots.Release(p.ref)
 		clear(p.fresh)
 	}
-	p.metrics.Step(step.Action.Name(), resultOf(err), time.Since(began))
+	p.metrics.Step(s.Action.Name(), resultOf(err), time.Since(began))
 	if err != nil {
-		p.outwaitPostStop(ctx, step.Action)
-		p.record(step.Summary, step.Action, err)
+		p.outwaitPostStop(ctx, s.Action)
+		p.record(s, err)
 		return true
 	}
-	if _, forgotten := step.Action.(plan.Forget); forgotten {
+	if _, forgotten := s.Action.(step.Forget); forgotten {
 		return false
 	}
 	p.succeeded(ctx, next, began)
@@ -67,8 +69,8 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 }
 
 // repeatsFor gives a step that had no effect before one try for each retry.
-func (p *pass) repeatsFor(summary string) int {
-	if p.work.attempts[summary].Futile {
+func (p *pass) repeatsFor(id step.ID) int {
+	if p.work.attempts[id].Futile {
 		return 1
 	}
 	return maxRepeats
@@ -86,52 +88,52 @@ func resultOf(err error) string {
 
 func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus) error {
 	switch action := next.Step.Action.(type) {
-	case plan.Write:
+	case step.Write:
 		return p.write(ctx, next, action, progress)
-	case plan.Reserve:
+	case step.Reserve:
 		vmid, err := p.reserve(ctx, action)
 		p.vmids.release(p.work.reserved)
-		p.facts.Reserved, p.work.reserved = vmid, vmid
+		p.answers.Reserved, p.work.reserved = vmid, vmid
 		return err
-	case plan.Confirm:
+	case step.Confirm:
 		return p.catalog.Confirm(ctx, supply.Location{Volume: action.Source.Volume, Stamp: action.Source.Stamp, Witness: action.Source.Witness})
-	case plan.CheckHealth:
+	case step.CheckHealth:
 		return p.checkHealth(ctx, action)
-	case plan.RunHook:
+	case step.RunHook:
 		return p.runHook(ctx, action)
-	case plan.WriteSnippets:
+	case step.WriteSnippets:
 		for name, text := range action.Files {
 			if err := p.catalog.WriteSnippet(ctx, action.Nodes, bus.SnippetRequest{Storage: action.Storage, Name: name, Content: []byte(text)}); err != nil {
 				return err
 			}
 		}
 		return nil
-	case plan.StoreDisk:
+	case step.StoreDisk:
 		return p.storeDisk(ctx, action.Disk, p.ref)
-	case plan.Forget:
+	case step.Forget:
 		return p.forget(ctx, p.resource)
 	}
 	return fmt.Errorf("no way is known to %s", next.Step.Summary)
 }
 
 // write sends one write to Proxmox, and puts it in the audit trail.
-func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, progress *bus.StepStatus) error {
+func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, progress *bus.StepStatus) error {
 	guests := write.Touches()
 	switch write.(type) {
-	case plan.Start:
+	case step.Start:
 		if !next.Operating {
 			if err := p.executor.MayStartOn(ctx, guests[0].Node); err != nil {
 				return err
 			}
 		}
-	case plan.Shutdown:
+	case step.Shutdown:
 		if p.work.stoppedAt = time.Now(); p.work.downSince.IsZero() {
 			p.work.downSince = p.work.stoppedAt
 		}
 		defer p.queue.aside()()
-	case plan.Create, plan.Clone:
+	case step.Create, step.Clone:
 		defer p.vmids.release(p.work.reserved)
-		p.facts.Reserved, p.work.reserved = 0, 0
+		p.answers.Reserved, p.work.reserved = 0, 0
 	}
 	if p.drifted && len(next.Changes) > 0 && !next.Outdated {
 		p.metrics.Drift(p.ref.Kind)
@@ -139,13 +141,13 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, prog
 	p.drifted = false
 
 	result, err := p.executor.Write(ctx, write)
-	p.facts = plan.Facts{Reserved: p.facts.Reserved}
+	p.answers = input.Answers{Reserved: p.answers.Reserved}
 	for _, g := range guests {
 		p.work.stale = append(p.work.stale, observer.AddressOf(g))
 	}
 	if err != nil && pve.MayHaveActed(err) {
 		p.work.unsettled = append(p.work.unsettled, observer.AddressOf(guests[0]))
-		if clone, ok := write.(plan.Clone); ok {
+		if clone, ok := write.(step.Clone); ok {
 			p.work.unsettled = append(p.work.unsettled, observer.AddressOf(clone.Source))
 		}
 	}
@@ -166,7 +168,7 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write plan.Write, prog
 	return err
 }
 
-func (p *pass) runHook(ctx context.Context, hook plan.RunHook) error {
+func (p *pass) runHook(ctx context.Context, hook step.RunHook) error {
 	defer p.queue.aside()()
 	g := hook.Guest
 	env := []string{"PVE_KIND=" + p.ref.Kind.Word(), "PVE_NAME=" + p.ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + hook.Hook}
@@ -179,7 +181,7 @@ func (p *pass) runHook(ctx context.Context, hook plan.RunHook) error {
 	return err
 }
 
-func (p *pass) checkHealth(ctx context.Context, check plan.CheckHealth) error {
+func (p *pass) checkHealth(ctx context.Context, check step.CheckHealth) error {
 	defer p.queue.aside()()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -188,7 +190,7 @@ func (p *pass) checkHealth(ctx context.Context, check plan.CheckHealth) error {
 		return context.Canceled
 	}
 	err := health.Await(ctx, p.client, health.Check{
-		Guest: observer.AddressOf(check.Guest), MACs: check.Guest.MACs(), Agent: plan.UsesAgent(check.Guest, check.Want.Health),
+		Guest: observer.AddressOf(check.Guest), MACs: check.Guest.MACs(), Agent: check.Agent,
 		Life: check.Life, Mounts: check.Mounts, HasAgent: check.Guest.HasAgent(),
 		Health: check.Want.Health, Timeout: check.Want.HealthTimeout(), StayUp: p.cfg.StayUp, Probe: p.cfg.Timing.Probe,
 	})
@@ -208,39 +210,39 @@ func (p *pass) setInterrupt(interrupt context.CancelFunc) (overtaken bool) {
 }
 
 func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {
-	step, w := next.Step, &p.work
+	s, w := next.Step, &p.work
 	if w.attempts == nil {
-		w.attempts = map[string]plan.Attempt{}
+		w.attempts = map[step.ID]input.Attempt{}
 	}
 	// That a futile step succeeds is no news, so its failures keep counting.
-	if !w.attempts[step.Summary].Futile {
-		w.attempts[step.Summary] = plan.Attempt{Done: true}
+	if !w.attempts[s.ID].Futile {
+		w.attempts[s.ID] = input.Attempt{Done: true}
 	}
-	if w.failed != nil && w.failed.Summary == step.Summary {
+	if w.failedID == s.ID {
 		w.failed = nil
 	}
-	if step.Then != nil {
-		known := next.Known
-		step.Then(&known)
+	if s.Then != nil {
+		known := next.State
+		s.Then(&known)
 		if err := p.state.remember(ctx, p.resource, known); err != nil {
-			p.cfg.Log.Warn("the step may be repeated", "resource", p.ref.String(), "step", step.Summary, "error", p.storeFailed(err))
+			p.cfg.Log.Warn("the step may be repeated", "resource", p.ref.String(), "step", s.Summary, "error", p.storeFailed(err))
 		}
 	}
-	if _, starts := step.Action.(plan.Start); starts && next.Operating && !w.stoppedAt.IsZero() {
+	if _, starts := s.Action.(step.Start); starts && next.Operating && !w.stoppedAt.IsZero() {
 		w.downtime, w.outage, w.stoppedAt = time.Since(w.stoppedAt), 0, time.Time{}
 		p.metrics.Downtime(p.ref.Kind, string(next.Operation), w.downtime)
 	}
-	if _, checks := step.Action.(plan.CheckHealth); checks && next.Operating && !w.downSince.IsZero() {
+	if _, checks := s.Action.(step.CheckHealth); checks && next.Operating && !w.downSince.IsZero() {
 		w.outage, w.downSince = time.Since(w.downSince), time.Time{}
 		p.metrics.Outage(p.ref.Kind, string(next.Operation), w.outage)
 	}
-	if outcome := step.Ends; outcome != nil {
+	if outcome := s.Ends; outcome != nil {
 		p.ended(next, outcome, began)
 	}
 }
 
 // ended tells of an operation's end, and lets the next guest go.
-func (p *pass) ended(next plan.Plan, outcome *plan.Outcome, at time.Time) {
+func (p *pass) ended(next plan.Plan, outcome *step.Result, at time.Time) {
 	audit := bus.Audit{Type: bus.AuditOutcome, Kind: p.ref.Kind, Name: p.ref.Name, VMID: next.Guest.VMID, Node: next.Guest.Node,
 		Message: fmt.Sprintf("the %s succeeded", outcome.Type)}
 	result := "ok"
@@ -255,6 +257,6 @@ func (p *pass) ended(next plan.Plan, outcome *plan.Outcome, at time.Time) {
 	p.work.attempts, p.work.stoppedAt, p.work.downSince = nil, time.Time{}, time.Time{}
 	clear(p.taken)
 	if outcome.Failure == nil || !outcome.Failure.Down {
-		p.turns.Rest(p.ref, plan.Turn{}, plan.Turn{})
+		p.turns.Rest(p.ref, step.Permit{}, step.Permit{})
 	}
 }

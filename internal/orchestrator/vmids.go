@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
 )
 
@@ -41,7 +41,7 @@ func (v *vmids) release(vmid int) {
 	delete(v.reserved, vmid)
 }
 
-func (l *leader) reserve(ctx context.Context, want plan.Reserve) (int, error) {
+func (l *leader) reserve(ctx context.Context, want step.Reserve) (int, error) {
 	first, count, err := l.rangeOf(ctx, want.Role)
 	if err != nil {
 		return 0, err

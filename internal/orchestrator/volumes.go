@@ -6,6 +6,8 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/status"
 )
@@ -32,8 +34,8 @@ func (l *leader) deleteVolume(ctx context.Context, id string) (bus.ActionReply, 
 	}
 	defer release()
 
-	p := l.newPass(&resource{ref: ref}, func(in plan.Input) plan.Plan {
-		return l.planWith(in, func(in plan.Input) plan.Plan { return plan.Free(in, g.VMID, id) })
+	p := l.newPass(&resource{ref: ref}, func(in input.Input) plan.Plan {
+		return l.planWith(in, func(in input.Input) plan.Plan { return plan.Free(in, g.VMID, id) })
 	})
 	p.work.stale = []pve.Address{{VMID: g.VMID}}
 	return p.free(ctx)
@@ -62,8 +64,8 @@ func (p *pass) free(ctx context.Context) (bus.ActionReply, error) {
 // idleVolumes returns the detached volumes that no other guest has borrowed.
 func (l *leader) idleVolumes() []bus.DetachedVolume {
 	volumes := l.detached()
-	l.observer.View(func(cluster plan.Cluster) {
-		volumes = slices.DeleteFunc(volumes, func(v bus.DetachedVolume) bool { return plan.IsAttachedElsewhere(cluster, v.Volume, v.VMID) })
+	l.observer.View(func(view input.Cluster) {
+		volumes = slices.DeleteFunc(volumes, func(v bus.DetachedVolume) bool { return volume.IsAttachedElsewhere(view, v.Volume, v.VMID) })
 	})
 	return volumes
 }

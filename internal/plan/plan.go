@@ -4,30 +4,35 @@
 // A plan holds one step, not a list. The executor takes it, looks at Proxmox
 // again and asks anew, so a first try, a retry and a start after a crash are
 // all the same code.
-//
-// Recipes are chains such as a() || b() || c(). Each link reports whether it
-// decided the plan, by choosing a step or a reason to wait. A link whose work
-// is done returns false, and the next has its say.
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/disk"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/plan/volume"
+	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
 // Plan is the next step for one document, and how that document stands.
 type Plan struct {
 	// Step is nil when there is nothing to do for now.
-	Step *Step
+	Step *step.Step
 	status.Condition
 	// Refusals are what no waiting could make work, the most telling first.
-	Refusals []Refusal
+	Refusals []step.Refusal
 	Changes  []status.Change
 	Notes    []string
 	// AtRebuild says what a rebuild would keep. It is for a plan, and not for status.
@@ -37,14 +42,14 @@ type Plan struct {
 
 	// Wake is when to plan again even if nothing is heard; zero for never.
 	Wake time.Time
-	// Turn is what the guest holds from now on, and Asks what it waits for.
-	Turn, Asks Turn
+	// Permit is what the guest holds from now on, and Asks what it waits for.
+	Permit, Asks step.Permit
 	// Soaks is true while the guest owes the check at the end of a soak.
 	Soaks bool
 	// Needs are the images that agents should get to the guest's node.
 	Needs []supply.Need
-	// Known is to be stored before Step is taken.
-	Known Known
+	// State is to be stored before Step is taken.
+	State stored.GuestState
 
 	Standing
 }
@@ -52,7 +57,7 @@ type Plan struct {
 // Standing is what status tells of a guest or Disk beside its condition.
 type Standing struct {
 	// Guest is the guest, or a Disk's holder, if it exists.
-	Guest *Guest
+	Guest *cluster.Guest
 	// Image is the name that the document follows, and Origin what the guest runs.
 	Image  string
 	Origin mark.Origin
@@ -61,11 +66,12 @@ type Standing struct {
 	Outdated     bool
 	Blocked      []image.Digest
 	FailedDigest image.Digest
-	// Operating is true while the guest is in the middle of Operation.
+	// Operating is true while the guest is in the middle of Operation, at Stage.
 	Operating bool
 	Operation mark.OperationType
+	Stage     string
 	// Requested is the command that is yet to begin, or "".
-	Requested RequestType
+	Requested stored.RequestType
 	// Target is the image that a rebuild under way is about.
 	Target image.Digest
 	// GoingBack is true from the verdict against a boot disk until the way back has ended.
@@ -76,161 +82,85 @@ type Standing struct {
 	SoaksUntil time.Time
 	// Down is true for a guest that served until we stopped it.
 	Down     bool
-	Previous *Previous
+	Previous *guest.Previous
 
 	Volume string
 	Size   int64
 	UsedBy string
 }
 
-// Refusal names the field for which an apply is refused.
-type Refusal struct {
-	Field   string
-	Message string
+// pollInterval is how often a wait is looked at that no event would end.
+const pollInterval = 15 * time.Second
+
+// Compute plans for the guest or Disk that in.Ref names.
+func Compute(in input.Input) Plan {
+	if in.Ref.Kind != spec.KindDisk {
+		return computeGuest(guest.Find(&in))
+	}
+	d := disk.Find(&in)
+	p := Plan{State: d.State, Standing: Standing{Guest: d.Holder, Volume: d.Held.Volume, Size: d.Held.SizeBytes}}
+	if d.User != nil {
+		p.UsedBy = d.User.Describe()
+	}
+	p.decide(&in, cmp.Or(d.Next(), converged()).Because(status.Updating, "the Disk differs from its document"))
+	return p
 }
 
-// Step is one thing for the executor to do.
-type Step struct {
-	// Summary says what, and tells the step from every other of its document.
-	Summary string
-	Why     string
-	Action  Action
-	// Then records what Proxmox cannot, once the step has succeeded.
-	Then func(*Known)
-	// Ends is set on the last step of an operation.
-	Ends *Outcome
+// Free plans the freeing of one detached volume of the guest with that vmid.
+// The plan has no step, and the reason Converged, once it is done.
+func Free(in input.Input, vmid int, id string) Plan {
+	p := Plan{State: in.Stored}
+	o := cmp.Or(volume.Free(&in, vmid, id), step.Wait(status.Converged, "", "%s is deleted", id))
+	p.decide(&in, o.Because(status.Deleting, "someone asked for "+id+" to be deleted").EvenIfPaused())
+	return p
 }
 
-// Outcome is how an operation ended.
-type Outcome struct {
-	Type    mark.OperationType
-	Started time.Time
-	Digest  image.Digest
-	// Served is true if the guest ran when the operation began.
-	Served  bool
-	Failure *mark.Failure
+func converged() *step.Outcome { return step.Wait(status.Converged, "", "as its document says") }
+
+// decide makes an outcome the plan's.
+func (p *Plan) decide(in *input.Input, o *step.Outcome) {
+	o = in.Admit(o)
+	p.Step, p.Condition = o.Step, o.Condition
+	p.add(in.Now, o)
 }
 
-// lookAgain is how often a wait is looked at that no event would end.
-const lookAgain = 15 * time.Second
-
-// planner is the part that the recipes for guests and for Disks share.
-type planner struct {
-	Input
-	Plan
-	// activity is the reason that status gives while a step runs, and why the
-	// cause that the audit trail gives.
-	activity status.Reason
-	why      string
-	// holds are the waits that let other work go on, most telling first.
-	holds []status.Condition
-	// unpausable is true for work that a pause must not hold up.
-	unpausable bool
-}
-
-func newPlanner(in Input) planner {
-	return planner{Input: in, Plan: Plan{Known: in.Memory}, activity: status.Updating}
-}
-
-// do chooses a step, unless it has to wait for a retry, a pause or a lock.
-func (p *planner) do(step Step) bool {
-	if write, ok := step.Action.(Write); ok {
-		for _, g := range write.Touches() {
-			if p.unreachable(g.Node) || p.locked(g) {
-				return true
-			}
+// add takes in what an outcome reports.
+func (p *Plan) add(now time.Time, o *step.Outcome) {
+	p.Changes, p.Notes, p.Needs = append(p.Changes, o.Changes...), append(p.Notes, o.Notes...), append(p.Needs, o.Needs...)
+	p.Creates, p.Adopts, p.Down = p.Creates || o.Creates, p.Adopts || o.Adopts, p.Down || o.Down
+	p.GoingBack = p.GoingBack || o.Activity == status.RollingBack
+	p.Asks, p.FailedDigest = cmp.Or(o.Asks, p.Asks), cmp.Or(o.FailedDigest, p.FailedDigest)
+	if p.wakeAt(now, o.Wake); o.Polls {
+		p.wakeAt(now, now.Add(pollInterval))
+	}
+	if o.Permit != nil {
+		p.Permit = *o.Permit
+	}
+	if op := o.Operation; op != nil {
+		if p.Operating, p.Operation, p.Stage = true, op.Type, o.Stage; op.Type != mark.Rollback {
+			p.Target = op.Digest()
 		}
 	}
-	if _, reads := step.Action.(Look); !reads && p.Paused && !p.unpausable {
-		return p.wait(status.Paused, p.resumeCommand(), "paused; next it would %s", step.Summary)
+	if o.Refusal != nil {
+		p.refuse(*o.Refusal)
 	}
-	if p.torn(step) || p.freesAnother(step) {
-		return true
+	for _, remember := range o.Remember {
+		remember(&p.State)
 	}
-	if attempt := p.Attempts[step.Summary]; p.Now.Before(attempt.RetryAt) {
-		p.wakeAt(attempt.RetryAt)
-		p.Condition = attempt.Condition
-		return true
-	}
-	if step.Why == "" {
-		step.Why = p.why
-	}
-	p.Step = &step
-	p.Condition = status.Condition{Reason: p.activity, Message: step.Summary}
-	if attempt := p.Attempts[step.Summary]; attempt.GaveUp() {
-		p.Condition = attempt.Condition
-	}
-	return true
 }
 
-// once is do for a step that leaves no trace in Proxmox.
-func (p *planner) once(step Step) bool { return !p.Attempts[step.Summary].Done && p.do(step) }
-
-func (p *planner) wait(reason status.Reason, next, format string, args ...any) bool {
-	return p.waitFor(status.Condition{Reason: reason, Message: fmt.Sprintf(format, args...), Next: next})
-}
-
-func (p *planner) waitFor(condition status.Condition) bool {
-	p.Condition = condition
-	return true
-}
-
-// hold records a wait that stops only the change that it is about.
-func (p *planner) hold(reason status.Reason, next, format string, args ...any) {
-	p.holds = append(p.holds, status.Condition{Reason: reason, Message: fmt.Sprintf(format, args...), Next: next})
-}
-
-// softly runs a recipe whose waits are only holds.
-func (p *planner) softly(recipe func() bool) bool {
-	if !recipe() {
-		return false
+func (p *Plan) refuse(refusal step.Refusal) {
+	if !slices.ContainsFunc(p.Refusals, func(earlier step.Refusal) bool { return earlier.Field == refusal.Field }) {
+		p.Refusals = append(p.Refusals, refusal)
 	}
-	if p.Step == nil {
-		p.holds = append(p.holds, p.Condition)
-	}
-	return p.Step != nil
 }
 
-// refuse is wait for what an apply should not store in the first place.
-func (p *planner) refuse(field string, reason status.Reason, next, format string, args ...any) bool {
-	p.wait(reason, next, format, args...)
-	if !slices.ContainsFunc(p.Refusals, func(earlier Refusal) bool { return earlier.Field == field }) {
-		p.Refusals = append(p.Refusals, Refusal{Field: field, Message: p.Message + "; " + next})
+func (p *Plan) wakeAt(now, t time.Time) {
+	if t.After(now) {
+		p.Wake = step.Earlier(p.Wake, t)
 	}
-	return true
 }
 
-func (p *planner) notef(format string, args ...any) {
+func (p *Plan) notef(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
-}
-
-func (p *planner) wakeAt(t time.Time) {
-	if t.After(p.Now) && (p.Wake.IsZero() || t.Before(p.Wake)) {
-		p.Wake = t
-	}
-}
-
-func (p *planner) unreachable(node string) bool {
-	return !p.Cluster.Online(node) &&
-		p.wait(status.Unreachable, "bring the node back; nothing is taken for deleted meanwhile", "node %s does not answer", node)
-}
-
-func (p *planner) locked(g *Guest) bool {
-	lock := g.Config["lock"]
-	if lock == "" {
-		return false
-	}
-	p.wakeAt(p.Now.Add(lookAgain))
-	return p.wait(status.Locked, fmt.Sprintf("wait for the task to end; if none is running, run on %s: %s unlock %d", g.Node, g.tool(), g.VMID),
-		"%s is locked (%s)", g, lock)
-}
-
-// command returns a pvectl command on this document.
-func (p *planner) command(verb string) string { return "pvectl " + verb + " " + p.Ref.String() }
-
-func (p *planner) resumeCommand() string {
-	if p.Intent.Paused {
-		return p.command("resume")
-	}
-	return "pvectl resume --all"
 }

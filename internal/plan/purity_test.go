@@ -41,7 +41,7 @@ func TestThePlannerDoesNoIOAndReadsNoClock(t *testing.T) {
 			switch first, _, _ := strings.Cut(imported, "/"); {
 			case strings.HasPrefix(imported, module):
 				check(imported)
-			case slices.ContainsFunc(harmless, isBelow), imported == "net" && pkg.Name != "plan":
+			case slices.ContainsFunc(harmless, isBelow), imported == "net" && !strings.Contains(path, "/plan"):
 			case slices.ContainsFunc(doesIO, isBelow), strings.Contains(first, "."):
 				t.Errorf("%s imports %s", path, imported)
 			}

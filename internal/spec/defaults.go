@@ -53,3 +53,13 @@ func (g *Guest) BootSlot() string {
 	}
 	return ""
 }
+
+// HasCloudInit reports whether the document names a cloud-init drive.
+func (g *Guest) HasCloudInit() bool {
+	for _, volume := range g.Volumes {
+		if volume.Source == CloudInit {
+			return true
+		}
+	}
+	return false
+}

@@ -107,14 +107,10 @@ func (c *guestCheck) vmMounts(slots []string, whole bool) {
 
 // runsScript refuses mp for a VM that would start its services without the volume.
 func (c *guestCheck) runsScript(field string, whole bool) {
-	hasDrive := false
-	for _, v := range c.Volumes {
-		hasDrive = hasDrive || v.Source == CloudInit
-	}
 	switch key, cause := CannotMount(func(key string) option.Value { return c.Settings[key] }); {
 	case cause != "":
 		c.fail(field, "%s; mount the volume in the guest and leave mp out, or change %s", cause, key)
-	case !hasDrive && whole:
+	case !c.HasCloudInit() && whole:
 		c.fail(field, "cloud-init runs the script that mounts it, and the VM has no cloud-init drive; add ide2: {cloudinit: STORAGE}")
 	case c.Settings["cicustom"]["vendor"] != "":
 		c.fail(field, "the script that mounts it is added to the vendor data, which we cannot read from a volume id; give cicustom.vendor as {file: PATH}")

@@ -7,43 +7,45 @@ import (
 	"slices"
 	"strconv"
 
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/observer"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pve/option"
 )
 
 // Look answers a look, into facts.
-func (e *Executor) Look(ctx context.Context, look plan.Look, facts *plan.Facts) error {
+func (e *Executor) Look(ctx context.Context, look step.Query, facts *input.Answers) error {
 	switch l := look.(type) {
-	case plan.LookSnapshots:
+	case step.ReadSnapshots:
 		snapshots, err := e.snapshots(ctx, observer.AddressOf(l.Guest))
 		return learn(&facts.Snapshots, l.Guest.Version(), snapshots, err)
-	case plan.LookBelongings:
+	case step.ReadBelongings:
 		belongings, err := e.belongings(ctx, l)
 		return learn(&facts.Belongings, l.Guest.VMID, belongings, err)
-	case plan.LookPrivileges:
+	case step.ReadPrivileges:
 		path := "/vms/" + strconv.Itoa(l.Guest.VMID)
 		permissions, err := e.Client.PermissionsOn(ctx, path)
 		if err == nil {
 			facts.Privileges = slices.AppendSeq([]string{}, maps.Keys(permissions[path]))
 		}
 		return err
-	case plan.LookPower:
+	case step.ReadPower:
 		history, err := e.powerHistory(ctx, observer.AddressOf(l.Guest))
 		if err == nil {
 			facts.Power = &history
 		}
 		return err
-	case plan.LookVolumes:
+	case step.ReadVolumes:
 		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
-		var stored []plan.StoredVolume
+		var stored []cluster.StoredVolume
 		for _, volume := range volumes {
 			if volume.Content == "images" || volume.Content == "rootdir" {
-				stored = append(stored, plan.StoredVolume{ID: volume.ID, Size: volume.Size})
+				stored = append(stored, cluster.StoredVolume{ID: volume.ID, Size: volume.Size})
 			}
 		}
-		return learn(&facts.Volumes, l, stored, err)
+		return learn(&facts.Volumes, l.Key(), stored, err)
 	}
 	return fmt.Errorf("no way is known to answer %T", look)
 }
@@ -59,12 +61,12 @@ func learn[K comparable, V any](facts *map[K]V, key K, value V, err error) error
 	return nil
 }
 
-func (e *Executor) snapshots(ctx context.Context, at pve.Address) (plan.Snapshots, error) {
+func (e *Executor) snapshots(ctx context.Context, at pve.Address) (cluster.Snapshots, error) {
 	names, err := e.Client.Snapshots(ctx, at)
 	if err != nil {
 		return nil, err
 	}
-	snapshots := plan.Snapshots{}
+	snapshots := cluster.Snapshots{}
 	for _, name := range names {
 		if snapshots[name], err = e.Client.SnapshotConfig(ctx, at, name); err != nil {
 			return nil, err
@@ -73,7 +75,7 @@ func (e *Executor) snapshots(ctx context.Context, at pve.Address) (plan.Snapshot
 	return snapshots, nil
 }
 
-func (e *Executor) belongings(ctx context.Context, look plan.LookBelongings) (b plan.Belongings, err error) {
+func (e *Executor) belongings(ctx context.Context, look step.ReadBelongings) (b cluster.Belongings, err error) {
 	g := look.Guest
 	at, path := observer.AddressOf(g), "/vms/"+strconv.Itoa(g.VMID)
 	if g.Type == option.Container {
@@ -106,13 +108,13 @@ func (e *Executor) belongings(ctx context.Context, look plan.LookBelongings) (b 
 // that vmid would own it too, and could take it along when it is destroyed.
 func (e *Executor) OwnsVolumes(ctx context.Context, node string, vmid int) (bool, error) {
 	for _, storage := range e.Observer.DiskStorages(node) {
-		var facts plan.Facts
-		look := plan.LookVolumes{Node: node, Storage: storage, VMID: vmid}
+		var facts input.Answers
+		look := step.ReadVolumes{Node: node, Storage: storage, VMID: vmid}
 		err := e.Look(ctx, look, &facts)
 		if pve.KindOf(err) == pve.Forbidden {
 			continue
 		}
-		if err != nil || len(facts.Volumes[look]) > 0 {
+		if err != nil || len(facts.Volumes[look.Key()]) > 0 {
 			return true, err
 		}
 	}

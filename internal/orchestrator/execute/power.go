@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/pve"
 )
 
@@ -18,7 +18,7 @@ var (
 	}
 )
 
-func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h plan.PowerHistory, err error) {
+func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h cluster.PowerHistory, err error) {
 	path := "/nodes/" + at.Node
 	permissions, err := e.Client.PermissionsOn(ctx, path)
 	if _, seesAll := permissions[path]["Sys.Audit"]; err != nil || !seesAll {

@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"pve-operator/internal/clock"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/observer"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 )
 
@@ -27,36 +28,36 @@ type Executor struct {
 const haPatience = 2 * time.Minute
 
 // Write does one write, and returns once it has taken effect.
-func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, error) {
+func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, error) {
 	g := write.Touches()[0]
 	at := observer.AddressOf(g)
 	switch w := write.(type) {
-	case plan.Create:
+	case step.Create:
 		result, err := e.Client.Create(ctx, at, w.Params)
 		return withRemains(result, g, err), e.placed(at, w.Params["pool"], err)
-	case plan.Clone:
+	case step.Clone:
 		result, err := e.Client.Clone(ctx, observer.AddressOf(w.Source), cloneOf(w))
 		return withRemains(result, g, err), e.placed(at, w.Pool, err)
-	case plan.Update:
+	case step.Update:
 		if w.Storage != "" {
 			if err := e.checkQuorum(ctx, g); err != nil {
 				return pve.Result{}, err
 			}
 		}
 		return e.Client.Update(ctx, at, pve.Update{Set: w.Set, Delete: w.Delete, Revert: w.Revert, Digest: g.Digest, Slow: w.Slow})
-	case plan.Resize:
+	case step.Resize:
 		return e.Client.Resize(ctx, at, w.Slot, w.Size, g.Digest)
-	case plan.Move:
+	case step.Move:
 		return e.Client.MoveToStorage(ctx, at, pve.Move{Slot: w.Slot, Storage: w.Storage, DeleteSource: true, Digest: g.Digest})
-	case plan.Reassign:
+	case step.Reassign:
 		return e.Client.Reassign(ctx, at, pve.Reassignment{Slot: w.Slot, Digest: g.Digest, ToVMID: w.To.VMID, ToSlot: w.ToSlot, ToDigest: w.To.Digest})
-	case plan.Allocate:
+	case step.Allocate:
 		_, err := e.Client.Allocate(ctx, g.Node, w.Storage, g.VMID, w.File, w.Size)
 		return pve.Result{}, err
-	case plan.Start:
+	case step.Start:
 		result, err := e.Client.Start(ctx, at)
 		return result, e.awaitHA(ctx, g, true, haPatience, err)
-	case plan.Shutdown:
+	case step.Shutdown:
 		if g.HA != nil && !underHA(g) {
 			// The wait that follows the change of state may have been cut short.
 			if err := e.awaitRelease(ctx, g); err != nil {
@@ -65,22 +66,22 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 		}
 		result, err := e.Client.Shutdown(ctx, at, w.Timeout, w.Force)
 		return result, e.awaitHA(ctx, g, false, w.Timeout+haPatience, err)
-	case plan.Destroy:
+	case step.Destroy:
 		return e.Client.Destroy(ctx, at)
-	case plan.Migrate:
+	case step.Migrate:
 		return e.migrate(ctx, g, w.Node)
-	case plan.MakeTemplate:
+	case step.MakeTemplate:
 		return e.Client.MakeTemplate(ctx, at)
-	case plan.SetPool:
+	case step.SetPool:
 		if w.Pool == "" {
 			return pve.Result{}, e.placed(at, "", e.Client.RemoveFromPool(ctx, g.Pool, g.VMID))
 		}
 		return pve.Result{}, e.placed(at, w.Pool, e.Client.AddToPool(ctx, w.Pool, g.VMID))
-	case plan.SetHA:
+	case step.SetHA:
 		return pve.Result{}, e.thenReadHA(ctx, e.setHA(ctx, g, w.HA))
-	case plan.RemoveHA:
+	case step.RemoveHA:
 		return pve.Result{}, e.thenReadHA(ctx, e.removeHA(ctx, g, w.KeepRules))
-	case plan.RefreshCloudInit:
+	case step.RefreshCloudInit:
 		return pve.Result{}, e.Client.RegenerateCloudInit(ctx, at)
 	}
 	return pve.Result{}, fmt.Errorf("no way is known to %s %s", write.Name(), g)
@@ -88,7 +89,7 @@ func (e *Executor) Write(ctx context.Context, write plan.Write) (pve.Result, err
 
 // checkQuorum comes before a write that makes a volume. Without quorum Proxmox
 // makes it all the same, and then cannot put it in the config.
-func (e *Executor) checkQuorum(ctx context.Context, g *plan.Guest) error {
+func (e *Executor) checkQuorum(ctx context.Context, g *cluster.Guest) error {
 	quorate, err := e.Client.Quorate(ctx)
 	switch {
 	case pve.KindOf(err) == pve.Forbidden:
@@ -101,7 +102,7 @@ func (e *Executor) checkQuorum(ctx context.Context, g *plan.Guest) error {
 
 // withRemains warns of the guest that a killed task may have left half made. It
 // bears no mark yet, so nothing else would ever mention it.
-func withRemains(result pve.Result, g *plan.Guest, err error) pve.Result {
+func withRemains(result pve.Result, g *cluster.Guest, err error) pve.Result {
 	if failure, ok := errors.AsType[*pve.Error](err); ok && failure.Killed {
 		result.Warnings = append(result.Warnings, fmt.Sprintf(
 			"its task died, and may have left %s half made, or volumes of that vmid; unlock and destroy it as root on %s", g, g.Node))
@@ -109,7 +110,7 @@ func withRemains(result pve.Result, g *plan.Guest, err error) pve.Result {
 	return result
 }
 
-func cloneOf(w plan.Clone) pve.Clone {
+func cloneOf(w step.Clone) pve.Clone {
 	clone := pve.Clone{VMID: w.Guest.VMID, Name: w.Hostname, Description: w.Notes, Pool: w.Pool, Full: w.Full, Storage: w.Storage, BandwidthLimit: w.BandwidthLimit}
 	if w.Guest.Node != w.Source.Node {
 		clone.Node = w.Guest.Node
@@ -125,10 +126,10 @@ func (e *Executor) placed(at pve.Address, pool string, err error) error {
 	return err
 }
 
-func underHA(g *plan.Guest) bool { return g.HA != nil && g.HA.State != string(pve.HAIgnored) }
+func underHA(g *cluster.Guest) bool { return g.HA != nil && g.HA.State != string(pve.HAIgnored) }
 
 // awaitHA waits for a power state that a call under HA has only asked for.
-func (e *Executor) awaitHA(ctx context.Context, g *plan.Guest, running bool, patience time.Duration, err error) error {
+func (e *Executor) awaitHA(ctx context.Context, g *cluster.Guest, running bool, patience time.Duration, err error) error {
 	if err != nil || !underHA(g) {
 		return err
 	}
@@ -141,7 +142,7 @@ func (e *Executor) awaitHA(ctx context.Context, g *plan.Guest, running bool, pat
 	})
 }
 
-func (e *Executor) migrate(ctx context.Context, g *plan.Guest, node string) (pve.Result, error) {
+func (e *Executor) migrate(ctx context.Context, g *cluster.Guest, node string) (pve.Result, error) {
 	at := observer.AddressOf(g)
 	result, err := e.Client.Migrate(ctx, at, pve.Migration{Node: node, Running: g.Running})
 	at.Node = node
@@ -158,8 +159,8 @@ func (e *Executor) migrate(ctx context.Context, g *plan.Guest, node string) (pve
 	return result, e.placed(at, g.Pool, err)
 }
 
-func (e *Executor) setHA(ctx context.Context, g *plan.Guest, want plan.HA) error {
-	at, have := observer.AddressOf(g), plan.HA{}
+func (e *Executor) setHA(ctx context.Context, g *cluster.Guest, want cluster.HA) error {
+	at, have := observer.AddressOf(g), cluster.HA{}
 	var err error
 	if g.HA == nil {
 		err = e.Client.AddToHA(ctx, at, pve.HAResource{State: pve.HAState(want.State)})
@@ -175,7 +176,7 @@ func (e *Executor) setHA(ctx context.Context, g *plan.Guest, want plan.HA) error
 	return err
 }
 
-func (e *Executor) removeHA(ctx context.Context, g *plan.Guest, keepRules bool) error {
+func (e *Executor) removeHA(ctx context.Context, g *cluster.Guest, keepRules bool) error {
 	if err := e.Client.RemoveFromHA(ctx, observer.AddressOf(g), keepRules); err != nil {
 		return err
 	}
@@ -184,7 +185,7 @@ func (e *Executor) removeHA(ctx context.Context, g *plan.Guest, keepRules bool) 
 
 // awaitRelease waits until HA has let go of a guest. Until its next round it
 // would start one that it finds stopped.
-func (e *Executor) awaitRelease(ctx context.Context, g *plan.Guest) error {
+func (e *Executor) awaitRelease(ctx context.Context, g *cluster.Guest) error {
 	return e.until(ctx, haPatience, "HA has not let go of "+g.String(), func() (bool, error) {
 		resources, err := e.Client.Resources(ctx)
 		for _, row := range resources.Guests {

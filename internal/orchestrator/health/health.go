@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"pve-operator/internal/clock"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
@@ -36,9 +36,9 @@ type Check struct {
 	// caller's to settle, in the fields of those names here.
 	Health spec.Health
 	// Life is how a VM with no named check shows that its system runs, or nil.
-	Life *plan.Life
+	Life *step.Life
 	// Mounts must be mounted. HasAgent says that a guest agent may be asked about them.
-	Mounts   []plan.Mount
+	Mounts   []step.Mount
 	HasAgent bool
 	// Timeout bounds the wait. StayUp is how long a guest with no named check
 	// must run. Probe is the pause between two looks.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pve/option"
 )
@@ -24,7 +24,7 @@ const (
 )
 
 // showsLife passes once the counters show a system at work, and not only firmware.
-func (w *watch) showsLife(life plan.Life) probe {
+func (w *watch) showsLife(life step.Life) probe {
 	const awaited = "a sign of life"
 	return func(context.Context) error {
 		switch {
@@ -41,7 +41,7 @@ func (w *watch) showsLife(life plan.Life) probe {
 	}
 }
 
-func isAlive(life plan.Life, c pve.Counters) bool {
+func isAlive(life step.Life, c pve.Counters) bool {
 	var read, written int64
 	for slot, drive := range c.Drives {
 		if slices.Contains(life.Installers, slot) && drive.Read >= loaderBytes {
@@ -61,7 +61,7 @@ func isAlive(life plan.Life, c pve.Counters) bool {
 	return c.Sent > 0 && !life.NetworkFirst && (!life.NetworkFallback || read >= kernelBytes)
 }
 
-func describeIdle(life plan.Life, c pve.Counters) string {
+func describeIdle(life step.Life, c pve.Counters) string {
 	text := "it has written nothing to its boot disk"
 	if written := c.Drives[life.BootDisk].Written; written > 0 {
 		text = fmt.Sprintf("it has written only %d bytes to its boot disk", written)
@@ -76,7 +76,7 @@ func describeIdle(life plan.Life, c pve.Counters) string {
 
 // hasMounted asks the guest agent, if one answers. Otherwise it goes by the
 // counters: mounting a file system writes to it, and probing a disk does not.
-func (w *watch) hasMounted(mounts []plan.Mount, agent bool) probe {
+func (w *watch) hasMounted(mounts []step.Mount, agent bool) probe {
 	return func(ctx context.Context) error {
 		var listed []string
 		told := false

@@ -3,20 +3,20 @@ package health
 import (
 	"testing"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 )
 
 func TestOnlyARunningSystemIsASignOfLife(t *testing.T) {
 	const kernel = 40 << 20
-	disk := plan.Life{Disks: []string{"scsi0"}, BootDisk: "scsi0", Connected: true}
+	disk := step.Life{Disks: []string{"scsi0"}, BootDisk: "scsi0", Connected: true}
 	fallback, network, installer := disk, disk, disk
 	fallback.NetworkFallback, network.NetworkFirst, installer.Installers = true, true, []string{"ide2"}
 	on := func(slot string, read, written, sent, received int64) pve.Counters {
 		return pve.Counters{Drives: map[string]pve.DriveCounters{slot: {Read: read, Written: written}}, Sent: sent, Received: received}
 	}
 	for name, test := range map[string]struct {
-		life     plan.Life
+		life     step.Life
 		counters pve.Counters
 		want     bool
 	}{

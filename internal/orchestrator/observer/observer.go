@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/latch"
-	"pve-operator/internal/plan"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
@@ -34,7 +34,7 @@ type Config struct {
 	// Watched reports whether a node's agent tells of changed configs.
 	Watched func(node string) bool
 	// OnGuest hears of each guest that changed. One of the two may be nil.
-	OnGuest func(before, after *plan.Guest)
+	OnGuest func(before, after *cluster.Guest)
 	// OnSurvey follows each list of the cluster, with the nodes that came or went.
 	OnSurvey func(changedNodes []string)
 }
@@ -57,8 +57,8 @@ type Observer struct {
 	shapes   shapes
 	nodes    map[string]bool
 	heard    map[string]bool // a node that the list calls silent, and that answers all the same
-	storages map[storageKey]plan.Storage
-	ha       map[int]plan.HA
+	storages map[storageKey]cluster.Storage
+	ha       map[int]cluster.HA
 	// replicated holds the vmids that have a replication job.
 	replicated map[int]bool
 	coverage   Coverage
@@ -71,7 +71,7 @@ type storageKey struct{ node, name string }
 type entry struct {
 	at pve.Address
 	// guest is nil until its config has been read.
-	guest *plan.Guest
+	guest *cluster.Guest
 	// pool and power are from the list, unless we know better since told.
 	pool  string
 	power pve.Power
@@ -91,12 +91,12 @@ func New(cfg Config) *Observer {
 }
 
 // AddressOf returns where the client finds a guest.
-func AddressOf(g *plan.Guest) pve.Address {
+func AddressOf(g *cluster.Guest) pve.Address {
 	return pve.Address{Node: g.Node, Type: g.Type, VMID: g.VMID}
 }
 
 // update stores a guest that has just been read, with what the lists say of it.
-func (o *Observer) update(at pve.Address, g *plan.Guest, knowsPower bool, began time.Time) {
+func (o *Observer) update(at pve.Address, g *cluster.Guest, knowsPower bool, began time.Time) {
 	o.mu.Lock()
 	e := o.guests[at.VMID]
 	if e == nil {
@@ -128,14 +128,14 @@ func (o *Observer) forget(vmid int) {
 		o.mu.Unlock()
 		return
 	}
-	before := cmp.Or(o.put(e, nil), &plan.Guest{VMID: vmid})
+	before := cmp.Or(o.put(e, nil), &cluster.Guest{VMID: vmid})
 	delete(o.guests, vmid)
 	o.mu.Unlock()
 	o.tell(before, nil)
 }
 
 // put keeps the indexes in step, and returns what was there.
-func (o *Observer) put(e *entry, g *plan.Guest) *plan.Guest {
+func (o *Observer) put(e *entry, g *cluster.Guest) *cluster.Guest {
 	before := e.guest
 	if before != nil {
 		o.reindex(before, index[spec.Ref].remove, index[string].remove)
@@ -147,7 +147,7 @@ func (o *Observer) put(e *entry, g *plan.Guest) *plan.Guest {
 	return before
 }
 
-func (o *Observer) reindex(g *plan.Guest, byRef func(index[spec.Ref], spec.Ref, int), byText func(index[string], string, int)) {
+func (o *Observer) reindex(g *cluster.Guest, byRef func(index[spec.Ref], spec.Ref, int), byText func(index[string], string, int)) {
 	if g.Mark != nil {
 		byRef(o.marked, g.Mark.Ref(), g.VMID)
 	}
@@ -157,7 +157,7 @@ func (o *Observer) reindex(g *plan.Guest, byRef func(index[spec.Ref], spec.Ref, 
 	}
 }
 
-func (o *Observer) tell(before, after *plan.Guest) {
+func (o *Observer) tell(before, after *cluster.Guest) {
 	if before == nil || after == nil || before.Digest != after.Digest || before.Node != after.Node || before.Running != after.Running ||
 		!before.Started.Equal(after.Started) || before.Pool != after.Pool || !reflect.DeepEqual(before.HA, after.HA) {
 		o.cfg.OnGuest(before, after)
@@ -177,10 +177,10 @@ func (o *Observer) Tell(at pve.Address, pool string) {
 }
 
 // All returns every guest that has been read, by vmid.
-func (o *Observer) All() []*plan.Guest {
+func (o *Observer) All() []*cluster.Guest {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	guests := make([]*plan.Guest, 0, len(o.guests))
+	guests := make([]*cluster.Guest, 0, len(o.guests))
 	for _, vmid := range slices.Sorted(maps.Keys(o.guests)) {
 		if g := o.guests[vmid].guest; g != nil {
 			guests = append(guests, g)
@@ -190,7 +190,7 @@ func (o *Observer) All() []*plan.Guest {
 }
 
 // Any reports whether some guest that has been read passes a test.
-func (o *Observer) Any(test func(*plan.Guest) bool) bool {
+func (o *Observer) Any(test func(*cluster.Guest) bool) bool {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	for _, e := range o.guests {
@@ -241,6 +241,6 @@ func (o *Observer) DiskStorages(node string) []string {
 	return names
 }
 
-func isOurGuest(g *plan.Guest) bool {
+func isOurGuest(g *cluster.Guest) bool {
 	return g != nil && g.Mark != nil && g.Mark.Role == mark.RoleGuest
 }

@@ -12,9 +12,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/observer"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pve/pvetest"
 	"pve-operator/internal/pvesim"
@@ -69,7 +70,7 @@ func (s *scene) start() {
 	s.heard()
 }
 
-func (s *scene) hear(before, after *plan.Guest) {
+func (s *scene) hear(before, after *cluster.Guest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if after == nil {
@@ -109,12 +110,12 @@ func (s *scene) want(what string, got, want any) {
 }
 
 func (s *scene) online(node string) (online bool) {
-	s.View(func(cluster plan.Cluster) { online = cluster.Online(node) })
+	s.View(func(view input.Cluster) { online = view.Online(node) })
 	return online
 }
 
 func (s *scene) hiding(ref spec.Ref) (node string) {
-	s.View(func(cluster plan.Cluster) { node = cluster.Hiding(ref) })
+	s.View(func(view input.Cluster) { node = view.Hiding(ref) })
 	return node
 }
 
@@ -138,8 +139,8 @@ func TestAConfigIsReadOnceAndThenOnlyWhenItChanged(t *testing.T) {
 		s.Changed("pve2", []int{ours}, false)
 		s.want("told of", s.heard(), []int{ours})
 		s.want("reads", s.configReads(), 1)
-		s.View(func(cluster plan.Cluster) {
-			s.want("by name", [][]*plan.Guest{cluster.Named("web"), cluster.Named("renamed")}, "[[] [VM 100]]")
+		s.View(func(view input.Cluster) {
+			s.want("by name", [][]*cluster.Guest{view.Named("web"), view.Named("renamed")}, "[[] [VM 100]]")
 		})
 
 		s.Changed("pve2", []int{ours}, false)

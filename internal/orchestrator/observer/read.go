@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/pve"
 )
 
@@ -65,7 +65,7 @@ func (o *Observer) keepUnread(vmid int, err error) error {
 func (o *Observer) readAt(ctx context.Context, at pve.Address, withPower bool) error {
 	began := time.Now()
 	o.mu.RLock()
-	var before *plan.Guest
+	var before *cluster.Guest
 	if e := o.guests[at.VMID]; e != nil {
 		before = e.guest
 	}
@@ -94,7 +94,7 @@ func (o *Observer) readAt(ctx context.Context, at pve.Address, withPower bool) e
 		}
 	}
 
-	g := &plan.Guest{VMID: at.VMID, Node: at.Node, Type: at.Type, Config: compact(config.Current), Deleted: config.Deleted, Digest: config.Digest}
+	g := &cluster.Guest{VMID: at.VMID, Node: at.Node, Type: at.Type, Config: compact(config.Current), Deleted: config.Deleted, Digest: config.Digest}
 	if len(config.Pending) > 0 {
 		g.Pending = config.Pending
 	}
@@ -111,7 +111,7 @@ func (o *Observer) readAt(ctx context.Context, at pve.Address, withPower bool) e
 			}
 		}
 		if power.HAManaged {
-			g.HA = &plan.HA{State: string(pve.HAStarted)} // Unless the token may read better.
+			g.HA = &cluster.HA{State: string(pve.HAStarted)} // Unless the token may read better.
 		}
 	}
 	o.update(at, g, withPower, began)

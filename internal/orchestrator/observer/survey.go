@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/pve"
 )
 
@@ -158,7 +158,7 @@ func (o *Observer) survey(ctx context.Context) error {
 
 	o.mu.Lock()
 	var changedNodes []string
-	var changed [][2]*plan.Guest
+	var changed [][2]*cluster.Guest
 	if err != nil {
 		if o.failures++; o.failures == blindAfter {
 			changedNodes = slices.Collect(maps.Keys(o.nodes))
@@ -186,14 +186,14 @@ func (o *Observer) takeNodes(resources pve.Resources) (changed []string) {
 		}
 	}
 	o.nodes, o.failures = nodes, 0
-	o.storages = map[storageKey]plan.Storage{}
+	o.storages = map[storageKey]cluster.Storage{}
 	for _, s := range resources.Storages {
-		o.storages[storageKey{s.Node, s.Name}] = plan.Storage{Plugin: s.Plugin, Content: s.Content, Shared: s.Shared, Available: s.Available, Free: s.Free}
+		o.storages[storageKey{s.Node, s.Name}] = cluster.Storage{Plugin: s.Plugin, Content: s.Content, Shared: s.Shared, Available: s.Available, Free: s.Free}
 	}
 	return changed
 }
 
-func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*plan.Guest) {
+func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*cluster.Guest) {
 	listed := make(map[int]bool, len(rows))
 	for _, row := range rows {
 		listed[row.VMID] = true
@@ -223,7 +223,7 @@ func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*
 				fresh.Running = !g.Running
 			}
 			e.guest = &fresh
-			changed = append(changed, [2]*plan.Guest{g, &fresh})
+			changed = append(changed, [2]*cluster.Guest{g, &fresh})
 		}
 	}
 	for vmid, e := range o.guests {
@@ -242,20 +242,20 @@ func (o *Observer) ReadHA(ctx context.Context) error {
 	if err != nil && pve.KindOf(err) != pve.Forbidden {
 		return err
 	}
-	all := map[int]plan.HA{}
+	all := map[int]cluster.HA{}
 	for _, resource := range resources {
-		all[resource.VMID] = plan.HA{State: string(resource.State), Group: resource.Group}
+		all[resource.VMID] = cluster.HA{State: string(resource.State), Group: resource.Group}
 	}
 
 	o.mu.Lock()
-	var changed [][2]*plan.Guest
+	var changed [][2]*cluster.Guest
 	for _, vmid := range slices.AppendSeq(slices.Collect(maps.Keys(o.ha)), maps.Keys(all)) {
 		if e := o.guests[vmid]; e != nil && e.guest != nil && o.ha[vmid] != all[vmid] {
 			fresh := *e.guest
 			if fresh.HA = nil; all[vmid].State != "" {
 				fresh.HA = new(all[vmid])
 			}
-			changed = append(changed, [2]*plan.Guest{e.guest, &fresh})
+			changed = append(changed, [2]*cluster.Guest{e.guest, &fresh})
 			e.guest = &fresh
 		}
 	}

@@ -4,32 +4,33 @@ import (
 	"maps"
 	"slices"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
 )
 
 // View calls look with a picture that holds still until it returns.
-func (o *Observer) View(look func(plan.Cluster)) {
+func (o *Observer) View(look func(input.Cluster)) {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	look(view{o})
 }
 
 // Guest returns one guest, or nil.
-func (o *Observer) Guest(vmid int) (g *plan.Guest) {
-	o.View(func(cluster plan.Cluster) { g = cluster.Guest(vmid) })
+func (o *Observer) Guest(vmid int) (g *cluster.Guest) {
+	o.View(func(view input.Cluster) { g = view.Guest(vmid) })
 	return g
 }
 
 // Marked returns the guests that bear our mark for a document.
-func (o *Observer) Marked(ref spec.Ref) (guests []*plan.Guest) {
-	o.View(func(cluster plan.Cluster) { guests = cluster.Marked(ref) })
+func (o *Observer) Marked(ref spec.Ref) (guests []*cluster.Guest) {
+	o.View(func(view input.Cluster) { guests = view.Marked(ref) })
 	return guests
 }
 
 // Taken reports whether some guest is known to have the vmid.
 func (o *Observer) Taken(vmid int) (taken bool) {
-	o.View(func(cluster plan.Cluster) { taken = cluster.Taken(vmid) })
+	o.View(func(view input.Cluster) { taken = view.Taken(vmid) })
 	return taken
 }
 
@@ -44,21 +45,21 @@ func (o *Observer) Unmarked(vmid int) bool {
 
 type view struct{ o *Observer }
 
-func (v view) Guest(vmid int) *plan.Guest {
+func (v view) Guest(vmid int) *cluster.Guest {
 	if e := v.o.guests[vmid]; e != nil {
 		return e.guest
 	}
 	return nil
 }
 
-func (v view) Taken(vmid int) bool               { return v.o.guests[vmid] != nil }
-func (v view) Marked(ref spec.Ref) []*plan.Guest { return v.all(v.o.marked[ref]) }
-func (v view) Named(name string) []*plan.Guest   { return v.all(v.o.named[name]) }
-func (v view) Users(id string) []*plan.Guest     { return v.all(v.o.users[id]) }
-func (v view) Replicated(vmid int) bool          { return v.o.replicated[vmid] }
+func (v view) Taken(vmid int) bool                  { return v.o.guests[vmid] != nil }
+func (v view) Marked(ref spec.Ref) []*cluster.Guest { return v.all(v.o.marked[ref]) }
+func (v view) Named(name string) []*cluster.Guest   { return v.all(v.o.named[name]) }
+func (v view) Users(id string) []*cluster.Guest     { return v.all(v.o.users[id]) }
+func (v view) Replicated(vmid int) bool             { return v.o.replicated[vmid] }
 
-func (v view) all(vmids []int) []*plan.Guest {
-	guests := make([]*plan.Guest, len(vmids))
+func (v view) all(vmids []int) []*cluster.Guest {
+	guests := make([]*cluster.Guest, len(vmids))
 	for i, vmid := range vmids {
 		guests[i] = v.Guest(vmid)
 	}
@@ -74,7 +75,7 @@ func (v view) Online(node string) bool {
 	return v.o.failures < blindAfter && (v.o.nodes[node] || v.o.heard[node])
 }
 
-func (v view) Storage(node, name string) (plan.Storage, bool) {
+func (v view) Storage(node, name string) (cluster.Storage, bool) {
 	storage, ok := v.o.storages[storageKey{node, name}]
 	return storage, ok
 }

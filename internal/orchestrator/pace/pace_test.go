@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"pve-operator/internal/orchestrator/pace"
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
 )
 
@@ -67,9 +67,9 @@ func TestTurnsKeepToImageAndGroupAndServeEveryGuest(t *testing.T) {
 		defer turns.Close()
 		rollout := &spec.Image{Rollout: spec.Rollout{MaxUnavailable: limit}}
 		turns.SetImages(map[string]*spec.Image{"a": rollout, "b": rollout})
-		left := map[spec.Ref]plan.Turn{}
+		left := map[spec.Ref]step.Permit{}
 		for i := range guests {
-			left[guest(i)] = plan.Turn{
+			left[guest(i)] = step.Permit{
 				Image: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "image"), Group: rapid.SampledFrom([]string{"", "x", "y"}).Draw(t, "group"),
 			}
 			woken = append(woken, guest(i))
@@ -80,9 +80,9 @@ func TestTurnsKeepToImageAndGroupAndServeEveryGuest(t *testing.T) {
 			i := rapid.IntRange(0, len(woken)-1).Draw(t, "next")
 			ref := woken[i]
 			woken = slices.Delete(woken, i, i+1)
-			if turns.Held(ref) == plan.Disrupt {
+			if turns.Held(ref) == step.Disrupt {
 				delete(left, ref)
-				turns.Rest(ref, plan.Turn{}, plan.Turn{})
+				turns.Rest(ref, step.Permit{}, step.Permit{})
 			} else {
 				turn := left[ref]
 				if turn.Level = turns.Held(ref) + 1; turns.Take(ref, turn) == nil {
@@ -90,10 +90,10 @@ func TestTurnsKeepToImageAndGroupAndServeEveryGuest(t *testing.T) {
 				}
 			}
 			down := maps.Clone(left)
-			maps.DeleteFunc(down, func(ref spec.Ref, _ plan.Turn) bool { return turns.Held(ref) != plan.Disrupt })
+			maps.DeleteFunc(down, func(ref spec.Ref, _ step.Permit) bool { return turns.Held(ref) != step.Disrupt })
 			for _, one := range down {
-				ofImage := count(down, func(other plan.Turn) bool { return other.Image == one.Image })
-				ofGroup := count(down, func(other plan.Turn) bool { return other.Group == one.Group })
+				ofImage := count(down, func(other step.Permit) bool { return other.Image == one.Image })
+				ofGroup := count(down, func(other step.Permit) bool { return other.Group == one.Group })
 				if ofImage > limit || (one.Group != "" && ofGroup > 1) {
 					t.Fatalf("down together: %v", down)
 				}

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -23,7 +23,7 @@ type Turns struct {
 
 	mu       sync.Mutex
 	rollouts map[string]spec.Rollout
-	held     map[spec.Ref]plan.Turn
+	held     map[spec.Ref]step.Permit
 	// holding and down count an Image's guests with any turn, and with Disrupt.
 	holding, down map[string]int
 	groups        map[string][]spec.Ref
@@ -36,7 +36,7 @@ type Turns struct {
 
 type waiter struct {
 	ref  spec.Ref
-	turn plan.Turn
+	turn step.Permit
 	// told is why it was last said to wait.
 	told string
 }
@@ -49,7 +49,7 @@ const informed = 8
 // whose turn has come.
 func NewTurns(wake func(spec.Ref)) *Turns {
 	return &Turns{
-		wake: wake, held: map[spec.Ref]plan.Turn{}, holding: map[string]int{}, down: map[string]int{},
+		wake: wake, held: map[spec.Ref]step.Permit{}, holding: map[string]int{}, down: map[string]int{},
 		groups: map[string][]spec.Ref{}, soaks: map[string]map[spec.Ref]soak{}, waiting: map[spec.Ref]*list.Element{},
 	}
 }
@@ -67,14 +67,14 @@ func (t *Turns) SetImages(images map[string]*spec.Image) {
 }
 
 // Held returns how far a guest may go.
-func (t *Turns) Held(ref spec.Ref) plan.Level {
+func (t *Turns) Held(ref spec.Ref) step.Level {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.held[ref].Level
 }
 
 // Take gives a guest a turn, or queues it and says why.
-func (t *Turns) Take(ref spec.Ref, turn plan.Turn) *status.Condition {
+func (t *Turns) Take(ref spec.Ref, turn step.Permit) *status.Condition {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	why := t.obstacle(ref, turn)
@@ -115,7 +115,7 @@ func (t *Turns) inform() {
 
 // Keep records a turn that a guest has whether or not there is room, as one
 // that is down already does. It never lowers a turn.
-func (t *Turns) Keep(ref spec.Ref, turn plan.Turn) {
+func (t *Turns) Keep(ref spec.Ref, turn step.Permit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if turn.Level > t.held[ref].Level {
@@ -124,11 +124,11 @@ func (t *Turns) Keep(ref spec.Ref, turn plan.Turn) {
 }
 
 // Rest records what a guest holds and asks for while it does nothing.
-func (t *Turns) Rest(ref spec.Ref, turn, asks plan.Turn) {
+func (t *Turns) Rest(ref spec.Ref, turn, asks step.Permit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	before := t.held[ref]
-	if asks.Level == plan.NoTurn {
+	if asks.Level == step.NoPermit {
 		t.dequeue(ref)
 	} else if before.Level >= asks.Level {
 		return // Its turn came while it was being planned for, and it has been woken.
@@ -158,16 +158,16 @@ const (
 	soaking
 )
 
-func (t *Turns) obstacle(ref spec.Ref, turn plan.Turn) obstacle {
+func (t *Turns) obstacle(ref spec.Ref, turn step.Permit) obstacle {
 	image, limit := turn.Image, max(1, t.rollouts[turn.Image].MaxUnavailable)
 	switch {
 	case t.held[ref].Level >= turn.Level:
 		return none
-	case turn.Level == plan.Disrupt && len(t.groups[turn.Group]) > 0:
+	case turn.Level == step.Disrupt && len(t.groups[turn.Group]) > 0:
 		return groupBusy
 	case image == "":
 		return none
-	case turn.Level == plan.Prepare:
+	case turn.Level == step.Prepare:
 		// As many are prepared as are down, so that the next can go at once.
 		if turn.Urgent || t.holding[image] < 2*limit {
 			return none
@@ -184,7 +184,7 @@ func (t *Turns) obstacle(ref spec.Ref, turn plan.Turn) obstacle {
 	return none
 }
 
-func (t *Turns) explain(why obstacle, turn plan.Turn) *status.Condition {
+func (t *Turns) explain(why obstacle, turn step.Permit) *status.Condition {
 	condition := &status.Condition{Reason: status.AwaitingTurn, Next: "pvectl describe image " + turn.Image}
 	switch why {
 	case groupBusy:
@@ -206,31 +206,31 @@ func (t *Turns) explain(why obstacle, turn plan.Turn) *status.Condition {
 	return condition
 }
 
-func (t *Turns) isDown(ref spec.Ref) bool { return t.held[ref].Level == plan.Disrupt }
+func (t *Turns) isDown(ref spec.Ref) bool { return t.held[ref].Level == step.Disrupt }
 
 // firstDown returns the first by name of an Image's guests that may be down.
 func (t *Turns) firstDown(image string) (first spec.Ref, found bool) {
 	for ref, turn := range t.held {
-		if turn.Image == image && turn.Level == plan.Disrupt && (!found || ref.Name < first.Name) {
+		if turn.Image == image && turn.Level == step.Disrupt && (!found || ref.Name < first.Name) {
 			first, found = ref, true
 		}
 	}
 	return first, found
 }
 
-func (t *Turns) set(ref spec.Ref, turn plan.Turn) {
+func (t *Turns) set(ref spec.Ref, turn step.Permit) {
 	t.count(ref, t.held[ref], -1)
 	t.count(ref, turn, +1)
-	if t.held[ref] = turn; turn.Level == plan.NoTurn {
+	if t.held[ref] = turn; turn.Level == step.NoPermit {
 		delete(t.held, ref)
 	}
 }
 
-func (t *Turns) count(ref spec.Ref, turn plan.Turn, delta int) {
-	if turn.Level >= plan.Prepare {
+func (t *Turns) count(ref spec.Ref, turn step.Permit, delta int) {
+	if turn.Level >= step.Prepare {
 		t.holding[turn.Image] += delta
 	}
-	if turn.Level != plan.Disrupt {
+	if turn.Level != step.Disrupt {
 		return
 	}
 	t.down[turn.Image] += delta

@@ -30,10 +30,10 @@ func (s site) mounted(ref string, want ...string) {
 	}
 }
 
-func (s site) restart(ref string) {
+func (s site) restart() {
 	s.T.Helper()
-	s.Do(bus.VerbRestart, rig.On(ref))
-	s.expect(ref, status.Converged)
+	s.Do(bus.VerbRestart, rig.On(web))
+	s.expect(web, status.Converged)
 }
 
 func (s site) plansNotes(documents string, words ...string) {
@@ -81,7 +81,7 @@ func TestAVolumeThatWeDidNotMakeIsNeverFormatted(t *testing.T) {
 		s.plansNotes(vm(cloudInit, mountedData), "scsi1 is not on record as made by us, so it is never formatted")
 		s.Apply(vm(cloudInit, mountedData, " scsi2: {storage: data, size: 1G, mp: /srv}"))
 		s.expect(web, status.RestartNeeded, "mounts")
-		s.restart(web)
+		s.restart()
 		s.mounted(web, "pg /var/lib/postgresql keep", "scsi2 /srv format")
 
 		// Nor is it once it has become a Disk.
@@ -123,7 +123,7 @@ func TestANewMountIsInForceBeforeTheBootDiskIsDiscarded(t *testing.T) {
 		s.has(web, "cicustom", "")
 		s.ran(web, 1)
 
-		s.restart(web)
+		s.restart()
 		s.ran(web, 3)
 		s.mounted(web, "pg /var/lib/postgresql keep")
 		if !s.Holds(web, "scsi0", "version 2") {
@@ -202,8 +202,11 @@ func TestAMountedVolumeIsNeverUnpluggedOrRelabelledUnderTheGuest(t *testing.T) {
 				s.has(web, "scsi1", before["scsi1"], "cicustom", before["cicustom"])
 				s.nothingPending(web)
 
-				s.restart(web)
+				s.restart()
 				s.mounted(web, test.want...)
+				if !strings.Contains(s.snippet("pve1", "vendor"), "#!/bin/sh") {
+					s.T.Error("nothing gives the old path back")
+				}
 				s.ran(web, 2)
 				s.steady(vm(cloudInit, test.line))
 				if len(s.Marked("rows")) != 1 {
@@ -235,7 +238,7 @@ func TestAMountedDiskIsHandedOverAtRestarts(t *testing.T) {
 		s.expect("vm other", status.DiskUnavailable)
 		s.ran("vm other", 1)
 
-		s.restart(web)
+		s.restart()
 		s.expect("vm other", status.Converged)
 		s.mounted(web)
 		s.mounted("vm other", "shared /srv keep")
@@ -302,7 +305,7 @@ func TestThePlanSaysWhatARebuildKeeps(t *testing.T) {
 
 		s.reach(vm(plainData))
 		s.plansNotes(vm(follows, plainData), "keeps no path")
-		if reply := s.Do(bus.VerbRebuild, rig.On(web)); !strings.Contains(strings.Join(reply.Notes, " "), "discards all") {
+		if reply := s.Do(bus.VerbRebuild, rig.On(web)); !strings.Contains(strings.Join(reply.Notes, " "), "sets all that is on its boot disk aside") {
 			s.T.Errorf("the reply says %q", reply.Notes)
 		}
 	})

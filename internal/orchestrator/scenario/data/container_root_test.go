@@ -217,6 +217,6 @@ func TestARecreationDoesNotWarnOfOptionsThatProxmoxWrote(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(container("c"))
 		notes := strings.Join(s.do(bus.VerbRebuild, recreate(ct)).Notes, "\n")
-		s.expect(!strings.Contains(notes, "discards"), "the notes are %q", notes)
+		s.expect(!strings.Contains(notes, "recreation discards"), "the notes are %q", notes)
 	})
 }

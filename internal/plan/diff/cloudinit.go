@@ -1,0 +1,142 @@
+package diff
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// passwordPrint is all that tells a changed password, since Proxmox reads one back as asterisks.
+func (p *Diff) passwordPrint(text string) string {
+	return stored.Fingerprint(p.Site.Installation, p.Ref.String(), p.Have.UUID(), text)
+}
+
+func (p *builder) compareCloudInit() {
+	const key = cluster.PasswordKey
+	switch has, want := p.Have.Config[key] != "", p.Want.Password; {
+	case want != nil:
+		text, missing := p.Reveal(want)
+		p.hold(missing)
+		p.Next.Managed[key], p.Polls = nil, p.Polls || want.Name != "" // Nothing tells us that a secret's file changed.
+		if text != "" && (!has || p.passwordPrint(text) != p.State.Password) {
+			p.change(key, "", hidden, status.Live, "")
+			p.batch.Set[key] = text
+		}
+	case has && p.Have.Mark.Managed.Has(key):
+		p.Next.Managed[key] = nil
+		p.change(key, hidden, "", status.Live, "")
+		p.batch.Delete = append(p.batch.Delete, key)
+	}
+
+	// A new drive lets a reboot from inside the guest find the new data too.
+	p.State.CloudInitStale = p.State.CloudInitStale && p.Have.Running && slices.ContainsFunc(p.Have.Drives(), cluster.Drive.IsCloudInit)
+	if p.State.CloudInitStale {
+		refresh := step.Run(step.RefreshCloudInit{On: p.On()}, "write the cloud-init drive of %s anew", p.Have)
+		p.queue(nil, edit{rank: rankOptions, key: "cloud-init drive", step: refresh.Then(func(s *stored.GuestState) { s.CloudInitStale = false })})
+	}
+}
+
+// MissingPassword sets the password of a guest that has none, and nothing else.
+func (p *Diff) MissingPassword() *step.Outcome {
+	const key = cluster.PasswordKey
+	text := p.batch.Set[key]
+	return step.Set(p.Have, key, text, "set %s on %s", key, p.Have).Then(p.afterBatch([]string{key})).If(text != "" && p.Have.Config[key] == "")
+}
+
+// afterBatch remembers what Proxmox will not show of the settings written.
+func (p *Diff) afterBatch(keys []string) func(*stored.GuestState) {
+	var unseen []string
+	var cloudInit bool
+	reverted := p.batch.Revert
+	for _, key := range keys {
+		o, known := option.For(p.Have.Type).Lookup(key)
+		if !known || !p.Have.Running || slices.Contains(reverted, key) {
+			continue
+		}
+		cloudInit = cloudInit || o.CloudInit
+		if key == "cicustom" && onlyEndsFormatting(p.Have.Value(key), cluster.ReadOption(p.Have.Type, key, p.batch.Set[key])) {
+			continue
+		}
+		if o.CloudInit || key == "hostname" || o.Effect(p.Have.Value(key), cluster.ReadOption(p.Have.Type, key, p.batch.Set[key]), p.Have.Config) == option.Restart {
+			unseen = append(unseen, key)
+		}
+	}
+	var password string
+	if p.batch.Set[cluster.PasswordKey] != "" {
+		password = p.passwordPrint(p.batch.Set[cluster.PasswordKey])
+	}
+	now := p.Now
+	return func(s *stored.GuestState) {
+		if password != "" {
+			s.Password = password
+		}
+		all := slices.DeleteFunc(slices.Concat(s.Unseen, unseen), func(key string) bool { return slices.Contains(reverted, key) })
+		slices.Sort(all)
+		if s.Unseen = slices.Compact(all); len(unseen) > 0 {
+			s.UnseenSince = now
+		}
+		s.CloudInitStale = s.CloudInitStale || cloudInit
+	}
+}
+
+// snippet is a file for cicustom. It is named for its content, so a changed
+// snippet is a changed option.
+type snippet struct{ name, text string }
+
+// snippets returns the files that we write for the guest, by part of cicustom.
+func (p *Diff) snippets() map[string]snippet {
+	files := map[string]snippet{}
+	for part, text := range p.Want.Snippets {
+		files[part] = snippet{name: fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, stored.Fingerprint(text)), text: text}
+	}
+	if p.Mounting.ID() != "" {
+		files["vendor"] = p.mountSnippet()
+	}
+	return files
+}
+
+func noSnippets(err error) status.Condition {
+	return status.Condition{Reason: status.StorageUnusable, Message: fmt.Sprintf("the snippets cannot be written: %v", err),
+		Next: "check that the node's agent runs, and that a storage takes the content snippets; see: pvectl doctor"}
+}
+
+// addSnippets puts those files in cicustom.
+func (p *builder) addSnippets(wanted map[string]option.Value) {
+	snippets := p.snippets()
+	if len(snippets) == 0 {
+		return
+	}
+	have := p.Have.Coming("cicustom")
+	storage, nodes, err := p.Images.SnippetPlace(p.Have.Node)
+	files, value, current := map[string]string{}, wanted["cicustom"], true
+	for _, part := range option.Keys(snippets) {
+		name := snippets[part].name
+		files[name] = snippets[part].text
+		volume := storage + ":snippets/" + name
+		if err != nil {
+			current = current && strings.HasSuffix(have[part], ":snippets/"+name)
+			volume = have[part]
+		}
+		value = value.With(part, volume)
+	}
+	wanted["cicustom"] = value
+	if err != nil {
+		if !current {
+			p.hold(step.WaitFor(noSnippets(err)).Polling())
+		}
+		return
+	}
+
+	// A retry writes them again, for files that someone deleted.
+	sum := stored.Fingerprint(slices.Concat([]string{storage, fmt.Sprint(p.Intent.Retried.UnixNano())}, nodes, option.Keys(files))...)
+	if sum != p.State.Snippets {
+		write := step.Run(step.WriteSnippets{Storage: storage, Nodes: nodes, Files: files}, "write the snippets to %s", storage)
+		p.queue(nil, edit{rank: rankSnippets, key: "cicustom", step: write.Then(func(s *stored.GuestState) { s.Snippets = sum })})
+	}
+}

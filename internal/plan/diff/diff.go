@@ -1,0 +1,229 @@
+// Package diff compares a guest with its document. The result is a list of edits,
+// and the waits of the changes that cannot be made yet.
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// Diff is how a guest differs from its document. Its methods only answer questions.
+type Diff struct {
+	guest.Context
+	// Next is the mark as it should be now, or nil without a guest.
+	Next *mark.Mark
+	step.Report
+	Refusals []step.Refusal
+	// Holds are the waits that stop only the change that each is about, most telling first.
+	Holds []status.Condition
+	// Blocker is a query, or a wait that stops every write.
+	Blocker *step.Outcome
+
+	Outdated bool
+	// NewMedium is the change of ISO that a restart is to make.
+	NewMedium *mark.Operation
+	// NeedsCreation is true when an option differs that Proxmox takes only at creation.
+	NeedsCreation bool
+	Mounting      Mounting
+
+	edits []edit
+	// ours are the pending keys that we put there. incidental are those that Proxmox
+	// added to a write of ours, which are worth no restart and stand in the way of none.
+	ours, incidental []string
+	// batch gathers the settings, which go in one write.
+	batch step.Update
+	// mountsRefused is why the VM would not run the script that mounts its volumes.
+	mountsRefused *step.Outcome
+}
+
+// builder makes a Diff. Its methods that return something change nothing.
+type builder struct{ Diff }
+
+// edit is one write that changes a guest in place.
+type edit struct {
+	rank rank
+	key  string
+	step *step.Outcome
+	// offline needs the guest stopped, and unprotected its protection off.
+	offline, unprotected bool
+}
+
+// rank orders the edits.
+type rank int
+
+const (
+	rankUnprotect rank = iota
+	rankDetach         // frees slots
+	rankSnippets       // before cicustom names them
+	rankSettings       // hotplug and scsihw, before new drives
+	rankAttach
+	rankResize // before options, whose pending text would bring the old size back
+	rankOptions
+	rankPending // after the edits that cancel or replace some
+	rankBoot    // after the drives that it names
+	rankMove
+	rankPlacement
+	rankProtect
+)
+
+// Compare returns the Diff of a guest that exists.
+func Compare(c guest.Context) *Diff {
+	p := &builder{Diff{Context: c, Next: c.Have.Mark.Clone()}}
+	p.Next.UUID, p.Next.Managed = p.Have.UUID(), mark.Managed{}
+	p.batch = step.Update{On: p.On(), Set: map[string]string{}}
+	p.resetFailures()
+	p.trackOperation()
+	tracked := volume.Track(p.Context, p.Next)
+	p.Next, p.State, p.Notes = tracked.Next, tracked.State, tracked.Notes
+	p.block(tracked.Blocker)
+	p.trackUntried()
+	p.resolveMounts()
+	p.compareVolumes()
+	p.compareMounts()
+	if !tracked.Ambiguous && p.IsWhole() {
+		p.State = volume.Remember(p.State, p.Have, p.Next)
+	}
+	p.compareSettings()
+	p.compareIncidental()
+	p.compareCloudInit()
+	p.compareNode()
+	p.comparePool()
+	p.compareHA()
+	p.comparePower()
+	p.compareImage()
+	p.compareWipes()
+	p.queueBatch()
+	p.queuePending()
+	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })
+	p.hold(p.protectionForbids())
+	return &p.Diff
+}
+
+// With returns a copy of the Diff with a changed Next.
+func (p *Diff) With(change func(next *mark.Mark)) *Diff {
+	changed := *p
+	changed.Next = p.Next.Clone()
+	change(changed.Next)
+	return &changed
+}
+
+// Record writes Next to the guest's notes.
+func (p *Diff) Record(format string, args ...any) *step.Outcome {
+	return step.WriteMark(p.Have, p.Next, format, args...)
+}
+
+// Converge returns the next edit that the guest's power state allows.
+func (p *Diff) Converge() *step.Outcome {
+	edits, stale := p.possibleEdits(), !p.Next.Equal(p.Have.Mark)
+	switch {
+	case stale:
+		return cmp.Or(p.WouldApplyForeign(), p.Record("bring the notes of %s up to date", p.Have))
+	case len(edits) == 0:
+		return nil
+	case !edits[0].unprotected || !p.Have.IsProtected():
+		return cmp.Or(p.WouldApplyForeign(), edits[0].step)
+	}
+	return cmp.Or(p.WouldApplyForeign(), step.Unprotect(p.Have).If(p.Next.Managed.Has("protection")))
+}
+
+func (p *Diff) possibleEdits() []edit {
+	op := p.Next.Operation
+	downByUs := op != nil && op.Type != mark.Create && op.Running && !p.Have.Running
+	// A change that fails must not keep the guest down.
+	return slices.DeleteFunc(slices.Clone(p.edits), func(e edit) bool {
+		return (e.offline && p.Have.Running) || (downByUs && p.Attempt(e.step).GaveUp())
+	})
+}
+
+// FailedEdit returns why an edit has failed for good, or "".
+func (p *Diff) FailedEdit() string {
+	for _, e := range p.edits {
+		if attempt := p.Attempt(e.step); attempt.GaveUp() {
+			return attempt.Condition.Message
+		}
+	}
+	return ""
+}
+
+func (p *Diff) protectionForbids() *step.Outcome {
+	edits := p.possibleEdits()
+	if len(edits) == 0 || !edits[0].unprotected || !p.Have.IsProtected() || p.Next.Managed.Has("protection") {
+		return nil
+	}
+	return step.Wait(status.Unsupported, "lift it, or name protection in the document so that we may lift it for a moment",
+		"%s is protected, which forbids changing %s", p.Have, edits[0].key)
+}
+
+// cost returns what an effect means for the guest as it is: nothing restarts a
+// guest that does not run.
+func (p *Diff) cost(effect option.Effect) status.Effect {
+	switch {
+	case effect == option.CreateOnly:
+		return status.Recreate
+	case effect == option.Restart && p.Have.Running:
+		return status.Restart
+	}
+	return status.Live
+}
+
+// hold adds a wait that stops only one change. A query has to be answered before any.
+func (p *builder) hold(o *step.Outcome) {
+	if o = p.Admit(o); o.Runs() {
+		p.block(o)
+	} else if o != nil {
+		p.Holds = append(p.Holds, o.Condition)
+		p.report(o)
+	}
+}
+
+// block adds a wait that stops every write.
+func (p *builder) block(o *step.Outcome) {
+	if o = p.Admit(o); o != nil {
+		p.Blocker = cmp.Or(p.Blocker, o)
+		p.report(o)
+	}
+}
+
+func (p *builder) report(o *step.Outcome) {
+	p.Needs, p.Wake, p.Polls = append(p.Needs, o.Needs...), step.Earlier(p.Wake, o.Wake), p.Polls || o.Polls
+	if o.Refusal != nil {
+		p.Refusals = append(p.Refusals, *o.Refusal)
+	}
+	for _, remember := range o.Remember {
+		remember(&p.State)
+	}
+}
+
+// queue adds an edit, unless something stands in its way.
+func (p *builder) queue(obstacle *step.Outcome, e edit) {
+	if p.hold(obstacle); obstacle == nil {
+		p.edits = append(p.edits, e)
+	}
+}
+
+func (p *builder) change(field, from, to string, effect status.Effect, note string) {
+	p.Changes = append(p.Changes, status.Change{Field: field, From: from, To: to, Effect: effect, Note: note})
+}
+
+func (p *builder) notef(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// queueBatch makes one edit of the settings that differ.
+func (p *builder) queueBatch() {
+	keys := slices.Concat(option.Keys(p.batch.Set), p.batch.Delete, p.batch.Revert)
+	if len(keys) == 0 {
+		return
+	}
+	slices.SortFunc(keys, option.CompareKeys)
+	p.queue(nil, edit{rank: rankSettings, key: keys[0], step: step.Run(p.batch, "set %s on %s", strings.Join(keys, ", "), p.Have).Then(p.afterBatch(keys))})
+}

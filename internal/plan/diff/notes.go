@@ -1,0 +1,167 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/cloudconfig"
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/volume"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+)
+
+// What a plan says beside its changes.
+
+func describeVolume(v spec.Volume) string {
+	size := "a volume"
+	if v.Size != 0 {
+		size = v.Size.String()
+	}
+	switch v.Source {
+	case spec.FromImage:
+		return fmt.Sprintf("%s on %s, from image %s", size, v.Storage, v.Image)
+	case spec.FromDisk:
+		return "disk " + v.Disk
+	case spec.CDROM:
+		return "CD-ROM " + cmp.Or(v.Image, v.ID)
+	case spec.CloudInit:
+		return "a cloud-init drive on " + v.Storage
+	case spec.Existing:
+		return v.ID
+	default:
+		return size + " on " + v.Storage
+	}
+}
+
+func (p *builder) warnOfBackup(slot string, v spec.Volume) {
+	if _, named := v.Options["backup"]; v.Source == spec.Own && strings.HasPrefix(slot, "mp") && !named {
+		p.notef("%s is left out of backups, as Proxmox does by default; add backup: true to include it", slot)
+	}
+}
+
+// warnOfOwners is for a container that is to map its users to other ids.
+func (p *builder) warnOfOwners() {
+	want, named := p.Want.Settings["unprivileged"]
+	hasData := slices.ContainsFunc(p.Next.Volumes, func(record mark.Volume) bool { return record.Name != mark.BootRecord })
+	if named && hasData && (want[option.Scalar] == "1") != (p.Have.Config["unprivileged"] == "1") {
+		p.notef("changing unprivileged does not change the owners of the files on its mount points; shift them by 100000 yourself")
+	}
+}
+
+// warnOfSharing points out a volume that someone has attached to two guests.
+func (p *builder) warnOfSharing() {
+	for _, record := range p.Next.Volumes {
+		if user := p.attacher(p.Have, record.ID); user != nil && p.Have.InForce(record.Slot).Volume == record.ID {
+			p.notef("%s is attached to %s too, which ruins it unless its file system is made for that", record.ID, user.Describe())
+		}
+	}
+}
+
+const notKept = "%s does not hold the data that was kept of an earlier %s; for that, "
+
+func (p *builder) noteKept(slot, name, disk, id string) {
+	if o, _ := option.For(option.VM).Lookup(slot); o.Role == option.Firmware { // It takes no Disk.
+		p.notef(notKept+"run pvectl release disk %s, and write {volume: %s} there", slot, name, disk, id)
+	} else {
+		p.notef(notKept+"write {disk: %s} there", slot, name, disk)
+	}
+}
+
+// warnOfKept points out idle data that a delete kept under an own volume's name.
+func (p *builder) warnOfKept(slot string, v spec.Volume) {
+	if (v.Source != spec.Own && v.Source != spec.FromImage) || (len(p.Set.Disks) == 0 && len(p.Holders) == 0) {
+		return
+	}
+	name := cmp.Or(v.Name, slot)
+	const gaps = 8 // Deleting a Disk leaves one among the names.
+	for n, missing := 1, 0; p.Ref.Kind == spec.KindVM && missing <= gaps; n++ {
+		disk := p.KeptDiskName(name, n)
+		if holder := p.HolderOf(disk); holder == nil {
+			missing++
+		} else if held := holder.Mark.Held; held.Source != "" && held.Volume != "" && p.OtherUser(held.Volume, holder) == nil {
+			p.noteKept(slot, name, disk, held.Volume)
+		}
+	}
+	for _, holder := range p.Holders {
+		for _, d := range volume.DetachedByMark(holder) {
+			switch {
+			case d.Name != name || p.OtherUser(d.Volume, holder) != nil:
+			case slot == cluster.RootSlot:
+				p.notef(notKept+"write {volume: %s, mp: PATH} in a mount point", slot, name, d.Volume)
+			default:
+				p.notef(notKept+"write {volume: %s, mp: %s} there", slot, name, d.Volume, v.Options["mp"])
+			}
+		}
+	}
+}
+
+// AtRebuild says, for a guest that will be rebuilt, what is kept and what nobody sees to.
+func (p *Diff) AtRebuild() []string {
+	if p.Boot.Slot == "" || (!p.Boot.Follows && !p.AskedToRebuild()) || p.Intent.Request.Leaves() {
+		return nil
+	}
+	kept, rest := strings.Join(p.keptPaths(), ", "), "the rest of"
+	if kept == "" {
+		kept, rest = "no path", "all that is on"
+	}
+	fate := "discards %s its %s"
+	if p.KeepsReplacedDisk() {
+		fate = "sets %s its %s aside, until someone deletes that volume"
+	}
+	notes := []string{fmt.Sprintf("a rebuild keeps %s, and "+fate, kept, rest, p.Type.BootNoun())}
+	if g := p.Have; g != nil && !g.Running && p.Next != nil && len(p.Mounting.Mounts) > 0 && p.Next.Mounts != p.Mounting.ID() && !p.IsUntried() {
+		notes = append(notes, "its mounts have not been seen yet; start it first if its boot disk holds something at those paths")
+	}
+	if slots := p.unmountedSlots(); len(slots) > 0 {
+		notes = append(notes, p.describeUnmounted(slots))
+	}
+	if health := p.Want.Health; health.TCP == nil && health.HTTP == nil && len(health.Exec) == 0 && p.Want.Hooks.AfterStart == "" {
+		notes = append(notes, "nothing checks its service, so an image on which that fails would pass; name a check under health")
+	}
+	return notes
+}
+
+func (p *Diff) keptPaths() (kept []string) {
+	for _, slot := range option.Keys(p.Want.Volumes) {
+		v := p.Want.Volumes[slot]
+		if path := cmp.Or(v.Mount, v.Options["mp"]); path != "" {
+			kept = append(kept, fmt.Sprintf("%s (%s)", path, slot))
+		}
+	}
+	if p.Mounting.keepsState() {
+		kept = slices.Concat(kept, p.Mounting.persist, []string{"its SSH host keys"})
+	}
+	return kept
+}
+
+// unmountedSlots returns a VM's data volumes that have no mp, those that its document does not name too.
+func (p *Diff) unmountedSlots() (slots []string) {
+	for _, slot := range option.Keys(p.Want.Volumes) {
+		v := p.Want.Volumes[slot]
+		o := p.option(slot)
+		if o.Role == option.Drive && v.Mount == "" && slices.Contains([]spec.VolumeSource{spec.Own, spec.FromDisk, spec.Existing}, v.Source) {
+			slots = append(slots, slot)
+		}
+	}
+	if p.Have == nil || p.Next == nil {
+		return slots
+	}
+	for _, d := range p.Have.Drives() {
+		if d.IsDisk() && d.Option.Role == option.Drive && !p.Names(d.Key) && !p.isLeaving(d) {
+			slots = append(slots, d.Key)
+		}
+	}
+	return slots
+}
+
+func (p *Diff) describeUnmounted(slots []string) string {
+	paths := slices.Concat(cloudconfig.MountPoints(p.Want.Snippets["user"]), cloudconfig.MountPoints(p.Want.Snippets["vendor"]))
+	if len(paths) >= len(slots) {
+		return fmt.Sprintf("a rebuild also keeps %s, which has no mp; its snippets mount %s, and nothing checks that they did", strings.Join(slots, ", "), strings.Join(paths, ", "))
+	}
+	return fmt.Sprintf("a rebuild also keeps %s, but nobody that we know of mounts that, so its service may write to the boot disk; give it mp", strings.Join(slots, ", "))
+}

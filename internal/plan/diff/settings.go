@@ -1,0 +1,283 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+const hidden = "(hidden)"
+
+// compareSettings compares the options that are not volumes: those that the
+// document names, and those that it named before.
+func (p *builder) compareSettings() {
+	wanted := map[string]option.Value{}
+	maps.Copy(wanted, p.Want.Settings)
+	for key := range p.Want.Extra {
+		wanted[key] = nil
+	}
+	p.addSnippets(wanted)
+	p.deferMounts(wanted)
+	keys := option.Keys(wanted)
+	table := option.For(p.Have.Type)
+	for _, key := range option.Keys(p.Have.Mark.Managed) {
+		if _, named := wanted[key]; !named && !strings.HasPrefix(key, "@") && key != cluster.PasswordKey {
+			keys = append(keys, key)
+		}
+	}
+	for _, key := range keys {
+		o, known := table.Lookup(key)
+		want, named := wanted[key]
+		switch {
+		case key == "description":
+			p.compareNotes(want[option.Scalar], named)
+		case !known:
+			p.compareExtra(key)
+		case o.Role == option.Setting:
+			p.compareSetting(key, o, want, named)
+		}
+	}
+	p.completeBootOrder()
+	for _, uuid := range []string{wanted["smbios1"]["uuid"], p.Have.Coming("smbios1")["uuid"]} {
+		if uuid != "" && !strings.EqualFold(uuid, p.Have.UUID()) {
+			p.Next.UUID = "" // The mark must hold on both sides of the change.
+		}
+	}
+}
+
+func (p *builder) compareSetting(key string, o *option.Option, want option.Value, named bool) {
+	g := p.Have
+	inForce := g.Value(key)
+	coming := inForce
+	if g.IsPending(key) {
+		coming = g.Coming(key)
+	}
+	aim := func(have option.Value) option.Value {
+		if named {
+			return p.overlay(key, o, have, want)
+		}
+		return p.fallback(key, o, have)
+	}
+	target := aim(coming)
+	same := func(a, b option.Value) bool { return sameValue(o, a, b) }
+	if named || !same(inForce, aim(inForce)) || !same(coming, target) {
+		p.manage(key, o, inForce, want)
+	}
+	if key == "boot" && p.bootsFromNothing() != nil {
+		p.hold(p.bootsFromNothing())
+		return
+	}
+	effect, shared := o.Effect(inForce, target, g.Config), g.IsPending(key) && !onlyOurs(o, target, aim(inForce))
+	if shared && slices.Contains(g.Deleted, key) {
+		// Cancelling someone's deletion brings back the sub-keys that are not ours, too.
+		target, shared = aim(inForce), false
+	}
+
+	if same(coming, target) {
+		if g.IsPending(key) && !shared {
+			p.ours = append(p.ours, key)
+			p.change(key, show(o, inForce), show(o, coming), p.cost(option.Restart), "pending")
+		}
+		return
+	}
+	p.change(key, show(o, coming), show(o, target), p.cost(effect), "")
+	p.NeedsCreation = p.NeedsCreation || effect == option.CreateOnly
+	if obstacle := cmp.Or(p.unsupported(key, target), wouldApply("changing "+key, key).If(shared), p.beyondUs(key, inForce, target, effect)); obstacle != nil {
+		p.hold(obstacle)
+		return
+	}
+	switch text := o.FormatRequest(target); {
+	case key == "boot":
+		p.queueBootOrder(text)
+	case key == "protection" && text == "1":
+		p.queueAlone(rankProtect, key, text)
+	case key == "protection":
+		p.queueAlone(rankUnprotect, key, text)
+	case g.IsPending(key) && same(inForce, target):
+		p.batch.Revert = append(p.batch.Revert, key)
+	case text == "":
+		p.batch.Delete = append(p.batch.Delete, key)
+	default:
+		p.batch.Set[key] = text
+	}
+}
+
+// queueAlone is for a setting whose place among the edits matters.
+func (p *builder) queueAlone(rank rank, key, text string) {
+	update := step.Setting(p.Have, key, text)
+	if text == "" {
+		update = step.Update{On: p.On(), Delete: []string{key}}
+	}
+	p.edits = append(p.edits, edit{rank: rank, key: key, step: step.Run(update, "set %s on %s", key, p.Have)})
+}
+
+// overlay returns have with the document's sub-keys, and without those that the
+// document has dropped.
+func (p *Diff) overlay(key string, o *option.Option, have, want option.Value) option.Value {
+	kept := have
+	for _, subKey := range p.dropped(key, o, have, want) {
+		if kept = kept.With(subKey, ""); o.Generated(subKey) {
+			kept = kept.With(subKey, p.Have.Value(key)[subKey])
+		}
+	}
+	return o.Merge(kept, want, p.Have.Config)
+}
+
+// unnamed returns the sub-keys that we set, and that the document names no more.
+func (p *Diff) unnamed(key string, want option.Value) (subKeys []string) {
+	for _, name := range p.Have.Mark.Managed[key] {
+		if _, named := want[name]; !named {
+			subKeys = append(subKeys, name)
+		}
+	}
+	return subKeys
+}
+
+// dropped returns the unnamed sub-keys that have yet to go back to their
+// default. One that Proxmox would make up has none, and stays as it is in force.
+func (p *Diff) dropped(key string, o *option.Option, have, want option.Value) []string {
+	return slices.DeleteFunc(p.unnamed(key, want), func(name string) bool {
+		sub, known := o.SubKey(name)
+		if o.Generated(name) {
+			inForce := p.Have.Value(key)[name]
+			return inForce == "" || have[name] == "" || o.Same(name, have[name], inForce)
+		}
+		return !known || sub.Required || o.Same(name, have[name], "")
+	})
+}
+
+// fallback returns what an option goes back to when the document drops it.
+func (p *Diff) fallback(key string, o *option.Option, have option.Value) option.Value {
+	switch {
+	case key == cluster.NameKey(p.Have.Type):
+		return option.Value{option.Scalar: p.Ref.Name}
+	case key == "smbios1":
+		return p.overlay(key, o, have, nil)
+	case key == "boot" || o.Generated(option.Scalar):
+		return p.Have.Coming(key) // With no order a VM may boot from a data disk.
+	case p.ImageDefaults()[key] != "":
+		return o.Read(p.ImageDefaults()[key])
+	case o.Deletable():
+		return nil
+	case o.DefaultValue() != nil && o.Effect(have, o.DefaultValue(), p.Have.Config) != option.CreateOnly:
+		return o.DefaultValue()
+	}
+	return have
+}
+
+// manage records in the mark which sub-keys of an option are ours to keep.
+func (p *builder) manage(key string, o *option.Option, inForce, want option.Value) {
+	var subKeys []string
+	if len(p.unnamed(key, want)) > 0 {
+		subKeys = slices.Concat(p.dropped(key, o, inForce, want), p.dropped(key, o, p.Have.Coming(key), want))
+	}
+	if o.HasSubKeys() {
+		subKeys = slices.AppendSeq(subKeys, maps.Keys(want))
+	}
+	slices.Sort(subKeys)
+	p.Next.Managed[key] = slices.Compact(subKeys)
+}
+
+func shellQuote(text string) string {
+	plain := func(r rune) bool {
+		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./:=,@+", r)
+	}
+	if strings.TrimFunc(text, plain) == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// compareNotes compares the user's part of the description.
+func (p *builder) compareNotes(want string, named bool) {
+	want = guest.TidyNotes(want)
+	differs := strings.TrimSpace(want) != strings.TrimSpace(p.Have.Notes)
+	if named || differs {
+		p.Next.Managed["description"] = nil
+	}
+	if !differs {
+		return
+	}
+	p.change("description", p.Have.Notes, want, status.Live, "")
+	// Edits run only while the mark in the notes is up to date.
+	notes := mark.Join(want, p.Have.Mark)
+	if p.hold(step.TooLong(notes)); step.TooLong(notes) == nil {
+		p.batch.Set["description"] = notes
+	}
+}
+
+// compareExtra compares an option that the table does not know. Proxmox may
+// put sub-keys in another order, or add some.
+func (p *builder) compareExtra(key string) {
+	want, named := p.Want.Extra[key]
+	have := p.Have.Coming(key)[option.Scalar]
+	if named || p.Have.Config[key] != "" || have != "" {
+		p.Next.Managed[key] = nil
+	}
+	parts := strings.Split(have, ",")
+	same := !slices.ContainsFunc(strings.Split(want, ","), func(part string) bool { return !slices.Contains(parts, part) })
+	switch {
+	case same && p.Have.IsPending(key):
+		p.ours = append(p.ours, key)
+		p.change(key, p.Have.Config[key], have, p.cost(option.Restart), "pending")
+	case same:
+	case named:
+		p.change(key, have, want, p.cost(option.Restart), "not checked")
+		p.batch.Set[key] = want
+	default:
+		p.change(key, have, "", p.cost(option.Restart), "")
+		p.batch.Delete = append(p.batch.Delete, key)
+	}
+}
+
+// show returns a value for people to read.
+func show(o *option.Option, value option.Value) string {
+	switch {
+	case len(value) == 0:
+		return ""
+	case o.Secret:
+		return hidden
+	case !o.HasSubKeys():
+		return value[option.Scalar]
+	}
+	return o.Format(value)
+}
+
+func (p *Diff) unsupported(key string, want option.Value) *step.Outcome {
+	lacked := p.option(key).Unsupported(want, p.Site.Release)
+	if len(want) == 0 || lacked == "" {
+		return nil
+	}
+	return step.Refuse("config."+key, status.Unsupported, "take it out of the document", "Proxmox VE %d has no %s", p.Site.Release, lacked)
+}
+
+// beyondUs waits for a change that a token cannot make in place.
+func (p *Diff) beyondUs(key string, have, want option.Value, effect option.Effect) *step.Outcome {
+	g, o := p.Have, p.option(key)
+	switch {
+	case effect == option.CreateOnly && o.Role == option.Setting && p.Asked(stored.Recreate):
+		return step.Wait(status.RecreateNeeded, "the recreation that was asked for sets it", "%s is fixed when a guest is made", key)
+	case effect == option.CreateOnly && o.Role == option.Setting:
+		return step.Wait(status.RecreateNeeded, p.Command("rebuild")+" --recreate", "%s is fixed when a guest is made", key)
+	case effect == option.CreateOnly:
+		return step.Wait(status.Unsupported, "give the volume another name, which makes a new one and keeps the old one detached",
+			"the type of %s is fixed when its volume is made", key)
+	case !o.NeedsRoot(have, want, g.Config):
+		return nil
+	}
+	arguments := "--delete " + key
+	if text := o.Format(want); text != "" {
+		arguments = "--" + key + " " + shellQuote(text)
+	}
+	return step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: %s set %d %s", g.Node, g.Tool(), g.VMID, arguments), "only root@pam may change %s", key)
+}

@@ -1,0 +1,205 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/proof"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// Changes to a volume that is in a slot: its size, its options, its storage, and its leaving.
+
+func restartIf(condition bool) option.Effect {
+	if condition {
+		return option.Restart
+	}
+	return option.Live
+}
+
+func (p *builder) compareSize(d cluster.Drive, want option.Size) {
+	g := p.Have
+	if want == 0 || d.Size == 0 || d.Option.Role == option.Firmware {
+		return
+	}
+	if p.block(step.Oversized("config."+d.Key+".size", d.Size, want)); d.Size >= want {
+		return
+	}
+	// Proxmox would grow the drive in force, and the pending one would undo that.
+	offline := g.IsPending(d.Key)
+	p.change(d.Key+".size", d.Size.String(), want.String(), p.cost(restartIf(offline)), "")
+	if full := p.Unusable(g.Type, g.Node, d.Storage(), want-d.Size); full != nil || !offline || g.Running {
+		p.queue(full, edit{rank: rankResize, key: d.Key, offline: offline,
+			step: step.Run(step.Resize{On: p.On(), Slot: d.Key, Size: want}, "grow %s of %s to %s", d.Key, g, want)})
+	}
+}
+
+// compareOptions compares the sub-keys of a drive that holds the right volume.
+func (p *builder) compareOptions(d cluster.Drive, want option.Value) {
+	g, o := p.Have, d.Option
+	want = want.With("format", "")
+	inForce := g.InForce(d.Key)
+	p.manage(d.Key, o, inForce.Value, want)
+	if slices.Contains(g.Deleted, d.Key) {
+		p.queueRevert(d.Key)
+		return
+	}
+	target := p.overlay(d.Key, o, d.Value, want)
+	brief := func(value option.Value) string { return o.Format(value.With(o.VolumeKey(), "").With("size", "")) }
+	if o.Equal(d.Value, target) {
+		if !g.IsPending(d.Key) {
+			return
+		}
+		same := inForce.Volume == d.Volume && o.Equal(d.Value.With("size", ""), p.overlay(d.Key, o, inForce.Value, want).With("size", ""))
+		if same || inForce.Volume == "" {
+			p.ours = append(p.ours, d.Key)
+			p.change(d.Key, brief(inForce.Value), cmp.Or(brief(d.Value), d.Volume), p.cost(option.Restart), "pending")
+		}
+		return
+	}
+	effect := o.Effect(inForce.Value, target, g.Config)
+	p.change(d.Key, brief(d.Value), brief(target), p.cost(effect), "")
+	obstacle := cmp.Or(p.unsupported(d.Key, want), p.beyondUs(d.Key, inForce.Value, target, effect))
+	if obstacle == nil && g.IsPending(d.Key) && inForce.Volume == d.Volume {
+		p.ours = append(p.ours, d.Key)
+	}
+	// A pending serial would take effect before the vendor data that names it.
+	relabels := p.isMounted(d) && inForce.Value["serial"] != "" && target["serial"] != inForce.Value["serial"]
+	p.queue(obstacle, edit{rank: rankOptions, key: d.Key, unprotected: g.IsContainer(), offline: relabels,
+		step: step.Set(g, d.Key, o.Format(target), "set the options of %s on %s", d.Key, g)})
+}
+
+func (p *builder) compareStorage(d cluster.Drive, want, movedFrom string) {
+	g := p.Have
+	if want == "" || d.Storage() == want {
+		return
+	}
+	if movedFrom == want {
+		// Someone may be emptying that storage. Moving back would fight them.
+		p.hold(step.Wait(status.VolumeConflict, fmt.Sprintf("set its storage to %s in the document, or move it back", d.Storage()),
+			"someone moved %s from %s to %s", d.Key, want, d.Storage()))
+		return
+	}
+	offline := g.IsContainer() || d.Key == "tpmstate0" || g.IsPending(d.Key)
+	p.change(d.Key+".storage", d.Storage(), want, p.cost(restartIf(offline)), "copied, with its data")
+	if obstacle := cmp.Or(p.Unusable(g.Type, g.Node, want, d.Size), p.immovable(d)); obstacle != nil || !g.IsPending(d.Key) || g.Running {
+		p.queue(obstacle, edit{rank: rankMove, key: d.Key, offline: offline,
+			step: step.Run(step.Move{On: p.On(), Slot: d.Key, Storage: want}, "move %s of %s to %s", d.Key, g, want).Freeing(proof.Copied(d))})
+	}
+}
+
+// immovable waits when a move would free a volume that something else needs.
+func (p *Diff) immovable(d cluster.Drive) *step.Outcome {
+	g := p.Have
+	if !g.Owns(d.Volume) {
+		return step.Wait(status.Unsupported, "move it in Proxmox, or name its present storage", "%s is not owned by %s", d.Volume, g)
+	}
+	return cmp.Or(p.InUse(d.Volume, g), p.Claimed(input.Is(d.Volume)), p.Pinned(g, d.Volume, func(snapshot string) *step.Outcome {
+		return step.Wait(status.Unsupported, "delete the snapshot, or name the present storage", "snapshot %s keeps %s on %s", snapshot, d.Key, d.Storage())
+	}))
+}
+
+// describeArrival lists what else changes once a volume is in its next slot.
+func (p *builder) describeArrival(slot string, v spec.Volume, d cluster.Drive, arrival status.Effect) {
+	if d.Size != 0 && d.Size < v.Size {
+		p.change(slot+".size", d.Size.String(), v.Size.String(), arrival, "")
+	}
+	for _, subKey := range option.Keys(v.Options) {
+		if want := v.Options[subKey]; subKey != "format" && d.Value[subKey] != want {
+			p.change(slot+"."+subKey, d.Value[subKey], want, arrival, "")
+		}
+	}
+	if v.Storage != "" && v.Storage != d.Storage() {
+		p.change(slot+".storage", d.Storage(), v.Storage, p.cost(restartIf(p.Have.IsContainer())), "copied, with its data")
+		p.hold(p.Unusable(p.Have.Type, p.Have.Node, v.Storage, d.Size))
+	}
+}
+
+// isLeaving reports whether a slot holds a volume that we put there, and that the
+// document no longer wants there.
+func (p *Diff) isLeaving(d cluster.Drive) bool {
+	record := p.Next.RecordOf(d.Volume)
+	return d.IsDisk() && d.Key != cluster.RootSlot && record != nil && record.Slot == d.Key && !record.Left && !p.Wants(*record, d.Key)
+}
+
+// detachVolume takes a volume out of a slot in which it is no longer wanted.
+func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
+	g, slot := p.Have, p.WantedSlot(record.Name)
+	if g.Drive(slot).Volume == d.Volume {
+		slot = "" // It is there already.
+	}
+	moves, effect := slot != "", p.moveEffect(d, slot)
+	if !moves {
+		p.change(d.Key, d.Volume, "", p.cost(effect), "detached; its data is kept")
+	}
+	pending := slices.Contains(g.Deleted, d.Key)
+	if pending {
+		p.ours = append(p.ours, d.Key)
+	}
+	if pinned := p.pinnedDisk(*record).If(!moves); pinned != nil {
+		p.hold(pinned)
+		return
+	}
+	// It keeps its place until the next one is sure.
+	needsRoot := p.needsRoot(d.Key) || p.needsRoot(slot)
+	if obstacle := cmp.Or(p.awaitsClaimant(d), p.occupied(slot)); needsRoot || obstacle != nil {
+		p.hold(obstacle.If(!needsRoot))
+		p.keepManaged(d.Key)
+		return
+	}
+	if !mark.IsBorrowed(record.Name) {
+		record.Options, record.SizeBytes = p.unnamedOptions(*record, d), int64(d.Size)
+	}
+	detach := step.Detach(g, d)
+	switch attempt := p.Attempt(detach); {
+	case g.Config[d.Key] == "":
+		p.queueRevert(d.Key)
+	case pending && (effect == option.Restart || !g.Running):
+	case pending && p.Now.Before(attempt.RetryAt):
+		// A guest that will not let go must not hold up the restart that makes it.
+		p.hold(step.WaitFor(attempt.Condition).Until(attempt.RetryAt))
+	default:
+		// A volume that only changes its slot must not be missing after a restart.
+		p.queue(nil, edit{rank: rankDetach, key: d.Key, step: detach, unprotected: true, offline: (moves && effect == option.Restart) || p.isMounted(d)})
+	}
+}
+
+// moveEffect returns what it takes to get a volume out of its slot, and into
+// another unless that is "".
+func (p *Diff) moveEffect(d cluster.Drive, slot string) option.Effect {
+	if p.isMounted(d) {
+		return option.Restart // Proxmox would unplug it under its file system.
+	}
+	effect := d.Option.Effect(d.Value, nil, p.Have.Config)
+	if slot != "" && effect == option.Live {
+		return p.option(slot).Effect(nil, d.Value, p.Have.Config)
+	}
+	return effect
+}
+
+// unnamedOptions returns the sub-keys of a drive that its document did not set.
+func (p *Diff) unnamedOptions(record mark.Volume, d cluster.Drive) string {
+	if written := p.Have.Mark.RecordOf(d.Volume); !p.Have.Mark.Managed.Has(d.Key) && written != nil && written.Name == record.Name {
+		return written.Options // What was named there is forgotten by now.
+	}
+	options := d.Options().With("size", "").With("format", "")
+	for _, subKey := range p.Have.Mark.Managed[d.Key] {
+		delete(options, subKey)
+	}
+	if record.Name == mark.BootRecord {
+		delete(options, "serial")
+	}
+	return d.Option.Format(options)
+}
+
+func (p *builder) queueRevert(key string) {
+	p.ours = append(p.ours, key)
+	p.queue(nil, edit{rank: rankDetach, key: key, step: step.Revert(p.Have, key)})
+}

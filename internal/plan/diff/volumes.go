@@ -1,0 +1,223 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// compareVolumes compares the drives and mount points.
+func (p *builder) compareVolumes() {
+	p.block(p.hasQuota(p.Have.Config["unprivileged"]))
+	p.keepClaims()
+	for i, record := range p.Next.Volumes {
+		if d := p.Have.Drive(record.Slot); d.Volume == record.ID && p.isLeaving(d) {
+			p.detachVolume(&p.Next.Volumes[i], d)
+		}
+	}
+	p.dropMedia()
+	op := p.Next.Operation
+	if op != nil && op.Type != mark.Restart && p.Have.IsPending(op.Slot) {
+		p.ours = append(p.ours, op.Slot) // The swap leaves nothing of it.
+	}
+	for _, slot := range option.Keys(p.Want.Volumes) {
+		switch v := p.Want.Volumes[slot]; {
+		case op != nil && op.Slot == slot:
+			p.keepManaged(slot)
+		case v.Source == spec.FromDisk:
+			p.compareDisk(slot, v)
+		case v.Source == spec.Existing:
+			p.compareExisting(slot, v)
+		case v.Source == spec.CDROM:
+			p.compareCDROM(slot, v)
+		case v.Source == spec.CloudInit:
+			p.compareCloudInitDrive(slot, v)
+		default:
+			p.compareOwn(slot, v)
+		}
+	}
+	p.Next.SortRecords()
+	p.warnOfOwners()
+	p.warnOfSharing()
+}
+
+func (p *Diff) option(key string) *option.Option {
+	o, _ := option.For(p.Want.Type()).Lookup(key)
+	return o
+}
+
+func (p *builder) keepManaged(key string) {
+	if subKeys, ok := p.Have.Mark.Managed[key]; ok {
+		p.Next.Managed[key] = subKeys
+	}
+}
+
+// compareOwn compares a volume that the guest owns, its boot disk included.
+func (p *builder) compareOwn(slot string, v spec.Volume) {
+	g, record := p.Have, p.recordOf(slot)
+	p.warnOfKept(slot, v)
+	if record == nil && v.Source == spec.Own {
+		p.allocate(slot, v)
+		return
+	}
+	var d cluster.Drive
+	if record != nil {
+		d, _ = g.Find(record.ID)
+	}
+	switch {
+	case d.Volume == "" && v.Source == spec.FromImage:
+		if !p.AskedToRebuild() || g.Drive(slot).Volume != "" {
+			p.block(cmp.Or(p.occupied(slot), step.Wait(status.VolumeMissing, "to give it a new one: "+p.Command("rebuild"), "%s has no boot disk in %s", g, slot)))
+		}
+	case d.Volume == "":
+		p.block(p.volumeGone(slot, record.Name))
+	case d.Key != slot:
+		p.reattach(slot, v, *record, d)
+	default:
+		p.compareSize(d, v.Size)
+		if pending := g.Drive(slot); pending.Volume == d.Volume {
+			d = pending
+		}
+		p.compareOptions(d, v.Options)
+		p.compareStorage(d, v.Storage, record.MovedFrom)
+	}
+}
+
+func (p *Diff) volumeGone(slot, name string) *step.Outcome {
+	clauses := []string{fmt.Sprintf("the volume %s is gone from %s", name, p.Have)}
+	for _, d := range volume.Unrecorded(p.Have, p.Next) {
+		clauses = append(clauses, fmt.Sprintf("it may be %s in %s", d.Volume, d.Key))
+	}
+	return step.Wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document", "%s", strings.Join(clauses, "; "))
+}
+
+func (p *Diff) lacksSize(slot string, v spec.Volume) *step.Outcome {
+	if v.Source != spec.Own || (v.Storage != "" && (v.Size != 0 || p.option(slot).Role == option.Firmware)) {
+		return nil
+	}
+	return step.Refuse("config."+slot, status.Unsupported, "give it a storage and a size", "%s has to be made", slot)
+}
+
+func (p *builder) allocate(slot string, v spec.Volume) {
+	g, o := p.Have, p.option(slot)
+	p.change(slot, "", describeVolume(v), p.cost(o.Effect(nil, v.Options.With(o.VolumeKey(), "new"), g.Config)), "")
+	p.warnOfBackup(slot, v)
+	for _, record := range p.Next.Volumes {
+		if record.Name == record.Slot && p.isLeaving(g.Drive(record.Slot)) {
+			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)
+		}
+	}
+	obstacle := cmp.Or(p.lacksSize(slot, v), p.Unusable(g.Type, g.Node, v.Storage, v.Size))
+	if obstacle == nil && p.IsDataDrive(slot) && g.Drive(slot).Volume == "" {
+		p.Next.Allocating = append(p.Next.Allocating, slot)
+	}
+	update := step.Setting(g, slot, guest.Allocation(g.Type, slot, v))
+	update.Storage = v.Storage
+	p.fill(obstacle, slot, update, "make %s in %s of %s", describeVolume(v), slot, g)
+}
+
+// reattach puts a volume that is detached, or in another slot, in its own.
+func (p *builder) reattach(slot string, v spec.Volume, record mark.Volume, d cluster.Drive) {
+	g, o := p.Have, p.option(slot)
+	if !d.IsUnused() {
+		effect := p.cost(p.moveEffect(d, slot))
+		p.change(slot, "", record.ID, effect, "moved from "+d.Key+", with its data")
+		p.describeArrival(slot, v, d, effect)
+		p.block(step.Oversized("config."+slot+".size", d.Size, v.Size))
+		return
+	}
+	effect := p.cost(o.Effect(nil, d.Value, g.Config))
+	p.change(slot, "", record.ID, effect, "attached again, with its data")
+	d.Size = g.SizeOf(d)
+	p.describeArrival(slot, v, d, effect)
+	options := option.Value{}
+	for part := range strings.SplitSeq(record.Options, ",") {
+		subKey, text, _ := strings.Cut(part, "=")
+		if _, fits := o.SubKey(subKey); fits {
+			options[subKey] = text
+		}
+	}
+	maps.Copy(options, v.Options.With("format", ""))
+	if v.Source == spec.FromImage && p.Next.Boot != nil && !g.IsContainer() {
+		options = options.With("serial", p.Next.Boot.Serial())
+	}
+	update := step.Setting(g, slot, cluster.DriveLine(g.Type, slot, record.ID, options))
+	if record.Boots && !p.Names("boot") {
+		update.Set["boot"] = cluster.BootLine(slices.Insert(g.BootOrder(), 0, slot))
+	}
+	p.fill(p.attachedElsewhere(g, record.ID), slot, update, "attach %s to %s of %s", record.ID, slot, g)
+}
+
+// fill queues a write to a slot, once that slot is empty and nothing stands in the way.
+func (p *builder) fill(obstacle *step.Outcome, slot string, update step.Update, format string, args ...any) {
+	if obstacle == nil && p.Have.Drive(slot).Volume != "" {
+		p.block(p.occupied(slot))
+		return
+	}
+	offline := p.wouldCover(slot)
+	if i := slices.IndexFunc(p.Changes, func(change status.Change) bool { return change.Field == slot && change.To != "" }); offline && i >= 0 {
+		p.Changes[i].Effect = p.cost(option.Restart)
+	}
+	update.Slow = true
+	p.queue(cmp.Or(obstacle, p.pathTaken(slot)),
+		edit{rank: rankAttach, key: slot, step: step.Run(update, format, args...), unprotected: p.Have.IsContainer(), offline: offline})
+}
+
+func (p *Diff) mountPath(slot string) string {
+	return strings.TrimSuffix(p.Want.Volumes[slot].Options["mp"], "/")
+}
+
+// pathTaken refuses to mount over a mount point that the document does not name.
+func (p *Diff) pathTaken(slot string) *step.Outcome {
+	path := p.mountPath(slot)
+	return step.Each(option.Keys(p.Have.Config), func(key string) *step.Outcome {
+		d := p.Have.Drive(key)
+		if path == "" || strings.TrimSuffix(d.Value["mp"], "/") != path || p.Names(key) || p.isLeaving(d) || p.Have.Mark.Managed.Has(key) {
+			return nil
+		}
+		return step.Refuse("config."+slot+".mp", status.VolumeConflict, "describe that volume, as "+key+"; or detach it, or use another path",
+			"%s has %s at %s already, and %s would hide it", key, d.Volume, path, slot)
+	})
+}
+
+// wouldCover reports whether a new mount point would hide one that is mounted at
+// or below its path.
+func (p *Diff) wouldCover(slot string) bool {
+	path := p.mountPath(slot)
+	return path != "" && slices.ContainsFunc(option.Keys(p.Have.Config), func(key string) bool {
+		return strings.HasPrefix(p.Have.InForce(key).Value["mp"]+"/", path+"/")
+	})
+}
+
+// occupied waits when a slot holds a volume that is not ours to take out.
+// Anything else in it is on its way out already.
+func (p *Diff) occupied(slot string) *step.Outcome {
+	d := p.Have.Drive(slot)
+	return step.Wait(status.VolumeConflict, "detach it in Proxmox, or use another slot", "%s holds %s, which the document does not mean", slot, d.Volume).
+		If(d.IsDisk() && !p.isLeaving(d))
+}
+
+// hasQuota refuses what Proxmox accepts, and then fails every start for. It takes
+// what unprivileged is where the document does not say.
+func (p *Diff) hasQuota(unprivileged string) *step.Outcome {
+	if cmp.Or(p.Want.Settings["unprivileged"][option.Scalar], unprivileged) != "1" {
+		return nil
+	}
+	for _, slot := range option.Keys(p.Want.Volumes) {
+		if p.Want.Volumes[slot].Options["quota"] == "1" {
+			return step.Refuse("config."+slot+".quota", status.Unsupported, "leave quota out", "an unprivileged container cannot have quotas")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package guest
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// BootImage is the Image that a guest follows: that of its boot disk, or else
+// that of its first CD drive with one.
+type BootImage struct {
+	Name string
+	// Slot is the boot disk's, and Medium the CD drive's. At most one is set.
+	Slot, Medium string
+	Choice       supply.Choice
+	// Newest is what the Image resolves to, and Best the newest that is not blocked.
+	Newest, Best supply.Candidate
+	// Follows is true when a new image is put in place without being asked for.
+	Follows bool
+}
+
+// Origin is that of a boot disk that is made now.
+func (b BootImage) Origin(now time.Time) *mark.Origin {
+	return &mark.Origin{Image: b.Name, File: b.Best.File, Digest: b.Best.Digest, Since: now}
+}
+
+// Running returns the digest that a guest runs, or "".
+func (b BootImage) Running(m *mark.Mark) image.Digest {
+	if m.Boot != nil {
+		return m.Boot.Digest
+	}
+	return m.Media[b.Medium].Digest
+}
+
+func (c *Context) chooseImage() (b BootImage) {
+	if b.Slot = c.Want.BootSlot(); b.Slot == "" {
+		slots := option.Keys(c.Want.Volumes)
+		if i := slices.IndexFunc(slots, func(slot string) bool { return c.Want.Volumes[slot].Image != "" }); i >= 0 {
+			b.Medium = slots[i]
+		}
+	}
+	if b.Name = c.Want.Volumes[b.Slot+b.Medium].Image; b.Name == "" {
+		return b
+	}
+	b.Choice = c.Images.Choose(b.Name)
+	b.Newest = b.Choice.Candidate
+	b.Best, _ = b.Choice.Fallback(func(digest image.Digest) bool { return c.IsBlocked(b.Name, digest) })
+	b.Follows = b.Medium != "" || (c.OptsIn() && (c.Have == nil || c.Have.Mark.Boot != nil) && c.Want.State != spec.Template)
+	return b
+}
+
+// IsBlocked reports whether the guest must not get a digest of an Image.
+func (c *Context) IsBlocked(name string, digest image.Digest) bool {
+	if c.Images.HaltedBy(name, digest) != "" {
+		return true
+	}
+	return c.Have != nil && slices.ContainsFunc(c.Have.Mark.Blocked, func(block mark.Block) bool {
+		return block.Digest == digest && !c.Intent.Retried.After(block.At) && !c.Images.Intent(name).Retried.After(block.At)
+	})
+}
+
+// NoImage says why an Image gives the guest nothing to use.
+func (c *Context) NoImage(name string, choice supply.Choice) *step.Outcome {
+	switch {
+	case c.Set.Images[name] == nil:
+		return step.Wait(status.ImageMissing, "apply an Image document of that name", "there is no image %s", name)
+	case choice.Wait != nil:
+		return step.WaitFor(*choice.Wait)
+	}
+	return c.blocked(name, choice.Candidate)
+}
+
+// ByRequest stands for the guest in a halt that someone asked for.
+const ByRequest = "request"
+
+// HaltCause says what happened to a file, given the guest that halted it.
+func HaltCause(guest string) string {
+	switch guest {
+	case "":
+		return "was rolled back"
+	case ByRequest:
+		return "was aborted or rolled back on request"
+	}
+	return "was rolled back on " + guest
+}
+
+// Halted waits for a file that has failed on some guest of its Image.
+func (c *Context) Halted(name string, file supply.Candidate) *step.Outcome {
+	if c.Images.HaltedBy(name, file.Digest) == "" {
+		return nil
+	}
+	return c.blocked(name, file)
+}
+
+func (c *Context) blocked(name string, file supply.Candidate) *step.Outcome {
+	cause := HaltCause(c.Images.HaltedBy(name, file.Digest))
+	return step.Wait(status.RolloutHalted, "add a newer image, or: pvectl retry image "+name, "%s is blocked, since it %s", file.File, cause)
+}
+
+// Locate returns where a node has an image.
+func (c *Context) Locate(candidate supply.Candidate, node string, use image.Use) (supply.Location, *step.Outcome) {
+	if candidate.Use != "" && candidate.Use != use {
+		return supply.Location{}, step.Wait(status.ImageRejected, "narrow the Image's match, or name another Image",
+			"%s is %s, and the guest needs %s", candidate.File, candidate.Use.Noun(), use.Noun())
+	}
+	need := supply.Need{Digest: candidate.Digest, Node: node, Use: use}
+	delivery := c.Images.Locate(need)
+	if delivery.Wait != nil {
+		return supply.Location{}, step.WaitFor(*delivery.Wait).With(step.Report{Needs: []supply.Need{need}, Polls: true})
+	}
+	return delivery.Location, nil
+}
+
+// BootFile returns the file to make a boot disk from.
+func (c *Context) BootFile(node string) (mark.Source, *step.Outcome) {
+	b := c.Boot
+	if b.Best.Digest == "" {
+		return mark.Source{}, c.NoImage(b.Name, b.Choice)
+	}
+	file, wait := c.Locate(b.Best, node, c.Type.ImageUse())
+	volume, needs := c.Want.Volumes[b.Slot], option.Size(file.VirtualSize)
+	tooSmall := step.Wait(status.SizeMismatch, "set size to "+needs.String()+" or more", "%s is %s, and %s needs %s", b.Slot, volume.Size, b.Best.File, needs)
+	return mark.Source{Volume: file.Volume, Stamp: file.Stamp, Witness: file.Witness},
+		cmp.Or(wait, tooSmall.If(volume.Size != 0 && needs > volume.Size), c.Unusable(c.Want.Type(), node, volume.Storage, cmp.Or(volume.Size, needs)))
+}
+
+// WouldDowngrade guards against a deleted file or a silent node when the
+// catalog, having lost its store, no longer knows that there was a newer one.
+func (c *Context) WouldDowngrade(origin *mark.Origin) bool {
+	b, doc := c.Boot, c.Set.Images[c.Boot.Name]
+	if doc == nil || doc.PinFile != "" || doc.PinDigest != "" || doc.Order == spec.OrderArrival || origin.Image != b.Name || b.Newest.Digest == "" {
+		return false
+	}
+	reported := slices.ContainsFunc(b.Choice.Candidates, func(c supply.Candidate) bool { return c.Digest == origin.Digest })
+	return !reported && image.Matches(doc.Match, origin.File) && image.VersionOf(b.Newest.File).Compare(image.VersionOf(origin.File)) < 0
+}
+
+// SoakTime is how long a guest must serve before its second check.
+func (c *Context) SoakTime() time.Duration {
+	if doc := c.Set.Images[c.Boot.Name]; doc != nil {
+		return doc.Rollout.Soak
+	}
+	return 0
+}
+
+// Previous is the boot disk that a rollback would put back.
+type Previous struct {
+	mark.Previous
+	Holder *cluster.Guest `json:"-"`
+	// ID and Size are those of the volume as it is now.
+	ID   string
+	Size int64
+	// Digest and File are empty for a disk that we did not make.
+	Digest image.Digest
+	File   string
+	// Until is when it is freed; zero when it stays until someone deletes it.
+	Until time.Time
+}
+
+// Previous returns the latest boot disk that was replaced and is still kept, or nil.
+func (c *Context) Previous() (latest *Previous) {
+	for _, g := range append([]*cluster.Guest{c.Have}, c.Stagings...) {
+		kept, d := g.Mark.Previous, g.PreviousDrive()
+		if d.Volume == "" || kept.Discarded || (g == c.Have && !d.IsUnused()) || (latest != nil && latest.Since.After(kept.Since)) {
+			continue
+		}
+		latest = &Previous{Previous: *kept, Holder: g, ID: d.Volume, Size: int64(max(d.Size, g.BootSize(kept.Boot)))}
+		if origin := kept.Origin; origin != nil {
+			latest.Digest, latest.File = origin.Digest, origin.File
+		}
+		if g != c.Have && !kept.IsData() {
+			latest.Until = kept.Since.Add(c.Want.KeepPreviousFor())
+		}
+	}
+	return latest
+}
+
+// WayBack is Previous, if the guest can have that disk where it is now.
+func (c *Context) WayBack() *Previous {
+	if previous := c.Previous(); previous != nil && previous.Holder.Node == c.Have.Node && c.Boot.Slot != "" {
+		return previous
+	}
+	return nil
+}
+
+// YieldsToPrevious reports whether the disk that an operation replaced is freed at
+// once, so that an earlier one stays the disk to go back to.
+func (c *Context) YieldsToPrevious(old mark.Boot) bool {
+	return old.Origin.LacksCheck() && c.Previous() != nil
+}

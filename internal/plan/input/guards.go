@@ -1,0 +1,115 @@
+package input
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// Unreachable waits for a node that does not answer.
+func (in *Input) Unreachable(node string) *step.Outcome {
+	if in.Cluster.Online(node) {
+		return nil
+	}
+	return step.Wait(status.Unreachable, "bring the node back; nothing is taken for deleted meanwhile", "node %s does not answer", node)
+}
+
+// UnknownNode waits for a node that the cluster does not have.
+func (in *Input) UnknownNode(node string) *step.Outcome {
+	return step.Wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node).If(!in.Cluster.HasNode(node))
+}
+
+// Hidden waits while a guest that we could not read might be the document's.
+func (in *Input) Hidden() *step.Outcome {
+	node := in.Cluster.Hiding(in.Ref)
+	return step.Wait(status.Unreachable, "bring the node back", "it may exist already on %s, whose guests have not been read", node).If(node != "")
+}
+
+// Unusable waits while a storage cannot take a guest's volume of that size.
+func (in *Input) Unusable(guest option.GuestType, node, name string, size option.Size) *step.Outcome {
+	content := "images"
+	if guest == option.Container {
+		content = "rootdir"
+	}
+	switch storage, known := in.Cluster.Storage(node, name); {
+	case !known:
+		return step.Wait(status.StorageUnusable, "correct the name, or add the storage in Proxmox", "node %s has no storage %q that the token may see", node, name)
+	case !storage.Available:
+		return step.Wait(status.StorageUnusable, "enable or mount it", "storage %s is offline on %s", name, node)
+	case !slices.Contains(storage.Content, content):
+		return step.Wait(status.StorageUnusable, "add that content type to it, or name another storage", "storage %s does not take the content %q", name, content)
+	case size > storage.Free:
+		return step.Wait(status.StorageUnusable, "free some space, or name another storage", "storage %s on %s has too little free space for %s", name, node, size)
+	}
+	return nil
+}
+
+// IsShared reports whether a volume, if there is one, keeps its id on any node.
+func (in *Input) IsShared(node, volume string) bool {
+	storage, _ := in.Cluster.Storage(node, option.StorageOf(volume))
+	return volume == "" || storage.Shared
+}
+
+// InUse waits while a guest other than its owner refers to a volume.
+func (in *Input) InUse(volume string, owner *cluster.Guest) *step.Outcome {
+	if user := in.OtherUser(volume, owner); user != nil {
+		return step.Wait(status.VolumeConflict, "detach it there first", "%s uses %s", user.Describe(), volume)
+	}
+	return nil
+}
+
+// OtherUser returns a guest that refers to a volume, and is none of except.
+func (in *Input) OtherUser(volume string, except ...*cluster.Guest) *cluster.Guest {
+	for _, user := range in.Cluster.Users(volume) {
+		if !slices.ContainsFunc(except, func(g *cluster.Guest) bool { return g != nil && g.VMID == user.VMID }) {
+			return user
+		}
+	}
+	return nil
+}
+
+// NewMark returns a mark for a guest that serves the document.
+func (in *Input) NewMark(role mark.Role, vmid int) *mark.Mark {
+	return &mark.Mark{Version: mark.Version, Installation: in.Site.Installation, Role: role, Kind: in.Ref.Kind, Name: in.Ref.Name, VMID: vmid}
+}
+
+// HelperName returns the name of a helper guest in a role.
+func (in *Input) HelperName(role mark.Role) string {
+	const maxLabel = 63
+	name := "staging-" + in.Ref.Name
+	if role == mark.RoleHolder {
+		name = "disk-" + in.Ref.Name
+	}
+	return strings.TrimRight(name[:min(len(name), maxLabel)], "-")
+}
+
+// CreateHelper makes a guest of ours that never starts.
+func (in *Input) CreateHelper(m mark.Mark, node string, params map[string]string, storage, doing string) *step.Outcome {
+	if m.VMID == 0 {
+		var reserve *step.Outcome
+		if m.VMID, reserve = in.Reserve(m.Role, node); reserve != nil {
+			return reserve
+		}
+	}
+	g := &cluster.Guest{VMID: m.VMID, Node: node, Type: cluster.TypeOf(&m)}
+	purpose := "Holds volumes of " + in.Ref.String() + " while they are not in use. Never start it."
+	if m.Role == mark.RoleHolder {
+		purpose = "Owns the data of " + in.Ref.String() + ". Never start or destroy it."
+	}
+	all := map[string]string{cluster.NameKey(g.Type): in.HelperName(m.Role), "description": mark.Join(purpose, &m)}
+	if maps.Copy(all, params); in.Site.Pool != "" {
+		all["pool"] = in.Site.Pool
+	}
+	// The vmid may differ at each try, and the tries must still add up.
+	subject := fmt.Sprint(m.Role, " ", node, m.Digests())
+	return cmp.Or(step.TooLong(all["description"]),
+		step.Run(step.Create{On: step.On{Guest: g}, Params: all, Storage: storage}, "%s a %s guest on %s", doing, m.Role, node).About(subject))
+}

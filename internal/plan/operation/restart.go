@@ -1,0 +1,94 @@
+package operation
+
+import (
+	"cmp"
+	"strings"
+
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/status"
+)
+
+// The stages of a restart, and of a guest's first start.
+var (
+	changeMedium = Stage{Name: "changeMedium", Next: func(c Context) *step.Outcome {
+		in, _ := c.direction()
+		if d := c.Have.InForce(c.Op.Slot); d.IsCDROM() && d.Volume != in.Volume {
+			return c.ChangeMedium(d, in.Volume)
+		}
+		return nil
+	}}
+
+	// convergeStopped leaves out what is blocked, which must not keep the guest down.
+	convergeStopped = Stage{Name: "convergeStopped", Next: func(c Context) *step.Outcome {
+		if c.Blocker != nil {
+			return c.Blocker.If(c.Blocker.Runs())
+		}
+		return c.Converge()
+	}}
+
+	finishRestart = Stage{Name: "finishRestart", Next: func(c Context) *step.Outcome {
+		failure := c.Op.Failure
+		if left := c.AwaitingRestart(); len(left) > 0 && failure == nil && !c.Intent.Changed.After(c.Op.Started) {
+			// Without this, restart: auto would go round for ever.
+			failure = &mark.Failure{Reason: status.StepFailed, Message: "a restart did not bring about the change of " + strings.Join(left, ", "), At: c.Now}
+		}
+		return c.Checked().Finish(failure)
+	}}
+
+	confirmCopy = Stage{Name: "confirmCopy", Next: Context.confirmCopy}
+
+	convergeNew = Stage{Name: "convergeNew", Next: func(c Context) *step.Outcome {
+		if o := cmp.Or(c.Blocker, c.Converge()); o != nil || len(c.Holds) == 0 || c.Have.Running {
+			return o
+		}
+		return step.WaitFor(c.Holds[0])
+	}}
+
+	// yieldIfTainted leaves to a replace a disk whose file changed during the copy.
+	yieldIfTainted = Stage{Name: "yieldIfTainted", Next: func(c Context) *step.Outcome {
+		return step.Pass().If(c.Boot.Slot != "" && c.Next.Boot.IsTainted())
+	}}
+)
+
+func isCalledOff(c Context) bool  { return c.Asked(stored.Delete, stored.Release, stored.Abort) }
+func staysStopped(c Context) bool { return !c.Op.Running || !c.MayRun() }
+
+func checksNewGuest(c Context) bool {
+	return c.Next.Boot != nil || namesCheck(c.Want.Health) || len(c.Mounting.Mounts) > 0
+}
+
+func (c Context) confirmCopy() *step.Outcome {
+	confirm := step.ConfirmCopy(c.Op.Source)
+	attempt := c.Attempt(confirm)
+	if c.Op.Source == (mark.Source{}) || (!attempt.Final && !attempt.Done) {
+		return confirm.If(c.Op.Source != mark.Source{})
+	}
+	return c.with(func(m *mark.Mark, op *mark.Operation) {
+		if op.Source = (mark.Source{}); attempt.Final && m.Boot != nil {
+			m.ChangeBoot(func(origin *mark.Origin) { origin.Digest = "" })
+		}
+	}).Record("record the boot disk's origin")
+}
+
+func failRestart(c Context, failed *step.Outcome) *step.Outcome {
+	switch {
+	case c.Op.Slot != "":
+		return failImage(c, failed)
+	case c.Next.Boot.LacksCheck():
+		return failNew(c, failed)
+	}
+	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: "after a restart: " + c.Cause(failed), At: c.Now, Down: true})
+}
+
+// failNew blames the image of a disk that has never passed a check, if there is a
+// disk to go back to. Without one, the document may be at fault.
+func failNew(c Context, failed *step.Outcome) *step.Outcome {
+	if c.Next.Boot.LacksCheck() && c.WayBack() != nil {
+		c = c.with(func(m *mark.Mark, _ *mark.Operation) {
+			m.Block(mark.Block{Digest: c.Running(), At: c.Now, Halts: true})
+		})
+	}
+	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: c.Cause(failed), At: c.Now, Digest: c.Running()})
+}

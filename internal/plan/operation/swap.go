@@ -1,0 +1,228 @@
+package operation
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// The stages that put another boot disk in its slot.
+var (
+	updateSnippets  = Stage{Name: "updateSnippets", Next: Context.updateSnippets}
+	receiveBootDisk = Stage{Name: "receiveBootDisk", Next: Context.receiveBootDisk}.While(hasSlot)
+	recordInbox     = Stage{Name: "recordInbox", Next: Context.recordInbox}.While(func(c Context) bool { return c.Op.New.Volume == "" })
+	checkSlot       = Stage{Name: "checkSlot", Next: Context.checkSlot}.While(hasSlot)
+	swapBootDisk    = Stage{Name: "swapBootDisk", Next: Context.swapBootDisk}.While(hasSlot)
+
+	liftProtection = Stage{Name: "liftProtection", Next: func(c Context) *step.Outcome { return step.Unprotect(c.Have).If(c.Op.Protected) }}
+
+	commit = Stage{Name: "commit", Next: func(c Context) *step.Outcome {
+		if c.Op.Slot == "" {
+			return c.Checked().Finish(nil)
+		}
+		return c.Checked().with(func(m *mark.Mark, op *mark.Operation) {
+			op.Phase = mark.Commit
+			c.Install(m, op.New, true)
+		}).Record("record that %s runs %s", c.Have, c.Op.New.Name())
+	}}
+)
+
+func hasSlot(c Context) bool { return c.Op.Slot != "" }
+
+// direction returns the boot disk or medium that is to go into the slot, and the one that leaves it.
+func (c Context) direction() (in, out mark.Boot) {
+	if c.Op.Phase == mark.Undo {
+		return c.Op.Old, c.Op.New
+	}
+	return c.Op.New, c.Op.Old
+}
+
+// updateSnippets keeps a new disk from starting on a snippet that formats, or on
+// one that the document has replaced since the operation began.
+func (c Context) updateSnippets() *step.Outcome {
+	if c.Op.Type == mark.Rollback || (c.Have.Running && !mustStop(c)) {
+		return nil
+	}
+	if wiping := c.Wiping("its rebuild"); wiping != nil {
+		return c.afterDelivery(func(c Context) *step.Outcome { return c.turnBack(status.SnippetFormats, wiping.Message) })
+	}
+	write, cause := c.UpdateSnippets()
+	if cause != "" {
+		return c.lacksSnippets(cause)
+	}
+	return write
+}
+
+func failSnippets(c Context, failed *step.Outcome) *step.Outcome {
+	return c.lacksSnippets(c.Cause(failed))
+}
+
+func (c Context) lacksSnippets(cause string) *step.Outcome {
+	return c.afterDelivery(func(c Context) *step.Outcome {
+		return c.turnBack(status.StepFailed, "its snippets changed during the rebuild, and it could not be given them: "+cause)
+	})
+}
+
+func (c Context) recordInbox() *step.Outcome {
+	inbox := c.Have.InForce(c.Op.Inbox).Volume
+	if inbox == "" || inbox == c.Op.New.Volume || c.Have.Has(c.Op.New.Volume) {
+		return nil
+	}
+	return c.with(func(_ *mark.Mark, op *mark.Operation) { op.New.Volume = inbox }).Record("record that the new boot disk is %s", inbox)
+}
+
+// receiveBootDisk gets the new disk into an unused key of the guest, which may run.
+func (c Context) receiveBootDisk() *step.Outcome {
+	g, op, s := c.Have, c.Op, c.Cluster.Guest(c.Op.Staging)
+	turnBack := func(format string, args ...any) func(Context) *step.Outcome {
+		return func(c Context) *step.Outcome { return c.turnBack(status.StepFailed, fmt.Sprintf(format, args...)) }
+	}
+	switch record := c.recordInbox(); {
+	case record != nil || op.New.Volume != "":
+		return record
+	case s == nil && c.Cluster.Taken(op.Staging):
+		return step.Unread(op.Staging)
+	case s != nil && s.Node != g.Node:
+		return turnBack("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node)(c)
+	case s == nil || s.Mark == nil || (!s.InForce(s.StagingSlot()).IsDisk() && s.PreviousDrive().Volume == ""):
+		return c.afterDelivery(turnBack("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.Tool()))
+	}
+	reassign := input.Reassign(s, s.OfferedDrive(), g, op.Inbox)
+	if c.Attempt(reassign).GaveUp() {
+		return c.afterDelivery(turnBack("%s", c.Cause(reassign)))
+	}
+	return reassign
+}
+
+// afterDelivery is how an operation turns back. Only the way forward meets a partial
+// reassignment of the boot disk, by trying it again, so this looks for one first.
+func (c Context) afterDelivery(turnBack func(Context) *step.Outcome) *step.Outcome {
+	g, op, s := c.Have, c.Op, c.Cluster.Guest(c.Op.Staging)
+	if op.New.Volume != "" || g.Config[op.Inbox] != "" || s == nil || s.Mark == nil || s.Node != g.Node {
+		return turnBack(c)
+	}
+	if d := s.OfferedDrive(); d.IsDisk() {
+		return cmp.Or(c.PartialReassign(s, d, g, op.Inbox), turnBack(c))
+	}
+	orphans, wait := c.FindOrphan(s)
+	return cmp.Or(wait, turnBack(c.with(func(m *mark.Mark, _ *mark.Operation) { m.Orphans = append(m.Orphans, orphans...) })))
+}
+
+// FindOrphan looks for the boot disk of a reassignment that wrote only the source's config.
+// The guest then owns it unlisted. It may own data that way too, so the disk is named and never used.
+func (c Context) FindOrphan(source *cluster.Guest) ([]string, *step.Outcome) {
+	var storage string
+	var size option.Size
+	kept, staged := source.Mark.Previous, source.Mark.Staged
+	if kept != nil {
+		storage, size = option.StorageOf(kept.Volume), source.BootSize(kept.Boot)
+	} else if staged != nil {
+		storage, size = staged.Storage, option.Size(staged.SizeBytes)
+	}
+	if storage == "" {
+		return nil, nil
+	}
+	found, query := c.Arrived(c.Have, storage)
+	switch {
+	case len(found) != 1 || (size != 0 && (found[0].Size < size || found[0].Size >= size+cluster.Rounding)):
+		return nil, query
+	case kept != nil && kept.IsData(): // No image can make it again.
+		next := fmt.Sprintf("as root on %s, add %q to %d.conf", c.Have.Node, c.Op.Inbox+": "+found[0].ID, c.Have.VMID)
+		return nil, step.Wait(status.VolumeConflict, next, "a handover broke off and left %s of %s in no config", kept.Noun(), c.Have)
+	}
+	return []string{found[0].ID}, nil
+}
+
+// isSpare reports whether a volume lies where an operation's boot disk can.
+func (c Context) isSpare(volume string) bool {
+	d, found := c.Have.Find(volume)
+	return found && (d.Key == c.Op.Slot || (d.IsUnused() && !slices.Contains(c.Op.Unused, d.Key)))
+}
+
+// checkSlot makes sure that both boot disks are where the operation left them.
+func (c Context) checkSlot() *step.Outcome {
+	g, slot := c.Have, c.Op.Slot
+	switch in, out := c.direction(); {
+	case g.InForce(slot).Volume == in.Volume:
+		return step.Revert(g, slot).If(g.Drive(slot).Volume != in.Volume)
+	case g.InForce(slot).Volume != out.Volume || (g.Owns(in.Volume) && !c.isSpare(in.Volume)):
+		return step.Wait(status.OriginMismatch, "to leave every volume where it is: "+c.Command("abort"), "someone changed the boot disk of %s during its %s", g, c.Op.Type)
+	}
+	return nil
+}
+
+// swapBootDisk puts one boot disk in the place of the other, in one write.
+func (c Context) swapBootDisk() *step.Outcome {
+	g, slot := c.Have, c.Op.Slot
+	in, out := c.direction()
+	if g.InForce(slot).Volume == in.Volume {
+		return nil
+	}
+	options := map[string]string{slot: ""}
+	if in.Volume != "" {
+		options[slot] = strings.TrimSuffix(in.Volume+","+in.Options, ",")
+	}
+	maps.Copy(options, in.Settings)
+	maps.Copy(options, c.Type.SwapOptions(g, c.Op, in, out))
+	if key := guest.UpgradeKey; c.Names(key) || options[key] == g.Config[key] {
+		delete(options, key)
+	}
+	return step.Run(c.writing(options), "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), slot, g)
+}
+
+// writing returns the write that sets some options, and deletes the empty ones.
+func (c Context) writing(options map[string]string) step.Update {
+	update := step.Update{On: c.On(), Set: map[string]string{}}
+	for _, key := range option.Keys(options) {
+		if options[key] == "" {
+			update.Delete = append(update.Delete, key)
+		} else {
+			update.Set[key] = options[key]
+		}
+	}
+	return update
+}
+
+// Install makes a mark say which boot disk or medium the guest has.
+func (c Context) Install(m *mark.Mark, boot mark.Boot, isNew bool) {
+	g, op := c.Have, c.Op
+	if op.Type == mark.Restart {
+		m.Media = map[string]mark.Origin{}
+		maps.Copy(m.Media, g.Mark.Media)
+		m.Media[op.Slot] = *boot.Origin
+		return
+	}
+	if m.Boot = boot.Origin; boot.Inferred {
+		m.Boot = nil
+	}
+	if m.Boot != nil {
+		m.ChangeBoot(func(origin *mark.Origin) {
+			if isNew {
+				origin.Since = c.Now
+				origin.Untried = !op.Running && (op.Type != mark.Rollback || origin.Untried)
+				origin.Unchecked = !op.Running && origin.Unchecked
+			}
+			if g.IsContainer() {
+				origin.Volume, origin.Node = boot.Volume, g.Node
+			}
+		})
+	}
+	m.Volumes = slices.DeleteFunc(m.Volumes, func(record mark.Volume) bool { return record.Name == mark.BootRecord || record.ID == boot.Volume })
+	if boot.Volume != "" {
+		m.Volumes = append(m.Volumes, mark.Volume{Name: mark.BootRecord, Slot: op.Slot, ID: boot.Volume, Boots: slices.Contains(g.BootOrder(), op.Slot)})
+		m.SortRecords()
+	}
+	if m.Previous != nil && m.Previous.Volume == boot.Volume {
+		m.Previous = nil
+	}
+}

@@ -1,0 +1,130 @@
+// Package proof lists every ground on which a volume may be freed. A step that
+// would free one without a proof from here is never taken.
+package proof
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+)
+
+// Disposable proves that one volume may be freed. Only this package can make one.
+type Disposable struct{ volume string }
+
+// Covers reports whether one of some proofs is for a volume.
+func Covers(proofs []Disposable, volume string) bool {
+	return slices.Contains(proofs, Disposable{volume})
+}
+
+func those(g *cluster.Guest, holds func(cluster.Drive) bool) (proofs []Disposable) {
+	for _, d := range g.OwnDisks() {
+		if holds(d) {
+			proofs = append(proofs, Disposable{d.Volume})
+		}
+	}
+	return proofs
+}
+
+// Data returns the guest's own volumes that none of some proofs is for.
+func Data(g *cluster.Guest, proofs []Disposable) []cluster.Drive {
+	return slices.DeleteFunc(g.OwnDisks(), func(d cluster.Drive) bool { return Covers(proofs, d.Volume) })
+}
+
+// Named is for the volume that "pvectl delete volume" names.
+func Named(volume string) Disposable { return Disposable{volume} }
+
+// Requested is for what a delete names: a Disk's volume; with --delete-data, a
+// guest's volumes and its previous boot disk; and in any case its EFI disk.
+func Requested(g *cluster.Guest, request stored.Request) []Disposable {
+	if request.Type != stored.Delete {
+		return nil
+	}
+	return those(g, func(d cluster.Drive) bool {
+		switch g.Mark.Role {
+		case mark.RoleHolder:
+			return g.Mark.Kind == spec.KindDisk && d.Volume == g.Mark.Held.Volume
+		case mark.RoleGuest:
+			return request.DeleteData || d.Key == cluster.EFISlot
+		default:
+			return request.DeleteData && d.Volume == g.PreviousDrive().Volume
+		}
+	})
+}
+
+// Copied is for the source of a move, which Proxmox frees only once the copy is whole.
+func Copied(d cluster.Drive) Disposable { return Disposable{d.Volume} }
+
+// Placeholders is for the empty volumes that we made to fill a key.
+func Placeholders(g *cluster.Guest) []Disposable {
+	return those(g, func(d cluster.Drive) bool {
+		inHolder := g.HasRole(mark.RoleHolder) && (cluster.IsPlaceholderID(d.Volume) || (d.Key == cluster.RootSlot && g.Mark.Held.StubRoot))
+		return inHolder || d.IsPlaceholder()
+	})
+}
+
+// imageSerial matches the serial of any boot disk that we made.
+var imageSerial = regexp.MustCompile(`^[0-9a-f]{20}$`)
+
+// HasSerialOf reports whether a VM's drive is labelled as made from an image. If the
+// file changed during the copy, the notes have lost the digest that the serial came from.
+func HasSerialOf(d cluster.Drive, origin *mark.Origin) bool {
+	if origin.Digest == "" {
+		return imageSerial.MatchString(d.Value["serial"])
+	}
+	return d.Value["serial"] == origin.Serial()
+}
+
+// BootDisk is for the boot disk that a mark says we made, while the guest shows
+// that very disk: a VM by its serial, a container by its id.
+func BootDisk(g *cluster.Guest, m *mark.Mark) []Disposable {
+	return those(g, func(d cluster.Drive) bool {
+		switch record := m.RecordOf(d.Volume); {
+		case m.Boot == nil || record == nil || record.Name != mark.BootRecord:
+			return false
+		case g.IsContainer():
+			return d.Key == cluster.RootSlot && d.Volume == m.Boot.Volume
+		}
+		return HasSerialOf(d, m.Boot)
+	})
+}
+
+// Staged is for what a staging guest holds of ours: a boot disk that no guest has
+// run yet, or one that its guest gave up and that we have followed without inference.
+func Staged(s *cluster.Guest) []Disposable {
+	return append(Placeholders(s), those(s, func(d cluster.Drive) bool {
+		if staged := s.Mark.Staged; staged != nil {
+			return d.Volume == cmp.Or(staged.Volume, s.FirstVolume().Volume)
+		}
+		return !s.Mark.Previous.IsData() && d.Volume == s.PreviousDrive().Volume
+	})...)
+}
+
+// Remade is for the boot disk of a guest that a recreation made, and now undoes.
+func Remade(g *cluster.Guest, r *mark.Recreation) []Disposable {
+	op := r.Guest.Operation
+	return those(g, func(d cluster.Drive) bool {
+		return r.Phase == mark.Repark && d.Key == op.Slot && d.Volume == g.InForce(op.Slot).Volume &&
+			(g.IsContainer() || d.Value["serial"] == op.New.Origin.Serial())
+	})
+}
+
+// StandInKey returns the key that holds, for one step, the root that a restored
+// container had to be made with. No volume of the guest's own is ever there.
+func StandInKey(r *mark.Recreation) string {
+	taken := option.Keys(r.Config)
+	for _, v := range r.Parked {
+		taken = append(taken, v.Key, v.At)
+	}
+	return (&cluster.Guest{}).FreeUnused(taken...)
+}
+
+// StandIn is for what that key holds.
+func StandIn(g *cluster.Guest, r *mark.Recreation) []Disposable {
+	return those(g, func(d cluster.Drive) bool { return r.Phase == mark.Restore && d.Key == StandInKey(r) })
+}

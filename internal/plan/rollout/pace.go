@@ -1,0 +1,177 @@
+// Package rollout decides when a guest that is in no operation begins one: to be
+// started, stopped, restarted, rebuilt or rolled back. Each exported function is a rule.
+package rollout
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/diff"
+	"pve-operator/internal/plan/operation"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/status"
+)
+
+// work is something that a rule wants done to a guest.
+type work struct {
+	*diff.Diff
+	activity status.Reason
+	why      string
+	// asked is true for what someone asked for by name, which waits for no window and no soak.
+	asked bool
+	// unpausable is true for a way back.
+	unpausable bool
+	staging    *cluster.Guest
+}
+
+func (w work) report(o *step.Outcome) *step.Outcome {
+	return o.With(step.Report{Activity: w.activity, Why: w.why, Unpausable: w.unpausable, Staging: w.staging})
+}
+
+// unstoppable waits while stopping the guest would do more than we mean to.
+func unstoppable(d *diff.Diff) *step.Outcome {
+	const next, cause = "restart or upgrade it yourself, or run the orchestrator elsewhere", "the orchestrator runs in %s, and never stops it"
+	switch {
+	case d.Have.VMID != d.Site.Self:
+		return cmp.Or(step.Locked(d.Have), d.ForeignPending("stopping the guest"))
+	case d.Asked(stored.Restart, stored.Rebuild, stored.Recreate, stored.Rollback):
+		return d.Decline(next, cause, d.Have)
+	}
+	return step.Wait(status.Unsupported, next, cause, d.Have)
+}
+
+// beforeStop is the last of what comes before an operation that stops the guest.
+func (w work) beforeStop(begin func() *step.Outcome) *step.Outcome {
+	return w.withPermit(step.Disrupt, func() *step.Outcome {
+		if o := cmp.Or(w.unprivileged(), Drain(w.Diff)); o != nil {
+			return o.Holding(step.Permit{})
+		}
+		return begin()
+	})
+}
+
+// withPermit keeps to the pace of the guest's Image and group.
+func (w work) withPermit(level step.Level, next func() *step.Outcome) *step.Outcome {
+	permit := w.PermitAt(level)
+	permit.Urgent = w.asked
+	if paused := w.imagePaused(); paused != nil {
+		return paused.Holding(step.Permit{})
+	}
+	wait := w.windowClosed().If(level == step.Disrupt)
+	switch {
+	case wait != nil:
+	case w.Paused && !w.unpausable:
+		return step.Wait(status.Paused, w.ResumeCommand(), "paused, although %s", w.why).Holding(step.Permit{})
+	case w.Held >= level:
+		return next().Holding(permit)
+	case w.Answers.Denied != nil:
+		wait = step.WaitFor(*w.Answers.Denied).With(step.Report{Asks: permit})
+	default:
+		wait = step.Run(step.TakePermit{Permit: permit}, "ask for its turn").With(step.Report{Asks: permit})
+	}
+	if cmp.Or(w.staging, w.Staging) != nil && w.Held >= step.Prepare {
+		return wait.Holding(w.PermitAt(step.Prepare))
+	}
+	return wait
+}
+
+func (w work) imagePaused() *step.Outcome {
+	name := w.Boot.Name
+	return step.Wait(status.Paused, "pvectl resume image "+name, "image %s is paused", name).
+		If(w.Set.Images[name] != nil && w.Images.Intent(name).Paused && (!w.asked || (w.activity == status.Rebuilding && w.AskedToRebuild())))
+}
+
+func (w work) windowClosed() *step.Outcome {
+	doc, begun := w.Set.Images[w.Boot.Name], w.State.Drained && w.Held >= step.Disrupt
+	if doc == nil || w.asked || begun || doc.Rollout.Window.Open(w.Now) {
+		return nil
+	}
+	command, opens := "rebuild", doc.Rollout.Window.NextOpen(w.Now)
+	if w.activity == status.Restarting {
+		command = "restart"
+	}
+	return step.Wait(status.WindowClosed, "to go ahead now: "+w.Command(command), "the window %q opens at %s",
+		doc.Rollout.Window, opens.Format("2006-01-02 15:04 MST")).Until(opens)
+}
+
+// The privileges on a guest agent, since Proxmox VE 9.
+const (
+	agentAudit        = "VM.GuestAgent.Audit"
+	agentUnrestricted = "VM.GuestAgent.Unrestricted"
+)
+
+// unprivileged waits while the token could begin an operation and not finish it.
+func (w work) unprivileged() *step.Outcome {
+	g, held := w.Have, w.Answers.Privileges
+	var needed []string
+	if w.activity != status.Restarting {
+		needed = append(needed, "VM.Config.Disk")
+	}
+	if shouldServe(w.Diff) {
+		needed = slices.Concat(needed, []string{"VM.PowerMgmt"}, checkPrivileges(w.Diff))
+	}
+	missing := slices.DeleteFunc(needed, func(privilege string) bool {
+		return slices.Contains(held, privilege) || (privilege == agentAudit && slices.Contains(held, agentUnrestricted))
+	})
+	switch {
+	case len(missing) == 0:
+		return nil
+	case held == nil:
+		return step.Run(step.ReadPrivileges{Guest: g}, "read the token's privileges on %s", g)
+	}
+	return step.Wait(status.Forbidden, "pvectl doctor", "%s is not stopped, since the token lacks %s on it", g, strings.Join(missing, " and ")).Until(w.Now.Add(time.Minute))
+}
+
+// checkPrivileges returns what the token needs for the guest's health check.
+func checkPrivileges(d *diff.Diff) []string {
+	health := d.Want.Health
+	needsAddress := (health.TCP != nil && health.TCP.Host == "") || (health.HTTP != nil && health.HTTP.Host == "")
+	switch {
+	case d.Have.IsContainer() || (!operation.HealthCheck(d).Agent && !needsAddress && len(health.Exec) == 0):
+		return nil
+	case d.Site.Release == 8:
+		return []string{"VM.Monitor"}
+	case len(health.Exec) > 0:
+		return []string{agentUnrestricted}
+	}
+	return []string{agentAudit}
+}
+
+// shouldServe reports whether an operation is to end with the guest running. One
+// that is down through a failure was not stopped by anyone's choice.
+func shouldServe(d *diff.Diff) bool {
+	return d.Have.Running || (d.Next.Failure.Unproven() && d.MayRun())
+}
+
+func hook(d *diff.Diff, name, program string, drains bool) *step.Outcome {
+	return step.Run(step.RunHook{Guest: d.Have, Hook: name, Program: program}, "run the %s hook %s", name, program).
+		Then(func(s *stored.GuestState) { s.Drained = drains })
+}
+
+// Drain runs the beforeStop hook. It comes before the operation is written
+// down, so a hook that fails postpones it and holds no permit.
+func Drain(d *diff.Diff) *step.Outcome {
+	program := d.Want.Hooks.BeforeStop
+	if program == "" || !d.Have.Running {
+		return nil
+	}
+	o := hook(d, "beforeStop", program, true)
+	return o.Holding(step.Permit{}).If(!d.State.Drained || !d.Attempt(o).Done)
+}
+
+// Undrain runs the afterStart hook for a guest that serves although beforeStop
+// was its last hook: the stop was called off, or a start came much later.
+func Undrain(d *diff.Diff) *step.Outcome {
+	switch program := d.Want.Hooks.AfterStart; {
+	case !d.State.Drained || !d.Have.Running || (d.Permit != nil && d.Permit.Level == step.Disrupt):
+		return nil
+	case program == "":
+		return step.Pass().Remembering(func(s *stored.GuestState) { s.Drained = false })
+	default:
+		return hook(d, "afterStart", program, false).Because(status.Updating, "it serves, and its beforeStop hook has run").EvenIfPaused()
+	}
+}

@@ -1,0 +1,212 @@
+package rollout
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/image"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/diff"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/parking"
+	"pve-operator/internal/plan/proof"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+)
+
+// A staging guest is where an image is copied while the real guest serves. It
+// later holds the disk that was replaced.
+
+// findStaged returns the staging guest that has, or is getting, the disk that
+// the guest needs now.
+func findStaged(d *diff.Diff) *cluster.Guest {
+	want := d.Want.Volumes[d.Boot.Slot]
+	for _, s := range d.Stagings {
+		staged := s.Mark.Staged
+		if staged == nil || staged.Origin.Digest != d.Boot.Best.Digest || staged.Storage != want.Storage || s.Node != d.Have.Node {
+			continue
+		}
+		holds := s.Has(staged.Volume)
+		if staged.Volume == "" {
+			holds = !d.Attempt(step.ConfirmCopy(staged.Source)).Final && s.FirstVolume().IsDisk()
+		}
+		outdated := d.Attempt(parking.Reconfirm(staged.Source)).Final
+		if holds && !outdated && (want.Size == 0 || staged.SizeBytes == int64(want.Size)) {
+			return s
+		}
+	}
+	return nil
+}
+
+// stage gets the next boot disk ready to be reassigned.
+func (w work) stage() *step.Outcome {
+	if w.Boot.Slot == "" {
+		return nil
+	}
+	o := w.Admit(w.report(w.nextStaging()))
+	if o == nil {
+		return nil
+	}
+	if o.Step == nil && o.Asks.Level == step.NoPermit {
+		o.Permit = &step.Permit{} // A copy that keeps failing must not take the place of one that would not.
+	}
+	if o.Reason == status.StepFailed {
+		o.FailedDigest = w.Boot.Best.Digest
+	}
+	return o
+}
+
+func (w work) nextStaging() *step.Outcome {
+	s := w.staging
+	switch {
+	case s == nil:
+		return cmp.Or(DiscardStaged(&w.Context).If(w.Boot.Best.Digest != ""), w.createStaging())
+	case s.Mark.Staged.Volume != "":
+		return w.Type.FinishStaging(s, w.Want.Volumes[w.Boot.Slot].Size)
+	}
+	staged := *s.Mark.Staged
+	staged.Volume = s.FirstVolume().Volume
+	return cmp.Or(w.Once(step.ConfirmCopy(staged.Source)),
+		step.ChangeMark(s, func(m *mark.Mark) { m.Staged = &staged }, "record that %s holds %s", s, staged.Origin.File))
+}
+
+func (w work) createStaging() *step.Outcome {
+	source, wait := w.BootFile(w.Have.Node)
+	if wait != nil {
+		return wait
+	}
+	return w.withPermit(step.Prepare, func() *step.Outcome {
+		want, m := w.Want.Volumes[w.Boot.Slot], w.NewMark(mark.RoleStaging, 0)
+		m.Staged = &mark.Staged{Origin: *w.Boot.Origin(w.Now), Source: source, Storage: want.Storage, SizeBytes: int64(want.Size)}
+		want.Options = option.Value{}.With("format", want.Options["format"])
+		slot, params := w.Type.StagingParams(w.Have, w.Hostname())
+		root, lacksSecret := w.RootParams()
+		maps.Copy(params, root)
+		maps.Copy(params, w.Type.BootDiskParams(slot, want, source.Volume, &m.Staged.Origin))
+		return cmp.Or(lacksSecret, w.CreateHelper(*m, w.Have.Node, params, want.Storage, "copy "+w.Boot.Best.File+" into"))
+	})
+}
+
+// DiscardStaged destroys the disks that were staged, and that no rebuild counts on.
+func DiscardStaged(c *guest.Context) *step.Outcome {
+	return step.Each(c.Stagings, func(s *cluster.Guest) *step.Outcome {
+		if s.Mark.Staged == nil || !c.Cluster.Online(s.Node) {
+			return nil
+		}
+		o := DestroyStaging(c, s, "a boot disk that is not needed")
+		return o.If(o.Decides())
+	})
+}
+
+// DestroyStaging destroys a staging guest, or passes with a note if it holds data.
+func DestroyStaging(c *guest.Context, s *cluster.Guest, what string) *step.Outcome {
+	proofs := proof.Staged(s)
+	if data := proof.Data(s, proofs); len(data) > 0 {
+		return step.Pass().Noting("%s is kept, since it holds %s; see: pvectl get volume", s, data[0].Volume)
+	}
+	if s.Running {
+		return step.Pass().Noting("%s is kept, since someone started it", s)
+	}
+	return c.Destroy(s, proofs, "which holds "+what)
+}
+
+// Tidy frees the boot disks whose time is up. Trouble here is only a note: it
+// does not keep the guest from being ready.
+func Tidy(d *diff.Diff) *step.Outcome {
+	report := step.Pass()
+	for _, s := range d.Stagings {
+		if s == d.Staging {
+			continue
+		}
+		o := d.Admit(tidyStaging(d, s).Because(status.Updating, "tidying up after a rebuild"))
+		switch {
+		case o.Runs():
+			return o.With(report.Report)
+		case o.Decides() && o.Reason != status.Paused:
+			o = o.Noting("%s is not tidied up yet: %s", s, o.Message)
+		}
+		if o != nil {
+			report = (&step.Outcome{Report: o.Report}).With(report.Report)
+		}
+	}
+	for _, record := range d.Next.Volumes {
+		switch {
+		case record.Name != mark.PreviousPrefix+record.ID:
+		case record.Inferred:
+			report = report.Noting("%s is probably an earlier boot disk, but someone migrated the guest or changed its volumes while that was detached; "+
+				"look at what it holds before: pvectl delete volume %[1]s", record.ID)
+		default:
+			report = report.Noting("the earlier boot disk %s could not leave the guest, as when a snapshot pins it or after an abort; "+
+				"once no rollback needs it: pvectl delete volume %[1]s", record.ID)
+		}
+	}
+	return report
+}
+
+func tidyStaging(d *diff.Diff, s *cluster.Guest) *step.Outcome {
+	kept, id, latest := s.Mark.Previous, s.PreviousDrive().Volume, d.Previous()
+	protect := cmp.Or(step.Protect(s), step.Pass())
+	switch {
+	case mayYetBeNeeded(d, s.Mark.Staged):
+		return step.Pass().Noting("%s keeps the disk made from %s, until an agent reports that file or a newer one", s, s.Mark.Staged.Origin.File)
+	case kept == nil:
+		return DestroyStaging(&d.Context, s, "a boot disk that is not needed")
+	case id == "":
+		return cmp.Or(findPrevious(d, s), DestroyStaging(&d.Context, s, "nothing"))
+	case kept.Volume == "":
+		return step.ChangeMark(s, func(m *mark.Mark) {
+			m.Previous = new(*kept)
+			m.Previous.Volume, m.Previous.Storage = id, ""
+		}, "record that %s holds %s", s, id)
+	case kept.Origin == nil:
+		return protect.Noting("its original boot disk is kept until: pvectl delete volume %s", id)
+	case kept.IsData():
+		return protect.Noting("its earlier boot disk, made from %s, may hold data, and is kept until: pvectl delete volume %s", kept.Origin.File, id)
+	case latest != nil && latest.Holder == s && d.Now.Before(latest.Until):
+		return step.Pass().Until(latest.Until)
+	case latest != nil && latest.Holder == s && d.Have.Mark.Soak != nil:
+		return nil
+	}
+	return DestroyStaging(&d.Context, s, "the boot disk made from "+kept.Origin.File)
+}
+
+// mayYetBeNeeded reports whether a staged disk is unwanted only because its file
+// is not heard of, as when an agent is silent and the store has lost the choice.
+func mayYetBeNeeded(d *diff.Diff, staged *mark.Staged) bool {
+	b, doc := d.Boot, d.Set.Images[d.Boot.Name]
+	wanted := b.Slot != "" && (d.OptsIn() || d.AskedToRebuild())
+	if !wanted || doc == nil || staged == nil || staged.Origin.Image != b.Name || d.IsBlocked(b.Name, staged.Origin.Digest) {
+		return false
+	}
+	return (b.Newest.Digest == "" && image.Matches(doc.Match, staged.Origin.File)) || d.WouldDowngrade(&staged.Origin)
+}
+
+// findPrevious lists the boot disk that a partial reassignment left in no config. A
+// staging guest's vmid owned nothing when we chose it, so the disk is not another's.
+func findPrevious(d *diff.Diff, s *cluster.Guest) *step.Outcome {
+	storage := s.Mark.Previous.Storage
+	volumes, query := d.Unlisted(s, storage)
+	if storage == "" || len(volumes) != 1 {
+		return query.If(storage != "")
+	}
+	return step.List(s, s.StagingSlot(), volumes[0].ID, nil)
+}
+
+// ReportOrphans names each orphaned boot disk for as long as it is there. It comes
+// before any operation, which could give the id of a freed one to data.
+func ReportOrphans(d *diff.Diff) (o *step.Outcome) {
+	g := d.Have
+	for i, id := range d.Next.Orphans {
+		unlisted, query := d.Unlisted(g, option.StorageOf(id))
+		if query == nil && !cluster.HasVolume(unlisted, id) {
+			return cmp.Or(d.WouldApplyForeign(), d.With(func(m *mark.Mark) { m.Orphans = slices.Delete(m.Orphans, i, i+1) }).Record("forget the stray volume %s", id))
+		}
+		if o = cmp.Or(query, o, step.Pass()).Noting("a handover broke off and left a boot disk in no config; to free it, run on %s: pvesm free %s", g.Node, id); query != nil {
+			break
+		}
+	}
+	return o
+}

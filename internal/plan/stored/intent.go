@@ -1,0 +1,52 @@
+// Package stored defines what the store keeps of a document beside its text.
+package stored
+
+import (
+	"time"
+
+	"pve-operator/internal/image"
+)
+
+// Intent is what people have asked of a document, beside its text.
+type Intent struct {
+	// Changed is when the document last changed.
+	Changed time.Time `json:"changed,omitzero"`
+	// Adopt and Retried are when an apply with --adopt, and a retry, last came.
+	Adopt   time.Time `json:"adopt,omitzero"`
+	Retried time.Time `json:"retried,omitzero"`
+	Paused  bool      `json:"paused,omitempty"`
+	Request Request   `json:"request,omitzero"`
+}
+
+// Request is the latest command on a guest or Disk.
+type Request struct {
+	Type RequestType `json:"type"`
+	At   time.Time   `json:"at"`
+	// Digest ties a rollback or an abort to the image that it was asked about, so
+	// that one which comes late takes no other away.
+	Digest image.Digest `json:"digest,omitempty"`
+	// Halts makes a rollback block its digest for every guest of the Image.
+	Halts bool `json:"halts,omitempty"`
+	// Blank is set on a recreation that was asked for when the guest was gone already.
+	Blank bool `json:"blank,omitempty"`
+	// KeepData and DeleteData say what a delete does with own volumes.
+	KeepData   bool `json:"keepData,omitempty"`
+	DeleteData bool `json:"deleteData,omitempty"`
+}
+
+// RequestType names a command.
+type RequestType string
+
+// Leaves reports whether the request ends with the document gone.
+func (r Request) Leaves() bool { return r.Type == Delete || r.Type == Release }
+
+// The commands.
+const (
+	Rebuild  RequestType = "rebuild"
+	Recreate RequestType = "recreate"
+	Rollback RequestType = "rollback"
+	Restart  RequestType = "restart"
+	Abort    RequestType = "abort"
+	Delete   RequestType = "delete"
+	Release  RequestType = "release"
+)

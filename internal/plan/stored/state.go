@@ -1,0 +1,161 @@
+package stored
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
+)
+
+// GuestState is what we remember of a guest outside its notes: what must outlast the
+// guest, and what does not belong where every auditor can read it.
+type GuestState struct {
+	// VMID is that of the guest, or of a Disk's holder.
+	VMID int `json:"vmid,omitempty"`
+	// Made is true once the guest has been seen with our mark.
+	Made bool   `json:"made,omitempty"`
+	UUID string `json:"uuid,omitempty"`
+	// Seen, Operations and Volumes are how the guest stood, its count of operations
+	// and its volumes, at the last look that found them unambiguous.
+	Seen       Sighting  `json:"seen,omitzero"`
+	Operations int       `json:"operations,omitempty"`
+	Volumes    Volumes   `json:"volumes,omitempty"`
+	Unwritten  Unwritten `json:"unwritten,omitzero"`
+	// Ambiguity is how the guest stood when its volumes were first found displaced.
+	Ambiguity Ambiguity `json:"doubt,omitzero"`
+	// Missed are the ids in its document that once named nothing, and so may name other data by now.
+	Missed []string `json:"missed,omitempty"`
+	// Latest is the last operation that the notes had.
+	Latest Operation `json:"latest,omitzero"`
+	// Original is true while the boot disk is one that we did not make.
+	Original bool `json:"original,omitempty"`
+	// Adopted and Served are the times of the last adoption and request dealt with.
+	Adopted time.Time `json:"adopted,omitzero"`
+	Served  time.Time `json:"served,omitzero"`
+	// Password and Snippets are fingerprints of what was last sent.
+	Password string `json:"password,omitempty"`
+	Snippets string `json:"snippets,omitempty"`
+	// Unseen lists the options, written at UnseenSince, that the guest sees only
+	// at its next start although Proxmox does not show them as pending.
+	Unseen      []string  `json:"unseen,omitempty"`
+	UnseenSince time.Time `json:"unseenSince,omitzero"`
+	// Drained is true from a beforeStop hook until afterStart has run, or an
+	// operation that will run it has begun.
+	Drained bool `json:"drained,omitempty"`
+	// Unchecked is true from a start outside an operation until its mounts are checked.
+	Unchecked bool `json:"unchecked,omitempty"`
+	// Parking is the guest that holds its volumes during a recreation.
+	Parking int `json:"parking,omitempty"`
+	// SeenStopped is since when a soaking guest has been seen not to run.
+	SeenStopped time.Time `json:"seenStopped,omitzero"`
+	// CloudInitStale is true until the cloud-init drive has the latest options.
+	CloudInitStale bool `json:"cloudInitStale,omitempty"`
+
+	Root Root `json:"root,omitzero"`
+	Disk Disk `json:"disk,omitzero"`
+}
+
+// Equal reports whether two states are the same. Copies share their lists, so
+// those are replaced, and never changed in place.
+func (s GuestState) Equal(other GuestState) bool { return reflect.DeepEqual(s, other) }
+
+// Volumes are a guest's own volumes and its boot disk, in the order of their names.
+type Volumes []Volume
+
+// Volume is the store's copy of a record in the notes.
+type Volume struct {
+	Name string `json:"name"`
+	// ID is empty for a volume that is gone.
+	ID string `json:"id,omitempty"`
+}
+
+func (volumes Volumes) Named(name string) (Volume, bool) {
+	if i := slices.IndexFunc(volumes, func(v Volume) bool { return v.Name == name }); i >= 0 {
+		return volumes[i], true
+	}
+	return Volume{}, false
+}
+
+// Unwritten are the records of a guest's own volumes while its notes are behind.
+type Unwritten struct {
+	Records []mark.Volume `json:"records,omitempty"`
+	// Over is a fingerprint of the records in the notes, which these replace.
+	Over string `json:"over"`
+}
+
+// Ambiguity is what changes when a guest's volumes may get other ids. The zero value is none.
+type Ambiguity struct {
+	Sighting
+	// Parent is the guest's latest snapshot.
+	Parent string `json:"parent,omitempty"`
+	// IDs is a fingerprint of its volumes' ids, or empty if an operation was changing them.
+	IDs string `json:"ids,omitempty"`
+}
+
+func (a Ambiguity) Stands() bool { return a != Ambiguity{} }
+
+// Operation tells an operation that is under way from one that old notes bring back.
+type Operation struct {
+	Started time.Time `json:"started"`
+	Ended   bool      `json:"ended,omitempty"`
+}
+
+// Disk is what we remember of a Disk.
+type Disk struct {
+	// Volume is empty until its holder has one.
+	Volume string `json:"volume,omitempty"`
+	// User is the guest that last had it, or zero once that has let go.
+	User   int    `json:"user,omitempty"`
+	Source Source `json:"source,omitzero"`
+}
+
+// Source is the volume that a Disk is yet to take over.
+type Source struct {
+	ID string `json:"id"`
+	// Owner is how the guest that has it stood when it was first seen there, and
+	// Name what that guest's document called it.
+	Owner Sighting `json:"owner,omitzero"`
+	Name  string   `json:"name,omitempty"`
+	// Ambiguity is why the id may name other data by now.
+	Ambiguity string `json:"doubt,omitempty"`
+}
+
+// Sighting changes with each event that may give a guest's volumes other ids or keys.
+type Sighting struct {
+	Node string `json:"node"`
+	// Generation is a VM's vmgenid, which a restore and a rollback renew.
+	Generation string `json:"generation,omitempty"`
+}
+
+// Sight returns how a guest stands.
+func Sight(g *cluster.Guest) Sighting { return Sighting{Node: g.Node, Generation: g.Config["vmgenid"]} }
+
+// AnotherNode is the node in Seen of a guest that has been away, wherever it is now.
+const AnotherNode = "(another)"
+
+// Fingerprint returns a digest of some texts, to store in their place.
+func Fingerprint(parts ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
+}
+
+// Root is what the notes cannot say of a container's root, or of a VM's boot disk.
+type Root struct {
+	// Replaced is the origin whose root was once found replaced. A migration or a
+	// restore may give another volume that id, so no later id proves it again.
+	Replaced string `json:"doubted,omitempty"`
+	// Move is stored before a step that may change the id, and lasts until the notes have the new one.
+	Move RootMove `json:"move,omitzero"`
+}
+
+// RootMove takes the root with the id From to a node and a storage. To is the id first seen there.
+type RootMove struct {
+	From    string `json:"from"`
+	Node    string `json:"node"`
+	Storage string `json:"storage"`
+	To      string `json:"to,omitempty"`
+}
