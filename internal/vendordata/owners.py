@@ -8,6 +8,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import stat
 import struct
 import sys
@@ -15,6 +16,7 @@ import zlib
 
 HOME = "/var/lib/pve-operator-guest"
 BOOTS = "/run/pve-operator-guest/boots"
+INSTANCE = "/var/lib/cloud/instance"
 ATTRIBUTE = "trusted.pve-operator.owners"
 FIRST_REGULAR = 1000  # accounts below this id are the system's
 FIRST_SPARE = 2000000000  # ids from here on hold files whose owner has no account
@@ -73,7 +75,9 @@ def origin():
     path = HOME + "/origin"
     if not read(path):
         regular = [sorted(item for item in accounts()[kind].items() if item[0] >= FIRST_REGULAR) for kind in KINDS]
-        data = [read("/var/lib/cloud/instance/%s-data.txt" % part) for part in ("user", "vendor")]
+        # The vendor data's first part is this script, which makes no regular account.
+        vendor = re.split(r"\n--pve-operator-\w+", read(INSTANCE + "/vendor-data.txt"))[2:]
+        data = [read(INSTANCE + "/user-data.txt"), vendor]
         write(path, hashlib.sha256(json.dumps([regular, data]).encode()).hexdigest()[:16])
     return read(path)
 

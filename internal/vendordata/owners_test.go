@@ -73,14 +73,17 @@ func TestAccountsThatCloudInitMakes(t *testing.T) {
 	g := newGuest(t)
 	g.drive("db")
 	l := layout(own("db", "/srv/db"))
-	g.image("")
+	vendorData := func(l vendordata.Layout, user string) string {
+		return "cat >/var/lib/cloud/instance/vendor-data.txt <<'THE_END'\n" + vendordata.Compose(l, user) + "THE_END"
+	}
+	g.image(vendorData(l, "#cloud-config"))
 	equal(t, g.run(l, "hook; account a 1000; account b 1001; unit start; "+makeOwned))
 
-	// With the same user data they get the same ids, and no file is even read.
-	g.image("")
+	// With the same data of the user's they get the same ids, and no file is even read.
+	g.image(vendorData(layout(), "#cloud-config"))
 	equal(t, g.run(l, "hook; account a 1000; account b 1001; unit start; "+listOwners+"; can grep changed /var/lib/pve-operator-guest/log"), rightOwners, "no")
 
-	g.image("echo other >/var/lib/cloud/instance/user-data.txt")
+	g.image(vendorData(layout(), "#cloud-config\nusers: [new, b, a]"))
 	equal(t, g.run(l, `hook; account new 1000; account b 1001; account a 1002; install -d -o new /srv/db/home; unit start; `+listOwners+"; stat -c %U home; can grep changed /var/lib/pve-operator-guest/log"), rightOwners, "new", "yes")
 
 	// An account that is gone leaves its files to no other, and gets them back later.
