@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -125,7 +126,7 @@ func (a *admin) awaitTasks(ctx context.Context) error {
 			continue
 		}
 		if strings.HasSuffix(task.Type, "shutdown") {
-			_ = a.StopTask(ctx, task.UPID) // It may have ended meanwhile.
+			_ = a.delete(ctx, "/nodes/"+task.Node+"/tasks/"+url.PathEscape(string(task.UPID))) // It may have ended meanwhile.
 		}
 		_, _ = a.Await(ctx, task.UPID) // Its outcome no longer matters.
 	}

@@ -93,9 +93,9 @@ func diskFromOrphan(s *scenario) {
 	}
 	owner := s.newGuest("vm", "gone", option.VM, "").address.VMID
 	name := fmt.Sprintf("vm-%d-disk-0", owner)
-	storage, err := s.admin.StorageStatus(s.ctx, s.node, s.storage)
-	s.must(err)
-	if fileStorages[storage.Plugin] {
+	var storage struct{ Type string }
+	s.must(s.admin.get(s.ctx, s.admin.storagePath(s.storage)+"/status", &storage))
+	if fileStorages[storage.Type] {
 		name += ".raw"
 	}
 	orphan, err := s.admin.Allocate(s.ctx, s.node, s.storage, owner, name, 8*option.MiB)

@@ -1,8 +1,11 @@
 package acceptance
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -170,9 +173,12 @@ func (g *guest) hasSize(slot string, want option.Size) {
 
 func (s *scenario) hasSize(id string, want option.Size) {
 	s.Helper()
-	volume, err := s.admin.Volume(s.ctx, s.node, id)
-	s.must(err)
-	expect(s, "the size of "+id, volume.Size, want)
+	var volume struct {
+		Size            json.Number
+		ApproximateSize json.Number `json:"approximate-size"` // in place of size, for qcow2 on LVM
+	}
+	s.must(s.admin.get(s.ctx, s.admin.storagePath(option.StorageOf(id))+"/content/"+url.PathEscape(id), &volume))
+	expect(s, "the size of "+id, cmp.Or(option.ReadSize(volume.Size.String()), option.ReadSize(volume.ApproximateSize.String())), want)
 }
 
 // disk is the document of a Disk.

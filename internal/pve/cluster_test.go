@@ -52,7 +52,6 @@ func TestAnAccountIsSetUpAndLimited(t *testing.T) {
 
 		for range 2 {
 			check(t, admin.RemoveFromPool(ctx, "prod", 100))
-			check(t, admin.Revoke(ctx, toToken))
 		}
 		same(t, get(limited.PermissionsOn(ctx, "/vms/100"))(t).Has("/vms/100", "VM.Audit"), false)
 		time.Sleep(2 * time.Hour)
@@ -101,9 +100,8 @@ func TestVersionAndStorage(t *testing.T) {
 		version := get(w.Client.Version(t.Context()))(t)
 		same(t, []bool{version.AtLeast(7, 9), version.AtLeast(8, 4), version.AtLeast(8, 5), version.AtLeast(9, 0)}, []bool{true, true, false, false})
 
-		shared := get(w.Client.StorageStatus(t.Context(), "pve1", "pve-shared"))(t)
+		shared := get(w.Client.Resources(t.Context()))(t).Storages[3]
+		same(t, []string{shared.Node, shared.Name}, []string{"pve1", "pve-shared"})
 		same(t, []bool{shared.Shared, shared.Available, shared.Holds("images"), shared.Holds("rootdir"), shared.Free > 0}, []bool{true, true, true, false, true})
-		same(t, get(w.Client.Resources(t.Context()))(t).Storages[3], shared)
-		wantFailure(t, errorOf(w.Client.StorageStatus(t.Context(), "pve1", "nope")), pve.NotFound, didNothing, "nope")
 	})
 }

@@ -85,7 +85,7 @@ func TestAVolumeIsHandedOver(t *testing.T) {
 			handover.ToDigest = w.config(test.to).Digest
 			get(w.Client.Reassign(t.Context(), test.from, handover))(t)
 			same(t, w.volid(test.from, test.slot), "")
-			same(t, get(w.Client.Volume(t.Context(), "pve1", w.volid(test.to, test.slot)))(t).Size, option.GiB)
+			same(t, sizeOf(t, w.Client, w.volid(test.to, test.slot)), option.GiB)
 		}
 	})
 }

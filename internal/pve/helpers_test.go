@@ -153,3 +153,15 @@ func wantFailure(t *testing.T, err error, kind pve.Kind, acted bool, words strin
 	}
 	return *failure
 }
+
+// sizeOf finds a volume on pve1 in the list of its storage.
+func sizeOf(t *testing.T, c *pve.Client, volid string) option.Size {
+	t.Helper()
+	for _, volume := range get(c.Volumes(t.Context(), "pve1", option.StorageOf(volid), 0))(t) {
+		if volume.ID == volid {
+			return volume.Size
+		}
+	}
+	t.Fatalf("%s is not listed", volid)
+	return 0
+}

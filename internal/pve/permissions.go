@@ -81,16 +81,6 @@ func (c *Client) ACLs(ctx context.Context) ([]ACL, error) {
 
 // Grant adds an entry, or updates its Propagate.
 func (c *Client) Grant(ctx context.Context, acl ACL) error {
-	return c.do(ctx, acl.request("grant", false))
-}
-
-// Revoke removes an entry, if it exists.
-func (c *Client) Revoke(ctx context.Context, acl ACL) error {
-	return c.do(ctx, acl.request("revoke", true))
-}
-
-func (a ACL) request(verb string, remove bool) request {
-	return newRequest(verb+" role "+a.Role+" on "+a.Path+" for "+a.Subject, http.MethodPut, "/access/acl").with(form(
-		"path", a.Path, "roles", a.Role, string(a.Type)+"s", a.Subject, "propagate", bit(a.Propagate), "delete", ifSet(remove),
-	))
+	r := newRequest("grant role "+acl.Role+" on "+acl.Path+" for "+acl.Subject, http.MethodPut, "/access/acl")
+	return c.do(ctx, r.with(form("path", acl.Path, "roles", acl.Role, string(acl.Type)+"s", acl.Subject, "propagate", bit(acl.Propagate))))
 }

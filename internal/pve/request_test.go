@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -58,9 +57,8 @@ func TestFailuresHaveKinds(t *testing.T) {
 
 		for storage, name := range map[string]string{"data": "vm-9000-a.raw", "local-lvm": "vm-9000-a", "local-zfs": "vm-9000-a", "ceph": "vm-9000-a"} {
 			volid := get(c.Allocate(ctx, "pve1", storage, 9000, name, 4*option.MiB))(t)
-			same(t, get(c.Volume(ctx, "pve1", volid))(t).Size, 4*option.MiB)
+			same(t, sizeOf(t, c, volid), 4*option.MiB)
 			wantFailure(t, errorOf(c.Allocate(ctx, "pve1", storage, 9000, name, option.MiB)), pve.Exists, didNothing, name)
-			wantFailure(t, errorOf(c.Volume(ctx, "pve1", strings.Replace(volid, "-a", "-b", 1))), pve.NotFound, didNothing, storage)
 		}
 
 		w.AllowInvalid()

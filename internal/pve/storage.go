@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 
 	"pve-operator/internal/pve/option"
 )
@@ -35,35 +34,16 @@ func storageRequest(verb, method, suffix, node, storage string, args ...string) 
 	return newRequest(op, method, "/nodes/{node}/storage/{storage}"+suffix, append([]string{node, storage}, args...)...)
 }
 
-// StorageStatus asks the node, so unlike Resources it does not lag, and its
-// Free leaves out what the file system reserves.
-func (c *Client) StorageStatus(ctx context.Context, node, storage string) (Storage, error) {
-	r := storageRequest("read the status of", http.MethodGet, "/status", node, storage).missingIf("No such storage")
-	s, err := fetch[struct {
-		Type, Content  text
-		Shared, Active flag
-		Total, Avail   number
-	}](ctx, c, r)
-	if err != nil {
-		return Storage{}, err
-	}
-	return Storage{
-		Name: storage, Node: node, Plugin: string(s.Type), Content: contentTypes(s.Content), Shared: bool(s.Shared),
-		Available: bool(s.Active), Total: option.Size(s.Total), Free: option.Size(s.Avail),
-	}, nil
-}
-
 // Volume is a guest's disk or a file in a storage.
 type Volume struct {
 	// ID is STORAGE:NAME.
 	ID     string
 	Format string
-	// Size is the virtual size, except that Volumes gives the file's size for
-	// what is not a guest's disk.
-	Size option.Size
-	// Content and Owner, the vmid in the name, are set by Volumes only.
+	// Size is the virtual size of a guest's disk, and the size of any other file.
+	Size    option.Size
 	Content string
-	Owner   int
+	// Owner is the vmid in the name.
+	Owner int
 }
 
 type volumeRow struct {
@@ -86,22 +66,6 @@ func (c *Client) Volumes(ctx context.Context, node, storage string, vmid int) ([
 	r := storageRequest("list", http.MethodGet, "/content", node, storage).with(form("vmid", ifPositive(vmid)))
 	rows, err := list[volumeRow](ctx, c, r)
 	return convert(rows, volumeRow.volume), err
-}
-
-// Volume reads one volume. Proxmox words a missing volume and one that it cannot
-// open alike, so confirm NotFound with Volumes before acting on it.
-func (c *Client) Volume(ctx context.Context, node, volid string) (Volume, error) {
-	storage, _, _ := strings.Cut(volid, ":")
-	r := storageRequest("read volume "+volid+" of", http.MethodGet, "/content/{volume}", node, storage, volid).missingIf(
-		"failed - no format", "failed - no size", "volume '"+volid+"' does not exist",
-		"no such logical volume", "Failed to find logical volume", "dataset does not exist", "No such file or directory",
-	)
-	row, err := fetch[volumeRow](ctx, c, r)
-	if err != nil {
-		return Volume{}, err
-	}
-	row.VolID = text(volid)
-	return row.volume(), nil
 }
 
 // Allocate makes an empty volume that vmid owns, and returns its id. The name

@@ -219,12 +219,3 @@ func (c *Client) ActiveTasks(ctx context.Context, node string) ([]Task, error) {
 	}
 	return tasks, err
 }
-
-// StopTask asks a task to end. It then cleans up; Await waits for that.
-func (c *Client) StopTask(ctx context.Context, upid UPID) error {
-	task, err := upid.Parse()
-	if err != nil {
-		return &Error{Kind: Invalid, Op: "stop a task", Message: err.Error()}
-	}
-	return c.do(ctx, task.request("stop", http.MethodDelete, ""))
-}

@@ -97,13 +97,6 @@ func (c *Catalog) Agents() []Agent {
 	return list
 }
 
-// Alive reports whether node's agent is sending heartbeats.
-func (c *Catalog) Alive(node string) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.alive(node)
-}
-
 // WatchesGuests reports whether node's agent is alive, and reports changed configs.
 func (c *Catalog) WatchesGuests(node string) bool {
 	c.mu.RLock()

@@ -73,8 +73,8 @@ func TestASilentAgentsFilesAreUnknownAndNotGone(t *testing.T) {
 				t.Errorf("told of agents %v and Images %v", s.alive, s.changed)
 			}
 		})
-		if s.Alive("pve2") || len(s.Files()) != 1 {
-			t.Errorf("alive %t, files %+v", s.Alive("pve2"), s.Files())
+		if s.isAlive("pve2") || len(s.Files()) != 1 {
+			t.Errorf("alive %t, files %+v", s.isAlive("pve2"), s.Files())
 		}
 		s.pve2.restart()
 		if got := s.Locate(diskOn("pve2", "v1")); got.Wait != nil {

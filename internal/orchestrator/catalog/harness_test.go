@@ -231,3 +231,7 @@ func pass(d time.Duration) {
 }
 
 func moment() { pass(200 * time.Millisecond) }
+
+func (r *rig) isAlive(node string) bool {
+	return slices.ContainsFunc(r.Agents(), func(a catalog.Agent) bool { return a.Node == node && a.Alive })
+}

@@ -54,7 +54,7 @@ func newCluster(t *testing.T) *cluster {
 		c.write("nfs/import/README", nil)
 		c.start(node)
 	}
-	c.await("the agents", func() bool { return c.Alive("pve1") && c.Alive("pve2") })
+	c.await("the agents", func() bool { return c.isAlive("pve1") && c.isAlive("pve2") })
 	return c
 }
 

@@ -1,7 +1,6 @@
 package option
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -32,14 +31,6 @@ func (o *Option) Effect(have, want Value, config map[string]string) Effect {
 	default:
 		return o.change.effect(change{o, have, want, config})
 	}
-}
-
-// EffectSummary says in a few words what Effect answers.
-func (o *Option) EffectSummary() string {
-	if o.CloudInit {
-		return "seen at the next start"
-	}
-	return cmp.Or(o.change.summary, Restart.String())
 }
 
 // change is one option going from one value to another.

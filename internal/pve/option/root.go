@@ -9,10 +9,6 @@ func (o *Option) NeedsRoot(have, want Value, config map[string]string) bool {
 	return o.Privilege == RootOnly || (o.root.applies != nil && o.root.applies(change{o, have, want, config}))
 }
 
-// RootSummary says which values of the option only root@pam may set, where
-// that is some but not all of them.
-func (o *Option) RootSummary() string { return o.root.summary }
-
 type rootRule struct {
 	summary string
 	applies func(change) bool
