@@ -117,26 +117,8 @@ func decode(lines []string) (*Mark, error) {
 	if err := json.Unmarshal(object, &m); err != nil {
 		return nil, fmt.Errorf("the pve-operator block in its notes is damaged: %w", err)
 	}
-	if !m.whole() {
-		return nil, errors.New("the pve-operator block in its notes lacks some of its lines")
+	if lack := m.lack(); lack != "" {
+		return nil, fmt.Errorf("the pve-operator block in its notes has no %s", lack)
 	}
 	return &m, nil
-}
-
-// whole reports whether the mark has all that its role needs.
-func (m *Mark) whole() bool {
-	if m.Version == 0 || m.Installation == "" || m.Kind == "" || m.Name == "" || m.VMID == 0 {
-		return false
-	}
-	switch m.Role {
-	case RoleGuest:
-		return true
-	case RoleStaging:
-		return m.Staged != nil || m.Previous != nil
-	case RoleParking:
-		return m.Recreation != nil && m.Recreation.Guest != nil && m.Recreation.Guest.Operation != nil
-	case RoleHolder:
-		return m.Held != nil
-	}
-	return false
 }

@@ -151,6 +151,20 @@ func TestDamagedBlockIsAnErrorAndKeepsTheText(t *testing.T) {
 		"unknown role":    block(strings.Replace(guest, `"guest"`, `"butler"`, 1)),
 		"role left empty": block(strings.Replace(guest, `"guest"`, `"holder"`, 1)),
 	}
+	for name, edit := range map[string][3]string{
+		"unknown operation":     {guest, `"type":"replace"`, `"type":"rewind"`},
+		"unknown phase":         {guest, `"phase":"undo"`, `"phase":"redo"`},
+		"phase of another type": {guest, `"type":"replace"`, `"type":"create"`},
+		"no start":              {guest, `"started"`, `"x"`},
+		"no slot to replace":    {guest, `"slot":"scsi0"`, `"slot":""`},
+		"nameless volume":       {guest, `"name":"pgdata"`, `"name":""`},
+		"unknown parking phase": {version1[mark.RoleParking], `"phase":"build"`, `"phase":"built"`},
+		"restored for nothing":  {version1[mark.RoleParking], `"phase":"build"`, `"phase":"restore"`},
+		"parked nowhere":        {version1[mark.RoleParking], `"at":"scsi0"`, `"at":""`},
+		"parked guest damaged":  {version1[mark.RoleParking], `"phase":"forward"`, `"phase":""`},
+	} {
+		damaged[name] = block(strings.Replace(edit[0], edit[1], edit[2], 1))
+	}
 	for _, field := range []string{"version", "installation", "role", "kind", "name", "vmid"} {
 		damaged["no "+field] = block(strings.Replace(guest, field+":", "x"+field+":", 1))
 	}

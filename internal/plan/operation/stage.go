@@ -77,6 +77,8 @@ func (c Context) runPhase() *step.Outcome {
 	switch reason, message := c.CalledOff(); {
 	case c.Op.Phase == mark.Commit:
 		return c.Run(definition.Commit...)
+	case c.Op.Phase == mark.Undo && c.Op.Failure == nil: // Notes that lack the cause must not leave the guest down.
+		return c.turnBack(status.Aborted, "its notes do not say why the "+string(c.Op.Type)+" is undone")
 	case c.Op.Phase == mark.Undo:
 		return c.abandonIfStuck(c.Run(definition.Undo...))
 	case reason != "":
