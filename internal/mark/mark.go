@@ -96,6 +96,24 @@ func (m *Mark) Clone() *Mark {
 	return &clone
 }
 
+// Latest returns the last time in the mark that a later command must come after.
+func (m *Mark) Latest() time.Time {
+	times := []time.Time{m.Served}
+	for _, block := range m.Blocked {
+		times = append(times, block.At)
+	}
+	if m.Failure != nil {
+		times = append(times, m.Failure.At)
+	}
+	if op := m.Operation; op != nil && op.Failure != nil {
+		times = append(times, op.Failure.At)
+	}
+	if m.Recreation != nil {
+		times = append(times, m.Recreation.Guest.Latest())
+	}
+	return slices.MaxFunc(times, time.Time.Compare)
+}
+
 // Digests returns every image that the bearer runs, holds or is about to get.
 func (m *Mark) Digests() []image.Digest {
 	origins := []*Origin{m.Boot}

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"net/http"
 	"time"
@@ -11,6 +12,9 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/orchestrator/controller"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve"
 )
 
@@ -72,6 +76,9 @@ type Config struct {
 	// Mux gets the service discovery endpoint for the agents.
 	Mux *http.ServeMux
 
+	// Planner stands in for plan.Compute, so that tests can see each input.
+	Planner func(input.Input) plan.Plan
+
 	// Ready is called once requests are answered, or the lease is another's.
 	Ready func()
 	// Beat is called every few seconds while the orchestrator is not stuck.
@@ -82,21 +89,8 @@ type Config struct {
 	Handlers func(*pve.Client, *catalog.Catalog) map[bus.Verb]bus.Handler
 }
 
-// Timing holds the intervals of the orchestrator. Zero means the default.
-type Timing struct {
-	// Survey is how often the cluster's list of guests is read. Default 5 s.
-	Survey time.Duration
-	// Sweep is the pause between two configs read just in case. Default 6 s.
-	Sweep time.Duration
-	// Poll is how often each config is read on a node with no agent. Default 1 min.
-	Poll time.Duration
-	// Retry is the first pause after a failed step, which then doubles. Default 1 s.
-	Retry time.Duration
-	// Probe is the pause between two tries of a health check. Default 500 ms.
-	Probe time.Duration
-	// Hook limits a hook's run. Default 10 min.
-	Hook time.Duration
-}
+// Timing holds the intervals of the orchestrator.
+type Timing = controller.Timing
 
 func (c Config) withDefaults() Config {
 	c.Installation = cmp.Or(c.Installation, DefaultInstallation)
@@ -119,6 +113,9 @@ func (c Config) withDefaults() Config {
 	if c.Metrics == nil {
 		c.Metrics = prometheus.NewRegistry()
 	}
+	if c.Planner == nil {
+		c.Planner = plan.Compute
+	}
 	if c.Ready == nil {
 		c.Ready = func() {}
 	}
@@ -129,4 +126,13 @@ func (c Config) withDefaults() Config {
 		c.Asker = func(nats.Header) string { return "" }
 	}
 	return c
+}
+
+func (c Config) controller(resign context.CancelCauseFunc) controller.Config {
+	return controller.Config{
+		Conn: c.Conn, Log: c.Log, Planner: c.Planner, Installation: c.Installation, Pool: c.Pool,
+		GuestVMIDs: c.GuestVMIDs, HolderVMIDs: c.HolderVMIDs, StagingVMIDs: c.StagingVMIDs, RangeSize: c.RangeSize, SelfVMID: c.SelfVMID,
+		SecretDirs: c.SecretDirs, HooksDir: c.HooksDir, StayUp: c.StayUp, PerNode: c.PerNode, PerStorage: c.PerStorage, Timing: c.Timing,
+		Ready: c.Ready, Resign: resign,
+	}
 }

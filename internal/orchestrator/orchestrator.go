@@ -1,8 +1,5 @@
-// Package orchestrator decides and acts: it takes documents, observes Proxmox,
-// asks the planner what to do next, and does it.
-//
-// Every event only means "look again". It wakes a document, and reconcile then
-// plans from what is known, so an event, a timer and a restart share one path.
+// Package orchestrator wires the parts of pve-orchestrator together, for as long as it
+// holds the lease.
 package orchestrator
 
 import (
@@ -54,12 +51,7 @@ func Run(ctx context.Context, cfg Config) error {
 				return fmt.Errorf("set up the Proxmox client: %w", err)
 			}
 			defer client.Close()
-			l, err := newLeader(ctx, cfg, client, measures)
-			if err == nil {
-				leading.Lock()
-				defer leading.Unlock()
-				err = l.run(ctx)
-			}
+			err = lead(ctx, cfg, client, measures, &leading)
 			if ctx.Err() != nil {
 				return nil // Whatever was under way was cut short, as asked.
 			}

@@ -90,34 +90,34 @@ func (k *keyedMutex) lock(key int) (unlock func()) {
 // backlog holds the guests to read, each with whether to ask for its power too.
 type backlog struct {
 	draining latch.Mutex
-	bell     latch.Bell
+	notifier     latch.Notifier
 
 	mu     sync.Mutex
 	due    map[int]bool
 	survey bool
 }
 
-func newBacklog() *backlog { return &backlog{bell: latch.NewBell(), due: map[int]bool{}} }
+func newBacklog() *backlog { return &backlog{notifier: latch.NewNotifier(), due: map[int]bool{}} }
 
 func (b *backlog) add(vmid int, withPower bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.due[vmid] = b.due[vmid] || withPower
-	b.bell.Ring()
+	b.notifier.Notify()
 }
 
 func (b *backlog) askSurvey() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.survey = true
-	b.bell.Ring()
+	b.notifier.Notify()
 }
 
 func (b *backlog) await(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-b.bell:
+	case <-b.notifier:
 		return true
 	}
 }

@@ -63,10 +63,10 @@ func TestTurnsKeepToImageAndGroupAndServeEveryGuest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		limit := rapid.IntRange(1, 3).Draw(t, "maxUnavailable")
 		var woken []spec.Ref
-		turns := pace.NewTurns(func(ref spec.Ref) { woken = append(woken, ref) })
-		defer turns.Close()
+		permits := pace.NewPermits(func(ref spec.Ref) { woken = append(woken, ref) })
+		defer permits.Close()
 		rollout := &spec.Image{Rollout: spec.Rollout{MaxUnavailable: limit}}
-		turns.SetImages(map[string]*spec.Image{"a": rollout, "b": rollout})
+		permits.SetImages(map[string]*spec.Image{"a": rollout, "b": rollout})
 		left := map[spec.Ref]step.Permit{}
 		for i := range guests {
 			left[guest(i)] = step.Permit{
@@ -80,17 +80,17 @@ func TestTurnsKeepToImageAndGroupAndServeEveryGuest(t *testing.T) {
 			i := rapid.IntRange(0, len(woken)-1).Draw(t, "next")
 			ref := woken[i]
 			woken = slices.Delete(woken, i, i+1)
-			if turns.Held(ref) == step.Disrupt {
+			if permits.Held(ref) == step.Disrupt {
 				delete(left, ref)
-				turns.Rest(ref, step.Permit{}, step.Permit{})
+				permits.Rest(ref, step.Permit{}, step.Permit{})
 			} else {
 				turn := left[ref]
-				if turn.Level = turns.Held(ref) + 1; turns.Take(ref, turn) == nil {
+				if turn.Level = permits.Held(ref) + 1; permits.Take(ref, turn) == nil {
 					woken = append(woken, ref)
 				}
 			}
 			down := maps.Clone(left)
-			maps.DeleteFunc(down, func(ref spec.Ref, _ step.Permit) bool { return turns.Held(ref) != step.Disrupt })
+			maps.DeleteFunc(down, func(ref spec.Ref, _ step.Permit) bool { return permits.Held(ref) != step.Disrupt })
 			for _, one := range down {
 				ofImage := count(down, func(other step.Permit) bool { return other.Image == one.Image })
 				ofGroup := count(down, func(other step.Permit) bool { return other.Group == one.Group })

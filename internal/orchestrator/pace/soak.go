@@ -16,57 +16,57 @@ type soak struct {
 }
 
 // Finished records that a guest of an Image came back up, which begins a soak.
-func (t *Turns) Finished(ref spec.Ref, image string, at time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s := t.soaks[image][ref]
+func (p *Permits) Finished(ref spec.Ref, image string, at time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.soaks[image][ref]
 	s.since = at
-	t.setSoak(ref, image, s)
+	p.setSoak(ref, image, s)
 }
 
 // Unproven records whether a guest still owes the check at the end of its soak.
-func (t *Turns) Unproven(ref spec.Ref, image string, unproven bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (p *Permits) Unproven(ref spec.Ref, image string, unproven bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	freed := false
-	for name, soaks := range t.soaks { // Its document may name another Image by now.
+	for name, soaks := range p.soaks { // Its document may name another Image by now.
 		if s := soaks[ref]; s.unproven && (!unproven || name != image) {
-			t.setSoak(ref, name, soak{since: s.since})
+			p.setSoak(ref, name, soak{since: s.since})
 			freed = true
 		}
 	}
 	if unproven {
-		t.setSoak(ref, image, soak{since: t.soaks[image][ref].since, unproven: true})
+		p.setSoak(ref, image, soak{since: p.soaks[image][ref].since, unproven: true})
 	}
 	if freed {
-		t.admit()
+		p.admit()
 	}
 }
 
-func (t *Turns) setSoak(ref spec.Ref, image string, s soak) {
-	if t.isOver(image, s) {
-		delete(t.soaks[image], ref)
+func (p *Permits) setSoak(ref spec.Ref, image string, s soak) {
+	if p.isOver(image, s) {
+		delete(p.soaks[image], ref)
 		return
 	}
-	if t.soaks[image] == nil {
-		t.soaks[image] = map[spec.Ref]soak{}
+	if p.soaks[image] == nil {
+		p.soaks[image] = map[spec.Ref]soak{}
 	}
-	t.soaks[image][ref] = s
+	p.soaks[image][ref] = s
 }
 
-func (t *Turns) endOf(image string, s soak) time.Time { return s.since.Add(t.rollouts[image].Soak) }
+func (p *Permits) endOf(image string, s soak) time.Time { return s.since.Add(p.rollouts[image].Soak) }
 
-func (t *Turns) isOver(image string, s soak) bool {
-	return !s.unproven && !time.Now().Before(t.endOf(image, s))
+func (p *Permits) isOver(image string, s soak) bool {
+	return !s.unproven && !time.Now().Before(p.endOf(image, s))
 }
 
 // soaking counts an Image's guests that soak and are not down, and returns the
 // one whose soak ends first.
-func (t *Turns) soaking(image string) (count int, first spec.Ref) {
-	soaks := t.soaks[image]
-	maps.DeleteFunc(soaks, func(_ spec.Ref, s soak) bool { return t.isOver(image, s) })
+func (p *Permits) soaking(image string) (count int, first spec.Ref) {
+	soaks := p.soaks[image]
+	maps.DeleteFunc(soaks, func(_ spec.Ref, s soak) bool { return p.isOver(image, s) })
 	for ref, s := range soaks {
-		if t.isDown(ref) {
+		if p.isDown(ref) {
 			continue
 		}
 		if count++; count == 1 || s.since.Before(soaks[first].since) {
@@ -77,26 +77,26 @@ func (t *Turns) soaking(image string) (count int, first spec.Ref) {
 }
 
 // armTimer has admit run when the next soak ends.
-func (t *Turns) armTimer() {
-	if t.timer != nil {
-		t.timer.Stop()
+func (p *Permits) armTimer() {
+	if p.timer != nil {
+		p.timer.Stop()
 	}
-	if t.queue.Len() == 0 {
+	if p.queue.Len() == 0 {
 		return
 	}
 	var next time.Time
-	for image, soaks := range t.soaks {
+	for image, soaks := range p.soaks {
 		for _, s := range soaks {
-			if end := t.endOf(image, s); time.Until(end) > 0 && (next.IsZero() || end.Before(next)) {
+			if end := p.endOf(image, s); time.Until(end) > 0 && (next.IsZero() || end.Before(next)) {
 				next = end
 			}
 		}
 	}
 	if !next.IsZero() {
-		t.timer = time.AfterFunc(time.Until(next), func() {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.admit()
+		p.timer = time.AfterFunc(time.Until(next), func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.admit()
 		})
 	}
 }

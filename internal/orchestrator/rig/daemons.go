@@ -61,6 +61,9 @@ func (r *Rig) Restart() {
 		StayUp: StayUp, Timing: orchestrator.Timing{Survey: Survey},
 		Log: r.journal.logger(alive, "orchestrator"), Metrics: r.Metrics, Ready: func() { close(ready) },
 	}
+	if dir := os.Getenv("RIG_INPUTS"); dir != "" {
+		config.Planner = r.savingPlanner(dir)
+	}
 	if r.options.Configure != nil {
 		r.options.Configure(&config)
 	}

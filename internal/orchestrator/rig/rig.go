@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -68,6 +69,7 @@ type Rig struct {
 	orchestrator *process
 	journal      *journal
 	writes       writeLog
+	plans        atomic.Int64
 }
 
 // Run gives test a rig whose daemons are ready. If the test fails, it prints the

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -161,4 +162,10 @@ func MarkLost(g *cluster.Guest, next string) *step.Outcome {
 	}
 	cause := cmp.Or(g.Foreign, errors.New("our block is gone from its notes"))
 	return cmp.Or(step.Locked(g), step.Wait(status.MarkLost, next, "%s is left alone, since %v", g, cause))
+}
+
+// Stamp returns the time for a failure or a block. No earlier retry or apply can then
+// pass for an answer to it, even if the clock has been set back since.
+func (c *Context) Stamp() time.Time {
+	return stored.Latest(c.Now, c.Intent.Changed, c.Intent.Retried, c.Images.Intent(c.Boot.Name).Retried)
 }

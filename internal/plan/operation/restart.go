@@ -3,6 +3,7 @@ package operation
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
@@ -30,9 +31,9 @@ var (
 
 	finishRestart = Stage{Name: "finishRestart", Next: func(c Context) *step.Outcome {
 		failure := c.Op.Failure
-		if left := c.AwaitingRestart(); len(left) > 0 && failure == nil && !c.Intent.Changed.After(c.Op.Started) {
+		if left := c.AwaitingRestart(); len(left) > 0 && failure == nil && !c.changedMeanwhile() {
 			// Without this, restart: auto would go round for ever.
-			failure = &mark.Failure{Reason: status.StepFailed, Message: "a restart did not bring about the change of " + strings.Join(left, ", "), At: c.Now}
+			failure = &mark.Failure{Reason: status.StepFailed, Message: "a restart did not bring about the change of " + strings.Join(left, ", "), At: c.Stamp()}
 		}
 		return c.Checked().Finish(failure)
 	}}
@@ -79,7 +80,7 @@ func failRestart(c Context, failed *step.Outcome) *step.Outcome {
 	case c.Next.Boot.LacksCheck():
 		return failNew(c, failed)
 	}
-	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: "after a restart: " + c.Cause(failed), At: c.Now, Down: true})
+	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: "after a restart: " + c.Cause(failed), At: c.Stamp(), Down: true})
 }
 
 // failNew blames the image of a disk that has never passed a check, if there is a
@@ -87,8 +88,14 @@ func failRestart(c Context, failed *step.Outcome) *step.Outcome {
 func failNew(c Context, failed *step.Outcome) *step.Outcome {
 	if c.Next.Boot.LacksCheck() && c.WayBack() != nil {
 		c = c.with(func(m *mark.Mark, _ *mark.Operation) {
-			m.Block(mark.Block{Digest: c.Running(), At: c.Now, Halts: true})
+			m.Block(mark.Block{Digest: c.Running(), At: c.Stamp(), Halts: true})
 		})
 	}
-	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: c.Cause(failed), At: c.Now, Digest: c.Running()})
+	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: c.Cause(failed), At: c.Stamp(), Digest: c.Running()})
+}
+
+// changedMeanwhile is false for a change that the clock has not reached, since it
+// was set back. The restart would otherwise be repeated until then.
+func (c Context) changedMeanwhile() bool {
+	return c.Intent.Changed.After(c.Op.Started) && !c.Intent.Changed.After(c.Now.Add(time.Second))
 }

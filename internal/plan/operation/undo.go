@@ -43,10 +43,10 @@ func (c Context) Fail(m *mark.Mark, reason status.Reason, message string) {
 	op, request := m.Operation, c.Intent.Request
 	asked := c.Asked(stored.Rollback) && request.Digest == op.Digest()
 	op.Phase, op.FailedCheck = mark.Undo, reason == status.RollbackFailed || (reason == status.RolledBack && !asked)
-	op.Failure = &mark.Failure{Reason: reason, Message: message, At: c.Now, Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
+	op.Failure = &mark.Failure{Reason: reason, Message: message, At: c.Stamp(), Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
 	halts := reason == status.RolledBack && (!asked || request.Halts)
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) && (halts || !op.KeepsImage()) {
-		m.Block(mark.Block{Digest: op.Digest(), At: c.Now, Halts: halts, Asked: halts && asked})
+		m.Block(mark.Block{Digest: op.Digest(), At: c.Stamp(), Halts: halts, Asked: halts && asked})
 	}
 }
 
@@ -151,5 +151,5 @@ func (c Context) abandon() *step.Outcome {
 		if c.Have.Owns(op.Old.Volume) && c.isSpare(op.Old.Volume) {
 			keepOnGuest(m, &mark.Previous{Boot: op.Old, Since: op.Started})
 		}
-	}).Finish(&mark.Failure{Reason: status.Aborted, Message: message, At: c.Now, Digest: blamed(c.Op)})
+	}).Finish(&mark.Failure{Reason: status.Aborted, Message: message, At: c.Stamp(), Digest: blamed(c.Op)})
 }

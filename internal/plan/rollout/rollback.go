@@ -33,7 +33,7 @@ func RollBack(d *diff.Diff) *step.Outcome {
 		op := rollbackTo(d, previous)
 		return operation.Begin(d.With(func(m *mark.Mark) {
 			if origin := op.Old.Origin; origin != nil && (request.Halts || !op.KeepsImage()) {
-				m.Block(mark.Block{Digest: origin.Digest, At: d.Now, Halts: request.Halts, Asked: request.Halts})
+				m.Block(mark.Block{Digest: origin.Digest, At: d.Stamp(), Halts: request.Halts, Asked: request.Halts})
 			}
 		}), op)
 	}))).Noting("%s goes back to %s", d.Ref, previous.Name())
@@ -53,7 +53,7 @@ func goBack(d *diff.Diff, previous *guest.Previous, why, cause string) *step.Out
 	w := work{Diff: d, activity: status.RollingBack, why: why, asked: true, unpausable: true, staging: previous.Holder}
 	op, digest := rollbackTo(d, previous), d.Next.Boot.Digest
 	op.Running = true
-	op.Failure = &mark.Failure{Reason: status.RolledBack, At: d.Now, Digest: digest, Message: fmt.Sprintf("%s was rolled back, since %s: %s", op.Old.Name(), why, cause)}
+	op.Failure = &mark.Failure{Reason: status.RolledBack, At: d.Stamp(), Digest: digest, Message: fmt.Sprintf("%s was rolled back, since %s: %s", op.Old.Name(), why, cause)}
 	begin := func() *step.Outcome { return operation.Begin(d, op) }
 	return w.report(cmp.Or(unstoppable(d), w.withPermit(step.Disrupt, begin).If(d.Have.Running), begin())).With(step.Report{FailedDigest: digest})
 }
@@ -74,8 +74,8 @@ func forestall(d *diff.Diff, reason status.Reason, someoneDid string) *step.Outc
 	}
 	return d.With(func(m *mark.Mark) {
 		m.Served = request.At
-		m.Failure = &mark.Failure{Reason: reason, Message: someoneDid + " the change to " + newest.File, At: d.Now, Digest: newest.Digest}
-		m.Block(mark.Block{Digest: newest.Digest, At: d.Now})
+		m.Failure = &mark.Failure{Reason: reason, Message: someoneDid + " the change to " + newest.File, At: d.Stamp(), Digest: newest.Digest}
+		m.Block(mark.Block{Digest: newest.Digest, At: d.Stamp()})
 	}).Record("record that the change to %s is off", newest.File)
 }
 

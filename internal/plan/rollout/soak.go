@@ -99,17 +99,17 @@ func (s soak) judgeFailure(cause string) *step.Outcome {
 	// The block comes first, since it halts the rollout whatever the rollback has to wait for.
 	return s.record(func(m *mark.Mark) {
 		m.Soak = &mark.Soak{Rebuilt: true, Failure: cause}
-		m.Block(mark.Block{Digest: s.Running(), At: s.Now, Halts: true})
+		m.Block(mark.Block{Digest: s.Running(), At: s.Stamp(), Halts: true})
 	}, "record that %s failed during its soak: %s", g, cause)
 }
 
 // fail ends a soak whose failure nothing can undo. The guest keeps its permit.
 func (s soak) fail(cause string) *step.Outcome {
 	return s.record(func(m *mark.Mark) {
-		m.Failure = &mark.Failure{Reason: status.Unhealthy, Message: "during its soak: " + cause, At: s.Now, Down: true}
+		m.Failure = &mark.Failure{Reason: status.Unhealthy, Message: "during its soak: " + cause, At: s.Stamp(), Down: true}
 		if m.Soak.Rebuilt {
 			m.Failure.Digest = s.Running()
-			m.Block(mark.Block{Digest: s.Running(), At: s.Now, Halts: true})
+			m.Block(mark.Block{Digest: s.Running(), At: s.Stamp(), Halts: true})
 		}
 		m.Soak = nil
 	}, "record that %s failed during its soak: %s", s.Have, cause)

@@ -2,12 +2,14 @@
 package stored
 
 import (
+	"slices"
 	"time"
 
 	"pve-operator/internal/image"
 )
 
-// Intent is what people have asked of a document, beside its text.
+// Intent is what people have asked of a document, beside its text. Its times are a
+// sequence: each is later than all that was on record before, whatever the clock said.
 type Intent struct {
 	// Changed is when the document last changed.
 	Changed time.Time `json:"changed,omitzero"`
@@ -17,6 +19,12 @@ type Intent struct {
 	Paused  bool      `json:"paused,omitempty"`
 	Request Request   `json:"request,omitzero"`
 }
+
+// Latest returns the place of the last command in the document's sequence.
+func (i Intent) Latest() time.Time { return Latest(i.Changed, i.Adopt, i.Retried, i.Request.At) }
+
+// Latest returns the latest of some times.
+func Latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
 // Request is the latest command on a guest or Disk.
 type Request struct {

@@ -1,0 +1,194 @@
+// Package controller reconciles: it plans for each document that is woken, takes the
+// step, and plans again.
+//
+// Every event only means "look again". It wakes a document, and reconcile then
+// plans from what is known, so an event, a timer and a restart share one path.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/orchestrator/execute"
+	"pve-operator/internal/orchestrator/metrics"
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/orchestrator/pace"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/spec"
+)
+
+// Controller reconciles documents for one term of leadership. Nothing of it outlasts
+// the term but what is in the store and in Proxmox.
+type Controller struct {
+	cfg      Config
+	client   *pve.Client
+	metrics  *metrics.Metrics
+	store    *store.Store
+	state    *state.State
+	catalog  *catalog.Catalog
+	observer *observer.Observer
+	executor *execute.Executor
+	permits  *pace.Permits
+	slots    *pace.Slots
+	queue    *queue
+	pending  *pendingEvents
+	vmids    *vmids
+
+	worksMu      sync.Mutex
+	works        map[spec.Ref]*work
+	tokenExpires atomic.Pointer[time.Time]
+
+	// site is set before observed is closed, which is once each document has a status.
+	site     input.Site
+	observed chan struct{}
+}
+
+// New returns a controller with its observer and catalog. None of them runs yet.
+func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, documents *state.State, measures *metrics.Metrics) (*Controller, error) {
+	c := &Controller{
+		cfg: cfg, client: client, metrics: measures, store: st, state: documents,
+		observed: make(chan struct{}), pending: newPendingEvents(), vmids: newVMIDs(), works: map[spec.Ref]*work{},
+	}
+	c.queue = newQueue(c.reconcile)
+	c.permits = pace.NewPermits(c.queue.wakeFirst)
+	c.slots = pace.NewSlots(cfg.PerNode, cfg.PerStorage, c.queue.wakeFirst)
+	c.observer = observer.New(observer.Config{
+		Client: client, Installation: cfg.Installation, Log: cfg.Log, Coverage: c.state.Coverage(),
+		Survey: cfg.Timing.Survey, Sweep: cfg.Timing.Sweep, Poll: cfg.Timing.Poll,
+		Watched: func(node string) bool { return c.catalog.WatchesGuests(node) },
+		OnGuest: c.guestChanged, OnSurvey: c.surveyed,
+	})
+	c.executor = &execute.Executor{Client: client, Observer: c.observer, Probe: cfg.Timing.Probe}
+	var err error
+	c.catalog, err = catalog.New(ctx, catalog.Config{
+		Conn: cfg.Conn, Store: store.NewByteTable(c.store, "catalog"), Log: cfg.Log,
+		OnChange: c.pending.images, OnAgent: c.agentChanged, OnAudit: c.store.History().Record, InUse: c.imageInUse,
+		OnGuests: func(node string, changes bus.GuestChanges) { c.observer.Changed(node, changes.VMIDs, changes.All) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.shareImages()
+	return c, nil
+}
+
+// Observer returns the picture of the cluster.
+func (c *Controller) Observer() *observer.Observer { return c.observer }
+
+// Catalog returns what is known of images and agents.
+func (c *Controller) Catalog() *catalog.Catalog { return c.catalog }
+
+// Run looks at Proxmox for the first time, and then acts until ctx ends.
+func (c *Controller) Run(ctx context.Context) error {
+	// An agent that is heard only after its node's guests were read has them read again.
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-c.catalog.Settled():
+	}
+	if err := c.firstLook(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	c.planAll()
+	close(c.observed)
+	c.cfg.Ready()
+	c.cfg.Log.Info("leading", "documents", len(c.state.Refs()), "proxmox", c.site.Release)
+
+	var wg sync.WaitGroup
+	wg.Go(func() { c.observer.Run(ctx) })
+	wg.Go(func() { c.dispatch(ctx) })
+	wg.Go(func() { c.watchToken(ctx) })
+	c.queue.run(ctx)
+	wg.Wait()
+	return nil
+}
+
+// Close stops the timers of soaks, once nothing calls the controller any more.
+func (c *Controller) Close() { c.permits.Close() }
+
+// Observed is closed once Proxmox has been read, and each document has a status.
+func (c *Controller) Observed() <-chan struct{} { return c.observed }
+
+// HasObserved reports whether Observed is closed.
+func (c *Controller) HasObserved() bool {
+	select {
+	case <-c.observed:
+		return true
+	default:
+		return false
+	}
+}
+
+// QueueDepth returns how many documents wait for a reconcile or a slot.
+func (c *Controller) QueueDepth() int { return c.queue.depth() + c.slots.Waiting() }
+
+// TokenExpires returns the zero time for a token that has no known expiry.
+func (c *Controller) TokenExpires() time.Time { return *cmp.Or(c.tokenExpires.Load(), new(time.Time)) }
+
+// planAll plans once for every document before any acts, so that each has a
+// status, and the guests that an earlier run left down have their permits.
+func (c *Controller) planAll() {
+	for _, ref := range c.state.Refs() {
+		r := c.state.Resource(ref)
+		if !state.IsPlanned(ref) {
+			continue
+		}
+		in, _ := c.input(r)
+		p := c.Plan(in)
+		if c.resumePace(ref, p) {
+			c.queue.wakeFirst(ref)
+		} else {
+			c.queue.wake(ref)
+		}
+		if p.Step != nil {
+			p.Condition = state.Queued
+		}
+		c.state.SetStatus(r, state.StatusOf(p))
+	}
+}
+
+// resumePace tells the pacer what an earlier run left a guest in the middle of. It
+// reports whether the guest has a permit.
+func (c *Controller) resumePace(ref spec.Ref, p plan.Plan) bool {
+	g := p.Guest
+	busy := p.Down || (g != nil && g.Mark.Operation != nil)
+	if busy {
+		c.permits.Keep(ref, p.Permit)
+	}
+	if g != nil && g.Mark.Role == mark.RoleGuest {
+		c.permits.Finished(ref, p.Image, g.Mark.Returned)
+		c.permits.Unproven(ref, p.Image, p.Soaks)
+	}
+	return busy
+}
+
+// shareImages tells the catalog and the pacer of the Image documents.
+func (c *Controller) shareImages() {
+	set := c.state.Set()
+	images := make([]spec.Image, 0, len(set.Images))
+	for _, image := range set.Images {
+		images = append(images, *image)
+	}
+	c.catalog.SetImages(images)
+	c.permits.SetImages(set.Images)
+}
+
+// StoreFailed ends the term if another orchestrator has taken the store.
+func (c *Controller) StoreFailed(err error) error {
+	if errors.Is(err, store.ErrSuperseded) {
+		c.cfg.Resign(err)
+	}
+	return fmt.Errorf("nothing was changed, since the store could not be written: %w", err)
+}

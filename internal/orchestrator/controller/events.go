@@ -1,0 +1,236 @@
+package controller
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"pve-operator/internal/clock"
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/image"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/latch"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// Which documents an event wakes.
+
+// pendingEvents gathers the events that concern many documents, so that a burst of them
+// costs one round.
+type pendingEvents struct {
+	notifier latch.Notifier
+	summing  sync.Mutex
+
+	mu sync.Mutex
+	events
+}
+
+type events struct {
+	// reasons wakes the documents that wait for one of them.
+	reasons map[status.Reason]bool
+	// changed wakes the guests of Images, and halted all of them.
+	changed map[string]bool
+	halted  bool
+	nodes   []string
+	agents  bool
+	sum     bool
+	survey  bool
+}
+
+func newPendingEvents() *pendingEvents { return &pendingEvents{notifier: latch.NewNotifier()} }
+
+func (s *pendingEvents) add(change func(*events)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reasons == nil {
+		s.reasons, s.changed = map[status.Reason]bool{}, map[string]bool{}
+	}
+	change(&s.events)
+	s.notifier.Notify()
+}
+
+func (s *pendingEvents) waiters(reasons ...status.Reason) {
+	s.add(func(due *events) {
+		for _, reason := range reasons {
+			due.reasons[reason] = true
+		}
+	})
+}
+
+func (s *pendingEvents) images(names []string) {
+	s.add(func(due *events) {
+		for _, name := range names {
+			due.changed[name], due.sum = true, true
+		}
+	})
+}
+
+func (s *pendingEvents) rollouts() { s.add(func(due *events) { due.sum = true }) }
+func (s *pendingEvents) halts()    { s.add(func(due *events) { due.halted, due.sum = true, true }) }
+
+// onOthers are the waits that a change of some other guest or document can end.
+var onOthers = []status.Reason{status.DiskUnavailable, status.VolumeConflict, status.NotOurs, status.Deleting, status.Releasing, status.Unsupported}
+
+func (c *Controller) guestChanged(before, after *cluster.Guest) {
+	for _, g := range []*cluster.Guest{before, after} {
+		if g == nil {
+			continue
+		}
+		if g.Mark != nil {
+			c.queue.wake(g.Mark.Ref())
+		}
+		if ref, claimed := c.state.Claimant(g.VMID); claimed {
+			c.queue.wake(ref)
+		}
+		// A Disk's status says who uses it.
+		for _, volume := range g.References() {
+			if owner, _ := option.OwnerOf(volume); owner != g.VMID {
+				if ref, claimed := c.state.Claimant(owner); claimed {
+					c.queue.wake(ref)
+				}
+			}
+		}
+	}
+	if after != nil && after.Mark != nil {
+		c.noteHalts(after.Mark)
+	}
+	c.pending.waiters(onOthers...)
+}
+
+// noteHalts runs before the failed guest gives up its permit, so the next one sees the halt.
+func (c *Controller) noteHalts(m *mark.Mark) {
+	if m.Recreation != nil {
+		m = m.Recreation.Guest
+	}
+	for _, block := range m.Blocked {
+		by := m.Ref().String()
+		if block.Asked {
+			by = guest.ByRequest
+		}
+		if block.Halts && c.state.NoteHalt(block.Digest, state.Halt{Guest: by, At: block.At}) {
+			c.pending.halts()
+		}
+	}
+}
+
+func (c *Controller) surveyed(changedNodes []string) {
+	if len(changedNodes) > 0 {
+		c.catalog.SetNodes(c.observer.Nodes())
+	}
+	c.pending.add(func(due *events) {
+		due.nodes, due.survey = append(due.nodes, changedNodes...), true
+		due.reasons[status.StorageUnusable], due.reasons[status.Unreachable] = true, true
+	})
+}
+
+func (c *Controller) agentChanged(string, bool) {
+	c.pending.add(func(due *events) { due.agents, due.reasons[status.AgentSilent] = true, true })
+}
+
+// dispatch turns the gathered events into wake-ups, until ctx ends.
+func (c *Controller) dispatch(ctx context.Context) {
+	chosen := map[string]image.Digest{}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.pending.notifier:
+		}
+		began := time.Now()
+		c.pending.mu.Lock()
+		due := c.pending.events
+		c.pending.events = events{}
+		c.pending.mu.Unlock()
+
+		renewed := map[string]bool{}
+		for name := range due.changed {
+			digest := c.catalog.Choose(name).Digest
+			renewed[name], chosen[name] = digest != chosen[name], digest
+		}
+		woken := c.concerned(due, renewed)
+		for _, ref := range woken {
+			c.queue.wake(ref)
+		}
+		if due.sum {
+			c.SumUp()
+		}
+		c.keepSettings(ctx, due)
+
+		// The pause grows with the work, which so stays a small share of the time.
+		const pause, perWake, share = 20 * time.Millisecond, 200 * time.Microsecond, 20
+		clock.Sleep(ctx, pause+time.Duration(len(woken))*perWake+min(share*time.Since(began), time.Second))
+	}
+}
+
+func (c *Controller) keepSettings(ctx context.Context, due events) {
+	var err error
+	if due.halted {
+		err = c.state.StoreHalts(ctx)
+	}
+	if due.survey && err == nil {
+		err = c.cover(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		c.cfg.Log.Warn("cannot store the settings", "error", c.StoreFailed(err))
+	}
+}
+
+func (c *Controller) cover(ctx context.Context) error {
+	set := c.state.Set()
+	coverage, grew := c.observer.Cover(func(ref spec.Ref) bool {
+		return set.Guests[ref] != nil || (ref.Kind == spec.KindDisk && set.Disks[ref.Name] != nil)
+	})
+	if !grew {
+		return nil
+	}
+	return c.state.SetCoverage(ctx, coverage)
+}
+
+// concerned returns the documents that some events may matter to, in order.
+func (c *Controller) concerned(due events, renewed map[string]bool) []spec.Ref {
+	var refs []spec.Ref
+	for ref, s := range c.state.Unsettled() {
+		if due.reasons[s.Reason] || (len(due.changed) > 0 && s.Image != "" && s.Reason != status.AwaitingTurn) {
+			refs = append(refs, ref)
+		}
+	}
+	if due.halted || due.agents || len(due.nodes) > 0 || slices.Contains(slices.Collect(maps.Values(renewed)), true) {
+		set := c.state.Set()
+		for ref, s := range c.state.Statuses() {
+			if state.IsPlanned(ref) && (slices.Contains(due.nodes, s.Node) || concerns(set.Guests[ref], due, renewed)) {
+				refs = append(refs, ref)
+			}
+		}
+	}
+	slices.SortFunc(refs, state.CompareRefs)
+	return slices.Compact(refs)
+}
+
+func concerns(guest *spec.Guest, due events, renewed map[string]bool) bool {
+	if guest == nil {
+		return false
+	}
+	for _, volume := range guest.Volumes {
+		if volume.Image != "" && (due.halted || renewed[volume.Image]) {
+			return true
+		}
+	}
+	return due.agents && len(guest.Snippets) > 0
+}
+
+// imageInUse reports whether a guest runs an image, may go back to it or is about
+// to get it. Any image may be that of a guest whose mark cannot be read.
+func (c *Controller) imageInUse(digest image.Digest) bool {
+	if !c.HasObserved() || len(c.observer.Unread()) > 0 {
+		return true
+	}
+	return c.observer.Any(func(g *cluster.Guest) bool {
+		return g.Mark != nil && slices.Contains(g.Mark.Digests(), digest)
+	}) || slices.ContainsFunc(c.state.KnownVMIDs(), c.observer.Unmarked)
+}

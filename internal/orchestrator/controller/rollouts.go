@@ -1,0 +1,185 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// An Image has no steps of its own: its status sums up its files and its guests.
+
+// tally is how one Image's guests stand.
+type tally struct {
+	bus.Rollout
+	choice  supply.Choice
+	blocked []image.Digest
+	// failure is the status of a guest that failed on the chosen file.
+	failure *bus.Resource
+	// halts names the guest on which each halted file failed.
+	halts map[image.Digest]string
+	// undoing is true while a guest is at work on its way back, or on a file that is
+	// halted. stranded is one that waits or has failed there.
+	undoing  bool
+	stranded *bus.Resource
+	// holdup is the guest that tells most of why the rollout is not over.
+	holdup *bus.Resource
+}
+
+func (t *tally) add(ref spec.Ref, s *bus.Status) {
+	t.Guests++
+	digest := t.choice.Digest
+	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero()
+	switch back := s.GoingBack || t.halts[s.Target] != ""; {
+	case back && s.Phase == status.Working:
+		t.undoing = true
+	case back && (t.stranded == nil || state.CompareRefs(ref, t.stranded.Ref) < 0):
+		t.stranded = &bus.Resource{Ref: ref, Status: *s}
+	}
+	for _, blocked := range s.Blocked {
+		if !slices.Contains(t.blocked, blocked) {
+			t.blocked = append(t.blocked, blocked)
+		}
+	}
+	switch {
+	case s.Phase == status.Failed && digest != "" && s.FailedDigest == digest:
+		t.FailedGuests = append(t.FailedGuests, ref.String())
+		if t.failure == nil || state.CompareRefs(ref, t.failure.Ref) < 0 {
+			t.failure = &bus.Resource{Ref: ref, Status: *s}
+		}
+		t.Behind++
+	case s.Digest == digest && digest != "" && !busy:
+		t.UpToDate++
+	case s.Follows && digest != "" && (busy || !slices.Contains(s.Blocked, digest)):
+		t.Behind++
+		if h := t.holdup; h == nil || cmp.Or(urgency(s)-urgency(&h.Status), state.CompareRefs(h.Ref, ref)) > 0 {
+			t.holdup = &bus.Resource{Ref: ref, Status: *s}
+		}
+	}
+}
+
+func urgency(s *bus.Status) int {
+	switch {
+	case s.Down:
+		return 2
+	case s.Phase == status.Working || s.Reason == status.AwaitingTurn:
+		return 0
+	}
+	return 1
+}
+
+// SumUp brings each Image's status up to date, and publishes those that changed.
+func (c *Controller) SumUp() {
+	c.pending.summing.Lock()
+	defer c.pending.summing.Unlock()
+	tallies := map[string]*tally{}
+	for name := range c.state.Set().Images {
+		// Halts are read before the statuses, so that no status is older than a halt that it led to.
+		t := &tally{choice: c.catalog.Choose(name), halts: map[image.Digest]string{}}
+		for _, candidate := range append([]supply.Candidate{t.choice.Candidate}, t.choice.Candidates...) {
+			if guest := c.state.HaltedBy(name, candidate.Digest); guest != "" {
+				t.halts[candidate.Digest] = guest
+			}
+		}
+		tallies[name] = t
+	}
+	for ref, s := range c.state.Statuses() {
+		if t := tallies[s.Image]; t != nil {
+			t.add(ref, s)
+		}
+	}
+
+	for name, t := range tallies {
+		r := c.state.Resource(state.ImageRef(name))
+		if r == nil {
+			continue
+		}
+		c.timeRollout(r, t)
+		if c.state.SetStatus(r, c.imageStatus(name, t)) {
+			c.announce(r)
+		}
+	}
+}
+
+func (c *Controller) imageStatus(name string, t *tally) bus.Status {
+	choice := t.choice
+	haltedBy := t.halts[choice.Digest]
+	condition := status.Condition{Reason: status.Converged, Message: fmt.Sprintf("%d of %d guests are up to date with %s", t.UpToDate, t.Guests, choice.File)}
+	switch {
+	case t.undoing:
+		condition.Reason, condition.Message = status.RollingBack, "a guest is being rolled back, or is ending its try of a blocked file"
+	case choice.Wait != nil:
+		condition = *choice.Wait
+	case haltedBy != "" && t.failure != nil && t.failure.Status.Reason == status.RollbackFailed:
+		condition = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
+			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
+	case haltedBy != "":
+		condition = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, guest.HaltCause(haltedBy)),
+			Next: "add a newer image, or: pvectl retry image " + name}
+	case t.failure != nil:
+		condition = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}
+	case t.Behind > 0 && c.state.Intent(state.ImageRef(name)).Paused:
+		condition.Reason, condition.Next = status.Paused, "pvectl resume image "+name
+	case t.Behind > 0 && c.state.AllPaused():
+		condition.Reason, condition.Next = status.Paused, "pvectl resume --all"
+	case t.Behind > 0:
+		condition.Reason = status.RollingOut
+		if h := t.holdup; h != nil && urgency(&h.Status) > 0 {
+			reason := h.Status.Reason
+			if h.Status.Phase == status.Ready && !h.Status.SoaksUntil.IsZero() {
+				reason = status.Soaking
+			}
+			condition.Message, condition.Next = fmt.Sprintf("%s; %s is %s", condition.Message, h.Ref, reason), "pvectl describe "+h.String()
+		}
+	}
+
+	if g := t.stranded; g != nil && !t.undoing {
+		condition.Message = fmt.Sprintf("%s; %s is not back on its previous disk (%s): %s", condition.Message, g.Ref, g.Status.Reason, g.Status.Message)
+		condition.Next = cmp.Or(g.Status.Next, "pvectl describe "+g.String())
+	}
+
+	s := state.ConditionStatus(condition)
+	s.GoingBack = t.undoing || t.stranded != nil
+	slices.Sort(t.FailedGuests)
+	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout
+	s.Detail = &bus.ImageDetail{Why: choice.Why, Source: choice.Source}
+	for _, candidate := range choice.Candidates {
+		s.Detail.Candidates = append(s.Detail.Candidates, bus.Candidate{
+			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
+			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost,
+			Chosen: choice.Wait == nil && candidate.Digest == choice.Digest && candidate.Usable,
+		})
+		if t.halts[candidate.Digest] != "" && !slices.Contains(t.blocked, candidate.Digest) {
+			t.blocked = append(t.blocked, candidate.Digest)
+		}
+	}
+	// Whoever waits for a digest hears of its failure once the guest is back.
+	if slices.Sort(t.blocked); !t.undoing {
+		s.Blocked = t.blocked
+	}
+	return s
+}
+
+// timeRollout measures the time from a new file to its last guest.
+func (c *Controller) timeRollout(r *state.Resource, t *tally) {
+	w := c.workOf(r)
+	if digest := t.choice.Digest; digest != "" && digest != w.rolling {
+		w.rollingSince = time.Time{}
+		if w.rolling != "" {
+			w.rollingSince = time.Now()
+		}
+		w.rolling = digest
+	}
+	if !w.rollingSince.IsZero() && t.Behind == 0 && t.UpToDate > 0 {
+		c.metrics.ImageConverged(r.Ref.Name, time.Since(w.rollingSince))
+		w.rollingSince = time.Time{}
+	}
+}

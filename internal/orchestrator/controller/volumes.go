@@ -1,0 +1,53 @@
+package controller
+
+import (
+	"context"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/pve"
+	"pve-operator/internal/status"
+)
+
+// FreeVolume frees one detached volume of a guest, and returns what to tell the person who asked.
+func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string) (string, error) {
+	ref := g.Mark.Ref()
+	release, ok := c.queue.borrow(ref)
+	if !ok {
+		return "", bus.Errorf(bus.CodeRefused, "%s is busy; try again when it is not: pvectl wait %[1]s", ref)
+	}
+	defer release()
+
+	p := c.newPass(&state.Resource{Ref: ref}, &work{stale: []pve.Address{{VMID: g.VMID}}}, func(in input.Input) plan.Plan {
+		return c.planWith(in, func(in input.Input) plan.Plan { return plan.Free(in, g.VMID, id) })
+	})
+	return p.free(ctx)
+}
+
+func (p *pass) free(ctx context.Context) (string, error) {
+	for {
+		// A step that is cut short records no failure, and would be planned again for ever.
+		if ctx.Err() != nil {
+			return "", bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping, and the volume may still be there; see: pvectl get volume")
+		}
+		if err := p.catchUp(ctx); err != nil {
+			return "", Unavailable(err)
+		}
+		switch next := p.next(); {
+		case next.Step != nil:
+			p.take(ctx, next)
+		case next.Reason == status.Converged:
+			return next.Message, nil
+		default:
+			return "", bus.Errorf(bus.CodeRefused, "%s; %s", next.Message, next.Next)
+		}
+	}
+}
+
+// Unavailable words a failed read of Proxmox for the person who asked.
+func Unavailable(err error) error {
+	return bus.Errorf(bus.CodeUnavailable, "Proxmox cannot be read, so nothing was done: %v", err)
+}

@@ -1,0 +1,72 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/metrics"
+	"pve-operator/internal/spec"
+)
+
+func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header) (bus.GetReply, error) {
+	err := s.awaitObserved(ctx)
+	reply := bus.GetReply{Paused: s.state.AllPaused()}
+	switch word := strings.TrimSuffix(strings.ToLower(request.Kind), "s"); {
+	case word == bus.KindFile:
+		reply.Files = slices.DeleteFunc(s.catalog.Files(), func(file bus.FileStatus) bool {
+			return request.Name != "" && file.Volume != request.Name && !strings.HasSuffix(file.Volume, "/"+request.Name)
+		})
+		return reply, nil
+	case word == bus.KindVolume:
+		reply.Volumes = slices.DeleteFunc(s.idleVolumes(), func(volume bus.DetachedVolume) bool { return request.Name != "" && volume.Volume != request.Name })
+		return reply, err
+	case word == "" && request.Name != "":
+		return reply, bus.Errorf(bus.CodeInvalid, "the name %q needs a kind beside it", request.Name)
+	}
+
+	// Before the first look each status says that it is not known yet, which is an answer.
+	var kind spec.Kind
+	if request.Kind != "" {
+		if kind, err = parseKind(request.Kind); err != nil {
+			return reply, err
+		}
+	}
+	if s.controller.HasObserved() && (kind == "" || kind == spec.KindImage) {
+		s.controller.SumUp()
+	}
+	if request.Name == "" {
+		reply.Resources = s.state.List(kind)
+		return reply, nil
+	}
+	ref := spec.Ref{Kind: kind, Name: strings.ToLower(request.Name)}
+	described, found := s.state.Get(ref)
+	if !found {
+		return reply, notFound(ref)
+	}
+	reply.Resources = []bus.Resource{described}
+	return reply, nil
+}
+
+func parseKind(word string) (spec.Kind, error) {
+	kind, err := spec.ParseKind(word)
+	if err != nil {
+		return "", bus.Errorf(bus.CodeInvalid, "%v", err)
+	}
+	return kind, nil
+}
+
+func notFound(ref spec.Ref) error {
+	return bus.Errorf(bus.CodeNotFound, "there is no %s; see: pvectl get %s", ref, ref.Kind.Word())
+}
+
+// Snapshot returns what the metrics show.
+func (s *Server) Snapshot() metrics.Snapshot {
+	return metrics.Snapshot{
+		Resources: s.state.List(""), Volumes: s.idleVolumes(), Agents: s.catalog.Agents(),
+		QueueDepth: s.controller.QueueDepth(), PausedAll: s.state.AllPaused(), TokenExpires: s.controller.TokenExpires(),
+	}
+}

@@ -1,0 +1,208 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/spec"
+)
+
+// A command only changes what is stored beside a document. The planner does the rest.
+
+// commands says which kinds each verb takes, and what it is called once accepted.
+var commands = map[bus.Verb]struct {
+	kinds []spec.Kind
+	done  string
+}{
+	bus.VerbDelete:   {state.Kinds, "is being deleted"},
+	bus.VerbRelease:  {state.Kinds, "is being released"},
+	bus.VerbRebuild:  {guestsAndImages, "will be rebuilt"},
+	bus.VerbRollback: {guestsAndImages, "will be rolled back"},
+	bus.VerbRestart:  {guestKinds, "will be restarted"},
+	bus.VerbAbort:    {allButProfiles, "has its work aborted"},
+	bus.VerbRetry:    {allButProfiles, "is tried again"},
+	bus.VerbPause:    {allButProfiles, "is paused"},
+	bus.VerbResume:   {allButProfiles, "is resumed"},
+}
+
+var (
+	guestKinds      = []spec.Kind{spec.KindVM, spec.KindContainer}
+	guestsAndImages = []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindImage}
+	allButProfiles  = []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindImage, spec.KindDisk}
+)
+
+// order is one command as it is being worked out.
+type order struct {
+	*Server
+	verb    bus.Verb
+	request bus.ActionRequest
+	// now is its place in the sequence of commands.
+	now     time.Time
+	changed map[spec.Ref]state.Entry
+	removed []spec.Ref
+	reply   bus.ActionReply
+}
+
+func (s *Server) command(ctx context.Context, verb bus.Verb, request bus.ActionRequest, by string) (bus.ActionReply, error) {
+	o := &order{Server: s, verb: verb, request: request, changed: map[spec.Ref]state.Entry{}}
+	ref, err := o.target()
+	if err != nil {
+		return o.reply, err
+	}
+	audit := bus.Audit{Type: bus.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: by, Message: o.String()}
+	if ref.Kind == "" && !request.All {
+		s.store.History().Record(audit)
+		return s.deleteVolume(ctx, request.Name)
+	}
+
+	s.state.Intake.Lock()
+	defer s.state.Intake.Unlock()
+	if o.now = s.controller.Stamp(ref); request.All {
+		o.now = s.controller.Stamp(s.state.Refs()...)
+	}
+	switch o.reply.Message = fmt.Sprintf("%s %s", ref, commands[verb].done); {
+	case request.All:
+		o.reply.Message = "everything " + commands[verb].done
+		err = o.onAll(ctx)
+	case s.state.Resource(ref) == nil:
+		err = notFound(ref)
+	case state.IsPlanned(ref):
+		err = o.onOne(ctx, ref)
+	default:
+		err = o.onPassive(ctx, ref)
+	}
+	if err == nil {
+		err = o.commit(ctx)
+	}
+	if err == nil {
+		s.store.History().Record(audit)
+	}
+	return o.reply, err
+}
+
+// String returns the command as a person would have typed it.
+func (o *order) String() string {
+	words := []string{string(o.verb), strings.ToLower(o.request.Kind), o.request.Name}
+	for i, given := range []bool{o.request.All, o.request.Recreate, o.request.KeepData, o.request.DeleteData} {
+		if given {
+			words = append(words, []string{"--all", "--recreate", "--keep-data", "--delete-data"}[i])
+		}
+	}
+	return "asked: " + strings.Join(strings.Fields(strings.Join(words, " ")), " ")
+}
+
+// target returns the zero Ref for everything, and for a volume.
+func (o *order) target() (spec.Ref, error) {
+	request, verb := o.request, o.verb
+	invalid := func(format string, args ...any) (spec.Ref, error) {
+		return spec.Ref{}, bus.Errorf(bus.CodeInvalid, format, args...)
+	}
+	switch {
+	case request.KeepData && request.DeleteData:
+		return invalid("keepData and deleteData exclude each other")
+	case (request.KeepData || request.DeleteData) && verb != bus.VerbDelete, request.Recreate && verb != bus.VerbRebuild:
+		return invalid("%s does not take that flag", verb)
+	case request.All && (request.Kind != "" || request.Name != ""):
+		return invalid("give a kind and a name, or all, but not both")
+	case request.All && verb != bus.VerbPause && verb != bus.VerbResume && verb != bus.VerbRelease:
+		return invalid("%s takes one resource, not all", verb)
+	case request.All:
+		return spec.Ref{}, nil
+	case request.Kind == "" || request.Name == "":
+		return invalid("%s needs a kind and a name", verb)
+	case verb == bus.VerbDelete && strings.EqualFold(request.Kind, bus.KindVolume) && !request.KeepData:
+		return spec.Ref{}, nil
+	}
+	kind, err := parseKind(request.Kind)
+	switch {
+	case err != nil:
+		return spec.Ref{}, err
+	case !slices.Contains(commands[verb].kinds, kind):
+		return invalid("%s does not apply to a %s", verb, kind.Word())
+	case kind == spec.KindDisk && request.KeepData:
+		return invalid("deleting a Disk frees its data; to keep that: pvectl release disk %s", request.Name)
+	}
+	return spec.Ref{Kind: kind, Name: strings.ToLower(request.Name)}, nil
+}
+
+func (o *order) change(ref spec.Ref, change func(*state.Entry)) {
+	e, ok := o.changed[ref]
+	if !ok {
+		if e, ok = o.state.Entry(ref); !ok {
+			return
+		}
+	}
+	change(&e)
+	o.changed[ref] = e
+}
+
+// commit stores the order, and wakes whatever it concerns.
+func (o *order) commit(ctx context.Context) error {
+	var err error
+	if len(o.changed) > 0 {
+		err = o.state.Commit(ctx, o.changed, nil, nil)
+	}
+	if len(o.removed) > 0 && err == nil {
+		err = o.controller.Remove(ctx, o.removed)
+	}
+	if err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+	}
+	for ref, e := range o.changed {
+		if request := e.Intent.Request; request.At.Equal(o.now) && (request.Type == stored.Abort || request.Type == stored.Rollback || request.Leaves()) {
+			o.state.Interrupt(ref)
+		}
+		o.controller.Wake(ref)
+		if ref.Kind == spec.KindImage {
+			o.requeue(state.UsersOf(o.state.Set(), ref))
+		}
+	}
+	o.controller.Wake()
+	return nil
+}
+
+func (s *Server) requeue(refs []spec.Ref) {
+	s.state.Requeue(refs)
+	s.controller.Wake(refs...)
+}
+
+func (o *order) onAll(ctx context.Context) error {
+	refs := o.state.Refs()
+	if o.verb == bus.VerbRelease {
+		o.releaseAll(refs)
+		return nil
+	}
+	if err := o.state.SetPaused(ctx, o.verb == bus.VerbPause); err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+	}
+	for _, ref := range refs {
+		if o.verb == bus.VerbResume && o.state.Intent(ref).Paused {
+			o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays paused; to resume it: pvectl resume %[1]s", ref))
+		}
+	}
+	o.requeue(refs)
+	return nil
+}
+
+func (o *order) releaseAll(refs []spec.Ref) {
+	if !slices.ContainsFunc(refs, state.IsPlanned) {
+		o.removed = refs
+		return
+	}
+	for _, ref := range refs {
+		o.change(ref, func(e *state.Entry) {
+			e.Intent.Request, e.Again = stored.Request{Type: stored.Release, At: o.now}, false
+		})
+		if state.IsPlanned(ref) {
+			in := o.controller.Input(ref, nil)
+			in.Intent = o.changed[ref].Intent
+			o.reply.Notes = append(o.reply.Notes, o.controller.Plan(in).Notes...)
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package server
+
+import (
+	"context"
+	"slices"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/image/supply"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// proposal is what some documents would make of the stored ones.
+type proposal struct {
+	set       *spec.Set
+	documents map[spec.Ref]*spec.Document
+	results   map[spec.Ref]bus.ApplyResult
+	changed   map[spec.Ref]state.Entry
+	// affected are the guests and Disks whose document, or one that it names, changes.
+	affected map[spec.Ref]bool
+	// guests are the affected and the merely repeated ones, in order.
+	guests []spec.Ref
+}
+
+func (s *Server) propose(documents []*spec.Document, adopt bool) (*proposal, error) {
+	p := &proposal{documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{}, affected: map[spec.Ref]bool{}}
+	for _, document := range documents {
+		ref := document.Ref
+		e, exists := s.state.Entry(ref)
+		document = document.WithSecretsOf(e.Document)
+		p.documents[ref], p.results[ref] = document, bus.Unchanged
+		before, now := e, s.controller.Stamp(ref)
+		switch {
+		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref)):
+			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, now
+		case !document.Equal(e.Document):
+			p.results[ref], e.Document, e.Intent.Changed = bus.Updated, document.Stored(), now
+		case document.Guest != nil:
+			document.Guest = e.Document.Guest // Or the next set would hold a second copy.
+		}
+		if !state.IsPlanned(ref) {
+			e.Intent.Request = stored.Request{}
+		} else if adopt {
+			e.Intent.Adopt = now
+		}
+		if e != before {
+			p.changed[ref] = e
+		}
+	}
+
+	// A clash is reported at the later document, which should be the one just offered.
+	all := make([]*spec.Document, 0, len(p.documents))
+	for ref, document := range p.documents {
+		if p.results[ref] == "" {
+			all = append(all, document)
+		}
+	}
+	for _, document := range documents {
+		all = append(all, p.documents[document.Ref])
+	}
+	var problems spec.Problems
+	if p.set, problems = spec.NewSet(all); len(problems) > 0 {
+		return nil, rejection(bus.CodeInvalid, problems)
+	}
+	changes := func(kind spec.Kind, name string) bool {
+		result := p.results[spec.Ref{Kind: kind, Name: name}]
+		return result == bus.Created || result == bus.Updated
+	}
+	for ref := range p.documents {
+		_, affected := p.changed[ref]
+		if guest := p.set.Guests[ref]; guest != nil {
+			if !affected && changes(spec.KindProfile, guest.Profile) {
+				e, _ := s.state.Entry(ref)
+				e.Intent.Changed = s.controller.Stamp(ref)
+				p.changed[ref], affected = e, true
+			}
+			for _, volume := range guest.Volumes {
+				affected = affected || changes(spec.KindImage, volume.Image) || changes(spec.KindDisk, volume.Disk)
+			}
+		}
+		if state.IsPlanned(ref) && (affected || p.results[ref] != "") {
+			p.affected[ref], p.guests = affected, append(p.guests, ref)
+		}
+	}
+	slices.SortFunc(p.guests, state.CompareRefs)
+	return p, nil
+}
+
+// passive returns the plans of the Images and Profiles, which only get stored.
+func (p *proposal) passive() []bus.Planned {
+	actions := map[bus.ApplyResult]bus.PlanAction{bus.Created: bus.PlanCreate, bus.Updated: bus.PlanUpdate, bus.Unchanged: bus.PlanNone}
+	var planned []bus.Planned
+	for ref, result := range p.results {
+		if !state.IsPlanned(ref) {
+			planned = append(planned, bus.Planned{Ref: ref, Action: actions[result]})
+		}
+	}
+	slices.SortFunc(planned, func(a, b bus.Planned) int { return state.CompareRefs(a.Ref, b.Ref) })
+	return planned
+}
+
+// fewGuests is how many changed guests are read afresh before they are judged.
+// For more, the observer's picture has to do.
+const fewGuests = 32
+
+// foresee plans for each guest and Disk of a proposal, and refuses what could never work.
+func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, plan.Plan)) error {
+	if p.attachesDisks() {
+		// Both rule out a local Disk. Where they cannot be read, the last survey has to do.
+		_, _ = s.observer.ReadHA(ctx), s.observer.ReadReplication(ctx)
+	}
+	previews := map[string]supply.Choice{}
+	for ref := range p.changed {
+		if ref.Kind == spec.KindImage {
+			previews[ref.Name] = s.catalog.Preview(*p.set.Images[ref.Name])
+		}
+	}
+
+	var problems spec.Problems
+	for _, ref := range p.guests {
+		in := s.controller.Input(ref, previews)
+		e, changed := p.changed[ref]
+		if changed {
+			in.Intent = e.Intent
+		}
+		in.Set = p.set
+		foreseen, err := s.controller.DryRun(ctx, in)
+		if err != nil {
+			return err
+		}
+		for _, refusal := range foreseen.Refusals {
+			if refusal.Field != "" && changed {
+				problems = append(problems, p.documents[ref].Problem(refusal.Field, refusal.Message))
+			}
+		}
+		see(ref, foreseen)
+	}
+	if len(problems) > 0 {
+		return rejection(bus.CodeRefused, problems)
+	}
+	return nil
+}
+
+func (s *Server) vmidsToRead(p *proposal) []int {
+	var vmids []int
+	for ref := range p.changed {
+		if guest := p.set.Guests[ref]; guest != nil && guest.VMID != 0 {
+			vmids = append(vmids, guest.VMID)
+		} else if state.IsPlanned(ref) {
+			for _, g := range s.observer.Marked(ref) {
+				vmids = append(vmids, g.VMID)
+			}
+		}
+		if len(vmids) > fewGuests {
+			return nil
+		}
+	}
+	return vmids
+}
+
+func (p *proposal) attachesDisks() bool {
+	for ref := range p.changed {
+		if guest := p.set.Guests[ref]; guest != nil {
+			for _, volume := range guest.Volumes {
+				if volume.Source == spec.FromDisk {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set) bus.Planned {
+	planned := bus.Planned{Ref: ref, Action: bus.PlanNone, Changes: p.Changes, Notes: p.Notes}
+	switch {
+	case p.Creates:
+		planned.Action = bus.PlanCreate
+	case p.Adopts:
+		planned.Action = bus.PlanAdopt
+	case len(p.Changes) > 0:
+		planned.Action = bus.PlanUpdate
+	}
+	if guest := set.Guests[ref]; p.Guest != nil {
+		planned.VMID, planned.Node = p.Guest.VMID, p.Guest.Node
+	} else if guest != nil {
+		planned.VMID, planned.Node = guest.VMID, guest.Node
+	}
+	if phase := p.Reason.Phase(); phase == status.Waiting || phase == status.Failed {
+		planned.Wait = &bus.Wait{Reason: p.Reason, Message: p.Message, Next: p.Next}
+	}
+	return planned
+}

@@ -1,0 +1,118 @@
+// Package server answers requests. It judges documents and commands with a dry run of
+// the planner, and stores them. The controller does the rest.
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/catalog"
+	"pve-operator/internal/orchestrator/controller"
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/pve"
+)
+
+// Server serves the API for one term of leadership.
+type Server struct {
+	controller *controller.Controller
+	state      *state.State
+	store      *store.Store
+	observer   *observer.Observer
+	catalog    *catalog.Catalog
+	asker      func(nats.Header) string
+}
+
+// New returns a server. Asker names the credential behind a request, or returns "".
+func New(control *controller.Controller, documents *state.State, st *store.Store, asker func(nats.Header) string) *Server {
+	return &Server{controller: control, state: documents, store: st, observer: control.Observer(), catalog: control.Catalog(), asker: asker}
+}
+
+// Handlers returns the handler of each verb.
+func (s *Server) Handlers() map[bus.Verb]bus.Handler {
+	handlers := map[bus.Verb]bus.Handler{
+		bus.VerbGet:    bus.JSON(s.get),
+		bus.VerbApply:  s.onceObserved(s.serveApply),
+		bus.VerbPlan:   s.onceObserved(s.servePlan),
+		bus.VerbExport: s.onceObserved(bus.JSON(s.export)),
+		bus.VerbDump:   s.onceObserved(bus.JSON(s.dump)),
+		bus.VerbEvents: bus.JSON(func(ctx context.Context, request bus.EventsRequest, _ nats.Header) (bus.EventsReply, error) {
+			_ = s.store.History().Flush(ctx) // Events fails too, if this did.
+			return s.store.History().Events(ctx, request)
+		}),
+		bus.VerbPush: bus.JSON(func(ctx context.Context, request bus.PushRequest, _ nats.Header) (bus.PushReply, error) {
+			return s.catalog.Push(ctx, request)
+		}),
+	}
+	for verb := range commands {
+		handlers[verb] = s.onceObserved(bus.JSON(func(ctx context.Context, request bus.ActionRequest, header nats.Header) (bus.ActionReply, error) {
+			return s.command(ctx, verb, request, s.asker(header))
+		}))
+	}
+	return handlers
+}
+
+// RunInbox applies published documents, from the first look at Proxmox until ctx ends.
+func (s *Server) RunInbox(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-s.controller.Observed():
+		return s.store.Inbox().Run(ctx, s.takeDesired)
+	}
+}
+
+// How long a request waits for our first look at Proxmox, and for the inbox.
+const (
+	startPatience = 8 * time.Second
+	drainPatience = 30 * time.Second
+)
+
+// awaitObserved also lets a request see all that was published before it.
+func (s *Server) awaitObserved(ctx context.Context) error {
+	select {
+	case <-s.controller.Observed():
+	case <-ctx.Done():
+		return bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping; try again")
+	case <-time.After(startPatience):
+		return bus.Errorf(bus.CodeUnavailable, "the orchestrator has not finished its first look at Proxmox; try again, or see: pvectl doctor")
+	}
+	ctx, cancel := context.WithTimeout(ctx, drainPatience)
+	defer cancel()
+	if err := s.store.Inbox().Drain(ctx); err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "documents that were published earlier have not been judged yet (%v); try again", err)
+	}
+	return nil
+}
+
+func (s *Server) onceObserved(handler bus.Handler) bus.Handler {
+	return func(ctx context.Context, request bus.Request) ([]byte, error) {
+		if err := s.awaitObserved(ctx); err != nil {
+			return nil, err
+		}
+		return handler(ctx, request)
+	}
+}
+
+// lookAfresh lists the cluster and reads some guests, for a person who has just
+// changed them. A guest that cannot be read stays as it was last seen.
+func (s *Server) lookAfresh(ctx context.Context, vmids []int) error {
+	if err := s.observer.CatchUp(ctx); err != nil {
+		return controller.Unavailable(err)
+	}
+	var guests []pve.Address
+	s.observer.View(func(view input.Cluster) {
+		for _, vmid := range vmids {
+			if g := view.Guest(vmid); g != nil && view.Online(g.Node) {
+				guests = append(guests, pve.Address{VMID: vmid})
+			}
+		}
+	})
+	_ = s.observer.RefreshAll(ctx, guests)
+	return nil
+}

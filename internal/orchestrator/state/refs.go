@@ -1,0 +1,42 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/spec"
+)
+
+// IsPlanned reports whether a document has steps of its own, as a guest and a Disk do.
+func IsPlanned(ref spec.Ref) bool { return ref.Kind.IsGuest() || ref.Kind == spec.KindDisk }
+
+// ImageRef returns the reference to an Image.
+func ImageRef(name string) spec.Ref { return spec.Ref{Kind: spec.KindImage, Name: name} }
+
+// Kinds are in the order of lists: each before those that can name it.
+var Kinds = []spec.Kind{spec.KindProfile, spec.KindImage, spec.KindDisk, spec.KindVM, spec.KindContainer}
+
+// CompareRefs orders by kind, and then by name.
+func CompareRefs(a, b spec.Ref) int {
+	if a.Kind == b.Kind {
+		return strings.Compare(a.Name, b.Name)
+	}
+	return cmp.Compare(slices.Index(Kinds, a.Kind), slices.Index(Kinds, b.Kind))
+}
+
+// UsersOf returns the guests that name an Image or a Profile, in order.
+func UsersOf(set *spec.Set, named spec.Ref) []spec.Ref {
+	var users []spec.Ref
+	for ref, guest := range set.Guests {
+		uses := named.Kind == spec.KindProfile && guest.Profile == named.Name
+		for _, volume := range guest.Volumes {
+			uses = uses || (named.Kind == spec.KindImage && volume.Image == named.Name)
+		}
+		if uses {
+			users = append(users, ref)
+		}
+	}
+	slices.SortFunc(users, CompareRefs)
+	return users
+}

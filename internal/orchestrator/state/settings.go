@@ -1,0 +1,108 @@
+package state
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"pve-operator/internal/image"
+	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/plan/stored"
+)
+
+// settings is what is stored of the installation as a whole.
+type settings struct {
+	Paused   bool                  `json:"paused,omitempty"`
+	Coverage observer.Coverage     `json:"coverage,omitzero"`
+	Halts    map[image.Digest]Halt `json:"halts,omitempty"`
+}
+
+// Halt is an image's failure. It is copied from the notes of the guest that it
+// failed on, so that it outlasts that guest.
+type Halt struct {
+	Guest string    `json:"guest"`
+	At    time.Time `json:"at"`
+}
+
+const settingsKey = "settings"
+
+// changeSettings stores a changed copy of the settings.
+func (s *State) changeSettings(ctx context.Context, change func(*settings)) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.mu.RLock()
+	next := s.settings
+	next.Halts = maps.Clone(next.Halts)
+	s.mu.RUnlock()
+	change(&next)
+	if err := s.globals.Put(ctx, settingsKey, next); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settings.Paused, s.settings.Coverage = next.Paused, next.Coverage
+	return nil
+}
+
+// NoteHalt reports whether a failure is news. It counts at once, and is stored later.
+func (s *State) NoteHalt(digest image.Digest, h Halt) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !h.At.After(s.settings.Halts[digest].At) {
+		return false
+	}
+	if s.settings.Halts == nil {
+		s.settings.Halts = map[image.Digest]Halt{}
+	}
+	s.settings.Halts[digest] = h
+	return true
+}
+
+// HaltedBy names the guest on which a digest failed, or is "" once its Image was retried.
+func (s *State) HaltedBy(name string, digest image.Digest) string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if h, ok := s.settings.Halts[digest]; ok && !s.intentLocked(ImageRef(name)).Retried.After(h.At) {
+		return h.Guest
+	}
+	return ""
+}
+
+// AllPaused reports whether everything is paused.
+func (s *State) AllPaused() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.settings.Paused
+}
+
+// SetPaused pauses or resumes everything.
+func (s *State) SetPaused(ctx context.Context, paused bool) error {
+	return s.changeSettings(ctx, func(next *settings) { next.Paused = paused })
+}
+
+// Coverage returns what the observer had read when it was last stored.
+func (s *State) Coverage() observer.Coverage {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.settings.Coverage
+}
+
+// SetCoverage stores what the observer has read.
+func (s *State) SetCoverage(ctx context.Context, coverage observer.Coverage) error {
+	return s.changeSettings(ctx, func(next *settings) { next.Coverage = coverage })
+}
+
+// StoreHalts stores the halts that NoteHalt was told of.
+func (s *State) StoreHalts(ctx context.Context) error {
+	return s.changeSettings(ctx, func(*settings) {})
+}
+
+// LatestHalt returns when the last halt came about.
+func (s *State) LatestHalt() (latest time.Time) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, h := range s.settings.Halts {
+		latest = stored.Latest(latest, h.At)
+	}
+	return latest
+}
