@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -39,8 +40,15 @@ func CannotMount(setting func(key string) option.Value) (key, cause string) {
 	return "", ""
 }
 
+var severalPaths = regexp.MustCompile(`[,; ]/`)
+
 func parseGuestPath(text string) (string, error) {
-	if !slices.Contains(strings.Split(text, "/"), "..") {
+	switch {
+	case severalPaths.MatchString(text):
+		return "", fmt.Errorf("%s looks like several paths; give one, or for persist a list such as [/a, /b]", quote(text))
+	case strings.Contains(text, "*"):
+		return "", fmt.Errorf("%s is not taken as a pattern; name the folder that holds those files", quote(text))
+	case !slices.Contains(strings.Split(text, "/"), ".."):
 		text = path.Clean(text)
 	}
 	return text, vendordata.CheckPath(text)

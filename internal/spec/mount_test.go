@@ -50,6 +50,8 @@ func TestMountsThatCannotWorkAreRefused(t *testing.T) {
 		"persist: [/srv/a]\n" + mountedVM:                                                        "is on scsi1",
 		"persist: [/opt, /opt/a]\n" + mountedVM:                                                  "kept already",
 		"persist: [/opt]\n" + mountedVM + "  scsi2: {storage: data, size: 1G, mp: /opt/a}":       "where scsi2 is mounted",
+		"persist: /a, /b\n" + mountedVM:                                                          "looks like several paths",
+		"persist: [/etc/*.conf]\n" + mountedVM:                                                   "not taken as a pattern",
 		"persist: []\n" + mountedVM:                                                              "the list is empty",
 		"persist: [" + strings.Repeat("/a,", spec.MaxPersist+1) + "]\n" + mountedVM:              "more than 64 paths",
 	} {

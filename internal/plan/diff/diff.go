@@ -105,6 +105,7 @@ func Compare(c guest.Context) *Diff {
 	p.queuePending()
 	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })
 	p.hold(p.protectionForbids())
+	p.hold(p.CannotCheck())
 	return &p.Diff
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
@@ -92,12 +93,15 @@ func (p *builder) compareMounts() {
 	if p.Have.Mark.Operation != nil {
 		p.State.Unchecked = false
 	}
-	p.mountsRefused = p.runsNoScript()
+	p.mountsRefused = cmp.Or(p.runsNoScript(), p.changesFileSystem())
 	p.hold(p.mountsRefused)
 	remounts := p.Remounts()
 	if remounts {
-		p.change(mountsField, "", p.describeMounts(), p.cost(option.Restart), "")
+		p.change(mountsField, describeMounts(p.State.Mounts), cmp.Or(describeMounts(p.mounts()), "none"), p.cost(option.Restart), "")
 		p.noteMounts()
+		p.noteGivenUp()
+	} else if p.State.Mounts = (stored.Mounts{}); p.Next.Mounts == p.Mounting.ID() {
+		p.State.Mounts = p.mounts()
 	}
 	if remounts && p.Mounting.ID() == "" {
 		p.notef("without our vendor data, its former mp paths stay mounted or locked until its next rebuild; to free them, drop mp alone first, and restart it")
@@ -119,18 +123,52 @@ func (p *builder) compareMounts() {
 	}
 }
 
-func (p *Diff) describeMounts() string {
-	var parts []string
+// mounts returns what the document asks for, in the form that the store keeps.
+func (p *Diff) mounts() stored.Mounts {
+	mounts := stored.Mounts{Persist: p.Mounting.persist}
 	for _, m := range p.Mounting.Mounts {
+		mounts.Volumes = append(mounts.Volumes, stored.Mount{Name: mark.RecordName(m.Slot, p.Want.Volumes[m.Slot]), Slot: m.Slot, Path: m.Path, FS: m.FS})
+	}
+	return mounts
+}
+
+func describeMounts(mounts stored.Mounts) string {
+	var parts []string
+	for _, m := range mounts.Volumes {
 		parts = append(parts, fmt.Sprintf("%s at %s (%s)", m.Slot, m.Path, m.FS))
 	}
-	if len(p.Mounting.persist) > 0 {
-		parts = append(parts, "persist "+strings.Join(p.Mounting.persist, " "))
-	}
-	if len(parts) == 0 {
-		return "none"
+	if len(mounts.Persist) > 0 {
+		parts = append(parts, "persist "+strings.Join(mounts.Persist, " "))
 	}
 	return strings.Join(parts, ", ")
+}
+
+func pathsOf(mounts stored.Mounts) []string {
+	paths := slices.Clone(mounts.Persist)
+	for _, m := range mounts.Volumes {
+		paths = append(paths, m.Path)
+	}
+	return paths
+}
+
+// noteGivenUp names the paths that go back to the boot disk.
+func (p *builder) noteGivenUp() {
+	kept := pathsOf(p.mounts())
+	for _, path := range pathsOf(p.State.Mounts) {
+		if !slices.Contains(kept, path) {
+			p.notef("%s is no longer kept: it goes back to the boot disk, and its files stay on their volume", path)
+		}
+	}
+}
+
+// changesFileSystem refuses another fs for a volume that is mounted, at which the VM would power off.
+func (p *Diff) changesFileSystem() *step.Outcome {
+	return step.Each(p.mounts().Volumes, func(want stored.Mount) *step.Outcome {
+		return step.Each(p.State.Mounts.Volumes, func(has stored.Mount) *step.Outcome {
+			return step.Refuse("config."+want.Slot+".fs", status.Unsupported, "leave fs as it was; or take mp off, restart the VM, and make the file system yourself",
+				"%s holds %s, and a volume is never formatted again", want.Slot, has.FS).If(has.Name == want.Name && has.FS != want.FS)
+		})
+	})
 }
 
 // noteMounts says what the next start does to each volume that has not been mounted yet.
@@ -139,7 +177,7 @@ func (p *builder) noteMounts() {
 		switch record := p.recordOf(m.Slot); {
 		case record != nil && record.Mounted:
 		case !m.Format:
-			p.notef("%s is not on record as made by us, so it is never formatted; unless it holds %s, with no partition table, the guest powers off at boot", m.Slot, m.FS)
+			p.notef("%s was not made blank by us, so it is never formatted; unless it holds %s, with no partition table, the guest powers off at boot", m.Slot, m.FS)
 		case record != nil:
 			p.notef("%s is formatted as %s if it is blank; if it holds anything but %[2]s, the guest powers off at boot", m.Slot, m.FS)
 		}

@@ -32,6 +32,7 @@ func OfNew(c guest.Context) *Diff {
 		p.change(field, "", others[field], status.Live, "")
 	}
 	p.noteMounts()
+	p.warnOfUserData()
 	if len(p.Want.Snippets)+len(p.Mounting.Mounts) > 0 {
 		if _, _, err := p.Images.SnippetPlace(p.Want.Node); err != nil {
 			p.notef("it will stay stopped while %s; %s", noSnippets(err).Message, noSnippets(err).Next)
@@ -49,7 +50,7 @@ func (p *Diff) otherFields() map[string]string {
 		others["pool"] = p.Want.Pool
 	}
 	if len(p.Mounting.Mounts) > 0 {
-		others[mountsField] = p.describeMounts()
+		others[mountsField] = describeMounts(p.mounts())
 	}
 	if p.Want.HA != nil {
 		others["ha"] = (&cluster.HA{State: p.wantedHAState(), Group: p.Want.HA.Group}).String()
@@ -75,6 +76,7 @@ func (p *Diff) CannotCreate() *step.Outcome {
 	}
 	return cmp.Or(
 		p.UnknownNode(g.Node),
+		p.CannotCheck(),
 		eachVolume(func(slot string, v spec.Volume) *step.Outcome {
 			wait, _ := p.diskReach(g, slot, v.Disk)
 			return wait

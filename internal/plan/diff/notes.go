@@ -43,6 +43,14 @@ func (p *builder) warnOfBackup(slot string, v spec.Volume) {
 	}
 }
 
+// warnOfUserData is for a login that Proxmox leaves out once the VM has user data of its own.
+func (p *builder) warnOfUserData() {
+	hasLogin := p.Want.Password != nil || p.Want.Settings["ciuser"] != nil || p.Want.Settings["sshkeys"] != nil
+	if hasLogin && (p.Want.Snippets["user"] != "" || p.Want.Settings["cicustom"]["user"] != "") {
+		p.notef("cicustom.user takes the place of ciuser, cipassword and sshkeys; put the login in that snippet, or give it as cicustom.vendor")
+	}
+}
+
 // warnOfOwners is for a container that is to map its users to other ids.
 func (p *builder) warnOfOwners() {
 	want, named := p.Want.Settings["unprivileged"]
@@ -61,7 +69,7 @@ func (p *builder) warnOfSharing() {
 	}
 }
 
-const notKept = "%s does not hold the data that was kept of an earlier %s; for that, "
+const notKept = "%s does not hold what was kept of an earlier volume %q; for that, "
 
 func (p *builder) noteKept(slot, name, disk, id string) {
 	if o, _ := option.For(option.VM).Lookup(slot); o.Role == option.Firmware { // It takes no Disk.
@@ -104,7 +112,7 @@ func (p *Diff) AtRebuild() []string {
 	if p.Boot.Slot == "" || (!p.Boot.Follows && !p.AskedToRebuild()) || p.Intent.Request.Leaves() {
 		return nil
 	}
-	kept, rest := strings.Join(p.keptPaths(), ", "), "the rest of"
+	kept, rest := listed(p.keptPaths()), "the rest of"
 	if kept == "" {
 		kept, rest = "no path", "all that is on"
 	}
@@ -112,7 +120,7 @@ func (p *Diff) AtRebuild() []string {
 	if p.KeepsReplacedDisk() {
 		fate = "sets %s its %s aside, until someone deletes that volume"
 	}
-	notes := []string{fmt.Sprintf("a rebuild keeps %s, and "+fate, kept, rest, p.Type.BootNoun())}
+	notes := []string{fmt.Sprintf("a rebuild keeps %s; it "+fate, kept, rest, p.Type.BootNoun())}
 	if g := p.Have; g != nil && !g.Running && p.Next != nil && len(p.Mounting.Mounts) > 0 && p.Next.Mounts != p.Mounting.ID() && !p.IsUntried() {
 		notes = append(notes, "its mounts have not been seen yet; start it first if its boot disk holds something at those paths")
 	}
@@ -123,6 +131,13 @@ func (p *Diff) AtRebuild() []string {
 		notes = append(notes, "nothing checks its service, so an image on which that fails would pass; name a check under health")
 	}
 	return notes
+}
+
+func listed(items []string) string {
+	if last := len(items) - 1; last > 0 {
+		return strings.Join(items[:last], ", ") + " and " + items[last]
+	}
+	return strings.Join(items, "")
 }
 
 func (p *Diff) keptPaths() (kept []string) {

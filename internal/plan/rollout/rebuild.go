@@ -67,7 +67,7 @@ func (w work) rebuild(recreates bool) *step.Outcome {
 			refusal = parking.Obstacle(w.Diff)
 		}
 	}
-	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.awaitsMounts(), refusal); o != nil {
+	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.awaitsMounts(), refusal); o != nil {
 		return o
 	}
 	o := step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) })

@@ -49,6 +49,8 @@ type GuestState struct {
 	Drained bool `json:"drained,omitempty"`
 	// Unchecked is true from a start outside an operation until its mounts are checked.
 	Unchecked bool `json:"unchecked,omitempty"`
+	// Mounts are those that a check last saw, for a plan to say what a change gives up.
+	Mounts Mounts `json:"mounts,omitzero"`
 	// Parking is the guest that holds its volumes during a recreation.
 	Parking int `json:"parking,omitempty"`
 	// SeenStopped is since when a soaking guest has been seen not to run.
@@ -63,6 +65,20 @@ type GuestState struct {
 // Equal reports whether two states are the same. Copies share their lists, so
 // those are replaced, and never changed in place.
 func (s GuestState) Equal(other GuestState) bool { return reflect.DeepEqual(s, other) }
+
+// Mounts is what a VM mounts and keeps.
+type Mounts struct {
+	Volumes []Mount  `json:"volumes,omitempty"`
+	Persist []string `json:"persist,omitempty"`
+}
+
+// Mount is one volume with mp. Name is that of its record.
+type Mount struct {
+	Name string `json:"name"`
+	Slot string `json:"slot"`
+	Path string `json:"path"`
+	FS   string `json:"fs"`
+}
 
 // Volumes are a guest's own volumes and its boot disk, in the order of their names.
 type Volumes []Volume

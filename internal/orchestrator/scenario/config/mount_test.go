@@ -78,7 +78,7 @@ func TestAVolumeThatWeDidNotMakeIsNeverFormatted(t *testing.T) {
 		s.reach(vm(cloudInit))
 		s.change(web, "scsi1", "data:1")
 		s.Settle()
-		s.plansNotes(vm(cloudInit, mountedData), "scsi1 is not on record as made by us, so it is never formatted")
+		s.plansNotes(vm(cloudInit, mountedData), "scsi1 was not made blank by us, so it is never formatted")
 		s.Apply(vm(cloudInit, mountedData, " scsi2: {storage: data, size: 1G, mp: /srv}"))
 		s.expect(web, status.RestartNeeded, "mounts")
 		s.restart()
@@ -294,12 +294,12 @@ func TestThePlanSaysWhatARebuildKeeps(t *testing.T) {
 	run(t, func(s site) {
 		const follows = "onNewImage: replace"
 		s.plansNotes(vm(follows, "persist: [/etc/letsencrypt]", cloudInit, mountedData),
-			"keeps /var/lib/postgresql (scsi1), /etc/letsencrypt, its SSH host keys, and discards the rest", "nothing checks its service", "!nobody")
-		s.plansNotes(vm(follows, "health: {tcp: 22}", plainData), "keeps no path", "scsi1, but nobody that we know of mounts", "!nothing checks")
-		s.plansNotes(sharedDisk+vm(follows, cloudInit, " scsi1: {disk: shared, mp: /srv}"), "keeps /srv (scsi1), and discards", "!host keys")
+			"keeps /var/lib/postgresql (scsi1), /etc/letsencrypt and its SSH host keys; it discards the rest", "nothing checks its service", "!nobody")
+		s.plansNotes(vm(follows, "health: {tcp: 192.0.2.1:22}", plainData), "keeps no path", "scsi1, but nobody that we know of mounts", "!nothing checks")
+		s.plansNotes(sharedDisk+vm(follows, cloudInit, " scsi1: {disk: shared, mp: /srv}"), "keeps /srv (scsi1); it discards", "!host keys")
 		s.plansNotes(vm(plainData), "!rebuild")
 		if notes := s.Plan(container(follows, " mp0: {storage: data, size: 1G, mp: /srv, backup: true}"))[dns].Notes; !slices.Contains(notes,
-			"a rebuild keeps /srv (mp0), and discards the rest of its root") {
+			"a rebuild keeps /srv (mp0); it discards the rest of its root") {
 			s.T.Errorf("the container's plan says %q", notes)
 		}
 
