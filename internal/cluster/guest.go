@@ -146,17 +146,6 @@ func (g *Guest) References() []string {
 	return slices.Compact(volumes)
 }
 
-// Media returns the volumes in the guest's CD drives.
-func (g *Guest) Media() []string {
-	var volumes []string
-	for _, d := range g.Drives() {
-		if d.IsCDROM() && option.StorageOf(d.Volume) != "" {
-			volumes = append(volumes, d.Volume)
-		}
-	}
-	return volumes
-}
-
 func (g *Guest) IsContainer() bool { return g.Type == option.Container }
 func (g *Guest) IsTemplate() bool  { return g.Config["template"] == "1" }
 func (g *Guest) IsProtected() bool { return g.Config["protection"] == "1" }
