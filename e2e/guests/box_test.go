@@ -201,18 +201,18 @@ type witness struct {
 	first string
 }
 
-// sees checks the witnessed VM's image, and that the path shows the drive in the slot. It returns what script prints.
-func (w *witness) sees(image, slot, path, script string) string {
+// sees checks the witnessed VM's image, and that the path shows the drive in scsi1. It returns what script prints.
+func (w *witness) sees(image, path, script string) string {
 	w.t.Helper()
 	out := strings.SplitN(w.ssh(w.vm, `
 		cat /etc/image-version
-		ls -l /dev/disk/by-id | grep -c "drive-`+slot+` -> ../../$(lsblk -no NAME "$(findmnt -nvo SOURCE --mountpoint `+path+`)")$"
+		ls -l /dev/disk/by-id | grep -c "drive-scsi1 -> ../../$(lsblk -no NAME "$(findmnt -nvo SOURCE --mountpoint `+path+`)")$"
 		echo $(cat /etc/ssh/ssh_host_*.pub) $(ip -4 -o address show scope global | awk '{ print $4 }')
 		echo "failed: $(systemctl list-units --failed --plain --no-legend | xargs)"
 		`+script)+"\n", "\n", 5)
 	w.first = cmp.Or(w.first, out[2])
 	w.equal("image", out[0], image)
-	w.equal("drives in "+slot+" that are mounted at "+path, out[1], "1")
+	w.equal("drives in scsi1 that are mounted at "+path, out[1], "1")
 	w.equal("host keys and address", out[2], w.first)
 	w.equal("units", strings.TrimSpace(out[3]), "failed:")
 	return strings.TrimSpace(out[4])

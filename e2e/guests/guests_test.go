@@ -38,16 +38,16 @@ func TestREADME(t *testing.T) {
 	b.publish(guests.Stock, "v1", debian1)
 	b.apply(b.readme())
 	b.pvectl("wait")
-	web.sees("stock v1", "scsi1", "/srv", "install -d -o admin /srv/site; echo kept >/srv/site/page")
+	web.sees("stock v1", "/srv", "install -d -o admin /srv/site; echo kept >/srv/site/page")
 	const read = "cat /srv/site/page; stat -c %U /srv/site"
 
 	b.pvectl("wait", "--digest", b.publish(guests.Stock, "v2", debian2))
-	b.equal("data", web.sees("stock v2", "scsi1", "/srv", read), "kept\nadmin")
+	b.equal("data", web.sees("stock v2", "/srv", read), "kept\nadmin")
 	b.logDowntime("web-1", "v1 to v2")
 
 	b.expectPanic("web-1")
 	t.Log(b.pvectlFails("wait", "--digest", b.publish(guests.Panic, "v3", debian3)))
-	b.equal("data", web.sees("stock v2", "scsi1", "/srv", read), "kept\nadmin")
+	b.equal("data", web.sees("stock v2", "/srv", read), "kept\nadmin")
 	b.logDowntime("web-1", "panic and back")
 }
 
@@ -58,10 +58,10 @@ func TestDebianExample(t *testing.T) {
 	b.publish(guests.Stock, "v1", debian1)
 	b.apply(b.sample("examples/debian.yaml"))
 	b.pvectl("wait")
-	web.sees("stock v1", "scsi1", "/var/www", "echo kept >/var/www/html/index.html")
+	web.sees("stock v1", "/var/www", "echo kept >/var/www/html/index.html")
 
 	b.pvectl("wait", "--digest", b.publish(guests.Stock, "v2", debian2))
-	web.sees("stock v2", "scsi1", "/var/www", "")
+	web.sees("stock v2", "/var/www", "")
 	b.logDowntime("web-1", "v1 to v2")
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+b.Address("web-1", 80), nil)
 	b.check(err)
@@ -90,13 +90,13 @@ func database(t *testing.T) (db *witness, ids string) {
 	b.publish(guests.Postgres, "v1", "postgres-17-v1.qcow2")
 	b.apply(b.edit(b.sample("examples/disk.yaml"), "--quiet]}", "--quiet], "+slowCheck+"}"))
 	b.pvectl("wait")
-	return db, db.sees("postgres v1", "scsi1", pgdata, writeRows+"; id -u postgres; id -g postgres")
+	return db, db.sees("postgres v1", pgdata, writeRows+"; id -u postgres; id -g postgres")
 }
 
 func (w *witness) takesOtherIDs(oldIDs string) {
 	w.t.Helper()
 	w.pvectl(w.rebuild(guests.OtherIDs, "v3")...)
-	out := strings.Fields(w.sees("other-ids v3", "scsi1", pgdata, "id -u postgres; id -g postgres; "+readRows+"; find "+pgdata+" ! -user postgres -o ! -group postgres"))
+	out := strings.Fields(w.sees("other-ids v3", pgdata, "id -u postgres; id -g postgres; "+readRows+"; find "+pgdata+" ! -user postgres -o ! -group postgres"))
 	if old := strings.Fields(oldIDs); out[0] == old[0] || out[1] == old[1] {
 		w.t.Fatalf("postgres has the ids %v in one image and %v in the other; both should differ", old, out[:2])
 	}
@@ -113,7 +113,7 @@ func TestOneRebuild(t *testing.T) {
 func TestDiskExample(t *testing.T) {
 	db, ids := database(t)
 	db.pvectl(db.rebuild(guests.Postgres, "v2")...)
-	db.equal("rows", db.sees("postgres v2", "scsi1", pgdata, readRows), allRows)
+	db.equal("rows", db.sees("postgres v2", pgdata, readRows), allRows)
 	db.logDowntime(db.vm, "v1 to v2")
 
 	db.takesOtherIDs(ids)
@@ -123,7 +123,7 @@ func TestDiskExample(t *testing.T) {
 	if !strings.Contains(db.read(db.SerialLog(db.vm)), "Kernel panic") {
 		t.Error("the image did not panic")
 	}
-	db.equal("rows", db.sees("other-ids v3", "scsi1", pgdata, readRows), allRows)
+	db.equal("rows", db.sees("other-ids v3", pgdata, readRows), allRows)
 	db.logDowntime(db.vm, "panic and back")
 	db.equal("private keys on the Disk", db.ssh(db.vm, "grep -rl 'OPENSSH PRIVATE KEY' "+pgdata+" || true"), "")
 }
@@ -192,7 +192,7 @@ func TestEveryKindOfMount(t *testing.T) {
 		read  = "cat " + files + " | xargs; stat -c %U /home/admin; findmnt -nvo SOURCE,FSTYPE /srv/my* | xargs"
 		want  = "kept kept kept kept kept\nadmin\n/dev/vda xfs"
 	)
-	app.sees("worker v1", "scsi1", "/srv", "echo kept | tee "+files+`
+	app.sees("worker v1", "/srv", "echo kept | tee "+files+`
 		timeout 600 sh -c 'until grep -rqsx kept /run/pve-operator-guest/volumes.d/*/.pve-operator --include content; do sleep 1; done'`)
 
 	b.apply(b.edit(b.edit(everyKind, "size: 2G", "size: 4G"), "size: 1G", "size: 3G"))
@@ -202,11 +202,11 @@ func TestEveryKindOfMount(t *testing.T) {
 	// A new search domain gives the guest a new instance id.
 	b.apply(b.edit(b.documents, "  ciuser:", "  searchdomain: example.org\n  ciuser:"))
 	b.pvectl("wait", "--digest", b.publish(guests.Worker, "v2", "worker-2.qcow2"))
-	b.equal("data", app.sees("worker v2", "scsi1", "/srv", read+"; touch /etc/cloud/cloud-init.disabled"), want)
+	b.equal("data", app.sees("worker v2", "/srv", read+"; touch /etc/cloud/cloud-init.disabled"), want)
 	b.logDowntime("app", "v1 to v2")
 
 	b.pvectl("restart", "vm", "app", "--wait")
-	b.equal("data without cloud-init", app.sees("worker v2", "scsi1", "/srv", read), want)
+	b.equal("data without cloud-init", app.sees("worker v2", "/srv", read), want)
 	b.logDowntime("app", "restart without cloud-init")
 }
 

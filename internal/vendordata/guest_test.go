@@ -40,10 +40,9 @@ func newGuest(t *testing.T) *guest {
 	return &guest{t: t, dir: t.TempDir()}
 }
 
-func (g *guest) host(stdin string, command ...string) string {
+func (g *guest) host(command ...string) string {
 	g.t.Helper()
 	cmd := exec.Command(command[0], command[1:]...) // Cleanups run after the test's context has ended.
-	cmd.Stdin = strings.NewReader(stdin)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		g.t.Fatalf("%s: %v\n%s", strings.Join(command, " "), err, out)
@@ -57,8 +56,8 @@ func (g *guest) device() string {
 	check(g.t, err)
 	check(g.t, file.Truncate(320<<20))
 	check(g.t, file.Close())
-	device := g.host("", "losetup", "--find", "--show", file.Name())
-	g.t.Cleanup(func() { g.host("", "losetup", "--detach", device) })
+	device := g.host("losetup", "--find", "--show", file.Name())
+	g.t.Cleanup(func() { g.host("losetup", "--detach", device) })
 	return device
 }
 
@@ -83,7 +82,7 @@ func (g *guest) writes(device string) string {
 func (g *guest) image(script string) string {
 	g.t.Helper()
 	g.disk = g.device()
-	g.host("", "mkfs.ext4", "-q", g.disk)
+	g.host("mkfs.ext4", "-q", g.disk)
 	g.shell(script)
 	return g.disk
 }
@@ -94,7 +93,7 @@ func (g *guest) try(l vendordata.Layout, script string) (out string, poweredOff 
 	check(g.t, os.WriteFile(filepath.Join(g.dir, "hook"), []byte(boothookOf(g.t, l)), 0o700))
 	check(g.t, os.WriteFile(filepath.Join(g.dir, "drives"), []byte(strings.Join(append(g.drives, ""), "\n")), 0o600))
 	check(g.t, os.WriteFile(filepath.Join(g.dir, "script"), []byte(script), 0o600))
-	out = g.host("", "unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "testdata/boot", g.dir, g.disk)
+	out = g.host("unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "testdata/boot", g.dir, g.disk)
 	return strings.CutSuffix(out, "powered off")
 }
 

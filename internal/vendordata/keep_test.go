@@ -18,7 +18,7 @@ func TestHostKeysStayFromTheFirstBootOn(t *testing.T) {
 	eachOwn := func(t *testing.T, made bool) {
 		g := newGuest(t)
 		if device := g.drive("db"); !made {
-			g.host("", "mkfs.ext4", "-q", device)
+			g.host("mkfs.ext4", "-q", device)
 		}
 		l := layout(own("db", "/srv/db"))
 		first := g.image(bakedKey)
@@ -53,7 +53,7 @@ func TestHostKeysOfARunningGuestAreKept(t *testing.T) {
 func TestServiceCannotReachTheHostKeys(t *testing.T) {
 	g := newGuest(t)
 	g.drive("db")
-	g.host("", "mkfs.ext4", "-q", g.drive("adopted"))
+	g.host("mkfs.ext4", "-q", g.drive("adopted"))
 	g.image(database)
 	g.boot(layout(own("db", "/srv/db")), "ls -A /srv/db; can as db ls /run/pve-operator-guest", ".profile", "main", "no")
 	g.boot(layout(own("adopted", "/srv/db")), `

@@ -62,8 +62,8 @@ func TestFillSurvivesAPowerCutAtEachStep(t *testing.T) {
 			g.disk = g.device()
 			cuts := 0
 			for cut := true; cut; cuts++ {
-				g.host("", "blkdiscard", "--force", device)
-				g.host("", "mkfs.ext4", "-qF", g.disk)
+				g.host("blkdiscard", "--force", device)
+				g.host("mkfs.ext4", "-qF", g.disk)
 				g.shell(database)
 				cut = g.cutsPower(layout(m), cuts+1, "fill|/data|/srv|covered/")
 				g.boot(layout(m), describeDatabase, filledDatabase...)
@@ -88,7 +88,7 @@ func (g *guest) cutsPower(l vendordata.Layout, n int, pattern string) bool {
 
 func TestFileSystemOfOthersIsNeverFilled(t *testing.T) {
 	eachKind(t, func(g *guest, m vendordata.Mount) {
-		g.host("", "mkfs."+m.FS, "-q", g.drive("db"))
+		g.host("mkfs."+m.FS, "-q", g.drive("db"))
 		g.image(database)
 		g.boot(layout(m), "ls /srv/db | grep -v lost+found || true; echo mine >/srv/db/rows")
 		g.image(database)
@@ -124,7 +124,7 @@ func TestNoVolumeIsWrittenUnlessAllCanBeMounted(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			g := newGuest(t)
 			blank, bad := g.drive("first"), g.drive("db")
-			g.host("", "sh", "-ec", c.prepare+"; blockdev --flushbufs $1", "sh", bad)
+			g.host("sh", "-ec", c.prepare+"; blockdev --flushbufs $1", "sh", bad)
 			g.image(database)
 			before := g.writes(blank) + g.writes(bad)
 			g.refuses(layout(own("first", "/data"), own("db", "/srv/db")), c.reason)
@@ -188,15 +188,15 @@ func TestPathsStayText(t *testing.T) {
 
 func TestFileSystemGrowsWithItsDrive(t *testing.T) {
 	eachKind(t, func(g *guest, m vendordata.Mount) {
-		if m.FS == "ext4" && !strings.Contains(g.host("", "setpriv", "--dump", "--dump"), "sys_resource") {
+		if m.FS == "ext4" && !strings.Contains(g.host("setpriv", "--dump", "--dump"), "sys_resource") {
 			g.t.Skip("skipped: growing a mounted ext4 needs CAP_SYS_RESOURCE; make guests covers it")
 		}
 		device := g.drive("db")
 		g.image(database)
 		const over400M = "can test $(df --output=size -m /srv/db | tail -n 1) -gt 400"
 		g.boot(layout(m), over400M, "no")
-		g.host("", "truncate", "-s", "640M", g.host("", "losetup", "-nO", "BACK-FILE", device))
-		g.host("", "losetup", "-c", device)
+		g.host("truncate", "-s", "640M", g.host("losetup", "-nO", "BACK-FILE", device))
+		g.host("losetup", "-c", device)
 		g.boot(layout(m), over400M, "yes")
 	})
 }
