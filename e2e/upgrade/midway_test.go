@@ -146,6 +146,13 @@ func (tr *trial) cuts() (trials []*trial) {
 	if tr.undone {
 		from = slices.IndexFunc(tr.writes, isStart)
 	}
+	// Until its holder is made, a deleted container ends in one of two ways: it becomes
+	// the holder itself if the new orchestrator plans before it has heard from the agent.
+	if tr.end.reason == "" && tr.shape.kind == container.kind {
+		if from = slices.Index(tr.writes, "POST /nodes/{node}/lxc"); *unsent {
+			from++
+		}
+	}
 	for i := from; i < len(tr.writes); i++ {
 		trials = append(trials, &trial{operation: tr.operation, cut: cut{write: i + 1, done: !*unsent}, uncut: tr})
 	}
