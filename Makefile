@@ -23,7 +23,7 @@ MACS   ?= amd64 arm64
 PREFIX ?= /usr/local
 ROOT   := $(DESTDIR)$(PREFIX)
 
-.PHONY: help build test sweep chaos bench acceptance guests lint dashboards demo manuals package install tools clean
+.PHONY: help build test upgrade sweep chaos bench acceptance guests lint dashboards demo manuals package install tools clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -50,6 +50,9 @@ acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_*
 guests: ## Build Debian cloud images, and rebuild real guests in QEMU; GUESTS=README runs one test
 	.ci/install mmdebstrap debian-archive-keyring qemu-system-x86 qemu-utils e2fsprogs xfsprogs fdisk openssh-client
 	PVE_REQUIRE_SHARED=1 $(STATIC) $(GO) test -C e2e/guests -timeout 0 -v -boot $(if $(GUESTS),-run '$(GUESTS)',-skip OneRebuild)
+
+upgrade: ## Upgrade from each release in the middle of every operation (UPGRADE="-operations 'recreate vm' -unsent")
+	PVE_REQUIRE_SHARED=1 $(STATIC) $(GO) test -C e2e/upgrade -timeout 0 -v -operations . $(UPGRADE)
 
 bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some
 	$(GO) run ./e2e/bench $(ROWS)

@@ -30,7 +30,7 @@ func build(t *testing.T, commit string) string {
 	}
 	git := shared.Program(t, "git")
 	if exec.Command(git, "-C", root, "cat-file", "-e", commit+"^{commit}").Run() != nil {
-		shared.Missing(t, "the source of commit "+commit[:7]+" (a full clone has it; in a shallow one, run git fetch --unshallow)")
+		t.Skipf("skipped: this copy has no history back to %.7s; in a shallow clone, run git fetch --unshallow", commit)
 	}
 	must(t, os.MkdirAll(filepath.Dir(programs), 0o755))
 	unfinished := programs + "." + filepath.Base(filepath.Dir(t.TempDir()))
