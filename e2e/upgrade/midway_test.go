@@ -179,16 +179,16 @@ func (s *site) begin(trials []*trial) *traffic {
 	s.converge(updated, func(g *guest) string { return g.on(second) })
 
 	traffic := s.watch(cuts)
-	var documents string
+	var documents strings.Builder
 	for _, tr := range trials {
 		if g := tr.guest; tr.command != nil {
 			s.pvectl("", slices.Concat(tr.command, []string{g.kind, g.name})...)
 		} else {
-			documents += g.on(tr.version) + g.fill(tr.lines, tr.version)
+			documents.WriteString(g.on(tr.version) + g.fill(tr.lines, tr.version))
 		}
 	}
-	if documents != "" {
-		s.apply(documents)
+	if documents.Len() > 0 {
+		s.apply(documents.String())
 	}
 	return traffic
 }

@@ -165,9 +165,9 @@ func (s *site) pvectl(stdin string, args ...string) string {
 	return result.Stdout
 }
 
-func (s *site) apply(documents string) string {
+func (s *site) apply(documents string) {
 	s.t.Helper()
-	return s.pvectl(documents, "apply", "-f", "-")
+	s.pvectl(documents, "apply", "-f", "-")
 }
 
 func get[Item any](s *site, kind ...string) (items []Item) {

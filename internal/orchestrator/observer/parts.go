@@ -90,7 +90,7 @@ func (k *keyedMutex) lock(key int) (unlock func()) {
 // backlog holds the guests to read, each with whether to ask for its power too.
 type backlog struct {
 	draining latch.Mutex
-	notifier     latch.Notifier
+	notifier latch.Notifier
 
 	mu     sync.Mutex
 	due    map[int]bool

@@ -35,7 +35,7 @@ type Permits struct {
 }
 
 type waiter struct {
-	ref  spec.Ref
+	ref    spec.Ref
 	permit step.Permit
 	// told is why it was last said to wait.
 	told string
