@@ -38,10 +38,12 @@ func vmRecreate(s *scenario) {
 	}
 
 	s.step("a new image recreates it from its document alone")
+	own := vm.volume("scsi1")
 	vm.setByHand("cpuunits", "200")
 	second := vm.rollOut()
 	intact(second)
 	expect(s, "an option that the document lacks", vm.option("cpuunits"), "")
+	expect(s, "the id of its own volume", vm.volume("scsi1"), own)
 	s.applyAgain(vm)
 
 	s.step("if the new VM fails, the old one is put back as it was")
@@ -90,10 +92,25 @@ func containerRecreate(s *scenario) {
 	s.step("if the new container fails, the old one is put back")
 	ct.fields["onNewImage"] = "recreate"
 	s.apply(ct)
+	ct.setByHand("cpuunits", "300")
 	bad := ct.image.release(broken)
 	s.exits(1, "", "wait", ct.ref(), "--digest", string(bad.digest))
 	s.await(ct, status.RolledBack)
 	intact(first)
+	expect(s, "an option that the document lacks", ct.option("cpuunits"), "300")
+
+	s.step("a change of unprivileged destroys it, and if the new one fails the old one is made again")
+	ct.config["unprivileged"] = "false"
+	s.exits(0, s.text(ct), "apply", "-f", "-")
+	bad = ct.image.release(broken)
+	s.exits(1, "", "wait", ct.ref(), "--digest", string(bad.digest))
+	s.eventually("the old container is back", func() bool {
+		// On Proxmox VE 9 this token may not even make a privileged one.
+		now := s.status(ct)
+		return (now.Reason == status.RolledBack || now.Reason == status.StepFailed) && !now.Down
+	})
+	intact(first)
+	expect(s, "unprivileged", ct.option("unprivileged"), "1")
 
 	s.step("delete with --keep-data, which leaves the volumes on a holder")
 	s.do("delete", ct, "--keep-data")

@@ -105,11 +105,7 @@ func (s *site) checkImports() {
 		}
 	}
 	for c, count := range counts {
-		m, each := s.member(c.name), 1
-		if m.recreates && m.Kind == spec.KindContainer {
-			each = 3 // A trial, the new container, and one to undo it: none can be made without a root.
-		}
-		if count > each*(1+m.asked+m.strays) {
+		if m := s.member(c.name); count > 1+m.asked+m.strays {
 			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands and %d strays:\n%s",
 				c.source, count, m.Ref, m.asked, m.strays, s.logOf(m))
 		}

@@ -105,24 +105,15 @@ func (w *watch) seeWrite(request pvesim.Request) {
 		vmid, _ := strconv.Atoi(id)
 		if guest, found := w.site.Cluster.Guest(vmid); found && ownMark(guest) == nil {
 			w.site.t.Errorf("promise 2: %s changes guest %d, which bears no mark", request, vmid)
-		} else if found && strings.HasSuffix(request.Path, "/status/shutdown") && !w.mayStop(guest) {
+		} else if found && strings.HasSuffix(request.Path, "/status/shutdown") && !mayStop(guest) {
 			w.site.t.Errorf("promise 3: guest %d is stopped before its new boot disk is ready:\n%s", vmid, guest.Config["description"])
 		}
 	}
 }
 
-func (w *watch) mayStop(guest pvesim.Guest) bool {
-	holds := func(guest pvesim.Guest, volid string) bool {
-		return slices.Contains(slices.Collect(maps.Values(guest.Volumes)), volid)
-	}
-	m := ownMark(guest)
-	if op := m.Operation; op != nil {
-		return op.Slot == "" || holds(guest, op.New.Volume)
-	}
-	return slices.ContainsFunc(w.site.Cluster.Guests(), func(helper pvesim.Guest) bool {
-		parking := ownMark(helper)
-		return parking != nil && parking.Role == mark.RoleParking && parking.Ref() == m.Ref() && holds(helper, parking.Staged.Volume)
-	})
+func mayStop(guest pvesim.Guest) bool {
+	op := ownMark(guest).Operation
+	return op != nil && (op.Slot == "" || slices.Contains(slices.Collect(maps.Values(guest.Volumes)), op.New.Volume))
 }
 
 // absences are the reasons that say that something is gone, which in this run nothing ever is.

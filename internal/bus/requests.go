@@ -107,7 +107,7 @@ type ActionRequest struct {
 	Name string `json:"name,omitempty"`
 	// All stands for Kind and Name in pause, resume and release.
 	All bool `json:"all,omitempty"`
-	// Recreate makes a rebuild destroy the guest and make it again.
+	// Recreate makes a rebuild also reset what the document does not name.
 	Recreate bool `json:"recreate,omitempty"`
 	// KeepData or DeleteData says what a delete does with the guest's data.
 	KeepData   bool `json:"keepData,omitempty"`

@@ -40,12 +40,13 @@ var actions = []action{{
 	verb:  bus.VerbRebuild,
 	short: "Give a guest a new boot disk from its Image",
 	long: `Give a guest a new boot disk from its Image, whatever its onNewImage says. Its
-data disks, addresses and identity stay. With --recreate the guest is destroyed
-and made again from its document, with the same vmid, MACs and data. For an
+data disks, addresses and identity stay. With --recreate the options that its
+document does not name are reset too, and a container whose unprivileged has
+changed is destroyed and made again, with the same vmid, MACs and data. For an
 Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	kinds: rolloutKinds,
 	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
-		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "destroy the guest and make it again from its document")
+		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "also reset the options that its document does not name")
 	},
 	confirmation: func(t target, request bus.ActionRequest) string {
 		whom := t.String()
@@ -53,7 +54,7 @@ Image, each of its guests that can get a newer file is rebuilt in turn.`,
 			whom = "each outdated guest of " + whom
 		}
 		if request.Recreate {
-			return fmt.Sprintf("destroy %s and make it again from its document, keeping its data volumes", whom)
+			return fmt.Sprintf("stop %s and recreate it from its document alone, keeping its data volumes", whom)
 		}
 		return fmt.Sprintf("stop %s and replace its boot disk", whom)
 	},

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"pve-operator/internal/mark"
@@ -131,7 +132,9 @@ func rest(d *diff.Diff) (*step.Outcome, time.Time) {
 	case failure != nil && !d.IsPast(failure) && (failure.Down || !queued):
 		return step.Wait(failure.Reason, remedy(d, failure), "%s", failure.Message), failure.At
 	case len(d.Holds) > 0:
-		return step.WaitFor(d.Holds[0]), time.Time{}
+		// What holds up a recreation tells more than that one is needed.
+		telling := slices.IndexFunc(d.Holds, func(hold status.Condition) bool { return hold.Reason != status.RecreateNeeded })
+		return step.WaitFor(d.Holds[max(telling, 0)]), time.Time{}
 	case d.Outdated:
 		return step.Wait(status.Outdated, updateCommand(d), "%s is newer than what it runs", d.Boot.Newest.File), time.Time{}
 	}

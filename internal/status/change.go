@@ -20,5 +20,5 @@ const (
 	Live     Effect = "live"
 	Restart  Effect = "restart"
 	Rebuild  Effect = "rebuild"  // a new boot disk
-	Recreate Effect = "recreate" // the guest is destroyed and made again, with its data
+	Recreate Effect = "recreate" // the guest is reset to its document, and keeps its data
 )

@@ -34,7 +34,7 @@ func Open(d *diff.Diff, op mark.Operation) *mark.Mark {
 		}
 	}
 	op.Others = otherVolumes(g, &op)
-	op.Protected = g.IsProtected() && ((g.IsContainer() && op.Slot != "") || op.Reset != nil)
+	op.Protected = g.IsProtected() && ((g.IsContainer() && op.Slot != "") || removesDrive(g, op.Reset))
 	m.Operation, m.Soak = &op, soakAfter(d, &op)
 	if m.Operations++; op.Failure == nil && d.Asked(requestsServedBy[op.Type]...) {
 		m.Served = d.Intent.Request.At

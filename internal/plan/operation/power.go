@@ -32,7 +32,7 @@ func mustStop(c Context) bool {
 		return !c.Op.Stopped
 	}
 	in, _ := c.direction()
-	return c.Have.InForce(c.Op.Slot).Volume != in.Volume || (c.Op.Phase == mark.Undo && c.isReset())
+	return c.Have.InForce(c.Op.Slot).Volume != in.Volume || (c.Op.Phase == mark.Undo && c.restoreOptions() != nil)
 }
 
 // stop shuts the guest down, with HA told to keep its hands off.

@@ -1,146 +1,147 @@
 package operation
 
 import (
-	"fmt"
-	"maps"
+	"cmp"
 	"slices"
 	"strings"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/diff"
-	"pve-operator/internal/plan/guest"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // A recreation resets the guest in place, so no data volume changes its name, and
 // snapshots, permissions, firewall rules, HA and replication stay as they are.
+//
+// The boot order has a write of its own: Proxmox appends each CD drive that is
+// written to, even over an order in the same request.
 var (
 	resetOptions = Stage{Name: "resetOptions", Next: func(c Context) *step.Outcome {
-		return c.Once(c.setOptions(c.Op.Reset.To, "reset what its document does not name on %s"))
+		r := c.Op.Reset
+		return c.Once(c.setOptions(r.To, c.keysAt(r.From, r.To), "reset %s on %s"))
 	}}.While(hasReset)
 
-	restoreOptions = Stage{Name: "restoreOptions", Next: func(c Context) *step.Outcome {
-		return c.setOptions(c.Op.Reset.From, "give %s its options back").If(c.isReset())
+	resetBootOrder = Stage{Name: "resetBootOrder", Next: func(c Context) *step.Outcome {
+		return c.Once(c.setBootOrder(c.Op.Reset.To, "reset the boot order of %s"))
 	}}.While(hasReset)
+
+	restoreOptions = Stage{Name: "restoreOptions", Next: Context.restoreOptions}
+
+	restoreBootOrder = Stage{Name: "restoreBootOrder", Next: func(c Context) *step.Outcome {
+		return c.Once(c.setBootOrder(c.Op.Reset.From, "put back the boot order of %s")).If(!c.Have.Running)
+	}}.While(hasReset)
+)
+
+const (
+	bootKey     = "boot"
+	bootDiskKey = "bootdisk" // It completes an order in the legacy form.
 )
 
 func hasReset(c Context) bool { return c.Op.Reset != nil }
 
-func (c Context) setOptions(options map[string]string, format string) *step.Outcome {
-	differing := maps.Clone(options)
-	// Proxmox changes the boot order with its devices, unless the same write sets it.
-	maps.DeleteFunc(differing, func(key, text string) bool { return key != "boot" && hasOption(c.Have, key, text) })
-	if len(differing) == 0 || (len(differing) == 1 && differing["boot"] != "" && hasOption(c.Have, "boot", differing["boot"])) {
-		return nil
-	}
-	update := c.writing(differing)
-	update.Slow = true
-	return step.Run(update, format, c.Have)
-}
-
-// isReset reports whether some option is as the reset made it.
-func (c Context) isReset() bool {
-	r := c.Op.Reset
-	return r != nil && slices.ContainsFunc(option.Keys(r.To), func(key string) bool {
-		return hasOption(c.Have, key, r.To[key]) && !hasOption(c.Have, key, r.From[key])
+// keysAt returns the options that have their value in one set, and not that in the other.
+// An option that has neither was changed during the operation, and is left alone.
+func (c Context) keysAt(present, other map[string]string) []string {
+	return slices.DeleteFunc(option.Keys(present), func(key string) bool {
+		return key == bootKey || key == bootDiskKey || !hasOption(c.Have, key, present[key]) || hasOption(c.Have, key, other[key])
 	})
 }
 
+func (c Context) setOptions(options map[string]string, keys []string, format string) *step.Outcome {
+	chosen := map[string]string{}
+	for _, key := range keys {
+		chosen[key] = options[key]
+	}
+	update := c.writing(chosen)
+	update.Slow = true
+	return step.Run(update, format, strings.Join(keys, ", "), c.Have).In(c.round()).If(len(keys) > 0)
+}
+
+// setBootOrder leaves out the devices that the guest lacks, for which Proxmox would refuse the order.
+func (c Context) setBootOrder(options map[string]string, format string) *step.Outcome {
+	g := c.Have
+	text, saved := options[bootKey]
+	if order := cluster.BootDevices(cluster.ReadOption(g.Type, bootKey, text)); len(order) > 0 && !hasOption(g, bootKey, text) {
+		text = bootLine(slices.DeleteFunc(order, func(key string) bool { return g.Coming(key) == nil }))
+	}
+	differing := map[string]string{}
+	if saved && !hasOption(g, bootKey, text) {
+		differing[bootKey] = text
+	}
+	if disk, saved := options[bootDiskKey]; saved && !hasOption(g, bootDiskKey, disk) {
+		differing[bootDiskKey] = disk
+	}
+	return step.Run(c.writing(differing), format, g).In(c.round()).If(len(differing) > 0)
+}
+
+func bootLine(order []string) string {
+	if len(order) == 0 {
+		return ""
+	}
+	return cluster.BootLine(order)
+}
+
+// stillReset returns the options that an undo has yet to put back.
+func (c Context) stillReset() []string {
+	if !hasReset(c) {
+		return nil
+	}
+	return c.keysAt(c.Op.Reset.To, c.Op.Reset.From)
+}
+
+func (c Context) restore(keys ...string) *step.Outcome {
+	return c.setOptions(c.Op.Reset.From, keys, "put back %s on %s")
+}
+
+// restoreOptions takes the options one by one once they have failed together, so that
+// an ISO which has been deleted does not keep the guest down. A missing disk does.
+func (c Context) restoreOptions() *step.Outcome {
+	keys := c.stillReset()
+	if len(keys) == 0 {
+		return nil
+	}
+	failed := func(key string) bool { return c.Attempt(c.restore(key)).GaveUp() }
+	together := c.restore(keys...).In("together")
+	if len(keys) > 1 && !c.Attempt(together).GaveUp() && !slices.ContainsFunc(keys, failed) {
+		return together
+	}
+	return step.Each(keys, func(key string) *step.Outcome {
+		d, _ := cluster.ReadDrive(c.Have.Type, key, c.Op.Reset.From[key])
+		return c.restore(key).If(!failed(key) || d.IsDisk())
+	})
+}
+
+// namingUnrestored adds to an undo's failure the options that Proxmox would not take back.
+func (c Context) namingUnrestored(failure *mark.Failure) *mark.Failure {
+	named := *failure
+	if keys := c.stillReset(); len(keys) > 0 {
+		named.Message += "; " + strings.Join(keys, ", ") + " could not be put back: " + c.Cause(c.restore(keys[0]))
+	}
+	return &named
+}
+
+// comingText returns an option's text as it will be once nothing is pending, which a stop sees to.
+func comingText(g *cluster.Guest, key string) string {
+	if slices.Contains(g.Deleted, key) {
+		return ""
+	}
+	return strings.TrimSpace(cmp.Or(g.Pending[key], g.Config[key]))
+}
+
+// hasOption reports whether an option means the same as a text, once nothing is pending.
 func hasOption(g *cluster.Guest, key, text string) bool {
 	o, known := option.For(g.Type).Lookup(key)
-	d, _ := cluster.ReadDrive(g.Type, key, text)
-	switch {
-	case !known || text == "" || g.Config[key] == "":
-		return g.Config[key] == text
-	case d.Volume != "":
-		return g.InForce(key).Volume == d.Volume || (d.IsCloudInit() && g.InForce(key).IsCloudInit())
+	present := comingText(g, key)
+	if !known || text == "" || present == "" {
+		return present == text
 	}
-	return o.Equal(g.Value(key), o.Read(text))
-}
-
-// survivors are the options that a recreation leaves alone: Proxmox's own
-// bookkeeping, what identifies the guest, and what guards its data.
-var survivors = []string{"digest", "meta", "vmgenid", "parent", "lock", "template", "boot", "name", "hostname", "arch", "unprivileged", "protection"}
-
-// PlanReset returns what a recreation does to the guest's options, which may be nil. It
-// refuses a guest with one that an undo could not put back.
-func PlanReset(d *diff.Diff) (*mark.Reset, *step.Outcome) {
-	g, reset := d.Have, &mark.Reset{From: map[string]string{}, To: map[string]string{}}
-	for _, key := range slices.Concat(option.Keys(g.Config), option.Keys(d.ImageDefaults())) {
-		to, changes := resetOption(d, key)
-		if !changes || hasOption(g, key, to) {
-			continue
-		}
-		switch o, known := option.For(g.Type).Lookup(key); {
-		case key == cluster.PasswordKey:
-			return nil, CannotRecreate(d, "name cipassword in the document", "its cloud-init password cannot be read back")
-		case known && (o.NeedsRoot(g.Value(key), cluster.ReadOption(g.Type, key, to), g.Config) || o.NeedsRoot(cluster.ReadOption(g.Type, key, to), g.Value(key), g.Config)):
-			return nil, CannotRecreate(d, "remove it, or name it in the document", "only root@pam could set %s again", key)
-		}
-		if reset.From[key], reset.To[key] = g.Config[key], to; g.InForce(key).IsCloudInit() {
-			reset.From[key] = g.InForce(key).Storage() + ":cloudinit"
+	have, want := o.Read(present), o.Read(text)
+	if volume := o.VolumeKey(); volume != "" { // Proxmox writes the size by itself, and names a cloud-init drive.
+		have, want = have.With("size", ""), want.With("size", "")
+		if option.IsCloudInit(have[volume]) && option.IsCloudInit(want[volume]) {
+			want = want.With(volume, have[volume])
 		}
 	}
-	if len(reset.To) == 0 {
-		return nil, nil
-	}
-	remains := slices.DeleteFunc(g.BootOrder(), func(key string) bool {
-		to, changes := reset.To[key]
-		return changes && to == ""
-	})
-	if len(remains) > 0 {
-		reset.From["boot"], reset.To["boot"] = cluster.BootLine(g.BootOrder()), cluster.BootLine(remains)
-	}
-	return reset, nil
-}
-
-// resetOption returns what an option would be on a guest that is made from the document alone.
-func resetOption(d *diff.Diff, key string) (text string, changes bool) {
-	g, drive := d.Have, d.Have.InForce(key)
-	o, known := option.For(g.Type).Lookup(key)
-	_, isVolume := d.Want.Volumes[key]
-	_, isExtra := d.Want.Extra[key]
-	_, ofBootDisk := d.Type.BootSettings(g)[key]
-	pinned := key == "machine" && strings.HasPrefix(g.Config["ostype"], "w") // Windows would see new hardware.
-	switch {
-	case isVolume || isExtra || ofBootDisk || pinned || slices.Contains(survivors, key) || (key == guest.UpgradeKey && d.ImageDefaults()[key] != ""):
-		return "", false
-	case drive.IsUnused() || (drive.IsDisk() && (g.Owns(drive.Volume) || d.Next.RecordOf(drive.Volume) != nil)) || input.HiddenVolume(g, key, g.Config[key]) != "":
-		return "", false
-	case known && (d.Next.Managed.Has(key) || key == "smbios1"):
-		if !o.HasSubKeys() || g.IsPending(key) {
-			return "", false
-		}
-		value := g.Value(key)
-		maps.DeleteFunc(value, func(name, _ string) bool {
-			sub, known := o.SubKey(name)
-			return !slices.Contains(d.Next.Managed[key], name) && !o.Generated(name) && (!known || !sub.Required)
-		})
-		return o.Format(value), true
-	case d.ImageDefaults()[key] != "":
-		return d.ImageDefaults()[key], true
-	case known && !o.Deletable():
-		return o.Default, o.Default != ""
-	}
-	return "", true
-}
-
-// Discarded returns the options in which a reset loses something.
-func Discarded(reset *mark.Reset) []string {
-	if reset == nil {
-		return nil
-	}
-	return slices.DeleteFunc(option.Keys(reset.From), func(key string) bool { return key == "boot" || reset.From[key] == "" })
-}
-
-// CannotRecreate refuses a recreation.
-func CannotRecreate(d *diff.Diff, next, format string, args ...any) *step.Outcome {
-	if d.Boot.Slot != "" {
-		next += ", or replace only its boot disk"
-	}
-	return step.Refuse("onNewImage", status.Unsupported, next, "%s cannot be recreated: %s", d.Have, fmt.Sprintf(format, args...))
+	return o.Equal(have, want)
 }

@@ -16,7 +16,7 @@ import (
 
 var finishUndo = Stage{Name: "finishUndo", Next: func(c Context) *step.Outcome {
 	op := c.Op
-	failure := c.FailingToo(*op.Failure, "the disk that it had before the "+string(op.Type))
+	failure := c.namingUnrestored(c.FailingToo(*op.Failure, "the disk that it had before the "+string(op.Type)))
 	if !hasSoundDisk(c) {
 		failure.Reason = status.Unhealthy // It stays off until it has a sound disk.
 	}

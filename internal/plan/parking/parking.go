@@ -35,6 +35,7 @@ func within(c operation.Context) recreation { return recreation{c, c.Parking.Mar
 var (
 	parkVolumes  = stage("parkVolumes", recreation.parkVolumes)
 	destroyGuest = stage("destroyGuest", recreation.destroyGuest).While(exists)
+	unprotect    = stage("unprotect", recreation.unprotect).While(isFilling)
 	takeBack     = stage("takeBack", recreation.takeBack).While(isFilling)
 	restoreOrder = stage("restoreBootOrder", recreation.restoreBootOrder).While(isFilling)
 	recordFilled = stage("recordFilled", recreation.recordFilled).While(isFilling)
@@ -53,6 +54,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 	mark.Build: {
 		stage("checkSnippets", recreation.checkSnippets),
 		stage("makeNewGuest", recreation.makeNewGuest).OnFail(failBuild),
+		unprotect,
 		takeBack.OnFail(failBuild),
 		stage("takeBootDisk", recreation.takeBootDisk).While(isFilling).OnFail(failBuild),
 		restoreOrder,
@@ -68,6 +70,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 	mark.Repark: {stop.OnFail(operation.Stuck), parkVolumes, destroyGuest, enter(mark.Restore)},
 	mark.Restore: {
 		stage("makeOldGuest", recreation.makeOldGuest),
+		unprotect,
 		takeBack,
 		stage("attachBorrowed", recreation.attachBorrowed).While(isFilling),
 		restoreOrder,

@@ -26,6 +26,16 @@ func (p recreation) arrivalKey(v mark.Parked) string {
 // comesBack is false for the old boot disk, unless the old guest is restored.
 func (p recreation) comesBack(v mark.Parked) bool { return !v.Stays || p.r.Phase == mark.Restore }
 
+// unprotect lifts, until the operation ends, a protection that someone gave a container
+// meanwhile. It would keep the container from getting its mount points back.
+func (p recreation) unprotect() *step.Outcome {
+	if !p.Have.IsContainer() || !p.Have.IsProtected() {
+		return nil
+	}
+	record := p.update(func(r *mark.Recreation) { r.Guest.Operation.Protected = true }, "record that someone protected %s", p.Have)
+	return cmp.Or(record.If(!p.r.Guest.Operation.Protected), step.Unprotect(p.Have))
+}
+
 // takeBack gives the guest its parked volumes, in their slots and with their options.
 func (p recreation) takeBack() *step.Outcome {
 	g, key := p.Have, proof.StandInKey(p.r)

@@ -26,6 +26,8 @@ type work struct {
 	// unpausable is true for a way back.
 	unpausable bool
 	staging    *cluster.Guest
+	// privileges are what it needs on the guest, beyond those of any stop.
+	privileges []string
 }
 
 func (w work) report(o *step.Outcome) *step.Outcome {
@@ -107,7 +109,7 @@ const (
 // unprivileged waits while the token could begin an operation and not finish it.
 func (w work) unprivileged() *step.Outcome {
 	g, held := w.Have, w.Answers.Privileges
-	var needed []string
+	needed := slices.Clone(w.privileges)
 	if w.activity != status.Restarting {
 		needed = append(needed, "VM.Config.Disk")
 	}

@@ -59,19 +59,22 @@ func (w work) rebuild(recreates bool) *step.Outcome {
 	if creation := w.Next.Operation; creation != nil {
 		op.Running = creation.Running && w.MayRun()
 	}
-	destroys := recreates && w.Boot.Slot != ""
+	destroys := recreates && w.NeedsCreation
 	var refusal *step.Outcome
 	if recreates {
 		op.Type = mark.Recreate
-		if op.Reset, refusal = operation.PlanReset(w.Diff); destroys {
+		op.Reset, refusal = operation.PlanReset(w.Diff)
+		if destroys {
 			refusal = parking.Obstacle(w.Diff)
+		} else {
+			refusal, w.privileges = cmp.Or(refusal, operation.LacksRoom(w.Diff, op)), operation.ResetPrivileges(w.Have, op.Reset)
 		}
 	}
 	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.awaitsMounts(), refusal); o != nil {
 		return o
 	}
 	o := step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) })
-	if discarded := operation.Discarded(op.Reset); len(discarded) > 0 {
+	if discarded := operation.Discarded(w.Diff, op.Reset); len(discarded) > 0 {
 		return o.Noting("a recreation discards what the document does not name: %s", strings.Join(discarded, ", "))
 	}
 	return o
@@ -106,7 +109,7 @@ func (w work) cannotReplace() *step.Outcome {
 }
 
 func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
-	if destroys && w.Have.IsContainer() {
+	if destroys {
 		if confirm := w.Once(parking.Reconfirm(w.staging.Mark.Staged.Source)); confirm != nil {
 			// A silent agent must not hold up the guests of other nodes.
 			return w.withPermit(step.Disrupt, func() *step.Outcome { return confirm.Holding(step.Permit{}) })
@@ -123,6 +126,9 @@ func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
 		if slot := d.Boot.Slot; slot != "" {
 			op.Slot, op.Old, op.New = slot, presentBoot(d), w.stagedBoot()
 			op.Staging, op.Inbox = w.staging.VMID, d.Have.FreeUnused()
+			if op.Type == mark.Recreate && op.New.Settings[guest.UpgradeKey] != "" && !d.Want.HasCloudInit() {
+				op.New.Settings[guest.UpgradeKey] = "" // The reset takes its cloud-init drive away.
+			}
 		}
 		if destroys {
 			op.Reset = nil

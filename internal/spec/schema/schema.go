@@ -84,7 +84,7 @@ func guest(kind spec.Kind, config *schema) *schema {
 			field{"profile", ref("name"), "A Profile of defaults; this document's keys win."})
 	}
 	return document(kind, append(fields, []field{
-		{"onNewImage", enum(spec.Ignore, spec.Replace, spec.Recreate), "What a new image does: nothing, a new boot disk, or a new guest with the same data."},
+		{"onNewImage", enum(spec.Ignore, spec.Replace, spec.Recreate), "What a new image does: nothing, a new boot disk, or a new boot disk and a reset of the options that the document does not name."},
 		{"state", enum(spec.Running, spec.Stopped, spec.Template), "The state to keep. Without it the guest is started once, and then left alone."},
 		{"restart", enum(spec.RestartManual, spec.RestartAuto), "Who restarts the guest for a change that needs it."},
 		{"group", text(), "Guests of one group are never taken down together."},

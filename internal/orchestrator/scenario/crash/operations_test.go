@@ -1,6 +1,8 @@
 package crash
 
 import (
+	"fmt"
+	"net/http"
 	"strings"
 
 	"pve-operator/internal/bus"
@@ -15,6 +17,8 @@ type operation struct {
 	// before are the documents of the settled cluster, which prepare may take further.
 	before  string
 	prepare func(*rig.Rig)
+	// amended are applied over them, and have a change that waits for the operation.
+	amended string
 
 	// One of these three begins it.
 	image   file
@@ -108,6 +112,34 @@ func recreated(documents string) string {
 	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: recreate")
 }
 
+// Options that no document names, which a recreation resets.
+var (
+	vmByHand        = byHand("vm web", "cpuunits", "200", "cpu", "kvm64", "net1", "e1000,bridge=vmbr0", "sata0", "none,media=cdrom", "protection", "1")
+	containerByHand = byHand("container dns", "cpuunits", "200", "memory", "1024", "net1", "name=eth1,bridge=vmbr0", "protection", "1")
+	// cloudInitByHand has a drive that an undo must make again.
+	cloudInitByHand = byHand("vm web", "ide2", "data:cloudinit", "ciuser", "ops")
+)
+
+func byHand(ref string, pairs ...string) func(*rig.Rig) {
+	return func(r *rig.Rig) {
+		g := r.Guest(ref)
+		r.AsRoot(http.MethodPut, fmt.Sprintf("/nodes/%s/%s/%d/config", g.Node, g.Type, g.VMID), pairs...)
+		r.AsRoot(http.MethodPost, fmt.Sprintf("/nodes/%s/%s/%d/status/reboot", g.Node, g.Type, g.VMID))
+		r.Settle()
+	}
+}
+
+// privileged is a change that only a destroy can make, at the next recreation.
+const privileged = "  unprivileged: false\n"
+
+// destroying is the recreation of a container that parks its volumes and destroys it.
+func destroying(name string, template file, reason status.Reason, system string) operation {
+	return operation{
+		name: name, before: recreated(containerDoc), amended: recreated(containerDoc) + privileged, image: template,
+		ends: only("container dns", reason), holds: containerRuns(system),
+	}
+}
+
 func ignoring(documents string) string {
 	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: ignore")
 }
@@ -173,9 +205,13 @@ var operations = []operation{
 	{name: "replace VM", before: vmAndDisk, image: newDisk, ends: vmEnds(status.Converged), holds: vmRuns("system 2")},
 	{name: "replace VM under HA", before: vmUnderHA, image: newDisk, ends: only("vm web", status.Converged), holds: vmAloneRuns("system 2")},
 	{name: "undo replace VM", before: vmAndDisk, image: brokenDisk, ends: vmEnds(status.RolledBack), holds: vmRuns("system 1")},
-	{name: "recreate VM", before: recreated(vmWithEFI), image: newDisk, ends: vmEnds(status.Converged), holds: vmRuns("system 2")},
+	{name: "recreate VM", before: recreated(vmWithEFI), prepare: vmByHand, image: newDisk, ends: vmEnds(status.Converged), holds: vmRuns("system 2")},
 	{name: "recreate VM under HA", before: recreated(vmUnderHA), image: newDisk, ends: only("vm web", status.Converged), holds: vmAloneRuns("system 2")},
-	{name: "undo recreate VM", before: recreated(vmWithEFI), image: brokenDisk, ends: vmEnds(status.RolledBack), holds: vmRuns("system 1")},
+	{name: "undo recreate VM", before: recreated(vmWithEFI), prepare: vmByHand, image: brokenDisk, ends: vmEnds(status.RolledBack), holds: vmRuns("system 1")},
+	{
+		name: "undo recreate VM with a cloud-init drive", before: recreated(images + strings.Replace(vm, "  ide2: {cloudinit: data}\n", "", 1)), prepare: cloudInitByHand,
+		image: brokenDisk, ends: only("vm web", status.RolledBack), holds: vmAloneRuns("system 1"),
+	},
 	{
 		name: "roll back VM", before: vmAndDisk, prepare: updatedTo(newDisk), command: command{bus.VerbRollback, rig.On("vm web")},
 		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
@@ -201,8 +237,16 @@ var operations = []operation{
 	},
 	{name: "replace container", before: containerDoc + protected, image: newRoot, ends: only("container dns", status.Converged), holds: containerRuns("system 2")},
 	{name: "undo replace container", before: containerDoc + protected, image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1")},
-	{name: "recreate container", before: recreated(containerDoc), image: newRoot, ends: only("container dns", status.Converged), holds: containerRuns("system 2")},
-	{name: "undo recreate container", before: recreated(containerDoc), image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1")},
+	{
+		name: "recreate container", before: recreated(containerDoc), prepare: containerByHand, image: newRoot,
+		ends: only("container dns", status.Converged), holds: containerRuns("system 2"),
+	},
+	{
+		name: "undo recreate container", before: recreated(containerDoc), prepare: containerByHand, image: brokenRoot,
+		ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"),
+	},
+	destroying("destroy container", newRoot, status.Converged, "system 2"),
+	destroying("undo destroy container", brokenRoot, status.RolledBack, "system 1"),
 	{
 		name: "roll back container", before: containerDoc, prepare: updatedTo(newRoot), command: command{bus.VerbRollback, rig.On("container dns")},
 		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),

@@ -9,6 +9,6 @@ import "slices"
 func init() {
 	killsEachHandover = false
 	operations = slices.DeleteFunc(operations, func(op operation) bool {
-		return !slices.Contains([]string{"replace VM under HA", "recreate container", "hand a Disk over"}, op.name)
+		return !slices.Contains([]string{"replace VM under HA", "destroy container", "hand a Disk over"}, op.name)
 	})
 }

@@ -81,10 +81,8 @@ func TestAGuestThatIsMigratedAwayAndBackWithHalfOfItsVolumesParkedGetsThemAll(t 
 		ref, ending string
 		handovers   []int
 	}{
-		{operation{name: "recreate VM", before: recreated(twoDataDisks), image: newDisk, holds: vmRuns("system 2")}, "vm web", "move_disk", []int{2, 5}},
-		{operation{name: "undo recreate VM", before: recreated(twoDataDisks), image: brokenDisk, holds: vmRuns("system 1")}, "vm web", "move_disk", []int{8}},
-		{operation{name: "recreate container", before: recreated(containerDoc), image: newRoot, holds: containerRuns("system 2")}, "container dns", "move_volume", []int{2, 5}},
-		{operation{name: "undo recreate container", before: recreated(containerDoc), image: brokenRoot, holds: containerRuns("system 1")}, "container dns", "move_volume", []int{7}},
+		{destroying("destroy container", newRoot, status.Converged, "system 2"), "container dns", "move_volume", []int{2, 5}},
+		{destroying("undo destroy container", brokenRoot, status.RolledBack, "system 1"), "container dns", "move_volume", []int{7}},
 	} {
 		for _, nth := range c.handovers {
 			t.Run(fmt.Sprint(c.name, "/", nth), func(t *testing.T) {

@@ -1,6 +1,7 @@
 package crash
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -123,6 +124,10 @@ func newTrial(r *rig.Rig, op operation) *trial {
 	if tr.prepare != nil {
 		tr.prepare(tr.Rig)
 	}
+	if tr.amended != "" {
+		tr.Apply(tr.amended)
+		tr.Settle()
+	}
 	tr.Sim.SetTaskTime("", taskTime)
 	return tr
 }
@@ -177,7 +182,7 @@ func (tr *trial) misreadOneGuest() {
 func (tr *trial) latestDocuments() string {
 	switch {
 	case tr.apply == "":
-		return tr.before
+		return cmp.Or(tr.amended, tr.before)
 	case strings.Contains(tr.before, disk):
 		return images + disk + tr.apply
 	}

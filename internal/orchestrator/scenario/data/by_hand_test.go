@@ -238,7 +238,7 @@ func TestADetachedVolumeKeepsItsNameThroughARestoreFromBeforeARecreation(t *test
 		before := s.only("y").VolID
 		s.do(bus.VerbRebuild, rig.On("vm a"))
 		s.do(bus.VerbRebuild, recreate("vm a"))
-		s.expect(s.only("y").VolID != before, "the recreation left y its id")
+		s.expect(s.only("y").VolID == before, "the recreation renamed y")
 
 		restore()
 		s.is("vm a", status.VolumeConflict, "serial of disk pg")

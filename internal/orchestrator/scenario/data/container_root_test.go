@@ -64,7 +64,8 @@ func TestWhatOnlyRootMaySetIsNamedWithItsCommand(t *testing.T) {
 		}
 		s.Do(bus.VerbRestart, rig.On(ct))
 		s.is(ct, status.Converged)
-		s.declines(bus.VerbRebuild, recreate(ct), "only root@pam", "replace only its boot disk")
+		s.do(bus.VerbRebuild, recreate(ct))
+		s.is(ct, status.Converged)
 
 		// A token could take a bind mount out, and never put it back.
 		s.writesNothing(func() { s.Apply(container("c", "mp1: /srv/media,mp=/media", lines[1], lines[2])) })

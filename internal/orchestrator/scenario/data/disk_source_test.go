@@ -70,9 +70,8 @@ func TestAVMAndTheDiskThatItIsGivingAVolumeToAreDeletedTogether(t *testing.T) {
 func TestNothingOfOursChangesAnIDThatADiskWaitsFor(t *testing.T) {
 	x, y := named("scsi1", "x"), named("scsi2", "y")
 	for name, change := range map[string]func(site){
-		"recreation": func(s site) { s.Do(bus.VerbRebuild, recreate("vm a")) },
-		"migration":  func(s site) { s.Apply(vm("a", "^node: pve2", x, y)) },
-		"move":       func(s site) { s.Apply(vm("a", strings.Replace(x, "local-lvm", "data", 1), y)) },
+		"migration": func(s site) { s.Apply(vm("a", "^node: pve2", x, y)) },
+		"move":      func(s site) { s.Apply(vm("a", strings.Replace(x, "local-lvm", "data", 1), y)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			onNodes(t, 2, func(s site) {
@@ -88,9 +87,20 @@ func TestNothingOfOursChangesAnIDThatADiskWaitsFor(t *testing.T) {
 	}
 }
 
-func TestADiskIsNotMadeOfAnIDThatARecreationOutdates(t *testing.T) {
+func TestARecreationKeepsAnIDThatADiskWaitsFor(t *testing.T) {
 	run(t, func(s site) {
-		s.withTwo()
+		s.withWaitingDisk()
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.Converge(vm("a", named("scsi2", "y")))
+		s.pgHolds("x")
+		s.has("vm a", "scsi2", "y")
+	})
+}
+
+func TestADiskIsNotMadeOfAnIDThatADestroyOutdates(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames(ct, container("c", named("mp0", "x")), "mp0", "x")
+		s.Apply(container("c", named("mp0", "x"), privileged))
 		id, answer := s.only("x").VolID, make(chan error, 1)
 		s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
 			if request.Method == http.MethodDelete && len(answer) == 0 {
@@ -99,9 +109,10 @@ func TestADiskIsNotMadeOfAnIDThatARecreationOutdates(t *testing.T) {
 			}
 			return next()
 		})
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(bus.VerbRebuild, recreate(ct))
+		s.expect(len(answer) == 1, "the container was not destroyed")
 		err := <-answer
-		s.expect(err != nil && strings.Contains(err.Error(), "vm a is being recreated"), "the apply answered %v", err)
+		s.expect(err != nil && strings.Contains(err.Error(), "container c is being recreated"), "the apply answered %v", err)
 	})
 }
 

@@ -215,7 +215,8 @@ func TestAVolumeThatCannotBecomeADiskStaysInItsGuest(t *testing.T) {
 		s.markAll("vm a", "scsi1", "scsi2")
 		s.refuses(diskFrom("pg", s.only("scsi2").VolID)+vm("a", own[0], "scsi2: {disk: pg}"), "cannot rename", "another storage")
 		s.declines(bus.VerbDelete, keepData("vm a"), "cannot rename")
-		s.declines(bus.VerbRebuild, recreate("vm a"), "cannot rename")
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.has("vm a", "scsi1", "scsi1", "scsi2", "scsi2")
 
 		// The guest's document still wants the volume, which is detached only for the moment.
 		s.Do(bus.VerbPause, rig.On("vm a"))

@@ -29,7 +29,7 @@ func (w *world) mend(g *subject) {
 	}
 	w.settle()
 	have, _ = w.Sim.Guest(g.vmid)
-	w.apply(true, func() { g.volumes = w.volumesIn(g, have) }, g)
+	w.apply(true, func() { g.volumes, g.privileged = w.volumesIn(g, have), w.isPrivileged(g) }, g)
 	if w.settle(); !exists && w.Status(g.ref).Reason == status.GuestGone {
 		w.command(bus.VerbRebuild, recreate(g.ref))
 		w.settle()

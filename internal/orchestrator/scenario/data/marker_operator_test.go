@@ -35,6 +35,8 @@ type subject struct {
 	volumes map[string]wanted
 	markers map[string]string
 	backup  *backup
+	// privileged is for a container, which a change of it destroys.
+	privileged bool
 	// confused is true from when a person rearranges the volumes until the guest is ready.
 	confused bool
 }
@@ -89,7 +91,7 @@ func (g *subject) document() string {
 	if kind == "vm" {
 		return vm(name, lines...)
 	}
-	return container(name, lines...)
+	return container(name, append(lines, fmt.Sprint("unprivileged: ", !g.privileged))...)
 }
 
 // Each of them can have snapshots.
@@ -172,10 +174,7 @@ func (w *world) changeOrRebuild(g *subject) {
 	case n < 7:
 		w.command(bus.VerbRebuild, rig.On(g.ref))
 	case n < 8:
-		gone := w.Status(g.ref).Reason == status.GuestGone
-		if w.command(bus.VerbRebuild, recreate(g.ref)) && gone {
-			clear(g.markers)
-		}
+		w.recreate(g)
 	case n < 9:
 		w.command(bus.VerbRollback, rig.On(g.ref))
 	default:
@@ -216,6 +215,26 @@ func (w *world) edit(g *subject) {
 	default:
 		g.policy = pick(w, []string{"replace", "recreate"})
 	}
+}
+
+// recreate has a container destroyed where that is accepted, and resets any other guest in place.
+func (w *world) recreate(g *subject) {
+	gone := w.Status(g.ref).Reason == status.GuestGone
+	if g.isContainer() && !gone {
+		w.apply(false, func() { g.privileged = !g.privileged }, g)
+		if w.command(bus.VerbRebuild, recreate(g.ref)) {
+			return
+		}
+		w.apply(false, func() { g.privileged = w.isPrivileged(g) }, g)
+	}
+	if w.command(bus.VerbRebuild, recreate(g.ref)) && gone {
+		clear(g.markers)
+	}
+}
+
+func (w *world) isPrivileged(g *subject) bool {
+	have, exists := w.Sim.Guest(g.vmid)
+	return exists && have.Config["unprivileged"] != "1"
 }
 
 // avoidRenaming takes back a new volume that would rename the one still in its

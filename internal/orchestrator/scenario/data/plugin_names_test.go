@@ -73,7 +73,8 @@ func TestALINSTORVolumeIsHandedOverAsAnyOther(t *testing.T) {
 func TestAVolumeWhoseNameShowsNoOwnerIsNotHandedOver(t *testing.T) {
 	run(t, func(s site) {
 		s.withPluginVolume(unknown)
-		s.declines(bus.VerbRebuild, recreate("vm a"), "ceph:vol0of100", "another storage")
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.has("vm a", "scsi1", "x")
 		s.declines(bus.VerbDelete, keepData("vm a"), "ceph:vol0of100", "another storage")
 
 		s.Converge(vm("a", "^onNewImage: replace", named("scsi1", "x")))
@@ -86,6 +87,8 @@ func TestAContainerKeepsAVolumeWhoseNameShowsNoOwner(t *testing.T) {
 	run(t, func(s site) {
 		s.withNaming(unknown)
 		s.withMarkedNames(ct, container("c", "^onNewImage: replace", "mp0: {name: x, storage: ceph, size: 1G, mp: /x}"), "mp0", "x")
+		s.Apply(container("c", "^onNewImage: replace", "mp0: {name: x, storage: ceph, size: 1G, mp: /x}", privileged))
+		s.declines(bus.VerbRebuild, recreate(ct), "ceph:vol0of100", "another storage")
 		s.do(bus.VerbDelete, keepData(ct))
 		s.only("x")
 		s.expect(!s.Has(ct) && s.detached()["x"] == "ceph:vol0of100", "detached: %v", s.detached())
@@ -97,6 +100,7 @@ func TestAVolumeInAnUnknownOptionCountsAsData(t *testing.T) {
 		s.Converge(vm("a", "^onNewImage: replace"))
 		s.Must(s.Sim.Edit(s.Guest("vm a").VMID, map[string]string{"nvme0": "file=local-lvm:vm-100-disk-7,size=1G"}))
 		s.declines(bus.VerbDelete, rig.On("vm a"), "nvme0", "--delete-data")
-		s.declines(bus.VerbRebuild, recreate("vm a"), "nvme0")
+		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.says(s.Guest("vm a").Config["nvme0"], "vm-100-disk-7")
 	})
 }

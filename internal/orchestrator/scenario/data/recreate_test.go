@@ -86,25 +86,28 @@ func TestANewBootDiskLeavesEveryOtherVolumeAsItIs(t *testing.T) {
 	})
 }
 
-func TestARecreationIsRefusedWhereSomethingCouldNotBeBroughtBack(t *testing.T) {
+func TestADestroyIsRefusedWhereSomethingCouldNotBeBroughtBack(t *testing.T) {
 	onNodes(t, 2, func(s site) {
-		s.Converge(vm("a", "scsi0: {image: os, storage: local-zfs, size: 1G}"))
-		a := s.Guest("vm a")
+		const root = "rootfs: {image: ct, storage: local-zfs, size: 1G}"
+		s.Converge(container("c", root))
+		s.Apply(container("c", root, privileged))
+		s.Settle()
+		c := s.Guest(ct)
 		declined := func(words ...string) {
 			s.T.Helper()
-			s.declines(bus.VerbRebuild, recreate("vm a"), words...)
+			s.declines(bus.VerbRebuild, recreate(ct), words...)
 		}
-		s.Must(s.Sim.AddFirewallRule(a.VMID))
+		s.Must(s.Sim.AddFirewallRule(c.VMID))
 		declined("firewall")
 		s.AsRoot(http.MethodPut, "/access/acl", "path", "/vms/100", "users", "orch@pve", "roles", "PVEAuditor")
 		declined("permissions of its own")
-		s.snapshot(a)
+		s.snapshot(c)
 		declined("snapshots")
-		s.Must(s.Sim.Edit(a.VMID, map[string]string{"args": "-no-hpet"}))
-		declined("only root@pam", "args")
-		s.Must(s.Sim.AddReplication(a.VMID, "pve2"))
+		s.Must(s.Sim.Edit(c.VMID, map[string]string{"dev0": "/dev/net/tun"}))
+		declined("only root@pam", "dev0")
+		s.Must(s.Sim.AddReplication(c.VMID, "pve2"))
 		declined("replication")
-		s.configure(a, "protection", "1")
+		s.configure(c, "protection", "1")
 		declined("protected", "replace only its boot disk")
 	})
 }

@@ -93,6 +93,9 @@ func withDefault(lines []string, line string) []string {
 // optedIn gives up a guest's boot disk, which is data otherwise.
 const optedIn = "^onNewImage: replace"
 
+// privileged is a change of a container that only a destroy can make.
+const privileged = "unprivileged: false"
+
 func vm(name string, lines ...string) string {
 	return guest("VM", name, withDefault(lines, "scsi0: {image: os, storage: local-lvm, size: 1G}"))
 }

@@ -6,16 +6,20 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/status"
 )
 
 func TestAStorageIsNotTakenForATemplateByItsName(t *testing.T) {
 	withStorage := options(1)
-	withStorage.Cluster.Storages = append(withStorage.Cluster.Storages, pvesim.Storage{ID: "database-ssd", Type: "lvmthin", Content: []string{"images"}})
+	withStorage.Cluster.Storages = append(withStorage.Cluster.Storages, pvesim.Storage{ID: "database-ssd", Type: "lvmthin", Content: []string{"rootdir"}})
 	rig.Run(t, withStorage, func(r *rig.Rig) {
 		s := newSite(r)
-		s.Converge(vm("a", "scsi1: {storage: database-ssd, size: 1G}"))
-		s.Mark("vm a", "scsi1", "x")
-		s.do(bus.VerbRebuild, recreate("vm a"))
-		s.has("vm a", "scsi1", "x")
+		const data = "mp0: {storage: database-ssd, size: 1G, mp: /x}"
+		s.Converge(container("c", data))
+		s.Mark(ct, "mp0", "x")
+		s.Apply(container("c", data, privileged))
+		s.do(bus.VerbRebuild, recreate(ct))
+		s.is(ct, status.Converged)
+		s.has(ct, "mp0", "x")
 	})
 }

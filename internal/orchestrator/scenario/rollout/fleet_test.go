@@ -104,6 +104,14 @@ func vms(count int, fields ...string) (documents string, refs []string) {
 // shape is one way in which a guest gets a new image.
 type shape struct{ name, ref, document string }
 
+// privileged is a change that only a destroy can make. converge makes the container without it.
+const privileged = "  unprivileged: false"
+
+// destroyed is a container whose next recreation parks its volumes and destroys it.
+func destroyed(name string, fields ...string) string {
+	return container(name, append([]string{"onNewImage: recreate", privileged}, fields...)...)
+}
+
 // eachShape runs a test on a converged guest of each kind and policy.
 func eachShape(t *testing.T, fields []string, test func(f *fleet, s shape)) {
 	recreate := append([]string{"onNewImage: recreate"}, fields...)
@@ -112,6 +120,7 @@ func eachShape(t *testing.T, fields []string, test func(f *fleet, s shape)) {
 		{"recreated VM", "vm a", vm("a", recreate...)},
 		{"replaced container", "container a", container("a", fields...)},
 		{"recreated container", "container a", container("a", recreate...)},
+		{"destroyed container", "container a", destroyed("a", fields...)},
 	} {
 		t.Run(s.name, func(t *testing.T) {
 			run(t, func(f *fleet) {
@@ -138,11 +147,28 @@ func slots(ref string) (boot, data string) {
 // start converges, and writes data in the guests that are named.
 func (f *fleet) start(documents string, refs ...string) {
 	f.T.Helper()
-	f.Converge(documents)
+	f.converge(documents)
 	for _, ref := range refs {
 		_, data := slots(ref)
 		f.Mark(ref, data, precious)
 	}
+}
+
+// converge is Converge but for privileged, which it leaves waiting for a recreation.
+func (f *fleet) converge(documents string) {
+	f.T.Helper()
+	if f.Converge(strings.ReplaceAll(documents, privileged+"\n", "")); strings.Contains(documents, privileged) {
+		f.Apply(documents)
+		f.Settle()
+	}
+}
+
+// atRest is the reason of a guest that is up to date, and has not been rebuilt.
+func (s shape) atRest() status.Reason {
+	if strings.Contains(s.document, privileged) {
+		return status.RecreateNeeded
+	}
+	return status.Converged
 }
 
 // wantServing checks that guests run a version, with the data that start wrote.

@@ -60,15 +60,16 @@ func TestAnOperationWaitsForAGuestThatIsHiddenWhenTheOrchestratorStarts(t *testi
 
 func TestARecreationWaitsForAParkingGuestThatIsHiddenWhenTheOrchestratorStarts(t *testing.T) {
 	run(t, func(f *fleet) {
-		f.start(osImage("")+vm("a", "onNewImage: recreate"), "vm a")
+		f.useTemplates()
+		f.start(osImage("")+destroyed("a"), "container a")
 		f.Sim.SetTaskTime("", time.Second)
 		digest := f.publish(2)
-		f.awaitStep("destroy", "vm a")
+		f.awaitStep("destroy", "container a")
 		reveal := f.hideAndRestart(orchestrator.DefaultStagingVMIDs)
-		f.want("vm a", status.Unreachable, "VM.Audit")
+		f.want("container a", status.Unreachable, "VM.Audit")
 		reveal()
 		f.rolledOut(digest)
-		f.wantServing(2, "vm a")
+		f.wantServing(2, "container a")
 		f.wantTidy(1)
 	})
 }
@@ -76,16 +77,17 @@ func TestARecreationWaitsForAParkingGuestThatIsHiddenWhenTheOrchestratorStarts(t
 func TestARecreationWaitsForAParkingGuestWhoseNotesAreOverwritten(t *testing.T) {
 	run(t, func(f *fleet) {
 		const parking = orchestrator.DefaultStagingVMIDs
-		f.start(osImage("")+vm("a", "onNewImage: recreate"), "vm a")
+		f.useTemplates()
+		f.start(osImage("")+destroyed("a"), "container a")
 		f.Sim.SetTaskTime("", time.Second)
 		digest := f.publish(2)
-		f.awaitStep("destroy", "vm a")
+		f.awaitStep("destroy", "container a")
 		before, _ := f.Sim.Guest(parking)
 		f.Must(f.Sim.Edit(parking, map[string]string{"description": "Managed by another tool."}))
-		f.want("vm a", status.MarkLost, "put the block back", "VM 950000")
+		f.want("container a", status.MarkLost, "put the block back", "container 950000")
 		f.Must(f.Sim.Edit(parking, map[string]string{"description": before.Config["description"]}))
 		f.rolledOut(digest)
-		f.wantServing(2, "vm a")
+		f.wantServing(2, "container a")
 		f.wantTidy(1)
 	})
 }

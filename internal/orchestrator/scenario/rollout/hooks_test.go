@@ -80,7 +80,7 @@ func TestAHookIsToldItsGuest(t *testing.T) {
 func TestAFailedBeforeStopPostponesAndAFailedAfterStartRollsBack(t *testing.T) {
 	eachShape(t, nil, func(f *fleet, s shape) {
 		calls := f.addHooks()
-		f.Converge(s.document + loggedHooks + "\n")
+		f.converge(s.document + loggedHooks + "\n")
 		mend := f.failHook("drain.fails")
 		f.publish(2)
 		f.wantWords(f.Await(s.ref, status.HookFailed), "drain of a went wrong")

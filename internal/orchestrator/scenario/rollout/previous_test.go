@@ -91,7 +91,7 @@ func TestAProtectedGuestIsReplacedAndStaysProtected(t *testing.T) {
 	eachShape(t, nil, func(f *fleet, s shape) {
 		f.AsRoot(http.MethodPut, f.path(s.ref, "config"), "protection", "1")
 		digest := f.publish(2)
-		if strings.Contains(s.document, "recreate") {
+		if strings.Contains(s.document, privileged) {
 			f.want(s.ref, status.Unsupported, "protected")
 			f.wantStops(0, s.ref)
 			return

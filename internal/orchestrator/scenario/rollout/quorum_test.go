@@ -41,7 +41,7 @@ func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testi
 		handover      func(pvesim.Request) bool
 	}{
 		"replaced VM":        {"vm a", vm("a"), nth(1, "move_disk")},
-		"recreated VM":       {"vm a", vm("a", "onNewImage: recreate"), nth(4, "move_disk")},
+		"recreated VM":       {"vm a", vm("a", "onNewImage: recreate"), nth(1, "move_disk")},
 		"replaced container": {"container a", container("a"), nth(1, "move_volume")},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -150,9 +150,10 @@ func TestAnAbortDoesNotTurnBackPastABrokenHandover(t *testing.T) {
 		handovers int
 	}{
 		{shape{"replaced VM", "vm a", vm("a")}, 1},
-		{shape{"recreated VM", "vm a", vm("a", recreates)}, 4},
+		{shape{"recreated VM", "vm a", vm("a", recreates)}, 1},
 		{shape{"replaced container", "container a", container("a")}, 1},
-		{shape{"recreated container", "container a", container("a", recreates)}, 3},
+		{shape{"recreated container", "container a", container("a", recreates)}, 1},
+		{shape{"destroyed container", "container a", destroyed("a")}, 3},
 	} {
 		for n := 1; n <= c.handovers; n++ {
 			for _, giverToo := range []bool{true, false} {

@@ -11,7 +11,7 @@ import (
 // stageForTheWindow leaves a guest waiting with its next boot disk copied, and returns its documents.
 func (f *fleet) stageForTheWindow(s shape) string {
 	documents := replaceAll(s.document, "rollout: {}", `rollout: {window: "12:00-12:05"}`)
-	f.Converge(documents)
+	f.converge(documents)
 	f.publish(2)
 	f.want(s.ref, status.WindowClosed)
 	f.wantTidy(1)
@@ -56,11 +56,11 @@ func TestAStagedDiskOfAnUnknownImageGoesOnceItCannotBeWanted(t *testing.T) {
 			return 1
 		},
 		"the older file is pinned": func(f *fleet, _, documents string) int {
-			f.Converge(replaceAll(documents, "match: os-*\n", "match: os-*\npin: os-1"+f.suffix+"\n"))
+			f.converge(replaceAll(documents, "match: os-*\n", "match: os-*\npin: os-1"+f.suffix+"\n"))
 			return 0
 		},
 		"the guest stops following": func(f *fleet, _, documents string) int {
-			f.Converge(replaceAll(documents, "onNewImage: replace\n", "", "onNewImage: recreate\n", ""))
+			f.converge(replaceAll(documents, "onNewImage: replace\n", "", "onNewImage: recreate\n", ""))
 			return 0
 		},
 	} {
@@ -70,7 +70,7 @@ func TestAStagedDiskOfAnUnknownImageGoesOnceItCannotBeWanted(t *testing.T) {
 				f.withdraw(2)
 				f.RestartEmpty()
 				f.Apply(documents)
-				f.want(s.ref, status.Converged, "keeps the disk made from os-2")
+				f.want(s.ref, s.atRest(), "keeps the disk made from os-2")
 				f.wantTidy(supersede(f, s.ref, documents))
 				f.wantServing(1, s.ref)
 			})

@@ -31,7 +31,7 @@ func (f *fleet) getsBadImageFirst(s shape) (witness string) {
 	f.T.Helper()
 	_, document, _ := strings.Cut(s.document, "---")
 	witness = strings.TrimSuffix(s.ref, "a") + "b"
-	f.start("---"+replaceAll(document, "name: a", "name: b"), witness)
+	f.start(s.document+"---"+replaceAll(document, "name: a", "name: b"), witness)
 	f.AsRoot("POST", f.path(s.ref, "status/stop"))
 	f.do(bus.VerbPause, witness)
 	f.Settle()

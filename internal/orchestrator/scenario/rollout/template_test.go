@@ -8,9 +8,9 @@ import (
 	"pve-operator/internal/status"
 )
 
-// runRecreated runs a test on a converged container that a new template recreates.
+// runRecreated runs a test on a container that a new template destroys and makes again.
 func runRecreated(t *testing.T, test func(f *fleet, s shape)) {
-	s := shape{ref: "container a", document: osImage("") + container("a", "onNewImage: recreate")}
+	s := shape{ref: "container a", document: osImage("") + destroyed("a")}
 	run(t, func(f *fleet) {
 		f.useTemplates()
 		f.start(s.document, s.ref)

@@ -30,21 +30,13 @@ func (f *fleet) breakHandovers(count int32) {
 }
 
 func TestARecreationListsTheVolumeOfABrokenHandoverBeforeTheNextOne(t *testing.T) {
-	const recreates, beforeTheNewBootDisk = "onNewImage: recreate", 3
-	for _, c := range []shape{{"VM", "vm a", vm("a", recreates)}, {"container", "container a", container("a", recreates)}} {
-		t.Run(c.name, func(t *testing.T) {
-			run(t, func(f *fleet) {
-				if isContainer(c.ref) {
-					f.useTemplates()
-				}
-				f.start(osImage("")+c.document, c.ref)
-				f.breakHandovers(beforeTheNewBootDisk)
-				f.rolledOut(f.publish(2))
-				f.wantServing(2, c.ref)
-				f.wantTidy(1)
-			})
-		})
-	}
+	runRecreated(t, func(f *fleet, s shape) {
+		const everyHandover = 3
+		f.breakHandovers(everyHandover)
+		f.rolledOut(f.publish(2))
+		f.wantServing(2, s.ref)
+		f.wantTidy(1)
+	})
 }
 
 func TestKeptDataKeepsItsNameThroughBrokenHandovers(t *testing.T) {
@@ -160,26 +152,29 @@ func TestDataThatGetsTheIDOfAFreedStrayIsNoStray(t *testing.T) {
 	for _, aborts := range []bool{false, true} {
 		t.Run(fmt.Sprint("abort ", aborts), func(t *testing.T) {
 			run(t, func(f *fleet) {
-				f.start(osImage("")+vm("a"), "vm a")
+				const ref = "container a"
+				f.useTemplates()
+				f.start(osImage("")+container("a"), ref)
 				f.rolledOut(f.publish(2)) // The lowest id is free now.
 				f.breakHandovers(1)
 				digest := f.publish(3)
-				f.want("vm a", status.StepFailed, "pvesm free")
-				f.do(bus.VerbRetry, "vm a")
+				f.want(ref, status.StepFailed, "pvesm free")
+				f.do(bus.VerbRetry, ref)
 				f.rolledOut(digest)
 				f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+f.Orphans()[0].VolID)
 
-				recreate, end := rig.On("vm a"), status.Converged
+				f.Apply(container("a", privileged))
+				recreate, end := rig.On(ref), status.Converged
 				recreate.Recreate = true
 				const dataComesBack = 3
 				f.loseQuorumAt(dataComesBack, false, func() { f.Do(bus.VerbRebuild, recreate) }, func() {
 					if aborts {
-						f.do(bus.VerbAbort, "vm a")
+						f.do(bus.VerbAbort, ref)
 						end = status.Aborted
 					}
 				})
-				f.want("vm a", end)
-				f.wantServing(3, "vm a")
+				f.want(ref, end)
+				f.wantServing(3, ref)
 			})
 		})
 	}
@@ -211,7 +206,7 @@ func TestAContainerThatIsStartedWithoutItsVolumeAsksToBeShutDown(t *testing.T) {
 	run(t, func(f *fleet) {
 		const ref, dataComesBack = "container a", 3
 		f.useTemplates()
-		f.start(osImage("")+container("a", "onNewImage: recreate"), ref)
+		f.start(osImage("")+destroyed("a"), ref)
 		f.loseQuorumAt(dataComesBack, false, func() { f.publish(2) }, func() { f.AsRoot("POST", "/nodes/pve1/lxc/100/status/start") })
 		f.want(ref, status.VolumeMissing, "shut it down")
 		f.AsRoot("POST", "/nodes/pve1/lxc/100/status/shutdown")
@@ -220,25 +215,35 @@ func TestAContainerThatIsStartedWithoutItsVolumeAsksToBeShutDown(t *testing.T) {
 	})
 }
 
-func TestADiskThatIsAddedToTheNewGuestTakesNoNameInTheUndo(t *testing.T) {
+func TestAVolumeThatIsAddedToTheNewGuestTakesNoNameInTheUndo(t *testing.T) {
 	run(t, func(f *fleet) {
-		with := func(more ...string) string { return osImage("") + vm("a", append(more, "onNewImage: recreate")...) }
-		gap, old := "  scsi2: {name: gap, storage: data, size: 1G}", "  scsi3: {name: old, storage: data, size: 1G}"
-		f.start(with(gap, old), "vm a")
-		f.Mark("vm a", "scsi3", "old")
-		id := f.Guest("vm a").Volumes["scsi2"]
+		const ref = "container a"
+		with := func(more ...string) string {
+			return osImage("") + container("a", append(more, "onNewImage: recreate", "restart: auto")...)
+		}
+		gap, old := "  mp2: {name: gap, storage: data, size: 1G, mp: /gap}", "  mp3: {name: old, storage: data, size: 1G, mp: /old}"
+		f.useTemplates()
+		f.start(with(gap, old), ref)
+		f.Mark(ref, "mp3", "old")
+		id := f.Guest(ref).Volumes["mp2"]
 		f.Converge(with())
 		f.do(bus.VerbDelete, "volume "+id) // So that the new guest's next id is the one that old has now.
 		f.Settle()
 
-		f.publish(2, pvesim.WordNoAgent)
-		f.awaitStep("the guest agent", "vm a")
-		f.AsRoot("PUT", f.path("vm a", "config"), "scsi5", "data:1")
-		f.want("vm a", status.RolledBack)
+		f.Apply(with(privileged))
+		starts := nth(1, "status/start")
+		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if starts(request) {
+				f.AsRoot("PUT", "/nodes/pve1/lxc/100/config", "mp5", "data:1,mp=/added")
+			}
+			return next()
+		})
+		f.publish(2, pvesim.WordCrash)
+		f.want(ref, status.RolledBack)
 		f.Apply(with(old))
-		f.Until("scsi3 is attached", func() bool { return f.Guest("vm a").Volumes["scsi3"] != "" })
-		if got := f.Marker("vm a", "scsi3"); got != "old" {
-			t.Errorf("scsi3 holds %q", got)
+		f.Until("mp3 is attached", func() bool { return f.Guest(ref).Volumes["mp3"] != "" })
+		if got := f.Marker(ref, "mp3"); got != "old" {
+			t.Errorf("mp3 holds %q", got)
 		}
 	})
 }

@@ -126,26 +126,32 @@ func (f *fleet) setMarkVersion(version int) {
 }
 
 func TestNotesOfANewerFormatStopEveryWriteUntilThatReleaseIsBack(t *testing.T) {
-	for _, step := range []string{"shut down", "destroy"} {
+	for step, s := range map[string]shape{
+		"shut down": {ref: "vm a", document: vm("a", "onNewImage: recreate")},
+		"destroy":   {ref: "container a", document: destroyed("a")},
+	} {
 		t.Run(step, func(t *testing.T) {
 			run(t, func(f *fleet) {
-				f.start(osImage("")+vm("a", "onNewImage: recreate"), "vm a")
+				if isContainer(s.ref) {
+					f.useTemplates()
+				}
+				f.start(osImage("")+s.document, s.ref)
 				f.Sim.SetTaskTime("", time.Second)
 				digest := f.publish(2)
-				f.awaitStep(step, "vm a")
+				f.awaitStep(step, s.ref)
 				f.Crash()
 				time.Sleep(2 * time.Second)
 				f.setMarkVersion(999)
 				writes := f.Writes()
 				f.Restart()
-				f.want("vm a", status.MarkLost, "run the newer release again")
+				f.want(s.ref, status.MarkLost, "run the newer release again")
 				if len(writes()) > 0 {
 					t.Errorf("wrote %q", writes())
 				}
 
 				f.setMarkVersion(1)
 				f.rolledOut(digest)
-				f.wantServing(2, "vm a")
+				f.wantServing(2, s.ref)
 				f.wantTidy(1)
 			})
 		})
