@@ -21,6 +21,9 @@ func (s Spec) commandLine(accelerator Accelerator) []string {
 	if s.Q35 {
 		machine["type"] = "q35"
 	}
+	if accelerator == TCG {
+		s.VCPUs = 1 // With several emulated CPUs, QEMU 7.2 can crash, or make a booting kernel panic.
+	}
 	smbios := arguments{"type": 1}
 	for _, name := range slices.Sorted(maps.Keys(s.SMBIOS)) {
 		smbios[name] = s.SMBIOS[name]
