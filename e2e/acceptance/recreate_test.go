@@ -39,7 +39,7 @@ func vmRecreate(s *scenario) {
 
 	s.step("a new image recreates it from its document alone")
 	own := vm.volume("scsi1")
-	vm.setByHand("cpuunits", "200")
+	vm.setCPUUnitsByHand("200")
 	second := vm.rollOut()
 	intact(second)
 	expect(s, "an option that the document lacks", vm.option("cpuunits"), "")
@@ -47,7 +47,7 @@ func vmRecreate(s *scenario) {
 	s.applyAgain(vm)
 
 	s.step("if the new VM fails, the old one is put back as it was")
-	vm.setByHand("cpuunits", "300")
+	vm.setCPUUnitsByHand("300")
 	bad := vm.image.release(broken)
 	s.exits(1, "", "wait", vm.ref(), "--digest", string(bad.digest))
 	s.await(vm, status.RolledBack)
@@ -59,9 +59,9 @@ func vmRecreate(s *scenario) {
 	s.do("delete", d)
 }
 
-func (g *guest) setByHand(key, value string) {
+func (g *guest) setCPUUnitsByHand(value string) {
 	g.s.Helper()
-	_, err := g.s.admin.Update(g.s.ctx, g.address, pve.Update{Set: map[string]string{key: value}})
+	_, err := g.s.admin.Update(g.s.ctx, g.address, pve.Update{Set: map[string]string{"cpuunits": value}})
 	g.s.must(err)
 }
 
@@ -82,7 +82,7 @@ func containerRecreate(s *scenario) {
 	}
 
 	s.step("recreate on request")
-	ct.setByHand("cpuunits", "200")
+	ct.setCPUUnitsByHand("200")
 	s.do("rebuild", ct, "--recreate")
 	first := ct.image.latest
 	intact(first)
@@ -92,7 +92,7 @@ func containerRecreate(s *scenario) {
 	s.step("if the new container fails, the old one is put back")
 	ct.fields["onNewImage"] = "recreate"
 	s.apply(ct)
-	ct.setByHand("cpuunits", "300")
+	ct.setCPUUnitsByHand("300")
 	bad := ct.image.release(broken)
 	s.exits(1, "", "wait", ct.ref(), "--digest", string(bad.digest))
 	s.await(ct, status.RolledBack)

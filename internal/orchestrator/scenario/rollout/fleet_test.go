@@ -108,8 +108,8 @@ type shape struct{ name, ref, document string }
 const privileged = "  unprivileged: false"
 
 // destroyed is a container whose next recreation parks its volumes and destroys it.
-func destroyed(name string, fields ...string) string {
-	return container(name, append([]string{"onNewImage: recreate", privileged}, fields...)...)
+func destroyed(fields ...string) string {
+	return container("a", append([]string{"onNewImage: recreate", privileged}, fields...)...)
 }
 
 // eachShape runs a test on a converged guest of each kind and policy.
@@ -120,7 +120,7 @@ func eachShape(t *testing.T, fields []string, test func(f *fleet, s shape)) {
 		{"recreated VM", "vm a", vm("a", recreate...)},
 		{"replaced container", "container a", container("a", fields...)},
 		{"recreated container", "container a", container("a", recreate...)},
-		{"destroyed container", "container a", destroyed("a", fields...)},
+		{"destroyed container", "container a", destroyed(fields...)},
 	} {
 		t.Run(s.name, func(t *testing.T) {
 			run(t, func(f *fleet) {

@@ -61,7 +61,7 @@ func TestAnOperationWaitsForAGuestThatIsHiddenWhenTheOrchestratorStarts(t *testi
 func TestARecreationWaitsForAParkingGuestThatIsHiddenWhenTheOrchestratorStarts(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.useTemplates()
-		f.start(osImage("")+destroyed("a"), "container a")
+		f.start(osImage("")+destroyed(), "container a")
 		f.Sim.SetTaskTime("", time.Second)
 		digest := f.publish(2)
 		f.awaitStep("destroy", "container a")
@@ -78,7 +78,7 @@ func TestARecreationWaitsForAParkingGuestWhoseNotesAreOverwritten(t *testing.T) 
 	run(t, func(f *fleet) {
 		const parking = orchestrator.DefaultStagingVMIDs
 		f.useTemplates()
-		f.start(osImage("")+destroyed("a"), "container a")
+		f.start(osImage("")+destroyed(), "container a")
 		f.Sim.SetTaskTime("", time.Second)
 		digest := f.publish(2)
 		f.awaitStep("destroy", "container a")

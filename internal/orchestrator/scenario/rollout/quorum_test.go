@@ -153,7 +153,7 @@ func TestAnAbortDoesNotTurnBackPastABrokenHandover(t *testing.T) {
 		{shape{"recreated VM", "vm a", vm("a", recreates)}, 1},
 		{shape{"replaced container", "container a", container("a")}, 1},
 		{shape{"recreated container", "container a", container("a", recreates)}, 1},
-		{shape{"destroyed container", "container a", destroyed("a")}, 3},
+		{shape{"destroyed container", "container a", destroyed()}, 3},
 	} {
 		for n := 1; n <= c.handovers; n++ {
 			for _, giverToo := range []bool{true, false} {

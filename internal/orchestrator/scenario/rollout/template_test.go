@@ -10,7 +10,7 @@ import (
 
 // runRecreated runs a test on a container that a new template destroys and makes again.
 func runRecreated(t *testing.T, test func(f *fleet, s shape)) {
-	s := shape{ref: "container a", document: osImage("") + destroyed("a")}
+	s := shape{ref: "container a", document: osImage("") + destroyed()}
 	run(t, func(f *fleet) {
 		f.useTemplates()
 		f.start(s.document, s.ref)

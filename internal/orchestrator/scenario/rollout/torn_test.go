@@ -206,7 +206,7 @@ func TestAContainerThatIsStartedWithoutItsVolumeAsksToBeShutDown(t *testing.T) {
 	run(t, func(f *fleet) {
 		const ref, dataComesBack = "container a", 3
 		f.useTemplates()
-		f.start(osImage("")+destroyed("a"), ref)
+		f.start(osImage("")+destroyed(), ref)
 		f.loseQuorumAt(dataComesBack, false, func() { f.publish(2) }, func() { f.AsRoot("POST", "/nodes/pve1/lxc/100/status/start") })
 		f.want(ref, status.VolumeMissing, "shut it down")
 		f.AsRoot("POST", "/nodes/pve1/lxc/100/status/shutdown")

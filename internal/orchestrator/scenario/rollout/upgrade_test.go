@@ -128,7 +128,7 @@ func (f *fleet) setMarkVersion(version int) {
 func TestNotesOfANewerFormatStopEveryWriteUntilThatReleaseIsBack(t *testing.T) {
 	for step, s := range map[string]shape{
 		"shut down": {ref: "vm a", document: vm("a", "onNewImage: recreate")},
-		"destroy":   {ref: "container a", document: destroyed("a")},
+		"destroy":   {ref: "container a", document: destroyed()},
 	} {
 		t.Run(step, func(t *testing.T) {
 			run(t, func(f *fleet) {
