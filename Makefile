@@ -32,7 +32,7 @@ build: ## Build the programs into bin/
 	$(BUILD) -o $(BIN)/ ./cmd/...
 
 # The race detector gets a part of these, so they are run whole without it.
-SCENARIOS_IN_FULL := $(addprefix ./internal/orchestrator/scenario/,config crash data rollout)
+SCENARIOS_IN_FULL := $(addprefix ./internal/scenario/,config crash data rollout)
 
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")
@@ -58,7 +58,7 @@ bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs 
 	$(GO) run ./e2e/bench $(ROWS)
 
 sweep: ## Fail and crash every operation at every request to Proxmox (half an hour; SWEEP='-reads 0' for writes only)
-	$(STATIC) $(GO) test -C internal/orchestrator/scenario/crash -timeout 0 -writes 1 -reads 1 $(SWEEP)
+	$(STATIC) $(GO) test -C internal/scenario/crash -timeout 0 -writes 1 -reads 1 $(SWEEP)
 
 chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
 	$(STATIC) $(GO) test -C e2e/chaos -timeout 0 -v -duration 10m $(CHAOS)

@@ -10,8 +10,8 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
 	"pve-operator/internal/status"
 )
 

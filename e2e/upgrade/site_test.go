@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/orchestrator/rig"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"
 	"pve-operator/internal/setup"

@@ -1,0 +1,264 @@
+package crash
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
+	"pve-operator/internal/status"
+)
+
+// operation is one thing that the product does, from a settled cluster to another.
+type operation struct {
+	name string
+	// before are the documents of the settled cluster, which prepare may take further.
+	before  string
+	prepare func(*rig.Rig)
+	// amended are applied over them, and have a change that waits for the operation.
+	amended string
+
+	// One of these three begins it.
+	image   file
+	apply   string
+	command command
+
+	// ends holds the reason of every guest and Disk afterwards.
+	ends map[string]status.Reason
+	// holds says what is in some volumes afterwards, by "KIND NAME SLOT". A data
+	// volume holds the name of the place where it was before.
+	holds map[string]string
+	// frees is the data that is to go. All other data must stay, in one volume each.
+	frees []string
+	// stopped is a guest that must not be started.
+	stopped string
+}
+
+type file struct{ name, text string }
+
+type command struct {
+	verb    bus.Verb
+	request bus.ActionRequest
+}
+
+const images = `
+kind: Image
+name: os
+match: os-*.raw
+---
+kind: Image
+name: root
+match: root-*.tar
+`
+
+const disk = `---
+kind: Disk
+name: pg
+node: pve1
+storage: data
+size: 1G
+`
+
+const vm = `---
+kind: VM
+name: web
+node: pve1
+onNewImage: replace
+health: {timeout: 3s}
+config:
+  agent: true
+  net0: virtio,bridge=vmbr0
+  scsi0: {image: os, storage: data, size: 1G, discard: on}
+  scsi1: {storage: data, size: 1G, serial: own}
+  ide2: {cloudinit: data}
+`
+
+const (
+	usesDisk = "  scsi2: {disk: pg}\n"
+	usesEFI  = "  bios: ovmf\n  efidisk0: {storage: data, efitype: 4m}\n"
+)
+
+const container = `---
+kind: Container
+name: dns
+node: pve1
+onNewImage: replace
+config:
+  net0: name=eth0,bridge=vmbr0,ip=dhcp
+  rootfs: {image: root, storage: data, size: 1G}
+  mp0: {name: zones, storage: data, size: 1G, mp: /var/lib/bind}
+  mp1: {storage: data, size: 1G, mp: /var/log}
+`
+
+const protected = "  protection: true\n"
+
+var (
+	oldFiles     = []file{{"os-1.raw", "system 1"}, {"root-1.tar", "system 1"}}
+	newDisk      = file{"os-2.raw", "system 2"}
+	newRoot      = file{"root-2.tar", "system 2"}
+	brokenDisk   = file{"os-2.raw", "system 2 " + pvesim.WordNoAgent}
+	brokenRoot   = file{"root-2.tar", "system 2 " + pvesim.WordCrash}
+	vmAndDisk    = images + disk + vm + usesDisk
+	secondVM     = strings.Replace(vm, "name: web", "name: spare", 1)
+	vmWithMounts = strings.NewReplacer("serial: own}", "serial: own, mp: /srv}", "{disk: pg}", "{disk: pg, mp: /var/lib/pg}", "config:", "restart: auto\nconfig:").Replace(vmAndDisk)
+	vmWithEFI    = vmAndDisk + usesEFI
+	vmUnderHA    = strings.Replace(images+vm, "config:", "ha: {state: started}\nconfig:", 1)
+	containerDoc = images + container
+)
+
+func recreated(documents string) string {
+	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: recreate")
+}
+
+// Options that no document names, which a recreation resets.
+var (
+	vmByHand        = byHand("vm web", "cpuunits", "200", "cpu", "kvm64", "net1", "e1000,bridge=vmbr0", "sata0", "none,media=cdrom", "protection", "1")
+	containerByHand = byHand("container dns", "cpuunits", "200", "memory", "1024", "net1", "name=eth1,bridge=vmbr0", "protection", "1")
+	// cloudInitByHand has a drive that an undo must make again.
+	cloudInitByHand = byHand("vm web", "ide2", "data:cloudinit", "ciuser", "ops")
+)
+
+func byHand(ref string, pairs ...string) func(*rig.Rig) {
+	return func(r *rig.Rig) {
+		g := r.Guest(ref)
+		r.AsRoot(http.MethodPut, fmt.Sprintf("/nodes/%s/%s/%d/config", g.Node, g.Type, g.VMID), pairs...)
+		r.AsRoot(http.MethodPost, fmt.Sprintf("/nodes/%s/%s/%d/status/reboot", g.Node, g.Type, g.VMID))
+		r.Settle()
+	}
+}
+
+// privileged is a change that only a destroy can make, at the next recreation.
+const privileged = "  unprivileged: false\n"
+
+// destroying is the recreation of a container that parks its volumes and destroys it.
+func destroying(name string, template file, reason status.Reason, system string) operation {
+	return operation{
+		name: name, before: recreated(containerDoc), amended: recreated(containerDoc) + privileged, image: template,
+		ends: only("container dns", reason), holds: containerRuns(system),
+	}
+}
+
+func ignoring(documents string) string {
+	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: ignore")
+}
+
+func updatedTo(f file) func(*rig.Rig) {
+	return func(r *rig.Rig) {
+		r.AddImage("pve1", f.name, f.text)
+		r.Settle()
+	}
+}
+
+// withdrawal is the way back of a stopped twin of a guest, from an image that has
+// since failed on that guest. Its pause keeps the two apart.
+func withdrawal(name, ref, document string, broken file, boot, data string) operation {
+	kind, own, _ := strings.Cut(ref, " ")
+	twin := kind + " cold"
+	return operation{
+		name: name, before: images + document + strings.Replace(document, "name: "+own, "name: cold\nstate: stopped", 1), stopped: twin,
+		prepare: func(r *rig.Rig) {
+			r.Do(bus.VerbPause, rig.On(ref))
+			updatedTo(broken)(r)
+			r.Do(bus.VerbPause, rig.On(twin))
+			r.Do(bus.VerbResume, rig.On(ref))
+			r.Await(ref, status.RolledBack)
+			r.Settle()
+		},
+		command: command{bus.VerbResume, rig.On(twin)},
+		ends:    map[string]status.Reason{ref: status.RolledBack, twin: status.RolloutHalted},
+		holds:   map[string]string{twin + " " + boot: "system 1", twin + " " + data: twin + " " + data},
+	}
+}
+
+func vmEnds(reason status.Reason) map[string]status.Reason {
+	return map[string]status.Reason{"vm web": reason, "disk pg": status.Converged}
+}
+
+func only(ref string, reason status.Reason) map[string]status.Reason {
+	return map[string]status.Reason{ref: reason}
+}
+
+func vmRuns(system string) map[string]string {
+	return map[string]string{"vm web scsi0": system, "vm web scsi1": "vm web scsi1", "vm web scsi2": "vm web scsi2"}
+}
+
+func vmAloneRuns(system string) map[string]string {
+	return map[string]string{"vm web scsi0": system, "vm web scsi1": "vm web scsi1"}
+}
+
+func containerRuns(system string) map[string]string {
+	return map[string]string{"container dns rootfs": system, "container dns mp0": "container dns mp0", "container dns mp1": "container dns mp1"}
+}
+
+func deletion(ref string, keepData bool) command {
+	request := rig.On(ref)
+	request.KeepData, request.DeleteData = keepData, !keepData
+	return command{bus.VerbDelete, request}
+}
+
+var operations = []operation{
+	{name: "create VM", before: images, apply: vm, ends: only("vm web", status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
+	{name: "create VM with mounts", before: images + disk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
+	{name: "add mounts", before: vmAndDisk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
+	{name: "replace VM", before: vmAndDisk, image: newDisk, ends: vmEnds(status.Converged), holds: vmRuns("system 2")},
+	{name: "replace VM under HA", before: vmUnderHA, image: newDisk, ends: only("vm web", status.Converged), holds: vmAloneRuns("system 2")},
+	{name: "undo replace VM", before: vmAndDisk, image: brokenDisk, ends: vmEnds(status.RolledBack), holds: vmRuns("system 1")},
+	{name: "recreate VM", before: recreated(vmWithEFI), prepare: vmByHand, image: newDisk, ends: vmEnds(status.Converged), holds: vmRuns("system 2")},
+	{name: "recreate VM under HA", before: recreated(vmUnderHA), image: newDisk, ends: only("vm web", status.Converged), holds: vmAloneRuns("system 2")},
+	{name: "undo recreate VM", before: recreated(vmWithEFI), prepare: vmByHand, image: brokenDisk, ends: vmEnds(status.RolledBack), holds: vmRuns("system 1")},
+	{
+		name: "undo recreate VM with a cloud-init drive", before: recreated(images + strings.Replace(vm, "  ide2: {cloudinit: data}\n", "", 1)), prepare: cloudInitByHand,
+		image: brokenDisk, ends: only("vm web", status.RolledBack), holds: vmAloneRuns("system 1"),
+	},
+	{
+		name: "roll back VM", before: vmAndDisk, prepare: updatedTo(newDisk), command: command{bus.VerbRollback, rig.On("vm web")},
+		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
+	},
+	withdrawal("withdraw from a stopped VM", "vm web", vm, brokenDisk, "scsi0", "scsi1"),
+	{name: "restart VM", before: vmAndDisk, command: command{bus.VerbRestart, rig.On("vm web")}, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
+	{
+		name: "delete VM and keep data", before: vmAndDisk, command: deletion("vm web", true),
+		ends: map[string]status.Reason{"disk pg": status.Converged, "disk web-scsi1": status.Converged},
+	},
+	{
+		name: "delete VM and keep its boot disk", before: ignoring(images + vm), command: deletion("vm web", true),
+		ends: map[string]status.Reason{"disk web-scsi0": status.Converged, "disk web-scsi1": status.Converged},
+	},
+	{
+		name: "delete VM with data", before: vmAndDisk, prepare: updatedTo(newDisk), command: deletion("vm web", false),
+		ends: only("disk pg", status.Converged), frees: []string{"vm web scsi1"},
+	},
+
+	{
+		name: "create container", before: images, apply: container,
+		ends: only("container dns", status.Converged), holds: map[string]string{"container dns rootfs": "system 1"},
+	},
+	{name: "replace container", before: containerDoc + protected, image: newRoot, ends: only("container dns", status.Converged), holds: containerRuns("system 2")},
+	{name: "undo replace container", before: containerDoc + protected, image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1")},
+	{
+		name: "recreate container", before: recreated(containerDoc), prepare: containerByHand, image: newRoot,
+		ends: only("container dns", status.Converged), holds: containerRuns("system 2"),
+	},
+	{
+		name: "undo recreate container", before: recreated(containerDoc), prepare: containerByHand, image: brokenRoot,
+		ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"),
+	},
+	destroying("destroy container", newRoot, status.Converged, "system 2"),
+	destroying("undo destroy container", brokenRoot, status.RolledBack, "system 1"),
+	{
+		name: "roll back container", before: containerDoc, prepare: updatedTo(newRoot), command: command{bus.VerbRollback, rig.On("container dns")},
+		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),
+	},
+	withdrawal("withdraw from a stopped container", "container dns", container, brokenRoot, "rootfs", "mp0"),
+	{name: "delete container and keep data", before: containerDoc, command: deletion("container dns", true)},
+	{name: "delete container and keep its root", before: ignoring(containerDoc), command: deletion("container dns", true)},
+
+	{name: "create Disk", before: images + vm, apply: disk + vm + usesDisk, ends: vmEnds(status.Converged), holds: vmAloneRuns("system 1")},
+	{
+		name: "hand a Disk over", before: vmAndDisk + secondVM, apply: vm + secondVM + usesDisk,
+		ends:  map[string]status.Reason{"vm web": status.Converged, "vm spare": status.Converged, "disk pg": status.Converged},
+		holds: map[string]string{"vm web scsi1": "vm web scsi1", "vm spare scsi1": "vm spare scsi1", "vm spare scsi2": "vm web scsi2"},
+	},
+}

@@ -1,0 +1,110 @@
+package data_test
+
+import (
+	"net/http"
+	"testing"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/rig"
+	"pve-operator/internal/status"
+)
+
+// leaveOnPVE2 takes some names there, as an aborted migration does. The next one
+// then gives even detached volumes other ids.
+func (s site) leaveOnPVE2(names ...string) {
+	s.T.Helper()
+	for _, name := range names {
+		s.AsRoot(http.MethodPost, "/nodes/pve2/storage/local-lvm/content", "vmid", "100", "filename", name, "size", "4M")
+	}
+}
+
+func TestADetachedVolumeIsFollowedThroughAMigrationWhileItsGuestWaits(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		y, pg := named("scsi2", "y"), "scsi3: {disk: pg}"
+		s.withTwo()
+		s.Converge(disk("pg", "ceph", "1G") + vm("a", y, pg))
+		a := s.Guest("vm a")
+		s.byHand(a, http.MethodPost, "/move_disk", "disk", "scsi3", "storage", "local-zfs")
+		s.is("vm a", status.VolumeConflict, "serial of disk pg")
+		s.Must(s.Sim.Edit(a.VMID, map[string]string{"unused0": a.Volumes["scsi2"], "scsi2": "", "unused7": a.Volumes["unused0"]}))
+		s.Settle()
+		s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+		s.Settle()
+
+		s.configure(s.Guest("vm a"), "delete", "scsi3")
+		s.Converge(vm("a", named("scsi1", "x"), y))
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
+func TestAVolumeThatIsDetachedAndMigratedUnseenIsNotKnownByItsIdAlone(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.Converge(vm("a"))
+		s.configure(s.Guest("vm a"), "scsi5", "local-lvm:1")
+		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x", "scsi5", "undeclared")
+		a := s.Guest("vm a")
+		s.leaveOnPVE2("vm-100-disk-0", "vm-100-disk-1")
+		s.writesNothing(func() {
+			s.unseen(func() {
+				s.configure(a, "delete", "scsi5")
+				s.configure(a, "delete", "scsi1")
+				s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+			})
+		})
+		s.expect(s.only("undeclared").VolID == a.Volumes["scsi1"], "the other volume did not get the id of x")
+		s.is("vm a", status.VolumeMissing, "it may be "+s.only("x").VolID)
+
+		s.configure(s.Guest("vm a"), "scsi1", s.only("x").VolID)
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x")
+	})
+}
+
+func TestDetachedVolumesAreNotKnownByTheirKeysAfterAMigrationAndARestore(t *testing.T) {
+	for _, seen := range []bool{true, false} {
+		onNodes(t, 2, func(s site) {
+			s.withTwo()
+			s.Converge(vm("a", named("scsi1", "x")))
+			s.Converge(vm("a")) // So x has the lower id, and y the lower key.
+			a := s.Guest("vm a")
+			s.leaveOnPVE2("vm-100-disk-0", "vm-100-disk-2")
+			s.Do(bus.VerbPause, rig.On("vm a"))
+			move := func() {
+				a.Node = "pve2"
+				s.Must(s.Sim.Migrate(a.VMID, a.Node))
+			}
+			if seen {
+				s.unseen(move)
+			}
+			s.unseen(func() {
+				if !seen {
+					move()
+				}
+				s.backup(a)()
+			})
+			s.Do(bus.VerbResume, rig.On("vm a"))
+			s.Apply(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+			if !seen {
+				s.Settle()
+				s.lacks("vm a", "scsi1", "scsi2")
+				s.is("vm a", status.VolumeMissing, "it may be "+s.only("x").VolID)
+				s.configure(s.Guest("vm a"), "scsi1", s.only("x").VolID, "scsi2", s.only("y").VolID)
+			}
+			s.is("vm a", status.Converged)
+			s.has("vm a", "scsi1", "x", "scsi2", "y")
+		})
+	}
+}
+
+func TestTheOnlyVolumeThatIsDetachedAndMigratedUnseenComesBack(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		s.withTwo()
+		a := s.Guest("vm a")
+		s.unseen(func() {
+			s.configure(a, "delete", "scsi1")
+			s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+		})
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}

@@ -1,0 +1,197 @@
+package data_test
+
+import (
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
+	"pve-operator/internal/status"
+)
+
+// backupDuring rebuilds a guest, and backs it up once it has been started on its new disk.
+func (s site) backupDuring(request bus.ActionRequest, ref string) (restore func()) {
+	s.T.Helper()
+	g := s.Guest(ref)
+	var once sync.Once
+	var started atomic.Bool
+	stop := s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if started.Load() && request.IsWrite() {
+			once.Do(func() { restore = s.backup(g) })
+		}
+		if strings.HasSuffix(request.Path, "/status/start") {
+			started.Store(true)
+		}
+		return next()
+	})
+	defer stop()
+	s.do(bus.VerbRebuild, request)
+	return restore
+}
+
+func TestAnOperationThatABackupBringsBackTouchesNoVolume(t *testing.T) {
+	for _, c := range []struct {
+		name, ref, document, gap, slot string
+		request                        bus.ActionRequest
+	}{
+		{"replaced VM", "vm a", vm("a"), "scsi1", "scsi2", rig.On("vm a")},
+		{"recreated VM", "vm a", vm("a"), "scsi1", "scsi2", recreate("vm a")},
+		{"replaced container", "container a", container("a"), "mp0", "mp1", rig.On("container a")},
+	} {
+		for _, store := range []string{"kept", "lost"} {
+			t.Run(c.name+", store "+store, func(t *testing.T) {
+				run(t, func(s site) {
+					// The new boot disk gets the id of gap, and the restore gives that to x.
+					document := c.document + "  " + named(c.slot, "x") + "\n"
+					s.withMarkedNames(c.ref, document+"  "+named(c.gap, "gap")+"\n", c.slot, "x")
+					s.Converge(document + "restart: auto\n")
+					s.do(bus.VerbDelete, rig.On("volume "+s.detached()["gap"]))
+					restore := s.backupDuring(c.request, c.ref)
+					g := s.Guest(c.ref)
+
+					s.Crash()
+					restore()
+					restored, _ := s.Sim.Guest(g.VMID)
+					s.expect(strings.Contains(restored.Config["description"], "operation: "), "the backup has no operation")
+					if store == "kept" {
+						s.Restart()
+					} else {
+						s.RestartEmpty()
+						s.Apply(images + document)
+					}
+					s.Settle()
+					now := s.Guest(c.ref)
+					for key, id := range restored.Volumes {
+						s.expect(now.Volumes[key] == id, "%s was %s, and is %s", key, id, now.Volumes[key])
+					}
+
+					if s.Status(c.ref).Reason == status.OriginMismatch && store == "lost" {
+						s.do(bus.VerbAbort, rig.On(c.ref))
+						s.do(bus.VerbRetry, rig.On(c.ref))
+					}
+					s.do(bus.VerbRebuild, rig.On(c.ref))
+					s.do(bus.VerbRebuild, rig.On(c.ref))
+					s.is(c.ref, status.Converged)
+					s.has(c.ref, c.slot, "x")
+				})
+			})
+		}
+	}
+}
+
+func TestTheBootDiskThatOldNotesKeptIsNoWayBack(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm("a"))
+		a := s.Guest("vm a")
+		s.snapshot(a) // It keeps the old boot disk on the guest.
+		s.do(bus.VerbRebuild, rig.On("vm a"))
+		restore := s.backup(a)
+		s.byHand(a, http.MethodDelete, "/snapshot/before")
+		s.do(bus.VerbDelete, rig.On("volume "+a.Volumes["scsi0"]))
+		s.configure(a, "scsi5", "local-lvm:1")
+		s.Mark("vm a", "scsi5", "undeclared")
+		s.Settle()
+
+		s.unseen(restore)
+		s.expect(s.only("undeclared").VolID == a.Volumes["scsi0"], "the data did not get the id of the old boot disk")
+		s.declines(bus.VerbRollback, rig.On("vm a"), "no previous boot disk")
+	})
+}
+
+func TestAnAdoptionVouchesForNoDetachedVolumeWhoseIdMayHaveChanged(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		s.Converge(vm("a", named("scsi2", "y")))
+		a := s.Guest("vm a")
+		restore := s.backup(a)
+		s.configure(a, "scsi2", a.Volumes["unused0"])
+		s.is("vm a", status.VolumeConflict)
+		s.unseen(func() {
+			s.destroy(a)
+			restore()
+			s.configure(a, "delete", "scsi2")
+		})
+		s.expect(s.only("y").VolID == a.Volumes["unused0"], "y did not get the id of x")
+		s.Adopt(vm("a"))
+		s.is("vm a", status.Converged)
+		for _, name := range []string{"x", "y"} {
+			s.writesNothing(func() { s.Apply(vm("a", named("scsi1", name))) })
+			s.is("vm a", status.VolumeMissing, "it may be "+s.only("y").VolID)
+		}
+	})
+}
+
+func TestARestoredVolumeDoesNotPassForTheUnnamedOneThatHadItsSlotSince(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(vm("a", named("scsi2", "y")))
+		s.do(bus.VerbDelete, rig.On("volume "+s.detached()["x"]))
+		s.Converge(vm("a", "scsi1: {storage: local-lvm, size: 1G}", named("scsi2", "y")))
+		s.unseen(restore)
+		s.is("vm a", status.VolumeMissing, "the volume scsi1 is gone")
+		s.Converge(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
+func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		a := s.Guest("vm a")
+		restore := s.backup(a)
+		s.Converge(vm("a", named("scsi3", "x"), named("scsi2", "y"))) // So the old x outlasts the restore, and keeps its id.
+		s.Do(bus.VerbPause, rig.On("vm a"))
+		restore()
+		s.Settle()
+		s.Mark("vm a", "scsi1", "restored x")
+		s.Mark("vm a", "scsi2", "restored y")
+		s.byHand(a, http.MethodPut, "/config", "delete", "scsi1,scsi2")
+		s.Settle()
+
+		s.do(bus.VerbResume, rig.On("vm a"))
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi3", "restored x", "scsi2", "restored y")
+	})
+}
+
+// The restore deals out the ids in the order of the slots, so each is now the other volume's.
+func TestARestoreFromBeforeTwoVolumesTradedSlotsIsNotTakenForAChangeByHand(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("vm a", vm("a", named("scsi2", "x")), "scsi2", "x")
+		then, now := vm("a", named("scsi1", "y"), named("scsi2", "x")), vm("a", named("scsi1", "x"), named("scsi2", "y"))
+		s.withMarkedNames("vm a", then, "scsi1", "y")
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(now)
+		s.writesNothing(restore)
+		s.has("vm a", "scsi1", "y", "scsi2", "x")
+		s.is("vm a", status.VolumeConflict, "the volume x was in scsi2", "after a restore or a migration, which give out new ids, its data is in scsi2", "look at the data")
+
+		reply, err := s.TryPlan(now, true)
+		s.Must(err)
+		s.says(strings.Join(reply.Resources[0].Notes, "\n"), "what scsi1 holds", "is taken to be the volume x")
+
+		s.Adopt(then)
+		s.is("vm a", status.Converged)
+		s.Converge(now)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
+func TestARestoredContainerSaysWhyItsRootIsInDoubt(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames(ct, container("c", "^onNewImage: replace", named("mp0", "x")), "mp0", "x")
+		s.do(bus.VerbRebuild, rig.On(ct)) // Its root then has an id that a restore would not give it.
+		s.writesNothing(s.backup(s.Guest(ct)))
+		s.is(ct, status.OriginMismatch, "as after a restore", "no new image replaces", "pvectl rebuild container c")
+
+		s.do(bus.VerbRebuild, rig.On(ct))
+		s.is(ct, status.Converged)
+		s.has(ct, "mp0", "x")
+		s.expect(s.Status(ct).Follows, "it does not follow its Image again")
+	})
+}
