@@ -172,7 +172,7 @@ func (c *guestCheck) hardware() {
 	if all, vcpus := number("sockets", option.Scalar)*number("cores", option.Scalar), number("vcpus", option.Scalar); all > 0 && vcpus > all {
 		c.fail("config.vcpus", "%d is more than sockets times cores, %d; lower it", vcpus, all)
 	}
-	if c.Settings["agent"]["enabled"] == "0" && (isTrue(c.Health.Agent) || len(c.Health.Exec) > 0) {
+	if c.Settings["agent"]["enabled"] == "0" && c.Health.NeedsAgent() {
 		c.fail("health", "the check needs the guest agent, which config turns off; write agent: true there, or check with tcp or http")
 	}
 }

@@ -91,6 +91,9 @@ type Health struct {
 	Timeout time.Duration
 }
 
+// NeedsAgent reports whether the check names the guest agent, or runs a program through it.
+func (h Health) NeedsAgent() bool { return isTrue(h.Agent) || len(h.Exec) > 0 }
+
 // Endpoint is a port on a guest.
 type Endpoint struct {
 	// Host is a name or address. Empty asks the guest for its addresses.

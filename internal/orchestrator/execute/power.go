@@ -3,9 +3,9 @@ package execute
 import (
 	"context"
 	"slices"
-	"time"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve"
 )
 
@@ -27,21 +27,14 @@ func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h cluster.
 	tasks, err := e.Client.GuestTasks(ctx, at)
 	for _, task := range tasks {
 		if task.Type == "qmigrate" || task.Type == "vzmigrate" {
-			h.Migrated = later(h.Migrated, task.Started)
+			h.Migrated = stored.Latest(h.Migrated, task.Started)
 		}
 		switch {
 		case slices.Contains(startingTasks, task.Type):
-			h.Started = later(h.Started, task.Started)
+			h.Started = stored.Latest(h.Started, task.Started)
 		case slices.Contains(stoppingTasks, task.Type) && task.User != e.Client.TokenID():
-			h.Stopped = later(h.Stopped, task.Started)
+			h.Stopped = stored.Latest(h.Stopped, task.Started)
 		}
 	}
 	return h, err
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

@@ -32,19 +32,19 @@ func (s *Server) propose(documents []*spec.Document, adopt bool) (*proposal, err
 		e, exists := s.state.Entry(ref)
 		document = document.WithSecretsOf(e.Document)
 		p.documents[ref], p.results[ref] = document, bus.Unchanged
-		before, now := e, s.controller.Stamp(ref)
+		before := e
 		switch {
 		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref)):
-			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, now
+			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, s.controller.Stamp(ref)
 		case !document.Equal(e.Document):
-			p.results[ref], e.Document, e.Intent.Changed = bus.Updated, document.Stored(), now
+			p.results[ref], e.Document, e.Intent.Changed = bus.Updated, document.Stored(), s.controller.Stamp(ref)
 		case document.Guest != nil:
 			document.Guest = e.Document.Guest // Or the next set would hold a second copy.
 		}
 		if !state.IsPlanned(ref) {
 			e.Intent.Request = stored.Request{}
 		} else if adopt {
-			e.Intent.Adopt = now
+			e.Intent.Adopt = s.controller.Stamp(ref)
 		}
 		if e != before {
 			p.changed[ref] = e

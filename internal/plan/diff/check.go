@@ -13,7 +13,7 @@ func (p *Diff) CannotCheck() *step.Outcome {
 	}
 	const turnOn = "write agent: true in config, and have the guest agent in the image"
 	switch health := p.Want.Health; {
-	case (health.Agent != nil && *health.Agent) || len(health.Exec) > 0:
+	case health.NeedsAgent():
 		return step.Refuse("health", status.Unsupported, turnOn, "the check needs the guest agent, and the VM has none")
 	case (health.TCP != nil && health.TCP.Host == "") || (health.HTTP != nil && health.HTTP.Host == ""):
 		return step.Refuse("health", status.Unsupported, "give the check a host, or "+turnOn, "the check has no host, and the VM no guest agent to tell its address")

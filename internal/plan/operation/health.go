@@ -80,5 +80,5 @@ func Awaited(check step.CheckHealth) string {
 }
 
 func namesCheck(health spec.Health) bool {
-	return (health.Agent != nil && *health.Agent) || health.TCP != nil || health.HTTP != nil || len(health.Exec) > 0
+	return health.NeedsAgent() || health.TCP != nil || health.HTTP != nil
 }
