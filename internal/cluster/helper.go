@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"strings"
 
 	"pve-operator/internal/mark"
@@ -66,12 +67,12 @@ func (g *Guest) PreviousDrive() Drive {
 	return d
 }
 
-// OfferedDrive returns the boot disk that a staging guest has to hand over.
-func (g *Guest) OfferedDrive() Drive {
-	if g.Mark.Previous != nil {
-		return g.PreviousDrive()
+// Offered returns the id of the boot disk that a staging guest has to give, or has just given.
+func (g *Guest) Offered() string {
+	if staged := g.Mark.Staged; staged != nil {
+		return staged.Volume
 	}
-	return g.InForce(g.StagingSlot())
+	return cmp.Or(g.Mark.Previous.Volume, g.PreviousDrive().Volume)
 }
 
 // SizeOf returns the size of a volume of a guest that bears our mark. It is zero

@@ -14,7 +14,7 @@ import (
 )
 
 // Version is the format that this release writes. Every earlier one is read.
-const Version = 1
+const Version = 2
 
 // Mark is the content of the block.
 type Mark struct {
@@ -27,6 +27,8 @@ type Mark struct {
 	// VMID and UUID are the bearer's own, so that a clone is not taken for it.
 	VMID int    `json:"vmid"`
 	UUID string `json:"uuid,omitempty"`
+	// Revision rises with each write, which tells the notes of a backup from the latest.
+	Revision int `json:"revision,omitempty"`
 
 	// RoleGuest.
 
@@ -190,10 +192,11 @@ type Volume struct {
 	// seen a volume mounted. Only one that is made and never mounted may be formatted.
 	Made    bool `json:"made,omitempty"`
 	Mounted bool `json:"mounted,omitempty"`
-	// Serial is how the VM finds a volume with mp. Persists is true for the one
-	// that keeps its host keys and persist.
-	Serial   string `json:"serial,omitempty"`
-	Persists bool   `json:"persists,omitempty"`
+	// Serial is that of its drive, if no other drive had it too.
+	Serial string `json:"serial,omitempty"`
+	// Mount is true for a volume with mp, and Persists for the one that keeps host keys and persist.
+	Mount    bool `json:"mount,omitempty"`
+	Persists bool `json:"persists,omitempty"`
 }
 
 // Block is a digest that the guest must not be given again.

@@ -1,6 +1,7 @@
 package mark
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,10 +54,26 @@ func (m *Mark) String() string {
 	return string(block) + closing
 }
 
-// Equal reports whether two marks make the same block. Every plan asks, and
-// nearly always of a mark that has not changed.
-func (m *Mark) Equal(other *Mark) bool {
-	return reflect.DeepEqual(m, other) || m.String() == other.String()
+// Equal reports whether a mark says nothing that the written one does not. Version 1
+// has no serials, and an upgrade must not write to every guest for them.
+func (m *Mark) Equal(written *Mark) bool {
+	if reflect.DeepEqual(m, written) {
+		return true
+	}
+	if written.Version == 1 {
+		m = m.Clone()
+		for i := range m.Volumes {
+			m.Volumes[i].Serial = ""
+		}
+	}
+	return m.String() == written.String()
+}
+
+// Revised returns the mark as it is to be written over another, which may be nil.
+func (m *Mark) Revised(written *Mark) *Mark {
+	revised := *m
+	revised.Version, revised.Revision = Version, max(m.Revision, cmp.Or(written, m).Revision)+1
+	return &revised
 }
 
 // Split takes notes apart into the user's text and the mark, which is nil if

@@ -39,6 +39,9 @@ type Operation struct {
 	// Staging is the guest that hands New over, into the unused key Inbox.
 	Staging int    `json:"staging,omitempty"`
 	Inbox   string `json:"inbox,omitempty"`
+	// Unlisted are the volumes that the guest owned outside its config when it began.
+	// It is nil for an operation of version 1, which did not look.
+	Unlisted []string `json:"unlisted,omitzero"`
 	// Reset is what a recreation does to the options, beside the new boot disk.
 	Reset *Reset `json:"reset,omitempty"`
 	// Unused are the unused keys that held other volumes when it began.

@@ -43,6 +43,9 @@ func IsBorrowed(name string) bool {
 	return strings.HasPrefix(name, DiskPrefix) || strings.HasPrefix(name, ExistingPrefix)
 }
 
+// IsPrevious reports whether a record is of an earlier boot disk.
+func IsPrevious(name string) bool { return strings.HasPrefix(name, PreviousPrefix) }
+
 // IsOwnData reports whether a record is of one of the guest's own data volumes.
 func IsOwnData(name string) bool { return !strings.HasPrefix(name, "@") }
 

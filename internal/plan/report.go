@@ -77,7 +77,7 @@ func (p *Plan) reportFailure(d *diff.Diff) {
 		p.FailedDigest = cmp.Or(p.FailedDigest, p.Origin.Digest)
 	}
 	if d.MayRevive() {
-		p.wakeAt(d.Now, failure.At.Add(diff.ReviveWithin))
+		p.wakeAt(d.Now, failure.At.Add(guest.ReviveWithin))
 	}
 	if failure.Down {
 		// A guest that we broke keeps its permit, so that the damage does not spread.

@@ -77,11 +77,12 @@ func computeGuest(c guest.Context) (p Plan) {
 // exists and is in no operation.
 func locate(c guest.Context) (*diff.Diff, *step.Outcome) {
 	if o := parking.Unreadable(&c); o != nil {
-		return &diff.Diff{Context: c}, o
+		return diff.None(c), o
 	}
 	if c.State.Parking = 0; c.Parking != nil {
-		c.State.Parking = c.Parking.VMID
-		d := &diff.Diff{Context: c}
+		// Its volumes get other ids, which only its own notes will have.
+		c.State.Parking, c.State.Seen, c.State.Revision, c.State.Ambiguity = c.Parking.VMID, stored.Sighting{}, 0, stored.Ambiguity{}
+		d := diff.None(c)
 		if c.Have != nil {
 			d = diff.Compare(c)
 		}
@@ -91,7 +92,7 @@ func locate(c guest.Context) (*diff.Diff, *step.Outcome) {
 		return lifecycle.Absent(c)
 	}
 	if o := lifecycle.Twins(&c); o != nil {
-		return &diff.Diff{Context: c}, o
+		return diff.None(c), o
 	}
 	c.State = lifecycle.Seen(&c)
 	d := diff.Compare(c)

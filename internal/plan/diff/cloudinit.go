@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
@@ -60,7 +61,7 @@ func (p *Diff) afterBatch(keys []string) func(*stored.GuestState) {
 			continue
 		}
 		cloudInit = cloudInit || o.CloudInit
-		if key == "cicustom" && onlyEndsFormatting(p.Have.Value(key), cluster.ReadOption(p.Have.Type, key, p.batch.Set[key])) {
+		if key == "cicustom" && cloudinit.OnlyEndsFormatting(p.Have.Value(key), cluster.ReadOption(p.Have.Type, key, p.batch.Set[key])) {
 			continue
 		}
 		if o.CloudInit || key == "hostname" || o.Effect(p.Have.Value(key), cluster.ReadOption(p.Have.Type, key, p.batch.Set[key]), p.Have.Config) == option.Restart {
@@ -85,30 +86,9 @@ func (p *Diff) afterBatch(keys []string) func(*stored.GuestState) {
 	}
 }
 
-// snippet is a file for cicustom. It is named for its content, so a changed
-// snippet is a changed option.
-type snippet struct{ name, text string }
-
-// snippets returns the files that we write for the guest, by part of cicustom.
-func (p *Diff) snippets() map[string]snippet {
-	files := map[string]snippet{}
-	for part, text := range p.Want.Snippets {
-		files[part] = snippet{name: fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, stored.Fingerprint(text)), text: text}
-	}
-	if p.Mounting.ID() != "" {
-		files["vendor"] = p.mountSnippet()
-	}
-	return files
-}
-
-func noSnippets(err error) status.Condition {
-	return status.Condition{Reason: status.StorageUnusable, Message: fmt.Sprintf("the snippets cannot be written: %v", err),
-		Next: "check that the node's agent runs, and that a storage takes the content snippets; see: pvectl doctor"}
-}
-
 // addSnippets puts those files in cicustom.
 func (p *builder) addSnippets(wanted map[string]option.Value) {
-	snippets := p.snippets()
+	snippets := p.Snippets()
 	if len(snippets) == 0 {
 		return
 	}
@@ -116,8 +96,8 @@ func (p *builder) addSnippets(wanted map[string]option.Value) {
 	storage, nodes, err := p.Images.SnippetPlace(p.Have.Node)
 	files, value, current := map[string]string{}, wanted["cicustom"], true
 	for _, part := range option.Keys(snippets) {
-		name := snippets[part].name
-		files[name] = snippets[part].text
+		name := snippets[part].Name
+		files[name] = snippets[part].Text
 		volume := storage + ":snippets/" + name
 		if err != nil {
 			current = current && strings.HasSuffix(have[part], ":snippets/"+name)
@@ -128,7 +108,7 @@ func (p *builder) addSnippets(wanted map[string]option.Value) {
 	wanted["cicustom"] = value
 	if err != nil {
 		if !current {
-			p.hold(step.WaitFor(noSnippets(err)).Polling())
+			p.hold(step.WaitFor(cloudinit.NoSnippets(err)).Polling())
 		}
 		return
 	}

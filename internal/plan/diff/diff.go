@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
@@ -18,9 +19,7 @@ import (
 
 // Diff is how a guest differs from its document. Its methods only answer questions.
 type Diff struct {
-	guest.Context
-	// Next is the mark as it should be now, or nil without a guest.
-	Next *mark.Mark
+	cloudinit.Guest
 	step.Report
 	Refusals []step.Refusal
 	// Holds are the waits that stop only the change that each is about, most telling first.
@@ -33,7 +32,6 @@ type Diff struct {
 	NewMedium *mark.Operation
 	// NeedsCreation is true when an option differs that Proxmox takes only at creation.
 	NeedsCreation bool
-	Mounting      Mounting
 
 	edits []edit
 	// ours are the pending keys that we put there. incidental are those that Proxmox
@@ -41,8 +39,6 @@ type Diff struct {
 	ours, incidental []string
 	// batch gathers the settings, which go in one write.
 	batch step.Update
-	// mountsRefused is why the VM would not run the script that mounts its volumes.
-	mountsRefused *step.Outcome
 }
 
 // builder makes a Diff. Its methods that return something change nothing.
@@ -77,20 +73,15 @@ const (
 
 // Compare returns the Diff of a guest that exists.
 func Compare(c guest.Context) *Diff {
-	p := &builder{Diff{Context: c, Next: c.Have.Mark.Clone()}}
-	p.Next.UUID, p.Next.Managed = p.Have.UUID(), mark.Managed{}
+	tracked := volume.Track(c.WithNext())
+	p := &builder{Diff{Guest: cloudinit.Of(tracked.Context)}}
+	p.Next.UUID, p.Next.Managed, p.Notes = p.Have.UUID(), mark.Managed{}, tracked.Notes
 	p.batch = step.Update{On: p.On(), Set: map[string]string{}}
-	p.resetFailures()
-	p.trackOperation()
-	tracked := volume.Track(p.Context, p.Next)
-	p.Next, p.State, p.Notes = tracked.Next, tracked.State, tracked.Notes
 	p.block(tracked.Blocker)
-	p.trackUntried()
-	p.resolveMounts()
 	p.compareVolumes()
 	p.compareMounts()
 	if !tracked.Ambiguous && p.IsWhole() {
-		p.State = volume.Remember(p.State, p.Have, p.Next)
+		p.State = volume.Remember(&p.Context)
 	}
 	p.compareSettings()
 	p.compareIncidental()
@@ -108,6 +99,9 @@ func Compare(c guest.Context) *Diff {
 	p.hold(p.CannotCheck())
 	return &p.Diff
 }
+
+// None returns the Diff of a guest that is not compared.
+func None(c guest.Context) *Diff { return &Diff{Guest: cloudinit.Guest{Context: c}} }
 
 // With returns a copy of the Diff with a changed Next.
 func (p *Diff) With(change func(next *mark.Mark)) *Diff {

@@ -11,6 +11,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -63,7 +64,7 @@ func (p *builder) dropMedia() {
 }
 
 func (p *builder) describeNewDrive(slot string, v spec.Volume) {
-	p.change(slot, "", describeVolume(v), p.cost(p.option(slot).Effect(nil, option.Value{"media": "cdrom"}, p.Have.Config)), "")
+	p.change(slot, "", describeVolume(v), p.cost(p.Option(slot).Effect(nil, option.Value{"media": "cdrom"}, p.Have.Config)), "")
 }
 
 func (p *builder) compareCloudInitDrive(slot string, v spec.Volume) {
@@ -75,7 +76,7 @@ func (p *builder) compareCloudInitDrive(slot string, v spec.Volume) {
 	// A VM has only one, so the old one goes first.
 	if p.describeNewDrive(slot, v); !slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit) {
 		p.fill(cmp.Or(p.lacksBus(slot), p.Unusable(g.Type, g.Node, v.Storage, 0)), slot,
-			step.Setting(g, slot, guest.Allocation(g.Type, slot, v)), "add a cloud-init drive in %s of %s", slot, g)
+			step.Setting(g, slot, volume.Allocation(&p.Context, slot)), "add a cloud-init drive in %s of %s", slot, g)
 	}
 }
 
@@ -172,4 +173,32 @@ func (p *builder) takeMedium(slot string, choice mediumChoice) {
 		}
 		p.Next.Media[slot] = choice.origin
 	}
+}
+
+// compareImage only describes: the rollout takes the steps.
+func (p *builder) compareImage() {
+	switch b, origin := p.Boot, p.Next.Boot; {
+	case b.Slot == "":
+	case origin == nil:
+		if !p.AskedToRebuild() {
+			p.notef("its boot disk is not on record as made from image %s, so it counts as data and stays until: %s", b.Name, p.Command("rebuild"))
+		}
+	case p.WouldDowngrade(origin):
+		p.Boot.Follows = false
+		p.notef("it stays on %s, which is newer than any file that the agents report", origin.File)
+	case b.Newest.Digest != "" && b.Newest.Digest != origin.Digest:
+		effect := status.Rebuild
+		if p.Want.OnNewImage == spec.Recreate {
+			effect = status.Recreate
+		}
+		if p.Outdated = true; p.IsDue() {
+			p.change(b.Slot, origin.File, b.Best.File, effect, "a new boot disk; data volumes are kept")
+		}
+	}
+}
+
+// IsDue reports whether the guest is to get the newest image without being asked.
+func (p *Diff) IsDue() bool {
+	b := p.Boot
+	return b.Slot != "" && p.Outdated && b.Follows && b.Best.Digest == b.Newest.Digest && !p.Have.IsTemplate()
 }

@@ -5,8 +5,10 @@ import (
 	"maps"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -14,16 +16,15 @@ import (
 
 // OfNew returns the Diff of a guest that is yet to be made: all that its document names.
 func OfNew(c guest.Context) *Diff {
-	p := &builder{Diff{Context: c}}
-	p.resolveMounts()
+	p := &builder{Diff{Guest: cloudinit.Of(c)}}
 	for _, key := range option.Keys(p.Want.Settings) {
-		p.change(key, "", show(p.option(key), p.Want.Settings[key]), status.Live, "")
+		p.change(key, "", show(p.Option(key), p.Want.Settings[key]), status.Live, "")
 	}
 	for _, slot := range option.Keys(p.Want.Volumes) {
 		p.change(slot, "", describeVolume(p.Want.Volumes[slot]), status.Live, "")
 		p.warnOfBackup(slot, p.Want.Volumes[slot])
 		p.warnOfKept(slot, p.Want.Volumes[slot])
-		if _, note := p.diskReach(p.newGuest(), slot, p.Want.Volumes[slot].Disk); note != "" {
+		if _, note := volume.DiskReach(&p.Context, p.newGuest(), slot, p.Want.Volumes[slot].Disk); note != "" {
 			p.notef("%s", note)
 		}
 	}
@@ -35,7 +36,7 @@ func OfNew(c guest.Context) *Diff {
 	p.warnOfUserData()
 	if len(p.Want.Snippets)+len(p.Mounting.Mounts) > 0 {
 		if _, _, err := p.Images.SnippetPlace(p.Want.Node); err != nil {
-			p.notef("it will stay stopped while %s; %s", noSnippets(err).Message, noSnippets(err).Next)
+			p.notef("it will stay stopped while %s; %s", cloudinit.NoSnippets(err).Message, cloudinit.NoSnippets(err).Next)
 		}
 	}
 	return &p.Diff
@@ -50,7 +51,7 @@ func (p *Diff) otherFields() map[string]string {
 		others["pool"] = p.Want.Pool
 	}
 	if len(p.Mounting.Mounts) > 0 {
-		others[mountsField] = describeMounts(p.mounts())
+		others[mountsField] = cloudinit.DescribeMounts(p.Mounts())
 	}
 	if p.Want.HA != nil {
 		others["ha"] = (&cluster.HA{State: p.wantedHAState(), Group: p.Want.HA.Group}).String()
@@ -78,7 +79,7 @@ func (p *Diff) CannotCreate() *step.Outcome {
 		p.UnknownNode(g.Node),
 		p.CannotCheck(),
 		eachVolume(func(slot string, v spec.Volume) *step.Outcome {
-			wait, _ := p.diskReach(g, slot, v.Disk)
+			wait, _ := volume.DiskReach(&p.Context, g, slot, v.Disk)
 			return wait
 		}),
 		p.Unreachable(g.Node),
@@ -95,6 +96,6 @@ func (p *Diff) CannotCreate() *step.Outcome {
 			if v.Source != spec.Existing {
 				return nil
 			}
-			return p.unattachable(g, slot, v.ID)
+			return volume.Unattachable(&p.Context, g, slot, v.ID)
 		}))
 }

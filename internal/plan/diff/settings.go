@@ -254,7 +254,7 @@ func show(o *option.Option, value option.Value) string {
 }
 
 func (p *Diff) unsupported(key string, want option.Value) *step.Outcome {
-	lacked := p.option(key).Unsupported(want, p.Site.Release)
+	lacked := p.Option(key).Unsupported(want, p.Site.Release)
 	if len(want) == 0 || lacked == "" {
 		return nil
 	}
@@ -263,7 +263,7 @@ func (p *Diff) unsupported(key string, want option.Value) *step.Outcome {
 
 // beyondUs waits for a change that a token cannot make in place.
 func (p *Diff) beyondUs(key string, have, want option.Value, effect option.Effect) *step.Outcome {
-	g, o := p.Have, p.option(key)
+	g, o := p.Have, p.Option(key)
 	switch {
 	case effect == option.CreateOnly && o.Role == option.Setting && p.Asked(stored.Recreate):
 		return step.Wait(status.RecreateNeeded, "the recreation that was asked for sets it", "%s is fixed when a guest is made", key)

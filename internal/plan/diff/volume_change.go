@@ -10,6 +10,7 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -71,7 +72,7 @@ func (p *builder) compareOptions(d cluster.Drive, want option.Value) {
 		p.ours = append(p.ours, d.Key)
 	}
 	// A pending serial would take effect before the vendor data that names it.
-	relabels := p.isMounted(d) && inForce.Value["serial"] != "" && target["serial"] != inForce.Value["serial"]
+	relabels := p.IsMounted(d) && inForce.Value["serial"] != "" && target["serial"] != inForce.Value["serial"]
 	p.queue(obstacle, edit{rank: rankOptions, key: d.Key, unprotected: g.IsContainer(), offline: relabels,
 		step: step.Set(g, d.Key, o.Format(target), "set the options of %s on %s", d.Key, g)})
 }
@@ -122,13 +123,6 @@ func (p *builder) describeArrival(slot string, v spec.Volume, d cluster.Drive, a
 	}
 }
 
-// isLeaving reports whether a slot holds a volume that we put there, and that the
-// document no longer wants there.
-func (p *Diff) isLeaving(d cluster.Drive) bool {
-	record := p.Next.RecordOf(d.Volume)
-	return d.IsDisk() && d.Key != cluster.RootSlot && record != nil && record.Slot == d.Key && !record.Left && !p.Wants(*record, d.Key)
-}
-
 // detachVolume takes a volume out of a slot in which it is no longer wanted.
 func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 	g, slot := p.Have, p.WantedSlot(record.Name)
@@ -143,13 +137,13 @@ func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 	if pending {
 		p.ours = append(p.ours, d.Key)
 	}
-	if pinned := p.pinnedDisk(*record).If(!moves); pinned != nil {
+	if pinned := volume.PinnedDisk(&p.Context, *record).If(!moves); pinned != nil {
 		p.hold(pinned)
 		return
 	}
 	// It keeps its place until the next one is sure.
 	needsRoot := p.needsRoot(d.Key) || p.needsRoot(slot)
-	if obstacle := cmp.Or(p.awaitsClaimant(d), p.occupied(slot)); needsRoot || obstacle != nil {
+	if obstacle := cmp.Or(volume.AwaitsClaimant(&p.Context, d), p.occupied(slot)); needsRoot || obstacle != nil {
 		p.hold(obstacle.If(!needsRoot))
 		p.keepManaged(d.Key)
 		return
@@ -167,19 +161,19 @@ func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 		p.hold(step.WaitFor(attempt.Condition).Until(attempt.RetryAt))
 	default:
 		// A volume that only changes its slot must not be missing after a restart.
-		p.queue(nil, edit{rank: rankDetach, key: d.Key, step: detach, unprotected: true, offline: (moves && effect == option.Restart) || p.isMounted(d)})
+		p.queue(nil, edit{rank: rankDetach, key: d.Key, step: detach, unprotected: true, offline: (moves && effect == option.Restart) || p.IsMounted(d)})
 	}
 }
 
 // moveEffect returns what it takes to get a volume out of its slot, and into
 // another unless that is "".
 func (p *Diff) moveEffect(d cluster.Drive, slot string) option.Effect {
-	if p.isMounted(d) {
+	if p.IsMounted(d) {
 		return option.Restart // Proxmox would unplug it under its file system.
 	}
 	effect := d.Option.Effect(d.Value, nil, p.Have.Config)
 	if slot != "" && effect == option.Live {
-		return p.option(slot).Effect(nil, d.Value, p.Have.Config)
+		return p.Option(slot).Effect(nil, d.Value, p.Have.Config)
 	}
 	return effect
 }

@@ -9,7 +9,6 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -22,7 +21,7 @@ func (p *builder) compareVolumes() {
 	p.block(p.hasQuota(p.Have.Config["unprivileged"]))
 	p.keepClaims()
 	for i, record := range p.Next.Volumes {
-		if d := p.Have.Drive(record.Slot); d.Volume == record.ID && p.isLeaving(d) {
+		if d := p.Have.Drive(record.Slot); d.Volume == record.ID && p.IsLeaving(d) {
 			p.detachVolume(&p.Next.Volumes[i], d)
 		}
 	}
@@ -52,11 +51,6 @@ func (p *builder) compareVolumes() {
 	p.warnOfSharing()
 }
 
-func (p *Diff) option(key string) *option.Option {
-	o, _ := option.For(p.Want.Type()).Lookup(key)
-	return o
-}
-
 func (p *builder) keepManaged(key string) {
 	if subKeys, ok := p.Have.Mark.Managed[key]; ok {
 		p.Next.Managed[key] = subKeys
@@ -65,7 +59,7 @@ func (p *builder) keepManaged(key string) {
 
 // compareOwn compares a volume that the guest owns, its boot disk included.
 func (p *builder) compareOwn(slot string, v spec.Volume) {
-	g, record := p.Have, p.recordOf(slot)
+	g, record := p.Have, p.RecordFor(slot)
 	p.warnOfKept(slot, v)
 	if record == nil && v.Source == spec.Own {
 		p.allocate(slot, v)
@@ -103,18 +97,18 @@ func (p *Diff) volumeGone(slot, name string) *step.Outcome {
 }
 
 func (p *Diff) lacksSize(slot string, v spec.Volume) *step.Outcome {
-	if v.Source != spec.Own || (v.Storage != "" && (v.Size != 0 || p.option(slot).Role == option.Firmware)) {
+	if v.Source != spec.Own || (v.Storage != "" && (v.Size != 0 || p.Option(slot).Role == option.Firmware)) {
 		return nil
 	}
 	return step.Refuse("config."+slot, status.Unsupported, "give it a storage and a size", "%s has to be made", slot)
 }
 
 func (p *builder) allocate(slot string, v spec.Volume) {
-	g, o := p.Have, p.option(slot)
+	g, o := p.Have, p.Option(slot)
 	p.change(slot, "", describeVolume(v), p.cost(o.Effect(nil, v.Options.With(o.VolumeKey(), "new"), g.Config)), "")
 	p.warnOfBackup(slot, v)
 	for _, record := range p.Next.Volumes {
-		if record.Name == record.Slot && p.isLeaving(g.Drive(record.Slot)) {
+		if record.Name == record.Slot && p.IsLeaving(g.Drive(record.Slot)) {
 			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)
 		}
 	}
@@ -122,14 +116,14 @@ func (p *builder) allocate(slot string, v spec.Volume) {
 	if obstacle == nil && p.IsDataDrive(slot) && g.Drive(slot).Volume == "" {
 		p.Next.Allocating = append(p.Next.Allocating, slot)
 	}
-	update := step.Setting(g, slot, guest.Allocation(g.Type, slot, v))
+	update := step.Setting(g, slot, volume.Allocation(&p.Context, slot))
 	update.Storage = v.Storage
 	p.fill(obstacle, slot, update, "make %s in %s of %s", describeVolume(v), slot, g)
 }
 
 // reattach puts a volume that is detached, or in another slot, in its own.
 func (p *builder) reattach(slot string, v spec.Volume, record mark.Volume, d cluster.Drive) {
-	g, o := p.Have, p.option(slot)
+	g, o := p.Have, p.Option(slot)
 	if !d.IsUnused() {
 		effect := p.cost(p.moveEffect(d, slot))
 		p.change(slot, "", record.ID, effect, "moved from "+d.Key+", with its data")
@@ -148,6 +142,9 @@ func (p *builder) reattach(slot string, v spec.Volume, record mark.Volume, d clu
 			options[subKey] = text
 		}
 	}
+	if record.Serial != "" && p.IsDataDrive(slot) {
+		options["serial"] = volume.SerialFor(&p.Context, slot)
+	}
 	maps.Copy(options, v.Options.With("format", ""))
 	if v.Source == spec.FromImage && p.Next.Boot != nil && !g.IsContainer() {
 		options = options.With("serial", p.Next.Boot.Serial())
@@ -156,7 +153,7 @@ func (p *builder) reattach(slot string, v spec.Volume, record mark.Volume, d clu
 	if record.Boots && !p.Names("boot") {
 		update.Set["boot"] = cluster.BootLine(slices.Insert(g.BootOrder(), 0, slot))
 	}
-	p.fill(p.attachedElsewhere(g, record.ID), slot, update, "attach %s to %s of %s", record.ID, slot, g)
+	p.fill(volume.AttachedElsewhere(&p.Context, g, record.ID), slot, update, "attach %s to %s of %s", record.ID, slot, g)
 }
 
 // fill queues a write to a slot, once that slot is empty and nothing stands in the way.
@@ -183,7 +180,7 @@ func (p *Diff) pathTaken(slot string) *step.Outcome {
 	path := p.mountPath(slot)
 	return step.Each(option.Keys(p.Have.Config), func(key string) *step.Outcome {
 		d := p.Have.Drive(key)
-		if path == "" || strings.TrimSuffix(d.Value["mp"], "/") != path || p.Names(key) || p.isLeaving(d) || p.Have.Mark.Managed.Has(key) {
+		if path == "" || strings.TrimSuffix(d.Value["mp"], "/") != path || p.Names(key) || p.IsLeaving(d) || p.Have.Mark.Managed.Has(key) {
 			return nil
 		}
 		return step.Refuse("config."+slot+".mp", status.VolumeConflict, "describe that volume, as "+key+"; or detach it, or use another path",
@@ -205,7 +202,7 @@ func (p *Diff) wouldCover(slot string) bool {
 func (p *Diff) occupied(slot string) *step.Outcome {
 	d := p.Have.Drive(slot)
 	return step.Wait(status.VolumeConflict, "detach it in Proxmox, or use another slot", "%s holds %s, which the document does not mean", slot, d.Volume).
-		If(d.IsDisk() && !p.isLeaving(d))
+		If(d.IsDisk() && !p.IsLeaving(d))
 }
 
 // hasQuota refuses what Proxmox accepts, and then fails every start for. It takes

@@ -2,63 +2,22 @@ package diff
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
-// A snippet runs again on each new boot disk, and on the old one when the instance
-// id has changed. One that would then format a kept volume holds up both. An apply
-// refuses such a snippet, but it may be stored already, or meet a drive that its
-// document does not name.
-
-// wipes returns what the document's snippets would do to the guest's kept volumes.
-func (p *Diff) wipes() []spec.Wipe {
-	if len(p.Want.Snippets) == 0 {
-		return nil
-	}
-	kept := p.Want.KeptSlots()
-	if p.Have != nil {
-		for _, d := range p.Have.Drives() {
-			if d.IsDisk() && d.Key != p.Boot.Slot && spec.IsWritableDrive(d.Key, d.Value) && !slices.Contains(kept, d.Key) {
-				kept = append(kept, d.Key)
-			}
-		}
-	}
-	return p.Want.Wipes(kept)
-}
+// What waits while a snippet would format a kept volume.
 
 func wipesAtEveryBoot(wipes []spec.Wipe) bool {
 	return slices.ContainsFunc(wipes, func(w spec.Wipe) bool { return w.EveryBoot })
-}
-
-// wipeCondition says that something waits for the first of some wipes to be mended.
-func wipeCondition(what string, wipes []spec.Wipe) status.Condition {
-	w := wipes[0]
-	next := fmt.Sprintf("in the %s snippet, %s; then apply the document again", w.Snippet, w.Change)
-	if len(wipes) > 1 {
-		next += fmt.Sprintf("; pvectl validate lists all %d such places", len(wipes))
-	}
-	return status.Condition{Reason: status.SnippetFormats, Message: what + " waits: " + w.Message(), Next: next}
-}
-
-// namesOldSnippet reports whether a value of cicustom has user or vendor data that the
-// document has replaced. We cannot read that back, so it may be one that formats.
-func (p *Diff) namesOldSnippet(cicustom option.Value) bool {
-	files := p.snippets()
-	return slices.ContainsFunc([]string{"user", "vendor"}, func(part string) bool {
-		file, ours := files[part]
-		has := cicustom[part]
-		// Vendor data with mounts was judged before it was written.
-		return ours && has != "" && mountingOf(has) == "" && !strings.HasSuffix(has, ":snippets/"+file.name)
-	})
 }
 
 // keepsOldSnippet reports whether the guest has one even after this plan's edits.
@@ -67,14 +26,14 @@ func (p *Diff) keepsOldSnippet() bool {
 	if text, set := p.batch.Set["cicustom"]; set {
 		cicustom = cluster.ReadOption(p.Have.Type, "cicustom", text)
 	}
-	return len(cicustom) > 0 && p.namesOldSnippet(cicustom)
+	return len(cicustom) > 0 && p.NamesOldSnippet(cicustom)
 }
 
 // compareWipes takes out of the batch what would have cloud-init run such a snippet again.
 func (p *builder) compareWipes() {
-	wipes := p.wipes()
+	wipes := p.Wipes()
 	creating := p.IsCreating()
-	if creating && p.hasOnlyBlankVolumes() {
+	if creating && p.HasOnlyBlankVolumes() {
 		return
 	}
 	if len(wipes) == 0 {
@@ -87,15 +46,10 @@ func (p *builder) compareWipes() {
 	p.dropFromBatch(dropped)
 	switch {
 	case creating || (p.IsUntried() && !p.Have.Running):
-		p.Holds = append(p.Holds, wipeCondition("its first start", wipes))
+		p.Holds = append(p.Holds, cloudinit.WipeCondition("its first start", wipes))
 	case len(dropped) > 0:
-		p.Holds = append(p.Holds, wipeCondition("the change of "+strings.Join(dropped, ", ")+", at which cloud-init starts over,", wipes))
+		p.Holds = append(p.Holds, cloudinit.WipeCondition("the change of "+strings.Join(dropped, ", ")+", at which cloud-init starts over,", wipes))
 	}
-}
-
-func (p *Diff) hasOnlyBlankVolumes() bool {
-	return p.Next.Operations <= 1 && !p.IsCopy() &&
-		!slices.ContainsFunc(p.Want.KeptSlots(), func(slot string) bool { return p.Want.Volumes[slot].Source != spec.Own })
 }
 
 // changesInstance reports whether a key of the batch goes into the instance id,
@@ -127,21 +81,13 @@ func (p *builder) dropFromBatch(keys []string) {
 	p.batch.Delete = slices.DeleteFunc(p.batch.Delete, func(key string) bool { return slices.Contains(keys, key) })
 }
 
-// Wiping waits while a snippet of the document would format a kept volume.
-func (p *Diff) Wiping(what string) *step.Outcome {
-	if wipes := p.wipes(); len(wipes) > 0 {
-		return step.WaitFor(wipeCondition(what, wipes))
-	}
-	return nil
-}
-
 // WouldWipe waits before something at which the guest's snippet runs again.
 func (p *Diff) WouldWipe(what string) *step.Outcome {
 	if wait := p.Wiping(what); wait != nil || !p.keepsOldSnippet() {
 		return wait
 	}
 	// New mounts have a wait of their own, for the restart that brings the new snippet.
-	return cmp.Or(p.cannotWriteSnippets(),
+	return cmp.Or(p.CannotWriteSnippets(),
 		step.Wait(status.PendingChanges, "revert the pending change of cicustom in Proxmox", "%s waits until %s has its new snippets", what, p.Have).If(!p.Remounts()))
 }
 
@@ -150,7 +96,7 @@ func (p *Diff) StartWouldWipe() *step.Outcome {
 	switch {
 	case p.IsUntried():
 		return p.WouldWipe("its first start")
-	case wipesAtEveryBoot(p.wipes()) || slices.ContainsFunc(p.State.Unseen, p.mayHaveChangedInstance):
+	case wipesAtEveryBoot(p.Wipes()) || slices.ContainsFunc(p.State.Unseen, p.mayHaveChangedInstance):
 		return p.WouldWipe("its next start")
 	}
 	return nil
@@ -163,7 +109,7 @@ func (p *Diff) UpdateSnippets() (write *step.Outcome, cause string) {
 	text, changes := p.batch.Set["cicustom"]
 	written := slices.IndexFunc(p.edits, func(e edit) bool { return e.rank == rankSnippets })
 	switch {
-	case p.Remounts() && p.namesOldSnippet(g.Coming("cicustom")):
+	case p.Remounts() && p.NamesOldSnippet(g.Coming("cicustom")):
 		return nil, "new mounts take a restart first"
 	case p.Remounts():
 		return nil, ""

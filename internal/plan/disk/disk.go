@@ -170,7 +170,7 @@ func (p *Disk) unlist() *step.Outcome {
 	h := p.Holder
 	for _, d := range h.OwnDisks() {
 		if cluster.IsPlaceholderID(d.Volume) && d.IsUnused() && !h.IsPending(d.Key) {
-			return cmp.Or(step.Unprotect(h), step.Remove(h, d.Key, "free the stub %s", d.Volume).Freeing(proof.Placeholders(h)...))
+			return cmp.Or(step.Unprotect(h), step.Remove(h, d.Key, "free the placeholder %s", d.Volume).Freeing(proof.Placeholders(h)...))
 		}
 	}
 	d, listed := h.Find(p.Held.Volume)
@@ -181,7 +181,7 @@ func (p *Disk) unlist() *step.Outcome {
 		return cmp.Or(p.holderRuns(), step.Unprotect(h), step.Detach(h, d))
 	}
 	volumes, query := p.Volumes(h.Node, d.Storage(), h.VMID)
-	next := step.Run(step.Allocate{On: step.On{Guest: h}, Storage: d.Storage(), File: p.fileName(d.Storage(), cluster.PlaceholderName, ""), Size: option.MiB}, "make a stub")
+	next := step.Run(step.Allocate{On: step.On{Guest: h}, Storage: d.Storage(), File: p.fileName(d.Storage(), cluster.PlaceholderName, ""), Size: option.MiB}, "make a placeholder")
 	if i := slices.IndexFunc(volumes, func(v cluster.StoredVolume) bool { return cluster.IsPlaceholderID(v.ID) }); i >= 0 {
 		next = step.Set(h, d.Key, volumes[i].ID, "take the Disk out of its holder's config")
 	}

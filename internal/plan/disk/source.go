@@ -142,5 +142,5 @@ func (p *Disk) takeFrom(g *cluster.Guest) *step.Outcome {
 	case p.Holder.Node != g.Node:
 		return step.Run(step.Migrate{On: step.On{Guest: p.Holder}, Node: g.Node}, "migrate the holder %s to %s", p.Holder, g.Node)
 	}
-	return input.Reassign(g, d, p.Holder, "unused0")
+	return volume.Transfer{From: g, Source: id, Storage: d.Storage(), To: p.Holder, Key: "unused0"}.Next(p.Input)
 }

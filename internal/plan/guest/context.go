@@ -31,8 +31,10 @@ type Context struct {
 	// Holders have the data that deletes of a container of this name kept.
 	Holders []*cluster.Guest
 	Boot    BootImage
-	// State is Stored, as this plan has brought it up to date so far.
+	// State is Stored, and Next the guest's mark, as this plan has brought them up to
+	// date so far. Next is nil until the guest is compared.
 	State stored.GuestState
+	Next  *mark.Mark
 }
 
 // Find returns the context of the document that in.Ref names.
@@ -168,4 +170,50 @@ func MarkLost(g *cluster.Guest, next string) *step.Outcome {
 // pass for an answer to it, even if the clock has been set back since.
 func (c *Context) Stamp() time.Time {
 	return stored.Latest(c.Now, c.Intent.Changed, c.Intent.Retried, c.Images.Intent(c.Boot.Name).Retried)
+}
+
+// RecordFor returns the record of the volume that the document has in a slot, or nil.
+func (c *Context) RecordFor(slot string) *mark.Volume {
+	if c.Next == nil {
+		return nil
+	}
+	return c.Next.Record(mark.RecordName(slot, c.Want.Volumes[slot]))
+}
+
+// DriveFor returns the drive that holds that volume, wherever it is.
+func (c *Context) DriveFor(slot string) cluster.Drive {
+	record := c.RecordFor(slot)
+	if record == nil {
+		return cluster.Drive{}
+	}
+	d, _ := c.Have.Find(record.ID)
+	return c.Have.Drive(d.Key)
+}
+
+// Option returns the table's row for a key.
+func (c *Context) Option(key string) *option.Option {
+	o, _ := option.For(c.Want.Type()).Lookup(key)
+	return o
+}
+
+// IsLeaving reports whether a slot holds a volume that we put there, and that the
+// document no longer wants there.
+func (c *Context) IsLeaving(d cluster.Drive) bool {
+	record := c.Next.RecordOf(d.Volume)
+	return d.IsDisk() && d.Key != cluster.RootSlot && record != nil && record.Slot == d.Key && !record.Left && !c.Wants(*record, d.Key)
+}
+
+// CannotCheck refuses a health check that no image could pass, since each would be rolled back.
+func (c *Context) CannotCheck() *step.Outcome {
+	if c.Want.Type() != option.VM || c.Setting("agent")["enabled"] == "1" || (c.Have == nil && c.IsCopy()) {
+		return nil
+	}
+	const turnOn = "write agent: true in config, and have the guest agent in the image"
+	switch health := c.Want.Health; {
+	case health.NeedsAgent():
+		return step.Refuse("health", status.Unsupported, turnOn, "the check needs the guest agent, and the VM has none")
+	case (health.TCP != nil && health.TCP.Host == "") || (health.HTTP != nil && health.HTTP.Host == ""):
+		return step.Refuse("health", status.Unsupported, "give the check a host, or "+turnOn, "the check has no host, and the VM no guest agent to tell its address")
+	}
+	return nil
 }

@@ -116,18 +116,7 @@ func (c *Context) FirstBootOrder() []string {
 
 // IsDataDrive reports whether the document has an own data volume of a VM in a slot.
 func (c *Context) IsDataDrive(slot string) bool {
-	o, _ := option.For(c.Want.Type()).Lookup(slot)
-	return o.Role == option.Drive && c.Want.Volumes[slot].Source == spec.Own
-}
-
-// Allocation returns the text that makes a new volume in a slot. It must never
-// be sent to a slot that holds one.
-func Allocation(guest option.GuestType, slot string, volume spec.Volume) string {
-	if volume.Source == spec.CloudInit {
-		return cluster.DriveLine(guest, slot, volume.Storage+":cloudinit", volume.Options)
-	}
-	// An EFI disk or TPM has no size in its document, and Proxmox ignores this one.
-	return cluster.DriveLine(guest, slot, volume.Storage+":"+cmp.Or(volume.Size, option.GiB).GiBText(), volume.Options)
+	return c.Option(slot).Role == option.Drive && c.Want.Volumes[slot].Source == spec.Own
 }
 
 // MediumLine returns the text that puts a medium in a CD drive.

@@ -186,7 +186,7 @@ func (c *Context) Previous() (latest *Previous) {
 
 // WayBack is Previous, if the guest can have that disk where it is now.
 func (c *Context) WayBack() *Previous {
-	if previous := c.Previous(); previous != nil && previous.Holder.Node == c.Have.Node && c.Boot.Slot != "" {
+	if previous := c.Previous(); previous != nil && previous.Holder.Node == c.Have.Node && c.Boot.Slot != "" && previous.Fits(c.Have) {
 		return previous
 	}
 	return nil
@@ -196,4 +196,9 @@ func (c *Context) WayBack() *Previous {
 // once, so that an earlier one stays the disk to go back to.
 func (c *Context) YieldsToPrevious(old mark.Boot) bool {
 	return old.Origin.LacksCheck() && c.Previous() != nil
+}
+
+// Fits is false for a root whose files have the owners of another unprivileged than a container has.
+func (p *Previous) Fits(g *cluster.Guest) bool {
+	return (p.Holder.Config["unprivileged"] == "1") == (g.Config["unprivileged"] == "1")
 }

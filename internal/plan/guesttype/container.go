@@ -6,7 +6,6 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -36,7 +35,7 @@ func (Container) StagingParams(g *cluster.Guest, hostname string) (string, map[s
 }
 
 func (Container) FinishStaging(s *cluster.Guest, _ option.Size) *step.Outcome {
-	return input.DetachRoot(s, s.Mark.Staged.Volume, s.StagingSlot())
+	return step.DetachRoot(s, s.Mark.Staged.Volume, s.StagingSlot())
 }
 
 func (Container) BootOptions(old option.Value, size option.Size, _ mark.Origin) option.Value {

@@ -39,15 +39,7 @@ func (in *Input) obstacle(o *step.Outcome) *step.Outcome {
 		return step.Wait(status.Paused, in.ResumeCommand(), "paused; next it would %s", o.Step.Summary)
 	}
 	attempt := in.Attempt(o)
-	if r, ok := o.Step.Action.(step.Reassign); ok && attempt.Failures > 0 {
-		if partial := in.PartialReassign(r.Guest, r.Guest.InForce(r.Slot), r.To, r.ToSlot); partial != nil {
-			return in.Admit(partial.With(step.Report{Activity: o.Activity, Why: o.Why}))
-		}
-	}
-	if wait := in.unproven(o.Step); wait != nil {
-		return wait
-	}
-	return step.WaitFor(attempt.Condition).Until(attempt.RetryAt).If(in.Now.Before(attempt.RetryAt))
+	return cmp.Or(in.unproven(o.Step), step.WaitFor(attempt.Condition).Until(attempt.RetryAt).If(in.Now.Before(attempt.RetryAt)))
 }
 
 // unproven is the one gate before freeing. It goes by the read whose digest the

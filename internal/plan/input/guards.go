@@ -113,3 +113,17 @@ func (in *Input) CreateHelper(m mark.Mark, node string, params map[string]string
 	return cmp.Or(step.TooLong(all["description"]),
 		step.Run(step.Create{On: step.On{Guest: g}, Params: all, Storage: storage}, "%s a %s guest on %s", doing, m.Role, node).About(subject))
 }
+
+// CannotRename refuses a storage whose volumes have fixed names, and so cannot change owner.
+func (in *Input) CannotRename(field, node, name string) *step.Outcome {
+	storage, _ := in.Cluster.Storage(node, name)
+	return step.Refuse(field, status.Unsupported, "move the volume to another storage first",
+		"storage %s (%s) cannot rename a volume, which reassigning it to another guest needs", name, storage.Plugin).
+		If(slices.Contains([]string{"iscsi", "iscsidirect", "zfs"}, storage.Plugin))
+}
+
+// UnknownOwner refuses to reassign a volume that may be another guest's.
+func UnknownOwner(field, volume string) *step.Outcome {
+	return step.Refuse(field, status.Unsupported, "move the volume to another storage first",
+		"the name of %s does not show which guest owns it, so it is not reassigned to another", volume).If(option.OwnerIsUnknown(volume))
+}

@@ -6,6 +6,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -51,9 +52,26 @@ func (in *Input) PowerHistory(g *cluster.Guest) (cluster.PowerHistory, *step.Out
 
 // Volumes returns the volumes that a vmid owns on a storage.
 func (in *Input) Volumes(node, storage string, vmid int) ([]cluster.StoredVolume, *step.Outcome) {
-	query := step.ReadVolumes{Node: node, Storage: storage, VMID: vmid}
+	return in.VolumesOf(&cluster.Guest{Node: node, VMID: vmid}, storage)
+}
+
+// VolumesOf returns a list that was read after the guest's config.
+func (in *Input) VolumesOf(g *cluster.Guest, storage string) ([]cluster.StoredVolume, *step.Outcome) {
+	query := step.ReadVolumes{Node: g.Node, Storage: storage, VMID: g.VMID, After: g.Digest}
 	volumes, known := in.Answers.Volumes[query.Key()]
-	return volumes, in.ask(known, node, query, "list the volumes of %d on %s", vmid, storage)
+	return volumes, in.ask(known, g.Node, query, "list the volumes of %d on %s", g.VMID, storage)
+}
+
+// Unlisted returns the volumes that a guest owns on a storage, and that its config does not name.
+func (in *Input) Unlisted(g *cluster.Guest, storage string) ([]string, *step.Outcome) {
+	volumes, query := in.VolumesOf(g, storage)
+	ids := []string{}
+	for _, v := range volumes {
+		if !g.Has(v.ID) && !option.IsCloudInit(v.ID) {
+			ids = append(ids, v.ID)
+		}
+	}
+	return ids, query
 }
 
 // Reserve returns a free vmid.

@@ -11,6 +11,7 @@ import (
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -88,7 +89,7 @@ func newParams(d *diff.Diff, m *mark.Mark) (map[string]string, *step.Outcome) {
 	for slot, v := range d.Want.Volumes {
 		switch v.Source {
 		case spec.Own, spec.CloudInit:
-			params[slot] = guest.Allocation(d.Want.Type(), slot, v)
+			params[slot] = volume.Allocation(&d.Context, slot)
 		case spec.CDROM:
 			params[slot] = guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options)
 		case spec.FromImage:

@@ -49,7 +49,7 @@ func Seen(c *guest.Context) stored.GuestState {
 // Absent decides for a document whose mark is on no guest. It returns the Diff that goes with its outcome.
 func Absent(c guest.Context) (*diff.Diff, *step.Outcome) {
 	vmid := c.VMID()
-	there, none := c.Cluster.Guest(vmid), &diff.Diff{Context: c}
+	there, none := c.Cluster.Guest(vmid), diff.None(c)
 	switch {
 	case c.Asked(stored.Release):
 		return none, Leave(none)
@@ -133,14 +133,14 @@ func lostData(c *guest.Context) bool {
 		lost = lost || (v.Source == spec.Own && slot != cluster.EFISlot)
 	}
 	for _, v := range c.State.Volumes { // The detached ones too.
-		lost = lost || (v.ID != "" && v.Name != mark.BootRecord && v.Name != cluster.EFISlot)
+		lost = lost || (v.ID != "" && mark.IsOwnData(v.Name) && v.Name != cluster.EFISlot)
 	}
 	return lost
 }
 
 // adopt writes the mark, and nothing else.
 func adopt(c guest.Context, g *cluster.Guest) (*diff.Diff, *step.Outcome) {
-	switch none := (&diff.Diff{Context: c}); {
+	switch none := diff.None(c); {
 	case g.Type != c.Want.Type():
 		return none, step.Refuse("kind", status.NotOurs, "correct kind or vmid", "the document is a %s, but the guest is %s", c.Ref.Kind, g)
 	case g.Mark != nil:

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -26,7 +26,7 @@ type keeper interface {
 	cannotKeep(data []cluster.Drive) *step.Outcome
 	keep(data []cluster.Drive) *step.Outcome
 	describe(d cluster.Drive) string
-	// settle mends a partial reassignment, or waits for root to.
+	// settle completes a reassignment that was cut.
 	settle() *step.Outcome
 }
 
@@ -37,7 +37,7 @@ func (p leaving) keeper() keeper {
 	return asDisks{p}
 }
 
-// SettleKept looks for a reassignment that broke off during a delete. The request
+// SettleKept looks for a reassignment that was cut during a delete. The request
 // may be aborted or lost meanwhile, so it looks whatever the guest is asked.
 func SettleKept(d *diff.Diff) *step.Outcome {
 	return leaving{d}.keeper().settle().If(!d.Asked(stored.Release))
@@ -45,10 +45,9 @@ func SettleKept(d *diff.Diff) *step.Outcome {
 
 func (p leaving) volumeName(d cluster.Drive) string { return cmp.Or(p.Next.NameOf(d.Volume), d.Key) }
 
-// brokeOff is PartialReassign for a reassignment that may never have been tried.
-func (p leaving) brokeOff(d cluster.Drive, holder *cluster.Guest, key string) *step.Outcome {
-	arrived, query := p.Arrived(holder, d.Storage())
-	return cmp.Or(query, p.PartialReassign(p.Have, d, holder, key).If(len(arrived) > 0))
+// transfer is that of a volume to a holder, whose vmid owned nothing when we chose it.
+func (p leaving) transfer(id string, holder *cluster.Guest, key string) volume.Transfer {
+	return volume.Transfer{From: p.Have, Source: id, Storage: option.StorageOf(id), To: holder, Key: key}
 }
 
 // asDisks stores a Disk for each of a VM's data volumes. Each Disk then takes its
@@ -97,12 +96,12 @@ func (p asDisks) freeDiskName(d cluster.Drive) string {
 
 func (p asDisks) settle() *step.Outcome {
 	if p.Asked(stored.Delete) {
-		return nil // The Disk meets the break by trying again, as it does for a detached volume.
+		return nil // The Disk meets the cut by trying again.
 	}
 	claimants := p.Claimants(p.Have.Owns)
 	return step.Each(p.Have.OwnDisks(), func(d cluster.Drive) *step.Outcome {
-		if holder := p.holderAwaiting(d, claimants); holder != nil && !d.IsUnused() && holder.Node == p.Have.Node {
-			return p.brokeOff(d, holder, "unused0")
+		if holder := p.holderAwaiting(d, claimants); holder != nil && holder.Node == p.Have.Node {
+			return p.transfer(d.Volume, holder, "unused0").Settle(p.Input)
 		}
 		return nil
 	})
@@ -149,7 +148,7 @@ func (p inHolder) keep(data []cluster.Drive) *step.Outcome {
 		held.Sizes[key] = int64(g.SizeOf(d))
 		return step.WriteHeld(holder, held, "record that %s of %s is %s", key, holder, held.Names[key])
 	}
-	return input.Reassign(g, d, holder, key)
+	return p.transfer(d.Volume, holder, key).Next(p.Input)
 }
 
 func (p inHolder) makeHolder(data []cluster.Drive, hasSnapshots bool) *step.Outcome {
@@ -189,25 +188,14 @@ func (p inHolder) holder() *cluster.Guest {
 
 func (p inHolder) settle() *step.Outcome { return step.Each(p.Holders, p.settleHolder) }
 
-// settleHolder sees to the volume that was last on its way to a holder. That vmid
-// owned nothing when we chose it, so what it owns is not another's.
+// settleHolder sees to the volume that was last on its way to a holder.
 func (p inHolder) settleHolder(holder *cluster.Guest) *step.Outcome {
 	held := *holder.Mark.Held
-	if held.Key == "" || holder.Config[held.Key] != "" || holder.Node != p.Have.Node {
+	underway := p.Have.Has(held.Source) && p.Asked(stored.Delete) && holder == p.holder()
+	if held.Key == "" || holder.Config[held.Key] != "" || holder.Node != p.Have.Node || underway {
 		return nil
 	}
-	cleared := held
-	cleared.Names, cleared.Source, cleared.Key = option.Value(held.Names).With(held.Key, ""), "", ""
-	forget := step.WriteHeld(holder, cleared, "record that no volume is on its way to %s", holder)
-	if d, listed := p.Have.Find(held.Source); listed {
-		return cmp.Or(p.brokeOff(d, holder, held.Key), forget).If(!p.Asked(stored.Delete) || holder != p.holder())
-	}
-	switch volumes, query := p.Arrived(holder, option.StorageOf(held.Source)); len(volumes) {
-	case 0:
-		return cmp.Or(query, forget)
-	case 1:
-		return step.List(holder, held.Key, volumes[0].ID, nil)
-	}
-	return step.Wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", held.Key, holder),
-		"the volume %s (%s) was to be kept, and is in no config", held.Names[held.Key], held.Source).Polling()
+	settle := p.transfer(held.Source, holder, held.Key).Settle(p.Input)
+	held.Names, held.Source, held.Key = option.Value(held.Names).With(held.Key, ""), "", ""
+	return cmp.Or(settle, step.WriteHeld(holder, held, "record that no volume is on its way to %s", holder))
 }

@@ -9,11 +9,16 @@ import (
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
 )
 
 // Begin writes an operation down.
 func Begin(d *diff.Diff, op mark.Operation) *step.Outcome {
-	return step.WriteMark(d.Have, Open(d, op), "begin the %s of %s", op.Type, d.Have)
+	var query *step.Outcome
+	if s := d.Cluster.Guest(op.Staging); s != nil {
+		op.Unlisted, query = d.Unlisted(d.Have, option.StorageOf(s.Offered()))
+	}
+	return cmp.Or(query, step.WriteMark(d.Have, Open(d, op), "begin the %s of %s", op.Type, d.Have))
 }
 
 // Open returns the next mark with an operation in it, and all that must be put back after that.

@@ -1,9 +1,9 @@
 package operation
 
 import (
+	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -15,9 +15,6 @@ import (
 // An operation knows its boot disks by their ids. A migration renames local volumes,
 // and Proxmox gives a freed key and id to the next volume. So a disk that is out of its
 // slot, and has no serial, is ours to free only while all volumes keep their ids.
-
-// clockSkew is how far a node's clock may lag behind ours.
-const clockSkew = time.Minute
 
 func (c Context) swapsDisks() bool { return c.Op.Slot != "" && c.Op.Type != mark.Restart }
 
@@ -39,44 +36,51 @@ func (c Context) lostTrack(format string, args ...any) *step.Outcome {
 	return step.Wait(status.OriginMismatch, "to leave every volume where it is: "+c.Command("abort"), format, args...)
 }
 
-// followMigration finds the boot disks again after someone migrated the guest.
-func (c Context) followMigration() *step.Outcome {
-	g, op := c.Have, c.Op
-	if op.Node == "" || !c.swapsDisks() {
+// followBootDisks records the ids that the operation's keys hold now. A disk that has a new
+// id and no serial is data from then on, and so is one that lay detached while other ids changed.
+func (c Context) followBootDisks() *step.Outcome {
+	if !c.swapsDisks() {
 		return nil
 	}
-	found, sure := *op, true
-	if !c.IsShared(op.Old.Volume) || !c.IsShared(op.New.Volume) {
-		found, sure = c.findBootDisks()
+	g, found, sure := c.Have, *c.Op, true
+	if stayed := c.Op.Node == g.Node || c.Op.Node == ""; (!stayed || !c.idsFit()) && (!c.IsShared(found.Old.Volume) || !c.IsShared(found.New.Volume)) {
+		if found, sure = c.findBootDisks(); !sure && !stayed {
+			return c.lostTrack("%s was migrated during its %s, which renamed its volumes", g, c.Op.Type)
+		} else if !sure || (stayed && g.IsContainer()) {
+			found = *c.Op // The stages check the slot before they touch it.
+		}
 	}
-	renamed := found.Old.Volume != op.Old.Volume || found.New.Volume != op.New.Volume
-	if op.Node == g.Node && (g.IsContainer() || (sure && !renamed) || (!sure && c.idsFit() && len(c.spares()) < 2)) {
+	next := c.with(func(m *mark.Mark, op *mark.Operation) {
+		renamed := map[*mark.Boot]bool{&op.Old: op.Old.Volume != found.Old.Volume, &op.New: op.New.Volume != found.New.Volume}
+		op.Node, op.Old, op.New = g.Node, found.Old, found.New
+		in, out := inAndOut(g, op)
+		others := otherVolumes(g, op)
+		changed := in != nil && op.Others != "" && op.Others != others
+		if changed {
+			op.Others = others
+		}
+		if renamed[in] && g.IsContainer() {
+			markInferred(g, m, in)
+		}
+		if out != nil && (changed || renamed[out] || (out == &op.Old && op.Phase != mark.Commit && out.Origin != nil && !g.Has(out.Volume))) {
+			markInferred(g, m, out)
+		}
+	})
+	if reflect.DeepEqual(next.Op, c.Op) {
 		return nil
 	}
-	o := c.lostTrack("%s was migrated during its %s, which renamed its volumes", g, op.Type)
-	if sure {
-		o = c.with(func(m *mark.Mark, _ *mark.Operation) { takeIDs(g, m, found) }).Record("record the boot disks of %s after its move to %s", g, g.Node)
-	}
-	if op.Node != g.Node {
-		return o
-	}
-	return c.IfWasAway(o)
+	return next.Record("record that the volumes of %s changed during its %s", g, c.Op.Type)
 }
 
-// IfWasAway returns an outcome if the guest migrated away and back, which keeps keys
-// and changes ids. A change by hand does the reverse.
-func (c Context) IfWasAway(o *step.Outcome) *step.Outcome {
-	history, query := c.PowerHistory(c.Have)
-	if !history.Migrated.After(c.Op.Started.Add(-clockSkew)) {
-		return query
-	}
-	return o.Remembering(func(s *stored.GuestState) { s.Seen.Node = stored.AnotherNode })
-}
-
-// idsFit reports whether the operation's ids are in keys where its boot disks can be.
+// idsFit reports whether the operation's ids are where its boot disks can be, and the one in the slot has its serial.
 func (c Context) idsFit() bool {
-	ids := []string{c.Op.Old.Volume, c.Op.New.Volume}
-	return slices.Contains(ids, c.Have.InForce(c.Op.Slot).Volume) && !slices.ContainsFunc(ids, func(id string) bool { return c.Have.Has(id) && !c.isSpare(id) })
+	in, out := inAndOut(c.Have, c.Op)
+	return in != nil && c.Have.InForce(c.Op.Slot).Value["serial"] == c.serialOf(in) && (out == nil || c.isSpare(out.Volume)) &&
+		(c.Have.Config[c.Op.Inbox] == "" || slices.Contains([]string{"", c.Have.InForce(c.Op.Inbox).Volume}, c.Op.New.Volume))
+}
+
+func (c Context) serialOf(boot *mark.Boot) string {
+	return cluster.ReadOption(c.Have.Type, c.Op.Slot, boot.Options)["serial"]
 }
 
 // spares returns the volumes that were detached since the operation began.
@@ -98,7 +102,7 @@ func (c Context) findBootDisks() (op mark.Operation, sure bool) {
 	op = *c.Op
 	g, in, out := c.Have, &op.New, &op.Old
 	present, inbox := g.InForce(op.Slot), g.InForce(op.Inbox).Volume
-	serial := func(boot *mark.Boot) string { return cluster.ReadOption(g.Type, op.Slot, boot.Options)["serial"] }
+	serial := c.serialOf
 	switch {
 	case inbox != "" || op.New.Volume == "":
 		if op.Old.Volume = present.Volume; op.New.Volume != "" { // Or it is yet to be recorded.
@@ -128,49 +132,6 @@ func (c Context) findBootDisks() (op mark.Operation, sure bool) {
 		return op, false
 	}
 	return op, true
-}
-
-// takeIDs gives a mark the ids that findBootDisks found. Without a serial, a new id is only an inference.
-func takeIDs(g *cluster.Guest, m *mark.Mark, found mark.Operation) {
-	op := m.Operation
-	renamed := map[*mark.Boot]bool{&op.Old: op.Old.Volume != found.Old.Volume, &op.New: op.New.Volume != found.New.Volume}
-	op.Node, op.Old, op.New = g.Node, found.Old, found.New
-	in, out := inAndOut(g, op)
-	if renamed[in] && g.IsContainer() {
-		markInferred(g, m, in)
-	}
-	if renamed[out] {
-		markInferred(g, m, out)
-	}
-	trackOthers(g, m)
-}
-
-// recordChangedVolumes writes down that someone made, freed or moved a volume.
-func (c Context) recordChangedVolumes() *step.Outcome {
-	if !c.swapsDisks() {
-		return nil
-	}
-	g := c.Have
-	next := c.with(func(m *mark.Mark, op *mark.Operation) {
-		trackOthers(g, m)
-		if _, out := inAndOut(g, op); out == &op.Old && op.Phase != mark.Commit && out.Origin != nil && !out.Inferred && !g.Has(out.Volume) {
-			markInferred(g, m, out)
-		}
-	})
-	if next.Next.Equal(c.Next) {
-		return nil
-	}
-	return next.Record("record that someone changed the volumes of %s during its %s", g, c.Op.Type)
-}
-
-func trackOthers(g *cluster.Guest, m *mark.Mark) {
-	op := m.Operation
-	in, out := inAndOut(g, op)
-	if others := otherVolumes(g, op); op.Others != "" && op.Others != others && in != nil {
-		if op.Others = others; out != nil {
-			markInferred(g, m, out)
-		}
-	}
 }
 
 // otherVolumes changes when a volume that is not one of an operation's boot disks is made, freed or moved.

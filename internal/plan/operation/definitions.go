@@ -12,8 +12,8 @@ type Definition struct{ Forward, Commit, Undo []Stage }
 // disk, and a recreation is one that has options to reset.
 var replace = Definition{
 	Forward: []Stage{
+		receiveBootDisk.OnFail(failUnstarted),
 		updateSnippets.OnFail(failSnippets),
-		receiveBootDisk,
 		checkSlot,
 		liftProtection.While(mustStop),
 		Stop.While(mustStop).OnFail(failUnstarted),

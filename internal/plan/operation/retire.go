@@ -1,12 +1,14 @@
 package operation
 
 import (
+	"cmp"
 	"slices"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
+	"pve-operator/internal/pve/option"
 )
 
 // A boot disk that is out of its slot goes to the staging guest. Left on the guest
@@ -47,17 +49,15 @@ func (c Context) retire(boot mark.Boot, discarded bool) *step.Outcome {
 	if snapshots, query := c.Snapshots(g); query != nil || snapshots.Pinning(g.Type, boot.Volume) != "" {
 		return query
 	}
-	d, _ := g.Find(boot.Volume)
 	m := s.Mark.Clone()
 	m.Staged, m.Previous = nil, kept
-	kept.Volume, kept.Storage = "", d.Storage() // Its id changes on the way.
+	kept.Volume, kept.Storage = "", option.StorageOf(boot.Volume) // Its id changes on the way.
 	if !m.Equal(s.Mark) {
 		return step.WriteMark(s, m, "prepare %s for the boot disk that was taken out", s)
 	}
-	if reassign := input.Reassign(g, d, s, s.StagingSlot()); !c.Attempt(reassign).GaveUp() {
-		return reassign
-	}
-	return c.PartialReassign(g, d, s, s.StagingSlot())
+	transfer := volume.Transfer{From: g, Source: boot.Volume, Storage: kept.Storage, To: s, Key: s.StagingSlot()}
+	o := transfer.Next(c.Input)
+	return cmp.Or(o.If(!c.Attempt(o).GaveUp()), transfer.Settle(c.Input))
 }
 
 // keepingIfLeft records a boot disk that could not leave as a detached volume, until someone deletes it.

@@ -1,6 +1,8 @@
 package operation
 
 import (
+	"cmp"
+
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/step"
@@ -68,7 +70,7 @@ func Continue(d *diff.Diff) *step.Outcome {
 	if c.Op.Type == mark.Create {
 		return c.Run(create.Forward...).With(step.Report{Activity: status.Creating, Why: "the guest is new", Operation: c.Op})
 	}
-	o := step.First(func() *step.Outcome { return c.Unreachable(c.Have.Node) }, c.outlived, c.followMigration, c.recordChangedVolumes, c.runPhase)
+	o := step.First(func() *step.Outcome { return c.Unreachable(c.Have.Node) }, c.outlived, c.followBootDisks, c.runPhase)
 	return o.With(c.Describe())
 }
 
@@ -82,7 +84,7 @@ func (c Context) runPhase() *step.Outcome {
 	case c.Op.Phase == mark.Undo:
 		return c.abandonIfStuck(c.Run(definition.Undo...))
 	case reason != "":
-		return c.afterDelivery(func(c Context) *step.Outcome { return c.callOff(reason, message) })
+		return cmp.Or(c.settleReceipt(), c.callOff(reason, message))
 	}
 	return c.Run(definition.Forward...)
 }

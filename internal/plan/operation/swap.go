@@ -10,8 +10,8 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
 )
@@ -54,23 +54,19 @@ func (c Context) updateSnippets() *step.Outcome {
 		return nil
 	}
 	if wiping := c.Wiping("its rebuild"); wiping != nil {
-		return c.afterDelivery(func(c Context) *step.Outcome { return c.turnBack(status.SnippetFormats, wiping.Message) })
+		return c.turnBack(status.SnippetFormats, wiping.Message)
 	}
 	write, cause := c.UpdateSnippets()
 	if cause != "" {
-		return c.lacksSnippets(cause)
+		return c.turnBack(status.StepFailed, lacksSnippets+cause)
 	}
 	return write
 }
 
-func failSnippets(c Context, failed *step.Outcome) *step.Outcome {
-	return c.lacksSnippets(c.Cause(failed))
-}
+const lacksSnippets = "its snippets changed during the rebuild, and it could not be given them: "
 
-func (c Context) lacksSnippets(cause string) *step.Outcome {
-	return c.afterDelivery(func(c Context) *step.Outcome {
-		return c.turnBack(status.StepFailed, "its snippets changed during the rebuild, and it could not be given them: "+cause)
-	})
+func failSnippets(c Context, failed *step.Outcome) *step.Outcome {
+	return c.turnBack(status.StepFailed, lacksSnippets+c.Cause(failed))
 }
 
 func (c Context) recordInbox() *step.Outcome {
@@ -83,64 +79,36 @@ func (c Context) recordInbox() *step.Outcome {
 
 // receiveBootDisk gets the new disk into an unused key of the guest, which may run.
 func (c Context) receiveBootDisk() *step.Outcome {
-	g, op, s := c.Have, c.Op, c.Cluster.Guest(c.Op.Staging)
-	turnBack := func(format string, args ...any) func(Context) *step.Outcome {
-		return func(c Context) *step.Outcome { return c.turnBack(status.StepFailed, fmt.Sprintf(format, args...)) }
-	}
+	g, op, s := c.Have, c.Op, c.stagingGuest()
 	switch record := c.recordInbox(); {
 	case record != nil || op.New.Volume != "":
 		return record
-	case s == nil && c.Cluster.Taken(op.Staging):
+	case c.Cluster.Guest(op.Staging) == nil && c.Cluster.Taken(op.Staging):
 		return step.Unread(op.Staging)
 	case s != nil && s.Node != g.Node:
-		return turnBack("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node)(c)
-	case s == nil || s.Mark == nil || (!s.InForce(s.StagingSlot()).IsDisk() && s.PreviousDrive().Volume == ""):
-		return c.afterDelivery(turnBack("the boot disk that guest %d was to hand over is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.Tool()))
+		return c.turnBack(status.StepFailed, fmt.Sprintf("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node))
+	case s != nil && s.Has(s.Offered()):
+		return c.receipt(s).Next(c.Input)
 	}
-	reassign := input.Reassign(s, s.OfferedDrive(), g, op.Inbox)
-	if c.Attempt(reassign).GaveUp() {
-		return c.afterDelivery(turnBack("%s", c.Cause(reassign)))
-	}
-	return reassign
+	return cmp.Or(c.settleReceipt(), c.turnBack(status.StepFailed,
+		fmt.Sprintf("the boot disk in guest %d is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.Tool())))
 }
 
-// afterDelivery is how an operation turns back. Only the way forward meets a partial
-// reassignment of the boot disk, by trying it again, so this looks for one first.
-func (c Context) afterDelivery(turnBack func(Context) *step.Outcome) *step.Outcome {
-	g, op, s := c.Have, c.Op, c.Cluster.Guest(c.Op.Staging)
-	if op.New.Volume != "" || g.Config[op.Inbox] != "" || s == nil || s.Mark == nil || s.Node != g.Node {
-		return turnBack(c)
-	}
-	if d := s.OfferedDrive(); d.IsDisk() {
-		return cmp.Or(c.PartialReassign(s, d, g, op.Inbox), turnBack(c))
-	}
-	orphans, wait := c.FindOrphan(s)
-	return cmp.Or(wait, turnBack(c.with(func(m *mark.Mark, _ *mark.Operation) { m.Orphans = append(m.Orphans, orphans...) })))
+func (c Context) receipt(s *cluster.Guest) volume.Transfer {
+	return volume.Transfer{From: s, Source: s.Offered(), Storage: option.StorageOf(s.Offered()), To: c.Have, Key: c.Op.Inbox, Unlisted: c.Op.Unlisted}
 }
 
-// FindOrphan looks for the boot disk of a reassignment that wrote only the source's config.
-// The guest then owns it unlisted. It may own data that way too, so the disk is named and never used.
-func (c Context) FindOrphan(source *cluster.Guest) ([]string, *step.Outcome) {
-	var storage string
-	var size option.Size
-	kept, staged := source.Mark.Previous, source.Mark.Staged
-	if kept != nil {
-		storage, size = option.StorageOf(kept.Volume), source.BootSize(kept.Boot)
-	} else if staged != nil {
-		storage, size = staged.Storage, option.Size(staged.SizeBytes)
+// settleReceipt sees to a reassignment of the new disk that was cut. A running guest takes
+// no new unusedN, so a disk that an image can make again goes into its slot unlisted.
+func (c Context) settleReceipt() *step.Outcome {
+	s := c.stagingGuest()
+	if c.Op.New.Volume != "" || s == nil || s.Node != c.Have.Node || (c.Op.Unlisted == nil && !s.Has(s.Offered())) {
+		return nil
 	}
-	if storage == "" {
-		return nil, nil
+	if id, _ := c.receipt(s).Arrival(c.Input); id != "" && c.Have.Running && !c.Op.New.IsData() {
+		return c.with(func(m *mark.Mark, op *mark.Operation) { op.New.Volume, m.Orphans = id, append(m.Orphans, id) }).Record("record that the new boot disk is %s", id)
 	}
-	found, query := c.Arrived(c.Have, storage)
-	switch {
-	case len(found) != 1 || (size != 0 && (found[0].Size < size || found[0].Size >= size+cluster.Rounding)):
-		return nil, query
-	case kept != nil && kept.IsData(): // No image can make it again.
-		next := fmt.Sprintf("as root on %s, add %q to %d.conf", c.Have.Node, c.Op.Inbox+": "+found[0].ID, c.Have.VMID)
-		return nil, step.Wait(status.VolumeConflict, next, "a handover broke off and left %s of %s in no config", kept.Noun(), c.Have)
-	}
-	return []string{found[0].ID}, nil
+	return c.receipt(s).Settle(c.Input)
 }
 
 // isSpare reports whether a volume lies where an operation's boot disk can.
@@ -149,13 +117,17 @@ func (c Context) isSpare(volume string) bool {
 	return found && (d.Key == c.Op.Slot || (d.IsUnused() && !slices.Contains(c.Op.Unused, d.Key)))
 }
 
+func (c Context) isOrphan(id string) bool {
+	return slices.Contains(c.Next.Orphans, id) && !c.Have.Has(id)
+}
+
 // checkSlot makes sure that both boot disks are where the operation left them.
 func (c Context) checkSlot() *step.Outcome {
 	g, slot := c.Have, c.Op.Slot
 	switch in, out := c.direction(); {
 	case g.InForce(slot).Volume == in.Volume:
 		return step.Revert(g, slot).If(g.Drive(slot).Volume != in.Volume)
-	case g.InForce(slot).Volume != out.Volume || (g.Owns(in.Volume) && !c.isSpare(in.Volume)):
+	case g.InForce(slot).Volume != out.Volume || (g.Owns(in.Volume) && !c.isSpare(in.Volume) && !c.isOrphan(in.Volume)):
 		return step.Wait(status.OriginMismatch, "to leave every volume where it is: "+c.Command("abort"), "someone changed the boot disk of %s during its %s", g, c.Op.Type)
 	}
 	return nil
@@ -222,6 +194,7 @@ func (c Context) Install(m *mark.Mark, boot mark.Boot, isNew bool) {
 		m.Volumes = append(m.Volumes, mark.Volume{Name: mark.BootRecord, Slot: op.Slot, ID: boot.Volume, Boots: slices.Contains(g.BootOrder(), op.Slot)})
 		m.SortRecords()
 	}
+	m.Orphans = slices.DeleteFunc(m.Orphans, g.Has)
 	if m.Previous != nil && m.Previous.Volume == boot.Volume {
 		m.Previous = nil
 	}

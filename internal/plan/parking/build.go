@@ -144,10 +144,7 @@ func (p recreation) takeBootDisk() *step.Outcome {
 		want := d.Option.Read(d.Volume + "," + p.Op.New.Options)
 		return step.Set(g, slot, d.Option.Format(want), "set the options of the new boot disk").If(!d.Option.Equal(d.Value.With("size", ""), want))
 	}
-	if d, found := p.Parking.Find(staged.Volume); found {
-		return input.Reassign(p.Parking, d, g, slot)
-	}
-	return p.cannotBuild("its staged boot disk is gone; if Proxmox crashed, look for it with: qm rescan")
+	return cmp.Or(p.bootDiskArrival().Next(p.Input), p.cannotBuild("its staged boot disk is gone"))
 }
 
 // complete keeps the new guest from starting without something that the old

@@ -8,10 +8,10 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
 )
@@ -64,33 +64,37 @@ func (p recreation) stop() *step.Outcome {
 	return cmp.Or(operation.Stop.Next(p.Context), step.Unprotect(p.Have))
 }
 
+// departure and arrival are a volume's transfers to the parking guest and back.
+func (p recreation) departure(v mark.Parked) volume.Transfer {
+	return volume.Transfer{From: p.Have, Source: v.Volume, Storage: option.StorageOf(v.Volume), To: p.Parking, Key: v.At, Options: p.oldGuest().InForce(v.Key).Options()}
+}
+
+func (p recreation) arrival(v mark.Parked, key string) volume.Transfer {
+	t := p.departure(v)
+	t.From, t.Source, t.To, t.Key = p.Parking, p.Parking.InForce(v.At).Volume, p.Have, key
+	t.Unlisted = slices.Concat(p.r.Guest.Operation.Unlisted, p.r.Guest.Orphans, p.Have.Mark.Orphans)
+	return t
+}
+
+func lost(t volume.Transfer, v mark.Parked) *step.Outcome {
+	return step.Wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", t.Key, t.To),
+		"the volume from %s (%s) is in no config, so the recreation waits", v.Key, v.Volume)
+}
+
 func (p recreation) parkVolumes() *step.Outcome {
-	g, r := p.Have, p.r
-	if g == nil {
-		return step.Each(r.Parked, func(v mark.Parked) *step.Outcome { return p.recover(p.Parking, v, v.At).If(!p.isParked(v)) })
+	g, parked := p.Have, p.r.Parked
+	if g != nil {
+		parked = slices.DeleteFunc(assignKeys(g, p.Parking, p.withPresentIDs(), ""), func(v mark.Parked) bool {
+			return !v.Stays && proof.Covers(proof.Remade(g, p.r), v.Volume)
+		})
 	}
-	if o := p.followIDs(); o != nil {
-		return o
+	if !slices.Equal(parked, p.r.Parked) {
+		return p.update(func(r *mark.Recreation) { r.Parked = parked }, "record the volumes that %s has to park now", g)
 	}
-	parked := slices.DeleteFunc(assignKeys(g, p.Parking, slices.Clone(r.Parked), ""), func(v mark.Parked) bool {
-		return !v.Stays && proof.Covers(proof.Remade(g, r), v.Volume)
+	// One at a time, in order: two volumes in no config could not be told apart.
+	return step.Each(parked, func(v mark.Parked) *step.Outcome {
+		return cmp.Or(p.departure(v).Next(p.Input), lost(p.departure(v), v)).If(!p.isParked(v))
 	})
-	if len(parked) > len(r.Parked) {
-		return p.update(func(r *mark.Recreation) { r.Parked = parked }, "record a further volume to park")
-	}
-	// Nothing else may move while a volume is in neither config: a second one could not
-	// be told from it, and a container's placeholder would get its id and pass for it.
-	for _, v := range r.Parked {
-		if d, found := g.Find(v.Volume); !p.isParked(v) && (!found || d.IsPlaceholder()) {
-			return cmp.Or(p.settleDepartures(), p.recover(p.Parking, v, v.At))
-		}
-	}
-	for _, v := range r.Parked {
-		if d, _ := g.Find(v.Volume); !p.isParked(v) {
-			return input.Reassign(g, d, p.Parking, v.At)
-		}
-	}
-	return nil
 }
 
 func (p recreation) destroyGuest() *step.Outcome {
@@ -114,21 +118,15 @@ func (p recreation) destroyGuest() *step.Outcome {
 	return p.Destroy(g, proofs, "whose volumes are parked in "+p.Parking.String()).In(string(p.r.Phase))
 }
 
-// followIDs gives the volumes that a new VM is to give up again the ids that their keys hold now.
-func (p recreation) followIDs() *step.Outcome {
-	if p.r.Phase != mark.Repark || p.Have.IsContainer() {
-		return nil
-	}
+// withPresentIDs gives the volumes that a new VM is to give up again the ids that their keys hold now.
+func (p recreation) withPresentIDs() []mark.Parked {
 	parked := slices.Clone(p.r.Parked)
 	for i, v := range parked {
-		if d := p.returned(v); !p.isParked(v) && d.IsDisk() {
+		if d := p.returned(v); p.r.Phase == mark.Repark && !p.Have.IsContainer() && !p.isParked(v) && d.IsDisk() {
 			parked[i].Volume = d.Volume
 		}
 	}
-	if slices.Equal(parked, p.r.Parked) {
-		return nil
-	}
-	return p.IfWasAway(p.update(func(r *mark.Recreation) { r.Parked = parked }, "record the ids that the volumes of %s have now", p.Have))
+	return parked
 }
 
 // returned is the drive in which the guest has got a parked volume back.
@@ -150,64 +148,25 @@ func (p recreation) reparked() (parked []mark.Parked) {
 	return parked
 }
 
-// recover lists a volume that a guest owns, and that a partial reassignment left in no config.
-func (p recreation) recover(g *cluster.Guest, v mark.Parked, key string) *step.Outcome {
-	switch volumes, query := p.Arrived(g, option.StorageOf(v.Volume)); {
-	case query != nil:
-		return query
-	case len(volumes) != 1:
-		return step.Wait(status.VolumeMissing, fmt.Sprintf("find it, and put it in %s of %s", key, g),
-			"the volume from %s (%s) is in no config, so the recreation waits", v.Key, v.Volume)
-	case g.IsContainer() && g.Running: // The line would stay pending.
-		return step.Wait(status.VolumeMissing, "shut it down, and the recreation goes on", "someone started %s before it had its volume from %s", g, v.Key)
-	case cluster.IsUnusedKey(key):
-		return step.List(g, key, volumes[0].ID, nil)
-	default:
-		return step.List(g, key, volumes[0].ID, p.oldGuest().InForce(v.Key).Options())
-	}
-}
-
-// recoverIfOwned is recover for a volume that may have gone elsewhere.
-func (p recreation) recoverIfOwned(g *cluster.Guest, v mark.Parked, key string) *step.Outcome {
-	volumes, query := p.Unlisted(g, option.StorageOf(v.Volume))
-	return cmp.Or(query, p.recover(g, v, key).If(len(volumes) > 0))
-}
-
-// settle mends a partial reassignment, or waits for root to. It returns a boot disk that one has orphaned.
-func (p recreation) settle() (orphans []string, wait *step.Outcome) {
-	g, op := p.Have, p.Op
-	switch {
+// settle completes a reassignment that was cut, before the recreation turns back.
+func (p recreation) settle() *step.Outcome {
+	switch g, slot := p.Have, p.Op.Slot; {
 	case g == nil || g.Node != p.Parking.Node:
-		return nil, nil
+		return nil
 	case p.r.Phase == mark.Park:
-		return nil, p.settleDepartures()
-	case p.Next.Operation == nil || op.Stopped:
-		return nil, nil
+		first := slices.IndexFunc(p.r.Parked, func(v mark.Parked) bool { return !p.isParked(v) })
+		return step.Each(p.r.Parked[max(first, 0):first+1], func(v mark.Parked) *step.Outcome { return p.departure(v).Settle(p.Input) })
+	case p.Next.Operation == nil || p.Op.Stopped:
+		return nil
+	default:
+		return cmp.Or(step.Each(p.r.Parked, func(v mark.Parked) *step.Outcome {
+			return p.arrival(v, p.arrivalKey(v)).Settle(p.Input).If(!v.Stays && p.returned(v).Volume == "")
+		}), p.bootDiskArrival().Settle(p.Input).If(slot != ""))
 	}
-	if o := step.Each(p.r.Parked, p.settleArrival); o != nil || op.Slot == "" || g.Config[op.Slot] != "" {
-		return nil, o
-	}
-	if staged, found := p.Parking.Find(p.Parking.Mark.Staged.Volume); found {
-		return nil, p.PartialReassign(p.Parking, staged, g, op.Slot)
-	}
-	return p.FindOrphan(p.Parking)
 }
 
-func (p recreation) settleDepartures() *step.Outcome {
-	underway := slices.DeleteFunc(slices.Clone(p.r.Parked), p.isParked)
-	return cmp.Or(
-		step.Each(underway, func(v mark.Parked) *step.Outcome {
-			d, found := p.Have.Find(v.Volume)
-			return p.PartialReassign(p.Have, d, p.Parking, v.At).If(found)
-		}),
-		step.Each(underway, func(v mark.Parked) *step.Outcome {
-			return p.recoverIfOwned(p.Parking, v, v.At).If(!p.Have.Has(v.Volume))
-		}))
-}
-
-func (p recreation) settleArrival(v mark.Parked) *step.Outcome {
-	if p.isParked(v) {
-		return p.PartialReassign(p.Parking, p.Parking.InForce(v.At), p.Have, p.arrivalKey(v)).If(!v.Stays)
-	}
-	return p.recoverIfOwned(p.Have, v, p.arrivalKey(v)).If(p.returned(v).Volume == "")
+func (p recreation) bootDiskArrival() volume.Transfer {
+	t := p.arrival(mark.Parked{Volume: p.Parking.Offered()}, p.Op.Slot)
+	t.Source, t.Options = p.Parking.Offered(), cluster.ReadOption(p.Have.Type, p.Op.Slot, p.Op.New.Options)
+	return t
 }

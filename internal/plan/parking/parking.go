@@ -105,6 +105,13 @@ var madeAnew = []string{"digest", "meta", "vmgenid", "parent", "lock", "template
 // Begin makes the staging guest the parking guest.
 func Begin(d *diff.Diff, op mark.Operation, staging *cluster.Guest) *step.Outcome {
 	g := d.Have
+	for _, drive := range g.OwnDisks() {
+		unlisted, query := d.Unlisted(g, drive.Storage())
+		if query != nil {
+			return query
+		}
+		op.Unlisted = append(op.Unlisted, unlisted...)
+	}
 	r := &mark.Recreation{Phase: mark.Park, Guest: operation.Open(d, op), Notes: g.Notes, Config: maps.Clone(g.Config), Pool: g.Pool,
 		Parked: assignKeys(g, staging, nil, op.Slot)}
 	if r.Guest.Operation.Others = ""; g.HA != nil {
@@ -126,25 +133,29 @@ func Continue(d *diff.Diff) *step.Outcome {
 		p.Op = d.Next.Operation
 	}
 	moved := g != nil && g.Node != d.Parking.Node
-	renamed := moved || (r.Phase == mark.Park && p.exchanged())
 	if r.Phase == mark.Repark || r.Phase == mark.Restore {
 		down.Activity = status.RollingBack
 	}
-	// The notes of a guest that is gone, or is being filled, still have the old ids.
-	filling := g != nil && d.Next.Operation != nil && r.Phase != mark.Park && !d.Next.Operation.Stopped && !d.Stored.Ambiguity.Stands()
-	return p.next(moved).With(down).With(p.Describe()).Remembering(func(s *stored.GuestState) {
-		if renamed {
-			s.Seen.Node = stored.AnotherNode
-		}
-		if filling || (g == nil && s.Seen.Node == stored.AnotherNode) {
-			s.Ambiguity = stored.Ambiguity{}
-		}
-	})
+	o := p.next(moved)
+	if !p.needsUnprotected(o) {
+		o = cmp.Or(p.Unreachable(p.Parking.Node), step.Protect(p.Parking), o)
+	}
+	return o.With(down).With(p.Describe())
+}
+
+// needsUnprotected is true on the way to deleting a stale entry of the parking guest.
+func (p recreation) needsUnprotected(o *step.Outcome) bool {
+	if !o.Runs() {
+		return false
+	}
+	_, lists := o.Step.Action.(step.ReadVolumes)
+	update, _ := o.Step.Action.(step.Update)
+	return lists || (update.Guest == p.Parking && len(o.Step.Frees) > 0)
 }
 
 func (p recreation) next(moved bool) *step.Outcome {
 	r := p.r
-	if o := cmp.Or(p.Unreachable(p.Parking.Node), p.stranger(), step.Protect(p.Parking)); o != nil {
+	if o := p.stranger(); o != nil {
 		return o
 	}
 	holds := slices.ContainsFunc(r.Parked, p.isParked)
@@ -233,11 +244,7 @@ func (p recreation) cannotBuild(cause string) *step.Outcome {
 
 // fail turns a recreation back, once no reassignment is left half done.
 func (p recreation) fail(reason status.Reason, message string) *step.Outcome {
-	orphans, wait := p.settle()
-	return cmp.Or(wait, p.update(func(r *mark.Recreation) {
-		if p.Next != nil && len(p.Next.Orphans)+len(orphans) > 0 {
-			r.Guest.Orphans = slices.Concat(p.Next.Orphans, orphans) // The mark that has them goes with the new guest.
-		}
+	return cmp.Or(p.settle(), p.update(func(r *mark.Recreation) {
 		p.Fail(r.Guest, reason, message)
 		if asked, _ := p.CalledOff(); asked != "" {
 			r.Guest.Served = p.Intent.Request.At

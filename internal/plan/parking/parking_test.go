@@ -21,7 +21,7 @@ func parkingGuest(t *testing.T) (in *plantest.Input, g, parked *cluster.Guest) {
 	parked.Mark = &mark.Mark{Version: mark.Version, Installation: "default", Role: mark.RoleStaging, Kind: spec.KindVM, Name: "db", VMID: parked.VMID}
 	parked.Mark = parking.Begin(in.Diff(t), mark.Operation{Type: mark.Recreate}, parked).Mark
 	in.Cluster.Guests[parked.VMID] = parked
-	in.Answers.Volumes = map[string][]cluster.StoredVolume{"pve1 data 100": {{ID: plantest.Boot}, {ID: plantest.Data}}, "pve1 data 950000": nil}
+	in.Answers.Volumes["pve1 data 950000"] = nil
 	return in, g, parked
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
@@ -43,7 +42,7 @@ func (p recreation) takeBack() *step.Outcome {
 		return o
 	}
 	if d := g.InForce(cluster.PlaceholderSlot); d.IsPlaceholder() {
-		return step.Run(step.Update{On: p.On(), Delete: []string{d.Key}, Set: map[string]string{key: d.Volume}}, "detach the stub of %s", g)
+		return step.Run(step.Update{On: p.On(), Delete: []string{d.Key}, Set: map[string]string{key: d.Volume}}, "detach the placeholder of %s", g)
 	}
 	// Proxmox lists a detached placeholder a second time, and frees it with the last entry.
 	d, _ := g.Find(g.InForce(key).Volume)
@@ -62,7 +61,7 @@ func (p recreation) takeBackOne(v mark.Parked) *step.Outcome {
 	case p.isParked(v) && isRoot && p.r.StandIn != root: // After a partial reassignment, it would pass for the guest's own.
 		return p.update(func(r *mark.Recreation) { r.StandIn = root }, "record that %s stands in for the root", root)
 	case p.isParked(v):
-		return input.Reassign(p.Parking, p.Parking.InForce(v.At), g, arrival)
+		return p.arrival(v, arrival).Next(p.Input)
 	case cluster.IsUnusedKey(v.Key) && waiting.Volume != "":
 	case waiting.IsUnused() && old.Option != nil:
 		update := step.Setting(g, v.Key, cluster.DriveLine(g.Type, v.Key, waiting.Volume, old.Options()))
@@ -72,7 +71,7 @@ func (p recreation) takeBackOne(v mark.Parked) *step.Outcome {
 		return step.Run(update, "attach %s to %s of %s", waiting.Volume, v.Key, g)
 	// A migration gives out the ids anew, so StandIn then tells nothing.
 	case waiting.Volume == "" && (g.InForce(v.Key).Volume == "" || (isRoot && g.Node == p.Parking.Node && root == p.r.StandIn)):
-		return p.recover(g, v, arrival)
+		return cmp.Or(p.arrival(v, arrival).Settle(p.Input), lost(p.arrival(v, arrival), v))
 	}
 	return nil
 }
@@ -122,6 +121,9 @@ func (p recreation) recordFilled() *step.Outcome {
 			key := v.Key
 			if cluster.IsUnusedKey(key) && g.Config[v.At] != "" {
 				key = v.At
+			}
+			if cluster.IsUnusedKey(key) {
+				m.Volumes[i].Unused = key
 			}
 			if m.Volumes[i].ID = cmp.Or(g.InForce(key).Volume, record.ID); record.Name == mark.PreviousPrefix+record.ID {
 				m.Volumes[i].Name = mark.PreviousPrefix + m.Volumes[i].ID

@@ -70,7 +70,10 @@ func Example(t testing.TB) (*Input, *cluster.Guest) {
 			Guests: map[int]*cluster.Guest{VMID: g}, Nodes: map[string]bool{"pve1": true, "pve2": true},
 			Storages: map[string]cluster.Storage{"pve1/data": {Plugin: "lvmthin", Content: []string{"images", "rootdir"}, Available: true, Free: 100 * option.GiB}},
 		},
-		Answers: input.Answers{Snapshots: map[string]cluster.Snapshots{g.Version(): nil}, Power: &cluster.PowerHistory{}},
+		Answers: input.Answers{
+			Snapshots: map[string]cluster.Snapshots{g.Version(): nil}, Power: &cluster.PowerHistory{},
+			Volumes: map[string][]cluster.StoredVolume{"pve1 data 100 1": {{ID: Boot}, {ID: Data}}},
+		},
 	}
 	in.Apply(t, Document)
 	in.Publish(Old)

@@ -60,6 +60,14 @@ func Requested(g *cluster.Guest, request stored.Request) []Disposable {
 // Copied is for the source of a move, which Proxmox frees only once the copy is whole.
 func Copied(d cluster.Drive) Disposable { return Disposable{d.Volume} }
 
+// Absent is for an entry whose volume its storage does not have, so that deleting it frees nothing.
+func Absent(d cluster.Drive, owned []cluster.StoredVolume) []Disposable {
+	if cluster.HasVolume(owned, d.Volume) {
+		return nil
+	}
+	return []Disposable{{d.Volume}}
+}
+
 // Placeholders is for the empty volumes that we made to fill a key.
 func Placeholders(g *cluster.Guest) []Disposable {
 	return those(g, func(d cluster.Drive) bool {
@@ -71,13 +79,13 @@ func Placeholders(g *cluster.Guest) []Disposable {
 // imageSerial matches the serial of any boot disk that we made.
 var imageSerial = regexp.MustCompile(`^[0-9a-f]{20}$`)
 
+// HasImageSerial reports whether a VM's drive is labelled as made from some image.
+func HasImageSerial(d cluster.Drive) bool { return imageSerial.MatchString(d.Value["serial"]) }
+
 // HasSerialOf reports whether a VM's drive is labelled as made from an image. If the
 // file changed during the copy, the notes have lost the digest that the serial came from.
 func HasSerialOf(d cluster.Drive, origin *mark.Origin) bool {
-	if origin.Digest == "" {
-		return imageSerial.MatchString(d.Value["serial"])
-	}
-	return d.Value["serial"] == origin.Serial()
+	return HasImageSerial(d) && (origin.Digest == "" || d.Value["serial"] == origin.Serial())
 }
 
 // BootDisk is for the boot disk that a mark says we made, while the guest shows

@@ -25,6 +25,9 @@ func RollBack(d *diff.Diff) *step.Outcome {
 		return w.report(forestall(d, status.RolledBack, "someone rolled back"))
 	case previous == nil || d.Boot.Slot == "":
 		return d.Decline("pin the Image to the file that you want", "%s has no previous boot disk", d.Ref)
+	case !previous.Fits(g):
+		return d.Decline("set unprivileged as it was, pin the Image to the file that you want, and: "+d.Command("rebuild")+" --recreate",
+			"the files of the previous root have the owners from before unprivileged was changed")
 	case previous.Holder.Node != g.Node:
 		return d.Decline("migrate the guest back to "+previous.Holder.Node, "the previous boot disk is on %s, and the guest on %s", previous.Holder.Node, g.Node)
 	}

@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/plan/parking"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
 )
@@ -155,7 +156,8 @@ func tidyStaging(d *diff.Diff, s *cluster.Guest) *step.Outcome {
 	case kept == nil:
 		return DestroyStaging(&d.Context, s, "a boot disk that is not needed")
 	case id == "":
-		return cmp.Or(findPrevious(d, s), DestroyStaging(&d.Context, s, "nothing"))
+		// A staging guest's vmid owned nothing when we chose it.
+		return cmp.Or(volume.Transfer{Storage: kept.Storage, To: s, Key: s.StagingSlot()}.Settle(d.Input), DestroyStaging(&d.Context, s, "nothing"))
 	case kept.Volume == "":
 		return step.ChangeMark(s, func(m *mark.Mark) {
 			m.Previous = new(*kept)
@@ -184,27 +186,16 @@ func mayYetBeNeeded(d *diff.Diff, staged *mark.Staged) bool {
 	return (b.Newest.Digest == "" && image.Matches(doc.Match, staged.Origin.File)) || d.WouldDowngrade(&staged.Origin)
 }
 
-// findPrevious lists the boot disk that a partial reassignment left in no config. A
-// staging guest's vmid owned nothing when we chose it, so the disk is not another's.
-func findPrevious(d *diff.Diff, s *cluster.Guest) *step.Outcome {
-	storage := s.Mark.Previous.Storage
-	volumes, query := d.Unlisted(s, storage)
-	if storage == "" || len(volumes) != 1 {
-		return query.If(storage != "")
-	}
-	return step.List(s, s.StagingSlot(), volumes[0].ID, nil)
-}
-
 // ReportOrphans names each orphaned boot disk for as long as it is there. It comes
 // before any operation, which could give the id of a freed one to data.
 func ReportOrphans(d *diff.Diff) (o *step.Outcome) {
 	g := d.Have
 	for i, id := range d.Next.Orphans {
 		unlisted, query := d.Unlisted(g, option.StorageOf(id))
-		if query == nil && !cluster.HasVolume(unlisted, id) {
-			return cmp.Or(d.WouldApplyForeign(), d.With(func(m *mark.Mark) { m.Orphans = slices.Delete(m.Orphans, i, i+1) }).Record("forget the stray volume %s", id))
+		if query == nil && !slices.Contains(unlisted, id) {
+			return cmp.Or(d.WouldApplyForeign(), d.With(func(m *mark.Mark) { m.Orphans = slices.Delete(m.Orphans, i, i+1) }).Record("forget the orphaned volume %s", id))
 		}
-		if o = cmp.Or(query, o, step.Pass()).Noting("a handover broke off and left a boot disk in no config; to free it, run on %s: pvesm free %s", g.Node, id); query != nil {
+		if o = cmp.Or(query, o, step.Pass()).Noting("a reassignment was cut, and left a boot disk in no config; to free it, run on %s: pvesm free %s", g.Node, id); query != nil {
 			break
 		}
 	}

@@ -167,6 +167,8 @@ type (
 		reads
 		Node, Storage string
 		VMID          int
+		// After is the digest of a config that the list must not be older than.
+		After string
 	}
 )
 

@@ -62,7 +62,7 @@ func Unprotect(g *cluster.Guest) *Outcome {
 
 // WriteMark puts a mark in a guest's notes, beside the user's text.
 func WriteMark(g *cluster.Guest, m *mark.Mark, format string, args ...any) *Outcome {
-	notes := mark.Join(g.Notes, m)
+	notes := mark.Join(g.Notes, m.Revised(g.Mark))
 	return cmp.Or(TooLong(notes), Set(g, "description", notes, format, args...)).With(Report{Mark: m})
 }
 
@@ -134,4 +134,24 @@ func WouldApplyAny(g *cluster.Guest) *Outcome {
 // WriteHeld writes what a holder owns.
 func WriteHeld(holder *cluster.Guest, held mark.Held, format string, args ...any) *Outcome {
 	return ChangeMark(holder, func(m *mark.Mark) { m.Held = &held }, format, args...)
+}
+
+// DetachRoot gets a stopped container's root into an unused key, by putting a placeholder in rootfs.
+func DetachRoot(g *cluster.Guest, volume, key string) *Outcome {
+	const slot = cluster.PlaceholderSlot
+	root, placeholder := g.InForce(cluster.RootSlot), g.InForce(slot)
+	switch {
+	case root.Volume != volume:
+		return nil
+	case placeholder.Volume == "":
+		line := cluster.DriveLine(g.Type, slot, root.Storage()+":"+cluster.PlaceholderSize.GiBText(), option.Value{"mp": "/" + cluster.PlaceholderName})
+		update := Setting(g, slot, line)
+		update.Storage = root.Storage()
+		return Run(update, "give %s a placeholder for its root", g)
+	case !placeholder.IsPlaceholder():
+		return Wait(status.VolumeConflict, "move it to another slot", "%s of %s is needed for a moment, and holds %s", slot, g, placeholder.Volume)
+	}
+	line := cluster.DriveLine(g.Type, cluster.RootSlot, placeholder.Volume, option.Value{"size": cluster.PlaceholderSize.String(), "mountoptions": cluster.PlaceholderFlag})
+	update := Update{On: On{Guest: g}, Delete: []string{slot}, Set: map[string]string{cluster.RootSlot: line, key: volume}}
+	return Run(update, "take the root %s out of %s", volume, g)
 }

@@ -100,7 +100,7 @@ func (r ReadSnapshots) subject() string  { return fmt.Sprint("snapshots ", r.Gue
 func (r ReadBelongings) subject() string { return fmt.Sprint("belongings ", r.Guest.VMID) }
 func (ReadPrivileges) subject() string   { return "privileges" }
 func (ReadPower) subject() string        { return "power" }
-func (r ReadVolumes) subject() string    { return r.Key() }
+func (r ReadVolumes) subject() string    { return fmt.Sprint(r.Storage, " ", r.VMID) }
 func (r Reserve) subject() string        { return string(r.Role) }
 func (TakePermit) subject() string       { return "" }
 func (c Confirm) subject() string        { return c.Source.Volume + " " + c.Source.Stamp }
@@ -110,4 +110,6 @@ func (s StoreDisk) subject() string      { return s.Disk.Name }
 func (Forget) subject() string           { return "" }
 
 // Key is where Answers.Volumes has the answer.
-func (r ReadVolumes) Key() string { return fmt.Sprintf("%s %s %d", r.Node, r.Storage, r.VMID) }
+func (r ReadVolumes) Key() string {
+	return strings.TrimSpace(fmt.Sprint(r.Node, " ", r.Storage, " ", r.VMID, " ", r.After))
+}

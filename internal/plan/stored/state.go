@@ -20,9 +20,10 @@ type GuestState struct {
 	// Made is true once the guest has been seen with our mark.
 	Made bool   `json:"made,omitempty"`
 	UUID string `json:"uuid,omitempty"`
-	// Seen, Operations and Volumes are how the guest stood, its count of operations
-	// and its volumes, at the last look that found them unambiguous.
+	// These six are of the last look that found its volumes unambiguous. Keys has all that it owned, by key.
 	Seen       Sighting  `json:"seen,omitzero"`
+	Revision   int       `json:"revision,omitempty"`
+	Keys       Volumes   `json:"keys,omitempty"`
 	Operations int       `json:"operations,omitempty"`
 	Volumes    Volumes   `json:"volumes,omitempty"`
 	Unwritten  Unwritten `json:"unwritten,omitzero"`
@@ -150,9 +151,6 @@ type Sighting struct {
 
 // Sight returns how a guest stands.
 func Sight(g *cluster.Guest) Sighting { return Sighting{Node: g.Node, Generation: g.Config["vmgenid"]} }
-
-// AnotherNode is the node in Seen of a guest that has been away, wherever it is now.
-const AnotherNode = "(another)"
 
 // Fingerprint returns a digest of some texts, to store in their place.
 func Fingerprint(parts ...string) string {

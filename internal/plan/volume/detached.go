@@ -34,14 +34,14 @@ func DetachedIn(g *cluster.Guest, state stored.GuestState) []Detached {
 	}
 	names := map[string]string{}
 	for _, v := range state.Volumes {
-		if v.Name != mark.BootRecord {
+		if mark.IsOwnData(v.Name) {
 			names[v.ID] = v.Name
 		}
 	}
 	for i, d := range detached {
 		switch name := names[d.Volume]; {
 		case state.Ambiguity.Stands():
-			detached[i] = Detached{Volume: d.Volume, Why: "it is in doubt which data it holds"}
+			detached[i] = Detached{Volume: d.Volume, Why: "it is not certain which data it holds"}
 		case name != d.Name:
 			detached[i] = Detached{Volume: d.Volume, Name: name, Why: "detached outside its document"}
 		}

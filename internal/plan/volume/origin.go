@@ -19,13 +19,13 @@ import (
 // serial. A container's root is ours for as long as it has the id in the notes, or
 // one that a step of ours gave it.
 
-func (p *tracker) describesBootDisk() bool {
+func (p *Tracked) describesBootDisk() bool {
 	op := p.Next.Operation
 	return p.Next.Boot != nil && (op == nil || op.Slot == "")
 }
 
 // followOrigin drops the origin of a boot disk that has become data.
-func (p *tracker) followOrigin() {
+func (p *Tracked) followOrigin() {
 	if !p.describesBootDisk() {
 		return
 	}
@@ -41,7 +41,7 @@ func (p *tracker) followOrigin() {
 	}
 }
 
-func (p *tracker) originMismatch() *step.Outcome {
+func (p *Tracked) originMismatch() *step.Outcome {
 	if !p.describesBootDisk() || !OriginDiffers(&p.Context) {
 		return nil
 	}
@@ -78,7 +78,7 @@ func hasEarlierBootDisk(g *cluster.Guest) bool {
 	present := g.InForce(ours.Slot).Volume
 	displaced, _ := g.Find(ours.ID)
 	return present != "" && present != ours.ID && slices.ContainsFunc(g.Mark.Volumes, func(record mark.Volume) bool {
-		return strings.HasPrefix(record.Name, mark.PreviousPrefix) && (record.ID == present || displaced.IsUnused())
+		return mark.IsPrevious(record.Name) && (record.ID == present || displaced.IsUnused())
 	})
 }
 

@@ -21,7 +21,7 @@ func twoVolumes(t *testing.T) (*plantest.Input, *cluster.Guest) {
 	g.Config["scsi2"] = logs + ",size=1G"
 	g.Mark.Volumes = append(g.Mark.Volumes, mark.Volume{Name: "logs", Slot: "scsi2", ID: logs})
 	g.Mark.SortRecords()
-	in.Stored = volume.Remember(in.Stored, g, g.Mark)
+	in.Stored = volume.Remember(new(in.Context(t).WithNext()))
 	return in, g
 }
 
@@ -33,7 +33,7 @@ func TestWhichVolumeIsWhich(t *testing.T) {
 	}{
 		"in its place":               {nil, plantest.Data},
 		"moved to another storage":   {map[string]string{"scsi1": moved}, moved},
-		"moved, and its source kept": {map[string]string{"scsi1": moved, "unused0": plantest.Data}, moved},
+		"moved, and its source kept": {map[string]string{"scsi1": moved, "unused0": plantest.Data}, ambiguous},
 		"detached":                   {map[string]string{"scsi1": "", "unused0": plantest.Data}, plantest.Data},
 		"freed":                      {map[string]string{"scsi1": ""}, missing},
 		"exchanged with another":     {map[string]string{"scsi1": logs, "scsi2": plantest.Data}, ambiguous},
@@ -43,7 +43,7 @@ func TestWhichVolumeIsWhich(t *testing.T) {
 		in, g := twoVolumes(t)
 		maps.Copy(g.Config, c.config)
 		maps.DeleteFunc(g.Config, func(_, value string) bool { return value == "" })
-		tracked := volume.Track(in.Context(t), g.Mark)
+		tracked := volume.Track(in.Context(t).WithNext())
 		got := tracked.Next.Record("pgdata").ID
 		if tracked.Ambiguous && tracked.Blocker != nil {
 			got = ambiguous
@@ -63,7 +63,7 @@ func TestAChangeOfKeysNeverRenamesAVolume(t *testing.T) {
 		for _, logsKey := range slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key == dataKey }) {
 			maps.DeleteFunc(g.Config, func(key, _ string) bool { return slices.Contains(keys, key) })
 			g.Config[dataKey], g.Config[logsKey] = plantest.Data, logs
-			tracked := volume.Track(c, g.Mark)
+			tracked := volume.Track(c.WithNext())
 			if next := tracked.Next; next.Record("pgdata").ID != plantest.Data || next.Record("logs").ID != logs {
 				t.Errorf("in %s and %s, the records are %+v", dataKey, logsKey, next.Volumes)
 			}

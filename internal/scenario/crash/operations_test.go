@@ -15,8 +15,9 @@ import (
 type operation struct {
 	name string
 	// before are the documents of the settled cluster, which prepare may take further.
-	before  string
-	prepare func(*rig.Rig)
+	// early makes what they need.
+	before         string
+	early, prepare func(*rig.Rig)
 	// amended are applied over them, and have a change that waits for the operation.
 	amended string
 
@@ -92,6 +93,31 @@ config:
   mp1: {storage: data, size: 1G, mp: /var/log}
 `
 
+const fromISO = `{kind: Image, name: live, match: live-*.iso}
+---
+kind: VM
+name: web
+node: pve1
+onNewImage: replace
+restart: auto
+config:
+  agent: true
+  boot: order=ide2
+  ide2: {image: live, media: cdrom}
+  scsi1: {storage: data, size: 1G}
+`
+
+// borrowed is a volume that lend makes for a vmid that no guest has.
+const borrowed = "  mp2: {volume: \"data:777/vm-777-disk-0.raw\", mp: /mnt}\n"
+
+func lend(r *rig.Rig) {
+	r.AsRoot(http.MethodPost, "/nodes/pve1/storage/data/content", "vmid", "777", "filename", "vm-777-disk-0.raw", "size", "1G")
+}
+
+func underHA(documents string) string {
+	return strings.Replace(documents, "config:", "ha: {state: started}\nconfig:", 1)
+}
+
 const protected = "  protection: true\n"
 
 var (
@@ -104,7 +130,7 @@ var (
 	secondVM     = strings.Replace(vm, "name: web", "name: spare", 1)
 	vmWithMounts = strings.NewReplacer("serial: own}", "serial: own, mp: /srv}", "{disk: pg}", "{disk: pg, mp: /var/lib/pg}", "config:", "restart: auto\nconfig:").Replace(vmAndDisk)
 	vmWithEFI    = vmAndDisk + usesEFI
-	vmUnderHA    = strings.Replace(images+vm, "config:", "ha: {state: started}\nconfig:", 1)
+	vmUnderHA    = underHA(images + vm)
 	containerDoc = images + container
 )
 
@@ -116,8 +142,8 @@ func recreated(documents string) string {
 var (
 	vmByHand        = byHand("vm web", "cpuunits", "200", "cpu", "kvm64", "net1", "e1000,bridge=vmbr0", "sata0", "none,media=cdrom", "protection", "1")
 	containerByHand = byHand("container dns", "cpuunits", "200", "memory", "1024", "net1", "name=eth1,bridge=vmbr0", "protection", "1")
-	// cloudInitByHand has a drive that an undo must make again.
-	cloudInitByHand = byHand("vm web", "ide2", "data:cloudinit", "ciuser", "ops")
+	// cloudInitByHand has a drive that an undo must make again, and a boot order in the legacy form.
+	cloudInitByHand = byHand("vm web", "ide2", "data:cloudinit", "ciuser", "ops", "boot", "cdn", "bootdisk", "scsi0")
 )
 
 func byHand(ref string, pairs ...string) func(*rig.Rig) {
@@ -217,6 +243,8 @@ var operations = []operation{
 		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
 	},
 	withdrawal("withdraw from a stopped VM", "vm web", vm, brokenDisk, "scsi0", "scsi1"),
+	{name: "boot VM from a new ISO", before: fromISO, image: file{"live-2.iso", "system 2"}, ends: only("vm web", status.Converged),
+		holds: map[string]string{"vm web scsi1": "vm web scsi1"}, early: func(r *rig.Rig) { r.AddImage("pve1", "live-1.iso", "system 1") }},
 	{name: "restart VM", before: vmAndDisk, command: command{bus.VerbRestart, rig.On("vm web")}, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
 	{
 		name: "delete VM and keep data", before: vmAndDisk, command: deletion("vm web", true),
@@ -247,6 +275,10 @@ var operations = []operation{
 	},
 	destroying("destroy container", newRoot, status.Converged, "system 2"),
 	destroying("undo destroy container", brokenRoot, status.RolledBack, "system 1"),
+	{
+		name: "undo destroy container under HA", before: underHA(recreated(containerDoc)) + borrowed, amended: underHA(recreated(containerDoc)) + borrowed + privileged,
+		image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"), early: lend,
+	},
 	{
 		name: "roll back container", before: containerDoc, prepare: updatedTo(newRoot), command: command{bus.VerbRollback, rig.On("container dns")},
 		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),

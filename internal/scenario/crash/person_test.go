@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
@@ -91,7 +90,7 @@ func TestAMoveTurnsARecreationBackAndLeavesTheGuestRunning(t *testing.T) {
 	}
 }
 
-func TestAHandoverThatOnlyRenamedItsVolumeWaitsForRoot(t *testing.T) {
+func TestAReassignmentThatOnlyRenamedItsVolumeIsCompleted(t *testing.T) {
 	rig.Run(t, rigOptions, func(r *rig.Rig) {
 		tr := newTrial(r, destroying("", newRoot, status.Converged, "system 2"))
 		var first sync.Once
@@ -106,17 +105,7 @@ func TestAHandoverThatOnlyRenamedItsVolumeWaitsForRoot(t *testing.T) {
 			return next()
 		})
 		r.AddImage("pve1", newRoot.name, newRoot.text)
-		const line = "data:950000/vm-950000-disk-2.raw"
-		if next := r.Await(dns, status.VolumeConflict).Next; !strings.Contains(next, `unused0 from 100.conf, and add "unused255: `+line+`" to 950000.conf`) {
-			r.T.Fatalf("the next move is: %s", next)
-		}
-		writes := r.Writes()
-		if time.Sleep(time.Minute); len(writes()) > 0 {
-			r.T.Errorf("it went on to %q", writes())
-		}
-
-		r.Must(r.Sim.Edit(100, map[string]string{"unused0": ""}))
-		r.Must(r.Sim.Edit(950000, map[string]string{"unused255": line}))
+		r.Settle()
 		r.Await(dns, status.Converged)
 		tr.check()
 	})

@@ -13,8 +13,9 @@ var (
 	writeShare = flag.Float64("writes", 0.004, "share of the cases at writes to run")
 	readShare  = flag.Float64("reads", 0.001, "share of the cases at reads to run")
 	seed       = flag.Uint64("seed", 1, "picks the cases")
-	// Sampling would seldom meet the moment at which a volume is in no config.
-	killsEachHandover = true
+	// takesAll runs every operation, and kills each reassignment: sampling would seldom
+	// meet the moment at which a volume is in no config.
+	takesAll = true
 )
 
 var tally struct{ possible, atWrites, atReads, notMet, barrages, harmsInBarrages int }
@@ -49,6 +50,9 @@ func TestOperation(t *testing.T) {
 			op.sweep(t, &want, rand.New(rand.NewPCG(*seed, uint64(i))))
 		})
 	}
+	if names := unreached(t); len(names) > 0 && takesAll && flag.Lookup("test.run").Value.String() == "" {
+		t.Errorf("no operation comes to the stages %q; add one to operations_test.go", names)
+	}
 }
 
 // sweep runs the operation once for each harm at each request of the unharmed run.
@@ -59,7 +63,7 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 			share, ran = *writeShare, &tally.atWrites
 		}
 		for _, h := range op.harmsAt(at, want.tasks[at] != "") {
-			always := killsEachHandover && h == killTask && handover.MatchString(want.tasks[at])
+			always := takesAll && h == killTask && handover.MatchString(want.tasks[at])
 			if tally.possible++; random.Float64() >= share && !always {
 				continue
 			}

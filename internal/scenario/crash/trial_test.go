@@ -24,7 +24,7 @@ const taskTime = 400 * time.Millisecond
 
 var rigOptions = rig.Options{Configure: func(config *orchestrator.Config) {
 	config.Proxmox.Waits = pve.Waits{PollMin: taskTime}
-	config.StayUp = time.Second
+	config.StayUp, config.Planner = time.Second, noteStage
 }}
 
 // outcome is how a trial ended.
@@ -103,6 +103,9 @@ func newTrial(r *rig.Rig, op operation) *trial {
 		tr.AddFile("pve1", volid, content)
 	}
 	tr.Until("the images are listed", func() bool { return len(tr.Get(bus.KindFile).Files) == len(oldFiles) })
+	if tr.early != nil {
+		tr.early(r)
+	}
 	tr.Converge(tr.before)
 	for ref := range tr.reasons() {
 		if strings.HasPrefix(ref, "disk ") {

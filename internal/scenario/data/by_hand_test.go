@@ -208,7 +208,7 @@ func TestARollbackNeverTakesADataVolumeForTheEarlierBootDisk(t *testing.T) {
 	})
 }
 
-func TestADoubtOutlastsWhatGivesTheVolumesOtherIds(t *testing.T) {
+func TestAnAmbiguityOutlastsWhatGivesTheVolumesOtherIds(t *testing.T) {
 	onNodes(t, 2, func(s site) {
 		s.withTwo()
 		a := s.Guest("vm a")
@@ -270,7 +270,7 @@ func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
 				s.configure(a, "scsi1", a.Volumes["unused0"])
 			})
 		})
-		s.is("vm a", status.VolumeConflict, "the volume y", "is now in scsi1")
+		s.is("vm a", status.VolumeConflict, "the volume y", "may now be "+a.Volumes["unused0"]+" in scsi1")
 
 		s.Adopt(vm("a", named("scsi1", "y")))
 		s.is("vm a", status.Converged)
@@ -278,9 +278,10 @@ func TestAVolumeThatTakesTheSlotOfAFreedOneDoesNotPassForIt(t *testing.T) {
 	})
 }
 
-func TestADoubtOutlastsACopyOfTheDisplacedVolume(t *testing.T) {
+func TestAnAmbiguityOutlastsACopyOfTheDisplacedVolume(t *testing.T) {
 	run(t, func(s site) {
 		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x")
+		s.dropSerials("vm a")
 		a := s.Guest("vm a")
 		s.snapshot(a)
 		s.Converge(vm("a", named("scsi2", "x")))

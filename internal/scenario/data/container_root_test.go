@@ -221,3 +221,13 @@ func TestARecreationDoesNotWarnOfOptionsThatProxmoxWrote(t *testing.T) {
 		s.expect(!strings.Contains(notes, "recreation discards"), "the notes are %q", notes)
 	})
 }
+
+func TestARootWithTheOwnersOfAnotherUnprivilegedIsNoWayBack(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c", optedIn))
+		s.Apply(container("c", optedIn, privileged))
+		s.do(bus.VerbRebuild, recreate(ct))
+		s.is(ct, status.Converged)
+		s.declines(bus.VerbRollback, rig.On(ct), "before unprivileged was changed", "--recreate")
+	})
+}

@@ -37,9 +37,7 @@ func (w *world) watch(request pvesim.Request, next func() pvesim.Response) pvesi
 			w.breaks("after %s, one volume is attached to %v", request, slots)
 		}
 	}
-	if w.crashIsDue() {
-		w.Crash()
-	}
+	w.countWrite()
 	return response
 }
 

@@ -2,6 +2,7 @@ package data_test
 
 import (
 	"fmt"
+	"regexp"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/rig"
@@ -20,7 +21,11 @@ func (w *world) claim(g *subject) {
 	if g.isContainer() || marker == "" || w.Has(claimOf(marker)) || w.Status(g.ref).Phase != status.Ready {
 		return
 	}
-	_, err := w.TryApply(fmt.Sprintf("{kind: Disk, name: of-%s, node: %s, volume: %q}", marker, have.Node, have.Volumes[key]), false)
+	id := have.Volumes[key]
+	if w.unparsed {
+		id = regexp.MustCompile(inSimulator.pattern).ReplaceAllString(id, unknown.format)
+	}
+	_, err := w.TryApply(fmt.Sprintf("{kind: Disk, name: of-%s, node: %s, volume: %q}", marker, have.Node, id), false)
 	w.tell("make a Disk of %s in %s of %s (error: %v)", marker, key, g.ref, err)
 	w.claimed[marker] = err == nil
 }
@@ -32,7 +37,7 @@ func (w *world) checkClaims() {
 			continue
 		}
 		disk := w.Status(claimOf(marker))
-		file, err := w.Sim.VolumePath(disk.Node, disk.Volume)
+		file, err := w.Sim.VolumePath(disk.Node, w.simID(disk.Volume))
 		w.Must(err)
 		found := rig.ReadMarker(file)
 		if found != marker && !w.placed[found] {

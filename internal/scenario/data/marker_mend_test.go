@@ -3,6 +3,7 @@ package data_test
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,13 +17,14 @@ import (
 // the guest has. The guest must then be ready, or have failed on a bad image.
 func (w *world) mend(g *subject) {
 	w.tell("mend %s", g.ref)
+	w.stopHelpers()
 	w.dropClaims()
 	have, exists := w.Sim.Guest(g.vmid)
 	for _, snapshot := range have.Snapshots {
 		w.try(have, http.MethodDelete, "/snapshot/"+snapshot)
 	}
 	for _, slot := range g.slots() {
-		if strings.Contains(have.Config[slot], "serial=") && !w.isDisk(have.Volumes[slot]) {
+		if diskSerial.MatchString(have.Config[slot]) && !w.isDisk(have.Volumes[slot]) {
 			w.stop(have)
 			w.try(have, http.MethodPut, "/config", "delete", slot)
 		}
@@ -38,6 +40,8 @@ func (w *world) mend(g *subject) {
 		w.breaks("%s is still %s", g.ref, found.Reason)
 	}
 }
+
+var diskSerial = regexp.MustCompile(`serial=(shared|local)`)
 
 var mended = []status.Reason{status.Converged, status.Outdated, status.RolledBack, status.RolloutHalted, status.Unhealthy}
 

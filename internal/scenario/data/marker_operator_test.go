@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pve/option"
@@ -149,7 +150,7 @@ func (w *world) command(verb bus.Verb, request bus.ActionRequest) bool {
 }
 
 func (w *world) operate(g *subject) {
-	switch n := w.random.IntN(14); {
+	switch n := w.random.IntN(15); {
 	case n < 9:
 		w.changeOrRebuild(g)
 	case n < 10:
@@ -158,6 +159,8 @@ func (w *world) operate(g *subject) {
 		w.deleteVolume()
 	case n < 12:
 		w.delete(g)
+	case n < 13:
+		w.growDisk()
 	default:
 		w.claim(g)
 	}
@@ -178,13 +181,18 @@ func (w *world) changeOrRebuild(g *subject) {
 	case n < 9:
 		w.command(bus.VerbRollback, rig.On(g.ref))
 	default:
-		w.version++
-		words := pick(w, []string{"", pvesim.WordCrash})
-		w.tell("release %d %s", w.version, words)
-		kind := map[bool]string{false: "os-%d.raw", true: "ct-%d.tar"}[g.isContainer()]
-		volid, content := rig.Image(fmt.Sprintf(kind, w.version), fmt.Sprint("version ", w.version, " ", words))
-		w.AddFile("pve1", volid, content)
+		w.release(g)
 	}
+}
+
+// release publishes a new image for the guest, which may be a bad one.
+func (w *world) release(g *subject) {
+	w.version++
+	words := pick(w, []string{"", pvesim.WordCrash})
+	w.tell("release %d %s", w.version, words)
+	kind := map[bool]string{false: "os-%d.raw", true: "ct-%d.tar"}[g.isContainer()]
+	volid, content := rig.Image(fmt.Sprintf(kind, w.version), fmt.Sprint("version ", w.version, " ", words))
+	w.AddFile("pve1", volid, content)
 }
 
 func (w *world) edit(g *subject) {
@@ -272,7 +280,7 @@ func (w *world) deleteVolume() {
 	if volume.Volume == "" {
 		return
 	}
-	file, err := w.Sim.VolumePath(volume.Node, volume.Volume)
+	file, err := w.Sim.VolumePath(volume.Node, w.simID(volume.Volume))
 	w.Must(err)
 	marker := rig.ReadMarker(file)
 	for _, g := range w.guests {
@@ -306,7 +314,11 @@ func (w *world) delete(g *subject) {
 	for _, marker := range markers {
 		delete(w.alive, marker)
 	}
-	if w.settle(); w.Has(g.ref) {
+	if w.settle(); w.stopHelpers() {
+		time.Sleep(time.Minute) // Its wait is looked at again.
+		w.settle()
+	}
+	if w.Has(g.ref) {
 		w.breaks("the delete of %s was accepted, and does not end", g.ref)
 		return
 	}

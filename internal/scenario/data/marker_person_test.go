@@ -35,6 +35,7 @@ type deed func(*subject, pvesim.Guest)
 func (w *world) meddle(g *subject) {
 	w.act(g, pick(w, []deed{
 		w.destroyGuest, w.clone, w.snapshotOrRollBack, w.moveStorage, w.backUpOrRestore, w.rescan, w.migrate, w.migrate, w.detach, w.attach, w.freeDetached,
+		w.startHelper, w.rescanHelper,
 	}))
 }
 

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/pve/option"
 	"pve-operator/internal/rig"
 )
 
@@ -28,7 +29,7 @@ func TestNoMarkerIsLostSwappedOrAttachedTwice(t *testing.T) {
 		script := slices.Concat(rapid.SliceOfN(steps, 0, 20).Draw(rt, "first"), rapid.SliceOfN(steps, 12, 20).Draw(rt, "then"))
 		focus := rapid.Uint64().Draw(rt, "focus")
 		var broken string
-		rig.Run(t, options(2), func(r *rig.Rig) { broken = newWorld(r).play(script, focus) })
+		rig.Run(t, options(2), func(r *rig.Rig) { broken = newWorld(r, focus).play(script, focus) })
 		if broken != "" {
 			rt.Fatal(broken)
 		}
@@ -61,6 +62,9 @@ type world struct {
 	copies map[string]string
 	// diskMarkers has the marker of each Disk.
 	diskMarkers map[string]string
+	diskSizes   map[string]option.Size
+	// unparsed is true when the orchestrator gets names for the volumes on ceph that show no owner.
+	unparsed bool
 	// claimed are the markers that a Disk waits for.
 	claimed map[string]bool
 	// rough is true once a person has acted in the middle of our work, which may leave it waiting.
@@ -68,22 +72,30 @@ type world struct {
 
 	mu     sync.Mutex
 	broken string
-	// crashIn counts down our writes to a crash.
-	crashIn int
+	// writesLeft counts down our writes, and then comes after the last.
+	writesLeft int
+	then       func()
 }
 
-func newWorld(r *rig.Rig) *world {
+// newWorld gives a third of the scripts a storage whose names show no owner, and a third a VM without serials.
+func newWorld(r *rig.Rig, focus uint64) *world {
 	w := &world{
 		site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, copies: map[string]string{},
-		diskMarkers: map[string]string{}, claimed: map[string]bool{},
+		diskMarkers: map[string]string{}, claimed: map[string]bool{}, diskSizes: map[string]option.Size{},
 	}
 	w.Sim.Intercept(w.watch)
+	if w.unparsed = focus/3%3 == 1; w.unparsed {
+		w.withNaming(unknown)
+	}
 	w.guests = []*subject{
 		newSubject("vm a", 101, map[string]wanted{"scsi1": own("x"), "scsi2": own("y"), "scsi3": {disk: "shared"}}),
 		newSubject("vm b", 102, map[string]wanted{"virtio1": {disk: "local"}}),
 		newSubject("container c", 103, map[string]wanted{"mp0": own("x"), "mp1": own("y")}),
 	}
 	w.Converge(diskDocuments + w.guests[0].document() + w.guests[1].document() + w.guests[2].document())
+	if focus/9%3 == 1 {
+		w.dropSerials("vm a")
+	}
 	w.check()
 	return w
 }
@@ -113,7 +125,7 @@ func (w *world) play(script [][2]uint64, focus uint64) string {
 }
 
 func (w *world) step(g *subject) {
-	switch n := w.random.IntN(22); {
+	switch n := w.random.IntN(24); {
 	case n < 7:
 		w.operate(g)
 	case n < 10:
@@ -130,6 +142,8 @@ func (w *world) step(g *subject) {
 		w.interrupt(g)
 	case n < 20:
 		w.mend(g)
+	case n < 22:
+		w.intervene(g)
 	default:
 		w.watchOnly(g)
 	}
@@ -162,14 +176,43 @@ func (w *world) goBack(g *subject) {
 func (w *world) interrupt(g *subject) {
 	writes := 1 + w.random.IntN(12)
 	w.tell("the orchestrator crashes after %d writes", writes)
-	w.setCrash(writes)
+	w.afterWrites(writes, w.Crash)
 	w.changeOrRebuild(g)
 	time.Sleep(time.Second)
-	w.setCrash(0)
+	w.afterWrites(0, nil)
 	w.Crash()
 	w.rough = true
 	w.meddle(g)
 	w.Restart()
+}
+
+// intervene lets a person act between two writes of an orchestrator that goes on running.
+func (w *world) intervene(g *subject) {
+	writes, held, released := 1+w.random.IntN(14), make(chan struct{}), make(chan struct{})
+	defer close(released)
+	w.tell("a person acts after %d writes", writes)
+	w.begin(g)
+	w.afterWrites(writes, func() {
+		close(held)
+		<-released
+	})
+	select {
+	case <-held:
+	case <-time.After(5 * time.Second):
+		w.afterWrites(0, nil)
+		return
+	}
+	w.rough = true
+	for range 1 + w.random.IntN(2) {
+		w.meddle(g)
+	}
+}
+
+// begin starts an operation, which a pause keeps back until the caller is ready for it.
+func (w *world) begin(g *subject) {
+	w.command(bus.VerbPause, rig.On(g.ref))
+	pick(w, []func(*subject){w.changeOrRebuild, w.recreate, w.release})(g)
+	w.command(bus.VerbResume, rig.On(g.ref))
 }
 
 func pick[T any](w *world, among []T) (chosen T) {
@@ -200,15 +243,17 @@ func (w *world) failure() string {
 	return w.broken
 }
 
-func (w *world) setCrash(writes int) {
+func (w *world) afterWrites(writes int, then func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.crashIn = writes
+	w.writesLeft, w.then = writes, then
 }
 
-func (w *world) crashIsDue() bool {
+func (w *world) countWrite() {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.crashIn--
-	return w.crashIn == 0
+	w.writesLeft--
+	due, then := w.writesLeft == 0, w.then
+	if w.mu.Unlock(); due {
+		then()
+	}
 }

@@ -84,12 +84,10 @@ func TestDetachedVolumesAreNotKnownByTheirKeysAfterAMigrationAndARestore(t *test
 			})
 			s.Do(bus.VerbResume, rig.On("vm a"))
 			s.Apply(vm("a", named("scsi1", "x"), named("scsi2", "y")))
-			if !seen {
-				s.Settle()
-				s.lacks("vm a", "scsi1", "scsi2")
-				s.is("vm a", status.VolumeMissing, "it may be "+s.only("x").VolID)
-				s.configure(s.Guest("vm a"), "scsi1", s.only("x").VolID, "scsi2", s.only("y").VolID)
-			}
+			s.Settle()
+			s.lacks("vm a", "scsi1", "scsi2")
+			s.is("vm a", status.VolumeMissing, "it may be "+s.only("x").VolID)
+			s.configure(s.Guest("vm a"), "scsi1", s.only("x").VolID, "scsi2", s.only("y").VolID)
 			s.is("vm a", status.Converged)
 			s.has("vm a", "scsi1", "x", "scsi2", "y")
 		})

@@ -165,11 +165,12 @@ func TestARestoreFromBeforeTwoVolumesTradedSlotsIsNotTakenForAChangeByHand(t *te
 		s.withMarkedNames("vm a", vm("a", named("scsi2", "x")), "scsi2", "x")
 		then, now := vm("a", named("scsi1", "y"), named("scsi2", "x")), vm("a", named("scsi1", "x"), named("scsi2", "y"))
 		s.withMarkedNames("vm a", then, "scsi1", "y")
+		s.dropSerials("vm a")
 		restore := s.backup(s.Guest("vm a"))
 		s.Converge(now)
 		s.writesNothing(restore)
 		s.has("vm a", "scsi1", "y", "scsi2", "x")
-		s.is("vm a", status.VolumeConflict, "the volume x was in scsi2", "after a restore or a migration, which give out new ids, its data is in scsi2", "look at the data")
+		s.is("vm a", status.VolumeConflict, "the volume x was", "in scsi2, and may now be", "a restore or a migration keeps slots", "look at the data")
 
 		reply, err := s.TryPlan(now, true)
 		s.Must(err)
@@ -182,7 +183,7 @@ func TestARestoreFromBeforeTwoVolumesTradedSlotsIsNotTakenForAChangeByHand(t *te
 	})
 }
 
-func TestARestoredContainerSaysWhyItsRootIsInDoubt(t *testing.T) {
+func TestARestoredContainerSaysWhyItsRootMayBeAnother(t *testing.T) {
 	run(t, func(s site) {
 		s.withMarkedNames(ct, container("c", "^onNewImage: replace", named("mp0", "x")), "mp0", "x")
 		s.do(bus.VerbRebuild, rig.On(ct)) // Its root then has an id that a restore would not give it.
@@ -193,5 +194,18 @@ func TestARestoredContainerSaysWhyItsRootIsInDoubt(t *testing.T) {
 		s.is(ct, status.Converged)
 		s.has(ct, "mp0", "x")
 		s.expect(s.Status(ct).Follows, "it does not follow its Image again")
+	})
+}
+
+func TestARestoreFromBeforeTwoLabelledVolumesTradedSlotsNeedsNoPerson(t *testing.T) {
+	run(t, func(s site) {
+		s.withMarkedNames("vm a", vm("a", named("scsi2", "x")), "scsi2", "x")
+		s.withMarkedNames("vm a", vm("a", named("scsi1", "y"), named("scsi2", "x")), "scsi1", "y")
+		restore := s.backup(s.Guest("vm a"))
+		s.Converge(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+		restore()
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+		s.says(s.Guest("vm a").Config["scsi1"], "serial=x,")
 	})
 }

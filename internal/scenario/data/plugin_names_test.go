@@ -16,21 +16,23 @@ type naming struct{ format, pattern string }
 
 var (
 	linstor = naming{"ceph:pm-0a1b2c3${n}_${vmid}", `ceph:pm-0a1b2c3(?P<n>\d)_(?P<vmid>\d+)`}
-	unknown = naming{"ceph:vol${n}of${vmid}", `ceph:vol(?P<n>\d)of(?P<vmid>\d+)`}
+	unknown = naming{"ceph:vol${n}of${vmid}", `ceph:vol(?P<n>\d+)of(?P<vmid>\d+)`}
+
+	inSimulator = naming{"ceph:vm-${vmid}-disk-${n}", `ceph:vm-(?P<vmid>\d+)-disk-(?P<n>\d+)`}
 )
 
 // withNaming translates between the simulator's names and a plugin's, for the orchestrator.
 func (s site) withNaming(n naming) {
-	inSimulator, inPlugin := regexp.MustCompile(`ceph:vm-(?P<vmid>\d+)-disk-(?P<n>\d)`), regexp.MustCompile(n.pattern)
+	theirs, inPlugin := regexp.MustCompile(inSimulator.pattern), regexp.MustCompile(n.pattern)
 	s.Sim.Intercept(func(r pvesim.Request, next func() pvesim.Response) pvesim.Response {
 		if r.User != rig.Token {
 			return next()
 		}
 		for _, values := range r.Params {
-			values[0] = inPlugin.ReplaceAllString(values[0], "ceph:vm-${vmid}-disk-${n}")
+			values[0] = inPlugin.ReplaceAllString(values[0], inSimulator.format)
 		}
 		response := next()
-		response.Body = inSimulator.ReplaceAll(response.Body, []byte(n.format))
+		response.Body = theirs.ReplaceAll(response.Body, []byte(n.format))
 		return response
 	})
 }

@@ -3,6 +3,7 @@ package data_test
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -194,4 +195,23 @@ func (s site) backup(g pvesim.Guest) (restore func()) {
 		s.Note("by hand on %d: restore", g.VMID)
 		s.Must(s.Sim.Restore(archive, g.VMID))
 	}
+}
+
+var dataSerial = regexp.MustCompile(`,serial=(x|y|z|(scsi|virtio|sata)\d+)(_\d+)?\b`)
+
+// withoutSerials returns the lines that take the serials off a VM's data disks, as on one that was adopted.
+func withoutSerials(g pvesim.Guest) map[string]string {
+	lines := map[string]string{}
+	for slot, line := range g.Config {
+		if g.Volumes[slot] != "" && dataSerial.MatchString(line) {
+			lines[slot] = dataSerial.ReplaceAllString(line, "")
+		}
+	}
+	return lines
+}
+
+func (s site) dropSerials(ref string) {
+	s.T.Helper()
+	s.Must(s.Sim.Edit(s.Guest(ref).VMID, withoutSerials(s.Guest(ref))))
+	s.Settle()
 }

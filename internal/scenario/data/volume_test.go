@@ -36,7 +36,7 @@ func TestAnOwnVolumeKeepsItsDataThroughEveryLiveChange(t *testing.T) {
 			s.Converge(www("scsi1", "storage: "+storage+", size: 1G"))
 			s.Mark("vm a", "scsi1", "pages")
 			id := s.only("pages").VolID
-			s.configure(s.Guest("vm a"), "scsi1", s.Guest("vm a").Config["scsi1"]+",serial=byhand")
+			s.configure(s.Guest("vm a"), "scsi1", strings.Replace(s.Guest("vm a").Config["scsi1"], "serial=www", "serial=byhand", 1))
 
 			s.Converge(www("scsi1", "storage: "+storage+", size: 2G, backup: false"))
 			s.sized("pages", 2*option.GiB)

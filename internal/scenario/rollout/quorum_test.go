@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -35,7 +34,7 @@ func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
 	})
 }
 
-func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testing.T) {
+func TestANewBootDiskThatACutLeftInNoConfigIsToldFromWhatTheGuestOwnedBefore(t *testing.T) {
 	for name, c := range map[string]struct {
 		ref, document string
 		handover      func(pvesim.Request) bool
@@ -58,44 +57,46 @@ func TestABootDiskThatABrokenHandoverLeftInNoConfigIsNamedUntilItIsGone(t *testi
 					f.breakHandover(request, false)
 					return pvesim.Failure(500, "cluster not ready - no quorum?")
 				})
-				digest := f.publish(2)
-				f.want(ref, status.StepFailed, "pvesm free data:100/")
-				f.do(bus.VerbRetry, ref)
-				f.rolledOut(digest)
+				f.AsRoot("POST", "/nodes/pve1/storage/data/content", "vmid", "100", "filename", "vm-100-disk-9.raw", "size", "1G")
+				f.rolledOut(f.publish(2))
 				f.wantServing(2, ref)
-				stray := f.Orphans()[0].VolID
-				f.want(ref, status.Converged, "pvesm free "+stray)
-
-				f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+stray)
-				f.Restart()
-				if f.Settle(); strings.Contains(f.Guest(ref).Config["description"]+strings.Join(f.Status(ref).Notes, ""), "stray") {
-					t.Errorf("it is still remembered: %s", f.Guest(ref).Config["description"])
+				if orphans := f.Orphans(); len(orphans) != 1 || orphans[0].VolID != "data:100/vm-100-disk-9.raw" || len(f.Status(ref).Notes) > 0 {
+					t.Errorf("in no config: %v; notes: %q", orphans, f.Status(ref).Notes)
 				}
-				f.wantTidy(1)
 			})
 		})
 	}
 }
 
-func TestEachOfSeveralStrayBootDisksIsNamed(t *testing.T) {
+func TestEachOfSeveralOrphanedBootDisksIsNamedUntilItIsGone(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a"), "vm a")
-		f.breakHandovers(2)
-		digest := f.publish(2)
-		f.want("vm a", status.StepFailed)
-		f.do(bus.VerbRetry, "vm a")
-		f.want("vm a", status.StepFailed)
-		f.do(bus.VerbRetry, "vm a")
-		f.rolledOut(digest)
-		strays := f.Orphans()
-		if len(strays) != 2 {
-			t.Fatalf("the strays are %v, want two", strays)
+		f.orphanNext("vm a", 2)
+		f.orphanNext("vm a", 3)
+		f.rolledOut(f.publish(4))
+		orphans := f.Orphans()
+		if len(orphans) != 2 {
+			t.Fatalf("the orphans are %v, want two", orphans)
 		}
-		f.want("vm a", status.Converged, "pvesm free "+strays[0].VolID, "pvesm free "+strays[1].VolID)
+		f.want("vm a", status.Converged, "pvesm free "+orphans[0].VolID, "pvesm free "+orphans[1].VolID)
+
+		for _, orphan := range orphans {
+			f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+orphan.VolID)
+		}
+		f.Restart()
+		if f.Settle(); strings.Contains(f.Guest("vm a").Config["description"]+strings.Join(f.Status("vm a").Notes, ""), orphans[0].VolID) {
+			t.Errorf("it is still remembered: %s", f.Guest("vm a").Config["description"])
+		}
+		f.wantTidy(1)
 	})
 }
 
-var linesToMend = regexp.MustCompile(`remove the line (\w+) from (\d+).conf, and add "(\w+): (.*)" to (\d+).conf`)
+// orphanNext aborts the rebuild to a version, whose boot disk is in no config just then.
+func (f *fleet) orphanNext(ref string, version int) {
+	f.T.Helper()
+	f.loseQuorumAt(1, false, func() { f.publish(version) }, func() { f.do(bus.VerbAbort, ref) })
+	f.want(ref, status.Aborted, "pvesm free")
+}
 
 // breakHandover renames the volume of a request, and leaves the taker's config as it was.
 func (f *fleet) breakHandover(request pvesim.Request, giverToo bool) {
@@ -108,16 +109,6 @@ func (f *fleet) breakHandover(request pvesim.Request, giverToo bool) {
 	if giverToo {
 		f.Must(f.Sim.Edit(giver.VMID, map[string]string{from: giver.Config[from]}))
 	}
-}
-
-// mendHandover does what status asks of root.
-func (f *fleet) mendHandover(ref string) {
-	f.T.Helper()
-	lines := linesToMend.FindStringSubmatch(f.want(ref, status.VolumeConflict, "before the handover broke off").Next)
-	from, _ := strconv.Atoi(lines[2])
-	to, _ := strconv.Atoi(lines[5])
-	f.Must(f.Sim.Edit(to, map[string]string{lines[3]: lines[4]}))
-	f.Must(f.Sim.Edit(from, map[string]string{lines[1]: ""}))
 }
 
 func TestTheOldBootDisksHandoverIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
@@ -135,9 +126,7 @@ func TestTheOldBootDisksHandoverIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
 			}
 			return pvesim.Failure(500, "input/output error")
 		})
-		digest := f.publish(2)
-		f.mendHandover("vm a")
-		f.rolledOut(digest)
+		f.rolledOut(f.publish(2))
 		f.wantServing(2, "vm a")
 		f.wantTidy(1)
 	})
@@ -176,9 +165,6 @@ func (f *fleet) abortAfterBrokenHandover(s shape, n int, giverToo bool) {
 	})
 	f.Restart()
 
-	if giverToo {
-		f.mendHandover(s.ref)
-	}
 	ended := f.want(s.ref, status.Aborted)
 	f.wantServing(1, s.ref)
 	for _, stray := range f.Orphans() {

@@ -2,12 +2,12 @@ package rollout
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/status"
@@ -126,9 +126,10 @@ func TestABrokenHandoverIsFoundAfterItsDeleteHasEnded(t *testing.T) {
 				run(t, func(f *fleet) {
 					begin(f, true)
 					f.publish(2) // Its disk would get the id that the guest still lists.
-					f.want(s.ref, status.VolumeConflict, "before the handover broke off", f.Marked(precious)[0].VolID)
-					f.mendHandover(s.ref)
 					f.want(s.ref, status.VolumeMissing)
+					if f.Settle(); len(f.Marked(precious)) != 1 || len(f.Guest(s.ref).Volumes) != 1 {
+						f.T.Errorf("the data is in %v, and the guest lists %v", f.Marked(precious), f.Guest(s.ref).Volumes)
+					}
 				})
 			})
 			if !isContainer(s.ref) {
@@ -156,11 +157,10 @@ func TestDataThatGetsTheIDOfAFreedStrayIsNoStray(t *testing.T) {
 				f.useTemplates()
 				f.start(osImage("")+container("a"), ref)
 				f.rolledOut(f.publish(2)) // The lowest id is free now.
-				f.breakHandovers(1)
-				digest := f.publish(3)
-				f.want(ref, status.StepFailed, "pvesm free")
+				f.orphanNext(ref, 3)
 				f.do(bus.VerbRetry, ref)
-				f.rolledOut(digest)
+				f.want(ref, status.Converged)
+				f.Settle()
 				f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+f.Orphans()[0].VolID)
 
 				f.Apply(container("a", privileged))
@@ -196,8 +196,8 @@ func TestAnOriginalRootThatABrokenRollbackLeftIsNoStray(t *testing.T) {
 
 		f.breakHandovers(1)
 		f.do(bus.VerbRollback, ref)
-		line := regexp.MustCompile(`add "(\w+): (.*)" to 100.conf`).FindStringSubmatch(f.want(ref, status.VolumeConflict, "to 100.conf").Next)
-		f.Must(f.Sim.Edit(100, map[string]string{line[1]: line[2]}))
+		f.want(ref, status.VolumeMissing, "shut it down")
+		f.AsRoot("POST", "/nodes/pve1/lxc/100/status/shutdown")
 		f.Until("the original is back", func() bool { return f.Marker(ref, "rootfs") == "original" && f.Guest(ref).Running })
 	})
 }
@@ -246,4 +246,35 @@ func TestAVolumeThatIsAddedToTheNewGuestTakesNoNameInTheUndo(t *testing.T) {
 			t.Errorf("mp3 holds %q", got)
 		}
 	})
+}
+
+func TestEveryTransferSurvivesACutAfterEitherOfItsFirstTwoWrites(t *testing.T) {
+	for _, c := range []struct {
+		shape
+		transfers int
+	}{
+		{shape{"VM", "vm a", vm("a")}, 2},
+		{shape{"container", "container a", container("a")}, 2},
+		{shape{"destroyed container", "container a", destroyed()}, 3},
+	} {
+		for n := 1; n <= c.transfers; n++ {
+			for _, sourceUnwritten := range []bool{true, false} {
+				t.Run(fmt.Sprintf("%s, transfer %d, only renamed %t", c.name, n, sourceUnwritten), func(t *testing.T) {
+					run(t, func(f *fleet) {
+						if isContainer(c.ref) {
+							f.useTemplates()
+						}
+						f.start(osImage("")+c.document, c.ref)
+						var digest image.Digest
+						f.loseQuorumAt(n, sourceUnwritten, func() { digest = f.publish(2) }, f.Crash)
+						f.Restart()
+						f.rolledOut(digest)
+						f.Settle()
+						f.wantServing(2, c.ref)
+						f.wantTidy(1)
+					})
+				})
+			}
+		}
+	}
 }

@@ -1,0 +1,107 @@
+package cloudinit
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
+	"pve-operator/internal/vendordata"
+)
+
+// The name of a VM's vendor snippet holds the id of its mounting, and that part
+// of it changes only while the VM is stopped. So the config always says what a
+// running VM was told to mount, whoever started, restored or migrated it.
+var (
+	mountingInName = regexp.MustCompile(`-mounts-([0-9a-f]{8})-[0-9a-f]{12}(-blank-[0-9a-f]+)?\.yaml$`)
+	blankInName    = regexp.MustCompile(`-blank-[0-9a-f]+\.yaml`)
+)
+
+// Snippet is a file for cicustom. It is named for its content, so a changed
+// Snippet is a changed option.
+type Snippet struct{ Name, Text string }
+
+// Snippets returns the files that we write for the guest, by part of cicustom.
+func (p *Guest) Snippets() map[string]Snippet {
+	files := map[string]Snippet{}
+	for part, text := range p.Want.Snippets {
+		files[part] = Snippet{Name: fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, stored.Fingerprint(text)), Text: text}
+	}
+	if p.Mounting.ID() != "" {
+		files["vendor"] = p.mountSnippet()
+	}
+	return files
+}
+
+func NoSnippets(err error) status.Condition {
+	return status.Condition{Reason: status.StorageUnusable, Message: fmt.Sprintf("the snippets cannot be written: %v", err),
+		Next: "check that the node's agent runs, and that a storage takes the content snippets; see: pvectl doctor"}
+}
+
+// NamesOldSnippet reports whether a value of cicustom has user or vendor data that the
+// document has replaced. We cannot read that back, so it may be one that formats.
+func (p *Guest) NamesOldSnippet(cicustom option.Value) bool {
+	files := p.Snippets()
+	return slices.ContainsFunc([]string{"user", "vendor"}, func(part string) bool {
+		file, ours := files[part]
+		has := cicustom[part]
+		// Vendor data with mounts was judged before it was written.
+		return ours && has != "" && MountingOf(has) == "" && !strings.HasSuffix(has, ":snippets/"+file.Name)
+	})
+}
+
+func MountingOf(snippet string) string {
+	if match := mountingInName.FindStringSubmatch(snippet); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+func (p *Guest) VendorSnippet() string { return p.Have.Coming("cicustom")["vendor"] }
+
+// mountSnippet returns the vendor data: our script, and then the document's own.
+func (p *Guest) mountSnippet() Snippet {
+	layout, own := p.Mounting.layout(), p.Want.Snippets["vendor"]
+	text, suffix := vendordata.Compose(layout, own), ""
+	lasting := text
+	if slices.ContainsFunc(layout.Mounts, func(m vendordata.Mount) bool { return m.Format }) {
+		for i := range layout.Mounts {
+			layout.Mounts[i].Format = false
+		}
+		lasting, suffix = vendordata.Compose(layout, own), fmt.Sprintf("-blank-%.8s", stored.Fingerprint(text))
+	}
+	return Snippet{Name: fmt.Sprintf("%s-mounts-%s-%.12s%s.yaml", p.Ref.Name, p.Mounting.ID(), stored.Fingerprint(lasting), suffix), Text: text}
+}
+
+// OnlyEndsFormatting reports whether two values of cicustom differ in nothing that a guest would notice.
+func OnlyEndsFormatting(have, next option.Value) bool {
+	lasting := func(value option.Value) string {
+		return fmt.Sprint(value.With("vendor", blankInName.ReplaceAllString(value["vendor"], ".yaml")))
+	}
+	return lasting(have) == lasting(next)
+}
+
+// Remounts reports whether the VM's vendor data mounts something else than its document says.
+func (p *Guest) Remounts() bool {
+	has := MountingOf(p.VendorSnippet())
+	if id := p.Mounting.ID(); id != "" {
+		return has != id
+	}
+	named := p.Want.Settings["cicustom"]["vendor"]
+	return has != "" && has != MountingOf(named) && (named != "" || p.ManagesVendor())
+}
+
+func (p *Guest) ManagesVendor() bool {
+	return p.Want.Snippets["vendor"] != "" || slices.Contains(p.Have.Mark.Managed["cicustom"], "vendor")
+}
+
+func (p *Guest) CannotWriteSnippets() *step.Outcome {
+	if _, _, err := p.Images.SnippetPlace(p.Have.Node); err != nil {
+		return step.WaitFor(NoSnippets(err))
+	}
+	return nil
+}
