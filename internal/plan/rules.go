@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"pve-operator/internal/mark"
@@ -66,6 +67,9 @@ func computeGuest(c guest.Context) (p Plan) {
 		o, p.FailedAt = rest(d)
 	}
 	p.decide(d.Input, o.Because(status.Updating, "the guest differs from its document"))
+	phase := p.Reason.Phase()
+	p.State.Waits = (phase == status.Waiting || phase == status.Failed) && d.Have != nil &&
+		d.Have.Mark.FindRecord(func(record mark.Volume) bool { return strings.HasPrefix(record.Name, mark.DiskPrefix) }) != nil
 	d.State = p.State
 	p.State.Root = volume.RememberRoot(&d.Context, p.Step)
 	p.GoingBack = p.GoingBack || p.condemns(d, cmp.Or(o.Mark, d.Next))

@@ -154,8 +154,10 @@ func (p *Disk) resize() *step.Outcome {
 		grow = step.Run(update, "attach the Disk to its holder, to grow it")
 	}
 	switch user := p.User; {
+	case user != nil && user.Mark != nil && p.Recall(user.Mark.Ref()).Waits:
+		grow = step.Wait(status.DiskUnavailable, "pvectl describe "+user.Describe(), "%s is to grow it, and waits", user.Describe()).Polling()
 	case user != nil && user.Mark != nil:
-		grow = step.Wait(status.Updating, "pvectl describe "+user.Describe(), "%s is growing it", user.Describe())
+		grow = step.Wait(status.Updating, "pvectl describe "+user.Describe(), "%s is growing it", user.Describe()).Polling()
 	case user != nil:
 		grow = step.Wait(status.DiskUnavailable, "grow it there, or detach it", "%s has it, and we do not manage that guest", user)
 	default:

@@ -52,6 +52,8 @@ type GuestState struct {
 	Unchecked bool `json:"unchecked,omitempty"`
 	// Mounts are those that a check last saw, for a plan to say what a change gives up.
 	Mounts Mounts `json:"mounts,omitzero"`
+	// Waits is true while a guest with a Disk gets nowhere, so that the Disk does not claim to be growing.
+	Waits bool `json:"waits,omitempty"`
 	// Parking is the guest that holds its volumes during a recreation.
 	Parking int `json:"parking,omitempty"`
 	// SeenStopped is since when a soaking guest has been seen not to run.

@@ -103,15 +103,16 @@ restart: auto
 config:
   agent: true
   boot: order=ide2
-  ide2: {image: live, media: cdrom}
+  ide2: {cdrom: live}
   scsi1: {storage: data, size: 1G}
 `
 
-// borrowed is a volume that lend makes for a vmid that no guest has.
-const borrowed = "  mp2: {volume: \"data:777/vm-777-disk-0.raw\", mp: /mnt}\n"
+// borrowed is a volume of a container that lend makes.
+const borrowed = "  mp2: {volume: \"data:777/vm-777-disk-1.raw\", mp: /mnt}\n"
 
 func lend(r *rig.Rig) {
-	r.AsRoot(http.MethodPost, "/nodes/pve1/storage/data/content", "vmid", "777", "filename", "vm-777-disk-0.raw", "size", "1G")
+	r.AsRoot(http.MethodPost, "/nodes/pve1/lxc", "vmid", "777", "ostemplate", "local:vztmpl/root-1.tar", "rootfs", "data:1", "mp0", "data:1,mp=/mnt", "unprivileged", "1")
+	r.AsRoot(http.MethodPut, "/nodes/pve1/lxc/777/config", "delete", "mp0")
 }
 
 func underHA(documents string) string {

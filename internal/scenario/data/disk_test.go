@@ -328,3 +328,14 @@ func TestANewDiskNeverTakesAVolumeThatItsHoldersVMIDOwnedAlready(t *testing.T) {
 		s.expect(len(s.Orphans()) == 2, "the strangers that are left: %v", s.Orphans())
 	})
 }
+
+func TestADiskDoesNotClaimToBeGrowingWhileItsUserWaits(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(disk("pg", "ceph", "1G") + vm("a", usesPG))
+		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Apply(disk("pg", "ceph", "2G"))
+		s.is("disk pg", status.DiskUnavailable, "pvectl describe vm a")
+		s.do(bus.VerbResume, rig.On("vm a"))
+		s.is("disk pg", status.Converged)
+	})
+}
