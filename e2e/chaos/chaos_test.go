@@ -85,7 +85,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), calm.Sub(began).Round(time.Second), tally(deeds))
 	t.Logf("%s; converged %s after the last fault, with %d retries by hand", s.watch.summary(), time.Since(calm).Round(time.Second), retries)
 	s.checkIdle()
-	s.freeStrays()
+	s.freeOrphans()
 	s.checkData()
 	s.checkStrangers()
 	s.checkRemains()
@@ -131,7 +131,6 @@ func (s *site) converge() (retries int) {
 				continue
 			}
 			behind = append(behind, fmt.Sprintf("%s runs %s: %s: %s", resource.Ref, st.File, st.Reason, st.Message))
-			s.mendHandover(st.Next)
 			s.liftBackupLock(st)
 			if st.Phase == status.Failed && resource.Kind.IsGuest() && strings.Contains(st.Next, "pvectl retry") && s.failsOnNewest(st) {
 				s.t.Logf("retrying %s: %s: %s", resource.Ref, st.Reason, st.Message)

@@ -4,14 +4,12 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/sandbox/sandboxtest"
 	"pve-operator/internal/spec"
 )
 
@@ -126,26 +124,6 @@ func (s *site) clone() {
 	}
 }
 
-var tornHandover = regexp.MustCompile(`remove the line (\w+) from (\d+).conf, and add "(\w+): (.*)" to (\d+).conf`)
-
-// mendHandover does what status asks of root when a node was cut off between
-// renaming a volume and writing the two configs.
-func (s *site) mendHandover(next string) {
-	match := tornHandover.FindStringSubmatch(next)
-	if match == nil {
-		return
-	}
-	from, _ := strconv.Atoi(match[2])
-	to, _ := strconv.Atoi(match[5])
-	s.t.Logf("by hand: %s", next)
-	s.must(s.Cluster.Edit(to, map[string]string{match[3]: match[4]}))
-	s.must(s.Cluster.Edit(from, map[string]string{match[1]: ""}))
-	sandboxtest.Eventually(s.t, "the handover is seen to be mended", func() bool {
-		reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
-		return err == nil && !slices.ContainsFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Next == next })
-	})
-}
-
 var staleBackupLock = regexp.MustCompile(`(\d+) is locked \(backup\)`)
 
 // liftBackupLock does what status asks of root when a backup ended while its node
@@ -162,16 +140,16 @@ func (s *site) liftBackupLock(st bus.Status) {
 	}
 }
 
-var strayDisk = regexp.MustCompile(`run on (\w+): pvesm free ((\w+):\S+)`)
+var orphanDisk = regexp.MustCompile(`run on (\w+): pvesm free ((\w+):\S+)`)
 
-// freeStrays does what status asks of root when a node was cut off between the two
-// configs that a handover writes.
-func (s *site) freeStrays() {
+// freeOrphans does what status asks of root when a node was cut off between the two
+// configs that a reassignment writes.
+func (s *site) freeOrphans() {
 	for _, m := range s.fleet {
 		for _, note := range s.Get(m.Kind.Word(), m.Name).Status.Notes {
-			if match := strayDisk.FindStringSubmatch(note); match != nil {
+			if match := orphanDisk.FindStringSubmatch(note); match != nil {
 				s.t.Logf("by hand, for %s: %s", m.Ref, note)
-				m.strays++
+				m.orphans++
 				_, err := s.Cluster.Do(http.MethodDelete, fmt.Sprintf("/nodes/%s/storage/%s/content/%s", match[1], match[3], match[2]))
 				s.must(err)
 			}

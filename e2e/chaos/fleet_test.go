@@ -29,8 +29,8 @@ type member struct {
 	notes []string
 	// asked counts the commands that may cost it a further import.
 	asked int
-	// strays counts the boot disks that a lost quorum left in no config. None is ever used.
-	strays int
+	// orphans counts the boot disks that a lost quorum left in no config. None is ever used.
+	orphans int
 }
 
 const imageDocuments = `

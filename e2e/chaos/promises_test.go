@@ -88,8 +88,8 @@ func (s *site) checkRemains() {
 	for _, volume := range s.Cluster.Volumes() {
 		switch {
 		case named[volume.Path]:
-		case s.watch.isLostStub(volume):
-			s.t.Logf("a lost quorum left the empty stub %s on %s", volume.VolID, volume.Node)
+		case s.watch.isLostPlaceholder(volume):
+			s.t.Logf("a lost quorum left the empty placeholder %s on %s", volume.VolID, volume.Node)
 		default:
 			s.t.Errorf("promise 4: %s on %s is in no config", volume.VolID, volume.Node)
 		}
@@ -105,9 +105,9 @@ func (s *site) checkImports() {
 		}
 	}
 	for c, count := range counts {
-		if m := s.member(c.name); count > 1+m.asked+m.strays {
-			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands and %d strays:\n%s",
-				c.source, count, m.Ref, m.asked, m.strays, s.logOf(m))
+		if m := s.member(c.name); count > 1+m.asked+m.orphans {
+			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands and %d orphans:\n%s",
+				c.source, count, m.Ref, m.asked, m.orphans, s.logOf(m))
 		}
 	}
 }

@@ -29,8 +29,8 @@ type watch struct {
 	writes    int
 	outcomes  map[string]int
 	creations []creation
-	// lostStubs counts, by vmid, the stubs that were asked for as a node lost its quorum.
-	lostStubs map[int]int
+	// lostPlaceholders counts, by vmid, the placeholders that were asked for as a node lost its quorum.
+	lostPlaceholders map[int]int
 }
 
 // creation says whom a vmid served from some time on.
@@ -43,7 +43,7 @@ type creation struct {
 var guestPath = regexp.MustCompile(`^/nodes/[^/]+/(?:qemu|lxc)/(\d+)`)
 
 func startWatch(s *site) *watch {
-	w := &watch{site: s, outcomes: map[string]int{}, lostStubs: map[int]int{}}
+	w := &watch{site: s, outcomes: map[string]int{}, lostPlaceholders: map[int]int{}}
 	s.t.Cleanup(s.Cluster.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
 		if !isOurs(request) || !request.IsWrite() {
 			return next()
@@ -74,19 +74,19 @@ func (w *watch) seeAnswer(request pvesim.Request, response pvesim.Response) {
 		vmid, _ := strconv.Atoi(match[1])
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.lostStubs[vmid]++
+		w.lostPlaceholders[vmid]++
 	}
 }
 
-// isLostStub reports whether Proxmox made a volume and then could not write the config for it.
-func (w *watch) isLostStub(volume pvesim.Volume) bool {
-	const stubSize = 16 << 20
+// isLostPlaceholder reports whether Proxmox made a volume and then could not write the config for it.
+func (w *watch) isLostPlaceholder(volume pvesim.Volume) bool {
+	const placeholderSize = 16 << 20
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if volume.Size != stubSize || w.lostStubs[volume.Owner] == 0 {
+	if volume.Size != placeholderSize || w.lostPlaceholders[volume.Owner] == 0 {
 		return false
 	}
-	w.lostStubs[volume.Owner]--
+	w.lostPlaceholders[volume.Owner]--
 	return true
 }
 

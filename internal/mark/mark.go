@@ -240,8 +240,8 @@ type Held struct {
 	// From is the container that the data came from, and Since its delete.
 	From  spec.Ref  `json:"from,omitzero"`
 	Since time.Time `json:"since,omitzero"`
-	// StubRoot is true when the holder's root is only there because it needs one.
-	StubRoot bool `json:"stubRoot,omitempty"`
+	// PlaceholderRoot is true when the holder's root is only there because it needs one.
+	PlaceholderRoot bool `json:"stubRoot,omitempty"`
 	// Names and Sizes describe a container's volumes, by key in the holder.
 	Names map[string]string `json:"names,omitempty"`
 	Sizes map[string]int64  `json:"sizes,omitempty"`

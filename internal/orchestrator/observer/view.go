@@ -82,7 +82,7 @@ func (v view) Storage(node, name string) (cluster.Storage, bool) {
 
 func (v view) Hiding(ref spec.Ref) string {
 	coverage := v.o.coverage
-	if vmid := coverage.Strays[ref.String()]; v.o.unread[vmid] {
+	if vmid := coverage.Undocumented[ref.String()]; v.o.unread[vmid] {
 		return v.o.guests[vmid].at.Node
 	}
 	hiding := ""
@@ -99,8 +99,8 @@ func (v view) Hiding(ref spec.Ref) string {
 type Coverage struct {
 	// Nodes have had all their guests read once.
 	Nodes []string `json:"nodes,omitempty"`
-	// Strays are the vmids of marked guests that had no document then.
-	Strays map[string]int `json:"strays,omitempty"`
+	// Undocumented are the vmids of marked guests that had no document then.
+	Undocumented map[string]int `json:"strays,omitempty"`
 }
 
 // Cover adds the nodes that have been read in full, and reports whether there were any.
@@ -115,11 +115,11 @@ func (o *Observer) Cover(hasDocument func(spec.Ref) bool) (Coverage, bool) {
 	if len(fresh) == 0 {
 		return o.coverage, false
 	}
-	coverage := Coverage{Nodes: slices.AppendSeq(slices.Clone(o.coverage.Nodes), maps.Keys(fresh)), Strays: map[string]int{}}
-	maps.Copy(coverage.Strays, o.coverage.Strays)
+	coverage := Coverage{Nodes: slices.AppendSeq(slices.Clone(o.coverage.Nodes), maps.Keys(fresh)), Undocumented: map[string]int{}}
+	maps.Copy(coverage.Undocumented, o.coverage.Undocumented)
 	for ref, vmids := range o.marked {
 		if !hasDocument(ref) {
-			coverage.Strays[ref.String()] = vmids[0]
+			coverage.Undocumented[ref.String()] = vmids[0]
 		}
 	}
 	o.coverage = coverage

@@ -170,7 +170,7 @@ func (p inHolder) makeHolder(data []cluster.Drive, hasSnapshots bool) *step.Outc
 		return step.Run(update, "make %s the holder of its own data", g).Noting("%s stays, stopped and protected, as the holder of its data", g)
 	}
 	root := p.Want.Volumes[cluster.RootSlot]
-	root.Options, m.Held.StubRoot = nil, true
+	root.Options, m.Held.PlaceholderRoot = nil, true
 	params := p.Type.BootDiskParams(cluster.RootSlot, root, template.Volume, nil)
 	params["unprivileged"], params["protection"] = cmp.Or(g.Config["unprivileged"], "0"), "1"
 	return p.CreateHelper(*m, g.Node, params, root.Storage, "make")

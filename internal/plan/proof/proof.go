@@ -71,7 +71,7 @@ func Absent(d cluster.Drive, owned []cluster.StoredVolume) []Disposable {
 // Placeholders is for the empty volumes that we made to fill a key.
 func Placeholders(g *cluster.Guest) []Disposable {
 	return those(g, func(d cluster.Drive) bool {
-		inHolder := g.HasRole(mark.RoleHolder) && (cluster.IsPlaceholderID(d.Volume) || (d.Key == cluster.RootSlot && g.Mark.Held.StubRoot))
+		inHolder := g.HasRole(mark.RoleHolder) && (cluster.IsPlaceholderID(d.Volume) || (d.Key == cluster.RootSlot && g.Mark.Held.PlaceholderRoot))
 		return inHolder || d.IsPlaceholder()
 	})
 }

@@ -80,7 +80,7 @@ func DetachedByMark(g *cluster.Guest) (detached []Detached) {
 		}
 	case m.Role == mark.RoleHolder && g.IsContainer():
 		for _, d := range g.OwnDisks() {
-			if d.Key != cluster.RootSlot || !m.Held.StubRoot {
+			if d.Key != cluster.RootSlot || !m.Held.PlaceholderRoot {
 				add(d, m.Held.Names[d.Key], "kept when its container was deleted, "+m.Held.Since.UTC().Format("2006-01-02 15:04 MST"))
 			}
 		}

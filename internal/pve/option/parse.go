@@ -137,14 +137,14 @@ func (o *Option) Read(text string) Value {
 		v[Scalar] = o.Type.read(text)
 		return v
 	}
-	var strays []string
+	var unnamed []string
 	for part := range strings.SplitSeq(text, ",") {
 		if part = strings.TrimSpace(part); part != "" && !o.readPart(v, part) {
-			strays = append(strays, part)
+			unnamed = append(unnamed, part)
 		}
 	}
-	if len(strays) > 0 {
-		v[Scalar] = strings.Join(strays, ",")
+	if len(unnamed) > 0 {
+		v[Scalar] = strings.Join(unnamed, ",")
 	}
 	return v
 }

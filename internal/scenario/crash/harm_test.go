@@ -91,20 +91,20 @@ func barrage(first, then harm) scheme {
 	}
 }
 
-// handover matches a request whose task writes two configs. If it dies between
+// reassignment matches a request whose task writes two configs. If it dies between
 // them, its volume is in neither.
-var handover = regexp.MustCompile(`^POST .*/move_(disk|volume)$`)
+var reassignment = regexp.MustCompile(`^POST .*/move_(disk|volume)$`)
 
-// breakHandovers kills as many handovers in a row as there are among some tasks.
-func breakHandovers(tasks map[point]string) (s scheme, count int) {
+// breakReassignments kills as many reassignments in a row as there are among some tasks.
+func breakReassignments(tasks map[point]string) (s scheme, count int) {
 	for _, request := range tasks {
-		if handover.MatchString(request) {
+		if reassignment.MatchString(request) {
 			count++
 		}
 	}
 	left := count
 	return func(_ point, request string) harm {
-		if left == 0 || !handover.MatchString(request) {
+		if left == 0 || !reassignment.MatchString(request) {
 			return unharmed
 		}
 		left--

@@ -78,13 +78,13 @@ func (tr *trial) shuffleIDs() {
 func TestAGuestThatIsMigratedAwayAndBackWithHalfOfItsVolumesParkedGetsThemAll(t *testing.T) {
 	for _, c := range []struct {
 		operation
-		ref, ending string
-		handovers   []int
+		ref, ending   string
+		reassignments []int
 	}{
 		{destroying("destroy container", newRoot, status.Converged, "system 2"), "container dns", "move_volume", []int{2, 5}},
 		{destroying("undo destroy container", brokenRoot, status.RolledBack, "system 1"), "container dns", "move_volume", []int{7}},
 	} {
-		for _, nth := range c.handovers {
+		for _, nth := range c.reassignments {
 			t.Run(fmt.Sprint(c.name, "/", nth), func(t *testing.T) {
 				rig.Run(t, twoNodes(), func(r *rig.Rig) {
 					tr := newTrial(r, c.operation)

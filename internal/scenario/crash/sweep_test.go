@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	code := m.Run()
 	fmt.Printf("ran %d of %d cases with one harm each: %d at writes and %d at reads; in %d more the request did not come again\n",
 		tally.atWrites+tally.atReads, tally.possible, tally.atWrites, tally.atReads, tally.notMet)
-	fmt.Printf("ran %d cases that harm every write or handover, with %d harms\n", tally.barrages, tally.harmsInBarrages)
+	fmt.Printf("ran %d cases that harm every write or reassignment, with %d harms\n", tally.barrages, tally.harmsInBarrages)
 	os.Exit(code)
 }
 
@@ -41,8 +41,8 @@ func TestOperation(t *testing.T) {
 					tally.barrages++
 				})
 			}
-			if scheme, count := breakHandovers(want.tasks); count > 1 {
-				t.Run("every handover/"+string(killTask), func(t *testing.T) {
+			if scheme, count := breakReassignments(want.tasks); count > 1 {
+				t.Run("every reassignment/"+string(killTask), func(t *testing.T) {
 					tally.harmsInBarrages += len(op.run(t, scheme, &want).harms)
 					tally.barrages++
 				})
@@ -63,7 +63,7 @@ func (op operation) sweep(t *testing.T, want *outcome, random *rand.Rand) {
 			share, ran = *writeShare, &tally.atWrites
 		}
 		for _, h := range op.harmsAt(at, want.tasks[at] != "") {
-			always := takesAll && h == killTask && handover.MatchString(want.tasks[at])
+			always := takesAll && h == killTask && reassignment.MatchString(want.tasks[at])
 			if tally.possible++; random.Float64() >= share && !always {
 				continue
 			}

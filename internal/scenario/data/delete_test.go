@@ -100,7 +100,7 @@ func TestADataVolumeWithTheBootDisksIdIsNotDisposable(t *testing.T) {
 	})
 }
 
-func TestARootAsSmallAsAStubIsStillData(t *testing.T) {
+func TestARootAsSmallAsAPlaceholderIsStillData(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(container("c", "rootfs: {image: ct, storage: data, size: 16M}"))
 		s.Mark(ct, "rootfs", "installed")

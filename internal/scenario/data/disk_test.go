@@ -23,7 +23,7 @@ func (s site) withDisk(storage string) {
 	s.Mark("vm a", "scsi1", "rows")
 }
 
-func TestADiskLivesThroughGrowthHandoverAndTheEndOfItsUsers(t *testing.T) {
+func TestADiskLivesThroughGrowthReassignmentAndTheEndOfItsUsers(t *testing.T) {
 	onEachStorage(t, func(s site, storage string) {
 		s.Converge(disk("pg", storage, "1G"))
 		s.writesNothing(func() { s.Converge(disk("pg", storage, "1G")) })
@@ -193,10 +193,10 @@ func TestAnOwnVolumeBecomesADiskWithoutACopy(t *testing.T) {
 
 func TestVolumesThatNoGuestOwnsBecomeDisks(t *testing.T) {
 	run(t, func(s site) {
-		for _, name := range []string{"vm-900-a", "vm-900-stub", "vm-900-other"} {
+		for _, name := range []string{"vm-900-a", "vm-900-placeholder", "vm-900-other"} {
 			s.AsRoot(http.MethodPost, "/nodes/pve1/storage/local-lvm/content", "vmid", "900", "filename", name, "size", "1G")
 		}
-		s.Converge(diskFrom("x", "local-lvm:vm-900-a") + diskFrom("y", "local-lvm:vm-900-stub") + vm("a", "scsi1: {disk: x}", "scsi2: {disk: y}"))
+		s.Converge(diskFrom("x", "local-lvm:vm-900-a") + diskFrom("y", "local-lvm:vm-900-placeholder") + vm("a", "scsi1: {disk: x}", "scsi2: {disk: y}"))
 		s.markAll("vm a", "scsi1", "scsi2")
 		s.Converge(vm("a", "scsi2: {disk: y}"))
 		s.do(bus.VerbDelete, rig.On("disk x"))

@@ -60,8 +60,8 @@ func TestADiskOutlivesARescanWhileItsHolderRuns(t *testing.T) {
 
 func TestKeptDataOutlivesAHolderThatIsStartedAtAnyMoment(t *testing.T) {
 	for name, due := range map[string]func(pvesim.Request) bool{
-		"before the handover":        func(r pvesim.Request) bool { return r.Params.Has("target-vmid") },
-		"before the stub is written": func(r pvesim.Request) bool { return r.Params.Has("unused0") },
+		"before the reassignment":           func(r pvesim.Request) bool { return r.Params.Has("target-vmid") },
+		"before the placeholder is written": func(r pvesim.Request) bool { return r.Params.Has("unused0") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s site) {

@@ -37,7 +37,7 @@ func TestAGuestIsFollowedToAnotherNodeAndRebuiltThere(t *testing.T) {
 
 func TestAGuestThatMovesInTheMiddleOfItsRebuildEndsWhole(t *testing.T) {
 	for name, request := range map[string]func(pvesim.Request) bool{
-		"before the handover": nth(1, "move_disk"), "before the shutdown": nth(1, "status/shutdown"), "during the check": nth(1, "agent/ping"),
+		"before the reassignment": nth(1, "move_disk"), "before the shutdown": nth(1, "status/shutdown"), "during the check": nth(1, "agent/ping"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			runWith(t, nodes(2), func(f *fleet) {
@@ -52,7 +52,7 @@ func TestAGuestThatMovesInTheMiddleOfItsRebuildEndsWhole(t *testing.T) {
 				})
 				digest := f.publish(2)
 				f.awaitOnPVE2("vm a")
-				if name == "before the handover" {
+				if name == "before the reassignment" {
 					f.want("vm a", status.StepFailed, "was migrated to pve2")
 					f.do(bus.VerbRetry, "vm a")
 				}

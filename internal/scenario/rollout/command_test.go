@@ -82,7 +82,7 @@ func nth(n int, pattern string) func(pvesim.Request) bool {
 func atEachStage(t *testing.T, act func(f *fleet), check func(f *fleet, s stage)) {
 	for _, s := range []stage{
 		{"import", nth(1, `POST /nodes/\w+/qemu$`), false, false},
-		{"handover", nth(1, `move_disk`), false, false},
+		{"reassignment", nth(1, `move_disk`), false, false},
 		{"shutdown", nth(1, `status/shutdown`), true, false},
 		{"check", nth(1, `agent/ping`), true, false},
 		{"retirement", nth(2, `move_disk`), true, true},

@@ -193,7 +193,7 @@ func (f *fleet) wantDisks(version int, ref string) {
 	}
 }
 
-// wantTidy checks that there are so many helper guests, and no stray volume.
+// wantTidy checks that there are so many helper guests, and no orphan volume.
 func (f *fleet) wantTidy(helpers int) {
 	f.T.Helper()
 	if got := f.helpers(); len(got) != helpers {

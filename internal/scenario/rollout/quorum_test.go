@@ -21,7 +21,7 @@ func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
 		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
 			response := next()
 			if request.IsWrite() && recorded(request) {
-				f.Sim.IsolateNode("pve1") // The next write makes a stub.
+				f.Sim.IsolateNode("pve1") // The next write makes a placeholder.
 			}
 			return response
 		})
@@ -37,7 +37,7 @@ func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
 func TestANewBootDiskThatACutLeftInNoConfigIsToldFromWhatTheGuestOwnedBefore(t *testing.T) {
 	for name, c := range map[string]struct {
 		ref, document string
-		handover      func(pvesim.Request) bool
+		reassignment  func(pvesim.Request) bool
 	}{
 		"replaced VM":        {"vm a", vm("a"), nth(1, "move_disk")},
 		"recreated VM":       {"vm a", vm("a", "onNewImage: recreate"), nth(1, "move_disk")},
@@ -51,10 +51,10 @@ func TestANewBootDiskThatACutLeftInNoConfigIsToldFromWhatTheGuestOwnedBefore(t *
 				}
 				f.start(osImage("")+c.document, ref)
 				f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-					if !c.handover(request) {
+					if !c.reassignment(request) {
 						return next()
 					}
-					f.breakHandover(request, false)
+					f.breakReassignment(request, false)
 					return pvesim.Failure(500, "cluster not ready - no quorum?")
 				})
 				f.AsRoot("POST", "/nodes/pve1/storage/data/content", "vmid", "100", "filename", "vm-100-disk-9.raw", "size", "1G")
@@ -98,20 +98,20 @@ func (f *fleet) orphanNext(ref string, version int) {
 	f.want(ref, status.Aborted, "pvesm free")
 }
 
-// breakHandover renames the volume of a request, and leaves the taker's config as it was.
-func (f *fleet) breakHandover(request pvesim.Request, giverToo bool) {
+// breakReassignment renames the volume of a request, and leaves the target's config as it was.
+func (f *fleet) breakReassignment(request pvesim.Request, sourceToo bool) {
 	number := func(text string) int { n, _ := strconv.Atoi(text); return n }
-	giver, _ := f.Sim.Guest(number(strings.Split(request.Path, "/")[4]))
+	source, _ := f.Sim.Guest(number(strings.Split(request.Path, "/")[4]))
 	from := request.Params.Get("disk") + request.Params.Get("volume")
 	to := request.Params.Get("target-disk") + request.Params.Get("target-volume")
-	f.AsRoot(request.Method, request.Path, handoverParams(request)...)
+	f.AsRoot(request.Method, request.Path, reassignmentParams(request)...)
 	f.Must(f.Sim.Edit(number(request.Params.Get("target-vmid")), map[string]string{to: ""}))
-	if giverToo {
-		f.Must(f.Sim.Edit(giver.VMID, map[string]string{from: giver.Config[from]}))
+	if sourceToo {
+		f.Must(f.Sim.Edit(source.VMID, map[string]string{from: source.Config[from]}))
 	}
 }
 
-func TestTheOldBootDisksHandoverIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
+func TestTheOldBootDisksReassignmentIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a"), "vm a")
 		const lastTry = 3
@@ -122,7 +122,7 @@ func TestTheOldBootDisksHandoverIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
 				return next()
 			}
 			if tries.Add(1) == lastTry {
-				f.breakHandover(request, true)
+				f.breakReassignment(request, true)
 			}
 			return pvesim.Failure(500, "input/output error")
 		})
@@ -132,11 +132,11 @@ func TestTheOldBootDisksHandoverIsNotGivenUpIfItsLastTryBrokeOff(t *testing.T) {
 	})
 }
 
-func TestAnAbortDoesNotTurnBackPastABrokenHandover(t *testing.T) {
+func TestAnAbortDoesNotTurnBackPastABrokenReassignment(t *testing.T) {
 	const recreates = "onNewImage: recreate"
 	for _, c := range []struct {
 		shape
-		handovers int
+		reassignments int
 	}{
 		{shape{"replaced VM", "vm a", vm("a")}, 1},
 		{shape{"recreated VM", "vm a", vm("a", recreates)}, 1},
@@ -144,22 +144,22 @@ func TestAnAbortDoesNotTurnBackPastABrokenHandover(t *testing.T) {
 		{shape{"recreated container", "container a", container("a", recreates)}, 1},
 		{shape{"destroyed container", "container a", destroyed()}, 3},
 	} {
-		for n := 1; n <= c.handovers; n++ {
-			for _, giverToo := range []bool{true, false} {
-				t.Run(fmt.Sprintf("%s, handover %d, both configs %t", c.name, n, giverToo), func(t *testing.T) {
-					run(t, func(f *fleet) { f.abortAfterBrokenHandover(c.shape, n, giverToo) })
+		for n := 1; n <= c.reassignments; n++ {
+			for _, sourceToo := range []bool{true, false} {
+				t.Run(fmt.Sprintf("%s, reassignment %d, both configs %t", c.name, n, sourceToo), func(t *testing.T) {
+					run(t, func(f *fleet) { f.abortAfterBrokenReassignment(c.shape, n, sourceToo) })
 				})
 			}
 		}
 	}
 }
 
-func (f *fleet) abortAfterBrokenHandover(s shape, n int, giverToo bool) {
+func (f *fleet) abortAfterBrokenReassignment(s shape, n int, sourceToo bool) {
 	if isContainer(s.ref) {
 		f.useTemplates()
 	}
 	f.start(osImage("")+s.document, s.ref)
-	f.loseQuorumAt(n, giverToo, func() { f.publish(2) }, func() {
+	f.loseQuorumAt(n, sourceToo, func() { f.publish(2) }, func() {
 		f.do(bus.VerbAbort, s.ref)
 		f.Crash()
 	})
@@ -167,12 +167,12 @@ func (f *fleet) abortAfterBrokenHandover(s shape, n int, giverToo bool) {
 
 	ended := f.want(s.ref, status.Aborted)
 	f.wantServing(1, s.ref)
-	for _, stray := range f.Orphans() {
-		f.wantWords(ended, "pvesm free "+stray.VolID)
+	for _, orphan := range f.Orphans() {
+		f.wantWords(ended, "pvesm free "+orphan.VolID)
 	}
 }
 
-func handoverParams(request pvesim.Request) (pairs []string) {
+func reassignmentParams(request pvesim.Request) (pairs []string) {
 	for name := range request.Params {
 		if !strings.HasSuffix(name, "digest") {
 			pairs = append(pairs, name, request.Params.Get(name))

@@ -14,32 +14,32 @@ import (
 )
 
 // Proxmox gives the id of a volume that has left to the next one. These tests
-// break a handover, and check that no volume then passes for another.
+// break a reassignment, and check that no volume then passes for another.
 
-// breakHandovers leaves the volumes of the next handovers in no config.
-func (f *fleet) breakHandovers(count int32) {
-	handover := pvesim.Matching("^POST .*/move_(disk|volume)")
+// breakReassignments leaves the volumes of the next reassignments in no config.
+func (f *fleet) breakReassignments(count int32) {
+	reassignment := pvesim.Matching("^POST .*/move_(disk|volume)")
 	var seen atomic.Int32
 	f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-		if !handover(request) || seen.Add(1) > count {
+		if !reassignment(request) || seen.Add(1) > count {
 			return next()
 		}
-		f.breakHandover(request, false)
+		f.breakReassignment(request, false)
 		return pvesim.Failure(500, "cluster not ready - no quorum?")
 	})
 }
 
-func TestARecreationListsTheVolumeOfABrokenHandoverBeforeTheNextOne(t *testing.T) {
+func TestARecreationListsTheVolumeOfABrokenReassignmentBeforeTheNextOne(t *testing.T) {
 	runRecreated(t, func(f *fleet, s shape) {
-		const everyHandover = 3
-		f.breakHandovers(everyHandover)
+		const everyReassignment = 3
+		f.breakReassignments(everyReassignment)
 		f.rolledOut(f.publish(2))
 		f.wantServing(2, s.ref)
 		f.wantTidy(1)
 	})
 }
 
-func TestKeptDataKeepsItsNameThroughBrokenHandovers(t *testing.T) {
+func TestKeptDataKeepsItsNameThroughBrokenReassignments(t *testing.T) {
 	for _, s := range []shape{
 		{"VM", "vm a", vm("a", "  scsi2: {storage: data, size: 1G}")},
 		{"container", "container a", container("a", "  mp1: {storage: data, size: 1G, mp: /var/lib}")},
@@ -55,7 +55,7 @@ func TestKeptDataKeepsItsNameThroughBrokenHandovers(t *testing.T) {
 				for _, key := range keys {
 					f.Mark(s.ref, key, key)
 				}
-				f.breakHandovers(2)
+				f.breakReassignments(2)
 				f.deleteKeepingData(s.ref)
 				f.AwaitGone(s.ref)
 				f.Settle()
@@ -88,39 +88,39 @@ func (f *fleet) deleteKeepingData(ref string) {
 	f.Do(bus.VerbDelete, request)
 }
 
-// loseQuorumAt breaks the nth handover after begin, and refuses writes until meanwhile has run.
-func (f *fleet) loseQuorumAt(n int, giverToo bool, begin, meanwhile func()) {
+// loseQuorumAt breaks the nth reassignment after begin, and refuses writes until meanwhile has run.
+func (f *fleet) loseQuorumAt(n int, sourceToo bool, begin, meanwhile func()) {
 	f.T.Helper()
-	handover := nth(n, "move_(disk|volume)")
+	reassignment := nth(n, "move_(disk|volume)")
 	var broken atomic.Bool
 	regainQuorum := f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-		if !request.IsWrite() || (!broken.Load() && !handover(request)) {
+		if !request.IsWrite() || (!broken.Load() && !reassignment(request)) {
 			return next()
 		}
 		if !broken.Load() {
-			f.breakHandover(request, giverToo)
+			f.breakReassignment(request, sourceToo)
 			broken.Store(true)
 		}
 		return pvesim.Failure(500, "cluster not ready - no quorum?")
 	})
 	begin()
-	f.Until("the handover breaks", broken.Load)
+	f.Until("the reassignment breaks", broken.Load)
 	meanwhile()
 	regainQuorum()
 }
 
-func TestABrokenHandoverIsFoundAfterItsDeleteHasEnded(t *testing.T) {
+func TestABrokenReassignmentIsFoundAfterItsDeleteHasEnded(t *testing.T) {
 	for _, s := range []shape{{"VM", "vm a", vm("a")}, {"container", "container a", container("a")}} {
 		for name, end := range map[string]func(*fleet){
 			"abort":      func(f *fleet) { f.do(bus.VerbAbort, s.ref) },
 			"lost store": func(f *fleet) { f.RestartEmpty(); f.Apply(osImage("") + s.document) },
 		} {
-			begin := func(f *fleet, giverToo bool) {
+			begin := func(f *fleet, sourceToo bool) {
 				if isContainer(s.ref) {
 					f.useTemplates()
 				}
 				f.start(osImage("")+s.document, s.ref)
-				f.loseQuorumAt(1, giverToo, func() { f.deleteKeepingData(s.ref) }, func() { end(f) })
+				f.loseQuorumAt(1, sourceToo, func() { f.deleteKeepingData(s.ref) }, func() { end(f) })
 			}
 			t.Run(s.name+", "+name+", no config written", func(t *testing.T) {
 				run(t, func(f *fleet) {
@@ -149,7 +149,7 @@ func TestABrokenHandoverIsFoundAfterItsDeleteHasEnded(t *testing.T) {
 	}
 }
 
-func TestDataThatGetsTheIDOfAFreedStrayIsNoStray(t *testing.T) {
+func TestDataThatGetsTheIDOfAFreedOrphanIsNoOrphan(t *testing.T) {
 	for _, aborts := range []bool{false, true} {
 		t.Run(fmt.Sprint("abort ", aborts), func(t *testing.T) {
 			run(t, func(f *fleet) {
@@ -180,7 +180,7 @@ func TestDataThatGetsTheIDOfAFreedStrayIsNoStray(t *testing.T) {
 	}
 }
 
-func TestAnOriginalRootThatABrokenRollbackLeftIsNoStray(t *testing.T) {
+func TestAnOriginalRootThatABrokenRollbackLeftIsNoOrphan(t *testing.T) {
 	run(t, func(f *fleet) {
 		const ref = "container a"
 		f.useTemplates()
@@ -194,7 +194,7 @@ func TestAnOriginalRootThatABrokenRollbackLeftIsNoStray(t *testing.T) {
 		f.do(bus.VerbRebuild, ref)
 		f.want(ref, status.Converged, "its original boot disk is kept")
 
-		f.breakHandovers(1)
+		f.breakReassignments(1)
 		f.do(bus.VerbRollback, ref)
 		f.want(ref, status.VolumeMissing, "shut it down")
 		f.AsRoot("POST", "/nodes/pve1/lxc/100/status/shutdown")
