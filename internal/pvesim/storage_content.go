@@ -144,8 +144,8 @@ func (c *Cluster) deleteContent(r *request) (any, error) {
 		return nil, err
 	}
 	id := v.storage.ID
-	if v.owner != 0 {
-		id = strconv.Itoa(v.owner) + "@" + id
+	if owner := cmp.Or(v.owner, v.backupOf()); owner != 0 {
+		id = strconv.Itoa(owner) + "@" + id
 	}
 	upid := r.fork("imgdel", id, func(w *worker) error {
 		if err := w.work(); err != nil {

@@ -152,10 +152,14 @@ func (v vmRights) checkTarget(d drive) error {
 	case d.volid() == "cdrom":
 		return c.require(v.who, "/", "Sys.Console")
 	}
+	volume, err := c.volume(v.node, d.volid())
+	if err == nil && isUnusedSlot(d.key) && volume.content != "images" {
+		return fail("unable to use volume %s - content type needs to be 'images'", d.volid())
+	}
 	if err := c.checkVolumeAccess(v.who, v.node, d.volid()); err != nil {
 		return err
 	}
-	if volume, err := c.volume(v.node, d.volid()); err == nil && volume.content != "images" && volume.content != "iso" {
+	if err == nil && volume.content != "images" && volume.content != "iso" {
 		return badParam(d.key, "content type needs to be 'images' or 'iso'")
 	}
 	return nil

@@ -28,6 +28,14 @@ func (n volumeName) isBase() bool {
 	return n.content == "images" && (strings.HasPrefix(n.fileName, "base-") || strings.HasPrefix(n.fileName, "basevol-"))
 }
 
+// backupOf returns the vmid in a backup's name, or 0.
+func (n volumeName) backupOf() (vmid int) {
+	if parts := strings.Split(n.fileName, "-"); n.content == "backup" && len(parts) > 2 {
+		vmid, _ = strconv.Atoi(parts[2])
+	}
+	return vmid
+}
+
 func (n volumeName) relativePath() string {
 	if n.content == "images" {
 		return path.Join("images", strconv.Itoa(n.owner), n.fileName)
@@ -203,10 +211,8 @@ func (v *volume) checkAccess(who identity) error {
 		return c.require(who, storagePath, "Datastore.AllocateSpace", "Datastore.Audit")
 	case v.content == "images":
 		return cmp.Or(c.require(who, storagePath, "Datastore.Audit"), c.require(who, guestPath(v.owner), "VM.Config.Disk"))
-	case v.content == "backup":
-		if parts := strings.Split(v.fileName, "-"); len(parts) > 2 {
-			return cmp.Or(c.require(who, storagePath, "Datastore.AllocateSpace"), c.require(who, "/vms/"+parts[2], "VM.Backup"))
-		}
+	case v.backupOf() != 0:
+		return cmp.Or(c.require(who, storagePath, "Datastore.AllocateSpace"), c.require(who, guestPath(v.backupOf()), "VM.Backup"))
 	}
 	return c.require(who, storagePath, "Datastore.Allocate")
 }
