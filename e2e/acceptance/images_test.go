@@ -87,9 +87,11 @@ func simulatorWords(q quality) string {
 	return ""
 }
 
+// bootSectorWrites is how much a good image writes: twice what the default check takes for a sign of life.
+const bootSectorWrites = 512 << 10
+
 // The pieces of a boot sector, in 16-bit x86. SeaBIOS puts ACPI's registers at port 0x600.
 var (
-	// The default check takes 512 KiB of writes for a sign of life.
 	writeToDisk = []byte{
 		0x31, 0xc0, 0x8e, 0xd8, 0xb9, 0x10, 0x00, // xor ax, ax; mov ds, ax; mov cx, 16
 		0xbe, 0x00, 0x7d, 0xb8, 0x00, 0x43, 0xcd, 0x13, 0xe2, 0xf6, // mov si, 0x7d00; mov ax, 0x4300; int 0x13; loop

@@ -94,6 +94,13 @@ func vmReplace(s *scenario) {
 	replaceAndRollBack(s, vm, "scsi1")
 	expect(s, "discard", vm.part("scsi0", "discard"), "on")
 	vm.hasSize("scsi0", 8*option.MiB)
+
+	// Where Proxmox shows no counters, the default check passes without a sign of life.
+	s.eventually("Proxmox shows what the boot sector wrote", func() bool {
+		now, err := s.admin.Status(s.ctx, vm.address)
+		s.must(err)
+		return now.Counters.Drives["scsi0"].Written >= bootSectorWrites
+	})
 	s.do("delete", vm, "--delete-data")
 }
 
