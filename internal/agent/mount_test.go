@@ -128,7 +128,7 @@ func TestUnpackingStopsBeforeAStorageIsFull(t *testing.T) {
 			n := newCluster(t).node("pve1")
 			n.config.Reserve = reserve
 			n.mount("small", "local", "tmpfs", 0, "size=20m")
-			source := n.start().drop("a.raw.zst", packed(t, "zstd", bytes.Repeat([]byte("no holes"), 3<<20)))
+			source := n.start().drop("a.raw.zst", packed(t, "zstd", bytes.Repeat([]byte("no hole\x00"), 3<<20)))
 			n.fails(prepare(source, image.UseDisk), bus.AgentNoSpace, text)
 			want(t, "files", n.names("local/import"), []string{"a.raw.zst"})
 		})

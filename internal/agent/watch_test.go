@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -45,8 +47,8 @@ func TestAFileIsFollowedFromArrivalToRemoval(t *testing.T) {
 
 func TestASlowCopyGivesOneEventAfterItsLastByte(t *testing.T) {
 	n := newCluster(t).node("pve1")
-	// Any part of a raw disk passes for a whole one, so only its writer tells.
-	data := bytes.Repeat([]byte("raw disk"), 3*1024)
+	// Any part of a raw disk without a partition table passes for a whole one, so only its writer tells.
+	data := bytes.Repeat([]byte("a disk\n\x00"), 3*1024)
 	file, err := os.Create(n.path("local/import/slow.raw"))
 	n.check(err)
 	n.start() // which never saw the file being opened
@@ -215,6 +217,24 @@ func TestOnlyWhatChangedIsReadAfterARestart(t *testing.T) {
 	want(t, "files", volumesOf(files), []string{"local:import/changed.qcow2", "local:import/kept.qcow2", "local:import/rejected.qcow2"})
 	want(t, "new digest", files[0].Digest, imagetest.Digest(disk("CHANGED")))
 	want(t, "bytes hashed", n.metric("hashed_bytes_total"), float64(files[0].Size))
+}
+
+func TestAnArchiveThatTheFirstReleaseTookForATemplateIsReadAgain(t *testing.T) {
+	n := startNode(t)
+	archive := imagetest.Archive(imagetest.Member{Name: "disk.qcow2", Data: disk("packed")})
+	n.drop("a.tar", archive)
+	n.drop("b.qcow2", disk("plain"))
+	n.shutDown()
+	caches, _ := filepath.Glob(n.path("state/*/local.jsonl"))
+	want(t, "caches", len(caches), 1)
+	text, err := os.ReadFile(caches[0])
+	n.check(err)
+	text = regexp.MustCompile(`"checks":1,|,"member":"disk.qcow2"`).ReplaceAll(text, nil)
+	text = regexp.MustCompile(`("name":"a.tar".*"format":)"qcow2"`).ReplaceAll(text, []byte(`$1"tar"`))
+	n.check(os.WriteFile(caches[0], text, 0o600))
+	n.start()
+	want(t, "format", n.file(bus.ImageAdded, "local:import/a.tar").Format, image.FormatQCOW2)
+	want(t, "bytes hashed", n.metric("hashed_bytes_total"), float64(len(archive)))
 }
 
 func TestADamagedCacheCostsOnlyTime(t *testing.T) {

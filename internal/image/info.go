@@ -51,7 +51,7 @@ type Info struct {
 	VirtualSize int64 `json:"virtualSize,omitempty"`
 	// UnpackedSize is the most that unpacking writes.
 	UnpackedSize int64 `json:"unpackedSize,omitempty"`
-	// Member is the name of the disk in an OVA.
+	// Member is the name of the disk in an OVA or another tar archive.
 	Member string `json:"member,omitempty"`
 	// Note is something odd about a file that is usable all the same.
 	Note string `json:"note,omitempty"`
@@ -62,7 +62,7 @@ type Info struct {
 // NeedsUnpacking reports whether Proxmox cannot take these bytes under any
 // name. It unpacks templates itself.
 func (i Info) NeedsUnpacking() bool {
-	return i.Format == FormatOVA || i.Compression != "" && i.Format != FormatTar
+	return i.Format == FormatOVA || i.Member != "" || i.Compression != "" && i.Format != FormatTar
 }
 
 // Extension returns the ending, dot included, under which Proxmox takes the

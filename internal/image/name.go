@@ -63,6 +63,9 @@ func Matches(glob, name string) bool {
 // Misnamed says what a usable file is, if its name says something else.
 func (i Info) Misnamed(name string) string {
 	is := string(i.Format)
+	if i.Member != "" && i.Format != FormatOVA {
+		is = string(FormatTar)
+	}
 	if i.Compression != "" {
 		is += "." + string(i.Compression)
 	}

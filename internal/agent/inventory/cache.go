@@ -18,6 +18,8 @@ import (
 
 const (
 	cacheVersion = 1
+	// rawAndTarChecks counts the changes to what raw disks and tar archives are taken for.
+	rawAndTarChecks = 1
 	// cacheSlack is how many outdated lines a cache may hold beyond one a file.
 	cacheSlack = 100
 	retryCache = time.Minute
@@ -40,6 +42,8 @@ type cacheHeader struct {
 	Storage string `json:"path"`
 	// Checker names the release and limit under which files were rejected. Others may accept them.
 	Checker string `json:"judge"`
+	// Checks is the rawAndTarChecks under which files were accepted.
+	Checks int `json:"checks,omitempty"`
 	// Mountpoints holds the mount point under which each folder was last read.
 	Mountpoints map[image.Use]string `json:"homes"`
 }
@@ -53,7 +57,7 @@ type cacheLine struct {
 func (s *storage) loadCache() {
 	s.cache = &cache{path: filepath.Join(s.inv.CacheDir, s.config.ID+".jsonl"), log: s.log, cacheHeader: cacheHeader{
 		Version: cacheVersion, Storage: s.config.Path, Mountpoints: map[image.Use]string{},
-		Checker: fmt.Sprint(buildinfo.Version(), " ", s.inv.UnpackLimit),
+		Checker: fmt.Sprint(buildinfo.Version(), " ", s.inv.UnpackLimit), Checks: rawAndTarChecks,
 	}}
 	s.cache.load(func(at place, r reading) {
 		if s.checksums[at.content] != nil && at.name == filepath.Base(at.name) && image.IsCandidate(at.name) {
@@ -92,10 +96,18 @@ func (c *cache) load(found func(place, reading)) {
 		if json.Unmarshal(lines.Bytes(), &line) != nil {
 			continue // cut short by a crash
 		}
-		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && (line.Info.Rejection == nil || header.Checker == c.Checker) {
+		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && c.stillHolds(line.Info, header) {
 			found(place{line.Content, line.Name}, line.reading)
 		}
 	}
+}
+
+// stillHolds reports whether a reading that was made under header would come out the same now.
+func (c *cache) stillHolds(info image.Info, header cacheHeader) bool {
+	if info.Rejection != nil {
+		return header.Checker == c.Checker
+	}
+	return header.Checks == c.Checks || info.Format != image.FormatRaw && info.Format != image.FormatTar
 }
 
 func (c *cache) add(at place, r *reading) {

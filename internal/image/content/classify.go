@@ -72,7 +72,9 @@ func classify(info *image.Info, src source, name string) error {
 		info.Format = image.FormatISO
 		err = checkISO(src, head)
 	default:
-		info.Format, err = headerless(head, name)
+		if info.Format, err = headerless(head, name); err == nil {
+			err = checkRaw(src, head)
+		}
 	}
 	if err != nil {
 		return err
@@ -94,9 +96,15 @@ func headerless(head []byte, name string) (image.Format, error) {
 		}
 	}
 	// A GPT starts with an MBR too.
-	hasPartitions := hasAt(head, 510, "\x55\xaa")
-	hasFileSystem := hasAt(head, 1080, "\x53\xef") || hasAt(head, 0, "XFSB") || hasAt(head, 65600, "_BHRfS_M")
-	if hasPartitions || hasFileSystem || strings.EqualFold(path.Ext(name), ".raw") {
+	hasPartitions := hasAt(head, mbrMagicAt, mbrMagic)
+	_, hasFileSystem := fileSystemSize(head)
+	namedRaw := strings.EqualFold(path.Ext(name), ".raw")
+	switch {
+	case hasPartitions || hasFileSystem:
+		return image.FormatRaw, nil
+	case namedRaw && isText(head):
+		return "", image.Reject(image.ReasonNotAnImage, "the file is text that starts with %.40q, not a disk; check the address that it was downloaded from", head)
+	case namedRaw:
 		return image.FormatRaw, nil
 	}
 	if strings.Contains(strings.ToLower(name), ".tar") {

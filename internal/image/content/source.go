@@ -1,6 +1,7 @@
 package content
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
@@ -29,6 +30,22 @@ type plain struct {
 }
 
 func (p plain) Size() (int64, error) { return p.size, nil }
+
+// headOnly is a source of which only the start was kept.
+type headOnly struct {
+	head []byte
+	size int64
+}
+
+func (h headOnly) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := bytes.NewReader(h.head).ReadAt(p, offset)
+	if err != nil && int64(len(h.head)) < h.size {
+		err = errPassed
+	}
+	return n, err
+}
+
+func (h headOnly) Size() (int64, error) { return h.size, nil }
 
 // stream is a source that remembers its head and otherwise only goes forward.
 type stream struct {

@@ -5,17 +5,39 @@ import (
 	"errors"
 	"io"
 	"path"
+	"regexp"
 	"strings"
 
 	"pve-operator/internal/image"
 )
 
-// checkTar reads every header of a template or an OVA, and checks an OVA's disk.
+// maxDiskArchiveMembers is more than a disk and its descriptions take, and less than any root file system.
+const maxDiskArchiveMembers = 32
+
+var (
+	diskMember = regexp.MustCompile(`(?i)(^|/)[^./][^/]*\.(raw|img|qcow2|vmdk)$`)
+	// The folders of a root file system, and that of an OCI image.
+	rootMember = regexp.MustCompile(`(^|/)(etc|usr|bin|sbin|lib|blobs)(/|$)`)
+)
+
+// tarContents is what the members of an archive have shown so far.
+type tarContents struct {
+	members, disks int
+	hasRoot        bool
+	hasOVF         bool
+	// disk and fault describe the first disk. They count only if the archive is no template.
+	disk  image.Info
+	fault *image.Rejection
+}
+
+// checkTar reads every header of an archive. One that holds a disk and no root file
+// system stands for that disk, and any other is a template.
 func checkTar(info *image.Info, src source) error {
 	input := &tarInput{SectionReader: io.NewSectionReader(src, 0, maxOffset)}
 	archive := tar.NewReader(input)
 	info.Format = image.FormatTar
-	for first := true; ; first = false {
+	var contents tarContents
+	for {
 		member, err := archive.Next()
 		switch {
 		case input.failure != nil:
@@ -23,26 +45,75 @@ func checkTar(info *image.Info, src source) error {
 		case input.ranOut:
 			return image.Reject(image.ReasonTruncated, "the tar archive is cut short; copy it again")
 		case errors.Is(err, io.EOF):
-			if info.Format == image.FormatOVA && info.Member == "" {
-				return image.Reject(image.ReasonNotAnImage, "the OVA holds no vmdk disk; export it again with its disk")
-			}
-			return nil
+			return contents.describe(info)
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return image.Reject(image.ReasonBrokenArchive, "the tar archive is damaged (%v); copy it again", err)
 		}
-		switch extension := strings.ToLower(path.Ext(member.Name)); {
-		case first && extension == ".ovf": // the standard puts it first
-			info.Format = image.FormatOVA
-		case info.Format != image.FormatOVA || extension != ".vmdk":
-		case info.Member != "":
-			info.Note = "the OVA has several disks, and only the first is used"
-		default:
+		if !contents.add(member) {
+			continue
+		}
+		if isSparse(member) || !strings.EqualFold(path.Ext(member.Name), ".vmdk") {
+			err = checkMember(&contents.disk, member, archive)
+		} else {
 			start, _ := input.Seek(0, io.SeekCurrent)
-			if err := checkOVADisk(info, member, plain{io.NewSectionReader(src, start, member.Size), member.Size}); err != nil {
-				return err
-			}
+			err = checkOVADisk(&contents.disk, member, plain{io.NewSectionReader(src, start, member.Size), member.Size})
+		}
+		if err != nil && !errors.As(err, &contents.fault) {
+			return err
 		}
 	}
+}
+
+func isSparse(member *tar.Header) bool {
+	return member.Typeflag == tar.TypeGNUSparse || member.PAXRecords["GNU.sparse.major"] != ""
+}
+
+// add reports whether the member is the disk to check.
+func (c *tarContents) add(member *tar.Header) bool {
+	if c.members++; c.hasRoot {
+		return false
+	}
+	c.hasRoot = c.members > maxDiskArchiveMembers || rootMember.MatchString(member.Name)
+	c.hasOVF = c.hasOVF || strings.EqualFold(path.Ext(member.Name), ".ovf")
+	if c.hasRoot || !member.FileInfo().Mode().IsRegular() || !diskMember.MatchString(member.Name) {
+		return false
+	}
+	c.disks++
+	return c.disks == 1
+}
+
+func (c *tarContents) describe(info *image.Info) error {
+	switch {
+	case c.hasRoot || c.disks == 0 && !c.hasOVF:
+		return nil
+	case c.disks == 0:
+		return image.Reject(image.ReasonNotAnImage, "the OVA holds no disk; export it again with its disk")
+	case c.disks > 1 && !c.hasOVF:
+		return image.Reject(image.ReasonUnsupported, "the archive holds %d disks; unpack the one that boots", c.disks)
+	case c.fault != nil:
+		return c.fault
+	case c.disks > 1:
+		info.Note = "the OVA has several disks, and only the first is used"
+	}
+	info.Format, info.Member, info.VirtualSize, info.UnpackedSize = c.disk.Format, c.disk.Member, c.disk.VirtualSize, c.disk.UnpackedSize
+	if c.hasOVF && info.Format == image.FormatVMDK {
+		info.Format = image.FormatOVA
+	}
+	return nil
+}
+
+// checkMember checks a disk by its head alone, since a sparse member can be of any size.
+func checkMember(info *image.Info, member *tar.Header, archive *tar.Reader) error {
+	head, err := io.ReadAll(io.LimitReader(archive, headSize))
+	if err != nil {
+		return nil //nolint:nilerr // The archive's next header fails with it.
+	}
+	if hasAt(head, tarMagicAt, "ustar") || hasAt(head, isoDescriptor+1, "CD001") || hasAt(head, isoDescriptor+1, "BEA01") {
+		return image.Reject(image.ReasonNotAnImage, "%.100q in the archive is not a disk; unpack it first", member.Name)
+	}
+	err = classify(info, headOnly{head, member.Size}, member.Name)
+	info.Member, info.UnpackedSize = member.Name, member.Size
+	return err
 }
 
 func checkOVADisk(info *image.Info, member *tar.Header, disk plain) error {
@@ -52,9 +123,9 @@ func checkOVADisk(info *image.Info, member *tar.Header, disk plain) error {
 		return err
 	}
 	if !hasAt(src.head, 0, vmdkMagic) {
-		return image.Reject(image.ReasonUnsupported, "%.100q in the OVA is not a sparse vmdk; unpack the OVA and %s", member.Name, convertAdvice)
+		return image.Reject(image.ReasonUnsupported, "%.100q in the archive is not a sparse vmdk; unpack the archive and %s", member.Name, convertAdvice)
 	}
-	info.Member, info.UnpackedSize = member.Name, member.Size
+	info.Format, info.Member, info.UnpackedSize = image.FormatVMDK, member.Name, member.Size
 	info.VirtualSize, err = checkVMDK(plain{withHead{src.head, disk}, disk.size}, src.head)
 	return err
 }

@@ -22,7 +22,7 @@ type Destination interface {
 }
 
 // Unpack writes what Proxmox can take of a file to dst: the content without its
-// compression, or the disk of an OVA. A file that needs no unpacking is copied.
+// compression, or the disk in an archive. A file that needs no unpacking is copied.
 // The caller syncs dst and names it with info.Extension().
 //
 // It returns the size of dst. It fails with ErrChanged if the bytes read are
@@ -63,12 +63,12 @@ func extract(ctx context.Context, dst io.Writer, r io.Reader, info image.Info, l
 		defer unpacker.Close()
 		r = unpacker
 	}
-	if info.Format == image.FormatOVA {
+	if info.Member != "" {
 		archive := tar.NewReader(r)
 		for name := ""; name != info.Member; {
 			member, err := archive.Next()
 			if err != nil {
-				return 0, image.Reject(image.ReasonBrokenArchive, "the OVA no longer holds %q (%v); copy it again", info.Member, err)
+				return 0, image.Reject(image.ReasonBrokenArchive, "the archive no longer holds %q (%v); copy it again", info.Member, err)
 			}
 			name = member.Name
 		}
