@@ -43,6 +43,11 @@ var layouts = []struct{ publisher, file, text string }{
 	{"Fedora", "Fedora-Cloud-41-1.4-x86_64-CHECKSUM", "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\nSHA256 ($NAME) = $256\n-----BEGIN PGP SIGNATURE-----\n\niQIz\n"},
 	{"CoreOS", "stable.json", `{"formats": {"qcow2.xz": {"disk": {"location": "https://example.com/b/$NAME", "sha256": "$256", "uncompressed-sha256": "$OTHER"}}}}`},
 	{"Flatcar", "$NAME.DIGESTS", "# MD5 HASH\n" + strings.Repeat("a", 32) + "  $NAME\n# SHA1 HASH\n" + strings.Repeat("b", 40) + "  $NAME\n# SHA512 HASH\n$512  $NAME\n"},
+	{"Gentoo", "$NAME.DIGESTS", "# BLAKE2B HASH\n" + otherFile.SHA512 + "  $NAME\n# SHA512 HASH\n$512  $NAME\n"},
+	{"FreeBSD", "CHECKSUM.SHA512-FreeBSD-15.0-RELEASE-amd64", "SHA512 ($NAME) = $512\n"},
+	{"a second wget", "SHA256SUMS.1", "$256  $NAME\n"},
+	{"release notes", "notes.txt", "Checksums:\n\n$256  $NAME\n"},
+	{"a short ending", "$NAME.sha", "$256\n"},
 	{"Talos", "sha256sum.txt", "$256  _out/$NAME\n"},
 	{"Alpine", "$NAME.sha512", "$512\n"},
 	{"NixOS", "$NAME.sha256", "$256  app-1.0.1234.qcow2.xz\n"},
@@ -75,7 +80,7 @@ func TestEveryPublishersLayoutVerifies(t *testing.T) {
 		for how, save := range savings {
 			lists := []image.ChecksumFile{image.ParseChecksumFile(fill(layout.file), []byte(save(fill(layout.text))))}
 			good, bad := image.Verify(name, file, lists), image.Verify(name, otherFile, lists)
-			if !image.IsChecksumFile(lists[0].Name) || good.State != image.Verified || bad.State != image.Mismatch {
+			if !image.MayListChecksums(lists[0].Name) || good.State != image.Verified || bad.State != image.Mismatch {
 				t.Errorf("%s, %s: the right bytes are %+v, and others %+v", layout.publisher, how, good, bad)
 			}
 			if got := image.Verify("unlisted.qcow2", file, lists); got.State != image.Unverified {
@@ -94,6 +99,17 @@ func TestAChecksumOfTheArchiveSaysNothingOfItsContent(t *testing.T) {
 	} {
 		if got := image.Verify(fileName, unpacked, lists); got.State != image.Unverified {
 			t.Errorf("%s is %+v", fileName, got)
+		}
+	}
+}
+
+func TestOtherHashesOfTheSameLengthAreNotTakenForSHA2(t *testing.T) {
+	for _, other := range []image.ChecksumFile{
+		list("b2sums.txt", "$512  $NAME"), list("B3SUMS", "$256  $NAME"), list("SHA3-256SUMS", "$256  $NAME"), list("$NAME.blake2b", "$512  $NAME"),
+		list("$NAME.DIGESTS", "# BLAKE2B HASH\n$512  $NAME"), list("CHECKSUM", "BLAKE2b ($NAME) = $512"), list("backup.bin", "\x00\n$256  $NAME"),
+	} {
+		if len(other.Entries) > 0 {
+			t.Errorf("%s lists %v", other.Name, other.Entries)
 		}
 	}
 }

@@ -17,17 +17,28 @@ const MaxChecksumFileSize = 4 << 20
 
 var (
 	checksumFileName = regexp.MustCompile(`(?i)(^|[._-])(sha(256|512)(sums?)?|checksums?|digests)(\.txt)?(\.asc)?$|\.json$|^aplinfo.*\.dat$`)
-	sidecarSuffix    = regexp.MustCompile(`(?i)\.(sha(256|512)(sums?)?|checksums?|digests)(\.txt)?(\.asc)?$`)
-	algorithmInName  = regexp.MustCompile(`(?i)(sha256|sha512)(sums?)?(\.txt)?(\.asc)?$`)
+	sidecarSuffix    = regexp.MustCompile(`(?i)\.(sha(256|512)?(sums?)?|(check)?sums?|digests?|hash(es)?)(\.txt)?(\.asc)?$`)
+	listPrefix       = regexp.MustCompile(`(?i)^(sha(256|512)?sums?|checksums?)\b`)
+	// Other hashes have as many digits as SHA-256 or SHA-512.
+	otherAlgorithmInName = regexp.MustCompile(`(?i)(^|[._-])(b[23]sums?|blake[23][bs]?|sha3|whirlpool)(sums?)?($|[._-])|\.b[23]$`)
+	algorithmInName      = regexp.MustCompile(`(?i)(sha256|sha512)(sums?)?(\.txt)?(\.asc)?$`)
 
 	taggedLine = regexp.MustCompile(`(?i)^SHA(?:2?-)?(256|512) ?\((.*)\) ?= ?(\S+)$`)
 	plainLine  = regexp.MustCompile(`(?i)^\\?(?:(sha256|sha512):)?([0-9a-f]{32,})(?:\s+\*?(.*))?$`)
-	stanzaLine = regexp.MustCompile(`(?i)^(location|sha256sum|sha512sum):\s*(\S+)$`)
+	// Gentoo and Flatcar name each algorithm in a comment above its lines.
+	sectionLine = regexp.MustCompile(`(?i)^#\s*(\S+) HASH$`)
+	stanzaLine  = regexp.MustCompile(`(?i)^(location|sha256sum|sha512sum):\s*(\S+)$`)
 )
 
 // IsChecksumFile reports whether a file name is one under which publishers
 // ship checksums.
 func IsChecksumFile(name string) bool { return checksumFileName.MatchString(name) }
+
+// MayListChecksums reports whether a file's content has to tell if it lists checksums,
+// since publishers name such files as they like. An image's ending rules that out.
+func MayListChecksums(name string) bool {
+	return !IsTemporary(name) && (IsChecksumFile(name) || Stem(name) == name || listPrefix.MatchString(name))
+}
 
 // ChecksumFile is a list of checksums, or the sidecar of one image.
 type ChecksumFile struct {
@@ -51,6 +62,9 @@ func ParseChecksumFile(name string, data []byte) ChecksumFile {
 	// PowerShell's redirection writes UTF-16 with a byte order mark. These decoders never fail.
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data[:min(len(data), MaxChecksumFileSize)])
 	text := strings.TrimSpace(string(data))
+	if strings.ContainsRune(text, 0) && !IsChecksumFile(name) {
+		return list // a disk or an archive, with a list somewhere inside
+	}
 	var tree any
 	if json.Unmarshal([]byte(text), &tree) == nil && strings.HasPrefix(text, "{") {
 		list.addJSON(tree)
@@ -102,6 +116,7 @@ func (f *ChecksumFile) addLines(text string) {
 	if m := algorithmInName.FindStringSubmatch(f.Name); m != nil {
 		stated = Algorithm(m[1])
 	}
+	otherAlgorithm := stated == "" && otherAlgorithmInName.MatchString(f.Name)
 	stanza := map[string]string{}
 	for line := range strings.SplitSeq(text+"\n", "\n") {
 		line = strings.TrimSpace(line)
@@ -110,12 +125,15 @@ func (f *ChecksumFile) addLines(text string) {
 			clear(stanza)
 		} else if m := taggedLine.FindStringSubmatch(line); m != nil {
 			f.add(m[2], Algorithm("sha"+m[1]), m[3])
+		} else if m := sectionLine.FindStringSubmatch(line); m != nil {
+			otherAlgorithm = hexDigits[Algorithm(strings.ToLower(strings.ReplaceAll(m[1], "-", "")))] == 0
 		} else if m := stanzaLine.FindStringSubmatch(line); m != nil {
 			stanza[strings.ToLower(m[1])] = m[2]
 		} else if m := plainLine.FindStringSubmatch(line); m != nil {
 			switch digits := len(m[2]); {
 			case m[1] != "":
 				f.add(m[3], Algorithm(m[1]), m[2])
+			case otherAlgorithm:
 			case stated != "" || digits == hexDigits[SHA256] || digits == hexDigits[SHA512]:
 				f.add(m[3], stated, m[2])
 			}

@@ -38,17 +38,22 @@ func newChecksums() *checksums { return &checksums{files: map[string]checksumFil
 
 func (c *checksums) covering(name string) []image.ChecksumFile { return c.byImage[name] }
 
+func (c *checksums) isList(name string) bool { return len(c.files[name].entries) > 0 }
+
+// matters reports whether the file adds a checksum or a warning to its folder.
+func (f checksumFile) matters() bool { return len(f.entries) > 0 || f.problem != nil }
+
 // refresh reads a checksum file if it has changed, and forgets it if it is gone.
 // It reports false if the file may still be changing. dir may be nil.
 func (c *checksums) refresh(dir *folder.Folder, name string) (settled bool) {
-	known, isKnown := c.files[name]
+	known := c.files[name]
 	var stamp folder.Stamp
 	if dir != nil {
 		stamp, _, _ = dir.Stat(name)
 	}
 	if stamp == (folder.Stamp{}) {
 		c.count -= len(known.entries)
-		c.stale = c.stale || isKnown
+		c.stale = c.stale || known.matters()
 		delete(c.files, name)
 		return true
 	}
@@ -59,9 +64,11 @@ func (c *checksums) refresh(dir *folder.Folder, name string) (settled bool) {
 	if errors.Is(err, errChanged) {
 		return false
 	}
-	next := checksumFile{problem: err}
+	var next checksumFile
 	if err == nil {
 		next.entries = image.ParseChecksumFile(name, text).Entries
+	} else if image.IsChecksumFile(name) { // any other may be an image, or a log
+		next.problem = err
 	}
 	if c.count-len(known.entries)+len(next.entries) > maxChecksums {
 		next = checksumFile{problem: fmt.Errorf("its folder lists more than %d checksums; delete the old lists", maxChecksums)}
@@ -71,7 +78,7 @@ func (c *checksums) refresh(dir *folder.Folder, name string) (settled bool) {
 		next.stamp = stamp
 	}
 	c.count += len(next.entries) - len(known.entries)
-	c.files[name], c.stale = next, true
+	c.files[name], c.stale = next, c.stale || known.matters() || next.matters()
 	return settled
 }
 

@@ -113,7 +113,7 @@ func (s *storage) refreshFolder(f pmxcfs.Folder, touched map[place]struct{}, sca
 		}
 		known := namesIn(f.Content, s.entries)
 		// Without is_mountpoint, an unmounted disk leaves an empty folder behind.
-		if len(names) == 0 && len(known) > 0 && isBeneath(lastMountpoint, mountpoint) {
+		if len(known) > 0 && isBeneath(lastMountpoint, mountpoint) && !slices.ContainsFunc(names, image.IsCandidate) {
 			return fmt.Errorf("%s held images while %s was mounted; mount that again, or put an image there to say that the move is meant", path, lastMountpoint)
 		}
 		s.cache.setMountpoint(f.Content, mountpoint)
@@ -143,8 +143,10 @@ func (s *storage) checkAll(dir *folder.Folder, content image.Use, names []string
 	sums := s.checksums[content]
 	images := names[:0]
 	for _, name := range names {
-		if s.knows(content, name) || !image.IsChecksumFile(name) {
+		if s.knows(content, name) || image.IsCandidate(name) {
 			images = append(images, name)
+		}
+		if !s.mayListChecksums(content, name) {
 			continue
 		}
 		s.markBusy()
@@ -161,7 +163,10 @@ func (s *storage) checkAll(dir *folder.Folder, content image.Use, names []string
 	for _, name := range images {
 		s.markBusy()
 		at, err := place{content, name}, fs.ErrNotExist
-		if dir != nil {
+		switch isList := sums.isList(name); {
+		case isList && !s.knows(content, name):
+			continue
+		case dir != nil && !isList:
 			err = s.check(dir, at)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
@@ -197,10 +202,15 @@ func (s *storage) knows(content image.Use, name string) bool {
 	return s.entries[place{content, name}] != nil
 }
 
-// isRelevant reports whether a name is that of an image or of a checksum file.
-func isRelevant(name string) bool {
-	return image.IsCandidate(name) || image.IsChecksumFile(name) && !image.IsTemporary(name)
+// mayListChecksums spares a scan the patterns for each file that is known as an image.
+func (s *storage) mayListChecksums(content image.Use, name string) bool {
+	e := s.entries[place{content, name}]
+	isImage := e != nil && !e.pending && e.announced != nil && e.announced.Rejection == nil
+	return !isImage && image.MayListChecksums(name)
 }
+
+// isRelevant reports whether a name may be that of an image or of a checksum file.
+func isRelevant(name string) bool { return image.IsCandidate(name) || image.MayListChecksums(name) }
 
 func namesIn[Value any](content image.Use, files map[place]Value) (names []string) {
 	for at := range files {
