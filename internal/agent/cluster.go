@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"path/filepath"
 	"time"
 
 	"pve-operator/internal/agent/pmxcfs"
@@ -36,7 +37,7 @@ func (a *agent) followCluster(ctx context.Context) {
 		text, err := a.pve.StorageConfig()
 		if storageErrors.record(err) && (first || !bytes.Equal(text, applied)) {
 			applied, first = text, false
-			storages, warnings := pmxcfs.ParseStorages(text, a.Node)
+			storages, warnings := pmxcfs.ParseStorages(text, a.Node, filepath.Clean(a.PVEDir) != DefaultPVEDir)
 			for _, warning := range warnings {
 				a.Log.Warn("storage.cfg: " + warning)
 			}

@@ -188,3 +188,21 @@ func TestATagComesOffAgainAndKeepsTheEnding(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileIsClosedBeforeItGetsItsName(t *testing.T) {
+	f, path := newFolder(t)
+	temp := finished(t, f, "ours")
+	stamp, err := temp.Place("name", nil)
+	check(t, err)
+	descriptors, err := os.ReadDir("/proc/self/fd")
+	check(t, err)
+	for _, fd := range descriptors {
+		if target, _ := os.Readlink("/proc/self/fd/" + fd.Name()); target == path("name") {
+			t.Error("the file is still open")
+		}
+	}
+	temp.Discard()
+	if now, err := f.CurrentStamp("name"); err != nil || now != stamp {
+		t.Errorf("its stamp went from %+v to %+v: %v", stamp, now, err)
+	}
+}

@@ -37,6 +37,8 @@ type TempFile struct {
 	reserve   int64
 	size      int64
 	unchecked int64
+	// written is the stamp that the file had when Place closed it.
+	written Stamp
 }
 
 // NewTempFile starts a file that is of no use after a crash.
@@ -193,13 +195,12 @@ func (t *TempFile) Place(name string, record *Record) (Stamp, error) {
 	if _, err := t.folder.dir.Lstat(name); err == nil {
 		return Stamp{}, fmt.Errorf("%s: %w", t.folder.Volume(name), fs.ErrExist)
 	}
-	written, err := StampOf(t.file)
-	if err != nil {
+	if err := t.closeOnce(); err != nil {
 		return Stamp{}, err
 	}
 	// The record comes first, so that no scan finds the file without it.
 	if record != nil {
-		if err := t.folder.writeRecord(name, *record, written); err != nil {
+		if err := t.folder.writeRecord(name, *record, t.written); err != nil {
 			return Stamp{}, err
 		}
 	}
@@ -207,11 +208,23 @@ func (t *TempFile) Place(name string, record *Record) (Stamp, error) {
 		return Stamp{}, fmt.Errorf("%s: %w", t.folder.Volume(name), err)
 	}
 	t.name = ""
-	placed, err := StampOf(t.file)
-	if err == nil && !placed.Relinked(written) {
+	placed, err := t.folder.CurrentStamp(name)
+	if err == nil && !placed.Relinked(t.written) {
 		return Stamp{}, bus.AgentConflict.Errorf("%s was changed as soon as it was written; ask again", t.folder.Volume(name))
 	}
 	return placed, err
+}
+
+// closeOnce comes before the rename. On NFS that is a link and an unlink, and the client
+// puts off unlinking an open file until it is closed, which would then change its stamp.
+func (t *TempFile) closeOnce() (err error) {
+	if t.written != (Stamp{}) {
+		return nil
+	}
+	if t.written, err = StampOf(t.file); err != nil {
+		return err
+	}
+	return t.explain(t.file.Close())
 }
 
 // Discard deletes the temp file, unless it was placed.

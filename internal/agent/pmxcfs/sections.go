@@ -53,12 +53,12 @@ func parseSections(text string) (sections []section, warnings []string) {
 	return sections, warnings
 }
 
-// withLocal applies Proxmox's rule that a dir storage named local is on every node.
-func withLocal(sections []section) []section {
+// withLocal applies Proxmox's rule that a dir storage named local is on every node, at one path.
+func withLocal(sections []section, simulated bool) []section {
 	const localPath = "/var/lib/vz"
 	for _, s := range sections {
-		if s.id == "local" && s.kind == "dir" {
-			s.values["path"] = cmp.Or(s.values["path"], localPath)
+		if path := cmp.Or(s.values["path"], localPath); s.id == "local" && s.kind == "dir" && (path == localPath || simulated) {
+			s.values["path"] = path
 			delete(s.values, "nodes")
 			return sections
 		}

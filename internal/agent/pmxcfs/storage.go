@@ -51,10 +51,11 @@ func (s Storage) Equal(other Storage) bool {
 
 // ParseStorages returns the storages of a storage.cfg that are enabled on node
 // and hold images or snippets. Like Proxmox, it skips what it cannot read, and
-// says so in warnings.
-func ParseStorages(text []byte, node string) (storages []Storage, warnings []string) {
+// says so in warnings. Only on a simulated node, of which one host has
+// several, may local have a path of its own.
+func ParseStorages(text []byte, node string, simulated bool) (storages []Storage, warnings []string) {
 	sections, warnings := parseSections(string(text))
-	for _, section := range withLocal(sections) {
+	for _, section := range withLocal(sections, simulated) {
 		storage, err := section.storage(node)
 		if err != nil {
 			warnings = append(warnings, fmt.Sprintf("storage %s is skipped: %v", section.id, err))

@@ -26,6 +26,9 @@ func TestParseStorages(t *testing.T) {
 		"local is on every node": {
 			"dir: local\n\tcontent import\n\tnodes other\n", []Storage{{ID: "local", Path: "/var/lib/vz", Folders: imports}}, "",
 		},
+		"local has one path": {
+			"dir: local\n\tpath /srv/vz\n\tcontent import\n", []Storage{{ID: "local", Path: "/var/lib/vz", Folders: defaultFolders[1:]}}, "",
+		},
 		"of no concern": {
 			noLocal + "dir: a\n\tpath /a\n\tcontent import\n\tdisable 1\n\ndir: b\n\tpath /b\n\tcontent import\n\tnodes pve10,pve2\n\n" +
 				"dir: c\n\tpath /c\n\tcontent images\n\nlvm: d\n\tcontent import\n", nil, "",
@@ -52,7 +55,7 @@ func TestParseStorages(t *testing.T) {
 			"from Windows": "\ufeff" + strings.ReplaceAll(test.text, "\n", "\r\n"),
 			"with spaces":  strings.TrimSuffix(strings.ReplaceAll(test.text, "\t", "    "), "\n"),
 		} {
-			got, warnings := ParseStorages([]byte(text), "pve1")
+			got, warnings := ParseStorages([]byte(text), "pve1", false)
 			if diff := cmp.Diff(test.want, got); diff != "" {
 				t.Errorf("%s, %s (-want +got):\n%s", name, saved, diff)
 			}
@@ -78,7 +81,7 @@ func TestProxmoxsOwnStorageConfigs(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		storages, warnings := ParseStorages(text, "pve1")
+		storages, warnings := ParseStorages(text, "pve1", false)
 		var ids []string
 		for _, storage := range storages {
 			ids = append(ids, storage.ID)
@@ -97,7 +100,7 @@ func FuzzParseStorages(f *testing.F) {
 	f.Add("dir: a\n\tpath /a\n\tcontent iso,import\n\tcontent-dirs iso=b/../c\n\tis_mountpoint 1\n\nnfs: local\n\tcontent snippets\n")
 	f.Add("dir: a\n \u00a0\n\tnodes pve1\n#\ndir: a\n\tcontent")
 	f.Fuzz(func(t *testing.T, text string) {
-		storages, _ := ParseStorages([]byte(text), "pve1")
+		storages, _ := ParseStorages([]byte(text), "pve1", false)
 		seen := map[string]bool{}
 		for _, s := range storages {
 			if seen[s.ID] || s.ID != filepath.Base(s.ID) || strings.Contains(s.ID, ":") || !filepath.IsAbs(s.Path) || len(s.Folders) == 0 {
