@@ -8,7 +8,10 @@ import (
 	"strings"
 )
 
-const digestScheme = "sha256:"
+const (
+	digestScheme = "sha256:"
+	shortDigits  = 12
+)
 
 // Digest identifies an image: "sha256:" and 64 lower-case hex digits, taken of
 // the file as it was dropped. The zero value means unknown.
@@ -39,4 +42,22 @@ func (d Digest) Prefix(n int) string {
 }
 
 // Short returns enough digits for a person to tell images apart.
-func (d Digest) Short() string { return d.Prefix(12) }
+func (d Digest) Short() string { return d.Prefix(shortDigits) }
+
+// DigestPrefix is a Digest, or its start: "sha256:" and at least as many digits as Short gives.
+type DigestPrefix string
+
+// ParseDigestPrefix reads a prefix in either letter case, with or without "sha256:".
+func ParseDigestPrefix(text string) (DigestPrefix, error) {
+	digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), digestScheme)
+	if !isHex(digits) || len(digits) < shortDigits || len(digits) > hexDigits[SHA256] {
+		return "", fmt.Errorf("%q is not a SHA-256 digest; give its 64 hex digits, or at least the first %d", text, shortDigits)
+	}
+	return DigestPrefix(digestScheme + digits), nil
+}
+
+// Fits reports whether the digest starts so. The zero value fits none.
+func (p DigestPrefix) Fits(d Digest) bool { return p != "" && strings.HasPrefix(string(d), string(p)) }
+
+// Short is as for a Digest.
+func (p DigestPrefix) Short() string { return Digest(p).Short() }

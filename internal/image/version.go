@@ -7,95 +7,145 @@ import (
 	"strings"
 )
 
-var (
-	// Words whose digits are not a version.
-	digitWords = regexp.MustCompile(`x86_64_v[2-4]\b|x86[_-]64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|i[36]86|ext[34]`)
-	// A dotted number with an optional letter, as in 1.1.1w, or a word.
-	versionToken = regexp.MustCompile(`\d+(\.\d+)*([a-z]\b)?|[a-z]+`)
-	flavourWord  = regexp.MustCompile(`x86-64(v[2-4])?|amd64(v[2-4])?|aarch64|arm64|\b(bios|uefi|genericcloud|generic|nocloud|ext4|xfs|btrfs|lvm)\b`)
-
-	// Ranks of the words that mark a version as coming before its release.
-	preReleases = map[string]int{"dev": -5, "alpha": -4, "beta": -3, "pre": -2, "rc": -1}
-)
-
-// Version is the place of a file name in the order of versions: its numbers
-// and pre-release marks. Other words do not count, since publishers add and
-// move them between releases.
-type Version []versionPart
+// Version is the place of a file name in the order of versions: its numbers and
+// pre-release marks. Words and hashes do not count.
+type Version struct {
+	parts []versionPart
+	// hashes are what tells builds apart without ordering them.
+	hashes []hash
+	// moving is true of a name that says that it is whichever build is the latest.
+	moving bool
+}
 
 // versionPart is a dotted number (rank 1) or a pre-release mark (rank below
 // 0). The zero value stands for the end of a name.
 type versionPart struct {
 	rank    int
-	numbers []string // without leading zeros; strings, as they may be of any length
+	numbers []string // as written; strings, as they may be of any length
 	letter  string
+	// labelled is true after a "v".
+	labelled bool
+	// dayAndMonth come before the year in numbers, in an order that the name does not tell.
+	dayAndMonth string
+}
+
+type hash struct {
+	text string
+	// at is the index of the part that follows.
+	at int
+}
+
+// minHashDigits is the fewest to which people cut a hash. One in 17 of those has no letter.
+const minHashDigits = 6
+
+var (
+	// A day, with or without its time; or the seconds since 1970.
+	dateDigits = regexp.MustCompile(`^(20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\d\d){0,3}|1[5-9]\d{8})$`)
+	yearDigits = regexp.MustCompile(`^20\d\d$`)
+)
+
+func (p versionPart) lead() string {
+	if len(p.numbers) == 0 {
+		return ""
+	}
+	return p.numbers[0]
+}
+
+func (p versionPart) isDate() bool {
+	return dateDigits.MatchString(p.lead()) || yearDigits.MatchString(p.lead())
+}
+
+// isRelease reports whether the part is written as only a version is.
+func (p versionPart) isRelease() bool { return p.labelled || len(p.numbers) > 1 }
+
+// mayBeHash reports whether the part has the shape of a hash without letters.
+func (p versionPart) mayBeHash() bool { return !p.isRelease() && len(p.lead()) >= minHashDigits }
+
+// isLong is mayBeHash, less what may be a date such as 260712.
+func (p versionPart) isLong() bool { return p.mayBeHash() && len(p.lead()) > minHashDigits }
+
+func (p versionPart) compare(q versionPart) int {
+	return cmp.Or(cmp.Compare(p.rank, q.rank), comparePadded(p.numbers, q.numbers, compareNumbers), cmp.Compare(p.letter, q.letter))
 }
 
 // VersionOf returns the version in a file name.
-func VersionOf(name string) Version {
-	var version Version
-	text := digitWords.ReplaceAllString(strings.ToLower(Stem(name)), "-")
-	for _, token := range versionToken.FindAllString(strings.ReplaceAll(text, "_", "-"), -1) {
-		if token[0] > '9' {
-			if rank, ok := preReleases[token]; ok && len(version) > 0 {
-				version = append(version, versionPart{rank: rank})
-			}
-			continue
+func VersionOf(name string) Version { return readName(name).Version }
+
+// Compare returns -1, 0 or 1 as v ranks below, with or above w. 12.12 is after
+// 12.7, 12.7-1 after 12.7, and 18.0 after 18.0.rc1. It orders any two names;
+// Doubt says when that is no more than a guess.
+func (v Version) Compare(w Version) int { return comparePadded(v.parts, w.parts, versionPart.compare) }
+
+// Doubt says why two names do not tell which is the newer, or is "".
+func (v Version) Doubt(w Version) string {
+	for at := range max(len(v.parts), len(w.parts)) {
+		p, q := itemAt(v.parts, at), itemAt(w.parts, at)
+		if p.compare(q) != 0 {
+			return cmp.Or(v.doubtAt(at, w), w.doubtAt(at, v))
 		}
-		digits := strings.TrimRightFunc(token, func(r rune) bool { return r > '9' })
-		part := versionPart{rank: 1, letter: token[len(digits):]}
-		for number := range strings.SplitSeq(digits, ".") {
-			part.numbers = append(part.numbers, strings.TrimLeft(number, "0"))
+		if p.dayAndMonth != q.dayAndMonth {
+			return "their dates do not say which number is the day"
 		}
-		version = append(version, part)
 	}
-	return version
+	switch {
+	case !slices.EqualFunc(v.hashes, w.hashes, func(a, b hash) bool { return a.text == b.text }):
+		return "they differ only in a hash"
+	case v.moving != w.moving:
+		return namesNoBuild
+	}
+	return ""
 }
 
-// Compare returns -1, 0 or 1 as v is older than, the same as or newer than w.
-// 12.12 is after 12.7, 12.7-1 after 12.7, and 18.0 after 18.0.rc1.
-func (v Version) Compare(w Version) int {
-	return comparePadded(v, w, func(a, b versionPart) int {
-		return cmp.Or(
-			cmp.Compare(a.rank, b.rank),
-			comparePadded(a.numbers, b.numbers, compareNumbers),
-			cmp.Compare(a.letter, b.letter),
-		)
-	})
+const namesNoBuild = "one of them names no build"
+
+// doubtAt looks at the first part in which v differs from w.
+func (v Version) doubtAt(at int, w Version) string {
+	if at >= len(v.parts) {
+		return ""
+	}
+	p, q := v.parts[at], itemAt(w.parts, at)
+	switch {
+	case p.mayBeHash() && slices.ContainsFunc(w.hashes, func(h hash) bool { return h.at == at }):
+		return p.lead() + " may be a hash"
+	case at >= len(w.parts):
+		if w.moving || at == 0 || p.rank > 0 && slices.ContainsFunc(v.parts[at:], func(p versionPart) bool { return dateDigits.MatchString(p.lead()) }) {
+			return namesNoBuild
+		}
+	case p.dayAndMonth != "" && q.dayAndMonth == "",
+		len(p.lead()) >= 4 && q.rank > 0 && len(q.lead()) <= 2 && (p.isDate() || !p.isRelease() && q.isRelease()):
+		return "they are numbered in different ways"
+	case p.mayBeHash() && len(p.lead()) == len(q.lead()):
+		// What follows a date may be its time or a counter, which starts again each day.
+		dates := p.isDate() && q.isDate() || !p.isLong()
+		keep := func(rest []versionPart) []versionPart {
+			return slices.DeleteFunc(slices.Clone(rest), func(r versionPart) bool { return dates && !r.isRelease() })
+		}
+		if comparePadded(keep(v.parts[at+1:]), keep(w.parts[at+1:]), versionPart.compare) == -p.compare(q) {
+			return p.lead() + " and " + q.lead() + " are in one order, and the numbers after them in the other"
+		}
+	}
+	return ""
 }
 
 func compareNumbers(a, b string) int {
+	a, b = strings.TrimLeft(a, "0"), strings.TrimLeft(b, "0")
 	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
 }
 
 // comparePadded compares two lists as if zero values filled up the shorter.
 func comparePadded[T any](a, b []T, compare func(T, T) int) int {
 	for i := range max(len(a), len(b)) {
-		var x, y T
-		if i < len(a) {
-			x = a[i]
-		}
-		if i < len(b) {
-			y = b[i]
-		}
-		if order := compare(x, y); order != 0 {
+		if order := compare(itemAt(a, i), itemAt(b, i)); order != 0 {
 			return order
 		}
 	}
 	return 0
 }
 
-// Flavour returns the words in a file name that say which machines it is for,
-// such as "amd64v3" or "amd64 uefi". Two files of different flavours are not
-// versions of one another.
-func Flavour(name string) string {
-	name = strings.ReplaceAll(strings.ToLower(name), "x86_64_v", "x86_64v")
-	words := flavourWord.FindAllString(strings.ReplaceAll(name, "_", "-"), -1)
-	for i, word := range words {
-		words[i] = flavourSynonyms.Replace(word)
+// itemAt returns the zero value beyond the end of the list.
+func itemAt[T any](list []T, i int) (item T) {
+	if i < len(list) {
+		return list[i]
 	}
-	slices.Sort(words)
-	return strings.Join(slices.Compact(words), " ")
+	return item
 }
-
-var flavourSynonyms = strings.NewReplacer("x86-64", "amd64", "aarch64", "arm64", "-", "")

@@ -10,11 +10,11 @@ import (
 type Image struct {
 	Name    string
 	Match   string // a glob over file names
-	Storage string // empty: any
+	Storage string // empty: the one on which it first resolved
 	Order   Order
 	// At most one pin is set; it is chosen instead of the newest file.
 	PinFile   string
-	PinDigest image.Digest
+	PinDigest image.DigestPrefix
 	Verify    Verify
 	Source    *ImageSource
 	Keep      int // of the files that agents made; zero deletes none

@@ -218,6 +218,9 @@ func TestSpellingsOfOneMeaning(t *testing.T) {
 		{vm + "config:\n  ide2: ", []string{"{cloudinit: data}", "data:cloudinit", "data:vm-120-cloudinit,media=cdrom", "{cloud-init: data}"}},
 		{vm + "config:\n  efidisk0: ", []string{"{storage: data, efitype: 4m}", "data:1,efitype=4m", "data:0,efitype=4M", "{storage: data, size: 528K, efitype: 4m}"}},
 		{container + "config:\n  ", []string{"env: {A: 1, B: x y}", "env: [A=1, B=x y]", `env: "A=1\nB=x y"`}},
+		{image, []string{"pin: sha256:0123456789ab", "pin: 0123456789AB"}},
+		{image, []string{"pin: sha256:012345678901", "pin: 012345678901"}},
+		{image, []string{"pin: sha256:1234567e8901", "pin: 1234567e8901"}},
 		{image, []string{"pin: sha256:" + strings.Repeat("ab", 32), "pin: " + strings.Repeat("AB", 32)}},
 		{image, []string{"rollout: {window: 'Sat-Sun 02:00-06:00 Europe/Berlin'}", "rollout: {window: 'saturday, sun 2:00 – 6:00 europe/berlin'}"}},
 	} {

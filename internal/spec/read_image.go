@@ -30,7 +30,7 @@ func (r *reader) image(root *node) *Image {
 			i.Order = choice(r, n, OrderVersion, OrderArrival)
 		case "pin":
 			if text := strings.ToLower(strings.TrimSpace(n.text)); strings.HasPrefix(text, "sha256:") || isDigest(text) {
-				i.PinDigest = parsed(r, n, image.ParseDigest)
+				i.PinDigest = parsed(r, n, image.ParseDigestPrefix)
 			} else {
 				i.PinFile = parsed(r, n, parseFileName)
 			}
@@ -60,7 +60,7 @@ func (r *reader) image(root *node) *Image {
 }
 
 func isDigest(text string) bool {
-	_, err := image.ParseDigest(text)
+	_, err := image.ParseDigestPrefix(text)
 	return err == nil
 }
 

@@ -9,11 +9,12 @@ import (
 
 // Choice is what an Image resolves to. Its slices are shared: do not change them.
 type Choice struct {
-	// Candidate is the winner. Its Digest is empty exactly when Wait is set.
+	// Candidate is the winner. Its Digest is empty only when Wait is set.
 	Candidate
 	// Why says why it won.
 	Why string
-	// Wait says why there is no winner.
+	// Wait says why there is no winner or, beside one, why that may not be the newest:
+	// guests can use it, but the Image is not Ready.
 	Wait *status.Condition
 	// Candidates holds every matching file, best first, with the winner and the
 	// unusable ones among them.
@@ -47,7 +48,7 @@ type Candidate struct {
 // or one that ranks below it.
 func (c Choice) Fallback(blocked func(image.Digest) bool) (Candidate, bool) {
 	for _, candidate := range c.Candidates {
-		if c.Wait == nil && candidate.Usable && !blocked(candidate.Digest) {
+		if c.Digest != "" && candidate.Usable && !blocked(candidate.Digest) {
 			return candidate, true
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"pve-operator/internal/image"
@@ -32,71 +31,84 @@ type currentFile struct {
 // candidate is one set of bytes that an Image could mean.
 type candidate struct {
 	supply.Candidate
-	version  image.Version
-	arrived  time.Time
-	verified bool
-	mismatch string
+	version image.Version
+	flavour string
+	// fromSource ranks an Image's latest download above the one before, and that above all else.
+	fromSource int
+	arrived    time.Time
+	verified   bool
+	mismatch   string
 	// files are those that match the Image.
 	files []*file
 	// blocked is why the candidate cannot be chosen.
 	blocked *status.Condition
+	// outside says why the Image's scope leaves it out, and doubt why it may not be the newest.
+	outside, doubt string
 }
 
 // selection is an Image's candidates, best first.
 type selection struct {
-	doc        spec.Image
+	scope
+	record     imageRecord
 	candidates []*candidate
 	current    *candidate
 	chosen     *candidate
 }
 
-func matches(doc spec.Image, name string) bool {
-	return image.Matches(doc.Match, name) || doc.Source != nil && name == doc.Source.File()
-}
-
-// storageAllows reports whether a file with a matching name counts for the Image. A
-// copy on the Image's storage may stem from a storage that it does not trust.
-func storageAllows(doc spec.Image, f *file) bool {
-	return doc.Storage == "" || doc.Storage == f.Storage && !f.isCopyOrDerived()
-}
-
-func (c *Catalog) newSelection(doc spec.Image, last currentFile) *selection {
-	sel := &selection{doc: doc}
+func (c *Catalog) newSelection(within scope, entry imageRecord) *selection {
+	sel, doc, last := &selection{scope: within, record: entry}, within.doc, entry.Chosen
+	var flavour *string
+	keeps := within.keeps(last, cmp.Or(entry.Home, c.storageOf(last.Digest)))
+	if keeps {
+		flavour = new(image.Flavour(last.File))
+	}
 	byDigest := map[image.Digest]*candidate{}
 	enter := func(digest image.Digest, name string, use image.Use, size int64) *candidate {
 		cand := byDigest[digest]
 		if cand == nil {
 			cand = &candidate{Candidate: supply.Candidate{Digest: digest, Use: use, VirtualSize: size}, arrived: c.records.arrivals[digest].Time}
+			if at := slices.Index(within.downloads, digest); at >= 0 {
+				cand.fromSource = len(within.downloads) - at
+			}
 			byDigest[digest] = cand
 			sel.candidates = append(sel.candidates, cand)
 		}
-		cand.offerName(name, doc.PinFile)
+		cand.offerName(name, doc.PinFile, flavour)
 		return cand
 	}
+	var outside []*file
 	for name, files := range c.index.byName {
 		if !matches(doc, name) {
 			continue
 		}
 		var broken []*file
 		for _, f := range files {
-			switch {
-			case !storageAllows(doc, f):
-			case f.broken():
+			switch allowed := within.allows(f, c.records.arrivals[f.Digest]); {
+			case allowed && f.broken():
 				broken = append(broken, f)
-			default:
+			case allowed:
 				cand := enter(f.Digest, name, f.Format.Use(), f.VirtualSize)
 				cand.files = append(cand.files, f)
+			case !f.broken() && !f.isCopyOrDerived():
+				outside = append(outside, f)
 			}
 		}
 		sel.candidates = append(sel.candidates, c.rejectedCandidates(broken)...)
 	}
-	if last.Digest != "" && (last.Digest == doc.PinDigest || matches(doc, last.File) && (doc.Storage == "" || doc.Storage == last.Storage)) {
+	if keeps {
 		sel.current = enter(last.Digest, last.File, last.Use, last.VirtualSize)
 		sel.current.arrived, sel.current.verified, sel.current.mismatch = last.Arrived, last.Verified, last.Mismatch
 	}
-	if files := c.index.byImage[doc.PinDigest]; len(files) > 0 && byDigest[doc.PinDigest] == nil {
-		f := files[0]
-		enter(doc.PinDigest, c.nameOf(f), f.Format.Use(), f.VirtualSize)
+	for _, f := range c.pinnedFiles(doc.PinDigest) {
+		if byDigest[f.Identity()] == nil {
+			enter(f.Identity(), c.nameOf(f), f.Format.Use(), f.VirtualSize)
+		}
+	}
+	slices.SortFunc(outside, byLocation)
+	for _, f := range outside {
+		if byDigest[f.Digest] == nil {
+			enter(f.Digest, f.Name, f.Format.Use(), f.VirtualSize).outside = within.whyNot(f)
+		}
 	}
 	for _, cand := range byDigest {
 		slices.SortFunc(cand.files, byLocation)
@@ -106,14 +118,32 @@ func (c *Catalog) newSelection(doc spec.Image, last currentFile) *selection {
 	return sel
 }
 
-// offerName keeps the name that ranks highest, or the pinned one.
-func (cand *candidate) offerName(name, pin string) {
+// pinnedFiles returns one file, under any name and on any storage, of each image that a pin fits.
+func (c *Catalog) pinnedFiles(pin image.DigestPrefix) (pinned []*file) {
+	if pin == "" {
+		return nil
+	}
+	for digest, files := range c.index.byImage {
+		if pin.Fits(digest) {
+			pinned = append(pinned, files[0])
+		}
+	}
+	return pinned
+}
+
+// offerName keeps the pinned name, else one of the Image's flavour if it has one, and
+// among those the highest.
+func (cand *candidate) offerName(name, pin string, wanted *string) {
 	if name == cand.File || pin != "" && cand.File == pin {
 		return
 	}
-	version := image.VersionOf(name)
-	if cand.File == "" || name == pin || cmp.Or(version.Compare(cand.version), cmp.Compare(cand.File, name)) > 0 {
-		cand.File, cand.version = name, version
+	version, flavour := image.VersionOf(name), image.Flavour(name)
+	better := cmp.Or(version.Compare(cand.version), cmp.Compare(cand.File, name)) > 0
+	if wanted != nil && (flavour == *wanted) != (cand.flavour == *wanted) {
+		better = flavour == *wanted
+	}
+	if cand.File == "" || name == pin || better {
+		cand.File, cand.version, cand.flavour = name, version, flavour
 	}
 }
 
@@ -183,17 +213,10 @@ func compare(order spec.Order, a, b *candidate) int {
 	if order == spec.OrderArrival {
 		first, second = second, first
 	}
-	return cmp.Or(first, second, cmp.Compare(a.File, b.File), cmp.Compare(a.Digest, b.Digest))
+	return cmp.Or(cmp.Compare(a.fromSource, b.fromSource), first, second, cmp.Compare(a.File, b.File), cmp.Compare(a.Digest, b.Digest))
 }
 
-// compatible reports whether one candidate can replace another in a guest. A name that
-// only adds flavour words to the other's is compatible, since publishers add such words
-// over time.
+// compatible reports whether one candidate can replace another in a guest.
 func compatible(a, b *candidate) bool {
-	x, y := strings.Fields(image.Flavour(a.File)), strings.Fields(image.Flavour(b.File))
-	if len(x) > len(y) {
-		x, y = y, x
-	}
-	contradicts := slices.ContainsFunc(x, func(word string) bool { return !slices.Contains(y, word) })
-	return a.File == b.File || a.Use == b.Use && !contradicts
+	return a.File == b.File || a.Use == b.Use && a.flavour == b.flavour
 }

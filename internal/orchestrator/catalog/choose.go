@@ -16,7 +16,7 @@ const maxCandidates = 200
 // best returns the candidate that ranks highest and is not broken, or nil.
 func (sel *selection) best() *candidate {
 	for _, cand := range sel.candidates {
-		if !cand.Rejected {
+		if !cand.Rejected && cand.outside == "" {
 			return cand
 		}
 	}
@@ -29,7 +29,7 @@ func (sel *selection) decide(unread *status.Condition) supply.Choice {
 	eligible := sel.eligible()
 	var choice supply.Choice
 	sel.chosen, choice.Wait = sel.pick(eligible)
-	if unread != nil && (sel.chosen == nil || sel.chosen != sel.current) {
+	if unread != nil && (choice.Wait != nil || sel.chosen != sel.current) {
 		sel.chosen, choice.Wait = nil, unread
 		if sel.current != nil && sel.current.blocked == nil && slices.Contains(eligible, sel.current) {
 			sel.chosen, choice.Wait = sel.current, nil
@@ -42,7 +42,7 @@ func (sel *selection) decide(unread *status.Condition) supply.Choice {
 	}
 	for i, cand := range sel.candidates {
 		below := sel.chosen != nil && compare(sel.doc.Order, cand, sel.chosen) < 0
-		cand.Usable = cand == sel.chosen || isEligible[cand] && cand.blocked == nil && (sel.chosen == nil || below && compatible(cand, sel.chosen))
+		cand.Usable = cand == sel.chosen || isEligible[cand] && cand.blocked == nil && (sel.chosen == nil || below && compatible(cand, sel.chosen) && cand.doubt == "")
 		cand.Lost = sel.whyNotChosen(cand, isEligible[cand], below)
 		cand.Note = sel.explain(cand)
 		if i < maxCandidates || cand == sel.chosen {
@@ -59,7 +59,7 @@ func (sel *selection) decide(unread *status.Condition) supply.Choice {
 func (sel *selection) blockUnverified() {
 	for _, cand := range sel.candidates {
 		switch {
-		case cand.blocked != nil:
+		case cand.blocked != nil || cand.outside != "":
 		case cand.mismatch != "":
 			cand.FailsChecksum = true
 			cand.blocked = &status.Condition{
@@ -75,7 +75,7 @@ func (sel *selection) blockUnverified() {
 			}
 		}
 	}
-	if sel.doc.PinDigest == "" {
+	if sel.doc.PinDigest == "" && !sel.bySource() {
 		sel.blockConflicts()
 	}
 }
@@ -113,23 +113,28 @@ func (sel *selection) blockConflicts() {
 
 // eligible returns the candidates that the document allows, best first.
 func (sel *selection) eligible() []*candidate {
-	// A pinned name means the bytes that it had, whatever is written over it.
-	if cand := sel.current; cand != nil && cand.File == sel.doc.PinFile && cand.mismatch == "" {
+	// A pin means the bytes that it first meant, whatever is written over them or starts like them.
+	if cand := sel.current; cand != nil && (cand.File == sel.doc.PinFile && cand.mismatch == "" || sel.doc.PinDigest.Fits(cand.Digest)) {
 		return []*candidate{cand}
 	}
 	return slices.DeleteFunc(slices.Clone(sel.candidates), func(cand *candidate) bool {
 		switch {
+		case cand.outside != "":
+			return true
 		case sel.doc.PinDigest != "":
-			return cand.Digest != sel.doc.PinDigest
+			return !sel.doc.PinDigest.Fits(cand.Digest)
 		case sel.doc.PinFile != "":
 			return cand.File != sel.doc.PinFile
+		case sel.current == nil || cand.Rejected || sel.bySource():
+			return false
 		}
-		return sel.current != nil && !cand.Rejected && !compatible(cand, sel.current)
+		return !compatible(cand, sel.current) || cand.arrived.Before(sel.current.arrived) && sel.orderDoubt(cand, sel.current) != ""
 	})
 }
 
 // pick returns the best eligible candidate that is not blocked. It never picks one that
-// ranks below the current file or below a conflict.
+// ranks below the current file or below a conflict. In doubt it stays with the current
+// file, and says why.
 func (sel *selection) pick(eligible []*candidate) (*candidate, *status.Condition) {
 	var unverified, rejected *status.Condition
 	for _, cand := range eligible {
@@ -137,10 +142,14 @@ func (sel *selection) pick(eligible []*candidate) (*candidate, *status.Condition
 		case cand.blocked == nil && cand == sel.current && len(cand.Nodes) == 0 && unverified != nil:
 			return nil, unverified // the current file was overwritten, and the new bytes are not verified yet
 		case cand.blocked == nil:
-			if mixed := sel.mixedFlavours(cand, eligible); mixed != nil {
-				return nil, mixed
+			doubt := sel.doubt(cand, eligible)
+			switch {
+			case doubt == nil:
+				return cand, nil
+			case slices.Contains(eligible, sel.current) && sel.current.blocked == nil:
+				return sel.current, doubt
 			}
-			return cand, nil
+			return nil, doubt
 		case cand == sel.current || cand.blocked.Reason == status.ImageConflict:
 			return nil, cand.blocked
 		case cand.Rejected:
@@ -150,20 +159,6 @@ func (sel *selection) pick(eligible []*candidate) (*candidate, *status.Condition
 		}
 	}
 	return nil, cmp.Or(unverified, rejected, sel.missing())
-}
-
-// mixedFlavours refuses to guess, for a new Image, which kind of machine it is for.
-func (sel *selection) mixedFlavours(best *candidate, eligible []*candidate) *status.Condition {
-	for _, cand := range eligible {
-		if sel.current == nil && cand.blocked == nil && !compatible(cand, best) {
-			return &status.Condition{
-				Reason:  status.ImageConflict,
-				Message: fmt.Sprintf("%s matches both %s and %s, which are not versions of one another", sel.doc.Match, best.File, cand.File),
-				Next:    "narrow the Image's match to one of them",
-			}
-		}
-	}
-	return nil
 }
 
 func (sel *selection) missing() *status.Condition {
@@ -176,8 +171,15 @@ func (sel *selection) missing() *status.Condition {
 	default:
 		wait.Message = "no file matches " + sel.doc.Match
 	}
-	if sel.doc.Storage != "" && sel.doc.PinDigest == "" {
-		wait.Message += " on storage " + sel.doc.Storage
+	if sel.storage == "" || sel.doc.PinDigest != "" || sel.bySource() {
+		return wait
+	}
+	wait.Message += " on storage " + sel.storage
+	for _, cand := range sel.candidates {
+		if cand.outside != "" && (sel.doc.PinFile == "" || sel.doc.PinFile == cand.File) {
+			wait.Next = fmt.Sprintf("copy one there; %s does not count, since %s", cand.File, cand.outside)
+			break
+		}
 	}
 	return wait
 }
@@ -193,21 +195,27 @@ func (sel *selection) explain(cand *candidate) string {
 	case cand == sel.chosen:
 		return ""
 	}
-	return cmp.Or(cand.Lost, "not decided yet")
+	return cmp.Or(cand.Lost, cand.outside, "not decided yet")
 }
 
 // whyNotChosen says why a candidate cannot be chosen while the document stays as it is, or is "".
 func (sel *selection) whyNotChosen(cand *candidate, eligible, below bool) string {
 	switch {
-	case cand == sel.chosen || cand.Rejected || eligible && !below:
+	case cand == sel.chosen || cand.Rejected || cand.outside != "" && sel.awaitsSource:
+		return ""
+	case cand.outside != "" || cand.doubt != "":
+		return cmp.Or(cand.outside, cand.doubt)
+	case eligible && !below:
 		return ""
 	case !eligible && cand.File == sel.doc.PinFile:
 		return "the pin stays with the bytes that this name had before; pin this sha256 to take these"
 	case !eligible && sel.pinned():
 		return "not the pinned file"
-	case !eligible || below && !compatible(cand, sel.chosen):
-		return "made for another kind of machine than the chosen file; change match to take it"
-	case sel.doc.Order != spec.OrderArrival && cand.version.Compare(sel.chosen.version) < 0:
+	case sel.bySource():
+		return "an earlier download"
+	case !compatible(cand, cmp.Or(sel.chosen, sel.current)):
+		return "another kind than the chosen file, since the words of their names differ; to change over, narrow match to it"
+	case eligible && sel.doc.Order != spec.OrderArrival && sel.isOlder(cand, sel.chosen):
 		return "an older version"
 	}
 	return "arrived earlier"
@@ -220,6 +228,10 @@ func (sel *selection) why(eligible []*candidate) string {
 	switch {
 	case sel.pinned():
 		why = "it is pinned"
+	case sel.bySource():
+		why = "the Image's source gave it"
+	case at > 0 && eligible[0].blocked == nil || sel.chosen.doubt != "":
+		why = "it was chosen before"
 	case next < 0:
 		why = "it is the only usable file that matches"
 	case sel.doc.Order == spec.OrderArrival:
@@ -229,11 +241,13 @@ func (sel *selection) why(eligible []*candidate) string {
 	default:
 		why = "its version equals that of " + eligible[at+1+next].File + ", and its bytes arrived later"
 	}
-	if len(sel.chosen.Nodes) == 0 && !sel.pinned() {
+	if len(sel.chosen.Nodes) == 0 && !sel.pinned() && !sel.bySource() {
 		why = "it was chosen before; no node shows it now, but only a newer file, a pin or another match replaces it"
 	}
 	if at > 0 && eligible[0].blocked != nil {
 		why += "; " + eligible[0].blocked.Message
+	} else if top := sel.candidates[0]; top.Lost != "" && !sel.pinned() {
+		why += fmt.Sprintf("; %s is passed over: %s", top.File, top.Lost)
 	}
 	return why
 }

@@ -23,22 +23,22 @@ func pinFile(name string) func(*spec.Image) {
 }
 
 func pinDigest(content string) func(*spec.Image) {
-	return func(doc *spec.Image) { doc.PinDigest = digest(content) }
+	return func(doc *spec.Image) { doc.PinDigest = image.DigestPrefix(digest(content)) }
 }
 
 func TestTheRightFileWins(t *testing.T) {
 	// The winner comes first, so that it also has to beat later arrivals.
 	for name, c := range map[string]struct{ match, pattern, versions string }{
-		"numbers, not text":           {"debian-12-standard_*", "debian-12-standard_%s_amd64.tar.zst", "12.12-1 12.2-1 12.7-1"},
-		"a two-digit minor":           {"alpine-3.*", "alpine-%s_amd64.tar.xz", "3.10-default_20190626 3.9-default_20190224"},
-		"within a major version":      {"Rocky-9-*", "Rocky-%s.x86_64.qcow2", "9-GenericCloud-Base-9.8-20260525.0 10-GenericCloud-Base-10.2-20260525.0"},
-		"across major versions":       {"Rocky-*", "Rocky-%s.x86_64.qcow2", "10-GenericCloud-Base-10.2-20260525.0 9-GenericCloud-Base-9.8-20260525.0"},
-		"a revision":                  {"debian-13-*", "debian-13-standard_%s_amd64.tar.zst", "13.1-2 13.1-1"},
-		"leading zeros":               {"ubuntu-*", "ubuntu-%s_amd64.tar.zst", "25.04-standard_25.04-1.1 24.04-standard_24.04-2"},
-		"a release over its rc":       {"haos_ova-*", "haos_ova-%s.qcow2.xz", "18.0 18.0.rc1"},
-		"the stable stream":           {"fedora-coreos-*.*.3.*-proxmoxve.*", "fedora-coreos-%s-proxmoxve.x86_64.qcow2.xz", "44.20260707.3.1 44.20260720.2.1"},
-		"another compression":         {"debian-11-standard_*_amd64.tar.gz", "debian-11-standard_%s", "11.3-1_amd64.tar.zst 11.0-1_amd64.tar.gz"},
-		"a name that says more later": {"Fedora-Cloud-Base-*", "Fedora-Cloud-Base-%s.x86_64.qcow2", "Generic-41-1.4 39-1.5"},
+		"numbers, not text":      {"debian-12-standard_*", "debian-12-standard_%s_amd64.tar.zst", "12.12-1 12.2-1 12.7-1"},
+		"a two-digit minor":      {"alpine-3.*", "alpine-%s_amd64.tar.xz", "3.10-default_20190626 3.9-default_20190224"},
+		"within a major version": {"Rocky-9-*", "Rocky-%s.x86_64.qcow2", "9-GenericCloud-Base-9.8-20260525.0 10-GenericCloud-Base-10.2-20260525.0"},
+		"across major versions":  {"Rocky-*", "Rocky-%s.x86_64.qcow2", "10-GenericCloud-Base-10.2-20260525.0 9-GenericCloud-Base-9.8-20260525.0"},
+		"a revision":             {"debian-13-*", "debian-13-standard_%s_amd64.tar.zst", "13.1-2 13.1-1"},
+		"leading zeros":          {"ubuntu-*", "ubuntu-%s_amd64.tar.zst", "25.04-standard_25.04-1.1 24.04-standard_24.04-2"},
+		"a release over its rc":  {"haos_ova-*", "haos_ova-%s.qcow2.xz", "18.0 18.0.rc1"},
+		"the stable stream":      {"fedora-coreos-*.*.3.*-proxmoxve.*", "fedora-coreos-%s-proxmoxve.x86_64.qcow2.xz", "44.20260707.3.1 44.20260720.2.1"},
+		"another compression":    {"debian-11-standard_*_amd64.tar.gz", "debian-11-standard_%s", "11.3-1_amd64.tar.zst 11.0-1_amd64.tar.gz"},
+		"a hash is no version":   {"talos-*", "talos-%s.raw", "787b79bb-v1.12.4 37656798-v1.10.3 99999999-v1.11.0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runSettled(t, func(_ *testing.T, s *fixture) {
@@ -73,6 +73,10 @@ func TestFlavoursAreNotVersionsOfOneAnother(t *testing.T) {
 		"os-1-amd64.img":           "os-2-amd64v3.img",
 		"os-1.x86_64.qcow2":        "os-2.x86_64_v2.qcow2",
 		"os-1-bios.qcow2":          "os-2-uefi.qcow2",
+		"os-1-ufs.raw":             "os-2-zfs.raw",
+		"os-1-secureboot.raw":      "os-2.raw",
+		"os-1.raw":                 "os-2-secureboot.raw",
+		"os-1-rpi4.img":            "os-2-rpi5.img",
 		"os-1.qcow2":               "os-2.iso",
 	} {
 		runSettled(t, func(t *testing.T, s *fixture) {
@@ -96,7 +100,7 @@ func TestNewBytesUnderOneNameMoveOnlyTheFollower(t *testing.T) {
 		s.apply(
 			spec.Image{Name: "app", Match: name},
 			spec.Image{Name: "by-name", Match: name, PinFile: name},
-			spec.Image{Name: "by-digest", Match: name, PinDigest: digest("first")},
+			spec.Image{Name: "by-digest", Match: name, PinDigest: image.DigestPrefix(digest("first"))},
 		)
 		s.Provide(diskOn("pve2", "first"))
 		pass(time.Second)
@@ -147,6 +151,7 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 	for seed := range 8 {
 		runSettled(t, func(t *testing.T, s *fixture) {
 			s.follow("app-*")
+			s.pve1.drop("app-0.qcow2", "first")
 			agents, highest, chosen := []*fakeAgent{s.pve1, s.pve2, s.pve3}, 0, 0
 			for _, a := range actions.Example(seed) {
 				p, name := agents[a.Node], fmt.Sprintf("app-%d.qcow2", a.Version)
@@ -158,17 +163,16 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 				case 2:
 					s.restart()
 				case 3:
-					p.remove(p.drop(name, name))
+					p.remove(p.drop(name+".gz", name))
 				case 4:
-					name = "nfs:" + name
-					fallthrough
+					p.drop("nfs:app-99.qcow2", name+" from elsewhere")
 				default:
 					p.drop(name, fmt.Sprintf("app-%d.qcow2", a.Version))
 					highest = max(highest, a.Version)
 				}
 				now := 0
 				_, _ = fmt.Sscanf(s.Choose("app").File, "app-%d.qcow2", &now)
-				if now < chosen {
+				if now < chosen || now == 99 {
 					t.Fatalf("seed %d: %+v took the choice from %d to %d", seed, a, chosen, now)
 				}
 				chosen = now
@@ -178,7 +182,7 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 			}
 			pass(silence)
 			if file := s.Choose("app").File; image.VersionOf(file).Compare(image.VersionOf(fmt.Sprint(highest))) < 0 {
-				t.Errorf("seed %d: ended on %q, below %d", seed, file, highest)
+				t.Errorf("seed %d: ended on %q, below %d, after %v", seed, file, highest, actions.Example(seed))
 			}
 		})
 	}
@@ -186,8 +190,8 @@ func TestTheChoiceNeverFalls(t *testing.T) {
 
 func TestArrivalOrderIsKeptPerDigest(t *testing.T) {
 	runFixture(t, func(_ *testing.T, s *fixture) {
-		s.pve1.drop("app-zebra.qcow2", "old", aged(2*time.Hour))
-		s.pve2.drop("app-mule.qcow2", "young", aged(time.Hour))
+		s.pve1.drop("app-fe4c0de.qcow2", "old", aged(2*time.Hour))
+		s.pve2.drop("app-a11ce07.qcow2", "young", aged(time.Hour))
 		s.pve3.drop("app-9.qcow2", "ancient", aged(9*time.Hour))
 		s.pve3.kill()
 		s.restart()
@@ -196,7 +200,7 @@ func TestArrivalOrderIsKeptPerDigest(t *testing.T) {
 		s.wantChosen("young")
 
 		s.pve3.restart() // a node's old files are no news
-		s.pve2.drop("app-copy.qcow2", "old")
+		s.pve2.drop("app-c0ffee1.qcow2", "old")
 		s.wantChosen("young")
 
 		s.stop()
@@ -214,7 +218,7 @@ func TestOneNameWithDifferentBytesIsAConflict(t *testing.T) {
 		s.pve1.drop("app-1.qcow2", "mine")
 		s.pve2.drop("app-1.qcow2", "theirs")
 		wantWait(t, s.Choose("app").Wait, status.ImageConflict, "pve1", "pve2", digest("mine").Short(), digest("theirs").Short())
-		if got := s.Preview(spec.Image{Name: "app", Match: "app-*", PinDigest: digest("theirs")}); got.Digest != digest("theirs") {
+		if got := s.Preview(spec.Image{Name: "app", Match: "app-*", PinDigest: image.DigestPrefix(digest("theirs"))}); got.Digest != digest("theirs") {
 			t.Errorf("a pin does not settle it: %+v", got.Wait)
 		}
 		s.pve1.drop("app-1.qcow2", "theirs")

@@ -1,9 +1,11 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
@@ -35,6 +37,9 @@ func (c *Catalog) SetImages(docs []spec.Image) {
 			}
 			if sourceHash(doc) != sourceHash(img.doc) {
 				img.fetch.abandon()
+			}
+			if entry := c.recordUnder(doc); entry != c.recordOf(doc.Name) {
+				c.rememberImage(entry)
 			}
 			img.stale = img.stale || !reflect.DeepEqual(doc, img.doc)
 			img.doc, images[doc.Name] = doc, img
@@ -86,13 +91,11 @@ func (c *Catalog) refresh() {
 		if !c.changes.files && !c.changes.reachability && !img.stale {
 			continue
 		}
-		entry := c.recordOf(name)
-		choice, chosen := c.resolve(img.doc, img.fetch)
-		if chosen.Digest != "" {
-			if chosen.Digest != entry.Chosen.Digest {
+		choice, entry := c.resolve(img.doc, img.fetch)
+		if chosen := entry.Chosen; chosen.Digest != "" {
+			if chosen.Digest != c.recordOf(name).Chosen.Digest {
 				c.cfg.Log.Info("chose a file", "image", name, "file", chosen.File, "digest", chosen.Digest, "why", choice.Why)
 			}
-			entry.Chosen = chosen
 			c.rememberImage(entry)
 		}
 		if img.stale || !reflect.DeepEqual(choice, img.choice) {
@@ -109,21 +112,45 @@ func (c *Catalog) recordOf(name string) imageRecord {
 	return entry
 }
 
-// resolve returns the choice, and what is to be remembered of it.
-func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, currentFile) {
+// recordUnder returns an Image's record as it is once doc is applied.
+func (c *Catalog) recordUnder(doc spec.Image) imageRecord {
 	entry := c.recordOf(doc.Name)
-	sel := c.newSelection(doc, entry.Chosen)
-	choice := sel.decide(c.unread(sel))
+	choosing := func(d spec.Image) spec.Image {
+		return spec.Image{Match: d.Match, Storage: d.Storage, Order: d.Order, PinFile: d.PinFile, PinDigest: d.PinDigest, Verify: d.Verify}
+	}
+	if img := c.images[doc.Name]; img != nil && (choosing(img.doc) != choosing(doc) || sourceHash(img.doc) != sourceHash(doc)) {
+		entry.Inherited = time.Time{}
+	}
+	return entry
+}
+
+// resolve returns the choice, and the Image's record with what is to be remembered of it.
+func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, imageRecord) {
+	entry := c.recordUnder(doc)
+	within := c.scopeOf(doc, entry)
+	within.awaitsSource = within.bySource() && (state.cancel != nil || within.downloads == nil)
+	sel := c.newSelection(within, entry)
+	unread := c.unread(sel)
+	choice := sel.decide(unread)
+	if sel.chosen != nil && unread == nil {
+		within.storage = cmp.Or(within.storage, c.storageOf(sel.chosen.Digest))
+		entry.Home = within.storage
+	}
 	if sel.chosen != nil && sel.chosen != sel.current {
 		// The old current file may be on no node any more, and must then leave the candidates.
-		sel = c.newSelection(doc, sel.nextCurrent())
+		entry.Chosen, entry.Inherited = sel.nextCurrent(), time.Time{}
+		sel = c.newSelection(within, entry)
 		choice = sel.decide(nil)
 	}
+	entry.Chosen = cmp.Or(sel.nextCurrent(), entry.Chosen)
+
 	choice.Source = state.describe(doc, entry.Download)
-	if wait := state.wait(doc, entry.Download); wait != nil && choice.Wait != nil && choice.Wait.Reason == status.ImageMissing {
-		choice.Wait = wait
+	if choice.Wait == nil {
+		choice.Wait = state.failure
+	} else if choice.Wait.Reason == status.ImageMissing && doc.Source != nil {
+		choice.Wait = cmp.Or(state.failure, state.wait(doc, entry.Download), choice.Wait)
 	}
-	return choice, sel.nextCurrent()
+	return choice, entry
 }
 
 // unread says why it is too early to take a new file: a better one may be among
@@ -132,10 +159,13 @@ func (c *Catalog) unread(sel *selection) *status.Condition {
 	if !c.isSettled() {
 		return &status.Condition{Reason: status.ImagePreparing, Message: "waiting for the agents to list their files"}
 	}
+	if sel.bySource() {
+		return nil
+	}
 	best := sel.best()
 	var first string
 	for id, s := range c.storages {
-		if !c.alive(s.reader) || sel.doc.Storage != "" && sel.doc.Storage != id.name || best != nil && c.records.storages[id] {
+		if !c.alive(s.reader) || sel.storage != "" && sel.storage != id.name || best != nil && c.records.storages[id] {
 			continue
 		}
 		for volume := range s.pending {

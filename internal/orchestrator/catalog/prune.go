@@ -58,11 +58,14 @@ func (c *Catalog) surplus() map[image.Digest]string {
 	surplus, wanted := map[image.Digest]string{}, map[image.Digest]bool{}
 	for _, img := range images {
 		entry := c.recordOf(img.doc.Name)
-		wanted[entry.Chosen.Digest], wanted[img.doc.PinDigest] = true, true
+		wanted[entry.Chosen.Digest] = true
+		for _, f := range c.pinnedFiles(img.doc.PinDigest) {
+			wanted[f.Identity()] = true
+		}
 		if img.doc.Source != nil {
 			wanted[entry.Download.Digest] = true // or it would be downloaded again
 		}
-		for rank, cand := range c.madeFor(img.doc, made) {
+		for rank, cand := range c.madeFor(c.scopeOf(img.doc, entry), made) {
 			if img.doc.Keep == 0 || rank < img.doc.Keep || img.choice.Wait != nil || cand.File == img.doc.PinFile {
 				wanted[cand.Digest] = true
 			} else {
@@ -78,22 +81,22 @@ func (c *Catalog) surplus() map[image.Digest]string {
 }
 
 // madeFor ranks the Image's digests of which agents have made files, best first.
-func (c *Catalog) madeFor(doc spec.Image, made map[string][]*file) []*candidate {
-	byDigest := map[image.Digest]*candidate{}
+func (c *Catalog) madeFor(within scope, made map[string][]*file) []*candidate {
+	doc, byDigest := within.doc, map[image.Digest]*candidate{}
 	for name, files := range made {
 		if !matches(doc, name) {
 			continue
 		}
 		for _, f := range files {
 			digest := f.Identity()
-			if !f.isCopyOrDerived() && !storageAllows(doc, f) {
+			if !f.isCopyOrDerived() && !within.owns(f) {
 				continue
 			}
 			if byDigest[digest] == nil {
 				byDigest[digest] = &candidate{arrived: c.records.arrivals[digest].Time}
 				byDigest[digest].Digest = digest
 			}
-			byDigest[digest].offerName(name, doc.PinFile)
+			byDigest[digest].offerName(name, doc.PinFile, nil)
 		}
 	}
 	return slices.SortedFunc(maps.Values(byDigest), func(a, b *candidate) int { return compare(doc.Order, b, a) })

@@ -47,8 +47,9 @@ func (c *Catalog) pushTarget(request bus.PushRequest) (bus.PushReply, bus.FileTa
 	target := bus.FileTarget{Storage: request.Storage, Content: request.Content, Name: request.Name}
 	var reply bus.PushReply
 	for _, img := range inOrder(c.images) {
-		if matches(img.doc, request.Name) && (img.doc.Storage == "" || target.Storage == "" || img.doc.Storage == target.Storage) {
-			target.Storage = cmp.Or(target.Storage, img.doc.Storage)
+		within := c.scopeOf(img.doc, c.recordOf(img.doc.Name))
+		if matches(img.doc, request.Name) && !within.bySource() && (within.storage == "" || target.Storage == "" || within.storage == target.Storage) {
+			target.Storage = cmp.Or(target.Storage, within.storage)
 			reply.Images = append(reply.Images, img.doc.Name)
 		}
 	}

@@ -144,9 +144,11 @@ func TestRealAgentsMakeEveryKindOfFileUsableOnAnotherNode(t *testing.T) {
 		{"pve1/local/import/app-5 (größer, neu).qcow2", image.UseDisk, disk("odd"), disk("odd")},
 		{"nfs/import/app-6.qcow2.gz", image.UseDisk, imagetest.Gzip(disk("gz")), disk("gz")},
 		{"nfs/import/app-7.iso", image.UseISO, iso, iso},
+		{"pve1/local/template/cache/app-9.tar.gz", image.UseDisk, imagetest.Gzip(imagetest.Archive(imagetest.Member{Name: "disk.qcow2", Data: disk("tar")})), disk("tar")},
 		{"pve1/local/template/cache/app-8.tar.zst", image.UseTemplate, template, template},
 	} {
 		c.write(file.path, file.dropped)
+		c.apply() // or it would stay with the last file's storage
 		c.follow(filepath.Base(file.path))
 		c.awaitChosen(file.dropped)
 		for _, node := range []string{"pve2", "pve1"} {
@@ -284,6 +286,7 @@ func TestPvectlPush(t *testing.T) {
 		{disk("v1"), "--node=pve2", "sent", false},
 		{disk("v1"), "--node=pve2", "already", false},
 		{disk("v2"), "--storage=nfs", "nfs:import/app.pveop-", false},
+		{disk("v5"), "--storage=local", "no Image matches app.qcow2", false},
 		{disk("v3"), "--name=db.qcow2", "no Image matches db.qcow2", false},
 		{disk("v4")[:100_000], "--node=pve1", "cut short", true},
 		{disk("v4"), "--name=../app.qcow2", "name", true},

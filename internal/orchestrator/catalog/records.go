@@ -24,6 +24,8 @@ type Store interface {
 
 const (
 	recordVersion = 1
+	// choiceRules counts the changes to the rules by which files are chosen.
+	choiceRules = 1
 	// maxArrivals bounds the digests that are remembered beyond their files.
 	maxArrivals      = 20_000
 	finalSaveTimeout = 2 * time.Second
@@ -49,12 +51,21 @@ type arrival struct {
 	Digest image.Digest `json:"digest"`
 	File   string       `json:"file"`
 	Time   time.Time    `json:"time"`
+	// Storage is where that was; empty if the file was an agent's copy.
+	Storage string `json:"storage,omitempty"`
 }
 
 type imageRecord struct {
 	Name     string      `json:"name"`
 	Chosen   currentFile `json:"chosen,omitzero"`
 	Download download    `json:"download,omitzero"`
+	// Home is the storage on which the Image resolved, and with which it stays.
+	Home string `json:"home,omitempty"`
+	// Rules is the choiceRules of the release that wrote the record.
+	Rules int `json:"rules,omitempty"`
+	// Inherited is set while Chosen stems from other rules. Files that had arrived by
+	// then were passed over under those, and do not win by themselves.
+	Inherited time.Time `json:"inherited,omitzero"`
 }
 
 type records struct {
@@ -94,6 +105,12 @@ func (c *Catalog) load(ctx context.Context) error {
 			r.images[entry.Image.Name] = *entry.Image
 		}
 	}
+	for _, entry := range r.images {
+		if entry.Rules < choiceRules && entry.Chosen.Digest != "" {
+			entry.Inherited = later(r.lastArrival, entry.Chosen.Arrived)
+			c.rememberImage(entry)
+		}
+	}
 	return nil
 }
 
@@ -119,7 +136,7 @@ func (c *Catalog) rememberStorage(id storageID) {
 }
 
 func (c *Catalog) rememberImage(entry imageRecord) {
-	if c.records.images[entry.Name] != entry {
+	if entry.Rules = choiceRules; c.records.images[entry.Name] != entry {
 		c.records.images[entry.Name] = entry
 		c.save("image."+entry.Name, &record{Image: &entry})
 	}
@@ -143,6 +160,9 @@ func (c *Catalog) rememberArrival(announced bus.ImageFile, on storageID) {
 		when = announced.Modified
 	}
 	entry := arrival{Digest: announced.Digest, File: announced.Name, Time: when.UTC()}
+	if announced.Made == nil || announced.Made.By != bus.MadeByCopy {
+		entry.Storage = on.name
+	}
 	r.arrivals[announced.Digest], r.lastArrival = entry, later(r.lastArrival, when)
 	c.save(arrivalKey(announced.Digest), &record{Arrival: &entry})
 }

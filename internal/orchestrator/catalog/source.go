@@ -25,12 +25,16 @@ type download struct {
 	Storage    string       `json:"storage"`
 	Digest     image.Digest `json:"digest"`
 	File       string       `json:"file"`
+	// Previous is what the same source gave before, for guests on which Digest is blocked.
+	Previous image.Digest `json:"previous,omitempty"`
 }
 
 // fetch is how the present attempt at a download stands.
 type fetch struct {
-	cancel   context.CancelCauseFunc // nil while none runs
-	state    *status.Condition
+	cancel context.CancelCauseFunc // nil while none runs
+	state  *status.Condition
+	// failure lasts through further attempts, until one succeeds.
+	failure  *status.Condition
 	failures int
 	retry    time.Time
 }
@@ -79,7 +83,14 @@ func (f *fetch) describe(doc spec.Image, last download) string {
 func (c *Catalog) startDownloads(ctx context.Context, now time.Time) {
 	for name, img := range c.images {
 		last := c.recordOf(name).Download
-		if img.doc.Source == nil || img.fetch.cancel != nil || now.Before(img.fetch.retry) || !c.due(img.doc, last, now) {
+		if img.doc.Source == nil || img.fetch.cancel != nil {
+			continue
+		}
+		if !c.due(img.doc, last, now) {
+			img.stale, img.fetch = img.stale || img.fetch.state != nil, fetch{}
+			continue
+		}
+		if now.Before(img.fetch.retry) {
 			continue
 		}
 		file := img.doc.Source.File()
@@ -87,7 +98,8 @@ func (c *Catalog) startDownloads(ctx context.Context, now time.Time) {
 		// The agent that has the last file can ask the server whether it changed.
 		to, wait := c.landingStorage("", target, storageID{last.Node, last.Storage}, false)
 		if wait != nil {
-			c.setFetchState(img, wait)
+			img.fetch.failure = &status.Condition{Reason: status.SourceFailing, Message: file + " cannot be downloaded: " + wait.Message, Next: wait.Next}
+			c.setFetchState(img, img.fetch.failure)
 			continue
 		}
 		target.Storage = to.name
@@ -129,10 +141,11 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 		img.stale = true
 		if err != nil {
 			failures := img.fetch.failures + 1
-			img.fetch = fetch{state: failed(summary, err, failures), failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
-			if codeOf(err) == bus.AgentNotFound {
-				img.fetch.state = &status.Condition{Reason: status.ImageMissing, Message: summary + " failed: " + clip(err.Error()), Next: "correct the Image's source; it is tried again"}
+			state, failure := downloadFailed(summary, err, failures), img.fetch.failure
+			if state.Reason == status.SourceFailing {
+				failure = state
 			}
+			img.fetch = fetch{state: state, failure: failure, failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
 			c.cfg.Log.Warn("could not download an image", "image", doc.Name, "node", worker, "error", err)
 			if failures == 1 {
 				entry = &bus.Audit{Message: summary + " failed", Error: clip(err.Error())}
@@ -144,13 +157,40 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 		if known.Download.Digest != announced.Digest {
 			entry = &bus.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, announced.Digest.Short(), to)}
 		}
-		known.Download = download{sourceHash(doc), time.Now().UTC(), to.node, to.name, announced.Digest, target.Name}
+		known.Download = known.Download.followedBy(download{
+			SourceHash: sourceHash(doc), Time: time.Now().UTC(), Node: to.node, Storage: to.name, Digest: announced.Digest, File: target.Name,
+		})
 		c.rememberImage(known)
 	})
 	if entry != nil {
 		entry.Type, entry.Kind, entry.Name, entry.Node = bus.AuditOutcome, spec.KindImage, doc.Name, worker
 		c.audit(*entry)
 	}
+}
+
+// followedBy returns next, with what its source gave before.
+func (d download) followedBy(next download) download {
+	switch {
+	case d.SourceHash != next.SourceHash:
+	case d.Digest == next.Digest:
+		next.Previous = d.Previous
+	default:
+		next.Previous = d.Digest
+	}
+	return next
+}
+
+// downloadFailed gives one reason to every failure that will not pass by itself.
+func downloadFailed(summary string, err error, failures int) *status.Condition {
+	wait := failed(summary, err, failures)
+	switch code := codeOf(err); {
+	case code == bus.AgentNotFound || code == bus.AgentBadImage:
+		wait.Message, wait.Next = summary+" failed: "+clip(err.Error()), "correct the Image's source, or what its server offers; it is tried again"
+	case wait.Reason == status.ImagePreparing:
+		return wait
+	}
+	wait.Reason = status.SourceFailing
+	return wait
 }
 
 // downloadPause waits longer after a bad image, since each retry costs a whole download.

@@ -73,14 +73,14 @@ func TestAFailingSourceIsReportedAndSpared(t *testing.T) {
 		s.pve1.do(func() { s.pve1.jobError = &bus.AgentError{Code: bus.AgentBadImage, Message: "wrong checksum"} })
 		s.follow("app*", from("app.img", 0))
 		pass(5 * time.Minute)
-		wantWait(t, s.Choose("app").Wait, status.ImageRejected, "wrong checksum")
+		wantWait(t, s.Choose("app").Wait, status.SourceFailing, "wrong checksum")
 		if attempts := s.pve1.jobsStarted(); attempts < 2 || attempts > 6 {
 			t.Errorf("%d attempts", attempts)
 		}
 		s.pve1.do(func() { s.pve1.jobError = &bus.AgentError{Code: bus.AgentNotFound, Message: "404"} })
 		s.follow("app*", from("app-0.img", 0))
 		moment()
-		wantWait(t, s.Choose("app").Wait, status.ImageMissing, "404")
+		wantWait(t, s.Choose("app").Wait, status.SourceFailing, "404")
 		s.pve1.do(func() { s.pve1.jobError = nil })
 		s.follow("app*", from("app-1.img", 0))
 		pass(time.Second)

@@ -148,9 +148,9 @@ func image() *schema {
 	count := func() *schema { return &schema{Type: "integer", Minimum: new(1.0)} }
 	return requiring(document(spec.KindImage,
 		field{"match", str(), "A pattern of file names, such as debian-13-*.qcow2."},
-		field{"storage", str(), "Look on this storage alone."},
+		field{"storage", str(), "Look on this storage alone; by default, on the one where the Image first resolved."},
 		field{"order", enum(spec.OrderVersion, spec.OrderArrival), "Which file is the newest: by the version in its name, or the last to arrive."},
-		field{"pin", str(), "A file's name or sha256:DIGEST, in place of the newest."},
+		field{"pin", str(), "A file's name, or 12 or more digits of its digest, in place of the newest."},
 		field{"verify", enum(spec.VerifyIfPresent, spec.VerifyRequired), "Whether a file needs a checksum beside it."},
 		field{"source", either(str(), requiring(object(
 			field{"url", str(), "The address of the file."},
