@@ -85,6 +85,17 @@ groups:
           summary: A file that matches image {{ $labels.image }} cannot be used.
           runbook: docs/alerts.md#pveoperatorimagerejected
 
+      - alert: PveOperatorSourceFailing
+        expr: |
+          group by (job, name) (
+            last_over_time(pveop_orchestrator_resource_unready_since_timestamp_seconds{kind="image", reason="SourceFailing"}[5m])
+          )
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: The source of image {{ $labels.name }} keeps failing.
+          runbook: docs/alerts.md#pveoperatorsourcefailing
+
       - alert: PveOperatorMarkLost
         expr: sum by (job, reason) (pveop_orchestrator_resources{reason=~"MarkLost|OriginMismatch"}) > 0
         for: 15m

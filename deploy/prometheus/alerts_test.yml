@@ -196,6 +196,24 @@ tests:
               runbook: docs/alerts.md#pveoperatorimagerejected
       - {eval_time: 26m, alertname: PveOperatorImageRejected, exp_alerts: []}
 
+  - name: a source that keeps failing across a restart, and one that recovers
+    interval: 1m
+    input_series:
+      - series: 'pveop_orchestrator_resource_unready_since_timestamp_seconds{job="a", kind="image", name="ubuntu", phase="Waiting", reason="SourceFailing"}'
+        values: 1x14 stale _ 900x25 stale
+      - series: 'pveop_orchestrator_resource_unready_since_timestamp_seconds{job="a", kind="image", name="debian", phase="Waiting", reason="SourceFailing"}'
+        values: 1x15 stale
+    alert_rule_test:
+      - {eval_time: 25m, alertname: PveOperatorSourceFailing, exp_alerts: []}
+      - eval_time: 32m
+        alertname: PveOperatorSourceFailing
+        exp_alerts:
+          - exp_labels: {job: a, name: ubuntu, severity: ticket}
+            exp_annotations:
+              summary: The source of image ubuntu keeps failing.
+              runbook: docs/alerts.md#pveoperatorsourcefailing
+      - {eval_time: 50m, alertname: PveOperatorSourceFailing, exp_alerts: []}
+
   - name: another tool rewrites the notes
     interval: 1m
     input_series:
