@@ -233,7 +233,7 @@ func TestAnArchiveThatTheFirstReleaseTookForATemplateIsReadAgain(t *testing.T) {
 	text = regexp.MustCompile(`("name":"a.tar".*"format":)"qcow2"`).ReplaceAll(text, []byte(`$1"tar"`))
 	n.check(os.WriteFile(caches[0], text, 0o600))
 	n.start()
-	want(t, "format", n.file(bus.ImageAdded, "local:import/a.tar").Format, image.FormatQCOW2)
+	want(t, "format", n.file(bus.ImageChanged, "local:import/a.tar").Format, image.FormatQCOW2)
 	want(t, "bytes hashed", n.metric("hashed_bytes_total"), float64(len(archive)))
 }
 

@@ -69,7 +69,7 @@ func (s *storage) loadCache() {
 func (s *storage) readings() iter.Seq2[place, *reading] {
 	return func(yield func(place, *reading) bool) {
 		for at, e := range s.entries {
-			if e.reading != nil && e.reading.retryAt.IsZero() && !yield(at, e.reading) {
+			if e.reading != nil && e.reading.retryAt.IsZero() && !e.reading.outdated && !yield(at, e.reading) {
 				return
 			}
 		}
@@ -96,18 +96,11 @@ func (c *cache) load(found func(place, reading)) {
 		if json.Unmarshal(lines.Bytes(), &line) != nil {
 			continue // cut short by a crash
 		}
-		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && c.stillHolds(line.Info, header) {
+		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && (line.Info.Rejection == nil || header.Checker == c.Checker) {
+			line.outdated = header.Checks != c.Checks && (line.Info.Format == image.FormatRaw || line.Info.Format == image.FormatTar)
 			found(place{line.Content, line.Name}, line.reading)
 		}
 	}
-}
-
-// stillHolds reports whether a reading that was made under header would come out the same now.
-func (c *cache) stillHolds(info image.Info, header cacheHeader) bool {
-	if info.Rejection != nil {
-		return header.Checker == c.Checker
-	}
-	return header.Checks == c.Checks || info.Format != image.FormatRaw && info.Format != image.FormatTar
 }
 
 func (c *cache) add(at place, r *reading) {

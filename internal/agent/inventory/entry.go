@@ -37,8 +37,10 @@ type entry struct {
 type reading struct {
 	Stamp folder.Stamp `json:"stamp"`
 	Info  image.Info   `json:"info"`
-	// retryAt is set if the fault is not in the bytes, and so may pass.
+	// retryAt is set if another reading of the same bytes may tell more.
 	retryAt time.Time
+	// outdated is true if it was made under earlier checks. It serves until the file is read again.
+	outdated bool
 }
 
 func (e *entry) cancelRead() {
@@ -161,6 +163,10 @@ func (s *storage) conclude(dir *folder.Folder, at place, e *entry) {
 	}
 	e.inPieces, e.checksumGeneration = false, s.checksums[at.content].generation
 	s.announce(e, s.describe(at, e.reading, e.record))
+	if e.reading.outdated {
+		e.reading.retryAt = time.Now()
+		s.recheck(at, 0)
+	}
 }
 
 func looksUnfinished(info image.Info, inPieces bool) bool {
