@@ -161,6 +161,7 @@ func (c *Cluster) AddFirewallRule(vmid int) error {
 }
 
 // AddReplication makes a job for a guest whose volumes are on ZFS, and runs it once.
+// Its id is VMID-N for the target pveN, and it runs again every 15 minutes.
 func (c *Cluster) AddReplication(vmid int, target string) error {
 	id := fmt.Sprintf("%d-%d", vmid, c.mustNode(target).number)
 	if err := c.administer(http.MethodPost, "/cluster/replication", "id", id, "type", "local", "target", target); err != nil {
@@ -169,16 +170,36 @@ func (c *Cluster) AddReplication(vmid int, target string) error {
 	return c.Replicate(vmid)
 }
 
-// Replicate runs a guest's replication jobs. No schedule does.
+// Replicate runs a guest's replication jobs now, and returns the error of the first that fails.
 func (c *Cluster) Replicate(vmid int) error {
 	return c.withKnownGuest(vmid, func(w *worker, g *guest) error {
 		for _, id := range c.replicationJobs(vmid) {
-			if err := w.replicate(g, c.node(c.membership.replication[id]["target"])); err != nil {
+			if err := w.holding(migrationLock(g), forever, func() error { return w.replicate(g, id) }); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// SetReplicationSchedule gives a guest's jobs a schedule such as */5 or 02:00. Options.Speed makes its clock run faster.
+func (c *Cluster) SetReplicationSchedule(vmid int, schedule string) error {
+	c.lock()
+	ids := c.replicationJobs(vmid)
+	c.unlock()
+	for _, id := range ids {
+		if err := c.administer(http.MethodPut, "/cluster/replication/"+id, "schedule", schedule); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// FailOver cuts a node's power, and returns when HA has done what it can for
+// the guests. The other nodes need a majority, so a cluster needs three.
+func (c *Cluster) FailOver(nodeName string) {
+	c.StopNode(nodeName)
+	c.SettleHA()
 }
 
 // AddBackupJob makes a job that names the guests. No schedule runs it.

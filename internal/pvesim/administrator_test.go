@@ -92,9 +92,14 @@ func (s site) root(call string) error {
 // ask sends a GET with a token to a node, and returns status and body.
 func (s site) ask(token, node, path string) string {
 	s.t.Helper()
+	return s.send(http.MethodGet, token, node, path)
+}
+
+func (s site) send(method, token, node, path string) string {
+	s.t.Helper()
 	target, err := url.Parse("https://" + node + ":8006/api2/json" + path)
 	s.ok(err)
-	response, err := s.RoundTrip(&http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"Authorization": {"PVEAPIToken=" + s.Token(token)}}})
+	response, err := s.RoundTrip(&http.Request{Method: method, URL: target, Body: http.NoBody, Header: http.Header{"Authorization": {"PVEAPIToken=" + s.Token(token)}}})
 	s.ok(err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

@@ -122,7 +122,7 @@ func (c *Cluster) archive(g *guest, s *storage) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		a.disks[use.key] = volumeSnapshot{v.format, filepath.Join(folder, strconv.Itoa(c.nextPID())), v.size()}
+		a.disks[use.key] = volumeSnapshot{name: v.format, file: filepath.Join(folder, strconv.Itoa(c.nextPID())), size: v.size()}
 		if err := replaceFile(a.disks[use.key].file, v.file()); err != nil {
 			return "", err
 		}

@@ -214,7 +214,7 @@ func (c *Cluster) planMountHandover(r *request) (h mountHandover, err error) {
 		return h, err
 	case h.from.isRunning() && family(key) != "unused":
 		return h, fail("Cannot move in-use volume while the source CT is running - detach or shutdown first")
-	case c.checkReplicable(h.to, h.volume.storage) != nil:
+	case !c.mayTakeOver(h.to, h.volume.storage):
 		return h, fail("Cannot move volume on storage '%s' to a replicated container - missing replication support", h.volume.storage.ID)
 	}
 	return h, nil

@@ -110,6 +110,8 @@ type faults struct {
 	// next holds the fates of coming tasks, by type.
 	next      map[string][]Fate
 	taskTimes map[string]time.Duration
+
+	replicationTime time.Duration
 }
 
 // NextTask sets the fate of the next task of a type such as qmconfig, or with
@@ -131,6 +133,13 @@ func (c *Cluster) SetTaskTime(taskType string, d time.Duration) {
 		c.faults.taskTimes = map[string]time.Duration{}
 	}
 	c.faults.taskTimes[taskType] = d
+}
+
+// SetReplicationTime sets how long later runs of replication jobs take to send their volumes.
+func (c *Cluster) SetReplicationTime(d time.Duration) {
+	c.lock()
+	defer c.unlock()
+	c.faults.replicationTime = d
 }
 
 func (c *Cluster) fateOf(t *task) Fate {

@@ -262,10 +262,12 @@ func (c *Cluster) recoverService(g *guest, s *haService) bool {
 	if target == nil {
 		return false
 	}
-	if job := c.replicationTo(g.id, target); job != nil {
-		job["source"], job["target"] = target.name, g.node.name
-	}
+	lost := g.node
 	c.relocate(g, target)
+	c.redirectReplication(g, lost)
+	for _, id := range c.replicationJobs(g.id) {
+		delete(c.membership.replicationStates, id) // it was on the lost node
+	}
 	return c.setLock(g, "") == nil
 }
 

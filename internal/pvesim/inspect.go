@@ -98,6 +98,16 @@ func (c *Cluster) Volumes() []Volume {
 	return volumes
 }
 
+// HasReplica reports whether a node has a replica of the volume in a guest's slot.
+// Another volume that once had the same name does not count.
+func (c *Cluster) HasReplica(nodeName string, vmid int, slot string) bool {
+	c.lock()
+	defer c.unlock()
+	g, n := c.mustGuest(vmid), c.mustNode(nodeName)
+	v, err := c.existingVolume(g.node, c.view(g).Volumes[slot])
+	return err == nil && n != g.node && v.storage.replicates() && v.on(n).exists() && v.sharesSnapshot(v.on(n))
+}
+
 // VolumePath returns the real file behind any volume id, such as
 // local:import/a.qcow2. The file need not exist.
 func (c *Cluster) VolumePath(nodeName, volid string) (string, error) {

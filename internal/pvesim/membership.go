@@ -20,12 +20,18 @@ type membershipState struct {
 	ha          haManager
 	// isolated holds the nodes that run but reach no other.
 	isolated map[*node]bool
+
+	replicationStates map[string]*replicationState // by job
+	// replicating holds the nodes whose last round of jobs has not ended.
+	replicating    map[*node]bool
+	schedulerAwake bool
 }
 
 func (c *Cluster) initMembership() {
 	c.membership = membershipState{
 		pools: map[string]*pool{}, poolByGuest: map[int]string{}, firewalls: map[int]*firewall{},
 		replication: sections{}, backupJobs: sections{}, archives: map[string]*archive{}, isolated: map[*node]bool{},
+		replicationStates: map[string]*replicationState{}, replicating: map[*node]bool{},
 		ha: haManager{resources: sections{}, groups: sections{}, rules: sections{}, services: map[string]*haService{}},
 	}
 }
@@ -53,7 +59,7 @@ func (c *Cluster) forgetGuest(g *guest, purge bool) {
 	}
 	m.ha.remove(g.serviceID(), true)
 	for _, id := range c.replicationJobs(g.id) {
-		delete(m.replication, id)
+		c.forgetReplication(id)
 	}
 	m.backupJobs.dropMember("vmid", strconv.Itoa(g.id))
 }

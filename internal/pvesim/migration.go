@@ -66,7 +66,7 @@ func (c *Cluster) readMigration(r *request, kind guestKind) (*migration, error) 
 		return nil, g.checkLock()
 	case g.isRunning() && !p.flag("online") && !p.flag("restart"):
 		return nil, fail("can't migrate running %s", kind.pick("VM without --online", "container without --online or --restart"))
-	case g.isRunning() && kind == kindVM && !p.flag("force") && len(c.replicationJobs(g.id)) > 0 && c.replicationTo(g.id, m.target) == nil:
+	case g.isRunning() && kind == kindVM && !p.flag("force") && len(c.replicationJobs(g.id)) > 0 && c.replicationTo(g.id, m.target) == "":
 		return nil, fail("Cannot live-migrate replicated VM to node '%s' - not a replication target. Use 'force' to override.", m.target.name)
 	}
 	for _, entry := range splitList(p["targetstorage"] + p["target-storage"]) {
@@ -93,6 +93,14 @@ func (w *worker) abortMigration(cause error) error {
 }
 
 func (m *migration) run(w *worker) error {
+	g, err := w.guest(m.kind, m.vmid)
+	if err != nil {
+		return w.abortMigration(err)
+	}
+	return w.holding(migrationLock(g), lockWait, func() error { return m.runLocked(w) })
+}
+
+func (m *migration) runLocked(w *worker) error {
 	c := w.cluster
 	var g *guest
 	var local []volumeUse
@@ -186,7 +194,7 @@ func (m *migration) checkVolume(c *Cluster, g *guest, use volumeUse) (isLocal bo
 func (u volumeUse) isMirrored(live bool) bool { return live && u.attached && !u.cdrom }
 
 func (m *migration) isReplicated(v *volume) bool {
-	return v.storage.replicates() && v.cluster.replicationTo(m.vmid, m.target) != nil
+	return v.storage.replicates() && v.cluster.replicationTo(m.vmid, m.target) != ""
 }
 
 // move copies the local volumes and hands the config over. A replicated volume
@@ -194,9 +202,8 @@ func (m *migration) isReplicated(v *volume) bool {
 func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 	c, source := w.cluster, g.node
 	defer c.holdWrites(g.id)()
-	job := c.replicationTo(g.id, m.target)
-	if job != nil {
-		if err := w.replicate(g, m.target); err != nil {
+	if id := c.replicationTo(g.id, m.target); id != "" {
+		if err := w.replicate(g, id); err != nil {
 			return err
 		}
 	}
@@ -211,7 +218,7 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 			if err != nil {
 				return err
 			}
-			if m.isReplicated(v) && !use.turnsOff("replicate") {
+			if m.isReplicated(v) && !use.turnsOff("replicate") && !use.isCloudInit() {
 				continue
 			}
 			sent, err := m.copyOver(w, v, use, g.isRunning())
@@ -239,9 +246,7 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 	if g.isRunning() {
 		g.process.restartCounters()
 	}
-	if job != nil {
-		job["source"], job["target"] = m.target.name, source.name
-	}
+	c.redirectReplication(g, source)
 	w.discard(originals...)
 	w.logf("migration finished successfully (duration 00:00:00)")
 	return nil

@@ -2,20 +2,25 @@ package pvesim
 
 import (
 	"cmp"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 )
 
+// This file is the configuration of replication jobs.
+
+const replicationLock = "file-replication_cfg"
+
 var replicationFields = schema{
 	"id": matching(`[1-9][0-9]{2,8}-\d{1,9}`).required(), "type": oneOf("local").required(), "target": text().required(),
-	"source": text(), "schedule": text(), "comment": text(), "rate": number().atLeast(1), "disable": boolean(),
+	"source": text(), "comment": text(), "rate": number().atLeast(1), "disable": boolean(), "remove_job": oneOf("local full"),
+	"schedule": formatted(func(schedule string) error { _, err := parseCalendar(schedule); return err }),
 }
 
 func init() {
 	handle("GET /cluster/replication", nil, nil, (*Cluster).listReplication)
 	handle("POST /cluster/replication", replicationFields, mayReplicate, (*Cluster).createReplication)
+	handle("PUT /cluster/replication/{id}", replicationFields.with(schema{"type": text(), "target": text(), "delete": text()}), mayReplicate, (*Cluster).updateReplication)
 	handle("DELETE /cluster/replication/{id}", schema{"force": boolean(), "keep": boolean()}, mayReplicate, (*Cluster).deleteReplication)
 }
 
@@ -37,14 +42,29 @@ func (c *Cluster) replicationJobs(vmid int) []string {
 	return slices.DeleteFunc(c.membership.replication.ids(), func(id string) bool { return replicatedGuest(id) != vmid })
 }
 
-// replicationTo returns the guest's job with that target, or nil.
-func (c *Cluster) replicationTo(vmid int, target *node) params {
+// replicationTo returns the id of the guest's job with that target, or "".
+func (c *Cluster) replicationTo(vmid int, target *node) string {
 	for _, id := range c.replicationJobs(vmid) {
-		if job := c.membership.replication[id]; job["target"] == target.name {
-			return job
+		if c.membership.replication[id]["target"] == target.name {
+			return id
 		}
 	}
-	return nil
+	return ""
+}
+
+// redirectReplication follows a guest that has left a node: a job to its new node now sends back.
+func (c *Cluster) redirectReplication(g *guest, left *node) {
+	for _, id := range c.replicationJobs(g.id) {
+		job := c.membership.replication[id]
+		if job["source"] = g.node.name; job["target"] == g.node.name {
+			job["target"] = left.name
+		}
+	}
+}
+
+func (c *Cluster) forgetReplication(id string) {
+	delete(c.membership.replication, id)
+	delete(c.membership.replicationStates, id)
 }
 
 func (s *storage) replicates() bool { return s.Type == "zfspool" }
@@ -57,29 +77,44 @@ func (c *Cluster) checkReplicable(g *guest, s *storage) error {
 	return nil
 }
 
-// replicatedVolumes silently leaves out a volume that another vmid owns.
+// mayTakeOver reports whether a volume on a storage can be reassigned to a guest. Unlike a new one, it may not be shared.
+func (c *Cluster) mayTakeOver(g *guest, s *storage) bool {
+	return len(c.replicationJobs(g.id)) == 0 || s.replicates()
+}
+
+// replicatedVolumes silently leaves out a cloud-init drive, and a volume that another vmid owns.
 func (c *Cluster) replicatedVolumes(g *guest) (volumes []*volume, err error) {
 	for _, use := range g.volumeUses() {
 		v := c.ownedVolume(g, use.volid)
 		switch {
-		case v == nil || v.storage.Shared || use.cdrom && !use.isCloudInit() || use.turnsOff("replicate"):
+		case use.cdrom || use.turnsOff("replicate"):
+		case strings.HasPrefix(use.volid, "/"):
+			err = fail("unable to replicate %s", g.kind.pick("local file/device '"+use.volid+"'", "mountpoint type 'bind'"))
+		case v == nil || v.storage.Shared:
 		case v.storage.replicates():
 			volumes = append(volumes, v)
 		default:
 			err = fail("missing replicate feature on volume '%s'", use.volid)
 		}
 	}
+	slices.SortFunc(volumes, func(a, b *volume) int { return cmp.Compare(a.id(), b.id()) })
 	return volumes, err
+}
+
+func (c *Cluster) replicationRow(id string) object {
+	row := object{"id": id, "guest": replicatedGuest(id)}
+	row["jobnum"], _ = strconv.Atoi(id[strings.Index(id, "-")+1:]) // the schema has checked it
+	for key, value := range c.membership.replication[id] {
+		row[key] = replicationFields.typed(key, value)
+	}
+	return row
 }
 
 func (c *Cluster) listReplication(r *request) (any, error) {
 	rows := []object{}
-	for _, row := range c.membership.replication.rows("id", replicationFields) {
-		id := row["id"].(string)
-		row["guest"] = replicatedGuest(id)
-		row["jobnum"], _ = strconv.Atoi(id[strings.Index(id, "-")+1:]) // the schema has checked it
-		if c.allowed(r.who, guestPath(replicatedGuest(id)), "VM.Audit") {
-			rows = append(rows, row)
+	for _, id := range c.membership.replication.ids() {
+		if c.allowedAny(r.who, guestPath(replicatedGuest(id)), "VM.Audit") {
+			rows = append(rows, c.replicationRow(id))
 		}
 	}
 	return rows, nil
@@ -97,58 +132,48 @@ func (c *Cluster) createReplication(r *request) (any, error) {
 		return nil, fail("Source and target must not be identical")
 	case jobs[id] != nil:
 		return nil, fail("replication job '%s' already exists", id)
+	case c.replicationTo(g.id, target) != "":
+		return nil, fail("replication job for guest '%d' to target 'local/%s' already exists", g.id, target.name)
 	}
 	if volumes, err := c.replicatedVolumes(g); err != nil || len(volumes) == 0 {
 		return nil, cmp.Or(err, fail("No replicatable volumes found"))
 	}
-	return nil, r.editShared("file-replication_cfg", "", func() error {
+	return nil, r.editShared(replicationLock, "", func() error {
 		jobs[id] = jobs.edited(id, r.params, "id")
 		jobs[id]["source"] = g.node.name
+		c.wakeScheduler()
 		return nil
 	})
 }
 
-func (c *Cluster) deleteReplication(r *request) (any, error) {
+func (c *Cluster) updateReplication(r *request) (any, error) {
 	id, jobs := r.params["id"], c.membership.replication
-	return nil, r.editShared("file-replication_cfg", "", func() error {
-		if jobs[id] == nil && !r.params.flag("force") {
+	return nil, r.editShared(replicationLock, "", func() error {
+		switch {
+		case jobs[id] == nil:
 			return fail("no such job '%s'", id)
+		case r.params.has("target") || r.params.has("type"):
+			return fail("can't change value of fixed parameter 'target'")
 		}
-		delete(jobs, id)
+		jobs[id] = jobs.edited(id, r.params, "id")
 		return nil
 	})
 }
 
-// replicate makes the target's copies of a guest's volumes current, and frees
-// those of volumes that the guest no longer has.
-func (w *worker) replicate(g *guest, target *node) error {
-	c := w.cluster
-	volumes, err := c.replicatedVolumes(g)
-	if err != nil {
-		return err
-	}
-	if !c.reaches(g.node, target) {
-		return fail("Can't connect to destination address using public key")
-	}
-	for _, s := range c.sortedStorages() {
-		if s.replicates() && s.isOn(target) {
-			for _, replica := range c.guestVolumes(target, s, g.id) {
-				replica.dropReplica()
-			}
+// deleteReplication leaves the work to the job's next run, unless it is forced.
+func (c *Cluster) deleteReplication(r *request) (any, error) {
+	id := r.params["id"]
+	return nil, r.editShared(replicationLock, "", func() error {
+		switch job := c.membership.replication[id]; {
+		case r.params.flag("force"):
+			c.forgetReplication(id)
+		case job == nil:
+			return fail("no such job '%s'", id)
+		case r.params.flag("keep"):
+			job["remove_job"] = "local"
+		default:
+			job["remove_job"] = "full"
 		}
-	}
-	for _, v := range volumes {
-		if _, err := w.send(v, target, v.storage, v.fileName); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// dropReplica removes a copy without the entry in Freed, which is about data.
-func (v *volume) dropReplica() {
-	v.keepSnapshots(func(volumeSnapshot) bool { return false })
-	_ = v.claim(-v.size())  // giving room back cannot fail
-	_ = os.Remove(v.file()) // if it stays, sending it again says so
-	delete(v.cluster.volumes, v.file())
+		return nil
+	})
 }

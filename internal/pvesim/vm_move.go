@@ -249,7 +249,7 @@ func (m *reassignment) check(c *Cluster) (err error) {
 		return err
 	case !m.volume.can(featureRename):
 		return fail("Storage does not support moving of this disk to another VM")
-	case c.checkReplicable(to, m.volume.storage) != nil:
+	case !c.mayTakeOver(to, m.volume.storage):
 		return fail("Cannot move disk to a replicated VM. Storage does not support replication!")
 	}
 	return nil

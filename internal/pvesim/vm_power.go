@@ -13,6 +13,7 @@ const (
 	// which then holds the lock file for cleanupWait.
 	quickRestart = 2 * time.Second
 	cleanupWait  = 30 * time.Second
+	zvolWait     = 300 * time.Second
 )
 
 func init() {
@@ -86,7 +87,7 @@ func (w *worker) prepareStart(g *guest) error {
 	}
 	for _, d := range drives(g.config) {
 		if isDriveSlot(d.key) && volidPattern.MatchString(d.volid()) {
-			if _, err := w.cluster.existingVolume(g.node, d.volid()); err != nil {
+			if err := w.activate(g, d.volid()); err != nil {
 				return err
 			}
 		}
@@ -104,6 +105,15 @@ func (w *worker) prepareStart(g *guest) error {
 		w.warnf("no efidisk configured! Using temporary efivars disk.")
 	}
 	return nil
+}
+
+// activate fails for a volume that is missing. For a zvol, Proxmox first waits for its device.
+func (w *worker) activate(g *guest, volid string) error {
+	if v, err := w.cluster.volume(g.node, volid); err == nil && v.storage.replicates() && !v.exists() {
+		return cmp.Or(w.sleep(zvolWait), fail("timeout: no zvol device link for '%s' found after %.0f sec.", v.fileName, zvolWait.Seconds()))
+	}
+	_, err := w.cluster.existingVolume(g.node, volid)
+	return err
 }
 
 // stopRequest says how to stop a VM. The zero value cuts the power.

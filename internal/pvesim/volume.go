@@ -64,6 +64,8 @@ type volumeState struct {
 	imported  bool
 	login     Login            // of a container's root
 	snapshots []volumeSnapshot // oldest first
+	// replicationSnapshots holds only names, since nothing goes back to one.
+	replicationSnapshots []string
 }
 
 var volidPattern = regexp.MustCompile(`^(` + storageIDPattern + `):(.+)$`)

@@ -162,12 +162,15 @@ func (v *volume) removeEmptyFolder() {
 	}
 }
 
-// reassign renames a volume to the lowest free disk of another owner.
+// reassign renames a volume to the lowest free disk of another owner, and deletes its replication snapshots.
 func (w *worker) reassign(v *volume, owner int) (renamed *volume, err error) {
 	err = w.withStorage(v.node, v.storage, func() error {
 		renamed, err = v.rename(owner, w.cluster.nextDiskFile(v.node, v.storage, owner, v.format))
 		return err
 	})
+	if err == nil {
+		renamed.state().replicationSnapshots = nil
+	}
 	return renamed, err
 }
 

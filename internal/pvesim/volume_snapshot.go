@@ -11,19 +11,31 @@ import (
 type volumeSnapshot struct {
 	name, file string
 	size       int64
+	// guid stays the same in a copy that was sent to another node.
+	guid int
 }
 
 func (v *volume) takeSnapshot(name string) error {
+	return v.addSnapshot(volumeSnapshot{name, v.file(), v.size(), v.cluster.nextPID()})
+}
+
+// addSnapshot keeps a copy of the snapshot's file.
+func (v *volume) addSnapshot(snapshot volumeSnapshot) error {
 	c := v.cluster
 	file := filepath.Join(c.options.Dir, "snapshots", strconv.Itoa(c.nextPID()))
 	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return err
 	}
-	if err := replaceFile(file, v.file()); err != nil {
+	if err := replaceFile(file, snapshot.file); err != nil {
 		return err
 	}
-	v.state().snapshots = append(v.state().snapshots, volumeSnapshot{name, file, v.size()})
+	snapshot.file = file
+	v.state().snapshots = append(v.state().snapshots, snapshot)
 	return nil
+}
+
+func (s *volumeState) hasSnapshot(wanted volumeSnapshot) bool {
+	return slices.ContainsFunc(s.snapshots, func(snapshot volumeSnapshot) bool { return snapshot.guid == wanted.guid })
 }
 
 // findSnapshot returns a snapshot that the volume can go back to.

@@ -70,17 +70,30 @@ func (w *worker) send(v *volume, to *node, s *storage, file string) (*volume, er
 	if err != nil {
 		return nil, err
 	}
-	sent.state().hasFileSystem, sent.state().imported = v.state().hasFileSystem, v.state().imported
-	for _, snapshot := range v.state().snapshots {
-		if err = replaceFile(sent.file(), snapshot.file); err == nil {
-			err = sent.takeSnapshot(snapshot.name)
+	return sent, v.copyTo(sent)
+}
+
+// copyTo makes another volume equal to this one, snapshots included.
+func (v *volume) copyTo(target *volume) error {
+	if err := target.grow(v.size()); err != nil {
+		return err
+	}
+	from, to := v.state(), target.state()
+	to.hasFileSystem, to.imported, to.login = from.hasFileSystem, from.imported, from.login
+	if target.storage.replicates() {
+		to.replicationSnapshots = sortedSet(slices.Concat(to.replicationSnapshots, from.replicationSnapshots))
+	}
+	target.keepSnapshots(from.hasSnapshot)
+	for _, snapshot := range from.snapshots {
+		if to.hasSnapshot(snapshot) {
+			continue
 		}
-		if err != nil {
-			return nil, err
+		if err := target.addSnapshot(snapshot); err != nil {
+			return err
 		}
 	}
-	if err := replaceFile(sent.file(), v.file()); err != nil {
-		return nil, err
+	if err := replaceFile(target.file(), v.file()); err != nil {
+		return err
 	}
-	return sent, extend(sent.file(), sent.size())
+	return extend(target.file(), target.size())
 }
