@@ -112,6 +112,15 @@ func (c *Cluster) SetHAState(vmid int, state string) error {
 // at least one guest. The nodes are a list such as pve1:2,pve2, and the guests
 // must be under HA.
 func (c *Cluster) AddHAGroup(name, nodes string, vmids ...int) error {
+	return c.addPlacement(name, nodes, "0", vmids)
+}
+
+// AddStrictHAGroup is AddHAGroup for a restricted group or a strict rule: HA moves the guests off any other node.
+func (c *Cluster) AddStrictHAGroup(name, nodes string, vmids ...int) error {
+	return c.addPlacement(name, nodes, "1", vmids)
+}
+
+func (c *Cluster) addPlacement(name, nodes, strict string, vmids []int) error {
 	var sids []string
 	for _, vmid := range vmids {
 		if err := c.withKnownGuest(vmid, func(_ *worker, g *guest) error { sids = append(sids, g.serviceID()); return nil }); err != nil {
@@ -119,15 +128,29 @@ func (c *Cluster) AddHAGroup(name, nodes string, vmids ...int) error {
 		}
 	}
 	if c.options.Release != Release8 {
-		return c.administer(http.MethodPost, "/cluster/ha/rules", "rule", name, "type", "node-affinity", "nodes", nodes, "resources", strings.Join(sids, ","))
+		return c.administer(http.MethodPost, "/cluster/ha/rules", "rule", name, "type", "node-affinity", "nodes", nodes, "strict", strict,
+			"resources", strings.Join(sids, ","))
 	}
-	err := c.administer(http.MethodPost, "/cluster/ha/groups", "group", name, "nodes", nodes)
+	err := c.administer(http.MethodPost, "/cluster/ha/groups", "group", name, "nodes", nodes, "restricted", strict)
 	for _, sid := range sids {
 		if err == nil {
 			err = c.administer(http.MethodPut, "/cluster/ha/resources/"+sid, "group", name)
 		}
 	}
 	return err
+}
+
+// DisarmHA stops HA from acting, in the mode DisarmFreeze or DisarmIgnore. 8.4 cannot.
+func (c *Cluster) DisarmHA(mode string) error {
+	return c.administer(http.MethodPost, "/cluster/ha/status/disarm-ha", "resource-mode", mode)
+}
+
+// ArmHA undoes DisarmHA.
+func (c *Cluster) ArmHA() error { return c.administer(http.MethodPost, "/cluster/ha/status/arm-ha") }
+
+// SetVMIDRange makes /cluster/nextid count from lower, and stay below upper.
+func (c *Cluster) SetVMIDRange(lower, upper int) error {
+	return c.administer(http.MethodPut, "/cluster/options", "next-id", fmt.Sprintf("lower=%d,upper=%d", lower, upper))
 }
 
 // SettleHA returns once HA has nothing left to do. With a guest that keeps

@@ -202,7 +202,7 @@ func TestAMigrationThatFailsLosesNothing(t *testing.T) {
 		"a local ISO":            func(s site) { s.ok(s.Edit(100, map[string]string{"ide2": "local:iso/a.iso,media=cdrom"})) },
 		"a snapshot on LVM":      func(s site) { s.ok(s.root("POST " + vm100 + "/snapshot snapname=before")) },
 		"a target that is down":  func(s site) { s.StopNode("pve2") },
-		"a target that is full":  func(s site) { s.SetFree("pve2", "local-lvm", 3<<29) },
+		"a target that is full":  func(s site) { s.SetFree("pve2", "local-lvm", 0) },
 		"a broken copy":          func(s site) { s.NextTask("qmigrate", pvesim.Fate{Error: "broken pipe"}) },
 	} {
 		t.Run(name, func(t *testing.T) {

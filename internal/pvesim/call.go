@@ -27,7 +27,7 @@ func (c *Cluster) Do(method, path string, pairs ...string) (json.RawMessage, err
 	if entry == nil {
 		entry = c.workingNode()
 	}
-	response := c.answer(e, &request{worker: c.newWorker(entry, rootUser), params: inPath, entry: entry}, given)
+	response := c.answer(e, &request{worker: c.newWorker(entry, rootUser), call: method + " " + path, params: inPath, entry: entry}, given)
 	var body struct{ Data json.RawMessage }
 	if response.Status != http.StatusOK || json.Unmarshal(response.Body, &body) != nil {
 		return nil, fmt.Errorf("%s %s: %d %s %s", method, path, response.Status, response.Reason, response.Body)

@@ -77,6 +77,8 @@ type Cluster struct {
 	tasks    map[string]*task        // by UPID
 	flocks   map[flockKey]*flock
 	lastPID  int
+	// datacenter is datacenter.cfg.
+	datacenter params
 
 	omitBlockStats bool
 	// leases holds the MACs that DHCP knows, oldest first.
@@ -95,6 +97,8 @@ type node struct {
 	name    string
 	number  int
 	offline bool
+	memory  int64
+	bridges []string
 	guests  map[int]*guest
 	tasks   []*task // oldest first
 	server  *http.Server
@@ -122,19 +126,22 @@ func New(options Options) (*Cluster, error) {
 		return nil, fmt.Errorf("simulate a cluster: unknown release %q; choose %s or %s", options.Release, Release9, Release8)
 	}
 	c := &Cluster{
-		options:  options,
-		started:  time.Now(),
-		closing:  make(chan struct{}),
-		random:   rand.New(rand.NewPCG(options.Seed, 0)),
-		guests:   map[int]*guest{},
-		storages: map[string]*storage{},
-		volumes:  map[string]*volumeState{},
-		tasks:    map[string]*task{},
-		flocks:   map[flockKey]*flock{},
-		lastPID:  1000,
+		options:    options,
+		started:    time.Now(),
+		closing:    make(chan struct{}),
+		random:     rand.New(rand.NewPCG(options.Seed, 0)),
+		guests:     map[int]*guest{},
+		storages:   map[string]*storage{},
+		volumes:    map[string]*volumeState{},
+		tasks:      map[string]*task{},
+		flocks:     map[flockKey]*flock{},
+		lastPID:    1000,
+		datacenter: params{},
 	}
 	for number := 1; number <= options.Nodes; number++ {
-		c.nodes = append(c.nodes, &node{name: "pve" + strconv.Itoa(number), number: number, guests: map[int]*guest{}})
+		c.nodes = append(c.nodes, &node{
+			name: "pve" + strconv.Itoa(number), number: number, memory: nodeMemory, bridges: []string{"vmbr0", "vmbr1"}, guests: map[int]*guest{},
+		})
 	}
 	for _, s := range append(standardStorages(), options.Storages...) {
 		if err := c.addStorage(s); err != nil {

@@ -46,7 +46,7 @@ func (e *containerEdit) makeTemplate() error {
 		if err != nil {
 			return err
 		}
-		if v, err = v.makeBase(); err != nil {
+		if v, err = e.makeBase(v); err != nil {
 			return err
 		}
 		m.parts["volume"] = v.id()

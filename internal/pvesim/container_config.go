@@ -85,7 +85,7 @@ func (c *Cluster) updateContainer(r *request) (any, error) {
 			return badParams(edit.problems)
 		}
 		// A missing bridge is noticed only now, so this write and each later one are saved and yet fail.
-		return cmp.Or(edit.save(), checkNICBridges(g.config))
+		return cmp.Or(edit.save(), g.node.checkContainerBridges(g.config))
 	})
 }
 
@@ -193,7 +193,7 @@ func (e *containerEdit) accept(key, value string) (string, error) {
 	case "hookscript":
 		return value, e.checkHookScript(value)
 	case "net":
-		return value, checkContainerNIC(key, containerNICParts.read(value))
+		return value, e.node.checkContainerNIC(key, containerNICParts.read(value))
 	case "dev":
 		if !containerDeviceParts.read(value).has("path") {
 			return "", fail("Path is not defined for passthrough device %s", key)
@@ -233,9 +233,9 @@ func (w *worker) checkHookScript(volid string) error {
 	return nil
 }
 
-func checkContainerNIC(key string, nic params) error {
+func (n *node) checkContainerNIC(key string, nic params) error {
 	switch {
-	case nic.has("mtu") && !slices.Contains(bridges, nic["bridge"]):
+	case nic.has("mtu") && !slices.Contains(n.bridges, nic["bridge"]):
 		return fail("bridge '%s' does not exist", nic["bridge"])
 	case nic.integer("mtu") > bridgeMTU:
 		return fail("%s: MTU size '%s' is bigger than bridge MTU '%d'", key, nic["mtu"], bridgeMTU)

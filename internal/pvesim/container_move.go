@@ -39,6 +39,9 @@ func (c *Cluster) resizeMount(r *request) (any, error) {
 			}
 			edit, key := w.editContainer(g), r.params["disk"]
 			edit.config[key] = readMount(key, g.config[key]).on(v, size).String()
+			if w.task.fate.FileSystemFails {
+				w.logf("Failed to update the container's filesystem: command 'resize2fs %s' failed: exit code 1", v.path())
+			}
 			return edit.save()
 		})
 	}), nil
@@ -126,7 +129,7 @@ func (w *worker) replaceMountByCopy(g *guest, old mount, storageID string, freeO
 		return err
 	}
 	if g.config.flag("template") {
-		if v, err = v.makeBase(); err != nil {
+		if v, err = w.makeBase(v); err != nil {
 			return err
 		}
 		m.parts["volume"] = v.id()

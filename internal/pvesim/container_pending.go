@@ -133,23 +133,16 @@ func (e *containerEdit) realiseNIC(key string, nic params) (string, error) {
 		if err := e.save(); err != nil {
 			return "", err
 		}
-	case checkNICBridge(nic) != nil:
+	case e.node.checkBridge(nic) != nil:
 		return "", fail("interface %s does not exist\n", nic["bridge"])
 	}
-	return value, checkNICBridge(nic)
+	return value, e.node.checkBridge(nic)
 }
 
-func checkNICBridge(nic params) error {
-	if nic.has("bridge") && !slices.Contains(bridges, nic["bridge"]) {
-		return fail("bridge '%s' does not exist", nic["bridge"])
-	}
-	return nil
-}
-
-func checkNICBridges(config params) error {
+func (n *node) checkContainerBridges(config params) error {
 	for _, key := range config.keys() {
 		if family(key) == "net" {
-			if err := checkNICBridge(containerNICParts.read(config[key])); err != nil {
+			if err := n.checkBridge(containerNICParts.read(config[key])); err != nil {
 				return err
 			}
 		}

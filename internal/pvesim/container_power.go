@@ -88,7 +88,7 @@ func (w *worker) launchContainer(g *guest, skipLock bool) error {
 	if !g.config.has("rootfs") {
 		return fail("missing 'rootfs' configuration")
 	}
-	if err := checkNICBridges(g.config); err != nil {
+	if err := g.node.checkContainerBridges(g.config); err != nil {
 		return err
 	}
 	startFailed := func(cause error) error {

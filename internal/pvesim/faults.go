@@ -104,7 +104,21 @@ type Fate struct {
 	Kill bool
 	// Error then fails it with this text, after its clean-up.
 	Error string
+	// StorageLockFails, from 1, is the first of its waits for a storage's lock
+	// that times out. So do all later ones, those of its clean-up too.
+	StorageLockFails int
+	// FileSystemFails makes a container's resize only log that its file system did not grow.
+	FileSystemFails bool
 }
+
+// Fates that were seen on busy storages.
+var (
+	// StorageBusy makes a qmdestroy end with a warning for each volume, which stays. A
+	// vzdestroy fails. A qmtemplate fails after it has written template: 1.
+	StorageBusy = Fate{StorageLockFails: 1}
+	// LeaksFirstVolume makes a qmcreate or a vzcreate fail, and leave its first volume.
+	LeaksFirstVolume = Fate{StorageLockFails: 2, Error: "can't lock file '/var/lock/pve-manager/pve-storage' - got timeout"}
+)
 
 type faults struct {
 	// next holds the fates of coming tasks, by type.
@@ -210,8 +224,9 @@ func (c *Cluster) SetLock(vmid int, lock string) error {
 	return c.setLock(c.mustGuest(vmid), lock)
 }
 
-// SetFree leaves a storage that many bytes, which new volumes use up at their
-// full size. 0 fills it, and a negative number lifts the limit.
+// SetFree leaves a storage that many bytes, which new volumes use up: on LVM and on ZFS
+// that is not sparse with their size, and elsewhere with their data. 0 fills it, and
+// a negative number lifts the limit.
 func (c *Cluster) SetFree(nodeName, storageID string, bytes int64) {
 	c.lock()
 	defer c.unlock()
@@ -220,6 +235,17 @@ func (c *Cluster) SetFree(nodeName, storageID string, bytes int64) {
 	if s.free[dir] = bytes; bytes < 0 {
 		delete(s.free, dir)
 	}
+}
+
+// GrowVolume enlarges the volume in a guest's slot as lvextend would, so the config keeps its size.
+func (c *Cluster) GrowVolume(vmid int, slot string, size int64) error {
+	return c.withKnownGuest(vmid, func(_ *worker, g *guest) error {
+		v, err := c.existingVolume(g.node, c.view(g).Volumes[slot])
+		if err != nil {
+			return err
+		}
+		return v.grow(max(size, v.size()))
+	})
 }
 
 // Crash stops a guest from inside, so nothing that is pending is applied.

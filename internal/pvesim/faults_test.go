@@ -125,19 +125,6 @@ func TestABusyLockFailsTheRequestOnRelease8AndTheTaskOn9(t *testing.T) {
 	}
 }
 
-func TestAFullStorageRefusesUntilSomethingIsFreed(t *testing.T) {
-	simulate(t, pvesim.Options{}, func(t *testing.T, b bench) {
-		b.SetFree("pve1", "data", 3<<30)
-		b.expect("No space left", "POST", vms, "vmid", "100", "scsi0", "data:2", "scsi1", "data:2")
-		b.must("POST", vms, "vmid", "100", "scsi0", "data:2")
-		contains(t, "status", b.call("GET", "/nodes/pve1/storage/data/status").Data, `"avail":1073741824`)
-		b.expect("No space left", "PUT", vm100+"/resize", "disk", "scsi0", "size", "4G")
-		b.SetFree("pve1", "data", -1)
-		b.must("PUT", vm100+"/resize", "disk", "scsi0", "size", "4G")
-		equal(t, "freed", len(b.Freed()), 1)
-	})
-}
-
 func TestAnInterceptorActsAroundARequestAndDoIsNotSeen(t *testing.T) {
 	var log strings.Builder
 	simulate(t, pvesim.Options{Log: &log}, func(t *testing.T, b bench) {

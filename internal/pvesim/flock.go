@@ -19,6 +19,13 @@ type flockKey struct {
 	path string
 }
 
+func (k flockKey) timeout() error {
+	if k.node == nil {
+		return fail("cfs-lock '%s' error: got lock request timeout", k.path)
+	}
+	return fail("can't lock file '%s' - got timeout", k.path)
+}
+
 func (k guestKind) lockFile(vmid int) string {
 	if k == kindVM {
 		return fmt.Sprintf("/var/lock/qemu-server/lock-%d.conf", vmid)
@@ -58,10 +65,8 @@ func (w *worker) holding(key flockKey, limit time.Duration, act func() error) er
 		case err != nil:
 			return fail("can't lock file '%s' - %w", key.path, err)
 		case released || c.flocks[key] == nil:
-		case key.node == nil:
-			return fail("cfs-lock '%s' error: got lock request timeout", key.path)
 		default:
-			return fail("can't lock file '%s' - got timeout", key.path)
+			return key.timeout()
 		}
 	}
 	defer c.takeFlock(key, w)()

@@ -75,8 +75,13 @@ func tidyTags(tags string) string {
 	return strings.Join(slices.Compact(list), ";")
 }
 
-// bridges are the same on every node.
-var bridges = []string{"vmbr0", "vmbr1"}
+// checkBridge accepts a NIC without a bridge.
+func (n *node) checkBridge(nic params) error {
+	if nic.has("bridge") && !slices.Contains(n.bridges, nic["bridge"]) {
+		return fail("bridge '%s' does not exist", nic["bridge"])
+	}
+	return nil
+}
 
 // checkBridgeAccess requires the right to use a bridge, or one VLAN on it.
 func (c *Cluster) checkBridgeAccess(who identity, bridge, tag string) error {

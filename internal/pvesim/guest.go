@@ -73,6 +73,8 @@ type guest struct {
 	reported *report
 	// published is the path of its config in the folder that agents read, or "".
 	published string
+	// fileSystems, unless empty, is what a test makes its agent report.
+	fileSystems []FileSystem
 }
 
 func (g *guest) driver() guestDriver { return drivers[g.kind] }

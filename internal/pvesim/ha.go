@@ -37,25 +37,16 @@ func init() {
 	handle("GET /cluster/ha/groups", nil, mayRead, withGroups("index groups", (*Cluster).listHAGroups))
 	handle("POST /cluster/ha/groups", haGroupFields, mayChange, withGroups("create group", (*Cluster).createHAGroup))
 	handle("DELETE /cluster/ha/groups/{group}", nil, mayChange, withGroups("delete group", (*Cluster).deleteHAGroup))
-	handle("GET /cluster/ha/rules", schema{"type": oneOf("node-affinity resource-affinity"), "resource": text()}, mayRead, withRules((*Cluster).listHARules))
-	handle("POST /cluster/ha/rules", haRuleFields.with(schema{"resources": text().required()}), mayChange, withRules((*Cluster).createHARule))
-	handle("PUT /cluster/ha/rules/{rule}", haRuleFields.with(update), mayChange, withRules((*Cluster).updateHARule))
-	handle("DELETE /cluster/ha/rules/{rule}", nil, mayChange, withRules((*Cluster).deleteHARule))
+	handle("GET /cluster/ha/rules", schema{"type": oneOf("node-affinity resource-affinity"), "resource": text()}, mayRead, since9((*Cluster).listHARules))
+	handle("POST /cluster/ha/rules", haRuleFields.with(schema{"resources": text().required()}), mayChange, since9((*Cluster).createHARule))
+	handle("PUT /cluster/ha/rules/{rule}", haRuleFields.with(update), mayChange, since9((*Cluster).updateHARule))
+	handle("DELETE /cluster/ha/rules/{rule}", nil, mayChange, since9((*Cluster).deleteHARule))
 }
 
 func withGroups(action string, serve handler) handler {
 	return func(c *Cluster, r *request) (any, error) {
 		if c.options.Release != Release8 {
 			return nil, fail("cannot %s: ha groups have been migrated to rules", action)
-		}
-		return serve(c, r)
-	}
-}
-
-func withRules(serve handler) handler {
-	return func(c *Cluster, r *request) (any, error) {
-		if c.options.Release == Release8 {
-			return nil, &apiError{status: http.StatusNotImplemented, message: "Method '/cluster/ha/rules' not implemented"}
 		}
 		return serve(c, r)
 	}
@@ -157,7 +148,9 @@ func (c *Cluster) deleteHAResource(r *request) (any, error) {
 
 func (ha *haManager) remove(sid string, fromRules bool) {
 	delete(ha.resources, sid)
-	delete(ha.services, sid)
+	if ha.disarmed == "" {
+		delete(ha.services, sid)
+	}
 	if fromRules {
 		ha.rules.dropMember("resources", sid)
 	}
@@ -193,7 +186,13 @@ func (c *Cluster) deleteHAGroup(r *request) (any, error) {
 
 func (c *Cluster) listHARules(r *request) (any, error) {
 	rules := c.membership.ha.rules
-	return slices.DeleteFunc(rules.rows("rule", haRuleFields), func(row object) bool {
+	rows := rules.rows("rule", haRuleFields)
+	for i, row := range rows {
+		if row["order"] = i + 1; row["type"] == "node-affinity" && row["strict"] == nil {
+			row["strict"] = 0
+		}
+	}
+	return slices.DeleteFunc(rows, func(row object) bool {
 		return r.params.has("type") && row["type"] != r.params["type"] ||
 			r.params.has("resource") && !ruleHolds(rules[row["rule"].(string)], r.params["resource"])
 	}), nil

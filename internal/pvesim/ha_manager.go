@@ -19,6 +19,8 @@ type haManager struct {
 	resources, groups, rules sections
 	services                 map[string]*haService
 	awake                    bool
+	// disarmed is DisarmFreeze or DisarmIgnore, or empty while HA acts.
+	disarmed string
 }
 
 // haService is what the manager knows of a resource.
@@ -48,6 +50,14 @@ func (ha *haManager) wanted(sid string) string {
 	return "started"
 }
 
+// managerState is empty for a resource that the manager has not seen, or has let go of.
+func (ha *haManager) managerState(sid string) string {
+	if s := ha.services[sid]; s != nil {
+		return s.state
+	}
+	return ""
+}
+
 func (ha *haManager) checkNotFailed(sid, wanted string) error {
 	if s := ha.services[sid]; s != nil && s.state == "error" && wanted != "disabled" {
 		return fail("service '%s' in error state, must be disabled and fixed first", sid)
@@ -57,19 +67,23 @@ func (ha *haManager) checkNotFailed(sid, wanted string) error {
 
 // haState returns the state of a guest under HA, or "" if HA does not manage it.
 func (c *Cluster) haState(vmid int) string {
-	if state := c.haListedState(vmid); state != "" && c.membership.ha.wanted(c.guests[vmid].serviceID()) != "ignored" {
-		return state
-	}
-	return ""
-}
-
-// haListedState is haState for /cluster/resources, which also shows ignored.
-func (c *Cluster) haListedState(vmid int) string {
 	g, ha := c.guests[vmid], &c.membership.ha
-	if g == nil || len(ha.resources) == 0 || ha.resources[g.serviceID()] == nil {
+	if g == nil || ha.resources[g.serviceID()] == nil || ha.wanted(g.serviceID()) == "ignored" || ha.disarmed == DisarmIgnore {
 		return ""
 	}
-	return cmp.Or(ha.service(g.serviceID()).state, ha.wanted(g.serviceID()))
+	return c.haListedState(vmid)
+}
+
+// haListedState is haState for /cluster/resources, which also shows ignored, and a resource that the manager still holds.
+func (c *Cluster) haListedState(vmid int) string {
+	g, ha := c.guests[vmid], &c.membership.ha
+	switch {
+	case g == nil || len(ha.resources)+len(ha.services) == 0:
+		return ""
+	case ha.resources[g.serviceID()] == nil:
+		return ha.managerState(g.serviceID())
+	}
+	return cmp.Or(ha.managerState(g.serviceID()), ha.wanted(g.serviceID()))
 }
 
 // haStatus is the ha field of status/current.
@@ -134,12 +148,15 @@ func (c *Cluster) guestDied(*guest) { c.wakeHA() }
 
 func (c *Cluster) wakeHA() {
 	ha := &c.membership.ha
-	if ha.awake || len(ha.resources) == 0 {
+	if ha.awake || len(ha.resources)+len(ha.services) == 0 {
 		return
 	}
 	ha.awake = true
 	c.after(haRound, func() {
 		ha.awake = false
+		if ha.disarmed == "" {
+			maps.DeleteFunc(ha.services, func(sid string, _ *haService) bool { return ha.resources[sid] == nil })
+		}
 		for _, sid := range ha.resources.ids() {
 			if g := c.serviceGuest(sid); g != nil && c.quorateNode() != nil && c.advance(g, ha.service(sid)) {
 				c.wakeHA()
@@ -151,6 +168,13 @@ func (c *Cluster) wakeHA() {
 // advance takes one step for a service, and reports whether another may follow.
 func (c *Cluster) advance(g *guest, s *haService) bool {
 	ha := &c.membership.ha
+	if ha.disarmed != "" && s.state != "migrate" && s.state != "fence" && s.state != "recovery" {
+		s.moveTo, s.stopAsked = nil, false
+		if ha.disarmed == DisarmFreeze && s.state != "" && s.state != "error" {
+			s.state = "freeze"
+		}
+		return false
+	}
 	if s.stopAsked && s.state == "started" {
 		ha.resources[g.serviceID()]["state"] = "stopped"
 	}
@@ -197,7 +221,7 @@ func (c *Cluster) keepStarted(g *guest, s *haService) bool {
 			}
 			return err
 		})
-	case better != nil && better != g.node && c.failsBack(g):
+	case better != nil && better != g.node && (c.failsBack(g) || !c.mayRunOn(g, g.node)):
 		s.moveTo = better
 	default:
 		return false
@@ -237,7 +261,7 @@ func (s *haService) run(c *Cluster, g *guest, taskType string, act func(*worker)
 }
 
 func (c *Cluster) haMove(g *guest, s *haService) {
-	switch m := (&migration{kind: g.kind, vmid: g.id, target: s.moveTo, withLocalDisks: true}); {
+	switch m := (&migration{kind: g.kind, vmid: g.id, target: s.moveTo, withLocalDisks: true, force: true}); {
 	case m.target == g.node || c.checkQuorum(m.target) != nil:
 		s.moveTo = nil
 	case s.state != "migrate":
@@ -286,13 +310,19 @@ func (c *Cluster) failsBack(g *guest) bool {
 	return !c.placement(g).flag("nofailback") && c.membership.ha.resources[g.serviceID()].integerOr("failback", 1) == 1
 }
 
+// mayRunOn is false for a node outside a strict rule or a restricted group.
+func (c *Cluster) mayRunOn(g *guest, n *node) bool {
+	placement := c.placement(g)
+	_, listed := nodePriorities(placement["nodes"])[n.name]
+	return listed || !placement.flag("strict") && !placement.flag("restricted")
+}
+
 // bestNode picks by priority, then the guest's own node, then the first. It may return nil.
 func (c *Cluster) bestNode(g *guest, except *node) (best *node) {
-	placement := c.placement(g)
-	priorities, bestRank := nodePriorities(placement["nodes"]), -1
+	priorities, bestRank := nodePriorities(c.placement(g)["nodes"]), -1
 	for _, n := range c.nodes {
 		priority, listed := priorities[n.name]
-		if n == except || c.checkQuorum(n) != nil || !listed && (placement.flag("strict") || placement.flag("restricted")) {
+		if n == except || c.checkQuorum(n) != nil || !c.mayRunOn(g, n) {
 			continue
 		}
 		if rank := 2*(priority+bit(listed)) + bit(n == g.node); rank > bestRank {

@@ -113,7 +113,7 @@ func (c *Cluster) HasReplica(nodeName string, vmid int, slot string) bool {
 func (c *Cluster) VolumePath(nodeName, volid string) (string, error) {
 	c.lock()
 	defer c.unlock()
-	v, err := c.volume(c.mustNode(nodeName), volid)
+	v, err := c.locate(c.mustNode(nodeName), volid)
 	if err != nil {
 		return "", err
 	}

@@ -15,6 +15,8 @@ type migration struct {
 	// storages maps a local storage to the one on the target. "" stands for any.
 	storages       map[string]string
 	withLocalDisks bool
+	// force takes a stopped VM along with devices of its node.
+	force bool
 }
 
 func init() {
@@ -48,7 +50,7 @@ func migrateHandler(kind guestKind) handler {
 
 func (c *Cluster) readMigration(r *request, kind guestKind) (*migration, error) {
 	p := r.params
-	m := &migration{kind, r.vmid, c.node(p["target"]), map[string]string{}, kind == kindContainer || p.flag("with-local-disks")}
+	m := &migration{kind, r.vmid, c.node(p["target"]), map[string]string{}, kind == kindContainer || p.flag("with-local-disks"), p.flag("force")}
 	if m.target == r.node {
 		return nil, badParam("target", "target is local node.")
 	}
@@ -110,6 +112,9 @@ func (m *migration) runLocked(w *worker) error {
 		}
 		if !c.reaches(w.node, m.target) {
 			return fail("Can't connect to destination address using public key")
+		}
+		if err := m.checkDevices(g); err != nil {
+			return err
 		}
 		local, err = m.localVolumes(w, g)
 		return err

@@ -190,8 +190,6 @@ func (s *volumeState) dropReplicationSnapshots(drop func(name string) bool) {
 
 // dropReplica removes a copy without the entry in Freed, which is about data.
 func (v *volume) dropReplica() {
-	v.keepSnapshots(func(volumeSnapshot) bool { return false })
-	_ = v.claim(-v.size())  // giving room back cannot fail
 	_ = os.Remove(v.file()) // if it stays, the next run says so
-	delete(v.cluster.volumes, v.file())
+	v.forget()
 }

@@ -3,6 +3,7 @@ package pvesim
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,7 +12,6 @@ import (
 const (
 	nodeCPUs   = 2
 	nodeMemory = 1 * tib
-	firstVMID  = 100
 )
 
 func init() {
@@ -20,24 +20,11 @@ func init() {
 	handle("GET /nodes", nil, nil, (*Cluster).listNodes)
 	handle("GET /nodes/{node}/network", schema{"type": text()}, nil, (*Cluster).listBridges)
 	handle("GET /cluster/resources", schema{"type": oneOf("vm storage node sdn")}, nil, (*Cluster).listResources)
-	handle("GET /cluster/nextid", schema{"vmid": vmidField}, nil, (*Cluster).nextVMID)
 }
 
 func (c *Cluster) version(*request) (any, error) {
 	version := map[Release]string{Release9: "9.2.11", Release8: "8.4.14"}[c.options.Release]
 	return object{"release": c.options.Release, "version": version, "repoid": "0000000000000000"}, nil
-}
-
-// nextVMID reserves nothing, and counts a vmid that only owns volumes as free.
-func (c *Cluster) nextVMID(r *request) (any, error) {
-	if c.guests[r.vmid] != nil {
-		return nil, badParam("vmid", "VM %d already exists", r.vmid)
-	}
-	vmid := cmp.Or(r.vmid, firstVMID)
-	for c.guests[vmid] != nil {
-		vmid++
-	}
-	return strconv.Itoa(vmid), nil
 }
 
 func (c *Cluster) listNodes(r *request) (any, error) {
@@ -64,23 +51,46 @@ func (c *Cluster) nodeRow(who identity, n *node) object {
 			}
 		}
 		maps.Copy(row, object{
-			"cpu": 0, "maxcpu": nodeCPUs, "mem": used, "maxmem": nodeMemory, "disk": 0, "maxdisk": storageSize,
+			"cpu": 0, "maxcpu": nodeCPUs, "mem": used, "maxmem": n.memory, "disk": 0, "maxdisk": storageSize,
 			"uptime": int(time.Since(c.started).Seconds()) + 1,
 		})
 	}
 	return row
 }
 
+// listBridges silently leaves out those that the caller may neither see nor use.
 func (c *Cluster) listBridges(r *request) (any, error) {
-	var rows []object
-	for i, name := range bridges {
-		rows = append(rows, object{
+	rows := []object{}
+	if !slices.Contains([]string{"", "bridge", "any_bridge", "any_local_bridge", "include_sdn"}, r.params["type"]) {
+		return rows, nil
+	}
+	for i, name := range r.node.bridges {
+		row := object{
 			"iface": name, "type": "bridge", "active": 1, "autostart": 1, "priority": 3 + i, "families": []string{"inet"},
 			"method": "manual", "method6": "manual", "bridge_fd": 0, "bridge_ports": "", "bridge_stp": "off",
-		})
+		}
+		if i == 0 {
+			maps.Copy(row, object{"method": "static", "address": r.node.address(), "netmask": "24", "cidr": r.node.address() + "/24"})
+		}
+		if c.allowedAny(r.who, "/sdn/zones/localnetwork/"+name, "SDN.Audit", "SDN.Use") {
+			rows = append(rows, row)
+		}
 	}
-	maps.Copy(rows[0], object{"method": "static", "address": r.node.address(), "netmask": "24", "cidr": r.node.address() + "/24"})
 	return rows, nil
+}
+
+// SetBridges replaces a node's bridges, which are vmbr0 and vmbr1.
+func (c *Cluster) SetBridges(nodeName string, names ...string) {
+	c.lock()
+	defer c.unlock()
+	c.mustNode(nodeName).bridges = names
+}
+
+// SetNodeMemory replaces the 1 TiB that a node reports. What it reports as used is the memory of its running guests.
+func (c *Cluster) SetNodeMemory(nodeName string, bytes int64) {
+	c.lock()
+	defer c.unlock()
+	c.mustNode(nodeName).memory = bytes
 }
 
 // listResources silently leaves out what the caller may not see.

@@ -27,6 +27,8 @@ type endpoint struct {
 // request is a call that has reached its handler.
 type request struct {
 	*worker
+	// call is the method and the path.
+	call string
 	// params holds the path's parameters too.
 	params params
 	// lists holds the parameters whose field is a list.
@@ -151,7 +153,7 @@ func (c *Cluster) exchange(entry *node, r *http.Request) Response {
 		case seen.Route == "":
 			return failure(&apiError{status: http.StatusNotImplemented, message: "Method '" + seen.String() + "' not implemented"})
 		}
-		call := &request{worker: c.newWorker(entry, who), params: inPath, entry: entry, upload: file}
+		call := &request{worker: c.newWorker(entry, who), call: seen.String(), params: inPath, entry: entry, upload: file}
 		return c.answer(e, call, seen.Params)
 	}
 	for _, interceptor := range slices.Backward(interceptors) {
@@ -227,6 +229,16 @@ func (c *Cluster) dispatch(e *endpoint, r *request, given url.Values) (any, erro
 		err = httpError(596, "Connection reset by peer", "")
 	}
 	return data, err
+}
+
+// since9 is a handler for an endpoint that 8.4 does not have.
+func since9(serve handler) handler {
+	return func(c *Cluster, r *request) (any, error) {
+		if c.options.Release == Release8 {
+			return nil, &apiError{status: http.StatusNotImplemented, message: "Method '" + r.call + "' not implemented"}
+		}
+		return serve(c, r)
+	}
 }
 
 // needs is a guard for any one of the privileges on a path, in which {name}

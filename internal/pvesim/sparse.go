@@ -29,6 +29,9 @@ func (w *worker) fill(v *volume, sourceFile string) error {
 	if err := w.work(); err != nil {
 		return err
 	}
+	if err := v.claim(usedBytes(info)); err != nil {
+		return err
+	}
 	if limit := v.storage.bandwidth(); limit > 0 {
 		if err := w.sleep(time.Duration(info.Size()/limit) * time.Second); err != nil {
 			return err

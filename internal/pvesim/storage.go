@@ -14,13 +14,16 @@ const storageSize = 100 * tib
 // Storage describes a storage. Whatever its type, its volumes are files.
 type Storage struct {
 	ID string
-	// Type is Proxmox's name for it. The default is dir.
+	// Type is Proxmox's name for it: dir, which is the default, btrfs, lvm, lvmthin, zfspool, zfs, rbd or drbd.
 	Type string
 	// Content lists what it holds: images, rootdir, import, iso, vztmpl, snippets or backup.
 	Content []string
 	Shared  bool
 	// Nodes, unless empty, lists the only nodes that have it.
 	Nodes []string
+	// Settings holds other lines of storage.cfg. Of those, sparse makes ZFS thin,
+	// and snapshot-as-volume-chain gives LVM qcow2 volumes.
+	Settings map[string]string
 }
 
 func standardStorages() []Storage {
@@ -50,9 +53,12 @@ type storage struct {
 
 func (c *Cluster) addStorage(config Storage) error {
 	config.Type = cmp.Or(config.Type, "dir")
-	s := &storage{Storage: config, kind: storageKinds[config.Type], root: c.options.Dir, settings: params{}, free: map[string]int64{}}
+	s := &storage{Storage: config, kind: storageKinds[config.Type], root: c.options.Dir, settings: params(config.Settings).clone(), free: map[string]int64{}}
 	if s.kind == nil {
 		return fail("unknown type %q; choose one of %v", s.Type, slices.Sorted(maps.Keys(storageKinds)))
+	}
+	if lvm, ok := s.kind.(thickLVM); ok && s.settings.flag(volumeChain) {
+		s.kind = lvm.withVolumeChain()
 	}
 	if err := storageField.format(s.ID); err != nil {
 		return err

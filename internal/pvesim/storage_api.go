@@ -26,7 +26,8 @@ func init() {
 		administer, (*Cluster).createStorageConfig)
 	handle("PUT /storage/{storage}", settings.with(schema{"delete": text(), "digest": digestField}), administer, (*Cluster).updateStorageConfig)
 	handle("DELETE /storage/{storage}", nil, administer, (*Cluster).deleteStorageConfig)
-	handle("GET /nodes/{node}/storage", schema{"content": contentField, "storage": storageField, "enabled": boolean()}, nil, (*Cluster).listStorages)
+	handle("GET /nodes/{node}/storage", schema{"content": contentField, "storage": storageField, "enabled": boolean(), "format": boolean()},
+		nil, (*Cluster).listStorages)
 	handle("GET /nodes/{node}/storage/{storage}/status", nil, storageReaders, (*Cluster).storageStatus)
 }
 
@@ -69,7 +70,7 @@ func (c *Cluster) storageConfigText(n *node) string {
 func (c *Cluster) storageConfigRow(s *storage) object {
 	row := object{"storage": s.ID, "type": s.Type, "digest": fmt.Sprintf("%x", sha1.Sum([]byte(c.storageConfigText(c.nodes[0]))))}
 	for key, value := range s.properties(s.mountPoint()) {
-		row[key] = schema{"shared": boolean(), "disable": boolean()}.typed(key, value)
+		row[key] = schema{"shared": boolean(), "disable": boolean(), "sparse": boolean(), volumeChain: boolean()}.typed(key, value)
 	}
 	return row
 }
@@ -163,9 +164,22 @@ func (c *Cluster) listStorages(r *request) (any, error) {
 		}
 		row := s.statusRow(r.node)
 		row["storage"], row["used_fraction"] = s.ID, 1-float64(s.available(r.node))/float64(storageSize)
+		if r.params.flag("format") {
+			s.addFormats(row, c.options.Release)
+		}
 		rows = append(rows, row)
 	}
 	return rows, nil
+}
+
+func (s *storage) addFormats(row object, release Release) {
+	formats, valid := s.kind.formats(), object{}
+	for _, format := range formats {
+		valid[format] = 1
+	}
+	if row["format"] = []any{valid, formats[0]}; release != Release8 {
+		row["formats"] = object{"supported": slices.Sorted(slices.Values(formats)), "default": formats[0]}
+	}
 }
 
 func (c *Cluster) storageStatus(r *request) (any, error) {

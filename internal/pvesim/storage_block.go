@@ -13,7 +13,7 @@ func BlockStorages() []Storage {
 	content := []string{"images", "rootdir"}
 	return []Storage{
 		{ID: "local-lvm", Type: "lvmthin", Content: content},
-		{ID: "local-zfs", Type: "zfspool", Content: content},
+		{ID: "local-zfs", Type: "zfspool", Content: content, Settings: map[string]string{"sparse": "1"}},
 		{ID: "ceph", Type: "rbd", Content: content, Shared: true},
 	}
 }
@@ -30,13 +30,17 @@ type blockStorage struct {
 	device, whenTaken, whenMissing string
 }
 
+const (
+	lvmDevice  = "/dev/STORAGE/NAME"
+	lvmTaken   = `lvcreate 'STORAGE/NAME' error:   Logical Volume "NAME" already exists in volume group "STORAGE"`
+	lvmMissing = `can't get size of '/dev/STORAGE/NAME':   Failed to find logical volume "STORAGE/NAME"`
+)
+
 func init() {
 	storageKinds["lvmthin"] = blockStorage{
 		noun: "lvm", names: regexp.MustCompile(`^()()((vm|base)-(\d+)-[\w.-]*[A-Za-z0-9])$`),
 		diskFormats: []string{"raw"}, unit: 4 * mib, lacks: []feature{featureClonePinsBase},
-		device:      "/dev/STORAGE/NAME",
-		whenTaken:   `lvcreate 'STORAGE/NAME' error:   Logical Volume "NAME" already exists in volume group "STORAGE"`,
-		whenMissing: `can't get size of '/dev/STORAGE/NAME':   Failed to find logical volume "STORAGE/NAME"`,
+		device: lvmDevice, whenTaken: lvmTaken, whenMissing: lvmMissing,
 	}
 	zfs := blockStorage{
 		noun: "zfs", names: regexp.MustCompile(`^(?:(base(?:vol)?-(\d+)-[^\s/]+)/)?((vm|base|subvol|basevol)-(\d+)-[^\s/]+)$`),

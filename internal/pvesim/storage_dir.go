@@ -42,6 +42,8 @@ const (
 	featureClonePinsBase
 	// featureRename means that it can be handed to another guest.
 	featureRename
+	// featureTemplate means that a template renames it to a base volume.
+	featureTemplate
 )
 
 // storageKinds holds the kinds by Proxmox's name for the type.

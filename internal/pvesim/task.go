@@ -27,6 +27,7 @@ type task struct {
 
 	fate           Fate
 	worked, killed bool
+	storageLocks   int           // how many it has asked for
 	signal         chan struct{} // asks it to stop
 	yielded        chan struct{} // closed once it has waited or ended
 	done           chan struct{}

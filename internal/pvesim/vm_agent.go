@@ -86,31 +86,65 @@ func agentInterfaces(_ *request, g *guest) (any, error) {
 	return object{"result": rows}, nil
 }
 
-func agentFileSystems(_ *request, g *guest) (any, error) {
-	s, rows := g.process.system, []object{}
-	root := Mount{Slot: s.slot, FileSystem: "ext4", Path: "/"}
+// FileSystem is a mounted file system, as the guest agent reports it.
+type FileSystem struct {
+	// Slot is the drive that it is on, or "" for one such as tmpfs.
+	Slot, Path, Type string
+	// Size defaults to the drive's.
+	Size, Used int64
+}
+
+// SetFileSystems replaces what a simulated VM's agent answers to get-fsinfo, also
+// after a restart. With none, it reports what the VM has booted and mounted again.
+func (c *Cluster) SetFileSystems(vmid int, all ...FileSystem) {
+	c.lock()
+	defer c.unlock()
+	c.mustGuest(vmid).fileSystems = all
+}
+
+func (s *system) fileSystems() []FileSystem {
+	all := []FileSystem{{Slot: s.slot, Path: "/", Type: "ext4", Used: mountWritten}}
 	if s.fromCD {
-		root.FileSystem = "iso9660"
+		all[0].Type = "iso9660"
 	}
-	for i, mount := range append([]Mount{root}, s.mounts...) {
-		d := readDrive(mount.Slot, g.config[mount.Slot])
-		name := deviceName(g.config, d)
-		if i == 0 && !s.fromCD {
-			name += "1"
-		}
-		disk := object{
-			"dev": "/dev/" + name, "bus-type": family(d.key), "bus": 0, "target": 0, "unit": slotNumber(d.key),
-			"pci-controller": object{"domain": 0, "bus": 0, "slot": 5, "function": 0},
-		}
-		if serial := udevSerial(d); serial != "" {
-			disk["serial"] = serial
-		}
-		rows = append(rows, object{
-			"name": name, "mountpoint": mount.Path, "type": mount.FileSystem, "disk": []object{disk},
-			"total-bytes": d.size(), "used-bytes": min(d.size(), mountWritten),
-		})
+	for _, mount := range s.mounts {
+		all = append(all, FileSystem{Slot: mount.Slot, Path: mount.Path, Type: mount.FileSystem, Used: mountWritten})
+	}
+	return all
+}
+
+func agentFileSystems(_ *request, g *guest) (any, error) {
+	all := g.fileSystems
+	if len(all) == 0 {
+		all = g.process.system.fileSystems()
+	}
+	rows := make([]object, len(all))
+	for i, fs := range all {
+		rows[i] = fs.row(g.config)
 	}
 	return object{"result": rows}, nil
+}
+
+func (fs FileSystem) row(config params) object {
+	d := readDrive(fs.Slot, config[fs.Slot])
+	size := cmp.Or(fs.Size, d.size())
+	row := object{"name": fs.Type, "mountpoint": fs.Path, "type": fs.Type, "disk": []object{}, "total-bytes": size, "used-bytes": min(size, fs.Used)}
+	if fs.Slot == "" {
+		return row
+	}
+	name := deviceName(config, d)
+	if fs.Path == "/" && !d.isCDROM() {
+		name += "1"
+	}
+	disk := object{
+		"dev": "/dev/" + name, "bus-type": family(d.key), "bus": 0, "target": 0, "unit": slotNumber(d.key),
+		"pci-controller": object{"domain": 0, "bus": 0, "slot": 5, "function": 0},
+	}
+	if serial := udevSerial(d); serial != "" {
+		disk["serial"] = serial
+	}
+	row["name"], row["disk"] = name, []object{disk}
+	return row
 }
 
 // deviceName is Linux's name for a drive, if it finds them in the order of their keys.

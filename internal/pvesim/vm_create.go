@@ -238,7 +238,7 @@ func (c *Cluster) makeVMTemplate(r *request) (any, error) {
 			if err != nil || d.isCDROM() || isUnusedSlot(d.key) || cmp.Or(only, d.key) != d.key {
 				continue
 			}
-			if v, err = v.makeBase(); err != nil {
+			if v, err = w.makeBase(v); err != nil {
 				return err
 			}
 			d.params["file"] = v.id()

@@ -69,7 +69,7 @@ func (w *worker) createDisk(vmid int, d drive, sections ...params) (v *volume, e
 		v, err = w.allocate(s, vmid, "", d.params["format"], size)
 	}
 	if err == nil && sections[0].flag("template") {
-		v, err = v.makeBase()
+		v, err = w.makeBase(v)
 	}
 	if err != nil {
 		return nil, err

@@ -48,6 +48,8 @@ func (c *Cluster) resizeVMDisk(r *request) (any, error) {
 			return fail("shrinking disks is not supported")
 		case size == v.size():
 			return nil
+		case v.format == "vmdk":
+			return fail("can't resize this image format")
 		case v.isBase() && v.storage.isFileBased(): // the file is immutable
 			return fail("command '/usr/bin/qemu-img resize '--preallocation=off' -f %s %s %d' failed: exit code 1", v.format, v.path(), size)
 		}

@@ -191,7 +191,7 @@ func (h hotplug) setNIC(key string, nic params) error {
 			}
 		}
 	}
-	if nic.has("bridge") && !slices.Contains(bridges, nic["bridge"]) {
+	if h.guest.node.checkBridge(nic) != nil {
 		return fail("VM %d qmp command 'netdev_add' failed - network script /usr/libexec/qemu-server/pve-bridge-hotplug failed with status 512", h.guest.id)
 	}
 	return h.plugNIC(key, nic)

@@ -2,7 +2,6 @@ package pvesim
 
 import (
 	"cmp"
-	"slices"
 	"time"
 )
 
@@ -93,8 +92,8 @@ func (w *worker) prepareStart(g *guest) error {
 		}
 	}
 	for _, key := range keysOf(g.config, "net") {
-		if bridge := nicFormat.read(g.config[key])["bridge"]; bridge != "" && !slices.Contains(bridges, bridge) {
-			return fail("bridge '%s' does not exist", bridge)
+		if err := g.node.checkBridge(nicFormat.read(g.config[key])); err != nil {
+			return err
 		}
 	}
 	if most := g.config.integerOr("sockets", 1) * g.config.integerOr("cores", 1); g.config.integer("vcpus") > most {

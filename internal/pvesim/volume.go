@@ -55,6 +55,8 @@ type volume struct {
 type volumeState struct {
 	// size is the virtual size. The file has that length, unless the image that it came from was longer.
 	size int64
+	// claimed is the room that it takes on its storage.
+	claimed int64
 	// baseOwner and baseFile name the base that the volume pins.
 	baseOwner int
 	baseFile  string
@@ -72,6 +74,20 @@ var volidPattern = regexp.MustCompile(`^(` + storageIDPattern + `):(.+)$`)
 
 // volume resolves a volume id. The volume need not exist.
 func (c *Cluster) volume(n *node, volid string) (*volume, error) {
+	v, err := c.locate(n, volid)
+	if err == nil && !v.isKnown() {
+		return nil, fail("unable to parse directory volume name '%s'", v.storage.kind.print(v.volumeName))
+	}
+	return v, err
+}
+
+// isKnown is false for a name that only a later release can parse.
+func (v *volume) isKnown() bool {
+	return v.cluster.options.Release != Release8 || v.content != "vztmpl" || !strings.EqualFold(path.Ext(v.fileName), ".tar")
+}
+
+// locate is volume for a name of any release.
+func (c *Cluster) locate(n *node, volid string) (*volume, error) {
 	match := volidPattern.FindStringSubmatch(volid)
 	if match == nil {
 		return nil, fail("unable to parse volume ID '%s'", volid)
@@ -170,7 +186,7 @@ func (c *Cluster) files(n *node, s *storage, content string) []*volume {
 	var list []*volume
 	for _, file := range fileNames(filepath.Join(s.dir(n), contentFolders[content])) {
 		name, err := s.kind.parse(content + "/" + file)
-		if v := (&volume{name, c, s, n}); err == nil && v.exists() && (content != "import" || !strings.Contains(file, " ")) {
+		if v := (&volume{name, c, s, n}); err == nil && v.isKnown() && v.exists() && (content != "import" || !strings.Contains(file, " ")) {
 			list = append(list, v)
 		}
 	}

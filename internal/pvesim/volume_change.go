@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -17,7 +18,13 @@ func (w *worker) withStorage(n *node, s *storage, act func() error) error {
 	if s.Shared && w.cluster.checkQuorum(n) != nil {
 		return fail("cfs-lock 'storage-%s' error: no quorum!", s.ID)
 	}
-	return w.holding(s.lockKey(n), lockWait, act)
+	key := s.lockKey(n)
+	if t := w.task; t != nil && t.fate.StorageLockFails > 0 {
+		if t.storageLocks++; t.storageLocks >= t.fate.StorageLockFails {
+			return cmp.Or(w.sleep(lockWait), key.timeout())
+		}
+	}
+	return w.holding(key, lockWait, act)
 }
 
 func (s *storage) lockKey(n *node) flockKey {
@@ -31,6 +38,9 @@ var diskNumberPattern = regexp.MustCompile(`^(?:vm|base|subvol|basevol)-(\d+)-di
 
 // nextDiskFile names the owner's lowest free disk, so a freed name is soon used again.
 func (c *Cluster) nextDiskFile(n *node, s *storage, owner int, format string) string {
+	if plugin, ok := s.kind.(linstor); ok {
+		return plugin.newFile(c.random.Uint32(), owner)
+	}
 	taken := map[string]bool{}
 	for _, v := range c.guestVolumes(n, s, owner) {
 		if match := diskNumberPattern.FindStringSubmatch(v.fileName); match != nil && match[1] == strconv.Itoa(owner) {
@@ -65,6 +75,9 @@ func (w *worker) allocateOn(n *node, s *storage, owner int, file, format string,
 			file = w.cluster.nextDiskFile(n, s, owner, format)
 		}
 		name, err := s.kind.parseFile(owner, file)
+		if lvm, ok := s.kind.(thickLVM); ok && err == nil {
+			err = lvm.checkName(name, format)
+		}
 		if err != nil {
 			return err
 		}
@@ -84,8 +97,13 @@ func (w *worker) allocateOn(n *node, s *storage, owner int, file, format string,
 }
 
 func (v *volume) create(size int64) error {
-	if err := v.claim(size); err != nil {
-		return fail("unable to create image: qemu-img: %s: %w", v.path(), err)
+	v.cluster.volumes[v.file()] = &volumeState{size: size}
+	if err := v.reserve(size); err != nil {
+		v.forget()
+		if v.storage.isFileBased() {
+			return fail("unable to create image: qemu-img: %s: %w", v.path(), err)
+		}
+		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(v.file()), 0o755); err != nil {
 		return err
@@ -93,27 +111,14 @@ func (v *volume) create(size int64) error {
 	if err := os.WriteFile(v.file(), nil, 0o644); err != nil {
 		return err
 	}
-	v.cluster.volumes[v.file()] = &volumeState{size: size}
 	return extend(v.file(), size)
-}
-
-// claim takes room from a storage whose room a test has limited. A negative size gives it back.
-func (v *volume) claim(size int64) error {
-	dir := v.storage.dir(v.node)
-	if free, limited := v.storage.free[dir]; limited {
-		if size > free {
-			return fail("No space left on device")
-		}
-		v.storage.free[dir] -= size
-	}
-	return nil
 }
 
 // grow makes a volume at least that large.
 func (v *volume) grow(size int64) error {
 	size = roundUp(size, v.storage.kind.granularity())
-	if err := v.claim(size - v.size()); err != nil {
-		return fail("qemu-img: Could not resize '%s': %w", v.path(), err)
+	if err := v.reserve(size); err != nil && size > v.size() {
+		return fail("could not resize '%s': %w", v.path(), err)
 	}
 	v.state().size = size
 	return extend(v.file(), size)
@@ -132,18 +137,17 @@ func (w *worker) free(v *volume) error {
 		if v.hasClones() {
 			return fail("base volume '%s' is still in use by linked clones", v.storage.kind.print(v.volumeName))
 		}
-		c, size := w.cluster, v.size()
+		c := w.cluster
 		if err := os.Remove(v.file()); errors.Is(err, fs.ErrNotExist) {
 			w.logf("disk image '%s' does not exist", v.path())
 			return nil
 		} else if err != nil {
 			return err
 		}
-		v.keepSnapshots(func(volumeSnapshot) bool { return false })
-		delete(c.volumes, v.file())
+		v.forget()
 		v.removeEmptyFolder()
 		c.history.freed = append(c.history.freed, FreedVolume{v.node.name, v.id(), time.Now()})
-		return v.claim(-size)
+		return nil
 	})
 }
 
@@ -175,7 +179,18 @@ func (w *worker) reassign(v *volume, owner int) (renamed *volume, err error) {
 }
 
 // makeBase renames a volume to one that linked clones can share.
-func (v *volume) makeBase() (*volume, error) {
+func (w *worker) makeBase(v *volume) (base *volume, err error) {
+	if !v.can(featureTemplate) {
+		return v, nil
+	}
+	err = w.withStorage(v.node, v.storage, func() error {
+		base, err = v.renameToBase()
+		return err
+	})
+	return base, err
+}
+
+func (v *volume) renameToBase() (*volume, error) {
 	if rest, ok := strings.CutPrefix(v.fileName, "vm-"); ok {
 		return v.rename(v.owner, "base-"+rest)
 	}
