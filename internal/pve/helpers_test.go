@@ -69,8 +69,8 @@ func (w world) create(guest pve.Address, words string, extra options) {
 	all := options{"scsi0": "data:0,import-from=local:import/a.raw", "agent": "1", "net0": "virtio,bridge=vmbr0", "ipconfig0": "ip=192.0.2.7/24"}
 	w.put(guest.Node, "import/a.raw", []byte("system "+words))
 	if guest.Type == option.Container {
-		all = options{"rootfs": "data:1", "ostemplate": "local:vztmpl/a.tar", "net0": "name=eth0,bridge=vmbr0,ip=192.0.2.7/24"}
-		w.put(guest.Node, "template/cache/a.tar", pvesim.Template("a.tar", words))
+		all = options{"rootfs": "data:1", "ostemplate": "local:vztmpl/a.tar.gz", "net0": "name=eth0,bridge=vmbr0,ip=192.0.2.7/24"}
+		w.put(guest.Node, "template/cache/a.tar.gz", pvesim.Template("a.tar.gz", words))
 	}
 	maps.Copy(all, extra)
 	get(w.Client.Create(w.t.Context(), guest, all))(w.t)

@@ -25,7 +25,7 @@ match: os-*.raw
 ---
 kind: Image
 name: root
-match: root-*.tar
+match: root-*.tar.gz
 ---
 `
 )
@@ -43,7 +43,7 @@ func runOn(t *testing.T, cluster pvesim.Options, test func(s site)) {
 	rig.Run(t, rig.Options{Cluster: cluster}, func(r *rig.Rig) {
 		r.Patience = time.Minute
 		r.AddImage("pve1", "os-1.raw", "version 1")
-		r.AddImage("pve1", "root-1.tar", "version 1")
+		r.AddImage("pve1", "root-1.tar.gz", "version 1")
 		r.Apply(images)
 		test(site{r})
 	})
