@@ -73,15 +73,15 @@ func VersionOf(name string) Version { return readName(name).Version }
 
 // Compare returns -1, 0 or 1 as v ranks below, with or above w. 12.12 is after
 // 12.7, 12.7-1 after 12.7, and 18.0 after 18.0.rc1. It orders any two names;
-// Doubt says when that is no more than a guess.
+// Ambiguity says when that is no more than a guess.
 func (v Version) Compare(w Version) int { return comparePadded(v.parts, w.parts, versionPart.compare) }
 
-// Doubt says why two names do not tell which is the newer, or is "".
-func (v Version) Doubt(w Version) string {
+// Ambiguity says why two names do not tell which is the newer, or is "".
+func (v Version) Ambiguity(w Version) string {
 	for at := range max(len(v.parts), len(w.parts)) {
 		p, q := itemAt(v.parts, at), itemAt(w.parts, at)
 		if p.compare(q) != 0 {
-			return cmp.Or(v.doubtAt(at, w), w.doubtAt(at, v))
+			return cmp.Or(v.ambiguityAt(at, w), w.ambiguityAt(at, v))
 		}
 		if p.dayAndMonth != q.dayAndMonth {
 			return "their dates do not say which number is the day"
@@ -98,8 +98,8 @@ func (v Version) Doubt(w Version) string {
 
 const namesNoBuild = "one of them names no build"
 
-// doubtAt looks at the first part in which v differs from w.
-func (v Version) doubtAt(at int, w Version) string {
+// ambiguityAt looks at the first part in which v differs from w.
+func (v Version) ambiguityAt(at int, w Version) string {
 	if at >= len(v.parts) {
 		return ""
 	}

@@ -54,8 +54,8 @@ func TestVersionOrderIsTotal(t *testing.T) {
 		if a.Compare(b) != -b.Compare(a) {
 			t.Fatal("the order is not antisymmetric")
 		}
-		if (a.Doubt(b) == "") != (b.Doubt(a) == "") {
-			t.Fatal("the doubt is one-sided")
+		if (a.Ambiguity(b) == "") != (b.Ambiguity(a) == "") {
+			t.Fatal("the ambiguity is one-sided")
 		}
 		if a.Compare(b) <= 0 && b.Compare(c) <= 0 && a.Compare(c) > 0 {
 			t.Fatal("the order is not transitive")
@@ -94,15 +94,15 @@ func TestNamesThatTellTheirOrder(t *testing.T) {
 			for _, newer := range list[i+1:] {
 				a, b := fmt.Sprintf(pattern, older), fmt.Sprintf(pattern, newer)
 				v, w := image.VersionOf(a), image.VersionOf(b)
-				if v.Compare(w) >= 0 || v.Doubt(w) != "" || image.Flavour(a) != image.Flavour(b) {
-					t.Errorf("%s (%s) against %s (%s): order %d, doubt %q", a, image.Flavour(a), b, image.Flavour(b), v.Compare(w), v.Doubt(w))
+				if v.Compare(w) >= 0 || v.Ambiguity(w) != "" || image.Flavour(a) != image.Flavour(b) {
+					t.Errorf("%s (%s) against %s (%s): order %d, ambiguity %q", a, image.Flavour(a), b, image.Flavour(b), v.Compare(w), v.Ambiguity(w))
 				}
 			}
 		}
 	}
 }
 
-func TestNamesThatLeaveTheirOrderInDoubt(t *testing.T) {
+func TestNamesThatLeaveTheirOrderAmbiguous(t *testing.T) {
 	for a, b := range map[string]string{
 		"app-787b79bb":                 "app-c0ffee12",
 		"app-37656798":                 "app-787b79bb",
@@ -124,8 +124,8 @@ func TestNamesThatLeaveTheirOrderInDoubt(t *testing.T) {
 		"latest-nixos-minimal-x86_64":  "nixos-minimal-21.05.3468.92609f3d9bc-x86_64",
 	} {
 		v, w := image.VersionOf(a+".qcow2"), image.VersionOf(b+".qcow2")
-		if v.Doubt(w) == "" || w.Doubt(v) == "" || v.Doubt(v) != "" || image.Flavour(a) != image.Flavour(b) {
-			t.Errorf("%s (%s) against %s (%s): doubts %q and %q", a, image.Flavour(a), b, image.Flavour(b), v.Doubt(w), w.Doubt(v))
+		if v.Ambiguity(w) == "" || w.Ambiguity(v) == "" || v.Ambiguity(v) != "" || image.Flavour(a) != image.Flavour(b) {
+			t.Errorf("%s (%s) against %s (%s): ambiguities %q and %q", a, image.Flavour(a), b, image.Flavour(b), v.Ambiguity(w), w.Ambiguity(v))
 		}
 	}
 }

@@ -42,8 +42,8 @@ type candidate struct {
 	files []*file
 	// blocked is why the candidate cannot be chosen.
 	blocked *status.Condition
-	// outside says why the Image's scope leaves it out, and doubt why it may not be the newest.
-	outside, doubt string
+	// outside says why the Image's scope leaves it out, and ambiguity why it may not be the newest.
+	outside, ambiguity string
 }
 
 // selection is an Image's candidates, best first.

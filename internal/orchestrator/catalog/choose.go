@@ -42,7 +42,7 @@ func (sel *selection) decide(unread *status.Condition) supply.Choice {
 	}
 	for i, cand := range sel.candidates {
 		below := sel.chosen != nil && compare(sel.doc.Order, cand, sel.chosen) < 0
-		cand.Usable = cand == sel.chosen || isEligible[cand] && cand.blocked == nil && (sel.chosen == nil || below && compatible(cand, sel.chosen) && cand.doubt == "")
+		cand.Usable = cand == sel.chosen || isEligible[cand] && cand.blocked == nil && (sel.chosen == nil || below && compatible(cand, sel.chosen) && cand.ambiguity == "")
 		cand.Lost = sel.whyNotChosen(cand, isEligible[cand], below)
 		cand.Note = sel.explain(cand)
 		if i < maxCandidates || cand == sel.chosen {
@@ -128,12 +128,12 @@ func (sel *selection) eligible() []*candidate {
 		case sel.current == nil || cand.Rejected || sel.bySource():
 			return false
 		}
-		return !compatible(cand, sel.current) || cand.arrived.Before(sel.current.arrived) && sel.orderDoubt(cand, sel.current) != ""
+		return !compatible(cand, sel.current) || cand.arrived.Before(sel.current.arrived) && sel.orderAmbiguity(cand, sel.current) != ""
 	})
 }
 
 // pick returns the best eligible candidate that is not blocked. It never picks one that
-// ranks below the current file or below a conflict. In doubt it stays with the current
+// ranks below the current file or below a conflict. If that is ambiguous it stays with the current
 // file, and says why.
 func (sel *selection) pick(eligible []*candidate) (*candidate, *status.Condition) {
 	var unverified, rejected *status.Condition
@@ -142,14 +142,14 @@ func (sel *selection) pick(eligible []*candidate) (*candidate, *status.Condition
 		case cand.blocked == nil && cand == sel.current && len(cand.Nodes) == 0 && unverified != nil:
 			return nil, unverified // the current file was overwritten, and the new bytes are not verified yet
 		case cand.blocked == nil:
-			doubt := sel.doubt(cand, eligible)
+			ambiguity := sel.ambiguity(cand, eligible)
 			switch {
-			case doubt == nil:
+			case ambiguity == nil:
 				return cand, nil
 			case slices.Contains(eligible, sel.current) && sel.current.blocked == nil:
-				return sel.current, doubt
+				return sel.current, ambiguity
 			}
-			return nil, doubt
+			return nil, ambiguity
 		case cand == sel.current || cand.blocked.Reason == status.ImageConflict:
 			return nil, cand.blocked
 		case cand.Rejected:
@@ -203,8 +203,8 @@ func (sel *selection) whyNotChosen(cand *candidate, eligible, below bool) string
 	switch {
 	case cand == sel.chosen || cand.Rejected || cand.outside != "" && sel.awaitsSource:
 		return ""
-	case cand.outside != "" || cand.doubt != "":
-		return cmp.Or(cand.outside, cand.doubt)
+	case cand.outside != "" || cand.ambiguity != "":
+		return cmp.Or(cand.outside, cand.ambiguity)
 	case eligible && !below:
 		return ""
 	case !eligible && cand.File == sel.doc.PinFile:
@@ -230,7 +230,7 @@ func (sel *selection) why(eligible []*candidate) string {
 		why = "it is pinned"
 	case sel.bySource():
 		why = "the Image's source gave it"
-	case at > 0 && eligible[0].blocked == nil || sel.chosen.doubt != "":
+	case at > 0 && eligible[0].blocked == nil || sel.chosen.ambiguity != "":
 		why = "it was chosen before"
 	case next < 0:
 		why = "it is the only usable file that matches"

@@ -27,7 +27,7 @@ func (r *rig) wantHeld(content string, words ...string) func(*spec.Image) {
 	return func(doc *spec.Image) { doc.PinDigest = pin }
 }
 
-func TestAnImageWaitsWhereTheOrderIsInDoubt(t *testing.T) {
+func TestAnImageWaitsWhereTheOrderIsAmbiguous(t *testing.T) {
 	for first, second := range map[string]string{
 		"app-787b79bb.raw":   "app-c0ffee12.raw",
 		"app-787b79bb-1.raw": "app-37656798-1.raw",
@@ -57,7 +57,7 @@ func TestAnImageWaitsWhereTheOrderIsInDoubt(t *testing.T) {
 	}
 }
 
-func TestAVersionThatIsClearlyNewerEndsADoubt(t *testing.T) {
+func TestAVersionThatIsClearlyNewerEndsAnAmbiguity(t *testing.T) {
 	runSettled(t, func(_ *testing.T, s *fixture) {
 		s.follow("app-*")
 		s.pve1.drop("app-1.0-787b79b.raw", "first")

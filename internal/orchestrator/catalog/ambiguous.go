@@ -9,9 +9,9 @@ import (
 	"pve-operator/internal/status"
 )
 
-// doubt refuses to guess. It says why the best of the eligible candidates may not be the
+// ambiguity refuses to guess. It says why the best of the eligible candidates may not be the
 // one that is meant, or returns nil.
-func (sel *selection) doubt(best *candidate, eligible []*candidate) *status.Condition {
+func (sel *selection) ambiguity(best *candidate, eligible []*candidate) *status.Condition {
 	rivals := slices.DeleteFunc(slices.Clone(eligible), func(cand *candidate) bool { return cand == best || cand.blocked != nil })
 	switch {
 	case sel.doc.PinDigest != "" && len(rivals) > 0:
@@ -73,29 +73,29 @@ func (sel *selection) mixedFlavours(best *candidate, rivals []*candidate) *statu
 // or has no file yet. Otherwise one such file would hold up every later one.
 func (sel *selection) unknownOrder(best *candidate, rivals []*candidate) *status.Condition {
 	for _, rival := range rivals {
-		why := sel.orderDoubt(best, rival)
+		why := sel.orderAmbiguity(best, rival)
 		if why == "" || sel.current != nil && rival != sel.current && (rival.arrived.Before(best.arrived) || sel.isOlder(rival, sel.current)) {
 			continue
 		}
 		last := slices.MaxFunc([]*candidate{best, rival}, func(a, b *candidate) int { return a.arrived.Compare(b.arrived) })
 		wait := conflict(fmt.Sprintf("to take %s, give the Image the line: pin: %s, and remove that afterwards; or order: arrival, if the file that comes last is always the newest", last.File, last.Digest.Short()),
 			"the names %s and %s do not tell which is newer, since %s", best.File, rival.File, why)
-		best.doubt, rival.doubt = wait.Message, wait.Message
+		best.ambiguity, rival.ambiguity = wait.Message, wait.Message
 		return wait
 	}
 	return nil
 }
 
-// orderDoubt says why the order of two candidates is a guess, or is "".
-func (sel *selection) orderDoubt(a, b *candidate) string {
+// orderAmbiguity says why the order of two candidates is a guess, or is "".
+func (sel *selection) orderAmbiguity(a, b *candidate) string {
 	if sel.doc.Order == spec.OrderArrival || sel.bySource() {
 		return ""
 	}
-	return a.version.Doubt(b.version)
+	return a.version.Ambiguity(b.version)
 }
 
 func (sel *selection) isOlder(a, b *candidate) bool {
-	return a.version.Compare(b.version) < 0 && sel.orderDoubt(a, b) == ""
+	return a.version.Compare(b.version) < 0 && sel.orderAmbiguity(a, b) == ""
 }
 
 // passedOverBefore keeps a change of the rules from rebuilding guests.
@@ -106,6 +106,6 @@ func (sel *selection) passedOverBefore(best *candidate) *status.Condition {
 	}
 	wait := conflict(fmt.Sprintf("to take it, give the Image the line: pin: %s, and remove that afterwards; to stay, pin: %s", best.Digest.Short(), last.Digest.Short()),
 		"an earlier release chose %s (%s), and this one would take %s (%s)", last.File, last.Digest.Short(), best.File, best.Digest.Short())
-	best.doubt = wait.Message
+	best.ambiguity = wait.Message
 	return wait
 }
