@@ -29,6 +29,8 @@ type Mark struct {
 	UUID string `json:"uuid,omitempty"`
 	// Revision rises with each write, which tells the notes of a backup from the latest.
 	Revision int `json:"revision,omitempty"`
+	// Writer tells apart orchestrators that share an installation's name and no store.
+	Writer Writer `json:"writer,omitzero"`
 
 	// RoleGuest.
 
@@ -66,6 +68,14 @@ type Mark struct {
 	Staged     *Staged     `json:"staged,omitempty"`     // RoleStaging
 	Recreation *Recreation `json:"recreation,omitempty"` // RoleParking
 	Held       *Held       `json:"held,omitempty"`       // RoleHolder
+}
+
+// Writer is who last changed a guest, and for which document.
+type Writer struct {
+	// Store is the id of the orchestrator's store.
+	Store string `json:"store"`
+	// Document is a fingerprint of what the document asked of Proxmox.
+	Document string `json:"document"`
 }
 
 // Role says what a marked guest is for.

@@ -93,7 +93,9 @@ type Standing struct {
 const pollInterval = 15 * time.Second
 
 // Compute plans for the guest or Disk that in.Ref names.
-func Compute(in input.Input) Plan {
+func Compute(in input.Input) Plan { return fence(&in, compute(in)) }
+
+func compute(in input.Input) Plan {
 	if in.Ref.Kind != spec.KindDisk {
 		return computeGuest(guest.Find(&in))
 	}

@@ -79,6 +79,7 @@ var (
 	Unreachable     = declare("Unreachable", Waiting, "Proxmox or the node does not answer, or has no quorum.")
 	Forbidden       = declare("Forbidden", Waiting, "The token lacks a privilege.")
 	NotOurs         = declare("NotOurs", Waiting, "The vmid or name belongs to a guest that we do not manage.")
+	OtherStore      = declare("OtherStore", Waiting, "An orchestrator with another store has changed the guest, and may still manage it.")
 	MarkLost        = declare("MarkLost", Waiting, "Our block in the guest's notes is gone or unreadable.")
 	OriginMismatch  = declare("OriginMismatch", Waiting, "The boot disk is not the one that the notes describe.")
 	GuestGone       = declare("GuestGone", Waiting, "Someone destroyed the guest, and making it again would give it blank data.")

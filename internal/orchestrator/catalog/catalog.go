@@ -52,7 +52,7 @@ type Config struct {
 	// OnAudit receives what is worth a line of history.
 	OnAudit func(bus.Audit)
 	// InUse reports whether a guest runs the image, may go back to it or is about
-	// to get it; in doubt, it says yes. Without it nothing is pruned.
+	// to get it; when that is not known, it says yes. Without it nothing is pruned.
 	InUse func(image.Digest) bool
 }
 

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -31,7 +32,6 @@ func (c *Controller) input(r *state.Resource) (input.Input, state.Version) {
 	held := c.permits.Held(r.Ref)
 	in, version := c.state.Input(r)
 	in.Site, in.Held, in.Images = c.site, held, images{Catalog: c.catalog, state: c.state}
-	in.Secret = func(name string) (string, error) { return host.Secret(c.cfg.SecretDirs, name) }
 	return in, version
 }
 
@@ -49,11 +49,31 @@ func (c *Controller) Plan(in input.Input) plan.Plan {
 }
 
 func (c *Controller) planWith(in input.Input, compute func(input.Input) plan.Plan) (p plan.Plan) {
+	in.Secret = c.readSecrets(in.Set.Guests[in.Ref])
 	c.observer.View(func(view input.Cluster) {
 		in.Now, in.Cluster = time.Now(), view
 		p = compute(in)
 	})
 	return p
+}
+
+// readSecrets reads a guest's secrets ahead of its plan. The plan holds the observer's
+// lock, so a file that hangs there would stop every other guest.
+func (c *Controller) readSecrets(guest *spec.Guest) func(name string) (string, error) {
+	texts, errs := map[string]string{}, map[string]error{}
+	if guest != nil {
+		for _, secret := range []*spec.Secret{guest.Password, guest.Create.Password} {
+			if secret != nil && secret.Name != "" {
+				texts[secret.Name], errs[secret.Name] = host.Secret(c.cfg.SecretDirs, secret.Name)
+			}
+		}
+	}
+	return func(name string) (string, error) {
+		if _, read := texts[name]; !read {
+			return "", fmt.Errorf("the document does not name the secret %q", name)
+		}
+		return texts[name], errs[name]
+	}
 }
 
 // images is the planner's view of the catalog and of the rollouts.

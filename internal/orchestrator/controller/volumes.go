@@ -8,12 +8,13 @@ import (
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/status"
 )
 
 // FreeVolume frees one detached volume of a guest, and returns what to tell the person who asked.
-func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string) (string, error) {
+func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string, beforeWrite func()) (string, error) {
 	ref := g.Mark.Ref()
 	release, ok := c.queue.borrow(ref)
 	if !ok {
@@ -24,10 +25,10 @@ func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string
 	p := c.newPass(&state.Resource{Ref: ref}, &work{stale: []pve.Address{{VMID: g.VMID}}}, func(in input.Input) plan.Plan {
 		return c.planWith(in, func(in input.Input) plan.Plan { return plan.Free(in, g.VMID, id) })
 	})
-	return p.free(ctx)
+	return p.free(ctx, beforeWrite)
 }
 
-func (p *pass) free(ctx context.Context) (string, error) {
+func (p *pass) free(ctx context.Context, beforeWrite func()) (string, error) {
 	for {
 		// A step that is cut short records no failure, and would be planned again for ever.
 		if ctx.Err() != nil {
@@ -38,6 +39,9 @@ func (p *pass) free(ctx context.Context) (string, error) {
 		}
 		switch next := p.next(); {
 		case next.Step != nil:
+			if _, writes := next.Step.Action.(step.Write); writes {
+				beforeWrite()
+			}
 			p.take(ctx, next)
 		case next.Reason == status.Converged:
 			return next.Message, nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"pve-operator/internal/bus"
@@ -57,8 +58,7 @@ func (s *Server) command(ctx context.Context, verb bus.Verb, request bus.ActionR
 	}
 	audit := bus.Audit{Type: bus.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: by, Message: o.String()}
 	if ref.Kind == "" && !request.All {
-		s.store.History().Record(audit)
-		return s.deleteVolume(ctx, request.Name)
+		return s.deleteVolume(ctx, request.Name, sync.OnceFunc(func() { s.store.History().Record(audit) }))
 	}
 
 	s.state.Intake.Lock()

@@ -10,8 +10,9 @@ import (
 )
 
 // deleteVolume frees one detached volume before it answers. The request is never
-// stored: Proxmox reuses volume ids, so later the id might name other data.
-func (s *Server) deleteVolume(ctx context.Context, id string) (bus.ActionReply, error) {
+// stored: Proxmox reuses volume ids, so later the id might name other data. It calls
+// accepted before each write, and so not for a request that is refused.
+func (s *Server) deleteVolume(ctx context.Context, id string, accepted func()) (bus.ActionReply, error) {
 	if err := s.lookAfresh(ctx, nil); err != nil {
 		return bus.ActionReply{}, err
 	}
@@ -24,7 +25,7 @@ func (s *Server) deleteVolume(ctx context.Context, id string) (bus.ActionReply, 
 	if g == nil || g.Mark == nil {
 		return bus.ActionReply{}, bus.Errorf(bus.CodeRefused, "guest %d changed just now; try again", volumes[i].VMID)
 	}
-	message, err := s.controller.FreeVolume(ctx, g, id)
+	message, err := s.controller.FreeVolume(ctx, g, id, accepted)
 	return bus.ActionReply{Message: message}, err
 }
 

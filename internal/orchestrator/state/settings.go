@@ -2,7 +2,9 @@ package state
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
+	"strings"
 	"time"
 
 	"pve-operator/internal/image"
@@ -12,6 +14,8 @@ import (
 
 // settings is what is stored of the installation as a whole.
 type settings struct {
+	// ID tells this store from any other, in the notes of the guests that it changes.
+	ID       string                `json:"id,omitempty"`
 	Paused   bool                  `json:"paused,omitempty"`
 	Coverage observer.Coverage     `json:"coverage,omitzero"`
 	Halts    map[image.Digest]Halt `json:"halts,omitempty"`
@@ -43,6 +47,19 @@ func (s *State) changeSettings(ctx context.Context, change func(*settings)) erro
 	s.settings.Paused, s.settings.Coverage = next.Paused, next.Coverage
 	return nil
 }
+
+// provideID gives a store its id, at its first use.
+func (s *State) provideID(ctx context.Context) error {
+	if s.settings.ID != "" {
+		return nil
+	}
+	const length = 12
+	s.settings.ID = strings.ToLower(rand.Text()[:length])
+	return s.globals.Put(ctx, settingsKey, s.settings)
+}
+
+// ID returns the store's id, which never changes.
+func (s *State) ID() string { return s.settings.ID }
 
 // NoteHalt reports whether a failure is news. It counts at once, and is stored later.
 func (s *State) NoteHalt(digest image.Digest, h Halt) bool {

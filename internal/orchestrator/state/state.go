@@ -91,6 +91,9 @@ func Load(ctx context.Context, st *store.Store) (*State, error) {
 		return nil, err
 	}
 	s.settings = globals[settingsKey]
+	if err := s.provideID(ctx); err != nil {
+		return nil, err
+	}
 
 	var documents []*spec.Document
 	var interner spec.Interner

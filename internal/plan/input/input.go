@@ -44,6 +44,8 @@ type Input struct {
 // Site is what is the same for every document.
 type Site struct {
 	Installation string
+	// Store is the id of our store, which a standby shares.
+	Store string
 	// Pool holds our helper guests.
 	Pool string
 	// Release is the major release of Proxmox VE.

@@ -31,6 +31,8 @@ type GuestState struct {
 	Ambiguity Ambiguity `json:"doubt,omitzero"`
 	// Missed are the ids in its document that once named nothing, and so may name other data by now.
 	Missed []string `json:"missed,omitempty"`
+	// Accepted is the revision of the notes that we last went by, whoever wrote them; nil before the first look.
+	Accepted *int `json:"accepted,omitempty"`
 	// Latest is the last operation that the notes had.
 	Latest Operation `json:"latest,omitzero"`
 	// Original is true while the boot disk is one that we did not make.

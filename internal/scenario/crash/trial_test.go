@@ -161,7 +161,7 @@ func (tr *trial) recover(h harm) {
 		tr.Restart()
 	case loseStore:
 		tr.RestartEmpty()
-		tr.Apply(tr.latestDocuments())
+		tr.applyAgain(tr.latestDocuments())
 	case refuse, killTask:
 		tr.needsPerson = !tr.lookAfterFailure(h)
 	case fail, loseReply, unharmed:
@@ -169,6 +169,18 @@ func (tr *trial) recover(h harm) {
 	if !tr.accepted {
 		tr.begin()
 	}
+}
+
+// applyAgain adopts if it is told to: a change that the lost store had yet to write
+// looks like the document of a second orchestrator.
+func (tr *trial) applyAgain(documents string) {
+	for _, planned := range tr.Plan(documents) {
+		if planned.Wait != nil && planned.Wait.Reason == status.OtherStore && tr.apply != "" {
+			tr.Adopt(documents)
+			return
+		}
+	}
+	tr.Apply(documents)
 }
 
 // misreadOneGuest picks the staging guest or, without one, the first guest.
