@@ -126,6 +126,9 @@ func (p *Plan) needsSignature(writer mark.Writer) bool {
 	if g == nil || g.Mark.Writer == writer || p.Operating || p.Adopts || p.Creates || p.State.Unwritten.Over != "" || g.Mark.Revision < p.State.Revision {
 		return false
 	}
+	if _, grows := p.Step.Action.(step.Resize); grows && g.Mark.Writer.Store == writer.Store {
+		return false // No other document can take that back.
+	}
 	return slices.ContainsFunc(p.Step.Action.(step.Write).Touches(), func(touched *cluster.Guest) bool { return touched.VMID == g.VMID })
 }
 
