@@ -81,9 +81,9 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 	config.Log, config.Metrics, config.Mux = d.Log, d.Metrics, d.Mux
 	config.Ready, config.Beat = d.Ready, d.Heartbeat("main loop", 2*time.Minute)
 	config.Asker, config.Sole, config.StateDir = bus.Asker, !s.external(), s.embedded.StateDir
-	config.Handlers = func(client *pve.Client, images *catalog.Catalog) map[bus.Verb]bus.Handler {
+	config.Handlers = func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler {
 		checkup := doctor.Doctor{
-			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents,
+			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents, Undocumented: undocumented,
 		}
 		return map[bus.Verb]bus.Handler{bus.VerbDoctor: bus.JSON(checkup.Check), bus.VerbCredentials: bus.JSON(credentials)}
 	}

@@ -8,7 +8,7 @@ type DoctorReply struct {
 // Finding is the outcome of one check.
 type Finding struct {
 	// Check is what was looked at: nats, api, certificate, version, token,
-	// privileges, pool, agent or storage.
+	// privileges, pool, agent, storage, firewall or store.
 	Check   string  `json:"check"`
 	Verdict Verdict `json:"verdict"`
 	Message string  `json:"message"`

@@ -17,7 +17,7 @@ func TestNoFieldOfAMessageIsLost(t *testing.T) {
 		fields.Of[bus.GetReply]("GetReply"),
 		fields.Of[bus.ActionRequest]("ActionRequest"),
 		fields.Of[bus.ActionReply]("ActionReply"),
-		fields.Of[bus.ExportRequest]("ExportRequest"),
+		fields.Of[bus.DumpRequest]("DumpRequest"), fields.Of[bus.ExportRequest]("ExportRequest"),
 		fields.Of[bus.DocumentsReply]("DocumentsReply"),
 		fields.Of[bus.EventsRequest]("EventsRequest"),
 		fields.Of[bus.EventsReply]("EventsReply"),

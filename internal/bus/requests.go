@@ -97,6 +97,19 @@ type GetReply struct {
 	Volumes   []DetachedVolume `json:"volumes,omitempty"`
 	// Paused is true after a pause of everything.
 	Paused bool `json:"paused,omitempty"`
+	// Backlog is true if the reply does not show all that was published before the request.
+	Backlog bool `json:"backlog,omitempty"`
+	// Undocumented goes with a list of resources.
+	Undocumented []Undocumented `json:"undocumented,omitempty"`
+}
+
+// Backlog is what to say of GetReply.Backlog.
+const Backlog = "documents that were published earlier have not been judged yet"
+
+// DumpRequest is the body of VerbDump.
+type DumpRequest struct {
+	// Snippets shows even the snippets that hold a password, its hash or a key.
+	Snippets bool `json:"snippets,omitempty"`
 }
 
 // ActionRequest is the body of the verbs delete, rebuild, rollback, restart,

@@ -42,17 +42,20 @@ over with. Nothing in Proxmox changes, and no password is printed.`,
 }
 
 func dumpCommand(a *App) *cobra.Command {
-	return &cobra.Command{
+	var request bus.DumpRequest
+	cmd := &cobra.Command{
 		Use:               "dump",
 		Short:             "Print all stored documents, for a backup",
-		Long:              "Print all stored documents. Applying them to an empty store finds every guest\nand Disk again, and rebuilds nothing.",
-		Example:           "  pvectl dump > backup.yaml",
+		Long:              "Print all stored documents. Applying them to an empty store finds every guest\nand Disk again, and rebuilds nothing. Passwords are hidden, and so is a snippet\nthat holds a password, its hash or a key.",
+		Example:           "  pvectl dump\n  (umask 077; pvectl dump --snippets > backup.yaml)",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return printDocuments(cmd.Context(), a, bus.VerbDump, struct{}{})
+			return printDocuments(cmd.Context(), a, bus.VerbDump, request)
 		},
 	}
+	cmd.Flags().BoolVar(&request.Snippets, "snippets", false, "show every snippet, as a backup for an empty store needs")
+	return cmd
 }
 
 func printDocuments[Request any](ctx context.Context, a *App, verb bus.Verb, request Request) error {

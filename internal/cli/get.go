@@ -36,6 +36,12 @@ func getCommand(a *App) *cobra.Command {
 			return err
 		}
 		a.notePause(reply)
+		if reply.Backlog {
+			a.notes([]string{bus.Backlog})
+		}
+		if len(reply.Undocumented) > 0 {
+			defer a.notes([]string{bus.DescribeUndocumented(reply.Undocumented), bus.UndocumentedNext})
+		}
 		switch {
 		case t.kind == bus.KindFile:
 			return a.print(*output, list(reply.Files), func() { a.printFiles(reply.Files) })

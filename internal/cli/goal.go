@@ -57,6 +57,9 @@ func (v verdict) afterRollbacks(resources []bus.Resource, concerns func(bus.Reso
 
 func (a *App) get(ctx context.Context, t target) ([]bus.Resource, error) {
 	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, t.request())
+	if err == nil && reply.Backlog {
+		err = bus.Errorf(bus.CodeUnavailable, "%s", bus.Backlog) // What is Ready now may be about to change.
+	}
 	return reply.Resources, err
 }
 

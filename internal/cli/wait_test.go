@@ -137,6 +137,23 @@ func TestWaitVerdicts(t *testing.T) {
 	}
 }
 
+func TestWaitGoesOnThroughABacklogAndGetNamesIt(t *testing.T) {
+	s := newStage(t)
+	s.reply(bus.VerbGet, bus.GetReply{
+		Resources: []bus.Resource{vm("a", status.Converged)}, Backlog: true,
+		Undocumented: []bus.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "lost"}, VMID: 104}},
+	})
+	s.run("get").expect(t, 0, bus.Backlog, "vm lost (104)", "apply the documents again")
+	done := s.start(nil, "wait")
+	for range 2 * startupTries {
+		select {
+		case r := <-done:
+			t.Fatalf("it ended: %+v", r)
+		case <-s.gets:
+		}
+	}
+}
+
 func neverRefresh(a *App) { a.refresh = time.Hour }
 
 func TestWaitIsWokenByStatusMessages(t *testing.T) {

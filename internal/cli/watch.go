@@ -86,7 +86,7 @@ func (w *watcher) run(ctx context.Context) error {
 			return nil
 		case err == nil:
 			w.lastErr = nil
-		case !isTransient(err) || (!w.answered && w.failures >= startupTries):
+		case !isTransient(err) || (!w.answered && w.failures >= startupTries && !strings.Contains(err.Error(), bus.Backlog)):
 			return err
 		default:
 			if w.lastErr == nil {

@@ -36,6 +36,8 @@ type Doctor struct {
 	Pool    string
 	Conn    *nats.Conn
 	Agents  func() []catalog.Agent
+	// Undocumented lists what bears our mark and has no document.
+	Undocumented func() []bus.Undocumented
 }
 
 // checkRun is one run of all checks.
@@ -61,6 +63,9 @@ func (d Doctor) Check(ctx context.Context, _ struct{}, _ nats.Header) (bus.Docto
 		run.token(ctx)
 		run.privileges(ctx, version.Major)
 		run.nodes(ctx)
+	}
+	if marked := d.Undocumented(); len(marked) > 0 {
+		run.find("store", bus.VerdictWarning, "pvectl apply -f FOLDER    # with their documents", "%s; %s", bus.DescribeUndocumented(marked), bus.UndocumentedNext)
 	}
 	return bus.DoctorReply{Findings: run.findings}, nil
 }

@@ -16,6 +16,7 @@ import (
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/setup"
+	"pve-operator/internal/spec"
 )
 
 // patient is a cluster of two nodes on which init has run.
@@ -25,6 +26,7 @@ type patient struct {
 	cluster *pvesim.Cluster
 	admin   *pve.Client
 	agents  []catalog.Agent
+	marked  []bus.Undocumented
 }
 
 func newPatient(t *testing.T, release pvesim.Release, pools ...string) *patient {
@@ -48,6 +50,7 @@ func newPatient(t *testing.T, release pvesim.Release, pools ...string) *patient 
 		p.agents = append(p.agents, catalog.Agent{Node: node, Alive: true, WatchesGuests: true, Release: buildinfo.Version()})
 	}
 	p.Doctor = Doctor{Proxmox: must(config.Proxmox.Options()), Pool: config.Pool, Conn: bustest.Start(t).Connect(), Agents: func() []catalog.Agent { return p.agents }}
+	p.Undocumented = func() []bus.Undocumented { return p.marked }
 	return p
 }
 
@@ -146,4 +149,10 @@ func TestAFreshInstallationIsToldToAddImport(t *testing.T) {
 	if got, want := run.findings[0], "pvesm set local --content backup,import,iso,snippets,vztmpl"; got.Verdict != bus.VerdictWarning || got.Fix != want {
 		t.Errorf("got %+v, want %s", got, want)
 	}
+}
+
+func TestMarkedGuestsWithNoDocumentAreNamed(t *testing.T) {
+	p := newPatient(t, pvesim.Release9)
+	p.marked = []bus.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "web"}, VMID: 104}}
+	p.expect("vm web (104); if the store was lost, apply the documents again")
 }

@@ -2,6 +2,7 @@ package export
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -40,6 +41,8 @@ func (s *subject) addConfig(g *spec.Guest) {
 		case key == "lxc":
 			s.leftOut(key, "the API cannot write raw LXC settings")
 		case o.Refusal != "":
+		case o.Role != option.Setting && isLent(s.VMID, o, text):
+			s.leftOut(key, o.Read(text)[o.VolumeKey()]+" looks like a volume that another tool, such as a CSI driver, moves between guests; if none does, name it as {volume: ID}")
 		case o.Role != option.Setting:
 			g.Volumes[key] = s.volume(key, o)
 		default:
@@ -101,6 +104,24 @@ func (s *subject) volume(slot string, o *option.Option) spec.Volume {
 	}
 	v.Options = s.writable(slot, o, value)
 	return v
+}
+
+var (
+	driverName  = regexp.MustCompile(`(^|[^a-z])(pvc|csi)-`)
+	proxmoxName = regexp.MustCompile(`-disk-\d+(\.\w+)?$`)
+)
+
+// isLent reports whether a volume may be here only for now. A document that named it
+// would have it attached again after it has moved on, and two guests would write to it.
+func isLent(vmid int, o *option.Option, text string) bool {
+	value := o.Read(text)
+	id := value[o.VolumeKey()]
+	if option.IsPath(id) || value["media"] == "cdrom" {
+		return false
+	}
+	_, name, _ := strings.Cut(id, ":")
+	owner, owned := option.OwnerOf(id)
+	return driverName.MatchString(name) || (owned && owner != vmid && !proxmoxName.MatchString(name))
 }
 
 // owns reports whether a volume is the guest's, and in this slot alone. One

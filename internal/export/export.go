@@ -22,6 +22,8 @@ type Cluster struct {
 	Names map[int]string
 	// Stored holds the documents that have been applied.
 	Stored map[spec.Ref]*spec.Document
+	// RawLXC holds each container's lxc.* lines, by vmid.
+	RawLXC map[int][]string
 }
 
 // Documents returns a document for each guest, by vmid, and notes on what the
@@ -71,6 +73,15 @@ func (s *subject) document(ref spec.Ref, cluster Cluster) *spec.Document {
 		s.notef("left out: it only holds volumes for %s", s.Mark.Ref())
 		return nil
 	}
+	if lines := cluster.RawLXC[s.VMID]; len(lines) > 0 {
+		var keys []string // A value may be a secret, as in lxc.environment.
+		for _, line := range lines {
+			if key, _, _ := strings.Cut(line, ":"); !slices.Contains(keys, key) {
+				keys = append(keys, key)
+			}
+		}
+		s.notef("its raw lines (%s) are left out, and stay as they are: the API cannot write them, so a container that is made anew from this document lacks them", strings.Join(keys, ", "))
+	}
 	if stored := cluster.Stored[ref]; s.Mark != nil && stored != nil && stored.Guest != nil {
 		s.notef("it is managed, so this is its stored document")
 		document := stored.Brief()
@@ -99,6 +110,9 @@ func (s *subject) accepted(document *spec.Document) *spec.Document {
 	for {
 		parsed, problems := spec.Parse(spec.Source{Text: string(document.JSON())})
 		if len(problems) == 0 {
+			problems = misread(document.Guest, parsed[0].Guest)
+		}
+		if len(problems) == 0 {
 			return parsed[0]
 		}
 		field, removed := remove(document.Guest, problems[0].Field)
@@ -108,6 +122,16 @@ func (s *subject) accepted(document *spec.Document) *spec.Document {
 		}
 		s.leftOut(field, problems[0].Message)
 	}
+}
+
+// misread finds a drive that the parser takes for another sort, as it takes any ISO for a CD-ROM.
+func misread(meant, parsed *spec.Guest) spec.Problems {
+	for _, slot := range option.Keys(meant.Volumes) {
+		if v := meant.Volumes[slot]; parsed.Volumes[slot].Source != v.Source {
+			return spec.Problems{{Field: "config." + slot, Message: "no document can attach " + v.ID + " as a disk"}}
+		}
+	}
+	return nil
 }
 
 func (s *subject) leftOut(field, why string) {

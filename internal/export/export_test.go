@@ -301,3 +301,48 @@ func TestNamesAreValidUniqueAndStable(t *testing.T) {
 		}
 	})
 }
+
+func TestAVolumeThatADriverMovesIsLeftOut(t *testing.T) {
+	for id, exports := range map[string]bool{
+		"local-lvm:vm-9999-pvc-0b0a7a4e-1c3f":      false,
+		"local:9999/vm-9999-pvc-0b0a7a4e-1c3f.raw": false,
+		"local-lvm:vm-100-pvc-0b0a7a4e-1c3f":       false,
+		"local-lvm:vm-9999-docker-logs":            false,
+		"local-lvm:vm-200-disk-0":                  true,
+		"san:0.0.1.scsi-3600a0980":                 true,
+	} {
+		text, _, notes := exported(t, export.Cluster{}, vm(100, "scsi1: "+id+",size=1G"))
+		if strings.Contains(text, "scsi1") != exports || strings.Contains(notes, id) == exports {
+			t.Errorf("%s is exported as:\n%s%s", id, text, notes)
+		}
+	}
+}
+
+func TestAnISOThatIsADiskDoesNotBecomeACDROM(t *testing.T) {
+	text, _, notes := exported(t, export.Cluster{}, vm(100, "ide2: local:iso/loader.iso,media=disk\nsata0: local:iso/loader.iso,media=cdrom"))
+	if strings.Contains(text, "ide2") || !strings.Contains(text, "sata0") || !strings.Contains(notes, "ide2 is left out") {
+		t.Errorf("got:\n%s%s", text, notes)
+	}
+}
+
+func TestOnlySnippetsWithCredentialsAreHidden(t *testing.T) {
+	for snippet, hides := range map[string]bool{
+		"users: [{name: a, lock_passwd: false, sudo: 'ALL=(ALL) NOPASSWD:ALL', ssh_authorized_keys: [ssh-ed25519 AAAAC3]}]\nssh_pwauth: false": false,
+		"packages: [nginx]\nruncmd: [[curl, 'https://example.org:8443/a']]":                                                                    false,
+		"users: [{hashed_passwd: x}]":                    true,
+		"runcmd: [usermod -p '$y$j9T$salt$hash' root]":   true,
+		"chpasswd: {list: 'root:hunter2'}":               true,
+		`{"passwd": {"users": [{"passwordHash": "x"}]}}`: true,
+		"machine:\n  token: abc.def":                     true,
+		"runcmd: [tailscale up --authkey tskey-1]":       true,
+		"content: -----BEGIN OPENSSH PRIVATE KEY-----":   true,
+		"apt: {proxy: 'http://me:hunter2@proxy'}":        true,
+		"write_files: [{encoding: b64, content: eA==}]":  true,
+	} {
+		document := &spec.Document{Guest: &spec.Guest{Snippets: map[string]string{"user": snippet}}}
+		got, hidden := export.WithoutCredentials(document)
+		if (got.Guest.Snippets["user"] == "") != hides || (len(hidden) > 0) != hides || document.Guest.Snippets["user"] != snippet {
+			t.Errorf("%q: hid %v", snippet, hidden)
+		}
+	}
+}

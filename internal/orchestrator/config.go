@@ -86,7 +86,7 @@ type Config struct {
 	// Asker names the credential behind a request, or returns "".
 	Asker func(nats.Header) string
 	// Handlers returns the leader's further verbs: doctor and credentials.
-	Handlers func(*pve.Client, *catalog.Catalog) map[bus.Verb]bus.Handler
+	Handlers func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler
 }
 
 // Timing holds the intervals of the orchestrator.

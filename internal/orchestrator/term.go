@@ -34,10 +34,10 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 		return err
 	}
 	defer control.Close()
-	api := server.New(control, documents, st, cfg.Asker)
+	api := server.New(control, documents, st, client, cfg.Asker)
 	handlers := api.Handlers()
 	if cfg.Handlers != nil {
-		maps.Copy(handlers, cfg.Handlers(client, control.Catalog()))
+		maps.Copy(handlers, cfg.Handlers(client, control.Catalog(), api.Undocumented))
 	}
 
 	leading.Lock()

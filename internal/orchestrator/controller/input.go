@@ -116,10 +116,10 @@ func (i images) SnippetPlace(node string) (string, []string, error) {
 	return storage, nodes, nil
 }
 
-// DryRun plans, and takes the steps that only read.
-func (c *Controller) DryRun(ctx context.Context, in input.Input) (plan.Plan, error) {
+// DryRun plans, and takes the steps that only read. It leaves their answers in the input.
+func (c *Controller) DryRun(ctx context.Context, in *input.Input) (plan.Plan, error) {
 	for {
-		p := c.Plan(in)
+		p := c.Plan(*in)
 		if p.Step == nil {
 			return p, nil
 		}

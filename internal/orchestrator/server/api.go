@@ -8,13 +8,14 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/spec"
 )
 
 func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header) (bus.GetReply, error) {
-	err := s.awaitObserved(ctx)
-	reply := bus.GetReply{Paused: s.state.AllPaused()}
+	backlog, err := s.overtake(ctx)
+	reply := bus.GetReply{Paused: s.state.AllPaused(), Backlog: backlog}
 	switch word := strings.TrimSuffix(strings.ToLower(request.Kind), "s"); {
 	case word == bus.KindFile:
 		reply.Files = slices.DeleteFunc(s.catalog.Files(), func(file bus.FileStatus) bool {
@@ -40,15 +41,35 @@ func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header)
 	}
 	if request.Name == "" {
 		reply.Resources = s.state.List(kind)
+		reply.Undocumented = slices.DeleteFunc(s.Undocumented(), func(u bus.Undocumented) bool { return kind != "" && u.Kind != kind })
 		return reply, nil
 	}
 	ref := spec.Ref{Kind: kind, Name: strings.ToLower(request.Name)}
 	described, found := s.state.Get(ref)
 	if !found {
-		return reply, notFound(ref)
+		return reply, unlessBacklog(backlog, s.notStored(ref))
 	}
 	reply.Resources = []bus.Resource{described}
 	return reply, nil
+}
+
+// Undocumented returns the guests and Disks that bear our mark and have no document, by vmid.
+func (s *Server) Undocumented() (found []bus.Undocumented) {
+	for _, g := range s.observer.All() {
+		m := g.Mark
+		if m != nil && (m.Role == mark.RoleGuest || (m.Role == mark.RoleHolder && m.Kind == spec.KindDisk)) && s.state.Resource(m.Ref()) == nil {
+			found = append(found, bus.Undocumented{Ref: m.Ref(), VMID: g.VMID, Node: g.Node})
+		}
+	}
+	return found
+}
+
+// notStored is notFound, with the way back if a guest bears the document's mark.
+func (s *Server) notStored(ref spec.Ref) error {
+	if marked := slices.DeleteFunc(s.Undocumented(), func(u bus.Undocumented) bool { return u.Ref != ref }); len(marked) > 0 {
+		return bus.Errorf(bus.CodeNotFound, "%s; %s", bus.DescribeUndocumented(marked), bus.UndocumentedNext)
+	}
+	return notFound(ref)
 }
 
 func parseKind(word string) (spec.Kind, error) {

@@ -128,7 +128,7 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request stored.Request) e
 	in := o.controller.Input(ref, nil)
 	request.Blank = request.Type == stored.Recreate
 	in.Intent.Request, in.Paused = request, false
-	p, err := o.controller.DryRun(ctx, in)
+	p, err := o.controller.DryRun(ctx, &in)
 	if err != nil {
 		return err
 	}

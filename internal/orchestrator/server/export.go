@@ -5,19 +5,27 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/export"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/controller"
+	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/spec"
 )
 
-func (s *Server) dump(context.Context, struct{}, nats.Header) (bus.DocumentsReply, error) {
+func (s *Server) dump(ctx context.Context, request bus.DumpRequest, _ nats.Header) (bus.DocumentsReply, error) {
 	var reply bus.DocumentsReply
+	if backlog, err := s.overtake(ctx); err != nil {
+		return reply, err
+	} else if backlog {
+		reply.Notes = []string{bus.Backlog + ", and are left out"}
+	}
 	var documents []*spec.Document
 	stored := s.state.Documents()
 	for _, ref := range slices.SortedFunc(maps.Keys(stored), state.CompareRefs) {
@@ -27,6 +35,13 @@ func (s *Server) dump(context.Context, struct{}, nats.Header) (bus.DocumentsRepl
 		redacted := stored[ref].Redacted()
 		if !redacted.Equal(stored[ref]) {
 			reply.Notes = append(reply.Notes, fmt.Sprintf("the password of %s is hidden; applying this dump leaves it as it is", ref))
+		}
+		if !request.Snippets {
+			var hidden []string
+			if redacted, hidden = export.WithoutCredentials(redacted); len(hidden) > 0 {
+				reply.Notes = append(reply.Notes, fmt.Sprintf("the snippets of %s that hold a password, its hash or a key are hidden (%s); an empty store needs them, from: pvectl dump --snippets",
+					ref, strings.Join(hidden, ", ")))
+			}
 		}
 		documents = append(documents, redacted)
 	}
@@ -62,9 +77,27 @@ func (s *Server) export(ctx context.Context, request bus.ExportRequest, _ nats.H
 			guests = append(guests, g)
 		}
 	}
-	documents, notes := export.Documents(guests, site)
+	var notes []string
+	site.RawLXC, notes = s.readRawLXC(ctx, guests)
+	documents, leftOut := export.Documents(guests, site)
+	notes = append(notes, leftOut...)
 	if unread := s.observer.Unread(); request.All && len(unread) > 0 {
 		notes = append(notes, fmt.Sprintf("%d guests are left out, since their nodes do not answer; the first is %d", len(unread), unread[0]))
 	}
 	return bus.DocumentsReply{YAML: spec.YAML(documents...), Notes: notes}, nil
+}
+
+// readRawLXC reads the lxc.* lines, which are in no config that the observer has.
+func (s *Server) readRawLXC(ctx context.Context, guests []*cluster.Guest) (lines map[int][]string, notes []string) {
+	lines = map[int][]string{}
+	for _, g := range guests {
+		if !g.IsContainer() || g.Mark != nil && g.Mark.Role != mark.RoleGuest {
+			continue
+		}
+		var err error
+		if lines[g.VMID], err = s.client.RawLXC(ctx, observer.AddressOf(g)); err != nil {
+			notes = append(notes, fmt.Sprintf("%s: any raw lxc.* lines that it has are left out, and could not be read: %v", g, err))
+		}
+	}
+	return lines, notes
 }

@@ -9,12 +9,9 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
-	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 )
-
-// How documents come in: by request, or by a plain publish.
 
 // readApply reads an ApplyRequest, or bare documents in its place.
 func readApply(body []byte) (documents []*spec.Document, adopt bool, err error) {
@@ -53,7 +50,7 @@ func (s *Server) servePlan(ctx context.Context, request bus.Request) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	proposal, err := s.propose(documents, adopt)
+	proposal, err := s.propose(&batch{}, documents, adopt)
 	if err != nil {
 		return nil, err
 	}
@@ -83,29 +80,41 @@ func (s *Server) serveApply(ctx context.Context, request bus.Request) ([]byte, e
 	return json.Marshal(reply)
 }
 
-// takeDesired applies a published message. Its verdict is in the audit trail.
-func (s *Server) takeDesired(ctx context.Context, message store.Message) error {
-	_, err := s.apply(ctx, message.Data, "")
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code != bus.CodeUnavailable {
-		return nil
+// apply stores all of a request's documents or none, and puts the verdict in the audit trail.
+func (s *Server) apply(ctx context.Context, body []byte, by string) (reply bus.ApplyReply, err error) {
+	documents, adopt, err := readApply(body)
+	if err == nil {
+		reply, err = s.accept(ctx, documents, adopt, by)
 	}
-	return err
+	if err == nil || isRefusal(err) {
+		s.store.History().Record(verdictOn(reply.Results, err, by))
+	}
+	return reply, err
 }
 
-// apply stores all of a request's documents, or none.
-func (s *Server) apply(ctx context.Context, body []byte, by string) (reply bus.ApplyReply, err error) {
-	defer func() {
-		if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code != bus.CodeUnavailable {
-			s.store.History().Record(bus.Audit{Type: bus.AuditRejected, Message: "nothing was stored", Error: refusal.Message, Problems: refusal.Problems, By: by})
-		}
-	}()
-	documents, adopt, err := readApply(body)
-	if err != nil {
-		return reply, err
+// isRefusal tells an error that is a verdict from one that a later try may not meet.
+func isRefusal(err error) bool {
+	refusal, ok := errors.AsType[*bus.APIError](err)
+	return ok && refusal.Code != bus.CodeUnavailable
+}
+
+func verdictOn(results []bus.Applied, err error, by string) bus.Audit {
+	if refusal, ok := errors.AsType[*bus.APIError](err); ok {
+		return bus.Audit{Type: bus.AuditRejected, Message: "nothing was stored", Error: refusal.Message, Problems: refusal.Problems, By: by}
 	}
+	counts := map[bus.ApplyResult]int{}
+	for _, applied := range results {
+		counts[applied.Result]++
+	}
+	return bus.Audit{Type: bus.AuditAccepted, By: by,
+		Message: fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[bus.Created], counts[bus.Updated], counts[bus.Unchanged])}
+}
+
+// accept judges documents, stores them, and wakes their guests.
+func (s *Server) accept(ctx context.Context, documents []*spec.Document, adopt bool, by string) (reply bus.ApplyReply, err error) {
 	s.state.Intake.Lock()
 	defer s.state.Intake.Unlock()
-	proposal, err := s.propose(documents, adopt)
+	proposal, err := s.propose(&batch{}, documents, adopt)
 	if err != nil {
 		return reply, err
 	}
@@ -137,17 +146,13 @@ func (s *Server) apply(ctx context.Context, body []byte, by string) (reply bus.A
 	s.controller.Wake(proposal.guests...)
 	s.controller.WakeWaiters()
 
-	counts := map[bus.ApplyResult]int{}
 	for _, document := range documents {
 		applied, result := told[document.Ref], proposal.results[document.Ref]
-		counts[result]++
 		applied.Ref, applied.Result = document.Ref, result
 		reply.Results = append(reply.Results, applied)
 		if result != bus.Unchanged {
 			s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: document.Kind, Name: document.Name, Message: "the document was " + string(result), By: by})
 		}
 	}
-	s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, By: by,
-		Message: fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[bus.Created], counts[bus.Updated], counts[bus.Unchanged])})
 	return reply, nil
 }

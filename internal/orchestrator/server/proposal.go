@@ -23,13 +23,19 @@ type proposal struct {
 	affected map[spec.Ref]bool
 	// guests are the affected and the merely repeated ones, in order.
 	guests []spec.Ref
+	// batch is what was accepted before it, and is not stored yet.
+	batch *batch
 }
 
-func (s *Server) propose(documents []*spec.Document, adopt bool) (*proposal, error) {
+func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool) (*proposal, error) {
 	p := &proposal{documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{}, affected: map[spec.Ref]bool{}}
+	p.batch = earlier
+	for ref, e := range earlier.entries {
+		p.documents[ref] = e.Document
+	}
 	for _, document := range documents {
 		ref := document.Ref
-		e, exists := s.state.Entry(ref)
+		e, exists := earlier.entry(s.state, ref)
 		document = document.WithSecretsOf(e.Document)
 		p.documents[ref], p.results[ref] = document, bus.Unchanged
 		before := e
@@ -73,7 +79,7 @@ func (s *Server) propose(documents []*spec.Document, adopt bool) (*proposal, err
 		_, affected := p.changed[ref]
 		if guest := p.set.Guests[ref]; guest != nil {
 			if !affected && changes(spec.KindProfile, guest.Profile) {
-				e, _ := s.state.Entry(ref)
+				e, _ := earlier.entry(s.state, ref)
 				e.Intent.Changed = s.controller.Stamp(ref)
 				p.changed[ref], affected = e, true
 			}
@@ -108,14 +114,17 @@ const fewGuests = 32
 
 // foresee plans for each guest and Disk of a proposal, and refuses what could never work.
 func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, plan.Plan)) error {
-	if p.attachesDisks() {
+	if p.attachesDisks() && !p.batch.readLists {
+		p.batch.readLists = true
 		// Both rule out a local Disk. Where they cannot be read, the last survey has to do.
 		_, _ = s.observer.ReadHA(ctx), s.observer.ReadReplication(ctx)
 	}
 	previews := map[string]supply.Choice{}
-	for ref := range p.changed {
-		if ref.Kind == spec.KindImage {
-			previews[ref.Name] = s.catalog.Preview(*p.set.Images[ref.Name])
+	for _, entries := range []map[spec.Ref]state.Entry{p.changed, p.batch.entries} {
+		for ref := range entries {
+			if ref.Kind == spec.KindImage {
+				previews[ref.Name] = s.catalog.Preview(*p.set.Images[ref.Name])
+			}
 		}
 	}
 
@@ -126,9 +135,9 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		if changed {
 			in.Intent = e.Intent
 		}
-		in.Set = p.set
-		foreseen, err := s.controller.DryRun(ctx, in)
-		if err != nil {
+		in.Set, in.Answers = p.set, p.batch.answers[ref]
+		foreseen, err := s.controller.DryRun(ctx, &in)
+		if p.batch.remember(ref, in.Answers); err != nil {
 			return err
 		}
 		for _, refusal := range foreseen.Refusals {

@@ -4,6 +4,9 @@ package server
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,12 +28,15 @@ type Server struct {
 	store      *store.Store
 	observer   *observer.Observer
 	catalog    *catalog.Catalog
+	client     *pve.Client
 	asker      func(nats.Header) string
+	// backlogged is true since a request last gave up waiting for the inbox.
+	backlogged atomic.Bool
 }
 
 // New returns a server. Asker names the credential behind a request, or returns "".
-func New(control *controller.Controller, documents *state.State, st *store.Store, asker func(nats.Header) string) *Server {
-	return &Server{controller: control, state: documents, store: st, observer: control.Observer(), catalog: control.Catalog(), asker: asker}
+func New(control *controller.Controller, documents *state.State, st *store.Store, client *pve.Client, asker func(nats.Header) string) *Server {
+	return &Server{controller: control, state: documents, store: st, observer: control.Observer(), catalog: control.Catalog(), client: client, asker: asker}
 }
 
 // Handlers returns the handler of each verb.
@@ -39,10 +45,12 @@ func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 		bus.VerbGet:    bus.JSON(s.get),
 		bus.VerbApply:  s.onceObserved(s.serveApply),
 		bus.VerbPlan:   s.onceObserved(s.servePlan),
-		bus.VerbExport: s.onceObserved(bus.JSON(s.export)),
-		bus.VerbDump:   s.onceObserved(bus.JSON(s.dump)),
+		bus.VerbExport: s.urgently(bus.JSON(s.export)),
+		bus.VerbDump:   bus.JSON(s.dump),
 		bus.VerbEvents: bus.JSON(func(ctx context.Context, request bus.EventsRequest, _ nats.Header) (bus.EventsReply, error) {
-			_ = s.store.History().Flush(ctx) // Events fails too, if this did.
+			brief, cancel := context.WithTimeout(ctx, urgentPatience)
+			defer cancel()
+			_ = s.store.History().Flush(brief) // What is not stored yet comes after the cursor.
 			return s.store.History().Events(ctx, request)
 		}),
 		bus.VerbPush: bus.JSON(func(ctx context.Context, request bus.PushRequest, _ nats.Header) (bus.PushReply, error) {
@@ -50,7 +58,11 @@ func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 		}),
 	}
 	for verb := range commands {
-		handlers[verb] = s.onceObserved(bus.JSON(func(ctx context.Context, request bus.ActionRequest, header nats.Header) (bus.ActionReply, error) {
+		ordered := s.onceObserved
+		if slices.Contains(urgentCommands, verb) {
+			ordered = s.urgently
+		}
+		handlers[verb] = ordered(bus.JSON(func(ctx context.Context, request bus.ActionRequest, header nats.Header) (bus.ActionReply, error) {
 			return s.command(ctx, verb, request, s.asker(header))
 		}))
 	}
@@ -67,32 +79,76 @@ func (s *Server) RunInbox(ctx context.Context) error {
 	}
 }
 
-// How long a request waits for our first look at Proxmox, and for the inbox.
+// How long a request waits for our first look at Proxmox, and for the inbox. One that
+// only looks or holds back is urgent, and hardly waits for a backlog that is known.
 const (
-	startPatience = 8 * time.Second
-	drainPatience = 30 * time.Second
+	startPatience   = 8 * time.Second
+	drainPatience   = 30 * time.Second
+	urgentPatience  = 3 * time.Second
+	backlogPatience = 100 * time.Millisecond
 )
 
-// awaitObserved also lets a request see all that was published before it.
+var urgentCommands = []bus.Verb{bus.VerbPause, bus.VerbAbort, bus.VerbRollback}
+
 func (s *Server) awaitObserved(ctx context.Context) error {
 	select {
 	case <-s.controller.Observed():
+		return nil
 	case <-ctx.Done():
 		return bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping; try again")
 	case <-time.After(startPatience):
 		return bus.Errorf(bus.CodeUnavailable, "the orchestrator has not finished its first look at Proxmox; try again, or see: pvectl doctor")
 	}
-	ctx, cancel := context.WithTimeout(ctx, drainPatience)
+}
+
+// awaitInbox lets a request see all that was published before it.
+func (s *Server) awaitInbox(ctx context.Context, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := s.store.Inbox().Drain(ctx); err != nil {
-		return bus.Errorf(bus.CodeUnavailable, "documents that were published earlier have not been judged yet (%v); try again", err)
+	err := s.store.Inbox().Drain(ctx)
+	if s.backlogged.Store(err != nil); err != nil {
+		return bus.Errorf(bus.CodeUnavailable, "%s (%v); try again", bus.Backlog, err)
 	}
 	return nil
+}
+
+// overtake is the wait of an urgent request. It reports whether published documents are left behind.
+func (s *Server) overtake(ctx context.Context) (backlog bool, err error) {
+	if err := s.awaitObserved(ctx); err != nil {
+		return false, err
+	}
+	patience := urgentPatience
+	if s.backlogged.Load() && s.store.Inbox().IsBusy() {
+		patience = backlogPatience
+	}
+	return s.awaitInbox(ctx, patience) != nil, nil
+}
+
+func (s *Server) urgently(handler bus.Handler) bus.Handler {
+	return func(ctx context.Context, request bus.Request) ([]byte, error) {
+		backlog, err := s.overtake(ctx)
+		if err != nil {
+			return nil, err
+		}
+		reply, err := handler(ctx, request)
+		return reply, unlessBacklog(backlog, err)
+	}
+}
+
+// unlessBacklog keeps a document that may be in the backlog from being called absent.
+func unlessBacklog(backlog bool, err error) error {
+	if refusal, ok := errors.AsType[*bus.APIError](err); ok && backlog && refusal.Code == bus.CodeNotFound {
+		return bus.Errorf(bus.CodeUnavailable, "%s, and so far %s", bus.Backlog, refusal.Message)
+	}
+	return err
 }
 
 func (s *Server) onceObserved(handler bus.Handler) bus.Handler {
 	return func(ctx context.Context, request bus.Request) ([]byte, error) {
 		if err := s.awaitObserved(ctx); err != nil {
+			return nil, err
+		}
+		if err := s.awaitInbox(ctx, drainPatience); err != nil {
 			return nil, err
 		}
 		return handler(ctx, request)

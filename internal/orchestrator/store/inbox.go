@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/jscode"
 	"pve-operator/internal/orchestrator/latch"
 )
@@ -23,6 +25,12 @@ const (
 	storedSubject = "pve.store.stored"
 	// inboxRecheck makes up for a notice lost while we were disconnected.
 	inboxRecheck = 5 * time.Second
+
+	// While messages keep coming, a batch ends at a gap between two, or at one of its limits.
+	batchGap      = 250 * time.Millisecond
+	batchAge      = 15 * time.Second
+	batchMessages = 10_000
+	batchBytes    = 32 << 20
 )
 
 // Message is one publish on bus.DesiredSubject.
@@ -43,6 +51,9 @@ type Inbox struct {
 	store  *Store
 	stream jetstream.Stream
 	wake   latch.Notifier
+	// ended is when Run last finished a batch.
+	ended time.Time
+	busy  atomic.Bool
 
 	mu       sync.Mutex
 	handled  uint64
@@ -56,16 +67,17 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 		Subjects:    []string{bus.DesiredSubject, barrierSubject},
 		MaxBytes:    inboxBytes,
 		Discard:     jetstream.DiscardNew,
+		AllowDirect: true,
 		RePublish:   &jetstream.RePublish{Source: bus.DesiredSubject, Destination: storedSubject, HeadersOnly: true},
 	})
 	return &Inbox{store: s, stream: stream, wake: latch.NewNotifier(), progress: make(chan struct{})}, err
 }
 
-// Run hands over messages in order, one at a time, until ctx ends, and then
-// returns nil. A message is acknowledged once handle returns nil, which it must
-// also do for one that it rejects. After an error or a crash the same message
-// comes again.
-func (in *Inbox) Run(ctx context.Context, handle func(context.Context, Message) error) error {
+// Run hands over messages in order and in batches, until ctx ends, and then
+// returns nil. A batch is acknowledged once handle returns nil, which it must
+// also do for messages that it rejects. After an error or a crash the same
+// messages come again.
+func (in *Inbox) Run(ctx context.Context, handle func(context.Context, []Message) error) error {
 	notices, err := in.store.conn.Subscribe(storedSubject, func(*nats.Msg) { in.wake.Notify() })
 	if err != nil {
 		return fmt.Errorf("watch the inbox: %w", err)
@@ -89,23 +101,55 @@ func (in *Inbox) Run(ctx context.Context, handle func(context.Context, Message) 
 	}
 }
 
-func (in *Inbox) empty(ctx context.Context, handle func(context.Context, Message) error) error {
+func (in *Inbox) empty(ctx context.Context, handle func(context.Context, []Message) error) error {
+	in.busy.Store(true)
+	defer in.busy.Store(false)
 	for {
-		next, err := in.store.fromLeader(ctx, bus.DesiredStream, 1)
-		if err != nil || next == nil {
+		batch, last, err := in.gather(ctx)
+		if err != nil || last == 0 {
 			return err
 		}
-		if next.Subject == bus.DesiredSubject {
-			if err := handle(ctx, Message{next.Sequence, next.Time, next.Header, next.Data}); err != nil {
+		if len(batch) > 0 {
+			if err := handle(ctx, batch); err != nil {
 				return err
 			}
+			in.ended = time.Now()
 		}
-		// Drain must not return before the deletion: after a crash, this message
+		// Drain must not return before the deletion: after a crash, these messages
 		// would come again and undo what Drain's caller went on to store.
-		if err := in.acknowledge(ctx, next.Sequence); err != nil {
+		if err := in.acknowledge(ctx, last); err != nil {
 			return err
 		}
 	}
+}
+
+// gather returns the next batch, and its last sequence or zero. A message that comes
+// alone is not kept waiting for more.
+func (in *Inbox) gather(ctx context.Context) (batch []Message, last uint64, err error) {
+	first, err := in.store.fromLeader(ctx, bus.DesiredStream, 1)
+	if err != nil || first == nil {
+		return nil, 0, err
+	}
+	began, size := time.Now(), 0
+	full := func() bool { return len(batch) >= batchMessages || size >= batchBytes }
+	add := func(message *jetstream.RawStreamMsg) bool {
+		if last = message.Sequence; message.Subject == bus.DesiredSubject {
+			batch, size = append(batch, Message{message.Sequence, message.Time, message.Header, message.Data}), size+len(message.Data)
+		}
+		return !full()
+	}
+	add(first)
+	for waited := false; !full(); waited = true {
+		before := len(batch)
+		if err := in.store.scan(ctx, span{stream: bus.DesiredStream, first: last + 1, last: last + batchMessages}, add); err != nil {
+			return nil, 0, err
+		}
+		streaming := len(batch) > before || (!waited && len(batch) > 0 && began.Sub(in.ended) < batchGap)
+		if !streaming || full() || time.Since(began) >= batchAge || !clock.Sleep(ctx, batchGap) {
+			break
+		}
+	}
+	return batch, last, ctx.Err()
 }
 
 func (in *Inbox) acknowledge(ctx context.Context, sequence uint64) error {
@@ -121,6 +165,9 @@ func (in *Inbox) acknowledge(ctx context.Context, sequence uint64) error {
 	in.handled, in.progress = sequence, make(chan struct{})
 	return nil
 }
+
+// IsBusy reports whether Run is at work on messages.
+func (in *Inbox) IsBusy() bool { return in.busy.Load() }
 
 // Drain returns once Run has handled all that the server had received when
 // Drain was called. On a single server with an empty inbox it writes nothing.

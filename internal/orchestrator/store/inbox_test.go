@@ -25,11 +25,16 @@ func read(t *testing.T, inbox *store.Inbox, judge func(ctx context.Context, body
 	var running sync.WaitGroup
 	r := &reader{stop: func() { cancel(); running.Wait() }}
 	running.Go(func() {
-		err := inbox.Run(ctx, func(ctx context.Context, message store.Message) error {
-			r.mu.Lock()
-			r.seen = append(r.seen, string(message.Data))
-			r.mu.Unlock()
-			return judge(ctx, string(message.Data))
+		err := inbox.Run(ctx, func(ctx context.Context, batch []store.Message) error {
+			for _, message := range batch {
+				r.mu.Lock()
+				r.seen = append(r.seen, string(message.Data))
+				r.mu.Unlock()
+				if err := judge(ctx, string(message.Data)); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 		if err != nil {
 			t.Error(err)
@@ -72,7 +77,8 @@ func TestAMessageStaysUntilItIsHandled(t *testing.T) {
 	server := bustest.Start(t)
 	conn := server.Connect()
 	stuck := make(chan struct{})
-	first := read(t, open(t, conn).Inbox(), func(ctx context.Context, body string) error {
+	earlier := open(t, conn).Inbox()
+	first := read(t, earlier, func(ctx context.Context, body string) error {
 		if body == "b" {
 			close(stuck)
 			<-ctx.Done()
@@ -81,7 +87,9 @@ func TestAMessageStaysUntilItIsHandled(t *testing.T) {
 	})
 	for _, body := range []string{"a", "b", "c"} {
 		_, err := conn.RequestWithContext(t.Context(), bus.DesiredSubject, []byte(body))
-		check(t, err)
+		if check(t, err); body == "a" {
+			check(t, earlier.Drain(t.Context())) // Or it could be in the batch that fails.
+		}
 	}
 	<-stuck
 	first.stop()

@@ -1,0 +1,145 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/orchestrator/store"
+	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
+	"pve-operator/internal/spec"
+)
+
+// batch is a run of published messages. Each is judged after those before it, but they
+// share one look at Proxmox and one write, so no guest passes through each version.
+// The zero value is that of a request, which has none before it.
+type batch struct {
+	// entries are what the accepted messages have changed, and offered their documents.
+	entries  map[spec.Ref]state.Entry
+	offered  map[spec.Ref]*spec.Document
+	adopt    bool
+	verdicts []bus.Audit
+
+	// What has been read from Proxmox.
+	answers           map[spec.Ref]input.Answers
+	read              map[int]bool
+	listed, readLists bool
+}
+
+func (b *batch) entry(stored *state.State, ref spec.Ref) (state.Entry, bool) {
+	if e, ok := b.entries[ref]; ok {
+		return e, true
+	}
+	return stored.Entry(ref)
+}
+
+func (b *batch) remember(ref spec.Ref, answers input.Answers) {
+	if b.answers != nil {
+		b.answers[ref] = answers
+	}
+}
+
+// takeDesired applies published messages. Their verdicts are in the audit trail.
+func (s *Server) takeDesired(ctx context.Context, messages []store.Message) error {
+	if len(messages) == 1 {
+		return s.applyEach(ctx, messages)
+	}
+	for len(messages) > 0 {
+		b, err := s.judgeBatch(ctx, messages)
+		if err != nil {
+			return err
+		}
+		judged := messages[:len(b.verdicts)]
+		if err = s.acceptBatch(ctx, b); isRefusal(err) {
+			err = s.applyEach(ctx, judged) // The store or a guest has changed since they were judged.
+		}
+		if err != nil {
+			return err
+		}
+		messages = messages[len(judged):]
+	}
+	return nil
+}
+
+func (s *Server) applyEach(ctx context.Context, messages []store.Message) error {
+	for _, message := range messages {
+		if _, err := s.apply(ctx, message.Data, ""); err != nil && !isRefusal(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// judgeBatch holds no lock, so that commands go on meanwhile. It stops where adopt changes.
+func (s *Server) judgeBatch(ctx context.Context, messages []store.Message) (*batch, error) {
+	b := &batch{entries: map[spec.Ref]state.Entry{}, offered: map[spec.Ref]*spec.Document{}, answers: map[spec.Ref]input.Answers{}, read: map[int]bool{}}
+	for _, message := range messages {
+		var results []bus.Applied
+		documents, adopt, err := readApply(message.Data)
+		if err == nil {
+			if len(b.offered) > 0 && adopt != b.adopt {
+				break
+			}
+			b.adopt = adopt
+			results, err = s.judge(ctx, b, documents)
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if err != nil && !isRefusal(err) {
+			return nil, err
+		}
+		b.verdicts = append(b.verdicts, verdictOn(results, err, ""))
+	}
+	return b, nil
+}
+
+// judge adds documents to the batch, unless they are refused.
+func (s *Server) judge(ctx context.Context, b *batch, documents []*spec.Document) (results []bus.Applied, err error) {
+	p, err := s.propose(b, documents, b.adopt)
+	if err != nil {
+		return nil, err
+	}
+	unread := slices.DeleteFunc(s.vmidsToRead(p), func(vmid int) bool { return b.read[vmid] })
+	if !b.listed || (len(unread) > 0 && len(b.read) < fewGuests) {
+		_ = s.lookAfresh(ctx, unread) // As for a request, the last picture has to do while Proxmox is away.
+		b.listed = true
+		for _, vmid := range unread {
+			b.read[vmid] = true
+		}
+	}
+	if err := s.foresee(ctx, p, func(spec.Ref, plan.Plan) {}); err != nil {
+		return nil, err
+	}
+	maps.Copy(b.entries, p.changed)
+	for _, document := range documents {
+		b.offered[document.Ref] = p.documents[document.Ref]
+		results = append(results, bus.Applied{Ref: document.Ref, Result: p.results[document.Ref]})
+	}
+	return results, nil
+}
+
+// acceptBatch stores the last version of each document, and then the verdicts.
+func (s *Server) acceptBatch(ctx context.Context, b *batch) error {
+	if len(b.offered) > 0 {
+		documents := slices.SortedFunc(maps.Values(b.offered), func(a, b *spec.Document) int { return state.CompareRefs(a.Ref, b.Ref) })
+		if _, err := s.accept(ctx, documents, b.adopt, ""); err != nil {
+			return err
+		}
+	}
+	// Other events, and whoever reads the trail, wait behind no more than one chunk.
+	const chunk, patience = 500, 10 * time.Second
+	for verdicts := range slices.Chunk(b.verdicts, chunk) {
+		for _, verdict := range verdicts {
+			s.store.History().Record(verdict)
+		}
+		brief, cancel := context.WithTimeout(ctx, patience)
+		_ = s.store.History().Flush(brief) // An event that is not stored goes to the log.
+		cancel()
+	}
+	return nil
+}
