@@ -316,7 +316,7 @@ func TestOnlyAPurgeLeavesJobsAndHA(t *testing.T) {
 
 func TestARestoreGivesAVMCopiesOfItsOwn(t *testing.T) {
 	onSite(t, pvesim.Release9, func(s site) {
-		s.add(100, false, "old", "scsi0: local-lvm:vm-100-disk-0,size=1G,serial=a", "scsi1: local-lvm:vm-900-a,size=1G",
+		s.add(100, false, "old", "scsi0: local-lvm:vm-100-disk-0,format=raw,size=1G,serial=a", "scsi1: local-lvm:vm-900-a,size=1G",
 			"scsi2: local-lvm:vm-100-disk-1,backup=0,size=1G", "ide2: local-lvm:vm-100-cloudinit,media=cdrom", "net0: virtio=BC:24:11:00:00:01")
 		finish, err := s.BeginBackup(100)
 		s.ok(err)
@@ -340,6 +340,7 @@ func TestARestoreGivesAVMCopiesOfItsOwn(t *testing.T) {
 		s.refused(s.root("POST /nodes/pve1/qemu vmid=100 archive="+archive), "already exists")
 		s.ok(s.root("POST /nodes/pve1/qemu vmid=101 storage=ceph unique=1 archive=" + archive))
 		s.says(s.guest(101).Config["scsi0"], "serial=a", true)
+		s.says(s.guest(101).Config["scsi0"], "format=", false)
 		s.says(s.guest(101).Config["net0"], "00:00:01", false)
 		s.wantData(101, "scsi0", "old")
 	})

@@ -22,11 +22,16 @@ import (
 )
 
 // exceptions lists the steps that the simulator answers otherwise, as
-// TRANSCRIPT/INDEX. The product makes none of these calls.
+// TRANSCRIPT/INDEX. The product reads nothing of what differs.
 var exceptions = map[string]string{
 	"protocol-errors/48": "the extjs format is not served",
 	"storage-upload/18":  "the recorded error ends with a place in Proxmox's source",
+
+	"linked-clone-dir/24": backupSize, "linked-clone-lvmthin/24": backupSize, "linked-clone-zfs/24": backupSize,
+	"volume-names-dir/39": backupSize, "volume-names-lvmthin/37": backupSize, "volume-names-zfs/37": backupSize,
 }
+
+const backupSize = "the listed backup has the size that the recording's stand-in for vma gave it"
 
 // awaitsBefore names the steps before which the recorder waited for its
 // running tasks, which the recordings do not note.
@@ -35,7 +40,14 @@ var awaitsBefore = []string{"vm-import-in-progress/24"}
 // TestConformance replays each recording under a fake clock, so Proxmox's waits
 // keep their real lengths and take no time.
 func TestConformance(t *testing.T) {
-	paths, err := filepath.Glob(filepath.Join(shared.Path(t, "proxmox", "transcripts"), "*.json"))
+	t.Run("node", func(t *testing.T) { replayAll(t, "transcripts", pvesim.Options{}) })
+	t.Run("cluster", func(t *testing.T) {
+		replayAll(t, "transcripts-cluster", pvesim.Options{Nodes: 2, Storages: pvesim.BlockStorages()})
+	})
+}
+
+func replayAll(t *testing.T, folder string, options pvesim.Options) {
+	paths, err := filepath.Glob(filepath.Join(shared.Path(t, "proxmox", folder), "*.json"))
 	check(t, err)
 	if len(paths) == 0 {
 		t.Fatal("no transcripts")
@@ -45,7 +57,7 @@ func TestConformance(t *testing.T) {
 		name := strings.TrimSuffix(filepath.Base(path), ".json")
 		t.Run(name, func(t *testing.T) {
 			recorded := readTranscript(t, path)
-			synctest.Test(t, func(t *testing.T) { newReplay(t, name, recorded, &total).run() })
+			synctest.Test(t, func(t *testing.T) { newReplay(t, name, recorded, options, &total).run() })
 		})
 	}
 	t.Logf("%d of %d steps match; %d more differ only where Proxmox itself varies", total.matched, total.steps, total.varied)
@@ -72,8 +84,9 @@ type replay struct {
 	sent string
 }
 
-func newReplay(t *testing.T, name string, recorded transcript, total *tally) *replay {
-	c, err := pvesim.New(pvesim.Options{Dir: t.TempDir(), Speed: 1, Web: web(recorded.Setup), QuickRestartLock: name == "vm-quick-restart-lock"})
+func newReplay(t *testing.T, name string, recorded transcript, options pvesim.Options, total *tally) *replay {
+	options.Dir, options.Speed, options.Web, options.QuickRestartLock = t.TempDir(), 1, web(recorded.Setup), name == "vm-quick-restart-lock"
+	c, err := pvesim.New(options)
 	check(t, err)
 	t.Cleanup(c.Close)
 	c.OmitBlockStats(true) // The recordings were made with Debian's QEMU.
@@ -99,6 +112,9 @@ func (r *replay) run() {
 		time.Sleep(time.Duration(s.WaitBefore * float64(time.Second)))
 		synctest.Wait()
 		r.play(i, s)
+		if strings.HasSuffix(s.Request.Path, "/schedule_now") {
+			time.Sleep(time.Minute) // The recorder ran the job before it went on.
+		}
 	}
 	r.awaitRunning()
 	r.tally.files++
@@ -168,8 +184,13 @@ func (r *replay) awaitRunning() {
 	}
 }
 
-// learn pairs the UPID or digest in a recorded reply with ours, for later requests that send it.
+var backupName = regexp.MustCompile(`(vzdump-\w+-\d+-)[\d_]{10}-[\d_]{8}`)
+
+// learn pairs the UPID, digest or backup in a recorded reply with ours, for later requests that send it.
 func (r *replay) learn(recorded, ours any) {
+	if from := backupName.FindString(fmt.Sprint(recorded)); from != "" {
+		r.ours[from] = backupName.FindString(fmt.Sprint(ours))
+	}
 	recorded, ours = field(recorded, "data"), field(ours, "data")
 	if upid, ok := recorded.(string); !ok || !strings.HasPrefix(upid, "UPID:") {
 		recorded, ours = field(recorded, "digest"), field(ours, "digest")
@@ -206,7 +227,7 @@ func varies(name string, object map[string]any) bool {
 	isHost := object["type"] == "node" || object["type"] == "storage" || object["avail"] != nil
 	switch name {
 	case "ctime", "starttime", "endtime", "snaptime", "uptime", "pid", "pstart", "used", "avail", "used_fraction",
-		"repoid", "ssl_fingerprint", "ticket", "CSRFPreventionToken":
+		"last_sync", "last_try", "next_sync", "duration", "repoid", "ssl_fingerprint", "ticket", "CSRFPreventionToken":
 		return true
 	case "cpu", "mem", "memhost", "disk", "swap", "netin", "netout", "diskread", "diskwrite":
 		return object["status"] != nil // in a config they are settings
@@ -223,6 +244,8 @@ var varyingText = []struct {
 	mask    string
 }{
 	{regexp.MustCompile(`(UPID:\w+):\w+:\w+:\w+:`), "$1:"},
+	{backupName, "$1"},
+	{regexp.MustCompile(`(__replicate_[\d-]+_)\d+|(root@)[\d.]+ `), "$1$2"},
 	{regexp.MustCompile(`^[0-9a-f]{40}$`), "DIGEST"},
 	{regexp.MustCompile(`(ctime=|tmp_dwnl\.|pveupload-)[0-9a-f]+`), "$1"},
 }

@@ -196,7 +196,9 @@ func (m *migration) checkVolume(c *Cluster, g *guest, use volumeUse) (isLocal bo
 }
 
 // isMirrored reports whether a migration copies the volume while the guest writes to it.
-func (u volumeUse) isMirrored(live bool) bool { return live && u.attached && !u.cdrom }
+func (u volumeUse) isMirrored(live bool) bool {
+	return live && u.attached && !u.cdrom && u.key != "tpmstate0"
+}
 
 func (m *migration) isReplicated(v *volume) bool {
 	return v.storage.replicates() && v.cluster.replicationTo(m.vmid, m.target) != ""
@@ -213,10 +215,11 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 		}
 	}
 	var originals, copies []*volume
-	renamed := map[string]string{}
+	renamed := map[string]*volume{}
 	err := func() error {
 		// What is copied offline goes first, so it keeps its name unless the target has that.
 		offline := slices.DeleteFunc(slices.Clone(local), func(use volumeUse) bool { return use.isMirrored(g.isRunning()) })
+		slices.SortFunc(offline, func(a, b volumeUse) int { return cmp.Compare(a.volid, b.volid) })
 		mirrored := slices.DeleteFunc(local, func(use volumeUse) bool { return !use.isMirrored(g.isRunning()) })
 		for _, use := range append(offline, mirrored...) {
 			v, err := c.volume(source, use.volid)
@@ -230,7 +233,7 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 			if err != nil {
 				return err
 			}
-			originals, copies, renamed[use.volid] = append(originals, v), append(copies, sent), sent.id()
+			originals, copies, renamed[use.volid] = append(originals, v), append(copies, sent), sent
 		}
 		if err := w.work(); err != nil {
 			return err
@@ -239,6 +242,11 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 			return fail("Can't connect to destination address using public key")
 		}
 		f := g.edit()
+		for _, use := range slices.Concat(offline, mirrored) {
+			if sent := renamed[use.volid]; sent != nil && use.attached && g.kind == kindVM {
+				f.config[use.key] = sent.migratedDrive(readDrive(use.key, f.config[use.key]), use.isMirrored(g.isRunning()))
+			}
+		}
 		f.renameVolumes(g.kind, renamed)
 		return c.store(g, f)
 	}()
@@ -257,11 +265,37 @@ func (m *migration) move(w *worker, g *guest, local []volumeUse) error {
 	return nil
 }
 
+// migratedDrive corrects the size of a drive whose copy this volume is. A mirrored one also gets its format.
+func (v *volume) migratedDrive(d drive, mirrored bool) string {
+	if d.has("size") {
+		d.params["size"] = formatSize(v.size())
+	}
+	if mirrored {
+		d.params["format"] = v.format
+	}
+	return d.String()
+}
+
+// checkStream fails if a storage cannot take a volume as it is. Only a mirror converts.
+func (v *volume) checkStream(to *storage) error {
+	switch {
+	case to.pickFormat(v.format) != v.format:
+		return fail("unsupported format '%s' for storage type %s", v.format, to.Type)
+	case to.replicates() != v.storage.replicates():
+		return fail("cannot migrate from storage type '%s' to '%s'", v.storage.Type, to.Type)
+	}
+	return nil
+}
+
 // copyOver keeps a volume's name if that is free, unless the disk is mirrored live.
+// A cloud-init drive must keep it.
 func (m *migration) copyOver(w *worker, v *volume, use volumeUse, live bool) (*volume, error) {
 	s, err := m.storageFor(v)
 	if err != nil {
 		return nil, err
+	}
+	if err := v.checkStream(s); err != nil && !use.isMirrored(live) {
+		return nil, fail("storage migration for '%s' to storage '%s' failed - %w", v.id(), s.ID, err)
 	}
 	stem := strings.TrimSuffix(v.fileName, "."+v.format)
 	if use.isCloudInit() {
@@ -269,7 +303,7 @@ func (m *migration) copyOver(w *worker, v *volume, use volumeUse, live bool) (*v
 	}
 	file := s.kind.diskFile(stem, s.pickFormat(v.format))
 	name, err := s.kind.parseFile(v.owner, file)
-	if err != nil || (&volume{name, w.cluster, s, m.target}).exists() || use.isMirrored(live) {
+	if err != nil || (&volume{name, w.cluster, s, m.target}).exists() && !use.isCloudInit() || use.isMirrored(live) {
 		file = ""
 	}
 	return w.send(v, m.target, s, file)

@@ -55,10 +55,14 @@ func (r *replicationRun) ownsSnapshot(name string) bool {
 	return strings.HasPrefix(name, r.snapshotPrefix())
 }
 
+func (n *node) sshCommand() string {
+	return fmt.Sprintf("/usr/bin/ssh -e none -o 'BatchMode=yes' -o 'HostKeyAlias=%[1]s' -o 'UserKnownHostsFile=/etc/pve/nodes/%[1]s/ssh_known_hosts' "+
+		"-o 'GlobalKnownHostsFile=none' root@%[2]s", n.name, n.address())
+}
+
 func (r *replicationRun) checkTarget() error {
 	if !r.cluster.reaches(r.guest.node, r.target) {
-		return fail("command '/usr/bin/ssh -e none -o 'BatchMode=yes' -o 'HostKeyAlias=%s' root@%s -- pvesr prepare-local-job %s' failed: exit code 255",
-			r.target.name, r.target.address(), r.id)
+		return fail("command '%s -- pvesr prepare-local-job %s' failed: exit code 255", r.target.sshCommand(), r.id)
 	}
 	return nil
 }
@@ -87,7 +91,7 @@ func (r *replicationRun) sync() error {
 		v.state().replicationSnapshots = append(v.state().replicationSnapshots, snapshot)
 		sources = append(sources, v.state())
 	}
-	if err := r.sendAll(volumes); err != nil {
+	if err := r.sendAll(volumes, snapshot); err != nil {
 		for _, source := range sources {
 			source.dropReplicationSnapshots(func(name string) bool { return name == snapshot })
 		}
@@ -131,7 +135,7 @@ func (r *replicationRun) dropStaleReplicas(wanted []*volume) {
 	}
 }
 
-func (r *replicationRun) sendAll(volumes []*volume) error {
+func (r *replicationRun) sendAll(volumes []*volume, snapshot string) error {
 	if d := r.cluster.faults.replicationTime; d > 0 {
 		if _, err := r.wait(d, nil); err != nil {
 			return err
@@ -142,7 +146,9 @@ func (r *replicationRun) sendAll(volumes []*volume) error {
 			return err
 		}
 		if err := r.sendOne(v); err != nil {
-			return err
+			r.logf("%v", err) // the job's status names only the command
+			return fail("command 'set -o pipefail && pvesm export %[1]s zfs - -with-snapshots 1 -snapshot %[2]s | %[3]s -- "+
+				"pvesm import %[1]s zfs - -with-snapshots 1 -snapshot %[2]s -allow-rename 0' failed: exit code 1", v.id(), snapshot, r.target.sshCommand())
 		}
 	}
 	return nil

@@ -183,3 +183,17 @@ func TestARemovedJobTakesItsReplicasAtTheNextRound(t *testing.T) {
 		s.wantVolumes()
 	})
 }
+
+func TestAfterAFailoverTheOldCloudInitDriveBlocksTheWayBack(t *testing.T) {
+	replicated(t, pvesim.Release9, func(s site) {
+		s.ok(s.root("POST " + vm100 + "/config ide2=local-zfs:cloudinit"))
+		s.ok(s.AddToHA(100, "started"))
+		s.FailOver("pve1")
+		s.wantPlace(100, "pve2", true)
+		s.ReturnNode("pve1")
+		s.ok(s.root("DELETE /cluster/ha/resources/vm:100"))
+		s.refused(s.Migrate(100, "pve1"), "migration aborted")
+		s.ok(s.root("DELETE /nodes/pve1/storage/local-zfs/content/vm-100-cloudinit"))
+		s.ok(s.Migrate(100, "pve1"))
+	})
+}

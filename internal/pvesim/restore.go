@@ -168,7 +168,7 @@ func (job restoration) restoreSlot(w *worker, f *guestFile, use volumeUse) error
 		return err
 	}
 	v.state().hasFileSystem = job.kind == kindContainer
-	f.config[use.key] = strings.Replace(use.line, use.volid, v.id(), 1)
+	f.config[use.key] = formatOption.ReplaceAllLiteralString(strings.Replace(use.line, use.volid, v.id(), 1), "")
 	if inBackup {
 		return replaceFile(v.file(), saved.file)
 	}
@@ -176,9 +176,10 @@ func (job restoration) restoreSlot(w *worker, f *guestFile, use volumeUse) error
 }
 
 var (
-	anyMAC     = regexp.MustCompile(`(?:[[:xdigit:]]{2}:){5}[[:xdigit:]]{2}`)
-	anyUUID    = regexp.MustCompile(`[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}`)
-	sizeOption = regexp.MustCompile(`,size=[^,]*`)
+	anyMAC       = regexp.MustCompile(`(?:[[:xdigit:]]{2}:){5}[[:xdigit:]]{2}`)
+	anyUUID      = regexp.MustCompile(`[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}`)
+	formatOption = regexp.MustCompile(`,format=[^,]*`)
+	sizeOption   = regexp.MustCompile(`,size=[^,]*`)
 )
 
 // rescan stores a config with its sizes refreshed, and with an unused entry for

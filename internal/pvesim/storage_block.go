@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,8 +13,8 @@ import (
 func BlockStorages() []Storage {
 	content := []string{"images", "rootdir"}
 	return []Storage{
-		{ID: "local-lvm", Type: "lvmthin", Content: content},
-		{ID: "local-zfs", Type: "zfspool", Content: content, Settings: map[string]string{"sparse": "1"}},
+		{ID: "local-lvm", Type: "lvmthin", Content: content, Settings: map[string]string{"vgname": "pve", "thinpool": "data"}},
+		{ID: "local-zfs", Type: "zfspool", Content: content, Settings: map[string]string{"pool": "tank", "sparse": "1"}},
 		{ID: "ceph", Type: "rbd", Content: content, Shared: true},
 	}
 }
@@ -26,7 +27,7 @@ type blockStorage struct {
 	diskFormats []string
 	unit        int64
 	lacks       []feature
-	// The texts have STORAGE and NAME in place of the storage's and the volume's.
+	// The texts have STORAGE and NAME in place of the volume group's or pool's, and the volume's.
 	device, whenTaken, whenMissing string
 }
 
@@ -115,5 +116,5 @@ func (b blockStorage) missing(v *volume) error {
 }
 
 func fillNames(text string, s *storage, name volumeName) string {
-	return strings.NewReplacer("STORAGE", s.ID, "NAME", name.fileName).Replace(text)
+	return strings.NewReplacer("STORAGE", cmp.Or(s.settings["vgname"], s.settings["pool"], s.ID), "NAME", name.fileName).Replace(text)
 }

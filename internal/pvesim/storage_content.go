@@ -62,10 +62,7 @@ func (v *volume) listRow() object {
 	row := object{"volid": v.id(), "content": v.listedContent(), "format": v.format, "size": v.size(), "ctime": info.ModTime().Unix()}
 	switch v.content {
 	case "images":
-		row["vmid"], row["used"], row["parent"] = v.owner, usedBytes(info), nil
-		if v.baseFile != "" && v.storage.isFileBased() && v.format != "subvol" {
-			row["parent"] = path.Join("..", strconv.Itoa(v.baseOwner), v.baseFile)
-		}
+		v.describe(row, info)
 	case "iso":
 		row["format"] = "iso"
 	case "snippets":
@@ -79,6 +76,26 @@ func (v *volume) listRow() object {
 		}
 	}
 	return row
+}
+
+// describe adds to a guest volume's row what its type of storage lists.
+func (v *volume) describe(row object, info os.FileInfo) {
+	row["vmid"] = v.owner
+	switch {
+	case v.storage.isFileBased():
+		if row["used"], row["parent"] = usedBytes(info), nil; v.baseFile != "" && v.format != "subvol" {
+			row["parent"] = path.Join("..", strconv.Itoa(v.baseOwner), v.baseFile)
+		}
+	case v.storage.Type == "lvm" || v.storage.Type == "lvmthin":
+		row["ctime"] = strconv.FormatInt(info.ModTime().Unix(), 10)
+	case v.storage.Type == "drbd":
+		delete(row, "ctime")
+	default:
+		delete(row, "ctime")
+		if row["name"], row["parent"] = v.fileName, nil; v.baseFile != "" {
+			row["parent"] = v.baseFile + "@__base__"
+		}
+	}
 }
 
 func (c *Cluster) allocateContent(r *request) (any, error) {

@@ -142,3 +142,10 @@ func TestAStartNeedsItsBridgeISOAndSnippets(t *testing.T) {
 		b.must("POST", vm100+"/status/start")
 	})
 }
+
+func TestLVMListsTheTimeOfCreationAsAString(t *testing.T) {
+	simulate(t, moreStorages, func(t *testing.T, b bench) {
+		b.must("POST", vms, "vmid", "100", "scsi0", "local-lvm:1")
+		contains(t, "content", b.call("GET", "/nodes/pve1/storage/local-lvm/content").Data, `"ctime":"`)
+	})
+}

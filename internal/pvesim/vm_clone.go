@@ -114,7 +114,7 @@ func (v *vmClone) checkDisk(c *Cluster, d drive) error {
 		return err
 	case v.node != v.source.node && !source.storage.Shared:
 		return fail("can't clone VM to node '%s' (VM uses local storage)", v.node.name)
-	case !v.copies(d) && !source.can(featureLinkedClone):
+	case !v.copies(d) && !source.can(featureLinkedClone) && (source.storage.Type != "lvmthin" || !v.request.params.has("snapname")):
 		return fail("Linked clone feature is not supported for '%s' (%s)", d.volid(), d.key)
 	}
 	return c.require(v.request.who, cmp.Or(v.storage, source.storage).aclPath(), "Datastore.AllocateSpace")
@@ -171,18 +171,17 @@ func (v *vmClone) copyDisk(w *worker, d drive) (*volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !v.copies(d) {
+	var copied *volume
+	if v.copies(d) {
+		copied, err = w.cloneDisk(d, source, cmp.Or(v.storage, source.storage), v.newID, v.request.params["format"])
+	} else {
 		w.logf("create linked clone of drive %s (%s)", d.key, source.id())
-		linked, err := w.linkClone(source, v.newID, "qcow2")
-		if err == nil {
-			d.use(linked)
-		}
-		return linked, err
+		copied, err = w.linkClone(source, v.newID, "qcow2")
 	}
-	copied, err := w.cloneDisk(d, source, cmp.Or(v.storage, source.storage), v.newID, v.request.params["format"])
 	if err != nil {
 		return nil, err
 	}
+	d.use(copied)
 	for _, snapshot := range source.state().snapshots {
 		if snapshot.name == v.request.params["snapname"] {
 			copied.state().size = snapshot.size

@@ -62,7 +62,8 @@ func (w *worker) createDisk(vmid int, d drive, sections ...params) (v *volume, e
 	if err != nil {
 		return nil, err
 	}
-	if source := d.take("import-from"); source != "" {
+	source := d.take("import-from")
+	if source != "" {
 		v, err = w.importDisk(source, s, vmid, d.params["format"])
 	} else {
 		size = cmp.Or(fixedSize(d), size)
@@ -74,7 +75,9 @@ func (w *worker) createDisk(vmid int, d drive, sections ...params) (v *volume, e
 	if err != nil {
 		return nil, err
 	}
-	d.use(v)
+	if d.use(v); source == "" && fixedSize(d) == 0 {
+		d.params["size"] = formatSize(roundUp(size, kib)) // what was asked, though the storage may have rounded it up
+	}
 	return v, nil
 }
 

@@ -50,11 +50,11 @@ func (u volumeUse) option(name string) string {
 }
 
 // renameVolumes replaces volume ids all at once, so two may change places.
-func (f *guestFile) renameVolumes(kind guestKind, renamed map[string]string) {
+func (f *guestFile) renameVolumes(kind guestKind, renamed map[string]*volume) {
 	for _, section := range f.allSections() {
 		for _, d := range drivers[kind].disks(section) {
-			if volid, ok := renamed[d.volid]; ok {
-				section[d.key] = strings.Replace(section[d.key], d.volid, volid, 1)
+			if v, ok := renamed[d.volid]; ok {
+				section[d.key] = strings.Replace(section[d.key], d.volid, v.id(), 1)
 			}
 		}
 	}
