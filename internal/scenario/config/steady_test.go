@@ -23,8 +23,12 @@ func TestAnotherSpellingOfTheSameMeaningWritesNothing(t *testing.T) {
 
 func TestASizeThatTheStorageRoundsUpIsNotDrift(t *testing.T) {
 	runOn(t, pvesim.Options{Storages: pvesim.BlockStorages()}, func(s site) {
-		s.reach(vm(" scsi1: {storage: local-lvm, size: 512M}", " scsi2: {storage: local-lvm, size: 513M}", " scsi3: {storage: local-zfs, size: 1000001K}"))
-		s.has(web, "scsi1", "~size=512M", "scsi2", "~size=516M")
+		document := vm(" scsi1: {storage: local-lvm, size: 512M}", " scsi2: {storage: local-lvm, size: 513M}", " scsi3: {storage: local-zfs, size: 1000001K}")
+		s.reach(document)
+		s.has(web, "scsi1", "~size=512M", "scsi2", "~size=513M")
+		s.Must(s.Sim.Rescan(s.Guest(web).VMID))
+		s.steady(document)
+		s.has(web, "scsi2", "~size=516M")
 	})
 }
 
