@@ -1,7 +1,8 @@
 # Needs only Go and make. Tools are fetched into .tools/, and stay out of go.mod.
 
 GO      ?= go
-VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//' | grep . || echo 0.1.0-dev)
+# Three commits after v1.2.0 is 1.2.0+3.gabc. With a dash it would be a pre-release, which apt puts below 1.2.0.
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed -E 's/^v//; s/-([0-9]+)-(g[0-9a-f]+)$$/+\1.\2/' | grep . || echo 0.1.0-dev)
 LDFLAGS := -s -w -X pve-operator/internal/buildinfo.version=$(VERSION)
 # All but the race detector share these settings, so that nothing is compiled a third time.
 STATIC  := CGO_ENABLED=0 GOFLAGS='$(strip $(GOFLAGS) -trimpath)'
