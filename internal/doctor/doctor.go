@@ -63,6 +63,7 @@ func (d Doctor) Check(ctx context.Context, _ struct{}, _ nats.Header) (bus.Docto
 		run.token(ctx)
 		run.privileges(ctx, version.Major)
 		run.nodes(ctx)
+		run.firewall(ctx)
 	}
 	if marked := d.Undocumented(); len(marked) > 0 {
 		run.find("store", bus.VerdictWarning, "pvectl apply -f FOLDER    # with their documents", "%s; %s", bus.DescribeUndocumented(marked), bus.UndocumentedNext)
@@ -101,7 +102,7 @@ func (run *checkRun) api(ctx context.Context, url string) (version pve.Version, 
 	case unknownHost:
 		run.find("api", bus.VerdictError, "getent hosts "+lookup.Name+"    # mend DNS, or set PVE_ORCHESTRATOR_PVE_URL in /etc/pve-operator/orchestrator.env", "%v", err)
 	case kind == pve.Untrusted:
-		run.find("certificate", bus.VerdictError, "pve-orchestrator init --pve-ca-file "+pve.ClusterCAFile+" && systemctl restart pve-orchestrator", "%v", err)
+		run.find("certificate", bus.VerdictError, runInit+"    # away from a node, with --pve-url and --pve-ca-file", "%v", err)
 	case kind == pve.Unauthorized:
 		run.find("token", bus.VerdictError, runInit, "%s refuses the token %s: it is wrong, expired or deleted", url, run.Proxmox.Token.ID())
 	case err != nil:

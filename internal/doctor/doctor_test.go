@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -90,6 +91,9 @@ func TestEachMissingPrivilegeIsFound(t *testing.T) {
 	roles := must(p.admin.Roles(t.Context()))
 	role := roles[slices.IndexFunc(roles, func(r pve.Role) bool { return r.Name == "GuestOperator" })]
 	for i, privilege := range role.Privileges {
+		if privilege == setup.Replicate {
+			continue // Work goes on without it: see TestARoleFromBeforeReplicationIsOnlyANote.
+		}
 		check(p.admin.UpdateRole(t.Context(), pve.Role{Name: role.Name, Privileges: slices.Delete(slices.Clone(role.Privileges), i, i+1)}))
 		p.expect("the token lacks " + privilege + " on /")
 	}
@@ -155,4 +159,53 @@ func TestMarkedGuestsWithNoDocumentAreNamed(t *testing.T) {
 	p := newPatient(t, pvesim.Release9)
 	p.marked = []bus.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "web"}, VMID: 104}}
 	p.expect("vm web (104); if the store was lost, apply the documents again")
+}
+
+func (p *patient) notes() (all string) {
+	p.Client = must(pve.New(p.Proxmox))
+	defer p.Client.Close()
+	for _, f := range must(p.Check(p.t.Context(), struct{}{}, nil)).Findings {
+		if f.Verdict == bus.VerdictNote {
+			all += f.Message + " $ " + f.Fix + "\n"
+		}
+	}
+	return all
+}
+
+func TestAFirewallThatLacksOurPortsIsNamed(t *testing.T) {
+	p := newPatient(t, pvesim.Release9)
+	const on, rule = `{"enable": 1}`, `{"type": "in", "action": "ACCEPT", "proto": "tcp", "enable": %d, "dport": %q}`
+	for _, c := range []struct{ options, rules, closed string }{
+		{`{}`, "", ""},
+		{`{"enable": 1, "policy_in": "ACCEPT"}`, "", ""},
+		{on, fmt.Sprintf(rule, 0, "4222,9732"), "4222,9732"},
+		{on, fmt.Sprintf(rule, 1, "22,4222"), "9732"},
+		{on, fmt.Sprintf(rule, 1, "4222,9730:9740"), ""},
+	} {
+		remove := p.cluster.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			data, ok := map[string]string{"GET /cluster/firewall/options": c.options, "GET /cluster/firewall/rules": "[" + c.rules + "]"}[request.String()]
+			if !ok {
+				return next()
+			}
+			return pvesim.Response{Status: 200, Body: []byte(`{"data": ` + data + `}`)}
+		})
+		notes := p.notes()
+		if named := strings.Contains(notes, "firewall"); named != (c.closed != "") || (named && !strings.Contains(notes, "--dport "+c.closed+" ")) {
+			t.Errorf("with %+v:\n%s", c, notes)
+		}
+		remove()
+	}
+}
+
+func TestARoleFromBeforeReplicationIsOnlyANote(t *testing.T) {
+	p := newPatient(t, pvesim.Release9)
+	for _, role := range must(p.admin.Roles(t.Context())) {
+		if role.Name == "GuestOperator" {
+			role.Privileges = slices.DeleteFunc(role.Privileges, func(privilege string) bool { return privilege == setup.Replicate })
+			check(p.admin.UpdateRole(t.Context(), role))
+		}
+	}
+	if p.expect(); !strings.Contains(p.notes(), "its job's schedule $ pve-orchestrator init") {
+		t.Errorf("the notes are:\n%s", p.notes())
+	}
 }

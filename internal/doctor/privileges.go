@@ -29,6 +29,11 @@ func (run *checkRun) privileges(ctx context.Context, major int) {
 			path += "/" + run.Pool // Other pools matter only to documents that name them.
 		}
 		missing := slices.DeleteFunc(slices.Clone(need.Privileges), func(privilege string) bool { return held.Has(path, privilege) })
+		if i := slices.Index(missing, setup.Replicate); i >= 0 {
+			missing = slices.Delete(missing, i, i+1)
+			defer run.find("privileges", bus.VerdictNote, run.grant(path, []string{setup.Replicate}),
+				"the token lacks %s on %s, so the rebuild of a replicated guest waits for its job's schedule", setup.Replicate, path)
+		}
 		switch narrower := pathsBelow(held, path, missing); {
 		case len(missing) == 0:
 		case len(narrower) > 0 && path != "/":
@@ -49,6 +54,9 @@ func (run *checkRun) privileges(ctx context.Context, major int) {
 			}
 			run.find("privileges", bus.VerdictNote, fix, "%s would need %s on %s", extra.Purpose, privilege, path)
 		}
+	}
+	if major == setup.OldestMajor && held.Has("/", "Sys.Modify") && held.Has(guests, "VM.Monitor") {
+		run.find("privileges", bus.VerdictNote, "", "%s", setup.MonitorWarning)
 	}
 
 	if existing, err := run.Client.Pools(ctx); err == nil && held.Has("/pool/"+run.Pool, "Pool.Audit") && !slices.Contains(existing, run.Pool) {

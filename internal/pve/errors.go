@@ -42,7 +42,7 @@ var nextMoves = map[Kind]string{
 	Busy:         "another task holds the lock, so try again when it ends",
 	NoQuorum:     "the cluster is read-only until enough nodes are back, see `pvecm status`",
 	Unreachable:  "check that the node is up and that pveproxy runs on it",
-	Untrusted:    "give the cluster's CA file (" + ClusterCAFile + " on a node), or the fingerprint that `pvenode cert info` prints there",
+	Untrusted:    "on a node, run `pve-orchestrator init` again, which follows a new certificate; elsewhere, give init a --pve-url that the certificate names, and as --pve-ca-file its CA: " + ClusterCAFile + " for Proxmox's own, or '' for a public one",
 	Unauthorized: "check that the API token exists, has this secret and has not expired",
 	Forbidden:    "grant the privilege to the API token, and to its user",
 	RootOnly:     "no API token may do this, so do it as root on the node",

@@ -111,6 +111,9 @@ func (c Config) makeAccount(ctx context.Context, admin *pve.Client) error {
 	if c.GuestPools, err = c.scope(ctx, admin, granted); err != nil {
 		return err
 	}
+	if c.opensMonitor(version.Major) {
+		c.report("warning", "--allow system: %s", MonitorWarning)
+	}
 	a := c.account(version.Major)
 	if err := c.makeRoles(ctx, admin, a.roles); err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -35,27 +34,6 @@ func (c Config) onNode() bool {
 }
 
 func writable(dir string) error { return unix.Access(dir, unix.W_OK) }
-
-// useLocalAPI points at this node. Proxmox's own certificate names 127.0.0.1;
-// one from elsewhere names the host, and has its own CA.
-func (c *Config) useLocalAPI() {
-	custom, _ := os.ReadFile(filepath.Join(c.PVEDir, "local", "pveproxy-ssl.pem"))
-	host := "127.0.0.1"
-	if block, _ := pem.Decode(custom); block != nil {
-		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil && len(certificate.DNSNames) > 0 {
-			host = strings.Replace(certificate.DNSNames[0], "*", shortHostName(), 1)
-		}
-	} else if len(c.Proxmox.Fingerprints) == 0 {
-		c.Proxmox.CAFile = cmp.Or(c.Proxmox.CAFile, filepath.Join(c.PVEDir, filepath.Base(pve.ClusterCAFile)))
-	}
-	c.Proxmox.URLs = []string{"https://" + net.JoinHostPort(host, apiPort)}
-}
-
-func shortHostName() string {
-	host, _ := os.Hostname()
-	name, _, _ := strings.Cut(host, ".")
-	return name
-}
 
 // certificatesOf leaves out any key that a PEM file holds too.
 func certificatesOf(text []byte) (certificates []byte) {

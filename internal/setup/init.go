@@ -21,6 +21,7 @@ func Init(ctx context.Context, c Config) error {
 	if err := c.prepare(); err != nil {
 		return err
 	}
+	c.followCertificate(ctx)
 	client, err := c.provideToken(ctx)
 	if err != nil {
 		return err

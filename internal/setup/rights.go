@@ -25,7 +25,7 @@ var Extras = []Extra{
 	{"ha", "changes to HA resources", "/", "Sys.Console"},
 	{"mappings", "mapped PCI and USB devices", "/mapping", "Mapping.Use"},
 	{"restore", "containers made from a backup", "/vms", "VM.Backup"},
-	{"system", "start-up order, registered tags and new privileged containers", "/", "Sys.Modify"},
+	{"system", "start-up order, registered tags, and making or rebuilding privileged containers", "/", "Sys.Modify"},
 }
 
 // On returns the extra's privilege as a release of Proxmox VE calls it.
@@ -38,6 +38,13 @@ func named(privilege string, major int) string {
 	}
 	return privilege
 }
+
+// Replicate lets the orchestrator start a replication job ahead of its schedule. On Proxmox VE 8
+// that takes Datastore.Allocate, which would let it delete any volume, so there it waits.
+const Replicate = "VM.Replicate"
+
+// MonitorWarning is about --allow system on Proxmox VE 8, which checks no more than those two for a monitor command.
+const MonitorWarning = "on Proxmox VE 8, Sys.Modify on / together with VM.Monitor allows every QEMU monitor command, so whoever has the token can act as root on a VM's node"
 
 // UsersPath is where a token needs Sys.Audit to learn when it expires.
 const UsersPath = "/access/groups"
@@ -55,6 +62,9 @@ func Needs(major int, ownPool string, guestPools []string) []Need {
 		"VM.Allocate", "VM.Audit", "VM.Clone", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Cloudinit", "VM.Config.Disk",
 		"VM.Config.HWType", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options", named("VM.GuestAgent.Audit", major),
 		"VM.Migrate", "VM.PowerMgmt",
+	}
+	if major > OldestMajor {
+		onGuests = append(onGuests, Replicate)
 	}
 	onPools := []string{"Pool.Allocate", "Pool.Audit"}
 	needs := []Need{{"/vms", onGuests}, {"/pool", onPools}}
@@ -134,6 +144,10 @@ func (c Config) account(major int) account {
 	return a
 }
 
+func (c Config) opensMonitor(major int) bool {
+	return major == OldestMajor && slices.Contains(c.Allow, "system")
+}
+
 func sortedSet(words []string) []string { return slices.Compact(slices.Sorted(slices.Values(words))) }
 
 // PrintPveum prints the commands that do init's work in Proxmox.
@@ -146,6 +160,9 @@ func (c Config) PrintPveum(major int) error {
 	}
 	a := c.account(major)
 	lines := []string{"# Run these as root on a node."}
+	if c.opensMonitor(major) {
+		lines = append(lines, "# Warning: "+MonitorWarning+".")
+	}
 	for _, role := range a.roles {
 		lines = append(lines, fmt.Sprintf("pveum role add %s --privs %s", role.Name, strings.Join(role.Privileges, ",")))
 	}
