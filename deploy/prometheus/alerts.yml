@@ -41,6 +41,21 @@ groups:
           summary: The rollout of image {{ $labels.image }} is halted.
           runbook: docs/alerts.md#pveoperatorrollouthalted
 
+      # The ranges bridge a retry, and a restart of the orchestrator. A halt has the alert above.
+      - alert: PveOperatorRolloutStalled
+        expr: |
+          max by (job, image) (max_over_time(pveop_orchestrator_image_guests_due[5m])) > 0
+          and (
+            max by (job, image) (max_over_time(pveop_orchestrator_image_guests_stuck[15m])) > 0
+            or max by (job, image) (changes(pveop_orchestrator_image_guests_up_to_date[15m])) == 0
+          )
+          unless max by (job, image) (pveop_orchestrator_image_halted) == 1
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: The rollout of image {{ $labels.image }} gets nowhere.
+          runbook: docs/alerts.md#pveoperatorrolloutstalled
+
       - alert: PveOperatorStepStuck
         expr: |
           max by (job) (pveop_orchestrator_longest_step_seconds) > 60 * 60

@@ -107,6 +107,54 @@ tests:
               runbook: docs/alerts.md#pveoperatorrollouthalted
       - {eval_time: 16m, alertname: PveOperatorRolloutHalted, exp_alerts: []}
 
+  - name: a hook that times out again and again while other guests go on, across a restart, until a pause
+    interval: 1m
+    input_series:
+      - {series: 'pveop_orchestrator_image_guests_due{job="a", image="debian"}', values: 1x19 stale _ 1x27 0x20}
+      - {series: 'pveop_orchestrator_image_guests_stuck{job="a", image="debian"}', values: 1x3 0x9 1x3 0x1 stale _ 0x5 1x3 0x9 1x3 0x27}
+      - {series: 'pveop_orchestrator_image_guests_up_to_date{job="a", image="debian"}', values: 0+1x70}
+      - {series: 'pveop_orchestrator_image_halted{job="a", image="debian"}', values: 0x120}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+      - eval_time: 32m
+        alertname: PveOperatorRolloutStalled
+        exp_alerts:
+          - exp_labels: {job: a, image: debian, severity: ticket}
+            exp_annotations:
+              summary: The rollout of image debian gets nowhere.
+              runbook: docs/alerts.md#pveoperatorrolloutstalled
+      - {eval_time: 56m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+
+  - name: work that never ends
+    interval: 1m
+    input_series:
+      - {series: 'pveop_orchestrator_image_guests_due{job="a", image="debian"}', values: 0x4 1x70}
+      - {series: 'pveop_orchestrator_image_guests_stuck{job="a", image="debian"}', values: 0x75}
+      - {series: 'pveop_orchestrator_image_guests_up_to_date{job="a", image="debian"}', values: 9x4 0x70}
+      - {series: 'pveop_orchestrator_image_halted{job="a", image="debian"}', values: 0x120}
+    alert_rule_test:
+      - {eval_time: 45m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+      - eval_time: 52m
+        alertname: PveOperatorRolloutStalled
+        exp_alerts:
+          - exp_labels: {job: a, image: debian, severity: ticket}
+            exp_annotations:
+              summary: The rollout of image debian gets nowhere.
+              runbook: docs/alerts.md#pveoperatorrolloutstalled
+
+  - name: a slow rollout that gets on, and a halted one
+    interval: 1m
+    input_series:
+      - {series: 'pveop_orchestrator_image_guests_due{job="a", image="debian"}', values: 1x120}
+      - {series: 'pveop_orchestrator_image_guests_stuck{job="a", image="debian"}', values: 0x79 1x40}
+      - {series: 'pveop_orchestrator_image_guests_up_to_date{job="a", image="debian"}', values: 0x24 1x24 2x24 3x45}
+      - {series: 'pveop_orchestrator_image_halted{job="a", image="debian"}', values: 0x79 1x40}
+    alert_rule_test:
+      - {eval_time: 24m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+      - {eval_time: 49m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+      - {eval_time: 74m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+      - {eval_time: 119m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
+
   - name: a long copy is quiet, and a step that never ends is not
     interval: 1m
     input_series:

@@ -28,6 +28,8 @@ var (
 	imageUpToDate    = declare("image_guests_up_to_date", "Guests that run what their Image resolves to.", "image")
 	imageOutdated    = declare("image_guests_outdated", "Guests that run an older file of their Image, whether they follow it or not.", "image")
 	imageBehind      = declare("image_guests_behind", "Guests that follow an Image and do not run it, healthy, yet.", "image")
+	imageDue         = declare("image_guests_due", "Guests of an Image's rollout that no pause, window, soak or other guest holds back.", "image")
+	imageStuck       = declare("image_guests_stuck", "Guests that are due, and that wait, retry or have failed.", "image")
 	imageHalted      = declare("image_halted", "Whether an Image's rollout is halted by a blocked digest.", "image")
 	imageRejected    = declare("image_rejected_files", "Files that match an Image and are unusable, or do not match their checksum.", "image")
 	imageLastRollout = declare("image_last_rollout_seconds", "Time that an Image's latest finished rollout took.", "image")

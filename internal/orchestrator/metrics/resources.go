@@ -52,7 +52,7 @@ func (out sink) totals(all []bus.Resource) {
 }
 
 func (out sink) images(all []bus.Resource) {
-	outdated := map[string]int{}
+	outdated, rollouts := map[string]int{}, progressOf(all, time.Now())
 	for i := range all {
 		if s := &all[i].Status; s.Outdated {
 			outdated[s.Image]++
@@ -72,6 +72,8 @@ func (out sink) images(all []bus.Resource) {
 		out.count(imageUpToDate, rollout.UpToDate, name)
 		out.count(imageBehind, rollout.Behind, name)
 		out.count(imageOutdated, outdated[name], name)
+		out.count(imageDue, rollouts[name].due, name)
+		out.count(imageStuck, rollouts[name].stuck, name)
 		out.flag(imageHalted, s.Reason == status.RolledBack || s.Reason == status.RolloutHalted, name)
 		out.count(imageRejected, rejected(s.Detail), name)
 	}
