@@ -4,8 +4,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,7 +44,23 @@ func run(args []string) int {
 	d := daemon.New(program, summary, "127.0.0.1:9730")
 	var s settings
 	s.addFlags(d.Flags)
-	return d.Main(args, func(ctx context.Context) error { return serve(ctx, d, &s) })
+	return d.Main(args, func(ctx context.Context) error {
+		err := serve(ctx, d, &s)
+		if errors.Is(err, server.ErrRoomAgain) && ctx.Err() == nil {
+			d.Log.Warn("starting over", "error", err)
+			return errors.Join(err, execSelf())
+		}
+		return err
+	})
+}
+
+// execSelf starts the program anew under the same pid, so that it needs no supervisor.
+func execSelf() error {
+	path, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(path, os.Args, os.Environ())
 }
 
 func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
@@ -73,13 +91,14 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 		}
 		d.Log.Info("NATS listens", "url", embedded.URL())
 		credentials = embedded.Credentials
+		d.Check("disk", embedded.Health)
 		group.Go(func() error { return embedded.Maintain(ctx) })
 	}
 	defer config.Conn.Close()
 	d.Check("NATS", func() error { return bus.Connected(config.Conn) })
 
 	config.Log, config.Metrics, config.Mux = d.Log, d.Metrics, d.Mux
-	config.Ready, config.Beat = d.Ready, d.Heartbeat("main loop", 2*time.Minute)
+	config.Ready, config.Beat, config.Check = d.Ready, d.Heartbeat("main loop", 2*time.Minute), d.Check
 	config.Asker, config.Sole, config.StateDir = bus.Asker, !s.external(), s.embedded.StateDir
 	config.Handlers = func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler {
 		checkup := doctor.Doctor{

@@ -83,6 +83,8 @@ type Config struct {
 	Ready func()
 	// Beat is called every few seconds while the orchestrator is not stuck.
 	Beat func()
+	// Check is given the checks for /healthz.
+	Check func(name string, check func() error)
 	// Asker names the credential behind a request, or returns "".
 	Asker func(nats.Header) string
 	// Handlers returns the leader's further verbs: doctor and credentials.
@@ -121,6 +123,9 @@ func (c Config) withDefaults() Config {
 	}
 	if c.Beat == nil {
 		c.Beat = func() {}
+	}
+	if c.Check == nil {
+		c.Check = func(string, func() error) {}
 	}
 	if c.Asker == nil {
 		c.Asker = func(nats.Header) string { return "" }

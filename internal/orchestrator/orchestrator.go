@@ -16,7 +16,10 @@ import (
 	"pve-operator/internal/pve"
 )
 
-const beatEvery = 2 * time.Second
+const (
+	beatEvery  = 2 * time.Second
+	probeEvery = 5 * time.Second
+)
 
 // Run works, or stands by for another orchestrator, until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
@@ -27,6 +30,8 @@ func Run(ctx context.Context, cfg Config) error {
 		cfg.Mux.Handle("GET /discovery/agents", measures.Discovery())
 	}
 	cfg.Proxmox.Observe = measures.Request
+	var health store.Health
+	cfg.Check("store", health.Err)
 
 	// A leader beats from its own loop, so that the watchdog sees it stuck.
 	var leading sync.Mutex
@@ -43,7 +48,10 @@ func Run(ctx context.Context, cfg Config) error {
 		})
 	})
 
-	options := lease.Options{Sole: cfg.Sole, StateDir: cfg.StateDir, Replicas: cfg.Replicas, TTL: cfg.LeaseTTL, Log: cfg.Log, OnStandby: func(string) { cfg.Ready() }}
+	options := lease.Options{Sole: cfg.Sole, StateDir: cfg.StateDir, Replicas: cfg.Replicas, TTL: cfg.LeaseTTL, Log: cfg.Log, OnStandby: func(string) {
+		health.Reset()
+		cfg.Ready()
+	}}
 	for {
 		err := lease.Lead(ctx, cfg.Conn, options, func(ctx context.Context) error {
 			client, err := pve.New(cfg.Proxmox)
@@ -51,7 +59,7 @@ func Run(ctx context.Context, cfg Config) error {
 				return fmt.Errorf("set up the Proxmox client: %w", err)
 			}
 			defer client.Close()
-			err = lead(ctx, cfg, client, measures, &leading)
+			err = lead(ctx, cfg, client, measures, &health, &leading)
 			if ctx.Err() != nil {
 				return nil // Whatever was under way was cut short, as asked.
 			}

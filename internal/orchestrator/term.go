@@ -17,10 +17,10 @@ import (
 
 // lead runs one term of leadership, and returns why it ended. It holds leading from
 // when it beats by itself.
-func lead(term context.Context, cfg Config, client *pve.Client, measures *metrics.Metrics, leading sync.Locker) error {
+func lead(term context.Context, cfg Config, client *pve.Client, measures *metrics.Metrics, health *store.Health, leading sync.Locker) error {
 	ctx, resign := context.WithCancelCause(term)
 	defer resign(nil)
-	st, err := store.Open(ctx, cfg.Conn, store.Options{Replicas: cfg.Replicas, Log: cfg.Log})
+	st, err := store.Open(ctx, cfg.Conn, store.Options{Replicas: cfg.Replicas, Log: cfg.Log, Health: health})
 	if err != nil {
 		return err
 	}
@@ -55,6 +55,7 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 			}
 		})
 	}
+	wg.Go(func() { every(ctx, probeEvery, func() { st.Probe(ctx) }) })
 	// A beat takes each lock that all work needs, so that a deadlock starves the watchdog.
 	every(ctx, beatEvery, func() {
 		_, _, _ = documents.AllPaused(), control.QueueDepth(), control.Observer().Taken(0)

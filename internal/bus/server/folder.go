@@ -24,8 +24,7 @@ func claimFolder(dir string, room uint64) (io.Closer, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, folderError(dir, err)
 	}
-	var space syscall.Statfs_t
-	if syscall.Statfs(dir, &space) == nil && space.Blocks > 0 && space.Bavail*uint64(space.Bsize) < room {
+	if lacksRoom(dir, room) {
 		return nil, folderError(dir, syscall.ENOSPC)
 	}
 	lock, err := os.OpenFile(filepath.Join(dir, "orchestrator.lock"), os.O_CREATE|os.O_RDWR, 0o600)
@@ -37,6 +36,11 @@ func claimFolder(dir string, room uint64) (io.Closer, error) {
 		return nil, folderError(dir, err)
 	}
 	return lock, nil
+}
+
+func lacksRoom(dir string, room uint64) bool {
+	var space syscall.Statfs_t
+	return syscall.Statfs(dir, &space) == nil && space.Blocks > 0 && space.Bavail*uint64(space.Bsize) < room
 }
 
 func folderError(dir string, err error) error {

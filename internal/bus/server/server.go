@@ -13,6 +13,7 @@ import (
 	"net"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	natsd "github.com/nats-io/nats-server/v2/server"
@@ -63,6 +64,8 @@ type Server struct {
 
 	mu     sync.Mutex
 	floods floodGuard
+	// trouble is what Maintain last found wrong with the store.
+	trouble atomic.Pointer[error]
 }
 
 // Start returns once the server takes connections. A wrong setting is a
@@ -183,7 +186,7 @@ func (s *Server) Connect(name string, extra ...nats.Option) (*nats.Conn, error) 
 }
 
 // Maintain follows the list of credentials and shuts out floods until ctx ends. It
-// fails if the store does, which only a restart mends.
+// fails if the store does, which only a restart mends: see watchStore.
 func (s *Server) Maintain(ctx context.Context) error {
 	ticker := time.NewTicker(tendInterval)
 	defer ticker.Stop()
@@ -194,8 +197,8 @@ func (s *Server) Maintain(ctx context.Context) error {
 			return nil
 		case <-ticker.C:
 		}
-		if !s.nats.JetStreamEnabled() {
-			return fmt.Errorf("the store in %s stopped taking writes; check that its disk is sound and has room", s.config.StateDir)
+		if err := s.watchStore(); err != nil {
+			return err
 		}
 		if err := s.admit(time.Now()); err != nil && err.Error() != reported {
 			reported = err.Error()

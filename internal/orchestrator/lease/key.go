@@ -94,6 +94,7 @@ func (k *key) open(ctx context.Context) error {
 		Description: "Which pve-orchestrator leads",
 		Subjects:    []string{subject},
 		MaxMsgs:     1,
+		MaxBytes:    64 << 10, // Some accounts require a limit.
 		Replicas:    k.replicas,
 	}
 	stream, err := k.js.Stream(ctx, streamName)

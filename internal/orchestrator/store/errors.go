@@ -76,7 +76,7 @@ func explain(err error) error {
 	case code == jscode.AccountLimit, code == jscode.ServerLimit, code == jscode.StorageLimit,
 		strings.Contains(err.Error(), "maximum bytes exceeded"),
 		strings.Contains(err.Error(), "no space left"), strings.Contains(err.Error(), "quota exceeded"):
-		return fmt.Errorf("%w: %w; make room on the state folder's disk, or raise JetStream's storage limit, and restart", ErrFull, err)
+		return fmt.Errorf("%w: %w; make room on the state folder's disk, or raise JetStream's storage limit", ErrFull, err)
 	case code == jscode.StoreFailed:
 		return fmt.Errorf("%w; NATS cannot write its files: check the state folder's disk and permissions, and restart", err)
 	case code == jscode.NotClustered:

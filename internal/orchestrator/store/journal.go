@@ -133,6 +133,7 @@ func (j *journal) claim(ctx context.Context) (map[string]record, error) {
 		Subjects:    []string{j.subject},
 		AllowDirect: true,
 		DenyDelete:  true,
+		Discard:     jetstream.DiscardNew, // Under a limit, a write fails and no record goes.
 	})
 	if err != nil {
 		return nil, err
@@ -260,6 +261,9 @@ func (j *journal) append(ctx context.Context, p part, body []byte) error {
 		}
 		return struct{}{}, err
 	})
+	if ctx.Err() == nil {
+		j.store.health.record(j.table, err)
+	}
 	if err == nil {
 		j.size += len(body) + entryOverhead
 	}

@@ -27,6 +27,8 @@ type Options struct {
 	HistoryAge   time.Duration
 	HistoryBytes int64
 	Log          *slog.Logger
+	// Health, if not nil, is told how each write of a table ends.
+	Health *Health
 }
 
 // Store is the state of one orchestrator for one term as leader. Using a table
@@ -37,6 +39,9 @@ type Store struct {
 	js       jetstream.JetStream
 	replicas int
 	log      *slog.Logger
+	health   *Health
+	// streamBytes is what each stream may take on an account that requires a limit, or zero.
+	streamBytes int64
 
 	inbox      *Inbox
 	history    *History
@@ -53,6 +58,7 @@ func Open(ctx context.Context, conn *nats.Conn, options Options) (*Store, error)
 		conn:     conn,
 		replicas: cmp.Or(options.Replicas, 1),
 		log:      cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		health:   cmp.Or(options.Health, &Health{}),
 		journals: map[string]*journal{},
 	}
 	s.watermarks = newWatermarks(s)
@@ -77,11 +83,32 @@ func (s *Store) open(ctx context.Context, options Options) (err error) {
 		return fmt.Errorf("%w: the server is %s; upgrade it, or leave out --nats-url to use the built-in one",
 			ErrTooOld, s.conn.ConnectedServerVersion())
 	}
+	s.streamBytes = shareOf(account, s.replicas)
 	if s.inbox, err = openInbox(ctx, s); err != nil {
 		return err
 	}
 	s.history, err = openHistory(ctx, s, options)
 	return err
+}
+
+// shareOf returns what each stream may take if the account requires a limit, which it
+// reserves whole. Otherwise it returns zero.
+func shareOf(account *jetstream.AccountInfo, replicas int) int64 {
+	const streams, most = 10, 256 << 20
+	limits, copies := account.Limits, int64(replicas)
+	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
+		limits, copies = tier.Limits, 1
+	}
+	if !limits.MaxBytesRequired {
+		return 0
+	}
+	share := int64(most)
+	for _, limit := range []int64{limits.MaxStore / streams / copies, limits.StoreMaxStreamBytes} {
+		if limit > 0 {
+			share = min(share, limit)
+		}
+	}
+	return share
 }
 
 // Inbox returns the queue of what was published on bus.DesiredSubject.
@@ -97,6 +124,9 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig)
 	stream, err := retry(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		existing, err := s.js.Stream(ctx, config.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			if s.streamBytes > 0 {
+				config.MaxBytes = min(cmp.Or(config.MaxBytes, s.streamBytes), s.streamBytes)
+			}
 			return s.js.CreateStream(ctx, config)
 		}
 		if err != nil {
@@ -104,8 +134,14 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig)
 		}
 		have := existing.CachedInfo().Config
 		config.Replicas, config.Placement = max(config.Replicas, have.Replicas), have.Placement
+		if s.streamBytes > 0 {
+			config.MaxBytes = max(have.MaxBytes, 0) // A lower limit would drop messages.
+		}
 		if satisfies(have, config) {
 			return existing, nil
+		}
+		if s.streamBytes > 0 && config.MaxBytes == 0 { // The stream is older than the account's rule.
+			config.MaxBytes = max(s.streamBytes, int64(existing.CachedInfo().State.Bytes))
 		}
 		return s.js.UpdateStream(ctx, config)
 	})
@@ -118,7 +154,8 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig)
 // satisfies compares what options can change, and what would drop records.
 func satisfies(have, want jetstream.StreamConfig) bool {
 	return have.Replicas == want.Replicas && have.MaxAge == want.MaxAge && have.AllowDirect == want.AllowDirect &&
-		max(have.MaxBytes, 0) == want.MaxBytes && have.MaxMsgs <= 0 && have.MaxMsgsPerSubject <= 0
+		max(have.MaxBytes, 0) == want.MaxBytes && have.MaxMsgs <= 0 && have.MaxMsgsPerSubject <= 0 &&
+		(want.MaxBytes == 0 || have.Discard == want.Discard)
 }
 
 // stateOf asks a stream's leader. It makes a new handle, since Stream.Info is
