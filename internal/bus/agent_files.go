@@ -64,3 +64,6 @@ type Provenance struct {
 	By   MadeBy       `json:"by"`
 	From image.Digest `json:"from,omitempty"` // with MadeByPrepare: the image as it was dropped
 }
+
+// IsPlainTar reports whether the file is a template without compression.
+func (f ImageFile) IsPlainTar() bool { return f.Format == image.FormatTar && f.Compression == "" }

@@ -21,6 +21,8 @@ type PrepareJob struct {
 	Digest  image.Digest `json:"digest"`
 	Use     image.Use    `json:"use"`
 	Storage string       `json:"storage,omitempty"` // empty: the source's if it takes Use, else the first that does
+	// Compress asks for a template that is not a plain tar, which Proxmox VE 8 does not take.
+	Compress bool `json:"compress,omitempty"`
 }
 
 // CopyJob fetches a file, byte for byte, from the agent that gave the grant.

@@ -16,7 +16,14 @@ import (
 // A body larger than one NATS message travels in parts. Each part but the last
 // has moreHeader. The parts of a request share a transferHeader, and each is
 // acknowledged; a request with that header may also be answered in parts.
+//
+// NATS closes a client that is sent more than it can take in 10 s. So a request with
+// pacedHeader gets one part, with nextHeader, and asks for each further one by that.
 const (
+	pacedHeader   = "Pve-Paced"
+	nextHeader    = "Pve-Next"
+	pacedPartSize = 128 << 10
+
 	transferHeader = "Pve-Transfer"
 	offsetHeader   = "Pve-Offset"
 	moreHeader     = "Pve-More"
@@ -25,6 +32,13 @@ const (
 
 // ErrNoOrchestrator means that NATS works, but no orchestrator is leading.
 var ErrNoOrchestrator = errors.New("no orchestrator answers; check that pve-orchestrator is running and uses this NATS")
+
+type progressKey struct{}
+
+// WithProgress has Call tell of each part that has got through.
+func WithProgress(ctx context.Context, progress func()) context.Context {
+	return context.WithValue(ctx, progressKey{}, progress)
+}
 
 // Call sends one request to the orchestrator. A refusal is an *APIError.
 func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, verb Verb, request Request) (Reply, error) {
@@ -50,25 +64,30 @@ func exchange(ctx context.Context, conn *nats.Conn, verb Verb, body []byte) ([]b
 	defer replies.Unsubscribe() //nolint:errcheck // Only a closed connection fails here.
 
 	transfer, offset := uuid.NewString(), 0
+	send := func(data []byte, header nats.Header) error {
+		header.Set(transferHeader, transfer)
+		if err := conn.PublishMsg(&nats.Msg{Subject: verb.Subject(), Reply: replies.Subject, Data: data, Header: header}); err != nil {
+			return fmt.Errorf("send the %s request: %w", verb, err)
+		}
+		return nil
+	}
 	var reply []byte
 	for part := range slices.Chunk(body, partSize(conn)) {
-		msg := &nats.Msg{Subject: verb.Subject(), Reply: replies.Subject, Data: part, Header: nats.Header{}}
-		msg.Header.Set(transferHeader, transfer)
-		msg.Header.Set(offsetHeader, strconv.Itoa(offset))
+		header := nats.Header{offsetHeader: {strconv.Itoa(offset)}, pacedHeader: {"true"}}
 		if offset += len(part); offset < len(body) {
-			msg.Header.Set(moreHeader, "true")
+			header.Set(moreHeader, "true")
 		}
-		if err := conn.PublishMsg(msg); err != nil {
-			return nil, fmt.Errorf("send the %s request: %w", verb, err)
+		if err := send(part, header); err != nil {
+			return nil, err
 		}
-		if reply, err = receive(ctx, replies, verb); err != nil {
+		if reply, err = receive(ctx, replies, verb, send); err != nil {
 			return nil, err
 		}
 	}
 	return reply, nil
 }
 
-func receive(ctx context.Context, replies *nats.Subscription, verb Verb) ([]byte, error) {
+func receive(ctx context.Context, replies *nats.Subscription, verb Verb, send func([]byte, nats.Header) error) ([]byte, error) {
 	var body []byte
 	for {
 		msg, err := replies.NextMsgWithContext(ctx)
@@ -79,6 +98,14 @@ func receive(ctx context.Context, replies *nats.Subscription, verb Verb) ([]byte
 			return nil, fmt.Errorf("wait for the reply to %s: %w", verb, err)
 		}
 		body = append(body, msg.Data...)
+		if progress, ok := ctx.Value(progressKey{}).(func()); ok {
+			progress()
+		}
+		if next := msg.Header.Get(nextHeader); next != "" {
+			if err := send(nil, nats.Header{nextHeader: {next}}); err != nil {
+				return nil, err
+			}
+		}
 		if msg.Header.Get(moreHeader) != "" {
 			continue
 		}

@@ -112,6 +112,8 @@ type Rollout struct {
 	Behind int `json:"behind"`
 	// FailedGuests names those that failed on the Image's present digest.
 	FailedGuests []string `json:"failedGuests,omitempty"`
+	// Excluded names those that do not run it and cannot follow, although their documents say to.
+	Excluded []string `json:"excluded,omitempty"`
 }
 
 // ImageDetail says how an Image's file was chosen.

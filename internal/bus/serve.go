@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -63,7 +62,7 @@ func Serve(ctx context.Context, conn *nats.Conn, handlers map[Verb]Handler) (mic
 		return nil, fmt.Errorf("start the API: %w", err)
 	}
 	for verb, handler := range handlers {
-		served := &endpoint{conn: conn, handler: handler, transfers: map[string]*transfer{}}
+		served := &endpoint{conn: conn, handler: handler, transfers: map[string]*transfer{}, replies: map[string]*reply{}}
 		err := service.AddEndpoint(string(verb), micro.ContextHandler(ctx, served.handle), micro.WithEndpointSubject(verb.Subject()))
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("serve %s: %w", verb.Subject(), err), service.Stop())
@@ -78,6 +77,7 @@ type endpoint struct {
 
 	mu        sync.Mutex
 	transfers map[string]*transfer
+	replies   map[string]*reply
 }
 
 type transfer struct {
@@ -87,6 +87,10 @@ type transfer struct {
 
 func (e *endpoint) handle(ctx context.Context, request micro.Request) {
 	header := nats.Header(request.Headers())
+	if next := header.Get(nextHeader); next != "" {
+		e.resume(request, next)
+		return
+	}
 	body, err := e.collect(header, request.Data())
 	switch {
 	case err != nil:
@@ -127,29 +131,4 @@ func (e *endpoint) collect(header nats.Header, part []byte) ([]byte, error) {
 		e.transfers[id] = &transfer{body: body, last: time.Now()}
 	}
 	return body, nil
-}
-
-// respond ignores errors in sending: the caller then sees a timeout.
-func (e *endpoint) respond(request micro.Request, body []byte, err error) {
-	var refusal *APIError
-	if err != nil && !errors.As(err, &refusal) {
-		refusal = Errorf(CodeInternal, "%v", err)
-	}
-	if refusal != nil {
-		body, _ = json.Marshal(refusal)
-	}
-	size := partSize(e.conn)
-	if len(body) > size && request.Headers().Get(transferHeader) == "" {
-		refusal = Errorf(CodeTooLarge, "the reply is larger than one NATS message; ask for less, or use pvectl")
-		body, _ = json.Marshal(refusal)
-	}
-	for ; len(body) > size; body = body[size:] {
-		_ = request.Respond(body[:size], micro.WithHeaders(micro.Headers{moreHeader: {"true"}}))
-	}
-	if refusal == nil {
-		_ = request.Respond(body)
-		return
-	}
-	firstLine, _, _ := strings.Cut(refusal.Message, "\n")
-	_ = request.Error(strconv.Itoa(refusal.Code), firstLine[:min(len(firstLine), headerRoom/2)], body)
 }

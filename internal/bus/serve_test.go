@@ -70,3 +70,32 @@ func TestAServerThatWasNamedNeverMeetsTheDefaultCredentials(t *testing.T) {
 		t.Errorf("with credentials and NATS_URL: %+v", got)
 	}
 }
+
+// NATS closes a client for which too much is pending, as it soon is on a slow link.
+func TestALargeReplyIsNeverMoreThanOnePartAhead(t *testing.T) {
+	server := bustest.Start(t)
+	served, client := server.Connect(), server.Connect()
+	want := strings.Repeat("0123456789", 500_000)
+	answer := bus.JSON(func(_ context.Context, refuses bool, _ nats.Header) (string, error) {
+		if refuses {
+			return "", bus.Errorf(bus.CodeRefused, "%s", want)
+		}
+		return want, nil
+	})
+	if _, err := bus.Serve(t.Context(), served, map[bus.Verb]bus.Handler{bus.VerbGet: answer}); err != nil || served.Flush() != nil {
+		t.Fatal(err)
+	}
+	parts, before := uint64(0), served.Stats().OutMsgs
+	ctx := bus.WithProgress(t.Context(), func() {
+		if parts++; served.Flush() != nil || served.Stats().OutMsgs-before != parts {
+			t.Fatalf("%d parts were sent when %d had been taken", served.Stats().OutMsgs-before, parts)
+		}
+	})
+	if got, err := bus.Call[string](ctx, client, bus.VerbGet, false); got != want || parts < 30 {
+		t.Errorf("got %d bytes in %d parts: %v", len(got), parts, err)
+	}
+	_, err := bus.Call[string](ctx, client, bus.VerbGet, true)
+	if refusal, ok := errors.AsType[*bus.APIError](err); !ok || refusal.Code != bus.CodeRefused || refusal.Message != want {
+		t.Errorf("got %.100v", err)
+	}
+}

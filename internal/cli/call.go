@@ -37,9 +37,10 @@ func call[Reply, Request any](ctx context.Context, a *App, verb bus.Verb, reques
 	}
 	bounded, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(a.requestTimeout, func() {
+	timeout := time.AfterFunc(a.requestTimeout, func() {
 		cancel(fmt.Errorf("%w within %s (--request-timeout)", errNoAnswer, a.requestTimeout))
-	}).Stop()
+	})
+	defer timeout.Stop()
 	// NATS reports these two only to handlers, so the request would wait for its timeout.
 	conn.SetDisconnectErrHandler(func(*nats.Conn, error) {
 		cancel(fmt.Errorf("%w before the connection to NATS broke", errNoAnswer))
@@ -50,7 +51,7 @@ func call[Reply, Request any](ctx context.Context, a *App, verb bus.Verb, reques
 		}
 	})
 
-	reply, err = bus.Call[Reply](bounded, conn, verb, request)
+	reply, err = bus.Call[Reply](bus.WithProgress(bounded, func() { timeout.Reset(a.requestTimeout) }), conn, verb, request)
 	if !errors.Is(err, context.Canceled) {
 		return reply, err
 	}

@@ -110,6 +110,7 @@ func (g onDigest) evaluate(resources []bus.Resource) verdict {
 	var v verdict
 	var unaware, lost []bus.Resource
 	var names []string
+	var running, guests int
 	for _, r := range resources {
 		if r.Kind != spec.KindImage || !g.target.covers(r.Ref) {
 			continue
@@ -125,8 +126,12 @@ func (g onDigest) evaluate(resources []bus.Resource) verdict {
 			unaware = append(unaware, g.notYetChosen(r))
 		case behind(s) || s.Phase == status.Working || s.Phase == status.Waiting:
 			v.pending = append(v.pending, r)
+		case s.Rollout != nil && len(s.Rollout.Excluded) > 0:
+			v.failed = append(v.failed, g.excluded(r, s.Rollout.Excluded))
 		default:
-			names = append(names, r.Name)
+			if names = append(names, r.Name); s.Rollout != nil {
+				running, guests = running+s.Rollout.UpToDate, guests+s.Rollout.Guests
+			}
 		}
 	}
 	if len(names) == 0 && len(v.pending) == 0 {
@@ -139,7 +144,17 @@ func (g onDigest) evaluate(resources []bus.Resource) verdict {
 		}
 	}
 	v.summary = fmt.Sprintf("Every guest that follows image %s runs %s.", strings.Join(names, ", "), g.digest)
+	if running < guests {
+		v.summary += fmt.Sprintf(" That is %d of %d: the documents of the others do not ask for new images.", running, guests)
+	}
 	return v
+}
+
+// excluded is the failure of guests that ask for new images, and will never get this one by themselves.
+func (g onDigest) excluded(r bus.Resource, guests []string) bus.Resource {
+	r = withStatus(r, status.Outdated, "%s will not reach %s in spite of onNewImage: a boot disk that we did not make is replaced only when asked", g.digest, strings.Join(guests, ", "))
+	r.Status.Phase, r.Status.Next = status.Failed, "pvectl rebuild "+guests[0]
+	return r
 }
 
 func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
@@ -155,6 +170,10 @@ func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
 		return verdict{pending: []bus.Resource{withStatus(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
 	case s.Phase == status.Ready && runsIt:
 		return verdict{summary: fmt.Sprintf("%s runs %s.", g.target, g.digest)}
+	case s.Phase == status.Ready && !s.Follows && slices.ContainsFunc(resources, func(r bus.Resource) bool {
+		return r.Status.Rollout != nil && slices.Contains(r.Status.Rollout.Excluded, guest.String())
+	}):
+		return verdict{failed: []bus.Resource{g.excluded(guest, []string{guest.String()})}}
 	case s.Phase == status.Ready && !s.Follows:
 		return verdict{summary: fmt.Sprintf("%s is ready. It does not follow new images, and does not run %s.", g.target, g.digest)}
 	case s.Phase == status.Failed && (g.digest.is(s.FailedDigest) || (runsIt && s.FailedDigest == "")):

@@ -46,6 +46,7 @@ func TestWaitVerdicts(t *testing.T) {
 	unverified := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Note: "it has no checksum"}
 	blocked := bus.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
 	goingBack := bus.Status{Digest: oldDigest, Blocked: blocked.Blocked, GoingBack: true, Message: "it is locked"}
+	excluding := debian(status.Converged, bus.Status{Digest: newDigest, Rollout: &bus.Rollout{Guests: 1, Excluded: []string{"vm web"}}})
 	unrelated := resource(spec.KindImage, "alpine", status.RolledBack, onOld)
 
 	for name, c := range map[string]struct {
@@ -65,6 +66,9 @@ func TestWaitVerdicts(t *testing.T) {
 		"digest not yet seen": {"wait image debian" + digest, world{debian(status.Converged, onOld)}, goesOn, ""},
 		"digest everywhere":   {"wait image debian" + digest, world{debian(status.Converged, onNew)}, 0, "runs bbbbbbbbbbbb"},
 		"digest as get shows": {"wait image debian --digest BBBBBBBBBBBB", world{debian(status.Converged, onNew)}, 0, ""},
+		"digest reaches none": {"wait image debian" + digest, world{excluding}, 1, "pvectl rebuild vm web"},
+		"guest cannot follow": {"wait vm web" + digest, world{excluding, resource(spec.KindVM, "web", status.Outdated, bus.Status{Image: "debian"})}, 1, "pvectl rebuild vm web"},
+		"nobody asks for it":  {"wait" + digest, world{debian(status.Converged, bus.Status{Digest: newDigest, Rollout: &bus.Rollout{Guests: 1}})}, 0, "0 of 1"},
 		"digest rolling out":  {"wait image debian" + digest, world{debian(status.RollingOut, onNew)}, goesOn, ""},
 		"digest failed":       {"wait image debian" + digest, world{debian(status.RolledBack, onNew)}, 1, "RolledBack"},
 		"digest blocked":      {"wait image debian" + digest, world{debian(status.Converged, blocked)}, 1, "pvectl retry image debian"},

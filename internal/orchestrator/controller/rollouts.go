@@ -66,6 +66,10 @@ func (t *tally) add(ref spec.Ref, s *bus.Status) {
 	}
 }
 
+func asksToFollow(guest *spec.Guest) bool {
+	return (guest.OnNewImage == spec.Replace || guest.OnNewImage == spec.Recreate) && guest.State != spec.Template
+}
+
 func urgency(s *bus.Status) int {
 	switch {
 	case s.Down:
@@ -91,9 +95,13 @@ func (c *Controller) SumUp() {
 		}
 		tallies[name] = t
 	}
+	guests := c.state.Set().Guests
 	for ref, s := range c.state.Statuses() {
 		if t := tallies[s.Image]; t != nil {
 			t.add(ref, s)
+			if want := guests[ref]; want != nil && asksToFollow(want) && !s.Follows && s.Digest != t.choice.Digest {
+				t.Excluded = append(t.Excluded, ref.String())
+			}
 		}
 	}
 
@@ -149,6 +157,7 @@ func (c *Controller) imageStatus(name string, t *tally) bus.Status {
 	s := state.ConditionStatus(condition)
 	s.GoingBack = t.undoing || t.stranded != nil
 	slices.Sort(t.FailedGuests)
+	slices.Sort(t.Excluded)
 	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout
 	s.Detail = &bus.ImageDetail{Why: choice.Why, Source: choice.Source}
 	for _, candidate := range choice.Candidates {

@@ -60,3 +60,22 @@ func TestAnExportNamesRawLXCLines(t *testing.T) {
 		}
 	})
 }
+
+func TestAnImageNamesTheGuestsThatAskToFollowAndCannot(t *testing.T) {
+	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
+		r.AddImage("pve1", "os-1.raw", "v1")
+		r.Must(r.Sim.Seed(pvesim.Seed{VMID: 200, Volumes: true, Config: "name: old\nscsi0: data:200/vm-200-disk-0.raw,size=1G\n"}))
+		r.Adopt(image + "onNewImage: replace\nvmid: 200\n" + vm("old", "cores: 1") + vm("ignores", "cores: 1"))
+		r.Settle()
+		r.AddImage("pve1", "os-2.raw", "v2")
+		r.Settle()
+		if got := r.Status("image os").Rollout; !slices.Equal(got.Excluded, []string{"vm old"}) {
+			t.Errorf("got %+v", got)
+		}
+		r.Do(bus.VerbRebuild, rig.On("vm old"))
+		r.Settle()
+		if got := r.Status("image os").Rollout; len(got.Excluded) > 0 || got.UpToDate != 1 {
+			t.Errorf("after the rebuild: %+v", got)
+		}
+	})
+}
