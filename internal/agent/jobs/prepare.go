@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -18,9 +19,10 @@ import (
 // preparation converts a file that Proxmox cannot use into one that it can.
 type preparation struct {
 	*Runner
-	source inventory.File
-	opened *os.File
-	dir    *folder.Folder // the target
+	source     inventory.File
+	opened     *os.File
+	dir        *folder.Folder // the target
+	compresses bool
 }
 
 func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *progress) (bus.ImageFile, error) {
@@ -31,7 +33,8 @@ func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *prog
 	}
 	defer release()
 	if ready, ok := r.present(func(f *bus.ImageFile) bool {
-		return (f.Digest == job.Digest || f.Identity() == job.Digest) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage)
+		return (f.Digest == job.Digest || f.Identity() == job.Digest) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage) &&
+			(!job.Compress || !f.IsPlainTar())
 	}); ok {
 		return ready, nil
 	}
@@ -57,6 +60,7 @@ func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *prog
 		return bus.ImageFile{}, err
 	}
 	defer p.dir.Close()
+	p.compresses = job.Compress && p.source.Announced.IsPlainTar()
 	progress.total.Store(p.source.Info.Size)
 	return p.run(ctx, progress)
 }
@@ -79,7 +83,7 @@ func (p preparation) run(ctx context.Context, progress *progress) (bus.ImageFile
 	info := p.source.Info
 	sums := image.Info{Digest: info.Digest}
 	switch {
-	case info.NeedsUnpacking():
+	case info.NeedsUnpacking() || p.compresses:
 		hasher := newHasher(false)
 		err = p.write(ctx, temp, hasher, progress)
 		sums = hasher.sums()
@@ -89,6 +93,9 @@ func (p preparation) run(ctx context.Context, progress *progress) (bus.ImageFile
 		return p.announceLink(ctx)
 	default:
 		err = p.write(ctx, temp, io.Discard, progress)
+	}
+	if p.compresses {
+		info.Compression = image.CompressionGzip
 	}
 	if err == nil {
 		info, err = p.examine(ctx, temp, info.Extension(), sums)
@@ -128,7 +135,7 @@ func (p preparation) announceLink(ctx context.Context) (file bus.ImageFile, err 
 	return p.Inventory.Adopt(ctx, inventory.File{Storage: p.dir.Storage, Content: p.dir.Content, Name: p.nameFor(source.Info), Stamp: source.Stamp, Info: source.Info})
 }
 
-// write unpacks or copies the source, and shows the result to tee.
+// write unpacks, compresses or copies the source, and shows the result to tee.
 func (p preparation) write(ctx context.Context, temp *folder.TempFile, tee io.Writer, progress *progress) error {
 	info := p.source.Info
 	need := max(info.Size, info.UnpackedSize)
@@ -142,9 +149,17 @@ func (p preparation) write(ctx context.Context, temp *folder.TempFile, tee io.Wr
 		io.Writer
 		io.ReaderAt
 	}{io.MultiWriter(temp, tee), temp}
+	finish := func() error { return nil }
+	if p.compresses {
+		packer, _ := gzip.NewWriterLevel(teed.Writer, gzip.BestSpeed) // Only an unknown level fails.
+		teed.Writer, finish = packer, packer.Close
+	}
 	_, err := content.Unpack(ctx, teed, p.opened, info, content.Options{Limit: p.Limit, Progress: progress.done.Store})
 	if errors.Is(err, content.ErrChanged) {
 		return changed(p.source)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return finish()
 }

@@ -67,16 +67,17 @@ type Catalog struct {
 	unsaved        latch.Notifier
 	workers        sync.WaitGroup
 
-	mu         sync.RWMutex
-	agents     map[string]*agent
-	storages   map[storageID]*storage
-	images     map[string]*imageState
-	deliveries map[deliveryID]*delivery
-	jobEnds    map[string]latch.Notifier
-	records    records
-	index      index
-	pruning    pruning
-	changes    changes
+	mu            sync.RWMutex
+	compressesTar bool
+	agents        map[string]*agent
+	storages      map[storageID]*storage
+	images        map[string]*imageState
+	deliveries    map[deliveryID]*delivery
+	jobEnds       map[string]latch.Notifier
+	records       records
+	index         index
+	pruning       pruning
+	changes       changes
 }
 
 // changes is what has happened since the loop's last pass.

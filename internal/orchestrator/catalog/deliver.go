@@ -69,11 +69,12 @@ func (c *Catalog) startDeliveries(ctx context.Context) {
 
 // step is a route's job, in terms that stay valid without the lock.
 type step struct {
-	summary string
-	worker  string
-	storage string
-	source  *file
-	copies  bool
+	summary    string
+	worker     string
+	storage    string
+	source     *file
+	copies     bool
+	compresses bool
 }
 
 // deliver runs jobs until the need is met, has no route here any more, or is forgotten.
@@ -117,7 +118,7 @@ func (c *Catalog) nextStep(id deliveryID, d *delivery, failures int) (next step,
 			return
 		}
 		way.from = way.from[failures%len(way.from):]
-		next, ok = step{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies()}, true
+		next, ok = step{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies(), c.compressesTar && way.from[0].IsPlainTar()}, true
 	})
 	return next, ok
 }
@@ -137,7 +138,7 @@ func (c *Catalog) runStep(ctx context.Context, id deliveryID, next step, progres
 	source := next.source
 	purpose := fmt.Sprint(source.Digest, id.use, next.storage, next.copies)
 	if !next.copies {
-		job := &bus.PrepareJob{Digest: source.Digest, Use: id.use, Storage: next.storage}
+		job := &bus.PrepareJob{Digest: source.Digest, Use: id.use, Storage: next.storage, Compress: next.compresses}
 		return c.runJob(ctx, next.worker, purpose, bus.AgentJob{Prepare: job}, progress)
 	}
 	grant, err := ask(ctx, c, bus.AgentGrant, source.announcer, bus.GrantRequest{Digest: source.Digest})

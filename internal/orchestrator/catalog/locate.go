@@ -21,6 +21,13 @@ type route struct {
 
 func (r route) copies() bool { return r.from[0].announcer != r.to.reader }
 
+// SetRelease gives the major release of Proxmox VE. Before 9 a template must be compressed.
+func (c *Catalog) SetRelease(major int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.compressesTar = major < 9
+}
+
 // Locate says how a need stands, and starts nothing.
 func (c *Catalog) Locate(need supply.Need) supply.Delivery {
 	c.mu.RLock()
@@ -49,7 +56,7 @@ func (c *Catalog) locate(need supply.Need) (supply.Delivery, *route) {
 // ready prefers a shared file, which stays in reach when the guest moves.
 func (c *Catalog) ready(need supply.Need) (best *file) {
 	for _, f := range c.index.byImage[need.Digest] {
-		if f.ReadyFor != need.Use || need.Use == "" || !c.reaches(need.Node, f.storage) || c.unavailable(f) != nil {
+		if f.ReadyFor != need.Use || need.Use == "" || (c.compressesTar && f.IsPlainTar()) || !c.reaches(need.Node, f.storage) || c.unavailable(f) != nil {
 			continue
 		}
 		if f.storage.shared() {

@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"pve-operator/internal/mark"
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
 
@@ -17,6 +20,11 @@ type vmids struct {
 	reserved map[int]bool
 	// cursors hold where each role's search goes on.
 	cursors map[mark.Role]int
+
+	// bound is the datacenter's, as it was at boundRead.
+	reading   latch.Mutex
+	bound     int
+	boundRead time.Time
 }
 
 func newVMIDs() *vmids { return &vmids{reserved: map[int]bool{}, cursors: map[mark.Role]int{}} }
@@ -70,7 +78,7 @@ func (c *Controller) reserve(ctx context.Context, want step.Reserve) (int, error
 			return 0, err
 		}
 	}
-	return 0, fmt.Errorf("no vmid from %d on is free for a %s; choose another range", first, want.Role)
+	return 0, fmt.Errorf("no vmid from %d to %d is free for a %s; choose another range, in the orchestrator's settings or the datacenter's next-id", first, first+count-1, want.Role)
 }
 
 func (c *Controller) rangeOf(ctx context.Context, role mark.Role) (first, count int, err error) {
@@ -78,11 +86,31 @@ func (c *Controller) rangeOf(ctx context.Context, role mark.Role) (first, count 
 	case mark.RoleHolder:
 		return c.cfg.HolderVMIDs, c.cfg.RangeSize, nil
 	case mark.RoleGuest:
-		if first = c.cfg.GuestVMIDs; first == 0 {
-			first, err = c.client.NextID(ctx)
+		if first = c.cfg.GuestVMIDs; first != 0 {
+			return first, spec.MaxVMID - first + 1, nil
 		}
-		return first, spec.MaxVMID - first + 1, err
+		if first, err = c.client.NextID(ctx); err != nil {
+			return 0, 0, err
+		}
+		bound, err := c.vmidBound(ctx)
+		return first, max(bound-first, 0), err
 	default:
 		return c.cfg.StagingVMIDs, c.cfg.RangeSize, nil
 	}
+}
+
+// vmidBound returns where the datacenter's next-id range ends. Guests that are made together share one read.
+func (c *Controller) vmidBound(ctx context.Context) (int, error) {
+	v := c.vmids
+	v.reading.Lock()
+	defer v.reading.Unlock()
+	if time.Since(v.boundRead) < time.Minute {
+		return v.bound, nil
+	}
+	bound, err := c.client.VMIDBound(ctx)
+	if kind := pve.KindOf(err); kind == pve.Unreachable || ctx.Err() != nil {
+		return 0, err
+	}
+	v.bound, v.boundRead = bound, time.Now() // If Proxmox will not tell, that is its default.
+	return bound, nil
 }
