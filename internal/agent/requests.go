@@ -46,6 +46,9 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 		a.jobs.Cancel(job.ID)
 		return nothing{}, nil
 	})
+	serve(a, routes, bus.AgentFindSnippet, func(_ context.Context, snippet bus.FindSnippetRequest) (bus.FindSnippetResult, error) {
+		return a.jobs.FindSnippet(snippet)
+	})
 	serve(a, routes, bus.AgentSnippet, func(_ context.Context, snippet bus.SnippetRequest) (bus.SnippetResult, error) {
 		return a.jobs.WriteSnippet(snippet)
 	})

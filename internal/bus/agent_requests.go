@@ -19,13 +19,14 @@ type AgentCall[Request, Result any] string
 // The requests, under pve.agent.NODE.
 const (
 	// AgentInventory rescans, and publishes the inventory as events.
-	AgentInventory AgentCall[struct{}, struct{}]              = "inventory"
-	AgentAssign    AgentCall[AssignRequest, struct{}]         = "assign"
-	AgentConfirm   AgentCall[StampedVolume, Confirmation]     = "confirm"
-	AgentSnippet   AgentCall[SnippetRequest, SnippetResult]   = "snippet"
-	AgentGrant     AgentCall[GrantRequest, TransferGrant]     = "grant"
-	AgentRunJob    AgentCall[AgentJob, AgentJobStatus]        = "job.run"
-	AgentCancelJob AgentCall[CancelAgentJobRequest, struct{}] = "job.cancel"
+	AgentInventory   AgentCall[struct{}, struct{}]                    = "inventory"
+	AgentAssign      AgentCall[AssignRequest, struct{}]               = "assign"
+	AgentConfirm     AgentCall[StampedVolume, Confirmation]           = "confirm"
+	AgentSnippet     AgentCall[SnippetRequest, SnippetResult]         = "snippet"
+	AgentFindSnippet AgentCall[FindSnippetRequest, FindSnippetResult] = "find-snippet"
+	AgentGrant       AgentCall[GrantRequest, TransferGrant]           = "grant"
+	AgentRunJob      AgentCall[AgentJob, AgentJobStatus]              = "job.run"
+	AgentCancelJob   AgentCall[CancelAgentJobRequest, struct{}]       = "job.cancel"
 	// AgentPrune deletes a file that an agent made, if it still has the stamp
 	// and no guest's config names it. A file that is already gone is success.
 	AgentPrune AgentCall[StampedVolume, struct{}] = "prune"
@@ -139,6 +140,17 @@ type SnippetRequest struct {
 	Storage string `json:"storage,omitempty"` // empty: the first that takes snippets, shared ones first
 	Name    string `json:"name"`
 	Content []byte `json:"content"`
+}
+
+// FindSnippetRequest asks whether a snippet is there, whoever wrote it.
+type FindSnippetRequest struct {
+	Storage string `json:"storage"`
+	Name    string `json:"name"`
+}
+
+// FindSnippetResult says that it is not, only where that is certain.
+type FindSnippetResult struct {
+	Missing bool `json:"missing"`
 }
 
 // SnippetResult names a snippet that is in place.

@@ -33,6 +33,8 @@ type Guest struct {
 	Foreign error
 
 	Running bool
+	// Forbidden is true once the token may not read it any more. The rest is then as last read.
+	Forbidden bool `json:",omitempty"`
 	// Started is zero when it is not known.
 	Started time.Time
 	Pool    string

@@ -37,8 +37,8 @@ func (s Snapshots) Pinning(guest option.GuestType, volume string) string {
 }
 
 // PowerHistory is when, by its node's clock, a guest was last started, stopped by
-// someone else, and migrated away. A time that the node does not tell is zero.
-type PowerHistory struct{ Started, Stopped, Migrated time.Time }
+// someone else, migrated away and restored. A time that the node does not tell is zero.
+type PowerHistory struct{ Started, Stopped, Migrated, Restored time.Time }
 
 // Belongings is what a guest has outside the options that the API can write.
 type Belongings struct {
@@ -62,3 +62,20 @@ func HasVolume(volumes []StoredVolume, id string) bool {
 
 // Rounding is the most that a storage adds to the size that was asked for.
 const Rounding = 16 * option.MiB
+
+// Reserves returns the free space that a new volume needs. Only plain LVM is known to set
+// all of it aside; elsewhere a volume takes what is written, and the storage must not be full.
+func (s Storage) Reserves(size option.Size) option.Size {
+	if s.Plugin == "lvm" {
+		return size
+	}
+	return min(size, option.GiB)
+}
+
+// HoldsFiles reports whether a VM's volumes are files there, of which only qcow2 can both grow and take snapshots.
+func (s Storage) HoldsFiles() bool {
+	return slices.Contains([]string{"dir", "nfs", "cifs", "glusterfs"}, s.Plugin)
+}
+
+// Replicates reports whether a replication job can send the storage's volumes.
+func (s Storage) Replicates() bool { return s.Plugin == "zfspool" }

@@ -42,6 +42,8 @@ type Operation struct {
 	// Unlisted are the volumes that the guest owned outside its config when it began.
 	// It is nil for an operation of version 1, which did not look.
 	Unlisted []string `json:"unlisted,omitzero"`
+	// Replicated is true if the stop, and the beforeStop hook with it, waits until New is on the other nodes.
+	Replicated bool `json:"replicated,omitempty"`
 	// Reset is what a recreation does to the options, beside the new boot disk.
 	Reset *Reset `json:"reset,omitempty"`
 	// Unused are the unused keys that held other volumes when it began.

@@ -30,6 +30,7 @@ func (p *Plan) report(d *diff.Diff) {
 		return
 	}
 	p.Previous = d.Previous()
+	p.Follows = p.Follows || slices.ContainsFunc(d.Holds, func(c status.Condition) bool { return c.Reason == status.RebuildNeeded })
 	p.reportImage(d)
 	p.reportFailure(d)
 	p.reportSoak(d)

@@ -12,6 +12,7 @@ import (
 	"pve-operator/internal/plan/lifecycle"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/parking"
+	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/rollout"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
@@ -46,6 +47,7 @@ var rules = []rule{
 	{next: rollout.Restart, yields: true},
 	{next: rollout.CheckRunning, yields: true},
 	{next: rollout.Undrain, yields: true},
+	{next: func(d *diff.Diff) *step.Outcome { return replication.Watch(&d.Context) }, yields: true},
 	{next: rollout.Tidy},
 }
 
@@ -85,7 +87,7 @@ func locate(c guest.Context) (*diff.Diff, *step.Outcome) {
 	}
 	if c.State.Parking = 0; c.Parking != nil {
 		// Its volumes get other ids, which only its own notes will have.
-		c.State.Parking, c.State.Seen, c.State.Revision, c.State.Ambiguity = c.Parking.VMID, stored.Sighting{}, 0, stored.Ambiguity{}
+		c.State.Parking, c.State.Seen, c.State.Revision, c.State.Ambiguity, c.State.Open = c.Parking.VMID, stored.Sighting{}, 0, stored.Ambiguity{}, nil
 		d := diff.None(c)
 		if c.Have != nil {
 			d = diff.Compare(c)
@@ -95,7 +97,8 @@ func locate(c guest.Context) (*diff.Diff, *step.Outcome) {
 	if c.Have == nil {
 		return lifecycle.Absent(c)
 	}
-	if o := lifecycle.Twins(&c); o != nil {
+	unreadable := step.Wait(status.Forbidden, "put it back in a pool of the token's, or see: pvectl doctor", "the token may no longer read %s", c.Have).Polling()
+	if o := cmp.Or(unreadable.If(c.Have.Forbidden), lifecycle.Twins(&c)); o != nil {
 		return diff.None(c), o
 	}
 	c.State = lifecycle.Seen(&c)
@@ -143,6 +146,9 @@ func rest(d *diff.Diff) (*step.Outcome, time.Time) {
 	case d.Outdated:
 		return step.Wait(status.Outdated, updateCommand(d), "%s is newer than what it runs", d.Boot.Newest.File), time.Time{}
 	}
+	if node := d.Have.Node; node != d.Want.Node {
+		return step.Wait(status.Converged, "", "as its document says, but on %s, where someone or HA has moved it", node), time.Time{}
+	}
 	return converged(), time.Time{}
 }
 
@@ -159,7 +165,7 @@ func remedy(d *diff.Diff, failure *mark.Failure) string {
 	case failure.Unproven():
 		return "mend the guest, and to have it checked again: " + retry
 	case failure.Reason == status.RolledBack && failure.Digest != "":
-		return "add a newer image, or: " + retry
+		return "add a newer image, pin another file, or: " + retry
 	}
 	return retry
 }

@@ -76,6 +76,9 @@ type Node struct {
 	Name string
 	// Status is online, offline or unknown.
 	Status string
+	// CPUs and Memory are zero where the token may not see them.
+	CPUs   int
+	Memory option.Size
 }
 
 // Online reports whether the node is known to be up.
@@ -86,13 +89,15 @@ func (c *Client) Resources(ctx context.Context) (Resources, error) {
 	var row, blank struct {
 		Type, Node, Name, Status, Lock, Pool, HAState text
 		Storage, PluginType, Content                  text
-		VMID, Disk, MaxDisk                           number
+		VMID, Disk, MaxDisk, MaxMem                   number
+		MaxCPU                                        number
 		Template, Shared                              flag
 	}
 	into := fields{
 		"type": &row.Type, "node": &row.Node, "name": &row.Name, "status": &row.Status, "lock": &row.Lock, "pool": &row.Pool,
 		"hastate": &row.HAState, "storage": &row.Storage, "plugintype": &row.PluginType, "content": &row.Content,
 		"vmid": &row.VMID, "disk": &row.Disk, "maxdisk": &row.MaxDisk, "template": &row.Template, "shared": &row.Shared,
+		"maxcpu": &row.MaxCPU, "maxmem": &row.MaxMem,
 	}
 	all := Resources{Guests: slices.Grow([]Guest(nil), int(c.listed.Load()))}
 	err := c.scan(ctx, newRequest("list the cluster's resources", http.MethodGet, "/cluster/resources"), into, func() {
@@ -104,7 +109,7 @@ func (c *Client) Resources(ctx context.Context) (Resources, error) {
 				Lock: string(row.Lock), Pool: string(row.Pool), HAState: string(row.HAState),
 			})
 		case "node":
-			all.Nodes = append(all.Nodes, Node{Name: string(row.Node), Status: string(row.Status)})
+			all.Nodes = append(all.Nodes, Node{Name: string(row.Node), Status: string(row.Status), CPUs: int(row.MaxCPU), Memory: option.Size(row.MaxMem)})
 		case "storage":
 			all.Storages = append(all.Storages, Storage{
 				Name: string(row.Storage), Node: string(row.Node), Plugin: string(row.PluginType),
@@ -159,23 +164,10 @@ func (c *Client) NextID(ctx context.Context) (int, error) {
 	return int(vmid), err
 }
 
-// ReplicationJob copies a guest's volumes to another node.
-type ReplicationJob struct {
-	ID       string
-	VMID     int
-	Target   string
-	Disabled bool
-}
-
-// ReplicationJobs lists the jobs of the guests that the token may see.
-func (c *Client) ReplicationJobs(ctx context.Context) ([]ReplicationJob, error) {
-	type row struct {
-		ID, Target text
-		Guest      number
-		Disable    flag
-	}
-	rows, err := list[row](ctx, c, newRequest("list the replication jobs", http.MethodGet, "/cluster/replication"))
-	return convert(rows, func(r row) ReplicationJob {
-		return ReplicationJob{ID: string(r.ID), VMID: int(r.Guest), Target: string(r.Target), Disabled: bool(r.Disable)}
-	}), err
+// Bridges lists a node's bridges and vnets, as far as the token may use them.
+func (c *Client) Bridges(ctx context.Context, node string) ([]string, error) {
+	type row struct{ Iface text }
+	r := newRequest("list the bridges of "+node, http.MethodGet, "/nodes/{node}/network", node).with(form("type", "any_bridge"))
+	rows, err := list[row](ctx, c, r)
+	return convert(rows, func(r row) string { return string(r.Iface) }), err
 }

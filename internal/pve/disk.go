@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 
 	"pve-operator/internal/pve/option"
 )
@@ -13,7 +15,14 @@ import (
 // size. A volume that has that size already is a success.
 func (c *Client) Resize(ctx context.Context, guest Address, slot string, size option.Size, digest string) (Result, error) {
 	params := form("disk", slot, "size", kibibytes(size)+"K", "digest", digest)
-	result, err := c.run(ctx, guest.request("grow "+slot+" of", http.MethodPut, "/resize").with(params).in(oneStep))
+	r := guest.request("grow "+slot+" of", http.MethodPut, "/resize").with(params).in(oneStep)
+	result, err := c.run(ctx, r)
+	if task, noTask := result.Task.Parse(); err == nil && noTask == nil && guest.Type == option.Container {
+		// Proxmox only logs this, and ends the task with OK.
+		result.Warnings = append(result.Warnings, slices.DeleteFunc(c.taskLog(ctx, r, task), func(line string) bool {
+			return !strings.HasPrefix(line, "Failed to update the container's filesystem")
+		})...)
+	}
 	if says(err, "already at specified size") { // only containers complain
 		return result, nil
 	}

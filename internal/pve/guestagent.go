@@ -87,14 +87,34 @@ func (c *Client) IPAddresses(ctx context.Context, guest Address) ([]GuestIP, err
 	return usableIPs(rows), err
 }
 
-// MountPoints returns where a VM has file systems of its disks mounted.
-func (c *Client) MountPoints(ctx context.Context, vm Address) ([]string, error) {
-	rows, err := askAgent[struct{ MountPoint text }](ctx, c, vm.agentRequest("read the mounts of", http.MethodGet, "get-fsinfo"))
-	paths := make([]string, len(rows))
-	for i, row := range rows {
-		paths[i] = string(row.MountPoint)
+// FileSystem is one that a VM has mounted.
+type FileSystem struct {
+	MountPoint string
+	Disks      []GuestDisk
+}
+
+// GuestDisk is a disk as its guest sees it.
+type GuestDisk struct {
+	// Serial is udev's, which for a SCSI disk starts with its vendor and model.
+	Serial, Bus string
+	PCISlot     int
+}
+
+// FileSystems returns what a VM has mounted of its disks.
+func (c *Client) FileSystems(ctx context.Context, vm Address) ([]FileSystem, error) {
+	type disk struct {
+		Serial text
+		Bus    text                  `json:"bus-type"`
+		PCI    struct{ Slot number } `json:"pci-controller"`
 	}
-	return paths, err
+	type row struct {
+		MountPoint text
+		Disk       []disk
+	}
+	rows, err := askAgent[row](ctx, c, vm.agentRequest("read the mounts of", http.MethodGet, "get-fsinfo"))
+	return convert(rows, func(r row) FileSystem {
+		return FileSystem{string(r.MountPoint), convert(r.Disk, func(d disk) GuestDisk { return GuestDisk{string(d.Serial), string(d.Bus), int(d.PCI.Slot)} })}
+	}), err
 }
 
 func askAgent[Row any](ctx context.Context, c *Client, r request) ([]Row, error) {

@@ -10,8 +10,8 @@ import (
 // Where HA may run a guest: a group on Proxmox 8, a node-affinity rule on 9.
 
 type placementRule struct {
-	Rule, Resources, Digest text
-	Disable                 flag
+	Rule, Resources, Nodes, Digest text
+	Disable, Strict                flag
 }
 
 func (r placementRule) holds(sid string) bool { return slices.Contains(r.Resources.list(), sid) }
@@ -26,15 +26,19 @@ func (c *Client) placementRules(ctx context.Context) ([]placementRule, error) {
 	return list[placementRule](ctx, c, r)
 }
 
+type legacyGroup struct {
+	Group, Nodes           text
+	Restricted, NoFailback flag
+}
+
 // legacyGroups reads the HA groups. Proxmox 9 goes on using them until the last
 // node is upgraded, so the release alone does not say whether they are in use.
-func (c *Client) legacyGroups(ctx context.Context) (names []string, inUse bool, err error) {
-	type row struct{ Group text }
-	rows, err := list[row](ctx, c, newRequest("list the HA groups", http.MethodGet, "/cluster/ha/groups"))
+func (c *Client) legacyGroups(ctx context.Context) (groups []legacyGroup, inUse bool, err error) {
+	groups, err = list[legacyGroup](ctx, c, newRequest("list the HA groups", http.MethodGet, "/cluster/ha/groups"))
 	if says(err, "migrated to rules") {
 		return nil, false, nil
 	}
-	return convert(rows, func(r row) string { return string(r.Group) }), true, err
+	return groups, true, err
 }
 
 // SetHAGroup puts a guest that is in HA into an existing group or node-affinity
@@ -50,7 +54,7 @@ func (c *Client) SetHAGroup(ctx context.Context, guest Address, group string) er
 		return c.setPlacementRule(ctx, r.op, guest.sid(), group)
 	case group == "":
 		return c.do(ctx, r.with(form("delete", "group")))
-	case !slices.Contains(groups, group):
+	case !slices.ContainsFunc(groups, func(g legacyGroup) bool { return g.Group == text(group) }):
 		return &Error{Kind: Invalid, Op: r.op, Message: fmt.Sprintf("there is no HA group %s; create it with `ha-manager groupadd`", group)}
 	}
 	return c.do(ctx, r.with(form("group", group)))

@@ -1,10 +1,13 @@
 package pve
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
+	"strings"
 
 	"pve-operator/internal/pve/option"
 )
@@ -68,11 +71,17 @@ func (c *Client) Volumes(ctx context.Context, node, storage string, vmid int) ([
 	return convert(rows, volumeRow.volume), err
 }
 
+// ISOs lists the ISO images of a storage.
+func (c *Client) ISOs(ctx context.Context, node, storage string) ([]string, error) {
+	rows, err := list[volumeRow](ctx, c, storageRequest("list", http.MethodGet, "/content", node, storage).with(form("content", "iso")))
+	return convert(rows, func(row volumeRow) string { return string(row.VolID) }), err
+}
+
 // Allocate makes an empty volume that vmid owns, and returns its id. The name
-// starts with vm-VMID- and, on file storage, ends in its format's extension. A
+// starts with vm-VMID-, and its extension is its format; with none that is raw. A
 // repeat fails with Exists.
 func (c *Client) Allocate(ctx context.Context, node, storage string, vmid int, name string, size option.Size) (string, error) {
 	r := storageRequest("allocate "+name+" in", http.MethodPost, "/content", node, storage).
-		with(form("vmid", strconv.Itoa(vmid), "filename", name, "size", kibibytes(size)))
+		with(form("vmid", strconv.Itoa(vmid), "filename", name, "format", cmp.Or(strings.TrimPrefix(path.Ext(name), "."), "raw"), "size", kibibytes(size)))
 	return fetch[string](ctx, c, r)
 }

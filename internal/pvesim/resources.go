@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	nodeCPUs   = 2
+	nodeCPUs   = 64
 	nodeMemory = 1 * tib
 )
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -59,9 +60,19 @@ func (r *Rig) Marker(ref, slot string) string {
 	return ReadMarker(r.volumeFile(ref, slot))
 }
 
+// volumes leaves out the replicas, which have the id of a volume on their guest's node.
+func (r *Rig) volumes() []pvesim.Volume {
+	return slices.DeleteFunc(r.Sim.Volumes(), func(volume pvesim.Volume) bool {
+		guest, _ := r.Sim.Guest(volume.Owner)
+		return volume.Node != "" && guest.Node != volume.Node && slices.ContainsFunc(slices.Collect(maps.Keys(guest.Volumes)), func(slot string) bool {
+			return guest.Volumes[slot] == volume.VolID && r.Sim.HasReplica(volume.Node, guest.VMID, slot)
+		})
+	})
+}
+
 // Marked returns the volumes that hold a marker, attached or not.
 func (r *Rig) Marked(marker string) []pvesim.Volume {
-	return slices.DeleteFunc(r.Sim.Volumes(), func(volume pvesim.Volume) bool { return ReadMarker(volume.Path) != marker })
+	return slices.DeleteFunc(r.volumes(), func(volume pvesim.Volume) bool { return ReadMarker(volume.Path) != marker })
 }
 
 // Contents returns a volume's marker and the bytes before it, or nil if it is gone.
@@ -109,7 +120,7 @@ func (r *Rig) Orphans() []pvesim.Volume {
 			}
 		}
 	}
-	return slices.DeleteFunc(r.Sim.Volumes(), func(volume pvesim.Volume) bool { return named[volume.Path] })
+	return slices.DeleteFunc(r.volumes(), func(volume pvesim.Volume) bool { return named[volume.Path] })
 }
 
 // Writes returns a function that lists what the orchestrator has asked Proxmox

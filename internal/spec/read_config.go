@@ -77,6 +77,9 @@ func optionAdvice(key string, guestType option.GuestType) string {
 	if _, ok := option.For(other).Lookup(key); ok {
 		return "only " + others + " have it"
 	}
+	if strings.HasPrefix(key, "lxc") {
+		return rawLXCAdvice
+	}
 	if key == "ostemplate" {
 		return "declare an Image, and write rootfs: {image: NAME}"
 	}
@@ -267,6 +270,8 @@ func (r *reader) extra(root *node, g *Guest) {
 		first, inFamily := option.For(g.Type()).Lookup(family + "0")
 		_, repeated := g.Extra[key]
 		switch {
+		case strings.HasPrefix(key, "lxc"):
+			r.failKey(n, "%s", rawLXCAdvice)
 		case !extraKey.pattern.MatchString(key):
 			r.failKey(n, "this is not %s", extraKey.what)
 		case known && o.Refusal != "":
@@ -288,3 +293,5 @@ func (r *reader) extra(root *node, g *Guest) {
 		}
 	}
 }
+
+const rawLXCAdvice = "Proxmox's API cannot write lxc.* lines; leave it out, and as root add it to /etc/pve/lxc/VMID.conf, where it is left alone"

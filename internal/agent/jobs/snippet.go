@@ -45,6 +45,21 @@ func (r *Runner) WriteSnippet(request bus.SnippetRequest) (bus.SnippetResult, er
 	return bus.SnippetResult{Volume: dir.Volume(request.Name)}, nil
 }
 
+// FindSnippet looks for a snippet, and reads nothing of it.
+func (r *Runner) FindSnippet(request bus.FindSnippetRequest) (bus.FindSnippetResult, error) {
+	storage, err := r.Inventory.Target(request.Storage, pmxcfs.Snippets, true)
+	if err != nil || !snippetName.MatchString(request.Name) {
+		return bus.FindSnippetResult{}, err
+	}
+	dir, err := folder.Open(storage, pmxcfs.Snippets)
+	if err != nil {
+		return bus.FindSnippetResult{Missing: errors.Is(err, fs.ErrNotExist)}, nil
+	}
+	defer dir.Close()
+	_, _, err = dir.Stat(request.Name)
+	return bus.FindSnippetResult{Missing: errors.Is(err, fs.ErrNotExist)}, nil
+}
+
 func compareSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
 	conflict := bus.AgentConflict.Errorf("%s exists with other content; delete it, or use another name", dir.Volume(request.Name))
 	if _, isLink, err := dir.Stat(request.Name); isLink || errors.Is(err, folder.ErrNotAFile) || errors.Is(err, folder.ErrFolder) {

@@ -60,6 +60,13 @@ func (c *Catalog) WriteSnippet(ctx context.Context, nodes []string, request bus.
 	return err
 }
 
+// LacksSnippet reports whether a node's agent says that STORAGE:snippets/NAME is not there.
+func (c *Catalog) LacksSnippet(ctx context.Context, node, volume string) bool {
+	storage, name, _ := strings.Cut(volume, ":snippets/")
+	result, err := ask(ctx, c, bus.AgentFindSnippet, node, bus.FindSnippetRequest{Storage: storage, Name: name})
+	return err == nil && result.Missing
+}
+
 func (c *Catalog) snippetWriters(nodes []string, storage string) []string {
 	c.mu.RLock()
 	defer c.mu.RUnlock()

@@ -70,7 +70,7 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 		Watched: func(node string) bool { return c.catalog.WatchesGuests(node) },
 		OnGuest: c.guestChanged, OnSurvey: c.surveyed,
 	})
-	c.executor = &execute.Executor{Client: client, Observer: c.observer, Probe: cfg.Timing.Probe}
+	c.executor = &execute.Executor{Client: client, Observer: c.observer, Probe: cfg.Timing.Probe, Fresh: cfg.Timing.Survey, Provider: provider{c}}
 	var err error
 	c.catalog, err = catalog.New(ctx, catalog.Config{
 		Conn: cfg.Conn, Store: store.NewByteTable(c.store, "catalog"), Log: cfg.Log,

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"pve-operator/internal/bus"
@@ -66,6 +67,10 @@ func judge(action step.Action, err error, ref string) verdict {
 	case step.Create:
 		if pve.KindOf(err) == pve.Forbidden && a.Params["pool"] == "" {
 			return verdict{status.Forbidden, "if the token is limited to pools, name one as pool in the document; else: pvectl doctor", refusal}
+		}
+	case step.Resize:
+		if errors.Is(err, errNoEffect) { // The volume has that size already, and Proxmox then leaves the config alone.
+			return verdict{status.RootNeeded, fmt.Sprintf("as root on %s, run: %s rescan --vmid %d", a.Guest.Node, a.Guest.Tool(), a.Guest.VMID), refusal}
 		}
 	case step.StoreDisk, step.Forget:
 		return verdict{status.Retrying, retried, passing}

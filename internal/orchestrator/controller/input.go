@@ -137,3 +137,17 @@ func (c *Controller) DryRun(ctx context.Context, in *input.Input) (plan.Plan, er
 		}
 	}
 }
+
+// provider looks on the orchestrator's host, and asks agents.
+type provider struct{ *Controller }
+
+func (p provider) MissingHook(program string) string {
+	if _, err := host.FindHook(p.cfg.HooksDir, program); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+func (p provider) LacksSnippet(ctx context.Context, node, volume string) bool {
+	return p.catalog.LacksSnippet(ctx, node, volume)
+}

@@ -73,6 +73,8 @@ type pass struct {
 	version state.Version
 	// drifted is true until the first write to a guest that was Ready.
 	drifted bool
+	// warned is true if Proxmox warned at the last write.
+	warned bool
 }
 
 func (c *Controller) reconcile(ctx context.Context, ref spec.Ref) {
@@ -245,7 +247,11 @@ func (p *pass) placeOf(action step.Action) (pace.Place, bool) {
 	case step.Migrate:
 		place = pace.Place{Node: a.Guest.Node}
 	case step.Destroy:
+		// Proxmox leaves a volume behind if it misses the storage's lock.
 		place = pace.Place{Node: a.Guest.Node}
+		if disks := a.Guest.OwnDisks(); len(disks) > 0 {
+			place.Storage = disks[0].Storage()
+		}
 	default:
 		return place, false
 	}

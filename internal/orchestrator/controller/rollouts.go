@@ -124,14 +124,14 @@ func (c *Controller) imageStatus(name string, t *tally) bus.Status {
 	switch {
 	case t.undoing:
 		condition.Reason, condition.Message = status.RollingBack, "a guest is being rolled back, or is ending its try of a blocked file"
-	case choice.Wait != nil:
+	case choice.Wait != nil && (choice.Digest == "" || (haltedBy == "" && t.failure == nil)):
 		condition = *choice.Wait
 	case haltedBy != "" && t.failure != nil && t.failure.Status.Reason == status.RollbackFailed:
 		condition = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
 			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
 	case haltedBy != "":
 		condition = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, guest.HaltCause(haltedBy)),
-			Next: "add a newer image, or: pvectl retry image " + name}
+			Next: "add a newer image, pin another file, or: pvectl retry image " + name}
 	case t.failure != nil:
 		condition = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}
 	case t.Behind > 0 && c.state.Intent(state.ImageRef(name)).Paused:
@@ -164,7 +164,7 @@ func (c *Controller) imageStatus(name string, t *tally) bus.Status {
 		s.Detail.Candidates = append(s.Detail.Candidates, bus.Candidate{
 			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
 			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost,
-			Chosen: choice.Wait == nil && candidate.Digest == choice.Digest && candidate.Usable,
+			Chosen: candidate.Digest == choice.Digest && candidate.Usable,
 		})
 		if t.halts[candidate.Digest] != "" && !slices.Contains(t.blocked, candidate.Digest) {
 			t.blocked = append(t.blocked, candidate.Digest)

@@ -141,7 +141,10 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 	p.drifted = false
 
 	result, err := p.executor.Write(ctx, write)
-	p.answers = input.Answers{Reserved: p.answers.Reserved}
+	p.answers, p.warned = input.Answers{Reserved: p.answers.Reserved}, len(result.Warnings) > 0
+	if err != nil || p.warned {
+		p.findLeaks(ctx, write, err)
+	}
 	for _, g := range guests {
 		p.work.stale = append(p.work.stale, observer.AddressOf(g))
 	}
@@ -215,7 +218,9 @@ func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {
 	}
 	if s.Then != nil {
 		remembered := next.State
-		s.Then(&remembered)
+		if s.Then(&remembered); p.warned && s.Warned != nil {
+			s.Warned(&remembered)
+		}
 		if err := p.state.Remember(ctx, p.Resource, remembered); err != nil {
 			p.cfg.Log.Warn("the step may be repeated", "resource", p.Ref.String(), "step", s.Summary, "error", p.StoreFailed(err))
 		}

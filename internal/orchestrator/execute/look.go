@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/observer"
@@ -37,6 +38,18 @@ func (e *Executor) Look(ctx context.Context, look step.Query, facts *input.Answe
 			facts.Power = &history
 		}
 		return err
+	case step.ReadReplication:
+		jobs, err := e.Observer.ReadJobs(ctx, l.Guest)
+		return learn(&facts.Replication, l.Guest.Version(), jobs, err)
+	case step.ReadMounts:
+		mounts, err := e.mounts(ctx, l.Guest)
+		return learn(&facts.Mounts, l.Guest.Version(), mounts, err)
+	case step.ReadMigration:
+		migration, err := e.migration(ctx, l)
+		return learn(&facts.Migrations, l.Node, migration, err)
+	case step.Find:
+		cause, err := e.find(ctx, l)
+		return learn(&facts.Missing, l.Key(), cause, err)
 	case step.ReadVolumes:
 		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
 		var stored []cluster.StoredVolume
@@ -119,4 +132,48 @@ func (e *Executor) OwnsVolumes(ctx context.Context, node string, vmid int) (bool
 		}
 	}
 	return false, nil
+}
+
+func (e *Executor) migration(ctx context.Context, query step.ReadMigration) (m cluster.Migration, err error) {
+	at := observer.AddressOf(query.Guest)
+	if at.Type == option.VM {
+		m.Devices, err = e.Client.LocalDevices(ctx, at, query.Node)
+	}
+	if err != nil || query.Group == "" {
+		return m, err
+	}
+	placement, err := e.Client.HAPlacement(ctx, at, query.Group)
+	m.Priorities, m.Strict, m.Failback = placement.Priorities, placement.Strict, placement.Failback
+	return m, err
+}
+
+func (e *Executor) mounts(ctx context.Context, g *cluster.Guest) (cluster.Mounts, error) {
+	systems, err := e.Client.FileSystems(ctx, observer.AddressOf(g))
+	if kind := pve.KindOf(err); kind == pve.Unreachable || ctx.Err() != nil {
+		return cluster.Mounts{}, err
+	}
+	mounts := cluster.Mounts{Known: err == nil, Paths: map[string]string{}}
+	for _, d := range g.Drives() {
+		for _, system := range systems {
+			if slices.ContainsFunc(system.Disks, func(disk pve.GuestDisk) bool { return isDrive(disk, d) }) {
+				mounts.Paths[d.Key] = system.MountPoint
+			}
+		}
+	}
+	return mounts, nil
+}
+
+// isDrive knows a SCSI disk by the id that QEMU has for its slot, and a VirtIO disk by its serial or its PCI slot.
+func isDrive(disk pve.GuestDisk, d cluster.Drive) bool {
+	bus, index, _ := option.SplitKey(d.Key)
+	id := disk.Serial
+	if _, rest, isSCSI := strings.Cut(id, "QEMU_HARDDISK_"); isSCSI {
+		id = rest
+	}
+	const firstSlot, onRootBus = 10, 6 // The others are behind a bridge, from slot 1.
+	slot := firstSlot + index
+	if index >= onRootBus {
+		slot = 1 + index - onRootBus
+	}
+	return id == "drive-"+d.Key || (id != "" && id == d.Value["serial"]) || (id == "" && bus == "virtio" && disk.Bus == bus && disk.PCISlot == slot)
 }

@@ -29,6 +29,9 @@ func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h cluster.
 		if task.Type == "qmigrate" || task.Type == "vzmigrate" {
 			h.Migrated = stored.Latest(h.Migrated, task.Started)
 		}
+		if task.Type == "vzrestore" {
+			h.Restored = stored.Latest(h.Restored, task.Started)
+		}
 		switch {
 		case slices.Contains(startingTasks, task.Type):
 			h.Started = stored.Latest(h.Started, task.Started)

@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"sync"
 	"time"
 
-	"pve-operator/internal/clock"
+	"github.com/GehirnInc/crypt/sha256_crypt"
+
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan/step"
@@ -20,12 +23,13 @@ type Executor struct {
 	Observer *observer.Observer
 	// Probe is the pause between two looks at something that HA is slow to do.
 	Probe time.Duration
+	// Fresh is for how long a list of bridges, pools or privileges is believed.
+	Fresh    time.Duration
+	Provider Provider
 
 	inherited inherited
+	listings  sync.Map
 }
-
-// haPatience is how long HA gets to act on a request: its loops take some 20 s.
-const haPatience = 2 * time.Minute
 
 // Write does one write, and returns once it has taken effect.
 func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, error) {
@@ -44,11 +48,15 @@ func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, err
 				return pve.Result{}, err
 			}
 		}
-		return e.Client.Update(ctx, at, pve.Update{Set: w.Set, Delete: w.Delete, Revert: w.Revert, Digest: g.Digest, Slow: w.Slow})
+		set, err := withHashedPassword(w)
+		if err != nil {
+			return pve.Result{}, err
+		}
+		return e.Client.Update(ctx, at, pve.Update{Set: set, Delete: w.Delete, Revert: w.Revert, Digest: g.Digest, Slow: w.Slow})
 	case step.Resize:
 		return e.Client.Resize(ctx, at, w.Slot, w.Size, g.Digest)
 	case step.Move:
-		return e.Client.MoveToStorage(ctx, at, pve.Move{Slot: w.Slot, Storage: w.Storage, DeleteSource: true, Digest: g.Digest})
+		return e.Client.MoveToStorage(ctx, at, pve.Move{Slot: w.Slot, Storage: w.Storage, Format: w.Format, DeleteSource: true, Digest: g.Digest})
 	case step.Reassign:
 		return e.Client.Reassign(ctx, at, pve.Reassignment{Slot: w.Slot, Digest: g.Digest, ToVMID: w.To.VMID, ToSlot: w.ToSlot, ToDigest: w.To.Digest})
 	case step.Allocate:
@@ -81,10 +89,20 @@ func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, err
 		return pve.Result{}, e.thenReadHA(ctx, e.setHA(ctx, g, w.HA))
 	case step.RemoveHA:
 		return pve.Result{}, e.thenReadHA(ctx, e.removeHA(ctx, g, w.KeepRules))
+	case step.Replicate:
+		return pve.Result{}, e.Client.ScheduleReplication(ctx, g.Node, w.Job)
 	case step.RefreshCloudInit:
 		return pve.Result{}, e.Client.RegenerateCloudInit(ctx, at)
 	}
 	return pve.Result{}, fmt.Errorf("no way is known to %s %s", write.Name(), g)
+}
+
+func withHashedPassword(u step.Update) (set map[string]string, err error) {
+	password := u.Set[cluster.PasswordKey]
+	if set = maps.Clone(u.Set); password != "" && u.Salt != "" {
+		set[cluster.PasswordKey], err = sha256_crypt.New().Generate([]byte(password), []byte(sha256_crypt.MagicPrefix+u.Salt))
+	}
+	return set, err
 }
 
 // checkQuorum comes before a write that makes a volume. Without quorum Proxmox
@@ -124,97 +142,4 @@ func (e *Executor) placed(at pve.Address, pool string, err error) error {
 		e.Observer.Tell(at, pool)
 	}
 	return err
-}
-
-func underHA(g *cluster.Guest) bool { return g.HA != nil && g.HA.State != string(pve.HAIgnored) }
-
-// awaitHA waits for a power state that a call under HA has only asked for.
-func (e *Executor) awaitHA(ctx context.Context, g *cluster.Guest, running bool, patience time.Duration, err error) error {
-	if err != nil || !underHA(g) {
-		return err
-	}
-	return e.until(ctx, patience, "HA has not acted on "+g.String(), func() (bool, error) {
-		state, err := e.Client.Status(ctx, observer.AddressOf(g))
-		if pve.KindOf(err) == pve.NotFound {
-			return true, nil // HA chose another node.
-		}
-		return state.Running == running, err
-	})
-}
-
-func (e *Executor) migrate(ctx context.Context, g *cluster.Guest, node string) (pve.Result, error) {
-	at := observer.AddressOf(g)
-	result, err := e.Client.Migrate(ctx, at, pve.Migration{Node: node, Running: g.Running})
-	at.Node = node
-	if err == nil && underHA(g) {
-		const patience = time.Hour
-		err = e.until(ctx, patience, "HA has not moved "+g.String(), func() (bool, error) {
-			_, err := e.Client.Config(ctx, at)
-			if pve.KindOf(err) == pve.NotFound {
-				return false, nil
-			}
-			return true, err
-		})
-	}
-	return result, e.placed(at, g.Pool, err)
-}
-
-func (e *Executor) setHA(ctx context.Context, g *cluster.Guest, want cluster.HA) error {
-	at, have := observer.AddressOf(g), cluster.HA{}
-	var err error
-	if g.HA == nil {
-		err = e.Client.AddToHA(ctx, at, pve.HAResource{State: pve.HAState(want.State)})
-	} else if have = *g.HA; have.State != want.State {
-		err = e.Client.SetHAState(ctx, at, pve.HAState(want.State))
-	}
-	if err == nil && have.Group != want.Group {
-		err = e.Client.SetHAGroup(ctx, at, want.Group)
-	}
-	if err == nil && want.State == string(pve.HAIgnored) {
-		err = e.awaitRelease(ctx, g)
-	}
-	return err
-}
-
-func (e *Executor) removeHA(ctx context.Context, g *cluster.Guest, keepRules bool) error {
-	if err := e.Client.RemoveFromHA(ctx, observer.AddressOf(g), keepRules); err != nil {
-		return err
-	}
-	return e.awaitRelease(ctx, g)
-}
-
-// awaitRelease waits until HA has let go of a guest. Until its next round it
-// would start one that it finds stopped.
-func (e *Executor) awaitRelease(ctx context.Context, g *cluster.Guest) error {
-	return e.until(ctx, haPatience, "HA has not let go of "+g.String(), func() (bool, error) {
-		resources, err := e.Client.Resources(ctx)
-		for _, row := range resources.Guests {
-			if row.VMID == g.VMID && row.HAState != "" && row.HAState != string(pve.HAIgnored) {
-				return false, nil
-			}
-		}
-		return true, err
-	})
-}
-
-func (e *Executor) thenReadHA(ctx context.Context, err error) error {
-	if readErr := e.Observer.ReadHA(ctx); err == nil {
-		return readErr
-	}
-	return err
-}
-
-func (e *Executor) until(ctx context.Context, patience time.Duration, otherwise string, done func() (bool, error)) error {
-	deadline := time.Now().Add(patience)
-	for {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("%s within %s; see: ha-manager status", otherwise, patience)
-		}
-		if !clock.Sleep(ctx, e.Probe) {
-			return ctx.Err()
-		}
-	}
 }

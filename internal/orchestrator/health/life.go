@@ -81,8 +81,10 @@ func (w *watch) hasMounted(mounts []step.Mount, agent bool) probe {
 		var listed []string
 		told := false
 		if agent {
-			var err error
-			listed, err = w.client.MountPoints(ctx, w.address)
+			systems, err := w.client.FileSystems(ctx, w.address)
+			for _, system := range systems {
+				listed = append(listed, system.MountPoint)
+			}
 			if kind := pve.KindOf(err); err != nil && kind != pve.AgentDown && kind != pve.AgentRefused && kind != pve.Forbidden {
 				return err
 			}

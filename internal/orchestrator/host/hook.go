@@ -31,7 +31,7 @@ var withheld = []string{"PVE_ORCHESTRATOR_", "CREDENTIALS_DIRECTORY=", "NOTIFY_S
 // It gets the daemon's environment, less the daemon's settings, plus env. At the
 // timeout, or when ctx ends, it is killed with all that it started.
 func RunHook(ctx context.Context, dir, program string, env []string, timeout time.Duration) error {
-	path, err := findHook(dir, program)
+	path, err := FindHook(dir, program)
 	if err != nil {
 		return fmt.Errorf("hook %q: %w", program, err)
 	}
@@ -64,7 +64,8 @@ func RunHook(ctx context.Context, dir, program string, env []string, timeout tim
 	return fmt.Errorf("hook %q: %w", program, err)
 }
 
-func findHook(dir, program string) (string, error) {
+// FindHook returns the path of a hook, or why it cannot be run.
+func FindHook(dir, program string) (string, error) {
 	if dir == "" {
 		return "", errors.New("the orchestrator has no hooks folder; set --hooks-dir")
 	}

@@ -59,9 +59,9 @@ type Observer struct {
 	heard    map[string]bool // a node that the list calls silent, and that answers all the same
 	storages map[storageKey]cluster.Storage
 	ha       map[int]cluster.HA
-	// replicated holds the vmids that have a replication job.
-	replicated map[int]bool
-	coverage   Coverage
+	sizes    map[string]cluster.Node
+	jobs     map[int][]cluster.ReplicationJob
+	coverage Coverage
 	// failures counts the surveys that have failed in a row.
 	failures int
 }
@@ -86,7 +86,7 @@ func New(cfg Config) *Observer {
 		cfg: cfg, backlog: newBacklog(), coverage: cfg.Coverage,
 		guests: map[int]*entry{}, unread: map[int]bool{},
 		marked: index[spec.Ref]{}, named: index[string]{}, users: index[string]{}, shapes: shapes{},
-		nodes: map[string]bool{}, heard: map[string]bool{},
+		nodes: map[string]bool{}, heard: map[string]bool{}, sizes: map[string]cluster.Node{}, jobs: map[int][]cluster.ReplicationJob{},
 	}
 }
 
@@ -159,7 +159,7 @@ func (o *Observer) reindex(g *cluster.Guest, byRef func(index[spec.Ref], spec.Re
 
 func (o *Observer) tell(before, after *cluster.Guest) {
 	if before == nil || after == nil || before.Digest != after.Digest || before.Node != after.Node || before.Running != after.Running ||
-		!before.Started.Equal(after.Started) || before.Pool != after.Pool || !reflect.DeepEqual(before.HA, after.HA) {
+		!before.Started.Equal(after.Started) || before.Pool != after.Pool || before.Forbidden != after.Forbidden || !reflect.DeepEqual(before.HA, after.HA) {
 		o.cfg.OnGuest(before, after)
 	}
 }

@@ -39,12 +39,29 @@ func (o *Observer) read(ctx context.Context, at pve.Address, withPower bool) err
 			o.forget(at.VMID)
 			return nil
 		case moved:
+			if pve.KindOf(err) == pve.Forbidden {
+				o.forbid(at.VMID)
+			}
 			return o.keepUnread(at.VMID, err)
 		}
 		if err := o.survey(ctx); err != nil {
 			return err
 		}
 	}
+}
+
+// forbid notes that the token may no longer read a guest.
+func (o *Observer) forbid(vmid int) {
+	o.mu.Lock()
+	e := o.guests[vmid]
+	if e == nil || e.guest == nil {
+		o.mu.Unlock()
+		return
+	}
+	before, after := e.guest, new(*e.guest)
+	after.Forbidden, e.guest = true, after
+	o.mu.Unlock()
+	o.tell(before, after)
 }
 
 // keepUnread notes that a vmid is taken. That is all there is to know of a

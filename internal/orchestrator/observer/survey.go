@@ -22,10 +22,10 @@ func (o *Observer) Load(ctx context.Context) error {
 	if err := o.ReadHA(ctx); err != nil {
 		return err
 	}
-	if err := o.ReadReplication(ctx); err != nil {
+	if err := o.CatchUp(ctx); err != nil {
 		return err
 	}
-	return o.CatchUp(ctx)
+	return o.ReadReplication(ctx)
 }
 
 // CatchUp lists the cluster, and reads the guests that came, went or changed.
@@ -179,7 +179,7 @@ func (o *Observer) survey(ctx context.Context) error {
 func (o *Observer) takeNodes(resources pve.Resources) (changed []string) {
 	nodes := map[string]bool{}
 	for _, node := range resources.Nodes {
-		nodes[node.Name] = node.Online()
+		nodes[node.Name], o.sizes[node.Name] = node.Online(), cluster.Node{CPUs: node.CPUs, Memory: node.Memory}
 		if was, known := o.nodes[node.Name]; !known || was != node.Online() || o.failures >= blindAfter {
 			changed = append(changed, node.Name)
 			delete(o.heard, node.Name)
@@ -264,21 +264,5 @@ func (o *Observer) ReadHA(ctx context.Context) error {
 	for _, pair := range changed {
 		o.tell(pair[0], pair[1])
 	}
-	return nil
-}
-
-// ReadReplication reads which guests are replicated.
-func (o *Observer) ReadReplication(ctx context.Context) error {
-	jobs, err := o.cfg.Client.ReplicationJobs(ctx)
-	if err != nil && pve.KindOf(err) != pve.Forbidden {
-		return err
-	}
-	replicated := map[int]bool{}
-	for _, job := range jobs {
-		replicated[job.VMID] = true
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.replicated = replicated
 	return nil
 }

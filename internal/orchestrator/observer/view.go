@@ -56,7 +56,8 @@ func (v view) Taken(vmid int) bool                  { return v.o.guests[vmid] !=
 func (v view) Marked(ref spec.Ref) []*cluster.Guest { return v.all(v.o.marked[ref]) }
 func (v view) Named(name string) []*cluster.Guest   { return v.all(v.o.named[name]) }
 func (v view) Users(id string) []*cluster.Guest     { return v.all(v.o.users[id]) }
-func (v view) Replicated(vmid int) bool             { return v.o.replicated[vmid] }
+
+func (v view) Replication(vmid int) []cluster.ReplicationJob { return v.o.jobs[vmid] }
 
 func (v view) all(vmids []int) []*cluster.Guest {
 	guests := make([]*cluster.Guest, len(vmids))
@@ -66,9 +67,9 @@ func (v view) all(vmids []int) []*cluster.Guest {
 	return guests
 }
 
-func (v view) HasNode(node string) bool {
-	_, ok := v.o.nodes[node]
-	return ok
+func (v view) Node(name string) (cluster.Node, bool) {
+	_, ok := v.o.nodes[name]
+	return v.o.sizes[name], ok
 }
 
 func (v view) Online(node string) bool {

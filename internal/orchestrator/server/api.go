@@ -23,7 +23,7 @@ func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header)
 		})
 		return reply, nil
 	case word == bus.KindVolume:
-		reply.Volumes = slices.DeleteFunc(s.idleVolumes(), func(volume bus.DetachedVolume) bool { return request.Name != "" && volume.Volume != request.Name })
+		reply.Volumes = slices.DeleteFunc(append(s.idleVolumes(), s.controller.Leaks(ctx)...), func(volume bus.DetachedVolume) bool { return request.Name != "" && volume.Volume != request.Name })
 		return reply, err
 	case word == "" && request.Name != "":
 		return reply, bus.Errorf(bus.CodeInvalid, "the name %q needs a kind beside it", request.Name)

@@ -2,7 +2,11 @@ package server
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"sync"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image/supply"
@@ -19,6 +23,8 @@ type proposal struct {
 	documents map[spec.Ref]*spec.Document
 	results   map[spec.Ref]bus.ApplyResult
 	changed   map[spec.Ref]state.Entry
+	// replaced are the stored documents that an offered one differs from.
+	replaced map[spec.Ref]*spec.Document
 	// affected are the guests and Disks whose document, or one that it names, changes.
 	affected map[spec.Ref]bool
 	// guests are the affected and the merely repeated ones, in order.
@@ -29,7 +35,7 @@ type proposal struct {
 
 func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool) (*proposal, error) {
 	p := &proposal{documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{}, affected: map[spec.Ref]bool{}}
-	p.batch = earlier
+	p.batch, p.replaced = earlier, map[spec.Ref]*spec.Document{}
 	for ref, e := range earlier.entries {
 		p.documents[ref] = e.Document
 	}
@@ -43,6 +49,7 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref)):
 			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, s.controller.Stamp(ref)
 		case !document.Equal(e.Document):
+			p.replaced[ref] = e.Document
 			p.results[ref], e.Document, e.Intent.Changed = bus.Updated, document.Stored(), s.controller.Stamp(ref)
 		case document.Guest != nil:
 			document.Guest = e.Document.Guest // Or the next set would hold a second copy.
@@ -101,10 +108,31 @@ func (p *proposal) passive() []bus.Planned {
 	var planned []bus.Planned
 	for ref, result := range p.results {
 		if !state.IsPlanned(ref) {
-			planned = append(planned, bus.Planned{Ref: ref, Action: actions[result]})
+			planned = append(planned, p.completed(bus.Planned{Ref: ref, Action: actions[result]}))
 		}
 	}
 	slices.SortFunc(planned, func(a, b bus.Planned) int { return state.CompareRefs(a.Ref, b.Ref) })
+	return planned
+}
+
+// completed adds the fields that change in the stored document, and for which nothing is done in Proxmox.
+func (p *proposal) completed(planned bus.Planned) bus.Planned {
+	earlier, inProxmox := p.replaced[planned.Ref], planned.Changes
+	if earlier == nil || planned.Action == bus.PlanCreate {
+		return planned
+	}
+	if planned.Action == bus.PlanNone {
+		planned.Action = bus.PlanUpdate
+	}
+	for _, d := range p.documents[planned.Ref].Differences(earlier) {
+		key := func(field string) string {
+			first, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(field, "config."), "extra."), ".")
+			return first
+		}
+		if !slices.ContainsFunc(inProxmox, func(change status.Change) bool { return key(change.Field) == key(d.Field) }) {
+			planned.Changes = append(slices.Clip(planned.Changes), status.Change{Field: d.Field, From: d.From, To: d.To, Effect: status.Live, Note: "in the document"})
+		}
+	}
 	return planned
 }
 
@@ -129,6 +157,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 	}
 
 	var problems spec.Problems
+	addresses := sync.OnceValue(p.addresses)
 	for _, ref := range p.guests {
 		in := s.controller.Input(ref, previews)
 		e, changed := p.changed[ref]
@@ -145,12 +174,31 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 				problems = append(problems, p.documents[ref].Problem(refusal.Field, refusal.Message))
 			}
 		}
+		if guest := p.set.Guests[ref]; guest != nil && changed {
+			for _, address := range guest.Addresses() {
+				users := addresses()[address]
+				if i := slices.IndexFunc(users, func(other spec.Ref) bool { return other != ref }); i >= 0 {
+					foreseen.Notes = append(foreseen.Notes, fmt.Sprintf("%s has the address %s on %s too", users[i], address.IP, address.Bridge))
+				}
+			}
+		}
 		see(ref, foreseen)
 	}
 	if len(problems) > 0 {
 		return rejection(bus.CodeRefused, problems)
 	}
 	return nil
+}
+
+// addresses returns the guests that have each static address, in order.
+func (p *proposal) addresses() map[spec.Address][]spec.Ref {
+	users := map[spec.Address][]spec.Ref{}
+	for _, ref := range slices.SortedFunc(maps.Keys(p.set.Guests), state.CompareRefs) {
+		for _, address := range p.set.Guests[ref].Addresses() {
+			users[address] = append(users[address], ref)
+		}
+	}
+	return users
 }
 
 func (s *Server) vmidsToRead(p *proposal) []int {
@@ -192,6 +240,9 @@ func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set) bus.Planned {
 		planned.Action = bus.PlanAdopt
 	case len(p.Changes) > 0:
 		planned.Action = bus.PlanUpdate
+	}
+	if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
+		planned.Notes = append(planned.Notes, "next it would "+p.Step.Summary)
 	}
 	if guest := set.Guests[ref]; p.Guest != nil {
 		planned.VMID, planned.Node = p.Guest.VMID, p.Guest.Node

@@ -18,6 +18,11 @@ func (s *Server) deleteVolume(ctx context.Context, id string, accepted func()) (
 	}
 	volumes := s.detached()
 	i := slices.IndexFunc(volumes, func(volume bus.DetachedVolume) bool { return volume.Volume == id })
+	for _, leak := range s.controller.Leaks(ctx) {
+		if leak.Volume == id {
+			return bus.ActionReply{}, bus.Errorf(bus.CodeRefused, "the token may not free %s: %s", id, leak.Why)
+		}
+	}
 	if i < 0 {
 		return bus.ActionReply{}, bus.Errorf(bus.CodeNotFound, "%s is not a detached volume of ours; see: pvectl get volume", id)
 	}

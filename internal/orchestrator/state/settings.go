@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
+	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan/stored"
@@ -19,6 +21,8 @@ type settings struct {
 	Paused   bool                  `json:"paused,omitempty"`
 	Coverage observer.Coverage     `json:"coverage,omitzero"`
 	Halts    map[image.Digest]Halt `json:"halts,omitempty"`
+	// Leaks are the volumes that Proxmox left in no config.
+	Leaks []bus.DetachedVolume `json:"leaks,omitempty"`
 }
 
 // Halt is an image's failure. It is copied from the notes of the guest that it
@@ -44,7 +48,7 @@ func (s *State) changeSettings(ctx context.Context, change func(*settings)) erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settings.Paused, s.settings.Coverage = next.Paused, next.Coverage
+	s.settings.Paused, s.settings.Coverage, s.settings.Leaks = next.Paused, next.Coverage, next.Leaks
 	return nil
 }
 
@@ -122,4 +126,20 @@ func (s *State) LatestHalt() (latest time.Time) {
 		latest = stored.Latest(latest, h.At)
 	}
 	return latest
+}
+
+// Leaks returns the volumes that Proxmox left in no config.
+func (s *State) Leaks() []bus.DetachedVolume {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.settings.Leaks
+}
+
+// ChangeLeaks adds some to those, and drops others.
+func (s *State) ChangeLeaks(ctx context.Context, found, gone []bus.DetachedVolume) error {
+	return s.changeSettings(ctx, func(next *settings) {
+		next.Leaks = append(slices.DeleteFunc(slices.Clone(next.Leaks), func(old bus.DetachedVolume) bool {
+			return slices.ContainsFunc(slices.Concat(found, gone), func(v bus.DetachedVolume) bool { return v.Volume == old.Volume && v.Node == old.Node })
+		}), found...)
+	})
 }

@@ -2,6 +2,7 @@ package diff
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,6 +19,18 @@ func (p *Diff) passwordPrint(text string) string {
 	return stored.Fingerprint(p.Site.Installation, p.Ref.String(), p.Have.UUID(), text)
 }
 
+// cryptHash matches what Proxmox takes for a password that is hashed already.
+var cryptHash = regexp.MustCompile(`^\$(?:[156]|2[ay])(\$.+){2}`)
+
+// salt stays the same for a VM, where Proxmox would draw one at each write. The hash is part of
+// cloud-init's instance id, so sending a password again would repeat the first boot. Windows takes none.
+func (p *Diff) salt(password string) string {
+	if cryptHash.MatchString(password) || strings.HasPrefix(p.Setting("ostype")[option.Scalar], "w") {
+		return ""
+	}
+	return p.passwordPrint("")[:16]
+}
+
 func (p *builder) compareCloudInit() {
 	const key = cluster.PasswordKey
 	switch has, want := p.Have.Config[key] != "", p.Want.Password; {
@@ -27,7 +40,7 @@ func (p *builder) compareCloudInit() {
 		p.Next.Managed[key], p.Polls = nil, p.Polls || want.Name != "" // Nothing tells us that a secret's file changed.
 		if text != "" && (!has || p.passwordPrint(text) != p.State.Password) {
 			p.change(key, "", hidden, status.Live, "")
-			p.batch.Set[key] = text
+			p.batch.Set[key], p.batch.Salt = text, p.salt(text)
 		}
 	case has && p.Have.Mark.Managed.Has(key):
 		p.Next.Managed[key] = nil
@@ -47,7 +60,9 @@ func (p *builder) compareCloudInit() {
 func (p *Diff) MissingPassword() *step.Outcome {
 	const key = cluster.PasswordKey
 	text := p.batch.Set[key]
-	return step.Set(p.Have, key, text, "set %s on %s", key, p.Have).Then(p.afterBatch([]string{key})).If(text != "" && p.Have.Config[key] == "")
+	update := step.Setting(p.Have, key, text)
+	update.Salt = p.batch.Salt
+	return step.Run(update, "set %s on %s", key, p.Have).Then(p.afterBatch([]string{key})).If(text != "" && p.Have.Config[key] == "")
 }
 
 // afterBatch remembers what Proxmox will not show of the settings written.

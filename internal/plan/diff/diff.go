@@ -11,6 +11,8 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/preflight"
+	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -78,6 +80,7 @@ func Compare(c guest.Context) *Diff {
 	p.Next.UUID, p.Next.Managed, p.Notes = p.Have.UUID(), mark.Managed{}, tracked.Notes
 	p.batch = step.Update{On: p.On(), Set: map[string]string{}}
 	p.block(tracked.Blocker)
+	p.State.Replicas = replication.Track(&p.Context)
 	p.compareVolumes()
 	p.compareMounts()
 	if !tracked.Ambiguous && p.IsWhole() {
@@ -92,11 +95,19 @@ func Compare(c guest.Context) *Diff {
 	p.comparePower()
 	p.compareImage()
 	p.compareWipes()
+	p.warnOfCloudInit()
 	p.queueBatch()
 	p.queuePending()
 	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })
 	p.hold(p.protectionForbids())
 	p.hold(p.CannotCheck())
+	p.block(preflight.Unstartable(&p.Context))
+	if p.Next.Operation == nil {
+		p.hold(preflight.Ignored(&p.Context))
+		p.hold(preflight.Hooks(&p.Context))
+		p.hold(preflight.TooManyCPUs(&p.Context, p.Have.Node))
+	}
+	p.warnOfMemory(p.Have.Node)
 	return &p.Diff
 }
 
@@ -118,16 +129,31 @@ func (p *Diff) Record(format string, args ...any) *step.Outcome {
 
 // Converge returns the next edit that the guest's power state allows.
 func (p *Diff) Converge() *step.Outcome {
-	edits, stale := p.possibleEdits(), !p.Next.Equal(p.Have.Mark)
-	switch {
-	case stale:
+	if !p.Next.Equal(p.Have.Mark) {
 		return cmp.Or(p.WouldApplyForeign(), p.Record("bring the notes of %s up to date", p.Have))
-	case len(edits) == 0:
-		return nil
-	case !edits[0].unprotected || !p.Have.IsProtected():
-		return cmp.Or(p.WouldApplyForeign(), edits[0].step)
 	}
-	return cmp.Or(p.WouldApplyForeign(), step.Unprotect(p.Have).If(p.Next.Managed.Has("protection")))
+	edits := slices.DeleteFunc(p.possibleEdits(), p.isForbidden)
+	if len(edits) == 0 {
+		return nil
+	}
+	e := p.firstUnhindered(edits)
+	return cmp.Or(p.WouldApplyForeign(), step.Unprotect(p.Have).If(e.unprotected), e.step)
+}
+
+// firstUnhindered lets edits of other keys pass one that keeps failing, while that waits for its next try.
+func (p *Diff) firstUnhindered(edits []edit) edit {
+	var stuck []string
+	for _, e := range edits {
+		attempt := p.Attempt(e.step)
+		switch waits := p.Now.Before(attempt.RetryAt) && (attempt.GaveUp() || attempt.Condition.Reason == status.DetachPending); {
+		case slices.Contains(stuck, e.key):
+		case waits && e.rank != rankUnprotect && e.rank != rankSnippets:
+			stuck = append(stuck, e.key)
+		case e.rank != rankProtect || !edits[0].unprotected:
+			return e
+		}
+	}
+	return edits[0]
 }
 
 func (p *Diff) possibleEdits() []edit {
@@ -149,13 +175,16 @@ func (p *Diff) FailedEdit() string {
 	return ""
 }
 
+// isForbidden reports whether a protection that is not ours to lift stands in an edit's way.
+func (p *Diff) isForbidden(e edit) bool {
+	return e.unprotected && p.Have.IsProtected() && !p.Next.Managed.Has("protection")
+}
+
 func (p *Diff) protectionForbids() *step.Outcome {
-	edits := p.possibleEdits()
-	if len(edits) == 0 || !edits[0].unprotected || !p.Have.IsProtected() || p.Next.Managed.Has("protection") {
-		return nil
-	}
-	return step.Wait(status.Unsupported, "lift it, or name protection in the document so that we may lift it for a moment",
-		"%s is protected, which forbids changing %s", p.Have, edits[0].key)
+	return step.Each(p.possibleEdits(), func(e edit) *step.Outcome {
+		return step.Wait(status.Unsupported, "lift it, or name protection in the document so that we may lift it for a moment",
+			"%s is protected, which forbids changing %s", p.Have, e.key).If(p.isForbidden(e))
+	})
 }
 
 // cost returns what an effect means for the guest as it is: nothing restarts a

@@ -61,3 +61,11 @@ func TestComparingChangesNothingThatItIsGiven(t *testing.T) {
 		t.Errorf("before %s\nafter %s", before, after)
 	}
 }
+
+func TestATemplateWhoseDiskWasNotConvertedIsNotReady(t *testing.T) {
+	in, g := plantest.Example(t)
+	g.Running, g.Config["template"] = false, "1"
+	if holds := in.Diff(t).Holds; len(holds) != 1 || !strings.Contains(holds[0].Next, "qm template 100 --disk scsi0") {
+		t.Errorf("it waits for %v", holds)
+	}
+}

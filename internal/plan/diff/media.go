@@ -165,7 +165,7 @@ func (p *builder) takeMedium(slot string, choice mediumChoice) {
 	p.Outdated = p.Outdated || choice.outdated
 	if op := choice.restart; op != nil {
 		p.NewMedium = op
-		p.change(slot, op.Old.Origin.File, op.New.Origin.File, status.Restart, "it boots from this ISO")
+		p.change(slot, op.Old.Origin.File, op.New.Origin.File, status.Restart, "it boots from this ISO, "+digests(*op.Old.Origin, op.New.Origin.Digest))
 	}
 	if delete(p.Next.Media, slot); choice.origin != (mark.Origin{}) {
 		if p.Next.Media == nil {
@@ -177,11 +177,18 @@ func (p *builder) takeMedium(slot string, choice mediumChoice) {
 
 // compareImage only describes: the rollout takes the steps.
 func (p *builder) compareImage() {
+	unfollowed := p.State.Unfollowed
+	p.State.Unfollowed = ""
 	switch b, origin := p.Boot, p.Next.Boot; {
 	case b.Slot == "":
 	case origin == nil:
 		if !p.AskedToRebuild() {
 			p.notef("its boot disk is not on record as made from image %s, so it counts as data and stays until: %s", b.Name, p.Command("rebuild"))
+		}
+		if p.OptsIn() && !p.Have.IsTemplate() && p.Next.Operation == nil {
+			p.State.Unfollowed = cmp.Or(unfollowed, b.Newest.Digest)
+			p.hold(step.Wait(status.RebuildNeeded, p.Command("rebuild"), "image %s is now %s, and a boot disk that counts as data is not replaced unasked; a rebuild keeps it", b.Name, b.Newest.File).
+				If(b.Newest.Digest != "" && b.Newest.Digest != p.State.Unfollowed && !p.AskedToRebuild()))
 		}
 	case p.WouldDowngrade(origin):
 		p.Boot.Follows = false
@@ -192,9 +199,15 @@ func (p *builder) compareImage() {
 			effect = status.Recreate
 		}
 		if p.Outdated = true; p.IsDue() {
-			p.change(b.Slot, origin.File, b.Best.File, effect, "a new boot disk; data volumes are kept")
+			p.change(b.Slot, origin.File, b.Best.File, effect, "a new boot disk, "+digests(*origin, b.Best.Digest)+"; data volumes are kept")
 		}
 	}
+}
+
+// digests tells apart two files of one name.
+func digests(from mark.Origin, to image.Digest) string {
+	const digits = 12
+	return cmp.Or(from.Digest.Prefix(digits), "unknown") + " to " + to.Prefix(digits)
 }
 
 // IsDue reports whether the guest is to get the newest image without being asked.

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/plantest"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/status"
@@ -65,17 +64,6 @@ func TestACheckThatNoImageCouldPassIsRefused(t *testing.T) {
 		g.Config["agent"] = "1" // Set in Proxmox, and not by the document.
 		if got := in.Diff(t).Refusals; len(got) > 0 {
 			t.Errorf("%s with an agent: got %+v", health, got)
-		}
-	}
-}
-
-func TestANewVMIsToldThatItsUserDataDropsItsLogin(t *testing.T) {
-	for part, drops := range map[string]bool{"user": true, "vendor": false} {
-		in, _ := plantest.Example(t)
-		clear(in.Cluster.Guests)
-		in.Apply(t, plantest.Document+"  ide2: {cloudinit: data}\n  ciuser: admin\n  cicustom: {"+part+": {text: '#cloud-config'}}\n")
-		if notes := diff.OfNew(in.Context(t)).Notes; strings.Contains(strings.Join(notes, "\n"), "takes the place of ciuser") != drops {
-			t.Errorf("%s: got %q", part, notes)
 		}
 	}
 }

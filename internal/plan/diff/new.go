@@ -7,6 +7,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -22,7 +23,7 @@ func OfNew(c guest.Context) *Diff {
 	}
 	for _, slot := range option.Keys(p.Want.Volumes) {
 		p.change(slot, "", describeVolume(p.Want.Volumes[slot]), status.Live, "")
-		p.warnOfBackup(slot, p.Want.Volumes[slot])
+		p.warnOfOvercommit(slot, p.Want.Node, p.Want.Volumes[slot])
 		p.warnOfKept(slot, p.Want.Volumes[slot])
 		if _, note := volume.DiskReach(&p.Context, p.newGuest(), slot, p.Want.Volumes[slot].Disk); note != "" {
 			p.notef("%s", note)
@@ -33,7 +34,7 @@ func OfNew(c guest.Context) *Diff {
 		p.change(field, "", others[field], status.Live, "")
 	}
 	p.noteMounts()
-	p.warnOfUserData()
+	p.warnOfMemory(p.Want.Node)
 	if len(p.Want.Snippets)+len(p.Mounting.Mounts) > 0 {
 		if _, _, err := p.Images.SnippetPlace(p.Want.Node); err != nil {
 			p.notef("it will stay stopped while %s; %s", cloudinit.NoSnippets(err).Message, cloudinit.NoSnippets(err).Next)
@@ -78,6 +79,8 @@ func (p *Diff) CannotCreate() *step.Outcome {
 	return cmp.Or(
 		p.UnknownNode(g.Node),
 		p.CannotCheck(),
+		preflight.Unstartable(&p.Context),
+		preflight.Ignored(&p.Context),
 		eachVolume(func(slot string, v spec.Volume) *step.Outcome {
 			wait, _ := volume.DiskReach(&p.Context, g, slot, v.Disk)
 			return wait
@@ -97,5 +100,6 @@ func (p *Diff) CannotCreate() *step.Outcome {
 				return nil
 			}
 			return volume.Unattachable(&p.Context, g, slot, v.ID)
-		}))
+		}),
+		preflight.ForNew(&p.Context))
 }

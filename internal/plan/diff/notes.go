@@ -8,6 +8,7 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -36,17 +37,29 @@ func describeVolume(v spec.Volume) string {
 	}
 }
 
-func (p *builder) warnOfBackup(slot string, v spec.Volume) {
-	if _, named := v.Options["backup"]; v.Source == spec.Own && strings.HasPrefix(slot, "mp") && !named {
-		p.notef("%s is left out of backups, as Proxmox does by default; add backup: true to include it", slot)
+// warnOfOvercommit is for a volume that its storage could not hold if it were filled.
+func (p *builder) warnOfOvercommit(slot, node string, v spec.Volume) {
+	if storage, _ := p.Cluster.Storage(node, v.Storage); v.Size > storage.Free && storage.Reserves(v.Size) <= storage.Free && storage.Available {
+		p.notef("%s is larger than the free space on %s; a thin storage that fills up stops every guest on it", slot, v.Storage)
 	}
 }
 
-// warnOfUserData is for a login that Proxmox leaves out once the VM has user data of its own.
-func (p *builder) warnOfUserData() {
-	hasLogin := p.Want.Password != nil || p.Want.Settings["ciuser"] != nil || p.Want.Settings["sshkeys"] != nil
-	if hasLogin && (p.Want.Snippets["user"] != "" || p.Want.Settings["cicustom"]["user"] != "") {
-		p.notef("cicustom.user takes the place of ciuser, cipassword and sshkeys; put the login in that snippet, or give it as cicustom.vendor")
+func (p *builder) warnOfMemory(node string) {
+	if note := preflight.MemoryNote(&p.Context, node); note != "" {
+		p.notef("%s", note)
+	}
+}
+
+// warnOfCloudInit says what cloud-init makes of the batch on a disk that has booted.
+func (p *builder) warnOfCloudInit() {
+	g := p.Have
+	if p.IsCreating() || p.IsUntried() || !slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit) {
+		return
+	}
+	if keys := p.batchKeys(p.changesInstance); len(keys) > 0 {
+		p.notef("after the change of %s, cloud-init starts over at the next start: it runs its first-boot commands again and, unless a volume has mp, makes new SSH host keys", strings.Join(keys, ", "))
+	} else if p.batch.Set["cicustom"] != "" && p.Want.Snippets["vendor"] != "" && !p.Remounts() {
+		p.notef("most of a new vendor snippet runs only on a new boot disk: %s", p.Command("rebuild"))
 	}
 }
 

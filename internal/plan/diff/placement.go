@@ -2,11 +2,15 @@ package diff
 
 import (
 	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
@@ -20,33 +24,18 @@ func (p *builder) compareNode() {
 		return
 	}
 	p.change("node", g.Node, node, p.cost(restartIf(g.IsContainer())), "migrated")
+	for _, d := range g.OwnDisks() {
+		if !p.IsShared(d.Volume) {
+			p.warnOfOvercommit(d.Key, node, spec.Volume{Storage: d.Storage(), Size: d.Size})
+		}
+	}
 	renamed := func(id string) bool { return g.Owns(id) && !p.IsShared(id) }
 	rank := rankPlacement
 	if p.IsCreating() {
 		rank = rankUnprotect // A new clone goes home before it gets anything that is tied to a node.
 	}
-	p.queue(cmp.Or(p.pinnedToNode(node), p.Claimed(renamed), p.Unreachable(node)),
+	p.queue(cmp.Or(preflight.Migration(&p.Context, node), p.Claimed(renamed), p.Unreachable(node)),
 		edit{rank: rank, key: "node", offline: g.IsContainer(), step: step.Run(step.Migrate{On: p.On(), Node: node}, "migrate %s to %s", g, node)})
-}
-
-func (p *Diff) pinnedToNode(node string) *step.Outcome {
-	g, stay := p.Have, "keep node: "+p.Next.Home
-	if !p.Cluster.HasNode(node) {
-		return step.Refuse("node", status.Unsupported, "correct it", "the cluster has no node %q", node)
-	}
-	return step.Each(g.Drives(), func(d cluster.Drive) *step.Outcome {
-		switch storage, known := p.Cluster.Storage(g.Node, d.Storage()); {
-		case option.IsPath(d.Volume) && d.Value["shared"] != "1":
-			return step.Refuse("node", status.Unsupported, stay+", or remove it", "%s is a path on %s, so the guest cannot migrate", d.Key, g.Node)
-		case !known || storage.Shared:
-			return nil
-		case d.IsCDROM():
-			return step.Refuse("node", status.Unsupported, stay+", or empty the drive", "%s holds a local ISO, so the guest cannot migrate", d.Key)
-		case !g.Owns(d.Volume):
-			return step.Refuse("node", status.Unsupported, stay+", or detach it", "%s holds a local volume that is not the guest's own, so it cannot migrate", d.Key)
-		}
-		return cmp.Or(p.InUse(d.Volume, g), p.Unusable(g.Type, node, d.Storage(), d.Size).If(p.Cluster.Online(node)))
-	})
 }
 
 // comparePower only describes: the rollout takes the steps.
@@ -55,6 +44,7 @@ func (p *builder) comparePower() {
 	switch {
 	case p.Have.IsTemplate():
 		have = spec.Template
+		p.hold(step.Each(p.Have.OwnDisks(), p.unconverted))
 	case p.Have.Running:
 		have = spec.Running
 	}
@@ -62,6 +52,16 @@ func (p *builder) comparePower() {
 		p.change("state", string(have), string(want), status.Live, "")
 		p.hold(step.Refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", p.Have).If(have == spec.Template))
 	}
+}
+
+// unconverted waits for a template's disk that Proxmox failed to rename, of which no linked clone can be made.
+func (p *Diff) unconverted(d cluster.Drive) *step.Outcome {
+	g := p.Have
+	storage, _ := p.Cluster.Storage(g.Node, d.Storage())
+	return step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: qm template %d --disk %s", g.Node, g.VMID, d.Key),
+		"%s is a template, but Proxmox did not convert %s", g, d.Volume).
+		If(!g.IsContainer() && !d.IsUnused() && !strings.Contains(path.Base(d.Volume), "base-") && d.Key != "tpmstate0" &&
+			(storage.HoldsFiles() || slices.Contains([]string{"lvmthin", "zfspool", "rbd"}, storage.Plugin)))
 }
 
 func (p *builder) comparePool() {
@@ -78,7 +78,7 @@ func (p *builder) comparePool() {
 	if pool == "" {
 		write = step.Run(step.SetPool{On: p.On()}, "take %s out of pool %s", g, g.Pool)
 	}
-	p.edits = append(p.edits, edit{rank: rankPlacement, key: "pool", step: write})
+	p.queue(preflight.Pool(&p.Context), edit{rank: rankPlacement, key: "pool", step: write})
 }
 
 func (p *builder) compareHA() {
@@ -91,7 +91,7 @@ func (p *builder) compareHA() {
 	var write *step.Outcome
 	var target *cluster.HA
 	if p.Want.HA == nil {
-		write = step.Run(step.RemoveHA{On: p.On()}, "take %s out of HA", g)
+		write = step.LeaveHA(g)
 	} else {
 		target = &cluster.HA{State: p.wantedHAState(), Group: p.Want.HA.Group}
 		if g.HA != nil && target.Group == "" && len(managed) == 0 {
@@ -110,7 +110,7 @@ func (p *builder) compareHA() {
 	if target != nil && target.State == cluster.HAStopped && g.Running && p.Want.State == spec.Stopped {
 		return // HA would cut the power at its timeout, so we stop the guest first.
 	}
-	p.edits = append(p.edits, edit{rank: rankPlacement, key: "ha", step: write})
+	p.queue(preflight.MayChangeHA(&p.Context), edit{rank: rankPlacement, key: "ha", step: write})
 }
 
 func (p *Diff) wantedHAState() string {

@@ -10,6 +10,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
@@ -92,7 +93,8 @@ func (p *builder) compareSetting(key string, o *option.Option, want option.Value
 	}
 	p.change(key, show(o, coming), show(o, target), p.cost(effect), "")
 	p.NeedsCreation = p.NeedsCreation || effect == option.CreateOnly
-	if obstacle := cmp.Or(p.unsupported(key, target), wouldApply("changing "+key, key).If(shared), p.beyondUs(key, inForce, target, effect)); obstacle != nil {
+	if obstacle := cmp.Or(p.unsupported(key, target), wouldApply("changing "+key, key).If(shared), p.beyondUs(key, inForce, target, effect),
+		preflight.ForOption(&p.Context, g.Node, key, target).If(target["bridge"] == "" || target["bridge"] != coming["bridge"])); obstacle != nil {
 		p.hold(obstacle)
 		return
 	}

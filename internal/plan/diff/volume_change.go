@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -27,6 +29,12 @@ func restartIf(condition bool) option.Effect {
 
 func (p *builder) compareSize(d cluster.Drive, want option.Size) {
 	g := p.Have
+	if ungrown := p.State.Ungrown; ungrown.Slot == d.Key && p.Intent.Retried.After(ungrown.At) {
+		p.State.Ungrown = stored.Ungrown{}
+	} else if ungrown.Slot == d.Key {
+		p.hold(step.Wait(status.SizeMismatch, "raise its size again, which has Proxmox try once more; or grow the file system yourself, and: "+p.Command("retry"),
+			"Proxmox grew %s, and failed to grow its file system", d.Key))
+	}
 	if want == 0 || d.Size == 0 || d.Option.Role == option.Firmware {
 		return
 	}
@@ -36,9 +44,18 @@ func (p *builder) compareSize(d cluster.Drive, want option.Size) {
 	// Proxmox would grow the drive in force, and the pending one would undo that.
 	offline := g.IsPending(d.Key)
 	p.change(d.Key+".size", d.Size.String(), want.String(), p.cost(restartIf(offline)), "")
-	if full := p.Unusable(g.Type, g.Node, d.Storage(), want-d.Size); full != nil || !offline || g.Running {
-		p.queue(full, edit{rank: rankResize, key: d.Key, offline: offline,
-			step: step.Run(step.Resize{On: p.On(), Slot: d.Key, Size: want}, "grow %s of %s to %s", d.Key, g, want)})
+	grow := step.Run(step.Resize{On: p.On(), Slot: d.Key, Size: want}, "grow %s of %s to %s", d.Key, g, want)
+	if ungrown := (stored.Ungrown{Slot: d.Key, At: p.Stamp()}); g.IsContainer() {
+		grow = grow.IfWarned(func(s *stored.GuestState) { s.Ungrown = ungrown }).Then(func(s *stored.GuestState) {
+			if s.Ungrown.Slot == d.Key {
+				s.Ungrown = stored.Ungrown{}
+			}
+		})
+	}
+	fixed := step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: qm disk move %d %s %s --format qcow2 --delete 1", g.Node, g.VMID, d.Key, d.Storage()),
+		"%s is a vmdk, which Proxmox cannot grow", d.Key).If(strings.HasSuffix(d.Volume, ".vmdk"))
+	if obstacle := cmp.Or(fixed, p.Unusable(g.Type, g.Node, d.Storage(), want-d.Size)); obstacle != nil || !offline || g.Running {
+		p.queue(obstacle, edit{rank: rankResize, key: d.Key, offline: offline, step: grow})
 	}
 }
 
@@ -90,9 +107,10 @@ func (p *builder) compareStorage(d cluster.Drive, want, movedFrom string) {
 	}
 	offline := g.IsContainer() || d.Key == "tpmstate0" || g.IsPending(d.Key)
 	p.change(d.Key+".storage", d.Storage(), want, p.cost(restartIf(offline)), "copied, with its data")
+	p.warnOfOvercommit(d.Key, g.Node, spec.Volume{Storage: want, Size: d.Size})
 	if obstacle := cmp.Or(p.Unusable(g.Type, g.Node, want, d.Size), p.immovable(d)); obstacle != nil || !g.IsPending(d.Key) || g.Running {
 		p.queue(obstacle, edit{rank: rankMove, key: d.Key, offline: offline,
-			step: step.Run(step.Move{On: p.On(), Slot: d.Key, Storage: want}, "move %s of %s to %s", d.Key, g, want).Freeing(proof.Copied(d))})
+			step: step.Run(step.Move{On: p.On(), Slot: d.Key, Storage: want, Format: p.Allocated(d.Key).Options["format"]}, "move %s of %s to %s", d.Key, g, want).Freeing(proof.Copied(d))})
 	}
 }
 
@@ -130,6 +148,14 @@ func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 		slot = "" // It is there already.
 	}
 	moves, effect := slot != "", p.moveEffect(d, slot)
+	if effect == option.Live && p.unplugs(d) {
+		mounts, query := p.GuestMounts(g)
+		if p.hold(query); !mounts.Known && query == nil {
+			p.notef("%s is unplugged while the guest runs, and no guest agent tells whether it is mounted; unmount it first", d.Key)
+		}
+	} else if mounts, _ := p.GuestMounts(g); mounts.Paths[d.Key] != "" {
+		p.hold(step.Wait(status.DetachPending, "unmount it in the guest, or: "+p.Command("restart"), "%s is not unplugged, since the guest has it mounted at %s", d.Key, mounts.Paths[d.Key]).Polling())
+	}
 	if !moves {
 		p.change(d.Key, d.Volume, "", p.cost(effect), "detached; its data is kept")
 	}
@@ -161,14 +187,25 @@ func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 		p.hold(step.WaitFor(attempt.Condition).Until(attempt.RetryAt))
 	default:
 		// A volume that only changes its slot must not be missing after a restart.
-		p.queue(nil, edit{rank: rankDetach, key: d.Key, step: detach, unprotected: true, offline: (moves && effect == option.Restart) || p.IsMounted(d)})
+		p.queue(nil, edit{rank: rankDetach, key: d.Key, step: detach, unprotected: true, offline: (moves && effect == option.Restart) || p.isInUse(d)})
 	}
+}
+
+// unplugs reports whether detaching a drive now would take it from a running VM.
+func (p *Diff) unplugs(d cluster.Drive) bool {
+	return p.Have.Running && !p.Have.IsContainer() && p.Have.Config[d.Key] != "" && !slices.Contains(p.Have.Deleted, d.Key) && p.Next.Operation == nil
+}
+
+// isInUse reports whether the document has the VM mount a drive, or its guest agent shows it mounted.
+func (p *Diff) isInUse(d cluster.Drive) bool {
+	mounts, _ := p.GuestMounts(p.Have)
+	return p.IsMounted(d) || mounts.Paths[d.Key] != ""
 }
 
 // moveEffect returns what it takes to get a volume out of its slot, and into
 // another unless that is "".
 func (p *Diff) moveEffect(d cluster.Drive, slot string) option.Effect {
-	if p.IsMounted(d) {
+	if p.isInUse(d) {
 		return option.Restart // Proxmox would unplug it under its file system.
 	}
 	effect := d.Option.Effect(d.Value, nil, p.Have.Config)

@@ -9,6 +9,7 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -79,7 +80,9 @@ func (p *builder) compareOwn(slot string, v spec.Volume) {
 	case d.Key != slot:
 		p.reattach(slot, v, *record, d)
 	default:
-		p.compareSize(d, v.Size)
+		if p.compareSize(d, v.Size); volume.IsBackedUp(slot, v) && g.Coming(slot)["backup"] == "" {
+			p.notef("%s is left out of backups, as Proxmox does by default; add backup: true to include it", slot)
+		}
 		if pending := g.Drive(slot); pending.Volume == d.Volume {
 			d = pending
 		}
@@ -106,13 +109,14 @@ func (p *Diff) lacksSize(slot string, v spec.Volume) *step.Outcome {
 func (p *builder) allocate(slot string, v spec.Volume) {
 	g, o := p.Have, p.Option(slot)
 	p.change(slot, "", describeVolume(v), p.cost(o.Effect(nil, v.Options.With(o.VolumeKey(), "new"), g.Config)), "")
-	p.warnOfBackup(slot, v)
+	p.warnOfOvercommit(slot, g.Node, v)
 	for _, record := range p.Next.Volumes {
 		if record.Name == record.Slot && p.IsLeaving(g.Drive(record.Slot)) {
 			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)
 		}
 	}
-	obstacle := cmp.Or(p.lacksSize(slot, v), p.Unusable(g.Type, g.Node, v.Storage, v.Size))
+	name := mark.RecordName(slot, v)
+	obstacle := cmp.Or(p.lacksSize(slot, v), p.volumeGone(slot, name).If(volume.MayBeBack(&p.Context, name)), p.Unusable(g.Type, g.Node, v.Storage, v.Size), replication.AwaitRemoval(&p.Context))
 	if obstacle == nil && p.IsDataDrive(slot) && g.Drive(slot).Volume == "" {
 		p.Next.Allocating = append(p.Next.Allocating, slot)
 	}
@@ -141,6 +145,9 @@ func (p *builder) reattach(slot string, v spec.Volume, record mark.Volume, d clu
 		if _, fits := o.SubKey(subKey); fits {
 			options[subKey] = text
 		}
+	}
+	if options["backup"] == "" && volume.IsBackedUp(slot, v) {
+		options["backup"] = "1"
 	}
 	if record.Serial != "" && p.IsDataDrive(slot) {
 		options["serial"] = volume.SerialFor(&p.Context, slot)

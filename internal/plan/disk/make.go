@@ -129,7 +129,7 @@ func (p *Disk) obtain() *step.Outcome {
 	case held.Source != "":
 		o = p.takeOver()
 	default:
-		allocate := step.Allocate{On: step.On{Guest: h}, Storage: want.Storage, File: p.fileName(want.Storage, p.volumeWord(), want.Format), Size: want.Size}
+		allocate := step.Allocate{On: step.On{Guest: h}, Storage: want.Storage, File: p.fileName(want.Storage, p.volumeWord(), p.FormatOn(h.Node, want.Storage, want.Format)), Size: want.Size}
 		o = cmp.Or(p.Unusable(option.VM, h.Node, want.Storage, want.Size), step.Run(allocate, "make a volume of %s on %s", want.Size, want.Storage))
 	}
 	return o.Because(status.Creating, "")
@@ -163,7 +163,7 @@ func (p *Disk) volumeWord() string { return "data-" + stored.Fingerprint(p.Ref.N
 func (p *Disk) fileName(storageName, word, format string) string {
 	name := fmt.Sprintf("vm-%d-%s", p.Holder.VMID, word)
 	storage, _ := p.Cluster.Storage(p.Holder.Node, storageName)
-	if slices.Contains([]string{"dir", "nfs", "cifs", "glusterfs", "btrfs"}, storage.Plugin) {
+	if storage.HoldsFiles() || storage.Plugin == "btrfs" || (storage.Plugin == "lvm" && format == "qcow2") {
 		return name + "." + cmp.Or(format, "raw")
 	}
 	return name

@@ -144,3 +144,31 @@ func (c *Context) KeptDiskName(volumeName string, n int) string {
 	}
 	return name
 }
+
+// defaultRootSize is that of a new container's root whose document gives none.
+const defaultRootSize = 4 * option.GiB
+
+// BootVolume returns the document's boot disk. A root with no size keeps the one that
+// it has, which is zero for a subvolume without a limit.
+func (c *Context) BootVolume() spec.Volume {
+	v := c.Allocated(c.Boot.Slot)
+	if v.Size != 0 || c.Boot.Slot != cluster.RootSlot {
+		return v
+	}
+	if v.Size = defaultRootSize; c.Have != nil && c.Have.InForce(cluster.RootSlot).Value["size"] != "" {
+		v.Size = c.Have.InForce(cluster.RootSlot).Size
+	}
+	return v
+}
+
+// Allocated returns the document's volume in a slot, with the format to ask for.
+func (c *Context) Allocated(slot string) spec.Volume {
+	v, node := c.Want.Volumes[slot], c.Want.Node
+	if c.Have != nil {
+		node = c.Have.Node
+	}
+	if c.Want.Type() == option.VM && slot != "tpmstate0" && (v.Source == spec.Own || v.Source == spec.FromImage) {
+		v.Options = v.Options.With("format", c.FormatOn(node, v.Storage, v.Options["format"]))
+	}
+	return v
+}

@@ -102,9 +102,9 @@ func (c *Context) trackOperation() {
 	}
 }
 
-// trackUntried notices that someone else has started the guest.
+// trackUntried notices that someone else has started the guest, which then owes its check.
 func (c *Context) trackUntried() {
 	if c.IsUntried() && !c.Next.Boot.Unchecked && c.Have.Running && c.Next.Operation == nil {
-		c.Next.ChangeBoot(func(origin *mark.Origin) { origin.Untried = false })
+		c.Next.ChangeBoot(func(origin *mark.Origin) { origin.Untried, origin.Unchecked = false, true })
 	}
 }

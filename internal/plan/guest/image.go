@@ -73,7 +73,7 @@ func (c *Context) NoImage(name string, choice supply.Choice) *step.Outcome {
 	switch {
 	case c.Set.Images[name] == nil:
 		return step.Wait(status.ImageMissing, "apply an Image document of that name", "there is no image %s", name)
-	case choice.Wait != nil:
+	case choice.Wait != nil && choice.Digest == "":
 		return step.WaitFor(*choice.Wait)
 	}
 	return c.blocked(name, choice.Candidate)
@@ -103,7 +103,7 @@ func (c *Context) Halted(name string, file supply.Candidate) *step.Outcome {
 
 func (c *Context) blocked(name string, file supply.Candidate) *step.Outcome {
 	cause := HaltCause(c.Images.HaltedBy(name, file.Digest))
-	return step.Wait(status.RolloutHalted, "add a newer image, or: pvectl retry image "+name, "%s is blocked, since it %s", file.File, cause)
+	return step.Wait(status.RolloutHalted, "add a newer image, pin another file, or: pvectl retry image "+name, "%s is blocked, since it %s", file.File, cause)
 }
 
 // Locate returns where a node has an image.
@@ -129,8 +129,10 @@ func (c *Context) BootFile(node string) (mark.Source, *step.Outcome) {
 	file, wait := c.Locate(b.Best, node, c.Type.ImageUse())
 	volume, needs := c.Want.Volumes[b.Slot], option.Size(file.VirtualSize)
 	tooSmall := step.Wait(status.SizeMismatch, "set size to "+needs.String()+" or more", "%s is %s, and %s needs %s", b.Slot, volume.Size, b.Best.File, needs)
+	storage, _ := c.Cluster.Storage(node, volume.Storage)
+	noRoom := step.Wait(status.StorageUnusable, "free some space, or name another storage", "storage %s on %s has too little free space for the %s of %s", volume.Storage, node, needs, b.Best.File)
 	return mark.Source{Volume: file.Volume, Stamp: file.Stamp, Witness: file.Witness},
-		cmp.Or(wait, tooSmall.If(volume.Size != 0 && needs > volume.Size), c.Unusable(c.Want.Type(), node, volume.Storage, cmp.Or(volume.Size, needs)))
+		cmp.Or(wait, tooSmall.If(volume.Size != 0 && needs > volume.Size), c.Unusable(c.Want.Type(), node, volume.Storage, cmp.Or(volume.Size, needs)), noRoom.If(needs > storage.Free))
 }
 
 // WouldDowngrade guards against a deleted file or a silent node when the
@@ -162,7 +164,7 @@ type Previous struct {
 	// Digest and File are empty for a disk that we did not make.
 	Digest image.Digest
 	File   string
-	// Until is when it is freed; zero when it stays until someone deletes it.
+	// Until is when it is freed; zero while it is data, or the disk after it has yet to pass a check.
 	Until time.Time
 }
 
@@ -177,7 +179,7 @@ func (c *Context) Previous() (latest *Previous) {
 		if origin := kept.Origin; origin != nil {
 			latest.Digest, latest.File = origin.Digest, origin.File
 		}
-		if g != c.Have && !kept.IsData() {
+		if g != c.Have && !kept.IsData() && !c.Have.Mark.Boot.LacksCheck() {
 			latest.Until = kept.Since.Add(c.Want.KeepPreviousFor())
 		}
 	}

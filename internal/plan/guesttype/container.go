@@ -14,32 +14,33 @@ import (
 // Container is the Type of a container, whose root only a creation can make.
 type Container struct{}
 
-// DefaultRootSize is that of a root whose document gives none.
-const DefaultRootSize = 4 * option.GiB
-
 func (Container) BootNoun() string    { return "root" }
 func (Container) ImageUse() image.Use { return image.UseTemplate }
 
 func (Container) BootDiskParams(slot string, volume spec.Volume, file string, _ *mark.Origin) map[string]string {
-	size := cmp.Or(volume.Size, DefaultRootSize)
-	return map[string]string{"ostemplate": file, slot: cluster.DriveLine(option.Container, slot, volume.Storage+":"+size.GiBText(), volume.Options)}
+	return map[string]string{"ostemplate": file, slot: cluster.DriveLine(option.Container, slot, volume.Storage+":"+volume.Size.GiBText(), volume.Options)}
 }
 
 // StagingParams has what Proxmox writes into a root, or owns its files by.
 func (Container) StagingParams(g *cluster.Guest, hostname string) (string, map[string]string) {
 	params := map[string]string{"hostname": cmp.Or(g.Name(), hostname), "unprivileged": cmp.Or(g.Config["unprivileged"], "0")}
+	if g.Value("features")["nesting"] == "1" && params["unprivileged"] == "1" {
+		params["features"] = "nesting=1" // Or Proxmox warns that a systemd template needs it.
+	}
 	if g.Config["ostype"] == "unmanaged" {
 		params["ostype"] = "unmanaged"
 	}
 	return cluster.RootSlot, params
 }
 
+func (Container) StagedOptions(option.Value) option.Value { return nil }
+
 func (Container) FinishStaging(s *cluster.Guest, _ option.Size) *step.Outcome {
 	return step.DetachRoot(s, s.Mark.Staged.Volume, s.StagingSlot())
 }
 
 func (Container) BootOptions(old option.Value, size option.Size, _ mark.Origin) option.Value {
-	return old.With("size", cmp.Or(size, DefaultRootSize).String())
+	return old.With("size", size.String())
 }
 
 func (Container) BootSettings(g *cluster.Guest) map[string]string {

@@ -21,6 +21,8 @@ type Type interface {
 	BootDiskParams(slot string, volume spec.Volume, file string, origin *mark.Origin) map[string]string
 	// StagingParams returns the slot and the other parameters of a staging guest for g.
 	StagingParams(g *cluster.Guest, hostname string) (slot string, params map[string]string)
+	// StagedOptions returns the sub-keys of a boot disk while a staging guest has it, given its document's.
+	StagedOptions(named option.Value) option.Value
 	// FinishStaging gets a staged disk ready to be reassigned.
 	FinishStaging(s *cluster.Guest, size option.Size) *step.Outcome
 	// BootOptions returns the sub-keys of a new boot disk, given those of the old one.

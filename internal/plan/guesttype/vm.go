@@ -26,6 +26,11 @@ func (VM) StagingParams(g *cluster.Guest, _ string) (string, map[string]string) 
 	return g.StagingSlot(), map[string]string{}
 }
 
+// StagedOptions keeps the disk out of a backup job for all guests, which cannot leave out a pool.
+func (VM) StagedOptions(named option.Value) option.Value {
+	return option.Value{"backup": "0"}.With("format", named["format"])
+}
+
 func (VM) FinishStaging(s *cluster.Guest, size option.Size) *step.Outcome {
 	d := s.FirstVolume()
 	return step.Run(step.Resize{On: step.On{Guest: s}, Slot: d.Key, Size: size}, "grow the new boot disk to %s", size).If(d.Size < size)

@@ -83,7 +83,7 @@ func wouldFree(action step.Action) (g *cluster.Guest, freed []cluster.Drive, wai
 // stays until the gate would let that pass.
 func (in *Input) Destroy(g *cluster.Guest, proofs []proof.Disposable, what string) *step.Outcome {
 	o := step.Run(step.Destroy{On: step.On{Guest: g}}, "destroy %s, %s", g, what).Freeing(proofs...)
-	return cmp.Or(in.unproven(o.Step), step.Unprotect(g), o)
+	return cmp.Or(in.unproven(o.Step), step.LeaveHA(g), step.Unprotect(g), o)
 }
 
 // HiddenData refuses to destroy a guest that has a volume in an option of a later Proxmox.

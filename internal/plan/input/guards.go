@@ -24,7 +24,24 @@ func (in *Input) Unreachable(node string) *step.Outcome {
 
 // UnknownNode waits for a node that the cluster does not have.
 func (in *Input) UnknownNode(node string) *step.Outcome {
-	return step.Wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node).If(!in.Cluster.HasNode(node))
+	return step.Wait(status.Unreachable, "correct node in the document", "the cluster has no node %q", node).If(!in.HasNode(node))
+}
+
+// HasNode reports whether the cluster has a node, online or not.
+func (in *Input) HasNode(name string) bool {
+	_, has := in.Cluster.Node(name)
+	return has
+}
+
+// IsReplicated reports whether a guest has a replication job.
+func (in *Input) IsReplicated(vmid int) bool { return len(in.Cluster.Replication(vmid)) > 0 }
+
+// FormatOn returns the format to ask for a VM's new volume, or "" to leave that to its storage.
+func (in *Input) FormatOn(node, name, named string) string {
+	if storage, _ := in.Cluster.Storage(node, name); named == "" && storage.HoldsFiles() {
+		return "qcow2"
+	}
+	return named
 }
 
 // Hidden waits while a guest that we could not read might be the document's.
@@ -46,7 +63,7 @@ func (in *Input) Unusable(guest option.GuestType, node, name string, size option
 		return step.Wait(status.StorageUnusable, "enable or mount it", "storage %s is offline on %s", name, node)
 	case !slices.Contains(storage.Content, content):
 		return step.Wait(status.StorageUnusable, "add that content type to it, or name another storage", "storage %s does not take the content %q", name, content)
-	case size > storage.Free:
+	case storage.Reserves(size) > storage.Free:
 		return step.Wait(status.StorageUnusable, "free some space, or name another storage", "storage %s on %s has too little free space for %s", name, node, size)
 	}
 	return nil

@@ -68,10 +68,11 @@ type Cluster interface {
 	Users(volume string) []*cluster.Guest
 	// Hiding names a node that may hold the document's guest unseen, or is "".
 	Hiding(spec.Ref) string
-	HasNode(node string) bool
+	Node(name string) (cluster.Node, bool)
 	Online(node string) bool
 	Storage(node, name string) (cluster.Storage, bool)
-	Replicated(vmid int) bool
+	// Replication returns a guest's jobs, as they stood up to a minute ago.
+	Replication(vmid int) []cluster.ReplicationJob
 }
 
 // Images is what the agents have, and how each Image's rollout stands.
@@ -95,6 +96,12 @@ type Answers struct {
 	Snapshots  map[string]cluster.Snapshots
 	Belongings map[int]cluster.Belongings
 	Volumes    map[string][]cluster.StoredVolume
+	// Replication and Mounts go by Version too, and Migrations by node.
+	Replication map[string][]cluster.ReplicationJob `json:",omitempty"`
+	Mounts      map[string]cluster.Mounts           `json:",omitempty"`
+	Migrations  map[string]cluster.Migration        `json:",omitempty"`
+	// Missing says why something is not there. It is "" for what is, or may be.
+	Missing map[string]string `json:",omitempty"`
 	// Privileges are the token's on the guest, and nil until they are read.
 	Privileges []string
 	// Power is the guest's, and nil until it is read.

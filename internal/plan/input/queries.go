@@ -74,6 +74,41 @@ func (in *Input) Unlisted(g *cluster.Guest, storage string) ([]string, *step.Out
 	return ids, query
 }
 
+// Replication returns a guest's jobs as they stand now.
+func (in *Input) Replication(g *cluster.Guest) ([]cluster.ReplicationJob, *step.Outcome) {
+	jobs, known := in.Answers.Replication[g.Version()]
+	return jobs, in.ask(known, g.Node, step.ReadReplication{Guest: g}, "read the replication jobs of %s", g)
+}
+
+// GuestMounts returns what a running VM has mounted.
+func (in *Input) GuestMounts(g *cluster.Guest) (cluster.Mounts, *step.Outcome) {
+	mounts, known := in.Answers.Mounts[g.Version()]
+	return mounts, in.ask(known || !g.HasAgent(), g.Node, step.ReadMounts{Guest: g}, "ask %s what it has mounted", g)
+}
+
+// Migration returns what speaks against moving a guest.
+func (in *Input) Migration(query step.ReadMigration) (cluster.Migration, *step.Outcome) {
+	migration, known := in.Answers.Migrations[query.Node]
+	return migration, in.ask(known, query.Guest.Node, query, "check whether %s can move to %s", query.Guest, query.Node)
+}
+
+// Require waits, as wait words it, while something is missing.
+func (in *Input) Require(query step.Find, wait func(cause string) *step.Outcome) *step.Outcome {
+	switch cause, known := in.Answers.Missing[query.Key()]; {
+	case !known:
+		return step.Run(query, "look for the %s %s", query.Kind, query.What)
+	case cause != "":
+		return wait(cause).Polling()
+	}
+	return nil
+}
+
+// HeldPrivileges returns the token's privileges on the document's guest.
+func (in *Input) HeldPrivileges(g *cluster.Guest) ([]string, *step.Outcome) {
+	held := in.Answers.Privileges
+	return held, step.Run(step.ReadPrivileges{Guest: g}, "read the token's privileges on %s", g).If(held == nil)
+}
+
 // Reserve returns a free vmid.
 func (in *Input) Reserve(role mark.Role, node string) (int, *step.Outcome) {
 	if vmid := in.Answers.Reserved; vmid != 0 && !in.Cluster.Taken(vmid) {

@@ -93,7 +93,7 @@ func newParams(d *diff.Diff, m *mark.Mark) (map[string]string, *step.Outcome) {
 		case spec.CDROM:
 			params[slot] = guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options)
 		case spec.FromImage:
-			maps.Copy(params, d.Type.BootDiskParams(slot, v, m.Operation.Source.Volume, m.Boot))
+			maps.Copy(params, d.Type.BootDiskParams(slot, d.BootVolume(), m.Operation.Source.Volume, m.Boot))
 		case spec.FromDisk, spec.Existing:
 		}
 	}

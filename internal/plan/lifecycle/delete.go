@@ -37,7 +37,7 @@ func Leave(d *diff.Diff) *step.Outcome {
 // release leaves the guest as if we had never known it. Its previous boot disk
 // stays where it is, since nobody asked for it to be freed.
 func (p leaving) release() *step.Outcome {
-	if o := rollout.DiscardStaged(&p.Context); o != nil {
+	if o := cmp.Or(rollout.DiscardStaged(&p.Context), step.Each(p.Stagings, step.LeaveHA)); o != nil {
 		return o
 	}
 	o := p.Forget()
@@ -97,11 +97,12 @@ func (p leaving) delete() *step.Outcome {
 	var o *step.Outcome
 	switch {
 	case g.HA != nil:
-		o = step.Run(step.RemoveHA{On: p.On()}, "take %s out of HA", g).Noting("it is taken out of HA")
+		o = step.LeaveHA(g).Noting("it is taken out of HA")
 	case g.Running:
 		// A power cut can harm only data that outlives the guest.
 		lasting := len(kept) > 0 || slices.ContainsFunc(g.Drives(), func(d cluster.Drive) bool { return d.IsDisk() && !g.Owns(d.Volume) })
-		o = cmp.Or(rollout.Drain(p.Diff), step.Run(step.Shutdown{On: p.On(), Timeout: p.Want.ShutdownTimeout(), Force: p.Want.MayForce() || !lasting}, "shut down %s", g))
+		shutDown := step.Shutdown{On: p.On(), Timeout: p.Want.ShutdownTimeout(), Force: p.Want.MayForce() || !lasting}
+		o = rollout.InTurn(p.Diff, cmp.Or(rollout.Drain(p.Diff), step.Run(shutDown, "shut down %s", g)))
 	case len(kept) > 0:
 		o = keeper.keep(kept)
 	default:
@@ -147,7 +148,7 @@ func (p leaving) cannotDelete() *step.Outcome {
 		return step.Refuse("", status.Unsupported, p.Command("release"), "the orchestrator runs in %s", g)
 	case g.IsProtected():
 		return step.Refuse("", status.Unsupported, "set protection: false in its document first", "%s is protected", g)
-	case p.Cluster.Replicated(g.VMID):
+	case p.IsReplicated(g.VMID):
 		return step.Refuse("", status.Unsupported, "remove the job in Proxmox first", "%s has a replication job", g)
 	case len(names) > 0 && !request.KeepData && !request.DeleteData:
 		return step.Refuse("", status.VolumeConflict, "add --keep-data or --delete-data", "%s has data of its own: %s%s", p.Ref, strings.Join(names, ", "), why)

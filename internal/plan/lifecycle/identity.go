@@ -11,6 +11,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
@@ -37,6 +38,9 @@ func Twins(c *guest.Context) *step.Outcome {
 func Seen(c *guest.Context) stored.GuestState {
 	s, g := c.State, c.Have
 	s.VMID, s.Made, s.UUID, s.Original = g.VMID, true, g.UUID(), c.Boot.Slot != "" && g.Mark.Boot == nil
+	if s.Boot, s.Open = g.Mark.Boot, nil; g.Mark.Operation != nil && !c.HasOldNotes() {
+		s.Open = g.Mark
+	}
 	if g.Mark.Served.After(s.Served) {
 		s.Served = g.Mark.Served // Older notes, or none, must not make a request count again.
 	}
@@ -148,9 +152,16 @@ func adopt(c guest.Context, g *cluster.Guest) (*diff.Diff, *step.Outcome) {
 	case errors.Is(g.Foreign, cluster.ErrOtherInstallation), errors.Is(g.Foreign, mark.ErrNewer):
 		return none, step.Refuse("vmid", status.NotOurs, "release it there first", "%s cannot be adopted: %v", g, g.Foreign)
 	}
+	m := c.NewMark(mark.RoleGuest, g.VMID)
+	if m.Home = c.Want.Node; mayBeOurs(&c, g) && g.UUID() == c.State.UUID {
+		if open := c.State.Open; open != nil {
+			return diff.None(c), step.WriteMark(g, resumed(open), "put our block back in the notes of %s, to finish its %s", g, open.Operation.Type).
+				With(step.Report{Adopts: true, Why: "adoption"})
+		}
+		m.Boot, m.Revision = provenOrigin(&c, g), c.State.Revision
+	}
 	c.Have = new(*g)
-	c.Have.Mark = c.NewMark(mark.RoleGuest, g.VMID)
-	c.Have.Mark.Home = c.Want.Node
+	c.Have.Mark = m
 	d := diff.Compare(c)
 	o := step.WriteMark(g, d.Next, "adopt %s", g)
 	if pending := g.PendingKeys(); len(pending) > 0 {
@@ -161,4 +172,23 @@ func adopt(c guest.Context, g *cluster.Guest) (*diff.Diff, *step.Outcome) {
 		}
 	}
 	return d, o.With(step.Report{Adopts: true, Why: "adoption"})
+}
+
+// provenOrigin returns the origin that the lost notes had, if a VM's boot disk still shows it.
+// A container's root has only its id, which the restore of an older backup gives to other data.
+func provenOrigin(c *guest.Context, g *cluster.Guest) *mark.Origin {
+	origin, d := c.State.Boot, g.InForce(c.Boot.Slot)
+	if boot, _ := c.State.Volumes.Named(mark.BootRecord); origin == nil || boot.ID != d.Volume || !proof.HasSerialOf(d, origin) {
+		return nil
+	}
+	return origin
+}
+
+// resumed returns the notes of an operation, in which for the same reason a container's roots are data.
+func resumed(open *mark.Mark) *mark.Mark {
+	m := open.Clone()
+	if m.Kind == spec.KindContainer {
+		m.Boot, m.Operation.Old.Inferred, m.Operation.New.Inferred = nil, true, true
+	}
+	return m
 }

@@ -169,7 +169,7 @@ func (p inHolder) makeHolder(data []cluster.Drive, hasSnapshots bool) *step.Outc
 		update := step.Update{On: p.On(), Set: map[string]string{"description": mark.Join(g.Notes, m), "onboot": "0", "protection": "1"}}
 		return step.Run(update, "make %s the holder of its own data", g).Noting("%s stays, stopped and protected, as the holder of its data", g)
 	}
-	root := p.Want.Volumes[cluster.RootSlot]
+	root := p.BootVolume()
 	root.Options, m.Held.PlaceholderRoot = nil, true
 	params := p.Type.BootDiskParams(cluster.RootSlot, root, template.Volume, nil)
 	params["unprivileged"], params["protection"] = cmp.Or(g.Config["unprivileged"], "0"), "1"

@@ -3,6 +3,7 @@ package operation
 import (
 	"cmp"
 	"time"
+	"unicode/utf8"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -10,6 +11,7 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/status"
 )
 
 // Begin writes an operation down.
@@ -106,4 +108,17 @@ func (c Context) resumeHA() *step.Outcome {
 		return nil
 	}
 	return step.Run(step.SetHA{On: c.On(), HA: cluster.HA{State: c.Op.HAState, Group: g.HA.Group}}, "give %s back to HA", g)
+}
+
+// notesReserve is the room that an operation's notes grow by: two boot disks, a failure and a block.
+const notesReserve = 2000
+
+// LacksRoom refuses an operation that might find no room in the notes to record its undo.
+func LacksRoom(d *diff.Diff, op mark.Operation) *step.Outcome {
+	length, next := utf8.RuneCountInString(mark.Join(d.Have.Notes, Open(d, op)))+notesReserve, "shorten its notes"
+	if op.Reset != nil {
+		next += ", or remove the longest options that its document does not name"
+	}
+	return step.Refuse("onNewImage", status.Unsupported, next, "with all that an undo of its %s needs, the notes of %s could grow to %d characters, and Proxmox stores %d",
+		op.Type, d.Have, length, mark.MaxNotes).If(length > mark.MaxNotes)
 }

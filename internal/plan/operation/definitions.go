@@ -13,6 +13,8 @@ type Definition struct{ Forward, Commit, Undo []Stage }
 var replace = Definition{
 	Forward: []Stage{
 		receiveBootDisk.OnFail(failUnstarted),
+		awaitReplicas.While(isReplicated).While(mustStop),
+		beforeStop.While(isReplicated).While(mustStop).OnFail(failUnstarted),
 		updateSnippets.OnFail(failSnippets),
 		checkSlot,
 		liftProtection.While(mustStop),
@@ -37,7 +39,7 @@ var replace = Definition{
 		restoreBootOrder.OnFail(GoOn),
 		Start.While(hasSoundDisk).OnFail(GoOn),
 		CheckHealth.While(hasSoundDisk).While(checksOldDisk).OnFail(GoOn),
-		AfterStart.While(hasSoundDisk).OnFail(GoOn),
+		AfterStart.While(hasSoundDisk).While(hasServed).OnFail(GoOn),
 		retireNewDisk,
 		finishUndo,
 	},

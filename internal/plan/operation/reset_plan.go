@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -165,19 +164,6 @@ func ResetPrivileges(g *cluster.Guest, reset *mark.Reset) (needed []string) {
 // removesDrive reports whether a reset does what protection forbids a VM.
 func removesDrive(g *cluster.Guest, reset *mark.Reset) bool {
 	return reset != nil && slices.ContainsFunc(g.Drives(), func(d cluster.Drive) bool { return reset.From[d.Key] != "" && reset.To[d.Key] == "" })
-}
-
-// notesReserve is the room that an operation's notes grow by: two boot disks, a failure and a block.
-const notesReserve = 2000
-
-// LacksRoom refuses a recreation whose saved options might leave no room to record its undo.
-func LacksRoom(d *diff.Diff, op mark.Operation) *step.Outcome {
-	if op.Reset == nil {
-		return nil
-	}
-	length := utf8.RuneCountInString(mark.Join(d.Have.Notes, Open(d, op))) + notesReserve
-	return CannotRecreate(d, "shorten its notes, or remove the longest options that its document does not name",
-		"with the options that an undo needs, its notes could grow to %d characters, and Proxmox stores %d", length, mark.MaxNotes).If(length > mark.MaxNotes)
 }
 
 // CannotRecreate refuses a recreation.

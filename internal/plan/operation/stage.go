@@ -85,6 +85,8 @@ func (c Context) runPhase() *step.Outcome {
 		return c.abandonIfStuck(c.Run(definition.Undo...))
 	case reason != "":
 		return cmp.Or(c.settleReceipt(), c.callOff(reason, message))
+	case c.Asked(stored.Delete) && !hasServed(c) && c.swapsDisks():
+		return cmp.Or(c.settleReceipt(), c.turnBack(status.StepFailed, "the "+string(c.Op.Type)+" gave way to a delete"))
 	}
 	return c.Run(definition.Forward...)
 }
@@ -100,6 +102,9 @@ func (c Context) Describe() step.Report {
 	switch {
 	case op.Type == mark.Stop:
 		r.Activity, r.Permit = status.Updating, &step.Permit{}
+		if c.Want.Group != "" {
+			r.Permit = &step.Permit{Level: step.Disrupt, Group: c.Want.Group}
+		}
 	case op.Phase == mark.Undo || op.Type == mark.Rollback:
 		r.Activity = status.RollingBack
 	case op.Type == mark.Restart:

@@ -10,6 +10,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -36,6 +37,24 @@ var (
 		}).Record("record that %s runs %s", c.Have, c.Op.New.Name())
 	}}
 )
+
+// A replicated guest serves on until its new disk is on the other nodes, and is drained only then.
+var (
+	awaitReplicas = Stage{Name: "awaitReplicas", Next: func(c Context) *step.Outcome {
+		o := replication.AwaitArrival(&c.Context)
+		if o != nil && o.Reason == status.ReplicationFailing { // It must not keep its turn for that.
+			return c.turnBack(status.StepFailed, o.Message)
+		}
+		return o
+	}}
+	beforeStop = Stage{Name: "beforeStop", Next: func(c Context) *step.Outcome {
+		program := c.Want.Hooks.BeforeStop
+		hook := step.Run(step.RunHook{Guest: c.Have, Hook: "beforeStop", Program: program}, "run the beforeStop hook %s", program)
+		return c.Once(hook).If(program != "" && (!c.Paused || c.Op.Type == mark.Rollback))
+	}}
+)
+
+func isReplicated(c Context) bool { return c.Op.Replicated && c.Have.Running }
 
 func hasSlot(c Context) bool { return c.Op.Slot != "" }
 

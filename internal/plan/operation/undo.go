@@ -20,6 +20,10 @@ var finishUndo = Stage{Name: "finishUndo", Next: func(c Context) *step.Outcome {
 	if !hasSoundDisk(c) {
 		failure.Reason = status.Unhealthy // It stays off until it has a sound disk.
 	}
+	if !hasServed(c) {
+		failure.Reason, failure.Down = status.Unhealthy, false
+		failure.Message += "; it has never passed its check on the disk that is back either"
+	}
 	if c = c.Checked(); op.Slot != "" && op.Type != mark.Restart {
 		c = c.with(func(m *mark.Mark, _ *mark.Operation) { c.Install(m, op.Old, false) }).keepingIfLeft(op.New, op.Type != mark.Rollback)
 	}
@@ -28,9 +32,14 @@ var finishUndo = Stage{Name: "finishUndo", Next: func(c Context) *step.Outcome {
 
 func hasSoundDisk(c Context) bool { return !c.Op.Old.Origin.IsTainted() }
 
+// hasServed is false for a guest that has yet to pass its first check. No other waits for that one.
+func hasServed(c Context) bool {
+	return !c.Next.Failure.Unproven() || c.Next.Failure.Down || c.Op.Type == mark.Rollback
+}
+
 // checksOldDisk is false for a guest that never stopped.
 func checksOldDisk(c Context) bool {
-	return c.Op.Failure.Reason != status.ShutdownTimeout && (c.Op.Old.Volume != "" || (c.Op.Slot == "" && c.Op.Type == mark.Recreate))
+	return hasServed(c) && c.Op.Failure.Reason != status.ShutdownTimeout && (c.Op.Old.Volume != "" || (c.Op.Slot == "" && c.Op.Type == mark.Recreate))
 }
 
 func (c Context) turnBack(reason status.Reason, message string) *step.Outcome {
@@ -44,7 +53,8 @@ func (c Context) Fail(m *mark.Mark, reason status.Reason, message string) {
 	asked := c.Asked(stored.Rollback) && request.Digest == op.Digest()
 	op.Phase, op.FailedCheck = mark.Undo, reason == status.RollbackFailed || (reason == status.RolledBack && !asked)
 	op.Failure = &mark.Failure{Reason: reason, Message: message, At: c.Stamp(), Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
-	halts := reason == status.RolledBack && (!asked || request.Halts)
+	// A guest that did not work on its old disk either says nothing against the image.
+	halts := reason == status.RolledBack && ((!asked && !m.Failure.Unproven()) || (asked && request.Halts))
 	if op.Type != mark.Rollback && (reason == status.RolledBack || reason == status.Aborted) && (halts || !op.KeepsImage()) {
 		m.Block(mark.Block{Digest: op.Digest(), At: c.Stamp(), Halts: halts, Asked: halts && asked})
 	}

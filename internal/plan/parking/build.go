@@ -14,6 +14,7 @@ import (
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/operation"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
@@ -192,7 +193,7 @@ func Obstacle(d *diff.Diff) *step.Outcome {
 	_, lacksSecret := d.RootParams()
 	return cmp.Or(
 		refuse(g.IsProtected(), "lift the protection", "it is protected"),
-		refuse(d.Cluster.Replicated(g.VMID), "remove the job", "it has a replication job"),
+		refuse(d.IsReplicated(g.VMID), "remove the job", "it has a replication job"),
 		step.Each(option.Keys(g.Config), func(key string) *step.Outcome {
 			o, known := option.For(g.Type).Lookup(key)
 			return refuse(known && !slices.Contains(madeAnew, key) && o.NeedsRoot(nil, g.Value(key), g.Config), "remove it", "only root@pam could set %s again", key)
@@ -213,7 +214,7 @@ func Obstacle(d *diff.Diff) *step.Outcome {
 		step.Each(creationPrivileges, func(privilege string) *step.Outcome {
 			return step.Wait(status.Forbidden, "pvectl doctor", "the token would lack %s to make %s again", privilege, g).If(!slices.Contains(belongings.Privileges, privilege))
 		}),
-		lacksSecret)
+		preflight.MayMakeRoot(&d.Context), lacksSecret)
 }
 
 var creationPrivileges = []string{"VM.Allocate", "VM.PowerMgmt", "VM.Config.Disk", "VM.Config.CPU", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options"}

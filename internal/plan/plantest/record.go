@@ -88,14 +88,18 @@ func (r clusterRecorder) Marked(ref spec.Ref) []*cluster.Guest { return r.keep(r
 func (r clusterRecorder) Named(name string) []*cluster.Guest   { return r.keep(r.live.Named(name)...) }
 func (r clusterRecorder) Users(id string) []*cluster.Guest     { return r.keep(r.live.Users(id)...) }
 func (r clusterRecorder) Taken(vmid int) bool                  { return keep(&r.saved.InUse, vmid, r.live.Taken(vmid)) }
-func (r clusterRecorder) Online(node string) bool              { return r.HasNode(node) && r.saved.Nodes[node] }
 
-func (r clusterRecorder) HasNode(node string) bool {
-	has := r.live.HasNode(node)
+func (r clusterRecorder) Online(node string) bool {
+	r.Node(node)
+	return r.saved.Nodes[node]
+}
+
+func (r clusterRecorder) Node(name string) (cluster.Node, bool) {
+	node, has := r.live.Node(name)
 	if has {
-		put(&r.saved.Nodes, node, r.live.Online(node))
+		put(&r.saved.Nodes, name, r.live.Online(name))
 	}
-	return has
+	return keep(&r.saved.Sizes, name, node), has
 }
 
 func (r clusterRecorder) Hiding(ref spec.Ref) string {
@@ -107,8 +111,8 @@ func (r clusterRecorder) Storage(node, name string) (cluster.Storage, bool) {
 	return keep(&r.saved.Storages, key(node, name), storage), known
 }
 
-func (r clusterRecorder) Replicated(vmid int) bool {
-	return keep(&r.saved.Replicates, vmid, r.live.Replicated(vmid))
+func (r clusterRecorder) Replication(vmid int) []cluster.ReplicationJob {
+	return keep(&r.saved.Jobs, vmid, r.live.Replication(vmid))
 }
 
 type imageRecorder struct {

@@ -22,9 +22,10 @@ type Cluster struct {
 	// Hidden has, by document, the node that may hold its guest unseen.
 	Hidden map[string]string `json:",omitempty"`
 	// Nodes says of each whether it is online. Storages go by "node/name".
-	Nodes      map[string]bool
-	Storages   map[string]cluster.Storage `json:",omitempty"`
-	Replicates map[int]bool               `json:",omitempty"`
+	Nodes    map[string]bool
+	Storages map[string]cluster.Storage       `json:",omitempty"`
+	Sizes    map[string]cluster.Node          `json:",omitempty"`
+	Jobs     map[int][]cluster.ReplicationJob `json:",omitempty"`
 }
 
 func (c *Cluster) Guest(vmid int) *cluster.Guest {
@@ -60,11 +61,12 @@ func (c *Cluster) Users(volume string) []*cluster.Guest {
 func (c *Cluster) Taken(vmid int) bool        { return c.InUse[vmid] || c.Guests[vmid] != nil }
 func (c *Cluster) Hiding(ref spec.Ref) string { return c.Hidden[ref.String()] }
 func (c *Cluster) Online(node string) bool    { return c.Nodes[node] }
-func (c *Cluster) Replicated(vmid int) bool   { return c.Replicates[vmid] }
 
-func (c *Cluster) HasNode(node string) bool {
-	_, has := c.Nodes[node]
-	return has
+func (c *Cluster) Replication(vmid int) []cluster.ReplicationJob { return c.Jobs[vmid] }
+
+func (c *Cluster) Node(name string) (cluster.Node, bool) {
+	_, has := c.Nodes[name]
+	return c.Sizes[name], has
 }
 
 func (c *Cluster) Storage(node, name string) (cluster.Storage, bool) {

@@ -10,7 +10,9 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/diff"
+	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/operation"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/status"
@@ -28,6 +30,10 @@ type work struct {
 	staging    *cluster.Guest
 	// privileges are what it needs on the guest, beyond those of any stop.
 	privileges []string
+	// replaced are the options that the guest will not start with as they are.
+	replaced []string
+	// replicated is true if the operation has a replication to await, and so drains the guest itself.
+	replicated bool
 }
 
 func (w work) report(o *step.Outcome) *step.Outcome {
@@ -49,11 +55,21 @@ func unstoppable(d *diff.Diff) *step.Outcome {
 // beforeStop is the last of what comes before an operation that stops the guest.
 func (w work) beforeStop(begin func() *step.Outcome) *step.Outcome {
 	return w.withPermit(step.Disrupt, func() *step.Outcome {
-		if o := cmp.Or(w.unprivileged(), Drain(w.Diff)); o != nil {
+		if o := cmp.Or(w.unprivileged(), preflight.BeforeStop(&w.Context, w.replaced), Drain(w.Diff).If(!w.replicated)); o != nil {
 			return o.Holding(step.Permit{})
 		}
 		return begin()
 	})
+}
+
+// InTurn has the guests of one group go down one at a time, also for good.
+func InTurn(d *diff.Diff, next *step.Outcome) *step.Outcome {
+	if d.Want.Group == "" {
+		return next
+	}
+	alone := *d
+	alone.Boot = guest.BootImage{} // Its Image's pace and pause are about rebuilds.
+	return work{Diff: &alone, asked: true, why: "it is to be stopped"}.withPermit(step.Disrupt, func() *step.Outcome { return next })
 }
 
 // withPermit keeps to the pace of the guest's Image and group.
@@ -108,7 +124,8 @@ const (
 
 // unprivileged waits while the token could begin an operation and not finish it.
 func (w work) unprivileged() *step.Outcome {
-	g, held := w.Have, w.Answers.Privileges
+	g := w.Have
+	held, query := w.HeldPrivileges(g)
 	needed := slices.Clone(w.privileges)
 	if w.activity != status.Restarting {
 		needed = append(needed, "VM.Config.Disk")
@@ -119,13 +136,8 @@ func (w work) unprivileged() *step.Outcome {
 	missing := slices.DeleteFunc(needed, func(privilege string) bool {
 		return slices.Contains(held, privilege) || (privilege == agentAudit && slices.Contains(held, agentUnrestricted))
 	})
-	switch {
-	case len(missing) == 0:
-		return nil
-	case held == nil:
-		return step.Run(step.ReadPrivileges{Guest: g}, "read the token's privileges on %s", g)
-	}
-	return step.Wait(status.Forbidden, "pvectl doctor", "%s is not stopped, since the token lacks %s on it", g, strings.Join(missing, " and ")).Until(w.Now.Add(time.Minute))
+	return cmp.Or(query, step.Wait(status.Forbidden, "pvectl doctor", "%s is not stopped, since the token lacks %s on it", g, strings.Join(missing, " and ")).
+		Until(w.Now.Add(time.Minute))).If(len(missing) > 0)
 }
 
 // checkPrivileges returns what the token needs for the guest's health check.

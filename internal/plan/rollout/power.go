@@ -24,7 +24,7 @@ func Power(d *diff.Diff) *step.Outcome {
 	case g.IsTemplate() || state == "":
 		return nil
 	case g.Running && !d.MayRun() && !d.Stalled():
-		o = cmp.Or(unstoppable(d), Drain(d), operation.Begin(d, mark.Operation{Type: mark.Stop}))
+		o = cmp.Or(unstoppable(d), InTurn(d, cmp.Or(Drain(d), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
 	case !g.Running && state == spec.Template && len(d.Holds) == 0:
 		o = cmp.Or(borrows(g), step.Run(step.MakeTemplate{On: d.On()}, "make %s a template", g))
 	case !g.Running && state == spec.Running && !d.Next.Failure.Unproven():
@@ -77,7 +77,7 @@ func Restart(d *diff.Diff) *step.Outcome {
 	}
 	op := mark.Operation{Type: mark.Restart, Running: true}
 	if medium := d.NewMedium; medium != nil {
-		op.Slot, op.Old, op.New = medium.Slot, medium.Old, medium.New
+		op.Slot, op.Old, op.New, w.replaced = medium.Slot, medium.Old, medium.New, []string{medium.Slot}
 	}
 	return w.report(cmp.Or(unstoppable(d), d.CannotMount(), d.StartWouldWipe(), w.beforeStop(func() *step.Outcome { return operation.Begin(d, op) })))
 }

@@ -13,6 +13,8 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/parking"
+	"pve-operator/internal/plan/preflight"
+	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
@@ -67,10 +69,10 @@ func (w work) rebuild(recreates bool) *step.Outcome {
 		if destroys {
 			refusal = parking.Obstacle(w.Diff)
 		} else {
-			refusal, w.privileges = cmp.Or(refusal, operation.LacksRoom(w.Diff, op)), operation.ResetPrivileges(w.Have, op.Reset)
+			w.privileges = operation.ResetPrivileges(w.Have, op.Reset)
 		}
 	}
-	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.awaitsMounts(), refusal); o != nil {
+	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.awaitsMounts(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
 		return o
 	}
 	o := step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) })
@@ -97,7 +99,8 @@ func (w work) cannotReplace() *step.Outcome {
 	if slot == "" {
 		return nil
 	}
-	if o := cmp.Or(w.CannotRename("config."+slot, g.Node, w.Want.Volumes[slot].Storage), w.Claimed(input.Is(g.Drive(slot).Volume))); o != nil || !g.IsContainer() {
+	if o := cmp.Or(w.CannotRename("config."+slot, g.Node, w.Want.Volumes[slot].Storage), w.Claimed(input.Is(g.Drive(slot).Volume)),
+		replication.CannotReceive(&w.Context, slot), preflight.MayMakeRoot(&w.Context).If(g.Config["unprivileged"] != "1")); o != nil || !g.IsContainer() {
 		return o
 	}
 	belongings, query := w.Belongings(step.ReadBelongings{Guest: g, RawLXCOnly: true})
@@ -109,6 +112,16 @@ func (w work) cannotReplace() *step.Outcome {
 }
 
 func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
+	if w.replaced = []string{w.Boot.Slot}; op.Reset != nil {
+		w.replaced = append(w.replaced, option.Keys(op.Reset.To)...)
+	}
+	if w.Boot.Slot != "" {
+		if wait := replication.BeforeSwap(&w.Context); wait != nil {
+			return wait
+		}
+		op.Replicated = w.IsReplicated(w.Have.VMID)
+		w.replicated = op.Replicated
+	}
 	if destroys {
 		if confirm := w.Once(parking.Reconfirm(w.staging.Mark.Staged.Source)); confirm != nil {
 			// A silent agent must not hold up the guests of other nodes.
@@ -146,7 +159,9 @@ func askIfTried(d *diff.Diff) (*diff.Diff, *step.Outcome) {
 	history, query := d.PowerHistory(d.Have)
 	// A node tells nothing of what the guest did while it was on another.
 	if since := d.Next.Boot.Since; query == nil && (!history.Started.Before(since) || !history.Migrated.Before(since)) {
-		d = d.With(func(m *mark.Mark) { m.ChangeBoot(func(origin *mark.Origin) { origin.Untried = false }) })
+		d = d.With(func(m *mark.Mark) {
+			m.ChangeBoot(func(origin *mark.Origin) { origin.Untried, origin.Unchecked = false, true })
+		})
 	}
 	return d, query
 }
@@ -175,7 +190,7 @@ func presentBoot(d *diff.Diff) mark.Boot {
 // stagedBoot describes the staged disk as it is to stand in the guest: with the
 // options of the disk that it replaces.
 func (w work) stagedBoot() mark.Boot {
-	g, want, origin := w.Have, w.Want.Volumes[w.Boot.Slot], w.staging.Mark.Staged.Origin
+	g, want, origin := w.Have, w.BootVolume(), w.staging.Mark.Staged.Origin
 	origin.Since = w.Now
 	o, _ := option.For(g.Type).Lookup(w.Boot.Slot)
 	options := o.Merge(g.Drive(w.Boot.Slot).Options(), want.Options, g.Config).With("format", "")

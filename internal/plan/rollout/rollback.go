@@ -8,6 +8,7 @@ import (
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/operation"
+	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/status"
@@ -29,17 +30,25 @@ func RollBack(d *diff.Diff) *step.Outcome {
 		return d.Decline("set unprivileged as it was, pin the Image to the file that you want, and: "+d.Command("rebuild")+" --recreate",
 			"the files of the previous root have the owners from before unprivileged was changed")
 	case previous.Holder.Node != g.Node:
-		return d.Decline("migrate the guest back to "+previous.Holder.Node, "the previous boot disk is on %s, and the guest on %s", previous.Holder.Node, g.Node)
+		const cause = "the previous boot disk is on %s, and the guest on %s"
+		cannot := d.Decline("bring that node back, or pin the Image to the file that you want", cause, previous.Holder.Node, g.Node)
+		return w.report(cmp.Or(follow(d, previous.Holder).If(d.Cluster.Online(previous.Holder.Node)), cannot))
 	}
-	w.staging = previous.Holder
-	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), w.beforeStop(func() *step.Outcome {
+	w.staging, w.replaced, w.replicated = previous.Holder, []string{d.Boot.Slot}, previous.Holder != g && d.IsReplicated(g.VMID)
+	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), awaitName(d, previous), w.beforeStop(func() *step.Outcome {
 		op := rollbackTo(d, previous)
+		op.Replicated = w.replicated
 		return operation.Begin(d.With(func(m *mark.Mark) {
 			if origin := op.Old.Origin; origin != nil && (request.Halts || !op.KeepsImage()) {
 				m.Block(mark.Block{Digest: origin.Digest, At: d.Stamp(), Halts: request.Halts, Asked: request.Halts})
 			}
 		}), op)
 	}))).Noting("%s goes back to %s", d.Ref, previous.Name())
+}
+
+// awaitName waits until the previous disk can have its old name again without breaking a replication job.
+func awaitName(d *diff.Diff, previous *guest.Previous) *step.Outcome {
+	return replication.BeforeSwap(&d.Context).If(previous.Holder != d.Have)
 }
 
 func rollbackTo(d *diff.Diff, previous *guest.Previous) mark.Operation {
@@ -58,7 +67,7 @@ func goBack(d *diff.Diff, previous *guest.Previous, why, cause string) *step.Out
 	op.Running = true
 	op.Failure = &mark.Failure{Reason: status.RolledBack, At: d.Stamp(), Digest: digest, Message: fmt.Sprintf("%s was rolled back, since %s: %s", op.Old.Name(), why, cause)}
 	begin := func() *step.Outcome { return operation.Begin(d, op) }
-	return w.report(cmp.Or(unstoppable(d), w.withPermit(step.Disrupt, begin).If(d.Have.Running), begin())).With(step.Report{FailedDigest: digest})
+	return w.report(cmp.Or(unstoppable(d), awaitName(d, previous), w.withPermit(step.Disrupt, begin).If(d.Have.Running), begin())).With(step.Report{FailedDigest: digest})
 }
 
 // Abort serves an abort of a change that has not begun.
@@ -113,5 +122,5 @@ func WithdrawUntried(d *diff.Diff) *step.Outcome {
 		return query
 	}
 	w := work{Diff: d, activity: status.RollingBack, staging: previous.Holder, why: fmt.Sprintf("it has never run %s, which %s", origin.File, guest.HaltCause(failedOn))}
-	return w.report(cmp.Or(unstoppable(d), w.unprivileged(), operation.Begin(d, rollbackTo(d, previous))))
+	return w.report(cmp.Or(unstoppable(d), w.unprivileged(), awaitName(d, previous), operation.Begin(d, rollbackTo(d, previous))))
 }

@@ -24,7 +24,7 @@ import (
 // findStaged returns the staging guest that has, or is getting, the disk that
 // the guest needs now.
 func findStaged(d *diff.Diff) *cluster.Guest {
-	want := d.Want.Volumes[d.Boot.Slot]
+	want := d.BootVolume()
 	for _, s := range d.Stagings {
 		staged := s.Mark.Staged
 		if staged == nil || staged.Origin.Digest != d.Boot.Best.Digest || staged.Storage != want.Storage || s.Node != d.Have.Node {
@@ -66,7 +66,7 @@ func (w work) nextStaging() *step.Outcome {
 	case s == nil:
 		return cmp.Or(DiscardStaged(&w.Context).If(w.Boot.Best.Digest != ""), w.createStaging())
 	case s.Mark.Staged.Volume != "":
-		return w.Type.FinishStaging(s, w.Want.Volumes[w.Boot.Slot].Size)
+		return w.Type.FinishStaging(s, w.BootVolume().Size)
 	}
 	staged := *s.Mark.Staged
 	staged.Volume = s.FirstVolume().Volume
@@ -80,9 +80,9 @@ func (w work) createStaging() *step.Outcome {
 		return wait
 	}
 	return w.withPermit(step.Prepare, func() *step.Outcome {
-		want, m := w.Want.Volumes[w.Boot.Slot], w.NewMark(mark.RoleStaging, 0)
+		want, m := w.BootVolume(), w.NewMark(mark.RoleStaging, 0)
 		m.Staged = &mark.Staged{Origin: *w.Boot.Origin(w.Now), Source: source, Storage: want.Storage, SizeBytes: int64(want.Size)}
-		want.Options = option.Value{}.With("format", want.Options["format"])
+		want.Options = w.Type.StagedOptions(want.Options)
 		slot, params := w.Type.StagingParams(w.Have, w.Hostname())
 		root, lacksSecret := w.RootParams()
 		maps.Copy(params, root)
@@ -149,7 +149,8 @@ func Tidy(d *diff.Diff) *step.Outcome {
 
 func tidyStaging(d *diff.Diff, s *cluster.Guest) *step.Outcome {
 	kept, id, latest := s.Mark.Previous, s.PreviousDrive().Volume, d.Previous()
-	protect := cmp.Or(step.Protect(s), step.Pass())
+	isLatest := latest != nil && latest.Holder == s
+	protect := cmp.Or(step.Protect(s), follow(d, s).If(isLatest), step.Pass())
 	switch {
 	case mayYetBeNeeded(d, s.Mark.Staged):
 		return step.Pass().Noting("%s keeps the disk made from %s, until an agent reports that file or a newer one", s, s.Mark.Staged.Origin.File)
@@ -159,20 +160,39 @@ func tidyStaging(d *diff.Diff, s *cluster.Guest) *step.Outcome {
 		// A staging guest's vmid owned nothing when we chose it.
 		return cmp.Or(volume.Transfer{Storage: kept.Storage, To: s, Key: s.StagingSlot()}.Settle(d.Input), DestroyStaging(&d.Context, s, "nothing"))
 	case kept.Volume == "":
-		return step.ChangeMark(s, func(m *mark.Mark) {
+		record := step.ChangeMark(s, func(m *mark.Mark) {
 			m.Previous = new(*kept)
 			m.Previous.Volume, m.Previous.Storage = id, ""
 		}, "record that %s holds %s", s, id)
+		if d := s.PreviousDrive(); record.Runs() && !d.IsUnused() && !kept.IsData() {
+			record.Step.Action.(step.Update).Set[d.Key] = d.Option.Format(d.Value.With("backup", "0"))
+		}
+		return record
 	case kept.Origin == nil:
 		return protect.Noting("its original boot disk is kept until: pvectl delete volume %s", id)
 	case kept.IsData():
 		return protect.Noting("its earlier boot disk, made from %s, may hold data, and is kept until: pvectl delete volume %s", kept.Origin.File, id)
-	case latest != nil && latest.Holder == s && d.Now.Before(latest.Until):
-		return step.Pass().Until(latest.Until)
-	case latest != nil && latest.Holder == s && d.Have.Mark.Soak != nil:
-		return nil
+	case isLatest && (latest.Until.IsZero() || d.Now.Before(latest.Until) || d.Have.Mark.Soak != nil):
+		return cmp.Or(follow(d, s), step.Pass().Until(latest.Until))
 	}
 	return DestroyStaging(&d.Context, s, "the boot disk made from "+kept.Origin.File)
+}
+
+// follow takes a staging guest to the node of a guest that has migrated, so that a rollback works there.
+func follow(d *diff.Diff, s *cluster.Guest) *step.Outcome {
+	node, name := d.Have.Node, s.PreviousDrive().Storage()
+	if s.Running || name == "" || len(proof.Data(s, proof.Placeholders(s))) != 1 {
+		return nil
+	}
+	storage, _ := d.Cluster.Storage(node, name)
+	if s.Node == node {
+		// Only HA can take a config off a node that has failed.
+		return step.Run(step.SetHA{On: step.On{Guest: s}, HA: cluster.HA{State: cluster.HAStopped}}, "put %s in HA, stopped, so that the previous boot disk fails over too", s).
+			If(storage.Shared && s.HA == nil && d.Have.HA != nil && d.Have.HA.State != cluster.HAIgnored)
+	}
+	noRoom := step.Wait(status.StorageUnusable, "free some space there", "storage %s on %s has no room for the previous boot disk", name, node)
+	return cmp.Or(d.Unusable(s.Type, node, name, 0), noRoom.If(!storage.Shared && s.BootSize(s.Mark.Previous.Boot) > storage.Free),
+		step.Run(step.Migrate{On: step.On{Guest: s}, Node: node}, "migrate %s, with the previous boot disk, to %s", s, node))
 }
 
 // mayYetBeNeeded reports whether a staged disk is unwanted only because its file

@@ -74,6 +74,8 @@ type (
 		Slow bool
 		// Storage is where a volume is made.
 		Storage string
+		// Salt, if set, is what the password is hashed with.
+		Salt string
 	}
 	// Resize grows a slot's volume.
 	Resize struct {
@@ -84,7 +86,7 @@ type (
 	// Move copies a slot's volume to another storage, and frees the original.
 	Move struct {
 		On
-		Slot, Storage string
+		Slot, Storage, Format string
 	}
 	// Reassign renames a volume so that To owns it.
 	Reassign struct {
@@ -132,6 +134,11 @@ type (
 		// KeepRules is for a guest that will come back.
 		KeepRules bool
 	}
+	// Replicate has a replication job run within a minute.
+	Replicate struct {
+		On
+		Job string
+	}
 	// RefreshCloudInit writes the cloud-init drive anew.
 	RefreshCloudInit struct{ On }
 )
@@ -162,6 +169,28 @@ type (
 		reads
 		Guest *cluster.Guest
 	}
+	// ReadReplication fills Answers.Replication.
+	ReadReplication struct {
+		reads
+		Guest *cluster.Guest
+	}
+	// ReadMounts fills Answers.Mounts.
+	ReadMounts struct {
+		reads
+		Guest *cluster.Guest
+	}
+	// ReadMigration fills Answers.Migrations. Group is the HA group or rule that the guest is to have.
+	ReadMigration struct {
+		reads
+		Guest       *cluster.Guest
+		Node, Group string
+	}
+	// Find fills Answers.Missing. At is a node or, for a privilege, an ACL path.
+	Find struct {
+		reads
+		Kind     Requirement
+		At, What string
+	}
 	// ReadVolumes fills Answers.Volumes with what one vmid owns on one storage.
 	ReadVolumes struct {
 		reads
@@ -170,6 +199,19 @@ type (
 		// After is the digest of a config that the list must not be older than.
 		After string
 	}
+)
+
+// Requirement is a kind of thing that a document can name, and that we do not make.
+type Requirement string
+
+// The requirements.
+const (
+	Bridge    Requirement = "bridge"
+	ISO       Requirement = "ISO"
+	Snippet   Requirement = "snippet"
+	Hook      Requirement = "hook"
+	Pool      Requirement = "pool"
+	Privilege Requirement = "privilege"
 )
 
 // The actions that leave Proxmox as it is.

@@ -60,6 +60,11 @@ func Unprotect(g *cluster.Guest) *Outcome {
 	return Set(g, "protection", "0", "lift the protection of %s", g)
 }
 
+// LeaveHA takes a guest out of HA, if it is in.
+func LeaveHA(g *cluster.Guest) *Outcome {
+	return Run(RemoveHA{On: On{g}}, "take %s out of HA", g).If(g.HA != nil)
+}
+
 // WriteMark puts a mark in a guest's notes, beside the user's text.
 func WriteMark(g *cluster.Guest, m *mark.Mark, format string, args ...any) *Outcome {
 	notes := mark.Join(g.Notes, m.Revised(g.Mark))

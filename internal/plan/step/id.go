@@ -49,6 +49,11 @@ func (SetPool) Name() string          { return "pool" }
 func (SetHA) Name() string            { return "ha" }
 func (RemoveHA) Name() string         { return "ha" }
 func (RefreshCloudInit) Name() string { return "cloudinit" }
+func (Replicate) Name() string        { return "replicate" }
+func (ReadReplication) Name() string  { return "look" }
+func (ReadMounts) Name() string       { return "look" }
+func (ReadMigration) Name() string    { return "look" }
+func (Find) Name() string             { return "look" }
 func (ReadSnapshots) Name() string    { return "look" }
 func (ReadBelongings) Name() string   { return "look" }
 func (ReadPrivileges) Name() string   { return "look" }
@@ -96,6 +101,11 @@ func (a Allocate) subject() string       { return a.Storage + ":" + a.File }
 func (m Migrate) subject() string        { return fmt.Sprint(m.Guest.VMID, m.Node) }
 func (s SetPool) subject() string        { return s.Pool }
 func (s SetHA) subject() string          { return s.HA.String() }
+func (r Replicate) subject() string      { return r.Job }
+func (ReadReplication) subject() string  { return "replication" }
+func (ReadMounts) subject() string       { return "mounts" }
+func (r ReadMigration) subject() string  { return "migration " + r.Node }
+func (f Find) subject() string           { return f.Key() }
 func (r ReadSnapshots) subject() string  { return fmt.Sprint("snapshots ", r.Guest.VMID) }
 func (r ReadBelongings) subject() string { return fmt.Sprint("belongings ", r.Guest.VMID) }
 func (ReadPrivileges) subject() string   { return "privileges" }
@@ -113,3 +123,6 @@ func (Forget) subject() string           { return "" }
 func (r ReadVolumes) Key() string {
 	return strings.TrimSpace(fmt.Sprint(r.Node, " ", r.Storage, " ", r.VMID, " ", r.After))
 }
+
+// Key is where Answers.Missing has the answer.
+func (f Find) Key() string { return string(f.Kind) + " " + f.At + " " + f.What }

@@ -35,8 +35,8 @@ type Step struct {
 	Action       Action
 	// Frees proves, for each volume that the action frees, that it may go.
 	Frees []proof.Disposable `json:"-"`
-	// Then records what Proxmox cannot, once the step has succeeded.
-	Then func(*stored.GuestState) `json:"-"`
+	// Then records what Proxmox cannot, once the step has succeeded. Warned follows if Proxmox warned.
+	Then, Warned func(*stored.GuestState) `json:"-"`
 	// Ends is set on the last step of an operation.
 	Ends *Result
 }
@@ -218,6 +218,11 @@ func (o *Outcome) Remembering(change func(*stored.GuestState)) *Outcome {
 // Then changes the stored state once the step has succeeded.
 func (o *Outcome) Then(change func(*stored.GuestState)) *Outcome {
 	return o.changeStep(func(s *Step) { s.Then = change })
+}
+
+// IfWarned changes the stored state once the step has succeeded with a warning.
+func (o *Outcome) IfWarned(change func(*stored.GuestState)) *Outcome {
+	return o.changeStep(func(s *Step) { s.Warned = change })
 }
 
 // In gives the step retries of its own in each round of an operation.

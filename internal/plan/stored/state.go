@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 )
 
@@ -35,6 +36,13 @@ type GuestState struct {
 	Accepted *int `json:"accepted,omitempty"`
 	// Latest is the last operation that the notes had.
 	Latest Operation `json:"latest,omitzero"`
+	// Boot is the origin in the notes, and Open all of the notes during an operation. They are for --adopt, should someone overwrite the notes.
+	Boot *mark.Origin `json:"boot,omitempty"`
+	Open *mark.Mark   `json:"open,omitempty"`
+	// Gone are the latest of its volumes that have left it.
+	Gone []Gone `json:"gone,omitempty"`
+	// Unfollowed is what its Image meant when its boot disk was found to be data.
+	Unfollowed image.Digest `json:"unfollowed,omitempty"`
 	// Original is true while the boot disk is one that we did not make.
 	Original bool `json:"original,omitempty"`
 	// Adopted and Served are the times of the last adoption and request dealt with.
@@ -63,8 +71,11 @@ type GuestState struct {
 	// CloudInitStale is true until the cloud-init drive has the latest options.
 	CloudInitStale bool `json:"cloudInitStale,omitempty"`
 
-	Root Root `json:"root,omitzero"`
-	Disk Disk `json:"disk,omitzero"`
+	Ungrown  Ungrown  `json:"ungrown,omitzero"`
+	Restore  Restore  `json:"restore,omitzero"`
+	Replicas Replicas `json:"replicas,omitzero"`
+	Root     Root     `json:"root,omitzero"`
+	Disk     Disk     `json:"disk,omitzero"`
 }
 
 // Equal reports whether two states are the same. Copies share their lists, so
@@ -176,4 +187,37 @@ type RootMove struct {
 	Node    string `json:"node"`
 	Storage string `json:"storage"`
 	To      string `json:"to,omitempty"`
+}
+
+// Ungrown is a container's volume whose file system Proxmox failed to grow with it.
+type Ungrown struct {
+	Slot string    `json:"slot"`
+	At   time.Time `json:"at"`
+}
+
+// Restore is for a container with a mount point that backups leave out.
+type Restore struct {
+	// Since is from when a restore is news, and Started the start since which we know of none.
+	Since   time.Time `json:"since"`
+	Started time.Time `json:"started,omitzero"`
+	// Blank is true from a restore until --adopt.
+	Blank bool `json:"blank,omitempty"`
+}
+
+// Replicas is how the other nodes of a replicated guest may differ from it.
+type Replicas struct {
+	Node    string   `json:"node"`
+	Volumes []string `json:"volumes,omitempty"`
+	// Stale is true while they may have a volume that has left it, and Lacking while they may lack a new one.
+	Stale   bool `json:"stale,omitempty"`
+	Lacking bool `json:"lacking,omitempty"`
+	// After is the latest run that is known to have begun before that change, or nil.
+	After *int64 `json:"after,omitempty"`
+}
+
+// Gone is a volume that was freed or given to another guest, and so may come back under another id.
+type Gone struct {
+	Name string `json:"name"`
+	// Others are the volumes with no name that the guest had then.
+	Others []string `json:"others,omitempty"`
 }

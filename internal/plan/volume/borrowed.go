@@ -72,7 +72,7 @@ func DiskReach(c *guest.Context, g *cluster.Guest, slot, name string) (wait *ste
 		return refuse(unreachable, name, disk.Storage, disk.Node, c.Want.Node)
 	case c.Want.HA != nil || g.HA != nil:
 		return refuse("disk %s is on local storage, so HA could not start the guest elsewhere", name)
-	case c.Cluster.Replicated(g.VMID):
+	case c.IsReplicated(g.VMID):
 		return refuse("the guest is replicated, and Proxmox would silently leave out disk %s", name)
 	}
 	return nil, fmt.Sprintf("disk %s is on local storage, so Proxmox cannot migrate the guest off %s or replicate that disk", name, disk.Node)

@@ -42,7 +42,8 @@ func Track(c guest.Context) Tracked {
 	}
 	p.follow(volumes)
 	p.followOrigin()
-	p.Blocker = p.originMismatch()
+	restore, blank := p.checkRestore()
+	p.State.Restore, p.Blocker = restore, cmp.Or(p.originMismatch(), blank)
 	return *p
 }
 
@@ -72,12 +73,41 @@ func (p *Tracked) follow(volumes []Volume) {
 	if p.inherit(); len(lost) > 0 && len(Unrecorded(p.Have, m)) > 0 {
 		m.Volumes = append(m.Volumes, lost...)
 	}
+	p.trackGone(volumes)
 	if m.Previous != nil && m.Operation == nil && m.Record(mark.PreviousPrefix+m.Previous.Volume) == nil {
 		m.Previous = nil // A later volume with its id is no way back.
 	}
 	if m.SortRecords(); p.IsWhole() {
 		p.trackMade()
 	}
+}
+
+func (p *Tracked) trackGone(volumes []Volume) {
+	const remembered = 32
+	gone := slices.Clone(p.State.Gone)
+	for _, v := range volumes {
+		if v.State != Found && mark.IsOwnData(v.Name) && !slices.ContainsFunc(gone, func(old stored.Gone) bool { return old.Name == v.Name }) {
+			gone = append(gone, stored.Gone{Name: v.Name, Others: unnamedIDs(p.Have, p.Next)})
+		}
+	}
+	gone = slices.DeleteFunc(gone, func(v stored.Gone) bool { return cmp.Or(p.Next.Record(v.Name), &mark.Volume{}).ID != "" })
+	p.State.Gone = append([]stored.Gone(nil), gone[max(0, len(gone)-remembered):]...)
+}
+
+func unnamedIDs(g *cluster.Guest, m *mark.Mark) (ids []string) {
+	for _, d := range Unrecorded(g, m) {
+		if d.IsUnused() {
+			ids = append(ids, d.Volume)
+		}
+	}
+	return ids
+}
+
+// MayBeBack reports whether a detached volume with no name has appeared since the one of some name left.
+func MayBeBack(c *guest.Context, name string) bool {
+	return slices.ContainsFunc(c.State.Gone, func(v stored.Gone) bool {
+		return v.Name == name && slices.ContainsFunc(unnamedIDs(c.Have, c.Next), func(id string) bool { return !slices.Contains(v.Others, id) })
+	})
 }
 
 // seenIn returns a record that says where its volume is now.

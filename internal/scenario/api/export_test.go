@@ -35,7 +35,7 @@ func TestADumpShowsAHashOnlyWhenAsked(t *testing.T) {
 	const hash = "$6$salt$3bq8vkXrH0Zf"
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		r.Apply(plain(`config: {ide2: {cloudinit: data}, cipassword: '` + hash + `', cicustom: {` +
-			`user: {text: "#cloud-config\nusers: [{name: a, passwd: '` + hash + `'}]"}, vendor: {text: "#cloud-config\npackages: [nginx]"}}}`))
+			`meta: {text: "#cloud-config\nusers: [{name: a, passwd: '` + hash + `'}]"}, vendor: {text: "#cloud-config\npackages: [nginx]"}}}`))
 		for request, shown := range map[bus.DumpRequest]int{{}: 0, {Snippets: true}: 1} {
 			dump, err := rig.Call[bus.DocumentsReply](r, bus.VerbDump, request)
 			r.Must(err)

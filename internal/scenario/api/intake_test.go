@@ -126,7 +126,7 @@ func TestStatusIsNeverReadyForAChangeThatIsNotMade(t *testing.T) {
 func TestADumpAppliesBackUnchangedAndHoldsNoPassword(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		r.AddImage("pve1", "os-1.raw", "v1")
-		r.Converge(image + vm("web", "cipassword: correct-horse"))
+		r.Converge(image + vm("web", "cipassword: correct-horse\n  ide2: {cloudinit: data}"))
 		dump, err := rig.Call[bus.DocumentsReply](r, bus.VerbDump, struct{}{})
 		r.Must(err)
 		if strings.Contains(dump.YAML, "correct-horse") || len(dump.Notes) != 1 {

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/GehirnInc/crypt/sha256_crypt"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
@@ -108,7 +110,9 @@ func TestSnippetsGivenAsTextAndByVolumeGoTogether(t *testing.T) {
 		if s.snippet("pve1", "user") != "#cloud-config" || s.snippet("pve1", "network") != "version: 2\n" {
 			s.T.Errorf("cicustom is %s", s.Guest(web).Config["cicustom"])
 		}
-		s.steady(s.export(s.Guest(web).VMID))
+		exported := s.export(s.Guest(web).VMID) // It names both by their volumes.
+		s.writesNothing(func() { s.reach(exported) })
+		s.steady(exported)
 		s.reach(vm(cloudInit, " cicustom: {"+network+"}"))
 		s.has(web, "cicustom", "network=local:snippets/network.yaml")
 	})
@@ -122,11 +126,15 @@ func (s site) passwordsSent() []string {
 	return sent
 }
 
+func isHashOf(hash, password string) bool {
+	return sha256_crypt.New().Verify(hash, []byte(password)) == nil
+}
+
 func TestAPasswordIsSentOnlyWhenItHasChanged(t *testing.T) {
 	run(t, func(s site) {
 		sent := func(want ...string) {
 			s.T.Helper()
-			if got := s.passwordsSent(); !slices.Equal(got, want) {
+			if got := s.passwordsSent(); !slices.EqualFunc(got, want, isHashOf) {
 				s.T.Fatalf("sent %q, want %q", got, want)
 			}
 		}
@@ -180,7 +188,7 @@ func TestAPasswordShowsNowhere(t *testing.T) {
 		if login := s.Sim.ContainerLogin(s.Guest(dns).VMID); login.Password != word+"-second" || s.Guest(web).Config["cipassword"] == "" {
 			s.T.Errorf("a recreated guest lacks its password: %+v", login)
 		}
-		if slices.ContainsFunc(s.passwordsSent(), func(sent string) bool { return !strings.HasPrefix(sent, word) }) {
+		if slices.ContainsFunc(s.passwordsSent(), func(sent string) bool { return !strings.HasPrefix(sent, word) && !strings.HasPrefix(sent, "$5$") }) {
 			s.T.Errorf("sent %q", s.passwordsSent())
 		}
 

@@ -22,7 +22,7 @@ const everyVMOption = `
  cicustom: {vendor: {text: "#cloud-config"}}
  cipassword: correct horse
  citype: nocloud
- ciupgrade: false
+ ciupgrade: true
  ciuser: admin
  cores: 2
  cpu: {cputype: host, flags: [+aes, -pcid], hidden: true, phys-bits: host, hv-vendor-id: pve}
@@ -103,7 +103,7 @@ func TestEveryOptionThatATokenMaySetIsSetKeptAndDropped(t *testing.T) {
 		// left need a mapping of the cluster, or the old form of boot.
 		left []string
 	}{
-		{web, vm, option.For(option.VM), everyVMOption, []string{"hostpci", "virtiofs", "bootdisk"}},
+		{web, func(lines ...string) string { return vm(append(lines, cloudInit)...) }, option.For(option.VM), everyVMOption, []string{"hostpci", "virtiofs", "bootdisk"}},
 		{dns, container, option.For(option.Container), everyContainerOption, nil},
 	} {
 		for _, o := range guest.table.Options() {

@@ -52,7 +52,7 @@ func TestACloneWaitsForItsSourceAndNeverChangesIt(t *testing.T) {
 		untouched := s.watch(500)
 		s.Await(web, status.Converged)
 		s.AddImage("pve1", "os-2.raw", "version 2")
-		s.reach(documents)
+		s.expect(web, status.RebuildNeeded, "pvectl rebuild vm web")
 		if !s.Holds(web, "scsi0", "installed") {
 			s.T.Error("a cloned system was taken for a disposable one")
 		}
@@ -130,7 +130,7 @@ func TestThePoolIsKeptOnlyWhileTheDocumentNamesOne(t *testing.T) {
 		in("prod")
 
 		s.Apply(vm("pool: typo"))
-		s.expect(web, status.StepFailed, "typo")
+		s.expect(web, status.Unsupported, "no pool typo")
 	})
 }
 
@@ -213,7 +213,7 @@ func TestAGuestMovesWithItsDocumentAndIsFollowedOtherwise(t *testing.T) {
 
 func TestWhatCannotBeMadeWaitsBeforeAnythingIsAllocated(t *testing.T) {
 	run(t, func(s site) {
-		s.Sim.SetFree("pve1", "fast", 1<<30)
+		s.Sim.SetFree("pve1", "fast", 1000<<20)
 		s.AddFile("pve1", "local:import/big-1.raw", append(append(make([]byte, 510), 0x55, 0xaa), make([]byte, 2<<20-512)...))
 		s.Apply("kind: Image\nname: big\nmatch: big-*.raw\n")
 		time.Sleep(10 * time.Second)
@@ -243,11 +243,11 @@ func TestWhatCannotBeMadeWaitsBeforeAnythingIsAllocated(t *testing.T) {
 
 func TestThePlanForANewGuestListsAllThatItGets(t *testing.T) {
 	run(t, func(s site) {
-		documents := vm("pool: prod", "ha: {}", "extra: {warp: 9}", cloudInit, " cipassword: secret", " cicustom: {user: {text: x}}", " cores: 2")
+		documents := vm("pool: prod", "ha: {}", "extra: {warp: 9}", cloudInit, " cipassword: secret", " cicustom: {meta: {text: x}}", " cores: 2")
 		if action := s.Plan(documents)[web].Action; action != bus.PlanCreate {
 			s.T.Errorf("the plan is to %s", action)
 		}
-		for _, field := range []string{"pool", "ha", "warp", "ide0", "cipassword", "cicustom.user", "cores", "scsi0"} {
+		for _, field := range []string{"pool", "ha", "warp", "ide0", "cipassword", "cicustom.meta", "cores", "scsi0"} {
 			s.plans(documents, field, status.Live)
 		}
 	})

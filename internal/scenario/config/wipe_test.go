@@ -181,7 +181,7 @@ func TestANewInstanceIDWaitsForTheMendedSnippet(t *testing.T) {
 		s.AddSecret("admin", "second")
 		s.Await(web, status.SnippetFormats)
 		s.expect(web, status.SnippetFormats, "cipassword", advice)
-		if sent := s.passwordsSent(); !slices.Equal(sent, []string{"first"}) {
+		if sent := s.passwordsSent(); !slices.EqualFunc(sent, []string{"first"}, isHashOf) {
 			s.T.Errorf("sent %q", sent)
 		}
 
@@ -193,7 +193,7 @@ func TestANewInstanceIDWaitsForTheMendedSnippet(t *testing.T) {
 		s.ran(web, 2)
 
 		s.reach(fixed)
-		if sent := s.passwordsSent(); !slices.Equal(sent, []string{"first", "second"}) {
+		if sent := s.passwordsSent(); !slices.EqualFunc(sent, []string{"first", "second"}, isHashOf) {
 			s.T.Errorf("sent %q", sent)
 		}
 	})

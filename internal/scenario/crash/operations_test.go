@@ -13,7 +13,8 @@ import (
 
 // operation is one thing that the product does, from a settled cluster to another.
 type operation struct {
-	name string
+	name    string
+	cluster pvesim.Options
 	// before are the documents of the settled cluster, which prepare may take further.
 	// early makes what they need.
 	before         string
@@ -242,6 +243,15 @@ var operations = []operation{
 	{
 		name: "roll back VM", before: vmAndDisk, prepare: updatedTo(newDisk), command: command{bus.VerbRollback, rig.On("vm web")},
 		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
+	},
+	{
+		name: "roll back replicated VM", cluster: pvesim.Options{Nodes: 2, Storages: pvesim.BlockStorages()},
+		before: images + strings.ReplaceAll(vm, ": data", ": local-zfs"),
+		prepare: func(r *rig.Rig) {
+			r.Must(r.Sim.AddReplication(100, "pve2"))
+			updatedTo(newDisk)(r)
+		},
+		command: command{bus.VerbRollback, rig.On("vm web")}, ends: only("vm web", status.Outdated), holds: vmAloneRuns("system 1"),
 	},
 	withdrawal("withdraw from a stopped VM", "vm web", vm, brokenDisk, "scsi0", "scsi1"),
 	{name: "boot VM from a new ISO", before: fromISO, image: file{"live-2.iso", "system 2"}, ends: only("vm web", status.Converged),

@@ -52,7 +52,9 @@ type trial struct {
 // run does the operation under a scheme of harm, and checks how it ends. It must
 // end as the unharmed run did, unless that is nil.
 func (op operation) run(t *testing.T, scheme scheme, unharmedRun *outcome) (got outcome) {
-	rig.Run(t, rigOptions, func(r *rig.Rig) {
+	options := rigOptions
+	options.Cluster = op.cluster
+	rig.Run(t, options, func(r *rig.Rig) {
 		tr := newTrial(r, op)
 		imports, starts := len(r.Sim.Imports()), tr.starts()
 		s := sabotage(r, scheme)
@@ -63,7 +65,9 @@ func (op operation) run(t *testing.T, scheme scheme, unharmedRun *outcome) (got 
 		}
 		got.points, got.tasks = s.points()
 		got.picture, got.imports, got.starts = picture(r), len(r.Sim.Imports())-imports, tr.starts()-starts
-		tr.check()
+		if tr.check(); op.cluster.Nodes > 1 {
+			r.Must(r.Sim.Replicate(100))
+		}
 		if unharmedRun != nil {
 			tr.compare(got, *unharmedRun)
 		}

@@ -158,7 +158,7 @@ func TestAHandMadeContainerIsAdoptedAndNotRebuiltUntilAsked(t *testing.T) {
 		s.staysUp("container c200", func() {
 			s.Converge(follows(200) + follows(201))
 			s.release(2, "")
-			s.is("container c200", status.Converged)
+			s.is("container c200", status.RebuildNeeded)
 		})
 		s.expect(s.Status("container c200").Digest == "", "its image is not shown as unknown")
 		s.declines(bus.VerbRebuild, rig.On("container c201"), "idmap")

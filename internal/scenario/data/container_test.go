@@ -40,9 +40,9 @@ func TestAMountPointKeepsItsDataThroughEveryChange(t *testing.T) {
 		s.writesNothing(func() { s.Converge(with()) })
 
 		first := zones("mp0", storage, "size: 0.5G, mp: /a")
-		s.says(strings.Join(s.Plan(first)[ct].Notes, "\n"), "mp0 is left out of backups")
 		s.staysUp(ct, func() {
 			s.Converge(first)
+			s.says(s.Guest(ct).Config["mp0"], "backup=1")
 			s.writesNothing(func() { s.Converge(first) })
 			s.Mark(ct, "mp0", "zones")
 			id := s.only("zones").VolID
@@ -54,7 +54,7 @@ func TestAMountPointKeepsItsDataThroughEveryChange(t *testing.T) {
 		s.restartFor(zones("mp0", storage, "size: 2G, mp: /b, backup: true, ro: true, acl: true, mountoptions: noatime"), "mp0")
 		s.says(s.Guest(ct).Config["mp0"], "mp=/b", "backup=1", "ro=1", "acl=1", "noatime", "size=2G")
 		s.restartFor(zones("mp7", storage, "size: 2G, mp: /b"))
-		s.expect(s.Guest(ct).Config["mp7"] == s.only("zones").VolID+",mp=/b,size=2G", "mp7 is %s", s.Guest(ct).Config["mp7"])
+		s.expect(s.Guest(ct).Config["mp7"] == s.only("zones").VolID+",mp=/b,backup=1,size=2G", "mp7 is %s", s.Guest(ct).Config["mp7"])
 		s.lacks(ct, "mp0")
 		s.restartFor(zones("mp7", "fast", "size: 2G, mp: /b"))
 		s.says(s.only("zones").VolID, "fast:")

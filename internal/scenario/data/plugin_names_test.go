@@ -90,6 +90,7 @@ func TestAContainerKeepsAVolumeWhoseNameShowsNoOwner(t *testing.T) {
 		s.withNaming(unknown)
 		s.withMarkedNames(ct, container("c", "^onNewImage: replace", "mp0: {name: x, storage: ceph, size: 1G, mp: /x}"), "mp0", "x")
 		s.Apply(container("c", "^onNewImage: replace", "mp0: {name: x, storage: ceph, size: 1G, mp: /x}", privileged))
+		s.Settle()
 		s.declines(bus.VerbRebuild, recreate(ct), "ceph:vol0of100", "another storage")
 		s.do(bus.VerbDelete, keepData(ct))
 		s.only("x")

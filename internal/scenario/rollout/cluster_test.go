@@ -24,7 +24,7 @@ func TestAGuestIsFollowedToAnotherNodeAndRebuiltThere(t *testing.T) {
 		f.awaitOnPVE2("vm a")
 		f.want("vm a", status.Converged)
 		f.wantTidy(1)
-		f.wantRefused(bus.VerbRollback, "vm a", "migrate the guest back to pve1")
+		f.Until("the previous disk has followed", func() bool { return f.helpers()[0].Node == "pve2" })
 
 		f.rolledOut(f.publish(3))
 		f.wantServing(3, "vm a")

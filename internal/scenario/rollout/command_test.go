@@ -182,9 +182,8 @@ func TestRollbackAtEachStageGoesBackOneVersion(t *testing.T) {
 func TestRollbackDuringAFailingCheckDoesNotWaitForIt(t *testing.T) {
 	eachShape(t, []string{"health: {tcp: 22, timeout: 1h}", "state: stopped"}, func(f *fleet, s shape) {
 		f.rolledOut(f.publish(2))
-		f.Apply(replaceAll(s.document, "state: stopped\n", ""))
-		f.AsRoot("POST", f.path(s.ref, "status/start"))
-		f.Settle()
+		f.Converge(replaceAll(s.document, "state: stopped", "state: running", "tcp: 22, ", ""))
+		f.Converge(replaceAll(s.document, "state: stopped\n", ""))
 		f.publish(3)
 		f.awaitStep("TCP port 22", s.ref)
 		f.do(bus.VerbRollback, s.ref)
@@ -299,5 +298,18 @@ func TestARetryOfOneGuestDoesNotTakeBackTheRollbackOfAnImage(t *testing.T) {
 		f.do(bus.VerbRetry, "image os")
 		f.rolledOut(digest)
 		f.wantServing(2, refs...)
+	})
+}
+
+func TestAnAbortWhileTheNewDiskIsReassignedLeavesNothingOver(t *testing.T) {
+	eachOf(t, shapesInPlace(nil), func(f *fleet, s shape) {
+		f.Sim.SetTaskTime("", 2*time.Second)
+		f.publish(2)
+		f.awaitStep("reassign", s.ref)
+		f.do(bus.VerbAbort, s.ref)
+		f.want(s.ref, status.Aborted)
+		f.wantServing(1, s.ref)
+		f.wantStops(0, s.ref)
+		f.wantTidy(0)
 	})
 }

@@ -1,7 +1,9 @@
 package rollout
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -155,14 +157,22 @@ func TestARestartThatBreaksAGuestGoesNoFurther(t *testing.T) {
 	run(t, func(f *fleet) {
 		documents, refs := vms(2, "restart: auto")
 		f.start(osImage("")+documents, refs...)
-		broken, _ := vms(2, "restart: auto", "  cores: 2", "  vcpus: 8")
+		broken, _ := vms(2, "restart: auto", "  cores: 8")
+		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			for _, g := range f.Sim.Guests() {
+				if g.Config["cores"] == "8" && strings.HasSuffix(request.Path, fmt.Sprintf("/%d/status/start", g.VMID)) {
+					return pvesim.Failure(500, "start failed: QEMU exited with code 1")
+				}
+			}
+			return next()
+		})
 		f.Apply(broken)
 		victim := f.awaitStep("start", refs...)
 		f.want(victim, status.Unhealthy)
 		f.want(without(refs, victim)[0], status.AwaitingTurn, victim)
 		f.wantStops(1, refs...)
 
-		mended, _ := vms(2, "restart: auto", "  cores: 2", "  vcpus: 2")
+		mended, _ := vms(2, "restart: auto", "  cores: 2")
 		f.Converge(mended)
 		f.wantServing(1, refs...)
 	})

@@ -114,14 +114,22 @@ func destroyed(fields ...string) string {
 
 // eachShape runs a test on a converged guest of each kind and policy.
 func eachShape(t *testing.T, fields []string, test func(f *fleet, s shape)) {
+	eachOf(t, append(shapesInPlace(fields), shape{"destroyed container", "container a", destroyed(fields...)}), test)
+}
+
+// shapesInPlace are those that keep a way back: a root from before a change of unprivileged is none.
+func shapesInPlace(fields []string) []shape {
 	recreate := append([]string{"onNewImage: recreate"}, fields...)
-	for _, s := range []shape{
+	return []shape{
 		{"replaced VM", "vm a", vm("a", fields...)},
 		{"recreated VM", "vm a", vm("a", recreate...)},
 		{"replaced container", "container a", container("a", fields...)},
 		{"recreated container", "container a", container("a", recreate...)},
-		{"destroyed container", "container a", destroyed(fields...)},
-	} {
+	}
+}
+
+func eachOf(t *testing.T, shapes []shape, test func(f *fleet, s shape)) {
+	for _, s := range shapes {
 		t.Run(s.name, func(t *testing.T) {
 			run(t, func(f *fleet) {
 				if isContainer(s.ref) {

@@ -157,3 +157,64 @@ func TestAGuestThatRunsOnAfterItsShutdownTaskKeepsItsDisksUntilItStops(t *testin
 		f.wantStops(1, s.ref)
 	})
 }
+
+var onShared = []string{"  scsi0: {image: os, storage: pve-shared, size: 1G}", "  scsi1: {storage: pve-shared, size: 1G}"}
+
+func TestARollbackWorksAfterAFailoverOnSharedStorage(t *testing.T) {
+	underHA(t, nil, func(f *fleet) {
+		f.rolledOut(f.publish(2))
+		f.StopAgent("pve1")
+		f.Sim.FailOver("pve1")
+		f.awaitOnPVE2("vm a")
+		f.do(bus.VerbRollback, "vm a")
+		f.Until("it is back on the old disk", func() bool { return f.Holds("vm a", "scsi0", "version 1.") })
+		f.Settle()
+		f.wantServing(1, "vm a")
+		f.wantTidy(0)
+	})
+}
+
+func TestANodeThatHAWouldNotLeaveTheGuestOnIsRefused(t *testing.T) {
+	underHA(t, nil, func(f *fleet) {
+		f.Settle()
+		time.Sleep(15 * rig.Survey)
+		if _, err := f.TryApply(vm("a", append(onShared, "node: pve3")...), false); err == nil || !strings.Contains(err.Error(), "HA would move") {
+			f.T.Errorf("a move to pve3 gave %v", err)
+		}
+		f.Converge(vm("a", append(onShared, "node: pve2")...))
+		f.awaitOnPVE2("vm a")
+	})
+}
+
+func TestAMigrationThatHAGivesUpIsNotAwaitedForLong(t *testing.T) {
+	underHA(t, nil, func(f *fleet) {
+		f.Sim.NextTask("qmigrate", pvesim.Fate{Error: "migration aborted"})
+		f.Patience = 5 * time.Minute
+		f.Apply(vm("a", append(onShared, "node: pve2")...))
+		f.awaitOnPVE2("vm a")
+		if !strings.Contains(f.Said(), "HA has given up") {
+			f.T.Error("nothing says that the first try failed")
+		}
+	})
+}
+
+func TestARebuildSaysThatHAIsDisarmed(t *testing.T) {
+	runWith(t, nodes(3), func(f *fleet) {
+		f.start(osImage("")+vm("a", append(onShared, "ha: {state: started}")...), "vm a")
+		f.Sim.SettleHA()
+		f.Must(f.Sim.DisarmHA(pvesim.DisarmFreeze))
+		digest := f.publish(2)
+		f.Until("status gives the cause", func() bool { return strings.Contains(f.Said(), "arm-ha") })
+		f.wantStops(0, "vm a")
+		f.Must(f.Sim.ArmHA())
+		f.rolledOut(digest)
+	})
+}
+
+func TestARecreationKeepsEverySettingOfTheHAResource(t *testing.T) {
+	underHA(t, []string{"onNewImage: recreate"}, func(f *fleet) {
+		f.AsRoot(http.MethodPut, "/cluster/ha/resources/vm:100", "max_restart", "5", "max_relocate", "0", "comment", "keep-me")
+		f.rolledOut(f.publish(2))
+		f.wantWords(bus.Status{Message: f.read("/cluster/ha/resources/vm:100")}, `"max_restart":5`, `"max_relocate":0`, "keep-me")
+	})
+}

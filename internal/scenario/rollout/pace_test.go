@@ -215,7 +215,7 @@ func TestStuckGuestsHoldUpNoOther(t *testing.T) {
 	}{
 		"locked": {nil, func(f *fleet, ref string) { f.Must(f.Sim.SetLock(f.Guest(ref).VMID, "backup")) }, status.Locked},
 		"paused": {nil, func(f *fleet, ref string) { f.do(bus.VerbPause, ref) }, status.Paused},
-		"hook":   {[]string{"hooks: {beforeStop: missing}"}, func(*fleet, string) {}, status.HookFailed},
+		"hook":   {[]string{"hooks: {beforeStop: refuse}"}, func(*fleet, string) {}, status.HookFailed},
 		"pending": {nil, func(f *fleet, ref string) {
 			f.AsRoot("PUT", f.path(ref, "config"), "bios", "ovmf")
 		}, status.PendingChanges},
@@ -230,6 +230,7 @@ func TestStuckGuestsHoldUpNoOther(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(f *fleet) {
+				f.AddHook("refuse", "exit 1")
 				documents, stuck := vms(2, c.fields...)
 				f.start(osImage("")+documents+vm("z"), "vm a", "vm b", "vm z")
 				for _, ref := range stuck {

@@ -173,6 +173,12 @@ func TestAGuestThatSomeoneRestartsDuringItsSecondCheckSoaksAgain(t *testing.T) {
 func TestASoakThatCannotBeUndoneStillHaltsTheRollout(t *testing.T) {
 	t.Run("the previous disk is on another node", func(t *testing.T) {
 		duringSoak(t, nodes(2), nil, func(tr trial) {
+			tr.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+				if request.User == rig.Token && strings.HasSuffix(request.Path, "/migrate") {
+					return pvesim.Failure(500, "Can't connect to destination address using public key")
+				}
+				return next()
+			})
 			tr.Must(tr.Sim.Migrate(tr.Guest(tr.first).VMID, "pve2"))
 			tr.awaitOnPVE2(tr.first)
 			tr.silence()

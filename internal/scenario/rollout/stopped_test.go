@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -11,7 +12,7 @@ import (
 )
 
 func TestAStoppedGuestStaysStopped(t *testing.T) {
-	eachShape(t, nil, func(f *fleet, s shape) {
+	eachOf(t, shapesInPlace(nil), func(f *fleet, s shape) {
 		f.AsRoot("POST", f.path(s.ref, "status/stop"))
 		f.Settle()
 		f.rolledOut(f.publish(2))
@@ -43,7 +44,7 @@ func (f *fleet) getsBadImageFirst(s shape) (witness string) {
 }
 
 func TestAStoppedGuestGivesUpAnImageThatItNeverRanOnceThatFailsElsewhere(t *testing.T) {
-	eachShape(t, nil, func(f *fleet, s shape) {
+	eachOf(t, shapesInPlace(nil), func(f *fleet, s shape) {
 		witness := f.getsBadImageFirst(s)
 		f.do(bus.VerbResume, witness)
 		f.want(witness, status.RolledBack)
@@ -106,7 +107,7 @@ func TestAStoppedGuestKeepsAFailedImageThatItMayHaveRunOnAnotherNode(t *testing.
 }
 
 func TestOurFirstStartOnAnUntriedDiskIsChecked(t *testing.T) {
-	eachShape(t, []string{"state: stopped"}, func(f *fleet, s shape) {
+	eachOf(t, shapesInPlace([]string{"state: stopped"}), func(f *fleet, s shape) {
 		running := replaceAll(s.document, "state: stopped", "state: running")
 		f.rolledOut(f.publish(2, pvesim.WordCrash))
 		f.Apply(running)
@@ -158,7 +159,7 @@ func TestAStoppedGuestGoesBackBeforeWeStartIt(t *testing.T) {
 }
 
 func TestAStoppedGuestKeepsTheDiskThatItLastRanThroughSeveralImages(t *testing.T) {
-	eachShape(t, nil, func(f *fleet, s shape) {
+	eachOf(t, shapesInPlace(nil), func(f *fleet, s shape) {
 		witness := f.getsBadImageFirst(s)
 		worse := f.publish(3, pvesim.WordCrash)
 		f.Until("the stopped guest has the next image", func() bool { return f.Status(s.ref).Digest == worse })
@@ -174,7 +175,10 @@ func TestAGuestWithNoDiskToGoBackToSaysThatItsImageFailed(t *testing.T) {
 	run(t, func(f *fleet) {
 		s := shape{ref: "vm a", document: osImage("") + vm("a", "keepPrevious: 0s")}
 		f.start(s.document, s.ref)
-		f.do(bus.VerbResume, f.getsBadImageFirst(s))
+		witness := f.getsBadImageFirst(s)
+		f.AsRoot("DELETE", fmt.Sprintf("/nodes/pve1/qemu/%d", f.helpers()[0].VMID))
+		f.Settle()
+		f.do(bus.VerbResume, witness)
 		f.want("vm b", status.RolledBack)
 		f.want(s.ref, status.Converged, "rolled back on vm b", "pvectl rebuild vm a")
 		f.do(bus.VerbRebuild, s.ref)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -55,13 +56,22 @@ func SerialFor(c *guest.Context, slot string) string {
 // Allocation returns the text that makes the document's volume in an empty slot. A VM's
 // data disk gets its serial in that write: a later one would change its path in the guest.
 func Allocation(c *guest.Context, slot string) string {
-	v := c.Want.Volumes[slot]
+	v := c.Allocated(slot)
 	if v.Source == spec.CloudInit {
 		return cluster.DriveLine(c.Want.Type(), slot, v.Storage+":cloudinit", v.Options)
 	}
 	if c.IsDataDrive(slot) {
 		v.Options = v.Options.With("serial", SerialFor(c, slot))
 	}
+	if IsBackedUp(slot, v) {
+		v.Options = v.Options.With("backup", "1")
+	}
 	// An EFI disk or TPM has no size in its document, and Proxmox ignores this one.
 	return cluster.DriveLine(c.Want.Type(), slot, v.Storage+":"+cmp.Or(v.Size, option.GiB).GiBText(), v.Options)
+}
+
+// IsBackedUp reports whether a volume gets backup=1 unasked: Proxmox leaves a mount point out of backups.
+func IsBackedUp(slot string, v spec.Volume) bool {
+	_, named := v.Options["backup"]
+	return !named && v.Source == spec.Own && strings.HasPrefix(slot, "mp")
 }
