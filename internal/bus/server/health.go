@@ -19,8 +19,8 @@ const nearlyFull = 1 << 20
 
 // Health says why the store takes no writes, or returns nil.
 func (s *Server) Health() error {
-	if trouble := s.trouble.Load(); trouble != nil {
-		return *trouble
+	if s.isFull.Load() {
+		return folderError(s.config.StateDir, syscall.ENOSPC)
 	}
 	return nil
 }
@@ -29,20 +29,19 @@ func (s *Server) Health() error {
 // more on that stream, and tells no client. While the disk is full a start would fail,
 // so the server stays up for the requests that only read.
 func (s *Server) watchStore() error {
-	dir, failure, wasFull := s.config.StateDir, s.writeFailure(), s.Health() != nil
-	var trouble error
+	dir, failure, wasFull := s.config.StateDir, s.writeFailure(), s.isFull.Load()
 	switch {
 	case lacksRoom(dir, nearlyFull), failure != "" && (lacksRoom(dir, leastFree) || refusesWrites(dir)):
-		if trouble = folderError(dir, syscall.ENOSPC); !wasFull {
-			s.config.Log.Error("nothing can be stored", "error", trouble)
+		if s.isFull.Store(true); !wasFull {
+			s.config.Log.Error("nothing can be stored", "error", s.Health())
 		}
 	case failure == "":
+		s.isFull.Store(false)
 	case wasFull, strings.Contains(failure, syscall.ENOSPC.Error()):
 		return ErrRoomAgain
 	default:
 		return fmt.Errorf("the store in %s stopped taking writes (%s); check that its disk is sound", dir, failure)
 	}
-	s.trouble.Store(&trouble)
 	return nil
 }
 

@@ -64,8 +64,8 @@ type Server struct {
 
 	mu     sync.Mutex
 	floods floodGuard
-	// trouble is what Maintain last found wrong with the store.
-	trouble atomic.Pointer[error]
+	// isFull is what Maintain last found of the store's disk.
+	isFull atomic.Bool
 }
 
 // Start returns once the server takes connections. A wrong setting is a

@@ -29,7 +29,7 @@ const (
 	// While messages keep coming, a batch ends at a gap between two, or at one of its limits.
 	batchGap      = 250 * time.Millisecond
 	batchAge      = 15 * time.Second
-	batchMessages = 10_000
+	batchMessages = 50_000
 	batchBytes    = 32 << 20
 )
 

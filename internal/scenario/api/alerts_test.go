@@ -83,18 +83,18 @@ func TestARolloutThatStallsFiresAnAlertWithinTheHour(t *testing.T) {
 				series = scrapeEachMinute(r)
 			})
 
-			test := fmt.Sprintf("rule_files: [%q]\ntests:\n- interval: 1m\n  input_series:\n", rules)
+			test := fmt.Appendf(nil, "rule_files: [%q]\ntests:\n- interval: 1m\n  input_series:\n", rules)
 			for name, values := range series {
-				test += fmt.Sprintf("  - {series: '%s{job=\"a\", image=\"os\"}', values: %s}\n", name, strings.Join(values, " "))
+				test = fmt.Appendf(test, "  - {series: '%s{job=\"a\", image=\"os\"}', values: %s}\n", name, strings.Join(values, " "))
 			}
 			want := slices.DeleteFunc([]string{c.fires}, func(alert string) bool { return alert == "" })
 			for i, alert := range want {
 				want[i] = fmt.Sprintf(`{labels: '{alertname="%s"}', value: 1}`, alert)
 			}
-			test += fmt.Sprintf("  promql_expr_test:\n  - {eval_time: %dm, exp_samples: %s,\n"+
+			test = fmt.Appendf(test, "  promql_expr_test:\n  - {eval_time: %dm, exp_samples: %s,\n"+
 				`     expr: 'group by (alertname) (max_over_time(ALERTS{image="os", alertstate="firing"}[1h]))'}`, minutesWatched, want)
 			path := filepath.Join(t.TempDir(), "test.yml")
-			if err := os.WriteFile(path, []byte(test), 0o600); err != nil {
+			if err := os.WriteFile(path, test, 0o600); err != nil {
 				t.Fatal(err)
 			}
 			if output, err := exec.CommandContext(t.Context(), promtool, "test", "rules", path).CombinedOutput(); err != nil {
