@@ -28,6 +28,8 @@ const (
 type App struct {
 	// Out takes what a command was asked for, and Err all else.
 	Out, Err *display.Printer
+	// Dial connects to NATS.
+	Dial func(settings bus.Settings, name string, extra ...nats.Option) (*nats.Conn, error)
 
 	in             io.Reader
 	stdout, stderr io.Writer
@@ -51,7 +53,7 @@ func Main() int {
 func New(stdin io.Reader, stdout, stderr io.Writer) *App {
 	file, isFile := stdin.(*os.File)
 	return &App{
-		Out: display.NewPrinter(stdout), Err: display.NewPrinter(stderr),
+		Out: display.NewPrinter(stdout), Err: display.NewPrinter(stderr), Dial: bus.Dial,
 		in: stdin, stdout: stdout, stderr: stderr,
 		interactive: isFile && term.IsTerminal(int(file.Fd())),
 		now:         time.Now,

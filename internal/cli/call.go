@@ -17,7 +17,7 @@ func (a *App) Conn() (*nats.Conn, error) {
 	if a.conn != nil {
 		return a.conn, nil
 	}
-	conn, err := bus.Dial(a.settings.Resolve(bus.OperatorFiles()...), "pvectl")
+	conn, err := a.Dial(a.settings.Resolve(bus.OperatorFiles()...), "pvectl")
 	if err != nil {
 		return nil, err
 	}
