@@ -228,7 +228,7 @@ func silent(node, consequence string) *status.Condition {
 	return &status.Condition{
 		Reason:  status.AgentSilent,
 		Message: fmt.Sprintf("the agent on %s is not heard from, and %s", node, consequence),
-		Next:    fmt.Sprintf("on %s, run: systemctl status pve-agent", node),
+		Next:    fmt.Sprintf("on %s, run: systemctl restart pve-agent; if it stays silent, its journal says why", node),
 	}
 }
 

@@ -75,7 +75,10 @@ func (s *pendingEvents) rollouts() { s.add(func(due *events) { due.sum = true })
 func (s *pendingEvents) halts()    { s.add(func(due *events) { due.halted, due.sum = true, true }) }
 
 // onOthers are the waits that a change of some other guest or document can end.
-var onOthers = []status.Reason{status.DiskUnavailable, status.VolumeConflict, status.NotOurs, status.Deleting, status.Releasing, status.Unsupported}
+var onOthers = []status.Reason{
+	status.DiskUnavailable, status.VolumeConflict, status.NotOurs, status.Deleting, status.Releasing, status.Unsupported,
+	status.PendingChanges, // A guest that is to be adopted by its name wakes no document.
+}
 
 func (c *Controller) guestChanged(before, after *cluster.Guest) {
 	for _, g := range []*cluster.Guest{before, after} {

@@ -272,7 +272,11 @@ func (p *Diff) beyondUs(key string, have, want option.Value, effect option.Effec
 	case effect == option.CreateOnly && o.Role == option.Setting:
 		return step.Wait(status.RecreateNeeded, p.Command("rebuild")+" --recreate", "%s is fixed when a guest is made", key)
 	case effect == option.CreateOnly:
-		return step.Wait(status.Unsupported, "give the volume another name, which makes a new one and keeps the old one detached",
+		rename := "give the volume another name"
+		if p.Want.Volumes[key].Name == "" { // A first name goes to the volume that is there.
+			rename = "give the volume a name; once that is applied, give it another"
+		}
+		return step.Wait(status.Unsupported, rename+", which makes a new one and keeps the old one detached",
 			"the type of %s is fixed when its volume is made", key)
 	case !o.NeedsRoot(have, want, g.Config):
 		return nil

@@ -21,17 +21,21 @@ func RollBack(d *diff.Diff) *step.Outcome {
 	}
 	w := work{Diff: d, activity: status.RollingBack, why: "someone asked for a rollback", asked: true, unpausable: true}
 	g, request, previous := d.Have, d.Intent.Request, d.Previous()
+	pin := "pin the Image to the file that you want"
+	if !d.Boot.Follows {
+		pin += ", and: " + d.Command("rebuild")
+	}
 	switch {
 	case request.Digest != "" && request.Digest != d.Running():
 		return w.report(forestall(d, status.RolledBack, "someone rolled back"))
 	case previous == nil || d.Boot.Slot == "":
-		return d.Decline("pin the Image to the file that you want", "%s has no previous boot disk", d.Ref)
+		return d.Decline(pin, "%s has no previous boot disk", d.Ref)
 	case !previous.Fits(g):
 		return d.Decline("set unprivileged as it was, pin the Image to the file that you want, and: "+d.Command("rebuild")+" --recreate",
 			"the files of the previous root have the owners from before unprivileged was changed")
 	case previous.Holder.Node != g.Node:
 		const cause = "the previous boot disk is on %s, and the guest on %s"
-		cannot := d.Decline("bring that node back, or pin the Image to the file that you want", cause, previous.Holder.Node, g.Node)
+		cannot := d.Decline("bring that node back, or "+pin, cause, previous.Holder.Node, g.Node)
 		return w.report(cmp.Or(follow(d, previous.Holder).If(d.Cluster.Online(previous.Holder.Node)), cannot))
 	}
 	w.staging, w.replaced, w.replicated = previous.Holder, []string{d.Boot.Slot}, previous.Holder != g && d.IsReplicated(g.VMID)
