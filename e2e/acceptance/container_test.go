@@ -20,6 +20,7 @@ func containerMounts(s *scenario) {
 	ct.config["mp0"] = "{name: zones, storage: $STORAGE, size: 16M, mp: /mnt/zones}"
 	s.apply(ct)
 	expect(s, "the memory in force", ct.option("memory"), "96")
+	expect(s, "backup", ct.part("mp0", "backup"), "1")
 	data := ct.mark("mp0")
 
 	s.step("grow it and the root, live")

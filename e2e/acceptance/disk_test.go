@@ -11,6 +11,7 @@ func diskHandover(s *scenario) {
 	d := s.disk("d", map[string]string{"storage": "$STORAGE", "size": "8M"})
 	s.apply(d)
 	volume := s.status(d).Volume
+	s.hasDefaultFormat(volume)
 	data := s.mark(volume)
 
 	s.step("grow it while no VM has it")
@@ -93,9 +94,7 @@ func diskFromOrphan(s *scenario) {
 	}
 	owner := s.newGuest("vm", "gone", option.VM, "").address.VMID
 	name := fmt.Sprintf("vm-%d-disk-0", owner)
-	var storage struct{ Type string }
-	s.must(s.admin.get(s.ctx, s.admin.storagePath(s.storage)+"/status", &storage))
-	if fileStorages[storage.Type] {
+	if fileStorages[s.storageType(s.storage)] {
 		name += ".raw"
 	}
 	orphan, err := s.admin.Allocate(s.ctx, s.node, s.storage, owner, name, 8*option.MiB)

@@ -181,6 +181,28 @@ func (s *scenario) hasSize(id string, want option.Size) {
 	expect(s, "the size of "+id, cmp.Or(option.ReadSize(volume.Size.String()), option.ReadSize(volume.ApproximateSize.String())), want)
 }
 
+func (s *scenario) storageType(name string) string {
+	s.Helper()
+	var storage struct{ Type string }
+	s.must(s.admin.get(s.ctx, s.admin.storagePath(name)+"/status", &storage))
+	return storage.Type
+}
+
+func (s *scenario) hasFormat(volume, want string) {
+	s.Helper()
+	var found location
+	s.must(s.admin.get(s.ctx, s.admin.volumePath(volume), &found))
+	expect(s, "the format of "+volume, found.Format, want)
+}
+
+// hasDefaultFormat checks a VM's volume whose document names no format. Only on these storages do we choose one.
+func (s *scenario) hasDefaultFormat(volume string) {
+	s.Helper()
+	if slices.Contains([]string{"dir", "nfs", "cifs"}, s.storageType(option.StorageOf(volume))) {
+		s.hasFormat(volume, "qcow2")
+	}
+}
+
 // disk is the document of a Disk.
 type disk struct {
 	name   string

@@ -51,6 +51,9 @@ func install(t *testing.T, a *admin) *installation {
 	if here.limited {
 		args = append(args, "--limit-to-pool", here.name())
 	}
+	if here.allowSystem {
+		args = append(args, "--allow", "system")
+	}
 	if result := sandboxtest.Run(t, nil, "", filepath.Join(here.programs, "pve-orchestrator"), args...); result.Code != 0 {
 		t.Fatalf("pve-orchestrator init: %s", result)
 	}

@@ -20,43 +20,52 @@ type marker string
 const (
 	markerOpening = "<marker "
 	markerLength  = len(markerOpening) + 26 + 1
+	// markerMargin is how far before a volume's end its marker begins.
+	markerMargin = 4096
 )
 
 func newMarker() marker { return marker(markerOpening + rand.Text() + ">") }
 
-// path returns where a volume is on this host, or "" if it is out of reach: on
-// Ceph, say, or a logical volume that is not active.
-func (s *scenario) path(volume string) string {
+// location is where a volume is on this host, and how its bytes are laid out there.
+type location struct{ Path, Format string }
+
+// locate fails for a volume that does not exist, and reports false for one that
+// is out of reach: on Ceph, say, or a logical volume that is not active.
+func (s *scenario) locate(volume string) (location, bool) {
 	s.Helper()
-	var found struct{ Path, Format string }
+	var found location
 	s.must(s.admin.get(s.ctx, s.admin.volumePath(volume), &found))
 	if s.simulator != nil {
 		path, err := s.simulator.VolumePath(s.node, volume)
 		s.must(err)
-		return path
+		return location{path, "raw"}, true // Its files are raw, whatever their names.
 	}
-	if _, err := os.Stat(found.Path); err != nil || (found.Format != "raw" && found.Format != "subvol") {
+	if _, err := os.Stat(found.Path); err != nil {
 		s.markersUnseen.Add(1)
-		return ""
+		return location{}, false
 	}
-	return found.Path
+	return found, true
 }
 
 // mark writes a marker near the end of a VM's volume, where no firmware keeps anything.
 func (s *scenario) mark(volume string) marker {
 	s.Helper()
-	path := s.path(volume)
-	if path == "" {
+	at, inReach := s.locate(volume)
+	if !inReach {
 		return ""
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_SYNC, 0)
+	file, err := os.OpenFile(at.Path, os.O_WRONLY|os.O_SYNC, 0)
 	s.must(err)
 	defer file.Close()
-	_, err = file.Seek(-4096, io.SeekEnd)
+	end, err := file.Seek(0, io.SeekEnd)
 	s.must(err)
+	if at.Format == "qcow2" {
+		end = s.endOfClusters(at.Path)
+	}
 	m := newMarker()
-	_, err = file.WriteString(string(m))
+	_, err = file.WriteAt([]byte(m), end-markerMargin)
 	s.must(err)
+	s.holds(volume, m)
 	return m
 }
 
@@ -70,9 +79,9 @@ func (g *guest) mark(slot string) marker {
 		return s.mark(volume)
 	}
 	var m marker
-	if path := s.path(volume); path != "" {
+	if at, inReach := s.locate(volume); inReach {
 		s.eventually(g.ref()+" has written to "+slot, func() bool {
-			m = s.markerAt(path)
+			m = s.markerAt(at)
 			return m != ""
 		})
 	}
@@ -80,8 +89,12 @@ func (g *guest) mark(slot string) marker {
 }
 
 // markerAt searches a volume's bytes, and so needs to know nothing of file systems.
-func (s *scenario) markerAt(path string) marker {
+func (s *scenario) markerAt(at location) marker {
 	s.Helper()
+	path := at.Path
+	if at.Format == "qcow2" {
+		path = s.rawCopy(path)
+	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		inMount, _ := os.ReadFile(filepath.Join(path, "marker"))
 		inRoot, _ := os.ReadFile(filepath.Join(path, "etc", "motd"))
@@ -97,12 +110,12 @@ func (s *scenario) markerAt(path string) marker {
 		}
 		n, err := file.ReadAt(block, offset)
 		for rest := block[:n]; ; rest = rest[1:] {
-			at := bytes.Index(rest, []byte(markerOpening))
-			if at < 0 {
+			start := bytes.Index(rest, []byte(markerOpening))
+			if start < 0 {
 				break
 			}
 			// A container's init holds the opening too, in its code.
-			if rest = rest[at:]; len(rest) >= markerLength && rest[markerLength-1] == '>' {
+			if rest = rest[start:]; len(rest) >= markerLength && rest[markerLength-1] == '>' {
 				return marker(rest[:markerLength])
 			}
 		}
@@ -115,9 +128,9 @@ func (s *scenario) markerAt(path string) marker {
 // holds checks that a volume exists and, if it is in reach, that it has the marker.
 func (s *scenario) holds(volume string, want marker) {
 	s.Helper()
-	if path := s.path(volume); path != "" && want != "" {
+	if at, inReach := s.locate(volume); inReach && want != "" {
 		s.markersSeen.Add(1)
-		expect(s, "the marker in "+volume, s.markerAt(path), want)
+		expect(s, "the marker in "+volume, s.markerAt(at), want)
 	}
 }
 

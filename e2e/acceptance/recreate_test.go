@@ -44,6 +44,8 @@ func vmRecreate(s *scenario) {
 	intact(second)
 	expect(s, "an option that the document lacks", vm.option("cpuunits"), "")
 	expect(s, "the id of its own volume", vm.volume("scsi1"), own)
+	s.hasDefaultFormat(vm.volume("scsi0"))
+	s.hasDefaultFormat(vm.volume("efidisk0"))
 	s.applyAgain(vm)
 
 	s.step("if the new VM fails, the old one is put back as it was")
@@ -99,16 +101,20 @@ func containerRecreate(s *scenario) {
 	intact(first)
 	expect(s, "an option that the document lacks", ct.option("cpuunits"), "300")
 
-	s.step("a change of unprivileged destroys it, and if the new one fails the old one is made again")
+	pid := ct.pid()
 	ct.config["unprivileged"] = "false"
 	s.exits(0, s.text(ct), "apply", "-f", "-")
 	bad = ct.image.release(broken)
-	s.exits(1, "", "wait", ct.ref(), "--digest", string(bad.digest))
-	s.eventually("the old container is back", func() bool {
-		// On Proxmox VE 9 this token may not even make a privileged one.
-		now := s.status(ct)
-		return (now.Reason == status.RolledBack || now.Reason == status.StepFailed) && !now.Down
-	})
+	if s.mayMakePrivileged() {
+		s.step("a change of unprivileged destroys it, and if the new one fails the old one is made again")
+		s.exits(1, "", "wait", ct.ref(), "--digest", string(bad.digest))
+		s.await(ct, status.RolledBack)
+		expect(s, "the digest that failed", s.status(ct).FailedDigest, bad.digest)
+	} else {
+		s.step("a change of unprivileged that the token may not make stops nothing")
+		s.await(ct, status.Forbidden)
+		expect(s, "the process", ct.pid(), pid)
+	}
 	intact(first)
 	expect(s, "unprivileged", ct.option("unprivileged"), "1")
 
@@ -122,4 +128,12 @@ func containerRecreate(s *scenario) {
 	s.holds(kept["zones"], zones)
 	s.free(kept["zones"])
 	s.freed(kept["zones"])
+}
+
+// mayMakePrivileged reports whether the orchestrator's token may make a privileged container.
+func (s *scenario) mayMakePrivileged() bool {
+	s.Helper()
+	version, err := s.admin.Version(s.ctx)
+	s.must(err)
+	return s.allowSystem || !version.AtLeast(9, 0)
 }

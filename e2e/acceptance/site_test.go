@@ -32,6 +32,8 @@ type site struct {
 	programs                            string
 	// limited gives the orchestrator rights on the run's own pool only.
 	limited bool
+	// allowSystem gives it Sys.Modify, which a privileged container needs.
+	allowSystem bool
 
 	// stayUp must outlast a guest's boot: before that it neither fails nor hears a shutdown.
 	stayUp   time.Duration
@@ -123,6 +125,7 @@ func realSite(s *settings) (site, error) {
 		caFile:       s.optional("CA_FILE", filepath.Join(pveDir, "pve-root-ca.pem")),
 		programs:     filepath.Dir(self), // "make acceptance" puts them beside the test.
 		limited:      parsed(s, "LIMIT_TO_POOL", s.optional("LIMIT_TO_POOL", "0"), strconv.ParseBool),
+		allowSystem:  parsed(s, "ALLOW_SYSTEM", s.optional("ALLOW_SYSTEM", "0"), strconv.ParseBool),
 		stayUp:       parsed(s, "BOOT_TIME", s.optional("BOOT_TIME", "10s"), time.ParseDuration),
 		patience:     parsed(s, "TIMEOUT", s.optional("TIMEOUT", "5m"), time.ParseDuration),
 		parallel:     max(1, parsed(s, "PARALLEL", s.optional("PARALLEL", "3"), strconv.Atoi)),
@@ -151,6 +154,7 @@ func chooseSite(t *testing.T) site {
 var (
 	simulatedRelease = flag.String("release", string(pvesim.Release9), "the release that the simulator plays: 9.2 or 8.4")
 	simulatedStorage = flag.String("storage", "data", "the simulator's storage to use: data, local-lvm, local-zfs or ceph")
+	simulatedSystem  = flag.Bool("allow-system", false, "run init with --allow system on the simulator")
 )
 
 // simulatedSite has a stranger's guest on either side of the range.
@@ -165,7 +169,7 @@ func simulatedSite(t *testing.T) site {
 		node: "pve1", vmids: vmids{9000, 9000 + fewestVMIDs - 1},
 		storage: *simulatedStorage, otherStorage: "fast", imageStorage: "local", bridge: "vmbr0",
 		programs: sandboxtest.Programs(t), stayUp: time.Second, patience: sandboxtest.Patience, parallel: len(scenarios),
-		simulator: cluster,
+		allowSystem: *simulatedSystem, simulator: cluster,
 	}
 	here.pveDir, err = cluster.EtcDir(here.node)
 	must(t, err)

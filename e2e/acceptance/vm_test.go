@@ -94,6 +94,8 @@ func vmReplace(s *scenario) {
 	replaceAndRollBack(s, vm, "scsi1")
 	expect(s, "discard", vm.part("scsi0", "discard"), "on")
 	vm.hasSize("scsi0", 8*option.MiB)
+	s.hasDefaultFormat(vm.volume("scsi0"))
+	s.hasDefaultFormat(vm.volume("scsi1"))
 
 	// Where Proxmox shows no counters, the default check passes without a sign of life.
 	s.eventually("Proxmox shows what the boot sector wrote", func() bool {

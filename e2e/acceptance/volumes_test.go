@@ -12,8 +12,10 @@ func vmVolumes(s *scenario) {
 	s.step("add two data disks, live")
 	const www = "{name: www, storage: $STORAGE, size: 8M}"
 	vm.config["scsi1"] = www
-	vm.config["scsi2"] = "{name: logs, storage: $STORAGE, size: 4M}"
+	vm.config["scsi2"] = "{name: logs, storage: $STORAGE, size: 4M, format: raw}"
 	s.apply(vm)
+	s.hasFormat(vm.volume("scsi2"), "raw")
+	expect(s, "the serial", vm.part("scsi1", "serial"), "www")
 	data, logs := vm.mark("scsi1"), vm.mark("scsi2")
 
 	s.step("detach one by omission")
@@ -39,6 +41,7 @@ func vmVolumes(s *scenario) {
 		vm.config["scsi2"] = "{name: www, storage: $OTHER, size: 8M}"
 		s.apply(vm)
 		expect(s, "the storage", option.StorageOf(vm.volume("scsi2")), s.otherStorage)
+		s.hasDefaultFormat(vm.volume("scsi2"))
 		vm.holds("scsi2", data)
 		s.freed(old)
 	}
