@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image/supply"
@@ -125,15 +126,25 @@ func (p *proposal) completed(planned bus.Planned) bus.Planned {
 		planned.Action = bus.PlanUpdate
 	}
 	for _, d := range p.documents[planned.Ref].Differences(earlier) {
-		key := func(field string) string {
-			first, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(field, "config."), "extra."), ".")
-			return first
-		}
-		if !slices.ContainsFunc(inProxmox, func(change status.Change) bool { return key(change.Field) == key(d.Field) }) {
+		if !slices.ContainsFunc(inProxmox, func(change status.Change) bool { return tellsOf(change, d.Field) }) {
 			planned.Changes = append(slices.Clip(planned.Changes), status.Change{Field: d.Field, From: d.From, To: d.To, Effect: status.Live, Note: "in the document"})
 		}
 	}
 	return planned
+}
+
+// tellsOf reports whether a change in Proxmox shows what becomes of a document's field.
+func tellsOf(change status.Change, field string) bool {
+	key, subKey, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(field, "config."), "extra."), ".")
+	changedKey, changedSubKey, _ := strings.Cut(change.Field, ".")
+	switch {
+	case key != changedKey:
+		return false
+	case changedSubKey != "":
+		return subKey == "" || subKey == changedSubKey
+	}
+	// A volume's name is in none of its options.
+	return subKey != "name" || change.From == "" || change.To == ""
 }
 
 // fewGuests is how many changed guests are read afresh before they are judged.
@@ -241,7 +252,9 @@ func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set) bus.Planned {
 	case len(p.Changes) > 0:
 		planned.Action = bus.PlanUpdate
 	}
-	if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
+	if old := p.Previous; old != nil && !old.Until.IsZero() && !old.Until.After(time.Now()) {
+		planned.Notes = append(planned.Notes, fmt.Sprintf("the boot disk made from %s (%s) would be freed, since keepPrevious is over", old.File, old.ID))
+	} else if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
 		planned.Notes = append(planned.Notes, "next it would "+p.Step.Summary)
 	}
 	if guest := set.Guests[ref]; p.Guest != nil {
