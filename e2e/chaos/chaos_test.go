@@ -50,8 +50,12 @@ type site struct {
 
 	fleet     []*member
 	strangers map[int]pvesim.Guest
-	// version is that of the newest images, and edition that of the documents.
-	version, edition int
+	// version is that of the newest images.
+	version int
+	// written is what the documents say. stored is what the orchestrator has, or nil after an apply with no answer.
+	written, stored edition
+	// judged counts the Ready statuses that were checked, and compared the changes that were looked for in a plan.
+	judged, compared int
 	// undoing holds the faults that end by themselves.
 	undoing sync.WaitGroup
 }
@@ -71,6 +75,8 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 		deed := s.pickDeed()
 		deed.do(s)
 		deeds[deed.name]++
+		s.offer()
+		_, _ = s.getAll()
 	}
 	stopFaults()
 	s.undoing.Wait()
@@ -78,8 +84,8 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	calm := time.Now()
 	s.publishImages(false)
 	sandboxtest.Eventually(t, "the latest documents are applied", func() bool {
-		_, err := call[bus.ApplyReply](s, bus.VerbApply, s.applyRequest())
-		return err == nil
+		s.offer()
+		return maps.Equal(s.stored, s.written)
 	})
 	retries := s.converge()
 	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), calm.Sub(began).Round(time.Second), tally(deeds))
@@ -91,6 +97,9 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	s.checkRemains()
 	s.checkImports()
 	s.checkSecrets()
+	s.checkPlan()
+	s.checkData()
+	t.Logf("judged %d Ready statuses, and looked for %d changes in plans", s.judged, s.compared)
 }
 
 func start(t *testing.T) *site {
@@ -123,7 +132,7 @@ func call[Reply, Request any](s *site, verb bus.Verb, request Request) (Reply, e
 func (s *site) converge() (retries int) {
 	s.t.Helper()
 	for deadline := time.Now().Add(*patience); ; time.Sleep(time.Second) {
-		reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
+		reply, err := s.getAll()
 		var behind []string
 		for _, resource := range reply.Resources {
 			st := resource.Status

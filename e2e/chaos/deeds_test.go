@@ -44,10 +44,8 @@ var deeds = []deed{
 
 	{"image published", 2, func(s *site) { s.publishImages(false) }},
 	{"broken image published", 1, func(s *site) { s.publishImages(true) }},
-	{"documents changed", 2, func(s *site) {
-		s.edition++
-		_, _ = call[bus.ApplyReply](s, bus.VerbApply, s.applyRequest())
-	}},
+	{"documents changed", 2, func(s *site) { s.written = s.written.turned(tags, s.owners(tags)...) }},
+	{"field changed", 12, (*site).editAnyField},
 	{"rebuild asked", 4, func(s *site) { s.command(bus.VerbRebuild, s.anyMember()) }},
 	{"restart asked", 4, func(s *site) { s.command(bus.VerbRestart, s.anyMember()) }},
 	{"rollback asked", 3, func(s *site) { s.command(bus.VerbRollback, s.anyMember()) }},
@@ -55,6 +53,7 @@ var deeds = []deed{
 	{"option edited", 25, func(s *site) {
 		m := s.anyMember()
 		_, _ = s.Cluster.Do(http.MethodPut, m.path()+"/config", "onboot", "0")
+		s.watch.noteEdit(m.vmid)
 	}},
 	{"notes edited", 20, (*site).editNotes},
 	{"backup taken", 8, func(s *site) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"pve-operator/internal/bus"
@@ -20,11 +21,12 @@ const secret = "correct-horse-battery-staple"
 type member struct {
 	spec.Ref
 	node      string
-	recreates bool
 	dataSlots []string
 
 	vmid     int
 	identity string
+	// disk is the volume id of a VM's Disk.
+	disk string
 	// notes are the lines that a person has added to its notes.
 	notes []string
 	// asked counts the commands that may cost it a further import.
@@ -33,16 +35,41 @@ type member struct {
 	orphans int
 }
 
+// In the documents, ${PATH} stands for the value of a field.
+
 const imageDocuments = `
 kind: Image
 name: os
 match: os-*.raw
-rollout: {maxUnavailable: 6, soak: 1s}
+keep: ${keep}
+rollout: {maxUnavailable: ${rollout.maxUnavailable}, soak: 1s}
 ---
 kind: Image
 name: root
 match: root-*.tar
 rollout: {maxUnavailable: 4}
+`
+
+const profileDocument = `---
+kind: Profile
+name: base
+restart: auto
+health: {timeout: ${health.timeout}}
+config:
+  startup: {order: ${config.startup.order}}
+`
+
+const guestFields = `name: NAME
+node: NODE
+profile: base
+onNewImage: ${onNewImage}
+keepPrevious: ${keepPrevious}
+shutdown: {timeout: ${shutdown.timeout}}
+group: ${group}
+config:
+  onboot: true
+  tags: ${config.tags}
+  cores: ${config.cores}
 `
 
 const vmDocuments = `---
@@ -53,17 +80,14 @@ storage: data
 size: 1G
 ---
 kind: VM
-name: NAME
-node: NODE
-onNewImage: POLICY
-health: {timeout: 5s}
-config:
-  agent: true
-  onboot: true
-  tags: edition-EDITION
+` + guestFields + `  agent: true
   net0: virtio,bridge=vmbr0
   scsi0: {image: os, storage: data, size: 1G}
-  scsi1: {storage: data, size: 1G}
+  scsi1:
+    name: ${config.scsi1.name}
+    storage: data
+    size: ${config.scsi1.size}
+    mbps_rd: ${config.scsi1.mbps_rd}
   scsi2: {disk: NAME}
   ide2: {cloudinit: data}
   cipassword: {secret: password}
@@ -71,33 +95,30 @@ config:
 
 const containerDocument = `---
 kind: Container
-name: NAME
-node: NODE
-onNewImage: POLICY
 create: {password: {secret: password}}
-config:
-  onboot: true
-  tags: edition-EDITION
-  net0: name=eth0,bridge=vmbr0,ip=dhcp
+` + guestFields + `  net0: name=eth0,bridge=vmbr0,ip=dhcp
   rootfs: {image: root, storage: data, size: 1G}
-  mp0: {storage: data, size: 1G, mp: /srv}
+  mp0: {storage: data, size: ${config.mp0.size}, mp: /srv, mountoptions: ${config.mp0.mountoptions}}
   mp1: {storage: fast, size: 1G, mp: /var/log}
 `
 
+var emptyField = regexp.MustCompile(`(?m)^ *\w+: \n`)
+
 func (s *site) documents() string {
 	var text strings.Builder
-	text.WriteString(imageDocuments)
+	add := func(ref spec.Ref, document string) {
+		text.WriteString(os.Expand(document, func(path string) string { return s.written[place{ref, path}] }))
+	}
+	add(osImage, imageDocuments)
+	add(profile, profileDocument)
 	for _, m := range s.fleet {
-		document, policy := vmDocuments, spec.Replace
+		document := vmDocuments
 		if m.Kind == spec.KindContainer {
 			document = containerDocument
 		}
-		if m.recreates {
-			policy = spec.Recreate
-		}
-		text.WriteString(strings.NewReplacer("NAME", m.Name, "NODE", m.node, "POLICY", string(policy), "EDITION", fmt.Sprint(s.edition)).Replace(document))
+		add(m.Ref, strings.NewReplacer("NAME", m.Name, "NODE", m.node).Replace(document))
 	}
-	return text.String()
+	return emptyField.ReplaceAllString(text.String(), "")
 }
 
 func (s *site) applyRequest() bus.ApplyRequest {
@@ -107,7 +128,7 @@ func (s *site) applyRequest() bus.ApplyRequest {
 // populate makes the fleet and some guests of others, and writes data into all.
 func (s *site) populate() {
 	for i := range *guests {
-		m := &member{node: s.Cluster.Nodes()[i%nodes], recreates: i%5 == 2 || i%5 == 4}
+		m := &member{node: s.Cluster.Nodes()[i%nodes]}
 		m.Ref, m.dataSlots = spec.Ref{Kind: spec.KindVM, Name: fmt.Sprint("vm-", i)}, []string{"scsi1", "scsi2"}
 		if i%5 >= 3 {
 			m.Ref, m.dataSlots = spec.Ref{Kind: spec.KindContainer, Name: fmt.Sprint("ct-", i)}, []string{"mp0", "mp1"}
@@ -122,12 +143,14 @@ func (s *site) populate() {
 	}
 
 	s.publishImages(false)
+	s.written = s.firstEdition()
 	s.Apply(s.documents())
+	s.stored = s.written
 	s.converge()
 	for _, m := range s.fleet {
 		m.vmid = s.Get(m.Kind.Word(), m.Name).Status.VMID
 		guest, _ := s.Cluster.Guest(m.vmid)
-		m.identity = identity(guest)
+		m.identity, m.disk = identity(guest), guest.Volumes["scsi2"]
 		for _, slot := range m.dataSlots {
 			file, err := os.OpenFile(s.volumeFile(guest, slot), os.O_WRONLY, 0)
 			s.must(err)

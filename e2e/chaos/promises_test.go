@@ -60,11 +60,11 @@ func (s *site) checkStrangers() {
 
 // checkRemains allows each document one guest, and one previous boot disk.
 func (s *site) checkRemains() {
-	type place struct {
+	type post struct {
 		spec.Ref
 		role mark.Role
 	}
-	seen, named := map[place]bool{}, map[string]bool{}
+	seen, named := map[post]bool{}, map[string]bool{}
 	for _, guest := range s.Cluster.Guests() {
 		for slot := range guest.Volumes {
 			named[s.volumeFile(guest, slot)] = true
@@ -73,11 +73,11 @@ func (s *site) checkRemains() {
 			continue
 		}
 		m := ownMark(guest)
-		if m == nil || m.Operation != nil || m.Recreation != nil || m.Staged != nil || seen[place{m.Ref(), m.Role}] {
+		if m == nil || m.Operation != nil || m.Recreation != nil || m.Staged != nil || seen[post{m.Ref(), m.Role}] {
 			s.t.Errorf("promise 4: guest %d is left over or unfinished: %v", guest.VMID, guest.Config)
 			continue
 		}
-		seen[place{m.Ref(), m.Role}] = true
+		seen[post{m.Ref(), m.Role}] = true
 		for slot, volid := range guest.Volumes {
 			if m.Role == mark.RoleGuest && strings.HasPrefix(slot, "unused") &&
 				!strings.Contains(strings.Join(s.Get(m.Kind.Word(), m.Name).Status.Notes, "\n"), volid) {

@@ -31,6 +31,7 @@ type watch struct {
 	creations []creation
 	// lostPlaceholders counts, by vmid, the placeholders that were asked for as a node lost its quorum.
 	lostPlaceholders map[int]int
+	edits            map[int]personsEdit
 }
 
 // creation says whom a vmid served from some time on.
@@ -43,14 +44,17 @@ type creation struct {
 var guestPath = regexp.MustCompile(`^/nodes/[^/]+/(?:qemu|lxc)/(\d+)`)
 
 func startWatch(s *site) *watch {
-	w := &watch{site: s, outcomes: map[string]int{}, lostPlaceholders: map[int]int{}}
+	w := &watch{site: s, outcomes: map[string]int{}, lostPlaceholders: map[int]int{}, edits: map[int]personsEdit{}}
 	s.t.Cleanup(s.Cluster.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
-		if !isOurs(request) || !request.IsWrite() {
+		if !isOurs(request) {
 			return next()
 		}
-		w.seeWrite(request)
+		if request.IsWrite() {
+			w.seeWrite(request)
+		}
+		asked := time.Now()
 		response := next()
-		w.seeAnswer(request, response)
+		w.seeAnswer(request, asked, response)
 		return response
 	}))
 	for _, subjects := range []string{bus.StatusSubjects, bus.AuditSubjects, "pve.event.>"} {
@@ -68,10 +72,16 @@ func ownMark(guest pvesim.Guest) *mark.Mark {
 	return nil
 }
 
-func (w *watch) seeAnswer(request pvesim.Request, response pvesim.Response) {
+func (w *watch) seeAnswer(request pvesim.Request, asked time.Time, response pvesim.Response) {
 	match := guestPath.FindStringSubmatch(request.Path)
-	if match != nil && request.Params.Has("mp255") && strings.Contains(response.Reason, "Permission denied") {
-		vmid, _ := strconv.Atoi(match[1])
+	if match == nil {
+		return
+	}
+	vmid, _ := strconv.Atoi(match[1])
+	if strings.HasSuffix(request.Path, "/pending") && response.Status == http.StatusOK {
+		w.seeRead(vmid, asked)
+	}
+	if request.Params.Has("mp255") && strings.Contains(response.Reason, "Permission denied") {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.lostPlaceholders[vmid]++
