@@ -233,7 +233,7 @@ func silent(node, consequence string) *status.Condition {
 }
 
 func unusable(s *storage, m *mount) *status.Condition {
-	wait := &status.Condition{Reason: status.StorageUnusable, Message: s.String() + " cannot be read", Next: fmt.Sprintf("on %s, run: pvesm status", s.reader)}
+	wait := &status.Condition{Reason: status.StorageUnusable, Message: s.String() + " cannot be read", Next: fmt.Sprintf("mount or enable it; on %s, this shows how it stands: pvesm status", s.reader)}
 	if m != nil && m.Reason != "" {
 		wait.Message += ": " + m.Reason
 	}

@@ -58,7 +58,7 @@ func (in *Input) Unusable(guest option.GuestType, node, name string, size option
 	}
 	switch storage, known := in.Cluster.Storage(node, name); {
 	case !known:
-		return step.Wait(status.StorageUnusable, "correct the name, or add the storage in Proxmox", "node %s has no storage %q that the token may see", node, name)
+		return step.Wait(status.StorageUnusable, "correct the name, or add or enable the storage in Proxmox", "node %s has no storage %q that the token may see", node, name)
 	case !storage.Available:
 		return step.Wait(status.StorageUnusable, "enable or mount it", "storage %s is offline on %s", name, node)
 	case !slices.Contains(storage.Content, content):

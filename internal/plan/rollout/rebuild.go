@@ -44,7 +44,7 @@ func Rebuild(d *diff.Diff) *step.Outcome {
 	recreates := d.Asked(stored.Recreate) || (d.Want.OnNewImage == spec.Recreate && b.Slot != "" && !tainted)
 	switch {
 	case d.Have.IsTemplate():
-		return d.Decline("delete it and apply its document again", "%s is a template, whose volumes cannot change", d.Have)
+		return d.Decline("for a new template, apply its document under another name", "%s is a template, whose volumes cannot change", d.Have)
 	case b.Slot == "" && (!recreates || d.Have.IsContainer()):
 		return d.Decline("add image: to its boot disk first", "the document of %s names no image to make a boot disk from", d.Ref)
 	}
@@ -100,15 +100,28 @@ func (w work) cannotReplace() *step.Outcome {
 		return nil
 	}
 	if o := cmp.Or(w.CannotRename("config."+slot, g.Node, w.Want.Volumes[slot].Storage), w.Claimed(input.Is(g.Drive(slot).Volume)),
-		replication.CannotReceive(&w.Context, slot), preflight.MayMakeRoot(&w.Context).If(g.Config["unprivileged"] != "1")); o != nil || !g.IsContainer() {
+		w.staleEntry(), replication.CannotReceive(&w.Context, slot), preflight.MayMakeRoot(&w.Context).If(g.Config["unprivileged"] != "1")); o != nil || !g.IsContainer() {
 		return o
 	}
 	belongings, query := w.Belongings(step.ReadBelongings{Guest: g, RawLXCOnly: true})
 	if slices.ContainsFunc(belongings.RawLXC, func(line string) bool { return strings.HasPrefix(line, "lxc.idmap") }) {
-		return step.Refuse("", status.Unsupported, "remove the lxc.idmap lines, or upgrade the container from inside",
+		return step.Refuse("", status.Unsupported, "upgrade the container from inside; or remove the lxc.idmap lines, and give the files on its mount points their new owners",
 			"%s has a custom idmap, so the files of a new root would have the wrong owners", g)
 	}
 	return query
+}
+
+// staleEntry waits while an unusedN names a volume that is gone, since Proxmox would give the new boot disk that id.
+func (w work) staleEntry() *step.Outcome {
+	g, storage := w.Have, w.Want.Volumes[w.Boot.Slot].Storage
+	return step.Each(g.Drives(), func(d cluster.Drive) *step.Outcome {
+		if !d.IsUnused() || d.Storage() != storage || !g.Owns(d.Volume) {
+			return nil
+		}
+		volumes, query := w.VolumesOf(g, storage)
+		gone := step.Wait(status.VolumeMissing, "to take that entry out: pvectl delete volume "+d.Volume, "%s in %s is gone, and a new boot disk could get its id", d.Volume, d.Key)
+		return cmp.Or(query, gone.Polling().If(!cluster.HasVolume(volumes, d.Volume)))
+	})
 }
 
 func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
