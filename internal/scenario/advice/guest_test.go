@@ -3,6 +3,7 @@ package advice
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"pve-operator/internal/orchestrator/store"
@@ -62,6 +63,19 @@ var guestTroubles = []trouble{{
 	name: "left by a backup", reason: status.Locked,
 	cause: func(s *site) { s.start(); s.Must(s.Sim.SetLock(first, "backup")); s.change(" onboot: true") },
 	ways:  []way{{run("qm unlock")}},
+}, {
+	name: "a backup runs", reason: status.Locked,
+	cause: func(s *site) {
+		s.start()
+		finish, err := s.Sim.BeginBackup(first)
+		s.Must(err)
+		s.undo = func() {
+			_, err := finish()
+			s.Must(err)
+		}
+		s.change(" onboot: true")
+	},
+	ways: []way{{byHand("wait for the task to end", undo)}, {byHand("if none is running", undo), run("qm unlock")}},
 }, {
 	name: "container", reason: status.Locked, ref: dns,
 	cause: func(s *site) { s.start(); s.Must(s.Sim.SetLock(first, "snapshot")); s.change(" onboot: true") },
@@ -139,6 +153,21 @@ var guestTroubles = []trouble{{
 	name: "clone", reason: status.Unsupported, cause: created("create: {clone: 300, full: true}", "onNewImage:", " scsi0:", " scsi1:"),
 	ways: []way{{byHand("make that guest", func(s *site) { s.seed(300, "source") })}},
 }, {
+	name: "linked clone", reason: status.Unsupported,
+	cause: func(s *site) {
+		s.seed(300, "source")
+		s.AsRoot(http.MethodPost, s.path(300)+"/status/stop")
+		s.change("create: {clone: 300, full: false}", "onNewImage:", " scsi0:", " scsi1:")
+	},
+	ways: []way{
+		{edit("set create.full", "create: {clone: 300, full: true}")},
+		{byHand("make it a template", func(s *site) { s.AsRoot(http.MethodPost, s.path(300)+"/template") })},
+	},
+}, {
+	name: "long notes", reason: status.Unsupported,
+	cause: func(s *site) { s.start(); s.setNotes(strings.Repeat("x", 7000)); s.publish(2) },
+	ways:  []way{{byHand("shorten its notes", func(s *site) { s.setNotes("short") })}},
+}, {
 	name: "a write keeps failing", reason: status.StepFailed,
 	cause: func(s *site) { s.start(); s.fail("(PUT|POST) .*/config", "out of luck"); s.change(" onboot: true") },
 	ways:  []way{{byHand("mend the cause", undo), run("pvectl retry")}},
@@ -204,4 +233,10 @@ func (s *site) storeUnchecked(key string, value map[string]string) {
 func removeReplication(s *site) {
 	s.AsRoot(http.MethodDelete, "/cluster/replication/100-2")
 	time.Sleep(15 * rig.Survey) // Proxmox removes it in the background.
+}
+
+// setNotes replaces the text above our block.
+func (s *site) setNotes(text string) {
+	notes := s.Guest(web).Config["description"]
+	s.set("description", text+"\n"+notes[strings.Index(notes, "```"):])
 }

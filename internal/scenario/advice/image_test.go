@@ -17,6 +17,9 @@ var imageTroubles = []trouble{{
 	name: "no file", reason: status.ImageMissing, ref: app, cause: created("match: app-*"),
 	ways: []way{{byHand("copy one into a storage's import", addFile("app-1.raw")), run("pvectl get file")}},
 }, {
+	name: "no document", reason: status.ImageMissing, cause: created(" scsi0: {image: app, storage: data, size: 1G}"),
+	ways: []way{{editOf(app, "apply an Image document of that name", "match: os-*")}},
+}, {
 	name: "no checksum", reason: status.ImageUnverified, ref: app,
 	cause: func(s *site) { addFile("app-1.raw")(s); s.change("match: app-*", "verify: required") },
 	ways:  []way{{byHand(`or (\S+\.sha256), in the same folder`, func(s *site) { s.addChecksum(s.said[1], "app-1.raw") })}},

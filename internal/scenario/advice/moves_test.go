@@ -60,6 +60,14 @@ func again(words string) move {
 	})
 }
 
+// then goes on with the advice of the wait that follows.
+func then(reason status.Reason) move {
+	return move{"then", func(s *site) {
+		s.Settle()
+		s.advice = s.Await(s.ref, reason).Next
+	}}
+}
+
 // ends is for a way after which the resource is not simply Converged.
 func ends(reason status.Reason) move { return move{"ends", func(s *site) { s.endsAs = reason }} }
 

@@ -1,5 +1,12 @@
 package advice
 
+import (
+	"bytes"
+	"net/http"
+
+	"pve-operator/internal/pvesim"
+)
+
 // refusedDocument is a new VM that is refused for some lines, with the edits that mend it.
 func refusedDocument(name string, lines []string, edits ...move) trouble {
 	c := trouble{name: name, cause: func(s *site) { s.refusesChange(lines...) }}
@@ -28,15 +35,82 @@ var refusals = []trouble{
 	refusedDocument("a check without the agent", []string{" agent:", "health: {exec: ['true']}"}, edit("write (agent: true) in config", " $1")),
 	{
 		name: "lxc.idmap", ref: dns,
-		cause: func(s *site) { s.start(); s.refusesChange(" lxc.idmap: u 0 200000 65536") },
+		cause: func(s *site) {
+			config := "hostname: dns\nunprivileged: 1\nrootfs: data:100/vm-100-disk-0.raw,size=1G\nmp0: data:100/vm-100-disk-1.raw,mp=/srv,size=1G\n"
+			s.Must(s.Sim.Seed(pvesim.Seed{VMID: first, Container: true, Volumes: true, Config: config + "lxc.idmap: u 0 200000 65536\n"}))
+			s.markData()
+			s.write("", "vmid: 100", " onboot: true", " lxc.idmap: u 0 200000 65536")
+			s.refuses("pvectl apply -f - --adopt")
+		},
 		ways: []way{{
-			edit("leave it out", " lxc.idmap:"),
-			byHand("as root add it to /etc/pve/lxc/VMID.conf, where it is left alone", func(s *site) {
-				s.Must(s.Sim.Edit(first, map[string]string{"lxc.idmap": "u 0 200000 65536"}))
-				s.change(" onboot: true")
+			byHand("leave it out", func(s *site) { s.write("", " lxc.idmap:") }), again(""), inForce("onboot", "1"),
+			byHand("/etc/pve/lxc/VMID.conf, where it is left alone", func(s *site) {
+				if config, err := s.Sim.Do(http.MethodGet, s.path(first)+"/config"); !bytes.Contains(config, []byte("u 0 200000")) {
+					s.T.Errorf("the line is gone from %s: %v", config, err)
+				}
 			}),
-			inForce("onboot", "1"), inForce("lxc.idmap", "200000"),
 		}},
+	}, {
+		name: "rebuild a template", cause: func(s *site) { s.start("state: template"); s.refuses("pvectl rebuild vm web") },
+		ways: []way{{byHand("apply its document under another name", func(s *site) {
+			s.ref = other
+			s.change("state: template")
+		})}},
+	}, {
+		name: "another file system",
+		cause: func(s *site) {
+			s.start(cloudInit, " scsi1: {storage: data, size: 1G, mp: /srv}")
+			s.refusesChange(" scsi1: {storage: data, size: 1G, mp: /srv, fs: xfs}")
+		},
+		ways: []way{{edit("leave fs as it was", " scsi1: {storage: data, size: 1G, mp: /srv}")}},
+	}, {
+		name: "a path twice", ref: dns,
+		cause: func(s *site) {
+			s.start()
+			s.set("mp1", "data:1,mp=/opt")
+			s.markData()
+			s.Settle()
+			s.refusesChange(" mp2: {storage: data, size: 1G, mp: /opt}")
+		},
+		ways: []way{
+			{edit(`describe that volume, as (\w+)`, " mp2:", " $1: {storage: data, size: 1G, mp: /opt}")},
+			{edit("use another path", " mp2: {storage: data, size: 1G, mp: /mnt}")},
+		},
+	}, {
+		name: "adopt another kind", ref: dns,
+		cause: func(s *site) { s.seed(first, "dns"); s.write("", "vmid: 100"); s.refuses("pvectl apply -f - --adopt") },
+		ways:  []way{{edit("correct kind or vmid", "vmid: 101")}},
+	}, {
+		name: "adopt one of two",
+		cause: func(s *site) {
+			s.seed(first, "web")
+			s.seed(300, "web")
+			s.write("")
+			s.refuses("pvectl apply -f - --adopt")
+		},
+		ways: []way{{byHand("give the vmid of the one to adopt", func(s *site) { s.write("", "vmid: 100") }), again("")}},
+	}, {
+		name: "a local ISO in the way of a migration", cluster: threeNodes,
+		cause: func(s *site) {
+			s.AddImage("pve1", "tools.iso", "tools")
+			s.start()
+			stop(s)
+			s.set("ide0", "local:iso/tools.iso,media=cdrom")
+			s.refusesChange("node: pve2")
+		},
+		ways: []way{{byHand("empty the drive", func(s *site) { s.set("ide0", "none,media=cdrom") }), again("")}},
+	}, {
+		name: "free a volume of a protected guest",
+		cause: func(s *site) {
+			s.start()
+			s.change(" scsi2: {storage: data, size: 1G}")
+			s.Settle()
+			s.change(" scsi2:")
+			s.Settle()
+			s.set("protection", "1")
+			s.refuses("pvectl delete volume " + s.volume("unused0"))
+		},
+		ways: []way{{byHand("lift the protection first", func(s *site) { s.set("protection", "0") }), again("")}},
 	}, {
 		name: "quota", ref: dns, cause: func(s *site) { s.refusesChange(" mp0: {storage: data, size: 1G, mp: /srv, quota: true}") },
 		ways: []way{{edit("leave quota out", " mp0: {storage: data, size: 1G, mp: /srv}")}},

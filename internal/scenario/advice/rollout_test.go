@@ -40,6 +40,34 @@ var rolloutTroubles = []trouble{{
 	cause: func(s *site) { s.write(osImage, "rollout: {window: 'Wed 02:00-03:00 UTC'}"); s.start(); s.publish(2) },
 	ways:  []way{{run("pvectl rebuild")}},
 }, {
+	name: "a restart", reason: status.WindowClosed,
+	cause: func(s *site) {
+		s.write(osImage, "rollout: {window: 'Wed 02:00-03:00 UTC'}")
+		s.start("restart: auto")
+		s.change(" cores: 2")
+	},
+	ways: []way{{run("pvectl restart")}},
+}, {
+	name: "a new mount", reason: status.RestartNeeded,
+	cause: func(s *site) {
+		s.start(cloudInit)
+		s.change(" scsi1: {storage: data, size: 1G, mp: /srv}")
+		s.publish(2)
+	},
+	ways: []way{{run("pvectl restart")}},
+}, {
+	name: "before a rollback", reason: status.ShutdownTimeout,
+	cause: func(s *site) {
+		s.start("shutdown: {timeout: 10s}")
+		s.publish(2, pvesim.WordNoShutdown)
+		s.Settle()
+		s.run("pvectl rollback vm web")
+	},
+	ways: []way{
+		{allowForce[0], run("pvectl rollback"), boots("version 1"), ends(status.Outdated)},
+		{byHand("stop the guest", stop), run("pvectl rollback"), boots("version 1"), ends(status.Outdated)},
+	},
+}, {
 	name: "its group", reason: status.AwaitingTurn,
 	cause: func(s *site) {
 		s.write(other, "group: db", "vmid: 100")

@@ -100,6 +100,52 @@ var volumeTroubles = []trouble{{
 		{edit("give it another name in the document", " scsi1: {name: blank, storage: data, size: 1G}")},
 	},
 }, {
+	name: "given to another guest", reason: status.VolumeMissing,
+	cause: func(s *site) {
+		s.start()
+		s.seed(300, "theirs")
+		stop(s)
+		s.post("/move_disk", "disk", "scsi1", "target-vmid", "300", "target-disk", "scsi5")
+	},
+	ways: []way{{byHand(`attach it to (\w+)`, func(s *site) {
+		s.AsRoot(http.MethodPost, s.path(300)+"/status/stop")
+		s.AsRoot(http.MethodPost, s.path(300)+"/move_disk", "disk", "scsi5", "target-vmid", "100", "target-disk", s.said[1])
+	})}},
+}, {
+	name: "freed under a running guest", reason: status.VolumeMissing,
+	cause: func(s *site) {
+		s.start(" scsi2: {storage: data, size: 1G}")
+		s.AsRoot(http.MethodDelete, "/nodes/pve1/storage/data/content/"+s.volume("scsi2"))
+		s.publish(2)
+	},
+	ways: []way{{edit(`take (\w+) out of its document`, " $1:"), then(status.VolumeMissing), run("pvectl delete volume")}},
+}, {
+	name: "the volume of a Disk", reason: status.VolumeConflict,
+	cause: func(s *site) {
+		s.write(pg)
+		s.start()
+		s.markDisk()
+		s.change(" scsi2: {volume: '" + s.Status(pg).Volume + "'}")
+	},
+	ways: []way{{edit(`name the Disk, as ({disk:) NAME}`, " scsi2: $1 pg}")}},
+}, {
+	name: "in use by a stranger", reason: status.VolumeConflict,
+	cause: func(s *site) {
+		s.start()
+		s.seed(300, "theirs")
+		s.change(" scsi2: {volume: 'data:300/vm-300-disk-1.raw'}")
+	},
+	ways: []way{{byHand("detach it there first", func(s *site) {
+		s.AsRoot(http.MethodPut, s.path(300)+"/config", "delete", "scsi1")
+	})}},
+}, {
+	name: "disabled", reason: status.StorageUnusable,
+	cause: func(s *site) {
+		s.AsRoot(http.MethodPut, "/storage/fast", "disable", "1")
+		changed(" scsi2: {storage: fast, size: 1G}")(s)
+	},
+	ways: []way{{byHand("enable the storage", func(s *site) { s.AsRoot(http.MethodPut, "/storage/fast", "disable", "0") })}},
+}, {
 	name: "boot disk", reason: status.VolumeMissing,
 	cause: func(s *site) { s.start(); stop(s); s.set("delete", "scsi0"); s.set("delete", "unused0") },
 	ways:  []way{{run("pvectl rebuild")}},
