@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -70,11 +71,17 @@ func (s *site) checkPlan() {
 		chosen := []spec.Ref{owners[0], owners[(i+1)%len(owners)], owners[len(owners)-1-i%len(owners)]}
 		s.written = s.written.turned(f, chosen...)
 	}
-	for _, m := range s.fleet[len(s.fleet)/2:][:2] {
+	for _, m := range s.fleet[max(len(s.fleet)-5, 0):] { // Any five in a row are of every shape.
 		s.written[place{m.Ref, keepPrevious.path}] = "0s"
 	}
 	before, freed := s.Cluster.Guests(), len(s.Cluster.Freed())
-	previous := map[string]spec.Ref{}
+	previous, placeholders := map[string]spec.Ref{}, map[string]bool{}
+	for _, guest := range before {
+		// The root of a staging container is an empty volume that goes with the previous boot disk.
+		if m := ownMark(guest); m != nil && m.Role == mark.RoleStaging {
+			placeholders[guest.Volumes["rootfs"]] = true
+		}
+	}
 	for _, m := range s.fleet {
 		if disk := s.Get(m.Kind.Word(), m.Name).Status.Previous; disk != nil {
 			previous[disk.Volume] = m.Ref
@@ -95,7 +102,8 @@ func (s *site) checkPlan() {
 	for _, gone := range s.Cluster.Freed()[freed:] {
 		s.compared++
 		notes := plans[previous[gone.VolID]].Notes
-		if !slices.ContainsFunc(notes, func(note string) bool { return strings.Contains(note, gone.VolID) && strings.Contains(note, "freed") }) {
+		_, isPrevious := previous[gone.VolID]
+		if (isPrevious || !placeholders[gone.VolID]) && !slices.ContainsFunc(notes, func(note string) bool { return strings.Contains(note, gone.VolID) && strings.Contains(note, "freed") }) {
 			s.t.Errorf("promise 11: %s was freed, and the plan of %s said %q", gone.VolID, previous[gone.VolID], notes)
 		}
 	}
