@@ -237,6 +237,6 @@ func removeReplication(s *site) {
 
 // setNotes replaces the text above our block.
 func (s *site) setNotes(text string) {
-	notes := s.Guest(web).Config["description"]
-	s.set("description", text+"\n"+notes[strings.Index(notes, "```"):])
+	_, block, _ := strings.Cut(s.Guest(web).Config["description"], "```")
+	s.set("description", text+"\n```"+block)
 }

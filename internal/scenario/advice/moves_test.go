@@ -186,9 +186,7 @@ func inForce(key, text string) move {
 	}}
 }
 
-// boots waits until the first guest's boot disk is of the image with a text.
-func boots(text string) move {
-	return move{"boots", func(s *site) {
-		s.Until("it has "+text, func() bool { return bytes.Contains(s.Sim.Head(first, "scsi0"), []byte(text)) })
-	}}
-}
+// bootsVersion1 waits until the first guest's boot disk is of the first image.
+var bootsVersion1 = move{"boots", func(s *site) {
+	s.Until("it has version 1", func() bool { return bytes.Contains(s.Sim.Head(first, "scsi0"), []byte("version 1")) })
+}}

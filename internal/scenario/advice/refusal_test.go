@@ -152,11 +152,11 @@ var refusals = []trouble{
 	}, {
 		name:  "no previous disk",
 		cause: func(s *site) { s.publish(2); s.start(); s.refuses("pvectl rollback vm web") },
-		ways:  []way{{editOf(osImage, "pin the Image to the file that you want", "pin: os-1.raw"), boots("version 1")}},
+		ways:  []way{{editOf(osImage, "pin the Image to the file that you want", "pin: os-1.raw"), bootsVersion1}},
 	}, {
 		name:  "no previous disk, and it does not follow",
 		cause: func(s *site) { s.publish(2); s.start("onNewImage: ignore"); s.refuses("pvectl rollback vm web") },
-		ways:  []way{{editOf(osImage, "pin the Image to the file that you want", "pin: os-1.raw"), run("pvectl rebuild"), boots("version 1")}},
+		ways:  []way{{editOf(osImage, "pin the Image to the file that you want", "pin: os-1.raw"), run("pvectl rebuild"), bootsVersion1}},
 	}, {
 		name:  "restart a stopped guest",
 		cause: func(s *site) { s.start(); stop(s); s.Settle(); s.refuses("pvectl restart vm web") },
@@ -170,6 +170,6 @@ var refusals = []trouble{
 			s.start("onNewImage:", " scsi0: {storage: data, size: 1G}", " agent:", "health:")
 			s.refuses("pvectl rebuild vm web")
 		},
-		ways: []way{{edit("add image: to its boot disk first", " scsi0: {image: os, storage: data, size: 1G}"), again(""), boots("version 1")}},
+		ways: []way{{edit("add image: to its boot disk first", " scsi0: {image: os, storage: data, size: 1G}"), again(""), bootsVersion1}},
 	},
 }

@@ -64,8 +64,8 @@ var rolloutTroubles = []trouble{{
 		s.run("pvectl rollback vm web")
 	},
 	ways: []way{
-		{allowForce[0], run("pvectl rollback"), boots("version 1"), ends(status.Outdated)},
-		{byHand("stop the guest", stop), run("pvectl rollback"), boots("version 1"), ends(status.Outdated)},
+		{allowForce[0], run("pvectl rollback"), bootsVersion1, ends(status.Outdated)},
+		{byHand("stop the guest", stop), run("pvectl rollback"), bootsVersion1, ends(status.Outdated)},
 	},
 }, {
 	name: "its group", reason: status.AwaitingTurn,
