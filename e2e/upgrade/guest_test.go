@@ -63,7 +63,7 @@ config:
 	furtherLines = `  bios: ovmf
   efidisk0: {storage: data, efitype: 4m}
   scsi4: {name: logs, storage: fast, size: 1G}
-  cicustom: {user: {text: "#cloud-config\nhostname: NAME\n"}}
+  cicustom: {vendor: {text: "#cloud-config\nhostname: NAME\n"}}
 `
 )
 

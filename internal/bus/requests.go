@@ -54,6 +54,8 @@ type Planned struct {
 	VMID    int             `json:"vmid,omitempty"`
 	Node    string          `json:"node,omitempty"`
 	Changes []status.Change `json:"changes,omitempty"`
+	// ReplicaOf names a replica's fleet.
+	ReplicaOf string `json:"replicaOf,omitempty"`
 	// Wait is set when the work cannot start or finish as things stand.
 	Wait  *Wait    `json:"wait,omitempty"`
 	Notes []string `json:"notes,omitempty"`
@@ -97,6 +99,8 @@ type GetReply struct {
 	Volumes   []DetachedVolume `json:"volumes,omitempty"`
 	// Paused is true after a pause of everything.
 	Paused bool `json:"paused,omitempty"`
+	// Drained are the nodes that our guests keep off.
+	Drained []string `json:"drained,omitempty"`
 	// Backlog is true if the reply does not show all that was published before the request.
 	Backlog bool `json:"backlog,omitempty"`
 	// Undocumented goes with a list of resources.

@@ -70,6 +70,13 @@ type Status struct {
 	// OutageSeconds runs from that operation's first shutdown request until the guest passed its check.
 	OutageSeconds float64 `json:"outageSeconds,omitempty"`
 
+	// ReplicaOf names a replica's fleet, and Spare is true while that is scaled in below it.
+	ReplicaOf string `json:"replicaOf,omitempty"`
+	Spare     bool   `json:"spare,omitempty"`
+
+	// Replicas is set for a fleet, which has no guest of its own.
+	Replicas *Replicas `json:"replicas,omitempty"`
+
 	// Disks only.
 
 	Volume    string `json:"volume,omitempty"`

@@ -47,6 +47,8 @@ const (
 	VerbPause       Verb = "pause"
 	VerbResume      Verb = "resume"
 	VerbRelease     Verb = "release"
+	VerbDrain       Verb = "drain"
+	VerbUndrain     Verb = "undrain"
 	VerbPush        Verb = "push"
 	VerbDump        Verb = "dump"
 	VerbCredentials Verb = "credentials"
@@ -57,7 +59,7 @@ var (
 	ReadVerbs  = []Verb{VerbGet, VerbPlan, VerbEvents, VerbExport, VerbDoctor}
 	ApplyVerbs = []Verb{
 		VerbApply, VerbDelete, VerbRebuild, VerbRollback, VerbRestart, VerbRetry,
-		VerbAbort, VerbPause, VerbResume, VerbRelease, VerbPush,
+		VerbAbort, VerbPause, VerbResume, VerbRelease, VerbDrain, VerbUndrain, VerbPush,
 	}
 	AdminVerbs = []Verb{VerbDump, VerbCredentials}
 )

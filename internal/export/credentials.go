@@ -1,9 +1,7 @@
 package export
 
 import (
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"pve-operator/internal/spec"
@@ -25,15 +23,5 @@ var harmless = regexp.MustCompile(`(?im)\w*passw\w*["']?\s*:\s*(true|false)\b|NO
 // WithoutCredentials returns the document with each snippet hidden that may hold a
 // password, its hash or a key, and the names of those.
 func WithoutCredentials(document *spec.Document) (_ *spec.Document, hidden []string) {
-	if document.Guest == nil {
-		return document, nil
-	}
-	result, guest := *document, *document.Guest
-	result.Guest, guest.Snippets = &guest, maps.Clone(guest.Snippets)
-	for _, part := range slices.Sorted(maps.Keys(guest.Snippets)) {
-		if credential.MatchString(harmless.ReplaceAllString(guest.Snippets[part], "")) {
-			guest.Snippets[part], hidden = "", append(hidden, part)
-		}
-	}
-	return &result, hidden
+	return document.Hiding(func(text string) bool { return credential.MatchString(harmless.ReplaceAllString(text, "")) })
 }

@@ -82,7 +82,9 @@ func (s *subject) document(ref spec.Ref, cluster Cluster) *spec.Document {
 		}
 		s.notef("its raw lines (%s) are left out, and stay as they are: the API cannot write them, so a container that is made anew from this document lacks them", strings.Join(keys, ", "))
 	}
-	if stored := cluster.Stored[ref]; s.Mark != nil && stored != nil && stored.Guest != nil {
+	if stored := cluster.Stored[ref]; s.Mark != nil && stored.IsReplica() {
+		s.notef("it is a replica of %s, whose document pvectl dump shows; this is the guest as Proxmox has it", stored.Guest.Fleet())
+	} else if s.Mark != nil && stored != nil && stored.Guest != nil {
 		s.notef("it is managed, so this is its stored document")
 		document := stored.Brief()
 		document.Guest.VMID = s.VMID

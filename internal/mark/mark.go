@@ -52,6 +52,8 @@ type Mark struct {
 	Orphans []string `json:"strays,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`
+	// Spare is true from a scale-in until the replica is started again.
+	Spare bool `json:"spare,omitempty"`
 	// Returned is when the guest last passed its check after a rebuild or restart,
 	// which is where a soak begins.
 	Returned time.Time `json:"returned,omitzero"`

@@ -19,6 +19,7 @@ import (
 	"pve-operator/internal/plan/disk"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/placement"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
@@ -44,6 +45,8 @@ type Plan struct {
 	Wake time.Time
 	// Permit is what the guest holds from now on, and Asks what it waits for.
 	Permit, Asks step.Permit
+	// Awaits is the guest whose next status may end its wait.
+	Awaits spec.Ref
 	// Soaks is true while the guest owes the check at the end of a soak.
 	Soaks bool
 	// Needs are the images that agents should get to the guest's node.
@@ -117,6 +120,14 @@ func Free(in input.Input, vmid int, id string) Plan {
 	return p
 }
 
+// Fit plans the look at whether a guest can be on a node. Without a step, its message says why not, or is "".
+func Fit(in input.Input, node string) (p Plan) {
+	if o := placement.Misfit(guest.Find(&in), node); o != nil {
+		p.decide(&in, o)
+	}
+	return p
+}
+
 func converged() *step.Outcome { return step.Wait(status.Converged, "", "as its document says") }
 
 // decide makes an outcome the plan's.
@@ -131,7 +142,7 @@ func (p *Plan) add(now time.Time, o *step.Outcome) {
 	p.Changes, p.Notes, p.Needs = append(p.Changes, o.Changes...), append(p.Notes, o.Notes...), append(p.Needs, o.Needs...)
 	p.Creates, p.Adopts, p.Down = p.Creates || o.Creates, p.Adopts || o.Adopts, p.Down || o.Down
 	p.GoingBack = p.GoingBack || o.Activity == status.RollingBack
-	p.Asks, p.FailedDigest = cmp.Or(o.Asks, p.Asks), cmp.Or(o.FailedDigest, p.FailedDigest)
+	p.Asks, p.FailedDigest, p.Awaits = cmp.Or(o.Asks, p.Asks), cmp.Or(o.FailedDigest, p.FailedDigest), cmp.Or(p.Awaits, o.Awaits)
 	if p.wakeAt(now, o.Wake); o.Polls {
 		p.wakeAt(now, now.Add(pollInterval))
 	}

@@ -80,9 +80,10 @@ func (p *Plan) reportFailure(d *diff.Diff) {
 	if d.MayRevive() {
 		p.wakeAt(d.Now, failure.At.Add(guest.ReviveWithin))
 	}
-	if failure.Down {
+	if failure.Down && (d.Have.Running || !d.Want.Replica.Spare) {
 		// A guest that we broke keeps its permit, so that the damage does not spread.
 		p.Down, p.Permit = true, d.PermitAt(step.Disrupt)
+		p.Permit.Failed = !p.Operating
 	}
 }
 

@@ -37,8 +37,9 @@ var rules = []rule{
 	{next: rollout.Recheck},
 	{next: rollout.Soak},
 	{next: rollout.UndoFirstStart},
-	{next: (*diff.Diff).Converge},
+	{next: rollout.Converge},
 	{next: rollout.WithdrawUntried, yields: true},
+	{next: rollout.ScaleOut, yields: true},
 	{next: rollout.CheckMounts, yields: true},
 	{next: rollout.Power, yields: true},
 	{next: rollout.ReportOrphans, yields: true},
@@ -137,6 +138,8 @@ func rest(d *diff.Diff) (*step.Outcome, time.Time) {
 	// A command that waits is news, and a failure from before it is not.
 	queued := len(d.Holds) > 0 && d.Asked(stored.Rebuild, stored.Recreate, stored.Restart, stored.Rollback)
 	switch failure := d.Next.Failure; {
+	case d.Want.Replica.Spare && !d.Have.Running && len(d.Holds) == 0:
+		return lifecycle.ScaledIn(&d.Context), time.Time{}
 	case failure != nil && !d.IsPast(failure) && (failure.Down || !queued):
 		return step.Wait(failure.Reason, remedy(d, failure), "%s", failure.Message), failure.At
 	case len(d.Holds) > 0:
@@ -145,6 +148,9 @@ func rest(d *diff.Diff) (*step.Outcome, time.Time) {
 		return step.WaitFor(d.Holds[max(telling, 0)]), time.Time{}
 	case d.Outdated:
 		return step.Wait(status.Outdated, updateCommand(d), "%s is newer than what it runs", d.Boot.Newest.File), time.Time{}
+	}
+	if placement := d.Intent.Placement; placement.Refuge == d.Have.Node && placement.Refuge != placement.Home {
+		return step.Wait(status.Converged, "", "as its document says, but on %s while %s is drained", placement.Refuge, placement.From), time.Time{}
 	}
 	if node := d.Have.Node; node != d.Want.Node {
 		return step.Wait(status.Converged, "", "as its document says, but on %s, where someone or HA has moved it", node), time.Time{}

@@ -79,6 +79,8 @@ type Cluster struct {
 	lastPID  int
 	// datacenter is datacenter.cfg.
 	datacenter params
+	// mappings holds the nodes of each resource mapping, by KIND/NAME.
+	mappings map[string][]string
 
 	omitBlockStats bool
 	// leases holds the MACs that DHCP knows, oldest first.

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// This file is what Proxmox says of a migration beforehand. Each resource mapping exists on every node.
+// This file is what Proxmox says of a migration beforehand.
 
 func init() {
 	target := schema{"target": text()}
@@ -51,6 +51,8 @@ func (c *Cluster) vmPreconditions(r *request) (any, error) {
 		case n == g.node:
 		case len(missing) > 0:
 			refused[n.name] = object{"unavailable_storages": missing}
+		case len(c.unmappedOn(g, n)) > 0:
+			refused[n.name] = object{"unavailable-resources": c.unmappedOn(g, n)}
 		default:
 			allowed, refused[n.name] = append(allowed, n.name), object{}
 		}

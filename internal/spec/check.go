@@ -42,8 +42,11 @@ func (c *guestCheck) fail(field, format string, args ...any) {
 
 func (c *guestCheck) completeness(slots []string) {
 	table := option.For(c.Type())
-	if c.Node == "" {
-		c.fail("node", "missing; name the node on which the guest is made")
+	if c.Node == "" && c.Among.IsZero() {
+		c.fail("node", "missing; name the node on which the guest is made, a list of nodes, or any")
+	}
+	if ranges := c.ranges(); len(ranges) > 0 && c.Replicas == nil {
+		c.fail(ranges[0].Field, "a range has an address for each replica, and there are none; give one address, or replicas")
 	}
 	for key, value := range c.Settings {
 		if o, ok := table.Lookup(key); ok {

@@ -49,6 +49,10 @@ type Set struct {
 	Images map[string]*Image
 	Disks  map[string]*Disk
 	Guests map[Ref]*Guest
+	// Fleets are the documents with replicas, which are in Guests.
+	Fleets map[Ref]*Fleet
+	// Documents are all that the set was made from.
+	Documents map[Ref]*Document
 	// Borrowers are the guests that name a volume by its id. One may have left Guests since.
 	Borrowers []Ref
 }

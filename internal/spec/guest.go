@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"slices"
 	"time"
 
 	"pve-operator/internal/pve/option"
@@ -10,7 +11,9 @@ import (
 // name; the methods in defaults.go say what holds then.
 type Guest struct {
 	Ref
+	// Node is where the guest belongs, unless the document leaves us to choose Among some.
 	Node         string
+	Among        Among
 	VMID         int
 	Profile      string
 	OnNewImage   OnNewImage
@@ -26,6 +29,13 @@ type Guest struct {
 	Pool    string
 	HA      *HA
 	Create  Create
+	// After are the guests and fleets that must be Ready before its first start.
+	After []Ref
+
+	// Replicas makes the document a fleet's, and Each holds what is particular to some, by index.
+	Replicas *int
+	Each     map[int]*Guest
+	Replica  Replica
 	// ContainerProfile marks a Profile that was read with the options of
 	// containers, because it does not suit VMs.
 	ContainerProfile bool
@@ -41,9 +51,25 @@ type Guest struct {
 	// Snippets are the parts of cicustom (user, network, meta, vendor) whose
 	// text the document holds. Parts given as volume ids are in Settings.
 	Snippets map[string]string
+	// Vars go by part too. A guest of a Set has them in its Snippets, but for
+	// secrets, which have stand-ins there until WithSecrets.
+	Vars           map[string]Vars
+	SecretSnippets map[string]SecretSnippet
 	// Extra are options that the table does not know, sent unchecked.
 	Extra map[string]string
 }
+
+// Among are the nodes on one of which a guest is placed.
+type Among struct {
+	Nodes []string
+	Any   bool
+}
+
+// IsZero reports whether the document leaves no choice.
+func (a Among) IsZero() bool { return !a.Any && len(a.Nodes) == 0 }
+
+// Has reports whether a node is one of them.
+func (a Among) Has(node string) bool { return node != "" && (a.Any || slices.Contains(a.Nodes, node)) }
 
 // OnNewImage is a guest's consent to being rebuilt. Empty is Ignore.
 type OnNewImage string

@@ -21,6 +21,10 @@ const (
 	MaxExtra = 64
 	// MaxPersist bounds the paths under a VM's persist.
 	MaxPersist = 64
+	// MaxReplicas bounds the replicas of one document. Those of all sources count against MaxDocuments.
+	MaxReplicas = 5000
+	// MaxProfileDepth bounds a chain of Profiles.
+	MaxProfileDepth = 8
 	// MaxProblems is how many mistakes are listed before reading stops.
 	MaxProblems = 1000
 

@@ -48,6 +48,9 @@ func ParseStored(data []byte) (*Document, error) {
 	if err != nil {
 		return nil, errors.New(err.message)
 	}
+	if root.child(replicaOfField) != nil {
+		return storedReplica(root)
+	}
 	var r reader
 	if document := r.document(root); len(r.problems) == 0 {
 		return document, nil

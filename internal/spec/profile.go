@@ -16,7 +16,12 @@ func Resolve(guest, profile *Guest) *Guest {
 	}
 	p, _ := profileFor(profile, guest.Type())
 	g := *guest
-	g.Node = cmp.Or(g.Node, p.Node)
+	if g.Node == "" && g.Among.IsZero() {
+		g.Node, g.Among = p.Node, p.Among
+	}
+	if g.After == nil {
+		g.After = p.After
+	}
 	g.OnNewImage = cmp.Or(g.OnNewImage, p.OnNewImage)
 	g.State = cmp.Or(g.State, p.State)
 	g.Restart = cmp.Or(g.Restart, p.Restart)
@@ -44,6 +49,7 @@ func Resolve(guest, profile *Guest) *Guest {
 		return own
 	})
 	g.Snippets = overlay(p.Snippets, g.Snippets, keepOwn)
+	g.Vars = overlay(p.Vars, g.Vars, func(_ string, base, own Vars) Vars { return own.over(base) })
 	g.settleSnippets(guest)
 	return &g
 }
@@ -85,12 +91,13 @@ func (g *Guest) settleSnippets(own *Guest) {
 		return
 	}
 	volumes := maps.Clone(g.Settings["cicustom"])
-	g.Snippets, g.Settings = maps.Clone(g.Snippets), maps.Clone(g.Settings)
+	g.Snippets, g.Vars, g.Settings = maps.Clone(g.Snippets), maps.Clone(g.Vars), maps.Clone(g.Settings)
 	for part := range own.Snippets {
 		delete(volumes, part)
 	}
 	for part := range volumes {
 		delete(g.Snippets, part)
+		delete(g.Vars, part)
 	}
 	if g.Settings["cicustom"] = volumes; len(volumes) == 0 {
 		delete(g.Settings, "cicustom")

@@ -3,6 +3,7 @@ package spec
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,9 +35,9 @@ func (r *reader) config(root *node, g *Guest) {
 }
 
 // put adds to a map that is made at the first use: most guests leave some empty.
-func put[V any](m *map[string]V, key string, value V) {
+func put[K comparable, V any](m *map[K]V, key K, value V) {
 	if *m == nil {
-		*m = map[string]V{}
+		*m = map[K]V{}
 	}
 	(*m)[key] = value
 }
@@ -105,10 +106,16 @@ func (r *reader) setting(n *node, o *option.Option) option.Value {
 	if !ok {
 		return nil
 	}
+	var ranges option.Value
+	if hasAddresses(o) {
+		text, ranges = r.takeRanges(n, text)
+	}
 	value, err := o.Parse(text)
 	if err != nil {
 		r.optionError(n, err, text, o.Type)
+		return value
 	}
+	maps.Copy(value, ranges)
 	return value
 }
 
@@ -130,7 +137,11 @@ func (r *reader) subKey(n *node, o *option.Option, value option.Value, ours ...s
 	if !ok {
 		return
 	}
+	text, addresses := r.takeRange(n, n.key, text)
 	err := o.Set(value, n.key, text)
+	if err == nil && addresses != "" {
+		value[sub.Name] = addresses
+	}
 	if unknown, ok := errors.AsType[*option.UnknownSubKeyError](err); ok {
 		r.unknown(n, "sub-key", subKeyAdvice(n.key, slices.Concat(ours, unknown.Known)))
 	} else if err != nil {
@@ -201,7 +212,7 @@ func (r *reader) cicustom(root *node, o *option.Option, g *Guest) {
 	for part, n := range r.fields(root, o.SubKeyNames()...) {
 		switch {
 		case n.shape == mapping:
-			put(&g.Snippets, part, r.snippet(n))
+			r.snippet(n, part, g)
 		case n.shape != scalar || !volumeID.pattern.MatchString(n.text) || strings.ContainsAny(n.text, "\n"):
 			r.fail(n, "give {file: PATH}, {text: …}, or a volume id such as local:snippets/user.yaml")
 		default:
@@ -214,36 +225,47 @@ func (r *reader) cicustom(root *node, o *option.Option, g *Guest) {
 	}
 }
 
-// snippet returns "" for one that is hidden.
-func (r *reader) snippet(root *node) string {
-	if len(root.children) != 1 {
+// snippet reads one part of cicustom. With vars alone, the text is that of a Profile or a fleet.
+func (r *reader) snippet(root *node, part string, g *Guest) {
+	if len(root.children) == 0 {
 		r.fail(root, "give either file or text")
-		return ""
 	}
-	for field, n := range r.fields(root, "file", "text", "hidden") {
-		var text string
-		var ok bool
-		switch field {
-		case "hidden":
-			r.hidden(n)
-		case "text":
-			text, ok = r.raw(n)
-		case "file":
-			path := r.line(n)
-			if text, ok = r.source.Files[path]; !ok && path != "" {
-				r.fail(n, "the file %s did not come with the document; apply it with pvectl, or write {text: …}", quote(path))
-			}
-			r.inlinedBytes += len(text)
-		}
-		switch {
-		case !ok:
-		case len(text) > MaxSnippetBytes:
-			r.fail(n, "%v", errSnippetTooLarge)
-		case strings.TrimSpace(text) == "":
-			r.fail(n, "the snippet is empty; fill it, or leave this part out")
+	for field, n := range r.fields(root, "file", "text", "hidden", "vars") {
+		switch _, given := g.Snippets[part]; {
+		case field == "vars":
+			put(&g.Vars, part, r.vars(n))
+		case given:
+			r.fail(root, "give either file or text")
 		default:
-			return text
+			put(&g.Snippets, part, r.snippetText(field, n))
 		}
+	}
+}
+
+// snippetText returns "" for one that is hidden.
+func (r *reader) snippetText(field string, n *node) string {
+	var text string
+	var ok bool
+	switch field {
+	case "hidden":
+		r.hidden(n)
+	case "text":
+		text, ok = r.raw(n)
+	case "file":
+		path := r.line(n)
+		if text, ok = r.source.Files[path]; !ok && path != "" {
+			r.fail(n, "the file %s did not come with the document; apply it with pvectl, or write {text: …}", quote(path))
+		}
+		r.inlinedBytes += len(text)
+	}
+	switch {
+	case !ok:
+	case len(text) > MaxSnippetBytes:
+		r.fail(n, "%v", errSnippetTooLarge)
+	case strings.TrimSpace(text) == "":
+		r.fail(n, "the snippet is empty; fill it, or leave this part out")
+	default:
+		return text
 	}
 	return ""
 }

@@ -9,7 +9,7 @@ import (
 	"pve-operator/internal/pve/option"
 )
 
-var guestFields = withHeader("node", "vmid", "profile", "onNewImage", "state", "restart", "group", "shutdown",
+var guestFields = withHeader("replicas", "each", "node", "vmid", "profile", "after", "onNewImage", "state", "restart", "group", "shutdown",
 	"health", "hooks", "keepPrevious", "persist", "pool", "ha", "create", "config", "extra")
 
 func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
@@ -17,7 +17,15 @@ func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
 	for field, n := range r.entries(root, func(n *node) string { return r.guestField(n, guestType) }) {
 		switch field {
 		case "node":
-			g.Node = r.name(n, nodeName)
+			r.node(n, g)
+		case "replicas":
+			g.Replicas = new(r.integer(n, 0, MaxReplicas))
+		case "each":
+			if g.Each = r.each(n, guestType); root.child("replicas") == nil {
+				r.failKey(n, "it sets some replicas apart, and there are none; give replicas too")
+			}
+		case "after":
+			g.After = r.after(n)
 		case "vmid":
 			g.VMID = r.integer(n, MinVMID, MaxVMID)
 		case "profile":
@@ -61,8 +69,8 @@ func (r *reader) guestField(n *node, guestType option.GuestType) string {
 	switch {
 	case r.ref.Kind == KindProfile && field == "vmid":
 		r.failKey(n, "guests cannot share a vmid; give it in each guest's document")
-	case r.ref.Kind == KindProfile && field == "profile":
-		r.failKey(n, "a Profile cannot build on another; copy the settings into this one")
+	case r.ref.Kind == KindProfile && (field == "replicas" || field == "each"):
+		r.failKey(n, "a Profile has no guests of its own; give it in the VM's or Container's document")
 	case known:
 		return field
 	case isOption && o.Refusal != "":

@@ -1,9 +1,12 @@
 package spec
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -56,50 +59,82 @@ func (r *reader) hidden(n *node) {
 
 // Redacted returns the document with its literal passwords hidden.
 func (d *Document) Redacted() *Document {
-	return d.withGuest(func(g *Guest) {
+	return d.withGuests(func(g *Guest, _ int) {
 		g.Password, g.Create.Password = g.Password.hidden(), g.Create.Password.hidden()
 	})
 }
 
-// Brief returns the document with its passwords and the text of its snippets hidden.
+// Brief returns the document with its passwords, its snippets and their vars hidden.
 func (d *Document) Brief() *Document {
-	return d.Redacted().withGuest(func(g *Guest) {
-		parts := g.Snippets
-		g.Snippets = nil
-		for part := range parts {
-			put(&g.Snippets, part, "")
-		}
-	})
+	brief, _ := d.Redacted().Hiding(func(string) bool { return true })
+	return brief
 }
 
-// WithSecretsOf returns the document with its hidden passwords and snippets
+// Hiding returns the document with some snippets and vars hidden, and their parts of cicustom.
+// A var is judged as the line NAME: VALUE.
+func (d *Document) Hiding(hides func(text string) bool) (_ *Document, parts []string) {
+	d = d.withGuests(func(g *Guest, _ int) {
+		for part, text := range g.Snippets {
+			if hides(text) {
+				g.Snippets[part], parts = "", append(parts, part)
+			}
+		}
+		for part, vars := range g.Vars {
+			for name, given := range vars {
+				if given.Secret == "" && hides(name+": "+given.Text) {
+					vars[name], parts = Var{Hidden: true}, append(parts, part)
+				}
+			}
+		}
+	})
+	slices.Sort(parts)
+	return d, slices.Compact(parts)
+}
+
+// WithSecretsOf returns the document with its hidden passwords, snippets and vars
 // taken from stored, which may be nil.
 func (d *Document) WithSecretsOf(stored *Document) *Document {
 	if stored == nil || stored.Guest == nil {
 		return d
 	}
-	return d.withGuest(func(g *Guest) {
-		g.Password = g.Password.or(stored.Guest.Password)
-		g.Create.Password = g.Create.Password.or(stored.Guest.Create.Password)
-		parts := g.Snippets
-		g.Snippets = nil
-		for part, text := range parts {
-			if text == "" {
-				text = stored.Guest.Snippets[part]
+	return d.withGuests(func(g *Guest, index int) {
+		from := stored.Guest
+		if index > 0 {
+			from = cmp.Or(from.Each[index], &Guest{})
+		}
+		g.Password, g.Create.Password = g.Password.or(from.Password), g.Create.Password.or(from.Create.Password)
+		for part, text := range g.Snippets {
+			g.Snippets[part] = cmp.Or(text, from.Snippets[part])
+		}
+		for part, vars := range g.Vars {
+			for name, given := range vars {
+				if earlier, known := from.Vars[part][name]; given.Hidden && known {
+					vars[name] = earlier
+				}
 			}
-			put(&g.Snippets, part, text)
 		}
 	})
 }
 
-// withGuest returns a shallow copy of the document, with its guest changed.
-func (d *Document) withGuest(change func(*Guest)) *Document {
+// withGuests returns a copy of the document, with a change to its guest, whose index is
+// zero, and to each override. The change may write to their snippets and vars.
+func (d *Document) withGuests(change func(g *Guest, index int)) *Document {
 	if d.Guest == nil {
 		return d
 	}
-	document, guest := *d, *d.Guest
-	change(&guest)
-	document.Guest = &guest
+	changed := func(g Guest, index int) *Guest {
+		g.Snippets, g.Vars, g.Each = maps.Clone(g.Snippets), maps.Clone(g.Vars), maps.Clone(g.Each)
+		for part, vars := range g.Vars {
+			g.Vars[part] = maps.Clone(vars)
+		}
+		change(&g, index)
+		return &g
+	}
+	document := *d
+	document.Guest = changed(*d.Guest, 0)
+	for index, own := range d.Guest.Each {
+		document.Guest.Each[index] = changed(*own, index)
+	}
 	return &document
 }
 

@@ -40,51 +40,90 @@ type combiner struct {
 	flawed    map[*Document]bool
 	documents map[Ref]*Document
 	profiles  map[profileUse]fittedProfile
-	vmids     map[int]*Document
-	disks     map[string]*Document             // by the Disk's name, the VM that uses it
+	vmids     map[int]Ref
+	disks     map[string]Ref // by the Disk's name, the VM that uses it
+	templates map[string]compiled
 	wipes     map[[2]string][]cloudconfig.Wipe // by user and vendor data, which many guests may share
 	problems  Problems
-}
-
-type profileUse struct {
-	name      string
-	guestType option.GuestType
-}
-
-type fittedProfile struct {
-	guest   *Guest
-	misfits Problems
 }
 
 func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*Set, Problems) {
 	c := combiner{
 		extent: extent, flawed: flawed, documents: make(map[Ref]*Document, len(documents)),
-		profiles: map[profileUse]fittedProfile{}, vmids: map[int]*Document{},
-		disks: map[string]*Document{}, wipes: map[[2]string][]cloudconfig.Wipe{},
+		profiles: map[profileUse]fittedProfile{}, vmids: map[int]Ref{},
+		disks: map[string]Ref{}, wipes: map[[2]string][]cloudconfig.Wipe{},
 	}
 	set := &Set{Images: map[string]*Image{}, Disks: map[string]*Disk{}, Guests: make(map[Ref]*Guest, len(documents))}
-	distinct := c.index(documents)
+	distinct, replicas := c.addReplicas(c.index(documents)), map[Ref][]*Document{}
 	for _, d := range distinct {
 		switch {
 		case d.Image != nil:
 			set.Images[d.Name] = d.Image
 		case d.Disk != nil:
 			set.Disks[d.Name] = d.Disk
+		case d.Kind == KindProfile:
+			c.checkChain(d)
+		case d.IsReplica():
+			replicas[d.Guest.Fleet()] = append(replicas[d.Guest.Fleet()], d)
 		}
 	}
 	for _, d := range distinct {
-		if d.Kind.IsGuest() {
-			before := len(c.problems)
-			if g := c.guest(d); len(c.problems) == before {
-				if set.Guests[d.Ref] = g; g.namesExisting() {
-					set.Borrowers = append(set.Borrowers, d.Ref)
-				}
+		switch before := len(c.problems); {
+		case d.IsFleet():
+			c.expand(set, d, replicas[d.Ref])
+		case d.Kind.IsGuest() && !d.IsReplica():
+			g, whole := c.resolve(d)
+			if g = c.guest(d, g, whole); len(c.problems) == before {
+				set.add(g)
 			}
-			c.problems = c.problems[:min(len(c.problems), MaxProblems+1)]
+		}
+		c.problems = c.problems[:min(len(c.problems), MaxProblems+1)]
+	}
+	c.checkAfter(set, distinct)
+	c.checkRanges(set, distinct)
+	slices.SortFunc(set.Borrowers, func(a, b Ref) int { return strings.Compare(a.String(), b.String()) })
+	set.Documents = c.documents
+	for ref, d := range set.Documents {
+		if d.origin != nil {
+			set.Documents[ref] = d.Stored()
 		}
 	}
-	slices.SortFunc(set.Borrowers, func(a, b Ref) int { return strings.Compare(a.String(), b.String()) })
 	return set, c.problems
+}
+
+func (s *Set) add(g *Guest) {
+	if s.Guests[g.Ref] = g; g.namesExisting() {
+		s.Borrowers = append(s.Borrowers, g.Ref)
+	}
+}
+
+// Without returns a copy of the set that lacks some documents.
+func (s *Set) Without(refs ...Ref) *Set {
+	set := Set{Images: maps.Clone(s.Images), Disks: maps.Clone(s.Disks), Guests: maps.Clone(s.Guests),
+		Fleets: maps.Clone(s.Fleets), Documents: maps.Clone(s.Documents), Borrowers: s.Borrowers}
+	for _, ref := range refs {
+		if d := s.Documents[ref]; d.IsReplica() && set.Fleets[d.Guest.Fleet()] != nil {
+			fleet := *set.Fleets[d.Guest.Fleet()]
+			fleet.Members = slices.DeleteFunc(slices.Clone(fleet.Members), func(member Ref) bool { return member == ref })
+			set.Fleets[fleet.Ref] = &fleet
+		}
+		if ref.Kind == KindImage {
+			delete(set.Images, ref.Name)
+		} else if ref.Kind == KindDisk {
+			delete(set.Disks, ref.Name)
+		}
+		delete(set.Guests, ref)
+		delete(set.Fleets, ref)
+		delete(set.Documents, ref)
+	}
+	return &set
+}
+
+// WithDisk returns a copy of the set that has one more Disk.
+func (s *Set) WithDisk(d *Document) *Set {
+	set := s.Without()
+	set.Disks[d.Name], set.Documents[d.Ref] = d.Disk, d
+	return set
 }
 
 func (g *Guest) namesExisting() bool {
@@ -128,68 +167,59 @@ func (d *Document) mention(field string) string {
 	return d.String()
 }
 
-func (c *combiner) guest(d *Document) *Guest {
-	g, whole := c.resolve(d)
-	c.problems = append(c.problems, checkGuest(d, g, whole && !c.flawed[d])...)
-	c.refuseWipes(d, g, whole && !c.flawed[d])
-	if first := c.vmids[g.VMID]; first != nil {
-		c.fail(d, "vmid", "%s has vmid %d too; give each guest its own, or leave vmid out for a free one", first.mention("vmid"), g.VMID)
-	} else if g.VMID != 0 {
-		c.vmids[g.VMID] = d
-	}
-	for _, slot := range sortedKeys(g.Volumes) {
-		c.claimDisk(d, "config."+slot, g.Volumes[slot])
-	}
+// mentionGuest is mention for a guest, which may be a replica.
+func (c *combiner) mentionGuest(ref Ref, field string) string {
+	author := c.authorOf(c.documents[ref])
+	return ref.String() + strings.TrimPrefix(author.mention(field), author.String())
+}
+
+// guest checks g, which is written in d, and returns it with its vars filled in.
+func (c *combiner) guest(d *Document, g *Guest, whole bool) *Guest {
+	whole = whole && !c.flawed[d]
 	for _, part := range sortedKeys(g.Snippets) {
 		if g.Snippets[part] == "" && c.extent == wholeSet {
 			c.fail(d, "config.cicustom."+part, "the snippet is hidden, and none is stored; give {file: PATH} or {text: …}")
 		}
+		for _, name := range sortedKeys(g.Vars[part]) {
+			if g.Vars[part][name].Hidden && c.extent == wholeSet {
+				c.fail(d, "config.cicustom."+part+".vars."+name, "the value is hidden, and none is stored; give it, or {secret: NAME}")
+			}
+		}
+	}
+	g = c.fillSnippets(d, g, whole)
+	c.problems = append(c.problems, checkGuest(d, g, whole)...)
+	if g.Replica.Index <= 1 || d.Guest.Each[g.Replica.Index] != nil || d.Guest.Each[g.Replica.Index-1] != nil {
+		c.refuseWipes(d, g, whole) // Other replicas differ from these only in name and address.
+	}
+	if first, taken := c.vmids[g.VMID]; taken && g.Replica.Of != "" {
+		c.fail(d, "vmid", "%s would have vmid %d, which %s has; start the run where it is free, or give that replica another under each", g.Name, g.VMID, c.mentionGuest(first, "vmid"))
+	} else if taken {
+		c.fail(d, "vmid", "%s has vmid %d too; give each guest its own, or leave vmid out for a free one", c.mentionGuest(first, "vmid"), g.VMID)
+	} else if g.VMID != 0 {
+		c.vmids[g.VMID] = g.Ref
+	}
+	for _, slot := range sortedKeys(g.Volumes) {
+		c.claimDisk(d, g.Ref, "config."+slot, g.Volumes[slot])
 	}
 	return g
 }
 
-// resolve also reports whether the guest is whole, which it is not while its Profile is missing or unfit.
-func (c *combiner) resolve(d *Document) (g *Guest, whole bool) {
-	name := d.Guest.Profile
-	profile := c.documents[Ref{KindProfile, name}]
-	if name == "" {
-		return d.Guest, true
-	}
-	if profile == nil {
-		c.missing(d, "profile", Ref{KindProfile, name})
-		return d.Guest, false
-	}
-	if c.flawed[profile] {
-		return d.Guest, false
-	}
-	use := profileUse{name, d.Guest.Type()}
-	fitted, known := c.profiles[use]
-	if !known {
-		fitted.guest, fitted.misfits = profileFor(profile.Guest, use.guestType)
-		c.profiles[use] = fitted
-	}
-	if len(fitted.misfits) > 0 {
-		first := fitted.misfits[0]
-		c.fail(d, "profile", "%s does not suit a %s: %s: %s", profile.mention(first.Field), d.Kind.Word(), first.Field, first.Message)
-		return d.Guest, false
-	}
-	return Resolve(d.Guest, fitted.guest), true
-}
-
-func (c *combiner) claimDisk(d *Document, field string, v Volume) {
+func (c *combiner) claimDisk(d *Document, user Ref, field string, v Volume) {
 	if v.Disk == "" {
 		return
 	}
 	if c.documents[Ref{KindDisk, v.Disk}] == nil {
 		c.missing(d, field+".disk", Ref{KindDisk, v.Disk})
 	}
-	switch first := c.disks[v.Disk]; first {
-	case nil:
-		c.disks[v.Disk] = d
-	case d:
+	switch first, taken := c.disks[v.Disk]; {
+	case !taken:
+		c.disks[v.Disk] = user
+	case first == user:
 		c.fail(d, field+".disk", "disk %s is in another slot of this VM too; keep one", v.Disk)
+	case c.authorOf(c.documents[first]) == d:
+		c.fail(d, field+".disk", "%s and %s would both use disk %s, and corrupt it; give storage and size for a volume each, or name the Disk under each", first.Name, user.Name, v.Disk)
 	default:
-		c.fail(d, field+".disk", "%s uses disk %s too, and two VMs would corrupt it; to hand it over, drop it there in the same apply", first.mention("config"), v.Disk)
+		c.fail(d, field+".disk", "%s uses disk %s too, and two VMs would corrupt it; to hand it over, drop it there in the same apply", c.mentionGuest(first, "config"), v.Disk)
 	}
 }
 

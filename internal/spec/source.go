@@ -43,16 +43,20 @@ func NewSource(name string, data []byte, readFile func(path string) ([]byte, err
 	return r.source, r.problems.tidy(nil)
 }
 
-func snippetPaths(n *node) []*node {
+func snippetPaths(n *node) (paths []*node) {
+	if n != nil && n.parent == nil && n.child("each") != nil {
+		for _, replica := range n.child("each").children {
+			paths = append(paths, snippetPaths(replica)...)
+		}
+	}
 	for _, key := range []string{"config", "cicustom"} {
 		if n != nil {
 			n = n.child(key)
 		}
 	}
 	if n == nil {
-		return nil
+		return paths
 	}
-	var paths []*node
 	for _, part := range n.children {
 		if path := part.child("file"); path != nil && path.shape == scalar && strings.TrimSpace(path.text) != "" {
 			paths = append(paths, path)

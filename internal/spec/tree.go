@@ -124,7 +124,10 @@ func (i *Image) addTo(root *node) {
 }
 
 func (g *Guest) addTo(root *node, style notation) {
-	root.with("node", text(g.Node)).with("vmid", number(g.VMID)).with("profile", text(g.Profile)).
+	if g.Replicas != nil {
+		root.with("replicas", literal(strconv.Itoa(*g.Replicas)))
+	}
+	root.with("node", g.nodeTree()).with("vmid", number(g.VMID)).with("profile", text(g.Profile)).with("after", g.afterTree()).
 		with("onNewImage", text(g.OnNewImage)).with("state", text(g.State)).with("restart", text(g.Restart)).with("group", text(g.Group))
 	root.with("shutdown", inlineMap().with("timeout", duration(g.Shutdown.Timeout)).with("force", boolean(g.Shutdown.Force)).orNil())
 	root.with("health", g.Health.tree())
@@ -141,7 +144,7 @@ func (g *Guest) addTo(root *node, style notation) {
 	for _, key := range sortedKeys(g.Extra) {
 		extra.with(key, text(g.Extra[key]))
 	}
-	root.with("extra", extra.orNil())
+	root.with("extra", extra.orNil()).with("each", g.eachTree(style)).with(replicaOfField, text(g.Replica.Of))
 }
 
 func (h Health) tree() *node {
@@ -183,7 +186,7 @@ func (s *Secret) tree() *node {
 func (g *Guest) configTree(style notation) *node {
 	table, config := option.For(g.Type()), blockMap()
 	for key, value := range g.Settings {
-		if o, ok := table.Lookup(key); ok && (key != "cicustom" || len(g.Snippets) == 0) {
+		if o, ok := table.Lookup(key); ok && (key != "cicustom" || len(g.Snippets)+len(g.Vars) == 0) {
 			config.with(key, settingTree(o, value, style))
 		}
 	}
@@ -198,18 +201,20 @@ func (g *Guest) configTree(style notation) *node {
 }
 
 func (g *Guest) snippetsTree() *node {
-	if len(g.Snippets) == 0 {
+	if len(g.Snippets)+len(g.Vars) == 0 {
 		return nil
 	}
 	n := blockMap()
-	for _, part := range sortedKeys(overlay(g.Snippets, g.Settings["cicustom"], keepOwn)) {
+	parts := slices.Concat(sortedKeys(g.Snippets), sortedKeys(g.Vars), sortedKeys(g.Settings["cicustom"]))
+	slices.SortFunc(parts, option.CompareKeys)
+	for _, part := range slices.Compact(parts) {
 		switch snippet, inlined := g.Snippets[part]; {
-		case !inlined:
+		case !inlined && g.Vars[part] == nil:
 			n.with(part, text(g.Settings["cicustom"][part]))
 		case snippet == "":
-			n.with(part, inlineMap().with("hidden", flag(true)))
+			n.with(part, inlineMap().with("hidden", flag(inlined)).with("vars", g.Vars[part].tree()))
 		default:
-			n.with(part, blockMap().with("text", text(snippet)))
+			n.with(part, blockMap().with("text", text(snippet)).with("vars", g.Vars[part].tree()))
 		}
 	}
 	return n

@@ -65,8 +65,7 @@ const mostWipes = 10
 // refuseWipes checks g, which is d's guest with its Profile. It judges only what
 // is being offered: a stored guest waits instead, and holds up no other document.
 func (c *combiner) refuseWipes(d *Document, g *Guest, whole bool) {
-	profile := c.documents[Ref{KindProfile, g.Profile}]
-	if len(g.Snippets) == 0 || (d.origin == nil && (profile == nil || profile.origin == nil)) {
+	if len(g.Snippets) == 0 || !c.isOffered(d) {
 		return
 	}
 	kept := slices.DeleteFunc(g.KeptSlots(), func(slot string) bool {
@@ -83,14 +82,28 @@ func (c *combiner) refuseWipes(d *Document, g *Guest, whole bool) {
 	wipes := wipesOf(c.wipes[texts], kept)
 	for _, wipe := range wipes[:min(len(wipes), mostWipes)] {
 		field := "config.cicustom." + wipe.Snippet
-		switch _, own := d.Guest.Snippets[wipe.Snippet]; {
-		case own && d.origin != nil:
+		switch profile := c.holderOf(d, g, wipe.Snippet); {
+		case profile == d && d.origin != nil:
 			c.fail(d, field, "%s; %s", wipe.Message(), wipe.Change)
-		case own:
+		case profile == d:
 		case profile.origin != nil:
 			c.fail(profile, field, "%s of %s; %s", wipe.Message(), d.Ref, wipe.Change)
 		default:
 			c.fail(d, "profile", "in %s, %s; there, %s", profile.Ref, wipe.Message(), wipe.Change)
 		}
 	}
+}
+
+// holderOf returns the document that has the text of a guest's snippet: d, or one of its Profiles.
+func (c *combiner) holderOf(d *Document, g *Guest, part string) *Document {
+	has := func(g *Guest) bool { return g != nil && g.Snippets[part] != "" }
+	if has(d.Guest) || has(d.Guest.Each[g.Replica.Index]) {
+		return d
+	}
+	for _, ref := range chainOf(d.Guest, c.documents) {
+		if profile := c.documents[ref]; profile != nil && has(profile.Guest) {
+			return profile
+		}
+	}
+	return d
 }

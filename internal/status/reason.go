@@ -47,6 +47,7 @@ func (r Reason) Phase() Phase {
 var (
 	Converged = declare("Converged", Ready, "It is as its document says.")
 	Outdated  = declare("Outdated", Ready, "A newer image exists, and the guest has not agreed to be rebuilt.")
+	ScaledIn  = declare("ScaledIn", Ready, "The replica is above its fleet's count, so it is stopped, and kept.")
 
 	Queued         = declare("Queued", Working, "A change has arrived and is about to be looked at.")
 	Creating       = declare("Creating", Working, "The guest or Disk is being made.")
@@ -63,7 +64,8 @@ var (
 	Retrying       = declare("Retrying", Working, "A step failed and will be tried again.")
 
 	Paused             = declare("Paused", Waiting, "Someone paused it, its Image or everything.")
-	AwaitingTurn       = declare("AwaitingTurn", Waiting, "Another guest of its Image or group goes first, or is soaking.")
+	AwaitingTurn       = declare("AwaitingTurn", Waiting, "Another guest of its Image or group goes first or is soaking, or one that it comes after is not Ready.")
+	Unplaced           = declare("Unplaced", Waiting, "The guest fits on none of its nodes, or cannot leave one that is drained.")
 	WindowClosed       = declare("WindowClosed", Waiting, "The Image's rollout window is closed.")
 	RolloutHalted      = declare("RolloutHalted", Waiting, "The newest image is blocked, so the guest stays as it is.")
 	ImageMissing       = declare("ImageMissing", Waiting, "No usable file matches the Image, or none has reached the guest's node.")

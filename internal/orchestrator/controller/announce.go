@@ -14,7 +14,10 @@ func (c *Controller) announce(r *state.Resource) {
 	if body, err := json.Marshal(described); err == nil {
 		_ = c.cfg.Conn.Publish(bus.StatusSubject(r.Ref), body)
 	}
-	if r.Ref.Kind.IsGuest() {
+	for waiter := range c.waiters.take(r.Ref) {
+		c.queue.wake(waiter)
+	}
+	if r.Ref.Kind.IsGuest() && described.Status.Replicas == nil {
 		c.pending.rollouts()
 	} else if r.Ref.Kind == spec.KindImage {
 		c.auditRollout(r, described.Status)

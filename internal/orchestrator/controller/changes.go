@@ -22,6 +22,8 @@ func (c *Controller) Stamp(refs ...spec.Ref) time.Time {
 		concerned := []spec.Ref{ref}
 		if ref.Kind == spec.KindImage {
 			concerned = append(concerned, state.UsersOf(set, ref)...)
+		} else if fleet := set.Fleets[ref]; fleet != nil {
+			concerned = append(concerned, fleet.Members...)
 		}
 		for _, ref := range concerned {
 			latest = stored.Latest(latest, c.state.Intent(ref).Latest(), c.state.Recall(ref).Served, c.state.Recall(ref).Adopted)

@@ -18,6 +18,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/execute"
+	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/orchestrator/pace"
@@ -32,19 +33,21 @@ import (
 // Controller reconciles documents for one term of leadership. Nothing of it outlasts
 // the term but what is in the store and in Proxmox.
 type Controller struct {
-	cfg      Config
-	client   *pve.Client
-	metrics  *metrics.Metrics
-	store    *store.Store
-	state    *state.State
-	catalog  *catalog.Catalog
-	observer *observer.Observer
-	executor *execute.Executor
-	permits  *pace.Permits
-	slots    *pace.Slots
-	queue    *queue
-	pending  *pendingEvents
-	vmids    *vmids
+	cfg       Config
+	client    *pve.Client
+	metrics   *metrics.Metrics
+	store     *store.Store
+	state     *state.State
+	catalog   *catalog.Catalog
+	observer  *observer.Observer
+	executor  *execute.Executor
+	permits   *pace.Permits
+	slots     *pace.Slots
+	queue     *queue
+	pending   *pendingEvents
+	vmids     *vmids
+	waiters   waiters
+	placeSoon latch.Notifier
 
 	worksMu      sync.Mutex
 	works        map[spec.Ref]*work
@@ -59,7 +62,7 @@ type Controller struct {
 func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, documents *state.State, measures *metrics.Metrics) (*Controller, error) {
 	c := &Controller{
 		cfg: cfg, client: client, metrics: measures, store: st, state: documents,
-		observed: make(chan struct{}), pending: newPendingEvents(), vmids: newVMIDs(), works: map[spec.Ref]*work{},
+		observed: make(chan struct{}), pending: newPendingEvents(), vmids: newVMIDs(), works: map[spec.Ref]*work{}, placeSoon: latch.NewNotifier(),
 	}
 	c.queue = newQueue(c.reconcile)
 	c.permits = pace.NewPermits(c.queue.wakeFirst)
@@ -102,6 +105,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		return err
 	}
 	c.planAll()
+	c.pending.rollouts()
 	close(c.observed)
 	c.cfg.Ready()
 	c.cfg.Log.Info("leading", "documents", len(c.state.Refs()), "proxmox", c.site.Release)
@@ -110,6 +114,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	wg.Go(func() { c.observer.Run(ctx) })
 	wg.Go(func() { c.dispatch(ctx) })
 	wg.Go(func() { c.watchToken(ctx) })
+	wg.Go(func() { c.keepPlaced(ctx) })
 	c.queue.run(ctx)
 	wg.Wait()
 	return nil
@@ -131,6 +136,9 @@ func (c *Controller) HasObserved() bool {
 	}
 }
 
+// Self returns the vmid of the guest that the orchestrator runs in, or zero.
+func (c *Controller) Self() int { return c.site.Self }
+
 // QueueDepth returns how many documents wait for a reconcile or a slot.
 func (c *Controller) QueueDepth() int { return c.queue.depth() + c.slots.Waiting() }
 
@@ -142,7 +150,7 @@ func (c *Controller) TokenExpires() time.Time { return *cmp.Or(c.tokenExpires.Lo
 func (c *Controller) planAll() {
 	for _, ref := range c.state.Refs() {
 		r := c.state.Resource(ref)
-		if !state.IsPlanned(ref) {
+		if !state.IsPlanned(ref) || c.state.IsFleet(ref) {
 			continue
 		}
 		in, _ := c.input(r)

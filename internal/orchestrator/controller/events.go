@@ -125,6 +125,7 @@ func (c *Controller) noteHalts(m *mark.Mark) {
 func (c *Controller) surveyed(changedNodes []string) {
 	if len(changedNodes) > 0 {
 		c.catalog.SetNodes(c.observer.Nodes())
+		c.placeSoon.Notify()
 	}
 	c.pending.add(func(due *events) {
 		due.nodes, due.survey = append(due.nodes, changedNodes...), true
@@ -133,6 +134,7 @@ func (c *Controller) surveyed(changedNodes []string) {
 }
 
 func (c *Controller) agentChanged(string, bool) {
+	c.placeSoon.Notify()
 	c.pending.add(func(due *events) { due.agents, due.reasons[status.AgentSilent] = true, true })
 }
 

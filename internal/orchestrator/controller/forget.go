@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -26,7 +25,7 @@ func (c *Controller) forget(ctx context.Context, r *state.Resource) error {
 	var err error
 	if e.Again {
 		if err = c.state.Remember(ctx, r, stored.GuestState{}); err == nil {
-			intent := stored.Intent{Changed: c.Stamp(r.Ref), Adopt: e.Intent.Adopt, Paused: e.Intent.Paused}
+			intent := stored.Intent{Changed: c.Stamp(r.Ref), Adopt: e.Intent.Adopt, Paused: e.Intent.Paused, Placement: e.Intent.Placement}
 			err = c.state.Commit(ctx, map[spec.Ref]state.Entry{r.Ref: {Document: e.Document, Intent: intent}}, nil, nil)
 		}
 		c.queue.wake(r.Ref)
@@ -68,10 +67,7 @@ func (c *Controller) storeDisk(ctx context.Context, disk spec.Disk, from spec.Re
 	if c.state.Resource(document.Ref) != nil {
 		return fmt.Errorf("the name of %s was taken just now", document.Ref)
 	}
-	set := *c.state.Set()
-	set.Disks = map[string]*spec.Disk{disk.Name: &disk}
-	maps.Copy(set.Disks, c.state.Set().Disks)
-	if err := c.state.Commit(ctx, map[spec.Ref]state.Entry{document.Ref: {Document: document, Intent: stored.Intent{Changed: time.Now()}}}, nil, &set); err != nil {
+	if err := c.state.Commit(ctx, map[spec.Ref]state.Entry{document.Ref: {Document: document, Intent: stored.Intent{Changed: time.Now()}}}, nil, c.state.Set().WithDisk(document)); err != nil {
 		return c.StoreFailed(err)
 	}
 	c.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})

@@ -62,10 +62,8 @@ func (c *Controller) planWith(in input.Input, compute func(input.Input) plan.Pla
 func (c *Controller) readSecrets(guest *spec.Guest) func(name string) (string, error) {
 	texts, errs := map[string]string{}, map[string]error{}
 	if guest != nil {
-		for _, secret := range []*spec.Secret{guest.Password, guest.Create.Password} {
-			if secret != nil && secret.Name != "" {
-				texts[secret.Name], errs[secret.Name] = host.Secret(c.cfg.SecretDirs, secret.Name)
-			}
+		for _, name := range guest.SecretNames() {
+			texts[name], errs[name] = host.Secret(c.cfg.SecretDirs, name)
 		}
 	}
 	return func(name string) (string, error) {
@@ -118,8 +116,12 @@ func (i images) SnippetPlace(node string) (string, []string, error) {
 
 // DryRun plans, and takes the steps that only read. It leaves their answers in the input.
 func (c *Controller) DryRun(ctx context.Context, in *input.Input) (plan.Plan, error) {
+	return c.dryRun(ctx, in, c.Plan)
+}
+
+func (c *Controller) dryRun(ctx context.Context, in *input.Input, compute func(input.Input) plan.Plan) (plan.Plan, error) {
 	for {
-		p := c.Plan(*in)
+		p := compute(*in)
 		if p.Step == nil {
 			return p, nil
 		}

@@ -79,7 +79,7 @@ type pass struct {
 
 func (c *Controller) reconcile(ctx context.Context, ref spec.Ref) {
 	r := c.state.Resource(ref)
-	if r == nil || !state.IsPlanned(ref) {
+	if r == nil || !state.IsPlanned(ref) || c.state.IsFleet(ref) {
 		return
 	}
 	p := c.newPass(r, c.workOf(r), c.Plan)
@@ -286,6 +286,10 @@ func (p *pass) rest(next plan.Plan) {
 	p.permits.Rest(p.Ref, next.Permit, next.Asks)
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
 	p.queue.wakeAt(p.Ref, next.Wake)
+	p.await(next.Awaits)
+	if placement := p.state.Intent(p.Ref).Placement; next.Reason == status.Queued || (placement.From != "" && placement.Refuge == "" && placement.Obstacle == "") {
+		p.placeSoon.Notify() // It needs a node, or may be home again.
+	}
 }
 
 // stall ends a pass that cannot see Proxmox or write the store.

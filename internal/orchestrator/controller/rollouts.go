@@ -80,10 +80,13 @@ func urgency(s *bus.Status) int {
 	return 1
 }
 
-// SumUp brings each Image's status up to date, and publishes those that changed.
+// SumUp brings the status of each fleet and Image up to date, and publishes those that changed.
 func (c *Controller) SumUp() {
 	c.pending.summing.Lock()
 	defer c.pending.summing.Unlock()
+	for _, fleet := range c.state.SumFleets() {
+		c.announce(fleet)
+	}
 	tallies := map[string]*tally{}
 	for name := range c.state.Set().Images {
 		// Halts are read before the statuses, so that no status is older than a halt that it led to.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"time"
 
@@ -37,6 +38,18 @@ func (e *Executor) find(ctx context.Context, f step.Find) (string, error) {
 	case step.Bridge:
 		bridges, err := e.listed(f, func() ([]string, error) { return e.Client.Bridges(ctx, f.At) })
 		return unless(slices.Contains(bridges, f.What), "%s has no bridge %s that the token may use, only %q", f.At, f.What, bridges), err
+	case step.Mapping:
+		kind := path.Dir(f.What)
+		entries, err := e.listed(step.Find{Kind: f.Kind, At: kind, What: f.At + "/" + path.Base(f.What)}, func() (entries []string, _ error) {
+			mappings, err := e.Client.Mappings(ctx, kind)
+			for _, m := range mappings {
+				for _, node := range m.Nodes {
+					entries = append(entries, node+"/"+m.Name)
+				}
+			}
+			return entries, err
+		})
+		return unless(slices.Contains(entries, f.At+"/"+path.Base(f.What)), "%s has no device in the mapping %s", f.At, f.What), err
 	case step.Pool:
 		pools, err := e.listed(f, func() ([]string, error) { return e.Client.Pools(ctx) })
 		return unless(slices.Contains(pools, f.What), "there is no pool %s that the token may see", f.What), err

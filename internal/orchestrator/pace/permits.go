@@ -163,7 +163,7 @@ func (p *Permits) obstacle(ref spec.Ref, permit step.Permit) obstacle {
 	switch {
 	case p.held[ref].Level >= permit.Level:
 		return none
-	case permit.Level == step.Disrupt && len(p.groups[permit.Group]) > 0:
+	case permit.Level == step.Disrupt && p.firstInGroup(permit) >= 0:
 		return groupBusy
 	case image == "":
 		return none
@@ -188,7 +188,7 @@ func (p *Permits) explain(why obstacle, permit step.Permit) *status.Condition {
 	condition := &status.Condition{Reason: status.AwaitingTurn, Next: "pvectl describe image " + permit.Image}
 	switch why {
 	case groupBusy:
-		other := p.groups[permit.Group][0]
+		other := p.groups[permit.Group][p.firstInGroup(permit)]
 		condition.Message, condition.Next = fmt.Sprintf("%s, of its group %s, goes first", other, permit.Group), "pvectl describe "+other.String()
 	case soaking:
 		_, other := p.soaking(permit.Image)
@@ -204,6 +204,11 @@ func (p *Permits) explain(why obstacle, permit step.Permit) *status.Condition {
 		}
 	}
 	return condition
+}
+
+// firstInGroup returns the place of a guest that keeps another of its group from a permit, or -1.
+func (p *Permits) firstInGroup(permit step.Permit) int {
+	return slices.IndexFunc(p.groups[permit.Group], func(other spec.Ref) bool { return !permit.Passing || !p.held[other].Failed })
 }
 
 func (p *Permits) isDown(ref spec.Ref) bool { return p.held[ref].Level == step.Disrupt }

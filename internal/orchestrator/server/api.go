@@ -15,7 +15,7 @@ import (
 
 func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header) (bus.GetReply, error) {
 	backlog, err := s.overtake(ctx)
-	reply := bus.GetReply{Paused: s.state.AllPaused(), Backlog: backlog}
+	reply := bus.GetReply{Paused: s.state.AllPaused(), Drained: s.state.Drained(), Backlog: backlog}
 	switch word := strings.TrimSuffix(strings.ToLower(request.Kind), "s"); {
 	case word == bus.KindFile:
 		reply.Files = slices.DeleteFunc(s.catalog.Files(), func(file bus.FileStatus) bool {
@@ -36,7 +36,7 @@ func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header)
 			return reply, err
 		}
 	}
-	if s.controller.HasObserved() && (kind == "" || kind == spec.KindImage) {
+	if s.controller.HasObserved() && (kind == "" || kind == spec.KindImage || len(s.state.Set().Fleets) > 0) {
 		s.controller.SumUp()
 	}
 	if request.Name == "" {
@@ -87,7 +87,8 @@ func notFound(ref spec.Ref) error {
 // Snapshot returns what the metrics show.
 func (s *Server) Snapshot() metrics.Snapshot {
 	return metrics.Snapshot{
-		Resources: s.state.List(""), Volumes: s.idleVolumes(), Agents: s.catalog.Agents(),
+		Resources: slices.DeleteFunc(s.state.List(""), func(r bus.Resource) bool { return r.Status.Replicas != nil }),
+		Volumes:   s.idleVolumes(), Agents: s.catalog.Agents(),
 		QueueDepth: s.controller.QueueDepth(), PausedAll: s.state.AllPaused(), TokenExpires: s.controller.TokenExpires(),
 	}
 }

@@ -35,12 +35,10 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 				e.Intent.Request = stored.Request{}
 			}
 		})
+		o.keepFleetOf(ref)
 	default:
 		if leaving.Leaves() && o.verb != bus.VerbDelete && o.verb != bus.VerbRelease {
 			return bus.Errorf(bus.CodeRefused, "%s is on its way out; to cancel that: pvectl abort %[1]s", ref)
-		}
-		if err := o.lookAt(ctx, ref); err != nil {
-			return err
 		}
 		request := o.planRequest()
 		if request.Type == stored.Rollback {
@@ -101,13 +99,17 @@ func (o *order) isBusy(ref spec.Ref) bool {
 	return ref.Kind.IsGuest() && (p.Operating || unserved || (p.Outdated && p.Follows && p.Reason.Phase() != status.Failed))
 }
 
-func (o *order) lookAt(ctx context.Context, ref spec.Ref) error {
-	var vmids []int
-	for _, g := range o.observer.Marked(ref) {
-		vmids = append(vmids, g.VMID)
+// lookAt reads the guests that a command is judged by. One that only holds back or lets
+// go must work even while Proxmox does not.
+func (o *order) lookAt(ctx context.Context, refs ...spec.Ref) error {
+	if o.verb != bus.VerbDelete && !slices.Contains(commandsOnServing, o.verb) {
+		return nil
 	}
-	if o.verb == bus.VerbRelease {
-		return nil // Letting go must work even while Proxmox does not.
+	var vmids []int
+	for _, ref := range refs {
+		for _, g := range o.observer.Marked(ref) {
+			vmids = append(vmids, g.VMID)
+		}
 	}
 	if err := o.observer.ReadReplication(ctx); err != nil {
 		return controller.Unavailable(err)

@@ -25,7 +25,7 @@ func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
 	case bus.VerbRetry:
 		o.change(ref, func(e *state.Entry) { e.Intent.Retried = o.now })
 	case bus.VerbDelete, bus.VerbRelease:
-		if len(users) > 0 {
+		if users := state.NamersOf(o.state.Set(), ref); len(users) > 0 {
 			return bus.Errorf(bus.CodeRefused, "%s is in use by %s; take it out of that document first", ref, users[0])
 		}
 		o.removed, o.reply.Message = []spec.Ref{ref}, ref.String()+" is removed"

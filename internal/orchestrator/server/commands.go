@@ -72,8 +72,10 @@ func (s *Server) command(ctx context.Context, verb bus.Verb, request bus.ActionR
 		err = o.onAll(ctx)
 	case s.state.Resource(ref) == nil:
 		err = notFound(ref)
+	case s.state.IsFleet(ref):
+		err = o.onFleet(ctx, ref)
 	case state.IsPlanned(ref):
-		err = o.onOne(ctx, ref)
+		err = o.onGuest(ctx, ref)
 	default:
 		err = o.onPassive(ctx, ref)
 	}
@@ -191,7 +193,8 @@ func (o *order) onAll(ctx context.Context) error {
 }
 
 func (o *order) releaseAll(refs []spec.Ref) {
-	if !slices.ContainsFunc(refs, state.IsPlanned) {
+	isPlanned := func(ref spec.Ref) bool { return state.IsPlanned(ref) && !o.state.IsFleet(ref) }
+	if !slices.ContainsFunc(refs, isPlanned) {
 		o.removed = refs
 		return
 	}
@@ -199,7 +202,7 @@ func (o *order) releaseAll(refs []spec.Ref) {
 		o.change(ref, func(e *state.Entry) {
 			e.Intent.Request, e.Again = stored.Request{Type: stored.Release, At: o.now}, false
 		})
-		if state.IsPlanned(ref) {
+		if isPlanned(ref) {
 			in := o.controller.Input(ref, nil)
 			in.Intent = o.changed[ref].Intent
 			o.reply.Notes = append(o.reply.Notes, o.controller.Plan(in).Notes...)

@@ -29,7 +29,7 @@ func (s *Server) dump(ctx context.Context, request bus.DumpRequest, _ nats.Heade
 	var documents []*spec.Document
 	stored := s.state.Documents()
 	for _, ref := range slices.SortedFunc(maps.Keys(stored), state.CompareRefs) {
-		if e, _ := s.state.Entry(ref); e.Intent.Request.Leaves() && !e.Again {
+		if e, _ := s.state.Entry(ref); (e.Intent.Request.Leaves() && !e.Again) || stored[ref].IsReplica() {
 			continue
 		}
 		redacted := stored[ref].Redacted()

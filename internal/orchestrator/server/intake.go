@@ -59,7 +59,7 @@ func (s *Server) servePlan(ctx context.Context, request bus.Request) ([]byte, er
 	}
 	reply := bus.PlanReply{Resources: proposal.passive()}
 	err = s.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
-		if planned := proposal.completed(plannedOf(ref, p, proposal.set)); planned.Action != bus.PlanNone || proposal.results[ref] != "" {
+		if planned := proposal.completed(plannedOf(ref, p, proposal.set, proposal.entry(s.state, ref).Intent.Placement)); planned.Action != bus.PlanNone || proposal.results[ref] != "" {
 			if planned.Action != bus.PlanNone || proposal.affected[ref] {
 				planned.Notes = append(planned.Notes, p.AtRebuild...)
 			}

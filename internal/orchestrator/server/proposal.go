@@ -11,8 +11,10 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image/supply"
+	"pve-operator/internal/orchestrator/controller"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -29,16 +31,21 @@ type proposal struct {
 	// affected are the guests and Disks whose document, or one that it names, changes.
 	affected map[spec.Ref]bool
 	// guests are the affected and the merely repeated ones, in order.
-	guests []spec.Ref
+	guests, fleets []spec.Ref
+	adopt          bool
 	// batch is what was accepted before it, and is not stored yet.
 	batch *batch
 }
 
 func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool) (*proposal, error) {
 	p := &proposal{documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{}, affected: map[spec.Ref]bool{}}
-	p.batch, p.replaced = earlier, map[spec.Ref]*spec.Document{}
+	p.batch, p.replaced, p.adopt = earlier, map[spec.Ref]*spec.Document{}, adopt
 	for ref, e := range earlier.entries {
 		p.documents[ref] = e.Document
+	}
+	documents, problems := s.withReplicas(p, documents)
+	if len(problems) > 0 {
+		return nil, rejection(bus.CodeInvalid, problems)
 	}
 	for _, document := range documents {
 		ref := document.Ref
@@ -47,7 +54,7 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 		p.documents[ref], p.results[ref] = document, bus.Unchanged
 		before := e
 		switch {
-		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref)):
+		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref) && !document.IsFleet()):
 			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, s.controller.Stamp(ref)
 		case !document.Equal(e.Document):
 			p.replaced[ref] = e.Document
@@ -55,7 +62,11 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 		case document.Guest != nil:
 			document.Guest = e.Document.Guest // Or the next set would hold a second copy.
 		}
-		if !state.IsPlanned(ref) {
+		if document.IsReplica() && !exists {
+			fleet, _ := earlier.entry(s.state, document.Guest.Fleet())
+			e.Intent.Paused = fleet.Intent.Paused
+		}
+		if !state.IsPlanned(ref) || document.IsFleet() {
 			e.Intent.Request = stored.Request{}
 		} else if adopt {
 			e.Intent.Adopt = s.controller.Stamp(ref)
@@ -75,24 +86,31 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 	for _, document := range documents {
 		all = append(all, p.documents[document.Ref])
 	}
-	var problems spec.Problems
 	if p.set, problems = spec.NewSet(all); len(problems) > 0 {
 		return nil, rejection(bus.CodeInvalid, problems)
 	}
-	changes := func(kind spec.Kind, name string) bool {
-		result := p.results[spec.Ref{Kind: kind, Name: name}]
-		return result == bus.Created || result == bus.Updated
-	}
-	for ref := range p.documents {
+	s.findAffected(p)
+	return p, nil
+}
+
+func (s *Server) findAffected(p *proposal) {
+	changes := func(ref spec.Ref) bool { return p.results[ref] == bus.Created || p.results[ref] == bus.Updated }
+	for ref, d := range p.documents {
 		_, affected := p.changed[ref]
+		if d.IsFleet() {
+			if p.affected[ref] = changes(ref) || slices.ContainsFunc(p.set.ProfilesOf(d.Guest), changes); p.affected[ref] {
+				p.fleets = append(p.fleets, ref)
+			}
+			continue
+		}
 		if guest := p.set.Guests[ref]; guest != nil {
-			if !affected && changes(spec.KindProfile, guest.Profile) {
-				e, _ := earlier.entry(s.state, ref)
+			if !changes(ref) && (slices.ContainsFunc(p.set.ProfilesOf(guest), changes) || (d.IsReplica() && s.differs(p, guest))) {
+				e := p.entry(s.state, ref)
 				e.Intent.Changed = s.controller.Stamp(ref)
 				p.changed[ref], affected = e, true
 			}
 			for _, volume := range guest.Volumes {
-				affected = affected || changes(spec.KindImage, volume.Image) || changes(spec.KindDisk, volume.Disk)
+				affected = affected || changes(state.ImageRef(volume.Image)) || changes(input.DiskRef(volume.Disk))
 			}
 		}
 		if state.IsPlanned(ref) && (affected || p.results[ref] != "") {
@@ -100,15 +118,46 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 		}
 	}
 	slices.SortFunc(p.guests, state.CompareRefs)
-	return p, nil
+	slices.SortFunc(p.fleets, state.CompareRefs)
 }
 
-// passive returns the plans of the Images and Profiles, which only get stored.
+// differs reports whether a change of its fleet's document makes a replica another. A new count
+// leaves most as they are, and must not pass for an answer to their failures.
+func (s *Server) differs(p *proposal, replica *spec.Guest) bool {
+	if p.results[replica.Fleet()] != bus.Updated {
+		return false
+	}
+	before := s.state.Set().Guests[replica.Ref]
+	return before == nil || before.Replica != replica.Replica || !(&spec.Document{Ref: replica.Ref, Guest: replica}).Equal(&spec.Document{Ref: replica.Ref, Guest: before})
+}
+
+// entry returns a document's as the proposal would leave it.
+func (p *proposal) entry(stored *state.State, ref spec.Ref) state.Entry {
+	e, changed := p.changed[ref]
+	if !changed {
+		e, _ = p.batch.entry(stored, ref)
+	}
+	return e
+}
+
+// place gives a node to each guest of the proposal that needs one.
+func (s *Server) place(ctx context.Context, p *proposal) error {
+	placements, err := s.controller.Place(ctx, controller.Placing{Set: p.set, Drained: s.state.Drained(),
+		Intent: func(ref spec.Ref) stored.Intent { return p.entry(s.state, ref).Intent }}, p.guests)
+	for ref, placement := range placements {
+		e := p.entry(s.state, ref)
+		e.Intent.Placement = placement
+		p.changed[ref] = e
+	}
+	return err
+}
+
+// passive returns the plans of the Images, Profiles and fleets, which only get stored.
 func (p *proposal) passive() []bus.Planned {
 	actions := map[bus.ApplyResult]bus.PlanAction{bus.Created: bus.PlanCreate, bus.Updated: bus.PlanUpdate, bus.Unchanged: bus.PlanNone}
 	var planned []bus.Planned
 	for ref, result := range p.results {
-		if !state.IsPlanned(ref) {
+		if !state.IsPlanned(ref) || p.documents[ref].IsFleet() {
 			planned = append(planned, p.completed(bus.Planned{Ref: ref, Action: actions[result]}))
 		}
 	}
@@ -124,6 +173,10 @@ func (p *proposal) completed(planned bus.Planned) bus.Planned {
 	}
 	if planned.Action == bus.PlanNone {
 		planned.Action = bus.PlanUpdate
+	}
+	if planned.ReplicaOf != "" {
+		planned.Changes = append(slices.Clip(planned.Changes), status.Change{Field: "replicaOf", To: planned.ReplicaOf, Effect: status.Live, Note: "its own document is dropped"})
+		return planned
 	}
 	for _, d := range p.documents[planned.Ref].Differences(earlier) {
 		if !slices.ContainsFunc(inProxmox, func(change status.Change) bool { return tellsOf(change, d.Field) }) {
@@ -167,7 +220,11 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		}
 	}
 
+	if err := s.place(ctx, p); err != nil {
+		return err
+	}
 	var problems spec.Problems
+	adopted := map[int]bool{}
 	addresses := sync.OnceValue(p.addresses)
 	for _, ref := range p.guests {
 		in := s.controller.Input(ref, previews)
@@ -182,8 +239,11 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		}
 		for _, refusal := range foreseen.Refusals {
 			if refusal.Field != "" && changed {
-				problems = append(problems, p.documents[ref].Problem(refusal.Field, refusal.Message))
+				problems = append(problems, p.problem(ref, refusal.Field, refusal.Message))
 			}
+		}
+		if problems = append(problems, p.takesOver(ref, foreseen)...); foreseen.Guest != nil {
+			adopted[foreseen.Guest.VMID] = true
 		}
 		if guest := p.set.Guests[ref]; guest != nil && changed {
 			for _, address := range guest.Addresses() {
@@ -195,7 +255,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		}
 		see(ref, foreseen)
 	}
-	if len(problems) > 0 {
+	if problems = append(once(problems), s.foreignAddresses(p, adopted)...); len(problems) > 0 {
 		return rejection(bus.CodeRefused, problems)
 	}
 	return nil
@@ -242,7 +302,7 @@ func (p *proposal) attachesDisks() bool {
 	return false
 }
 
-func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set) bus.Planned {
+func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set, placement stored.Placement) bus.Planned {
 	planned := bus.Planned{Ref: ref, Action: bus.PlanNone, Changes: p.Changes, Notes: p.Notes}
 	switch {
 	case p.Creates:
@@ -257,10 +317,11 @@ func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set) bus.Planned {
 	} else if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
 		planned.Notes = append(planned.Notes, "next it would "+p.Step.Summary)
 	}
-	if guest := set.Guests[ref]; p.Guest != nil {
+	if guest := set.Guests[ref]; guest != nil {
+		planned.VMID, planned.Node, planned.ReplicaOf = guest.VMID, placement.Target(guest.Node), guest.Replica.Of
+	}
+	if p.Guest != nil {
 		planned.VMID, planned.Node = p.Guest.VMID, p.Guest.Node
-	} else if guest != nil {
-		planned.VMID, planned.Node = guest.VMID, guest.Node
 	}
 	if phase := p.Reason.Phase(); phase == status.Waiting || phase == status.Failed {
 		planned.Wait = &bus.Wait{Reason: p.Reason, Message: p.Message, Next: p.Next}

@@ -57,6 +57,11 @@ func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 			return s.catalog.Push(ctx, request)
 		}),
 	}
+	for _, verb := range []bus.Verb{bus.VerbDrain, bus.VerbUndrain} {
+		handlers[verb] = s.onceObserved(bus.JSON(func(ctx context.Context, request bus.NodeRequest, header nats.Header) (bus.NodeReply, error) {
+			return s.drain(ctx, verb, request, s.asker(header))
+		}))
+	}
 	for verb := range commands {
 		ordered := s.onceObserved
 		if slices.Contains(urgentCommands, verb) {

@@ -20,16 +20,34 @@ var Kinds = []spec.Kind{spec.KindProfile, spec.KindImage, spec.KindDisk, spec.Ki
 // CompareRefs orders by kind, and then by name.
 func CompareRefs(a, b spec.Ref) int {
 	if a.Kind == b.Kind {
-		return strings.Compare(a.Name, b.Name)
+		return compareNames(a.Name, b.Name)
 	}
 	return cmp.Compare(slices.Index(Kinds, a.Kind), slices.Index(Kinds, b.Kind))
+}
+
+// compareNames puts db-9 before db-10.
+func compareNames(a, b string) int {
+	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
+	return cmp.Or(strings.Compare(stemA, stemB), len(a)-len(b), strings.Compare(a, b))
+}
+
+// NamersOf is UsersOf with the fleets and Profiles that name it too, but no replica.
+func NamersOf(set *spec.Set, named spec.Ref) []spec.Ref {
+	users := slices.DeleteFunc(UsersOf(set, named), func(ref spec.Ref) bool { return named.Kind == spec.KindProfile && set.Documents[ref].IsReplica() })
+	for ref, d := range set.Documents {
+		if (d.IsFleet() || ref.Kind == spec.KindProfile) && named.Kind == spec.KindProfile && d.Guest.Profile == named.Name {
+			users = append(users, ref)
+		}
+	}
+	slices.SortFunc(users, CompareRefs)
+	return users
 }
 
 // UsersOf returns the guests that name an Image or a Profile, in order.
 func UsersOf(set *spec.Set, named spec.Ref) []spec.Ref {
 	var users []spec.Ref
 	for ref, guest := range set.Guests {
-		uses := named.Kind == spec.KindProfile && guest.Profile == named.Name
+		uses := named.Kind == spec.KindProfile && slices.Contains(set.ProfilesOf(guest), named)
 		for _, volume := range guest.Volumes {
 			uses = uses || (named.Kind == spec.KindImage && volume.Image == named.Name)
 		}

@@ -21,6 +21,8 @@ type settings struct {
 	Paused   bool                  `json:"paused,omitempty"`
 	Coverage observer.Coverage     `json:"coverage,omitzero"`
 	Halts    map[image.Digest]Halt `json:"halts,omitempty"`
+	// Drained are the nodes that our guests keep off, in order.
+	Drained []string `json:"drained,omitempty"`
 	// Leaks are the volumes that Proxmox left in no config.
 	Leaks []bus.DetachedVolume `json:"leaks,omitempty"`
 }
@@ -48,7 +50,7 @@ func (s *State) changeSettings(ctx context.Context, change func(*settings)) erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settings.Paused, s.settings.Coverage, s.settings.Leaks = next.Paused, next.Coverage, next.Leaks
+	s.settings.Paused, s.settings.Coverage, s.settings.Leaks, s.settings.Drained = next.Paused, next.Coverage, next.Leaks, next.Drained
 	return nil
 }
 
@@ -99,6 +101,21 @@ func (s *State) AllPaused() bool {
 // SetPaused pauses or resumes everything.
 func (s *State) SetPaused(ctx context.Context, paused bool) error {
 	return s.changeSettings(ctx, func(next *settings) { next.Paused = paused })
+}
+
+// Drained returns the nodes that our guests keep off.
+func (s *State) Drained() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.settings.Drained
+}
+
+// SetDrained stores those, if they are others than before.
+func (s *State) SetDrained(ctx context.Context, nodes []string) error {
+	if slices.Equal(nodes, s.Drained()) {
+		return nil
+	}
+	return s.changeSettings(ctx, func(next *settings) { next.Drained = nodes })
 }
 
 // Coverage returns what the observer had read when it was last stored.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"maps"
@@ -55,7 +56,7 @@ func (s *State) putStatus(r *Resource, next bus.Status) bool {
 		return false
 	}
 	r.status = next
-	if next.Phase == status.Ready || !IsPlanned(r.Ref) {
+	if next.Phase == status.Ready || !r.isPlanned() {
 		delete(s.unsettled, r)
 	} else {
 		s.unsettled[r] = true
@@ -94,6 +95,12 @@ func (s *State) describe(r *Resource) bus.Resource {
 	described.Status.Paused = r.Intent.Paused || s.settings.Paused
 	if r.Ref.Kind == spec.KindProfile {
 		described.Status = ConditionStatus(status.Condition{Reason: status.Converged, Message: "stored"})
+	}
+	if r.Document.IsReplica() {
+		want := cmp.Or(s.set.Guests[r.Ref], r.Document.Guest)
+		described.Status.ReplicaOf, described.Status.Spare = want.Replica.Of, want.Replica.Spare
+	} else if r.Document.IsFleet() && r.status.Replicas == nil {
+		described.Status.Replicas = &bus.Replicas{Wanted: *r.Document.Guest.Replicas}
 	}
 	if r.Again {
 		described.Status.Notes = append([]string{fmt.Sprintf("its document counts as new once the %s is done; to cancel that: pvectl abort %s", r.Intent.Request.Type, r.Ref)}, r.status.Notes...)
@@ -191,6 +198,10 @@ func (s *State) Get(ref spec.Ref) (bus.Resource, bool) {
 		return bus.Resource{}, false
 	}
 	described := s.describe(r)
-	described.Document = r.Document.Brief().JSON()
+	document := r.Document
+	if want := s.set.Guests[ref]; want != nil && document.IsReplica() {
+		document = &spec.Document{Ref: ref, Guest: want}
+	}
+	described.Document = document.Brief().JSON()
 	return described, true
 }

@@ -37,11 +37,6 @@ func (p *Guest) Snippets() map[string]Snippet {
 	return files
 }
 
-func NoSnippets(err error) status.Condition {
-	return status.Condition{Reason: status.StorageUnusable, Message: fmt.Sprintf("the snippets cannot be written: %v", err),
-		Next: "check that the node's agent runs, and that a storage takes the content snippets; see: pvectl doctor"}
-}
-
 // NamesOldSnippet reports whether a value of cicustom has user or vendor data that the
 // document has replaced. We cannot read that back, so it may be one that formats.
 func (p *Guest) NamesOldSnippet(cicustom option.Value) bool {
@@ -99,9 +94,25 @@ func (p *Guest) ManagesVendor() bool {
 	return p.Want.Snippets["vendor"] != "" || slices.Contains(p.Have.Mark.Managed["cicustom"], "vendor")
 }
 
-func (p *Guest) CannotWriteSnippets() *step.Outcome {
-	if _, _, err := p.Images.SnippetPlace(p.Have.Node); err != nil {
-		return step.WaitFor(NoSnippets(err))
+// SnippetPlace returns where the guest's snippets go, or why they cannot be written.
+func (p *Guest) SnippetPlace() (storage string, nodes []string, wait *step.Outcome) {
+	node := p.Want.Node
+	if p.Have != nil {
+		node = p.Have.Node
 	}
-	return nil
+	storage, nodes, err := p.Images.SnippetPlace(node)
+	switch {
+	case p.LacksSecret != nil:
+		wait = step.Wait(status.SecretMissing, "mend that; to store a secret: pvectl secret set NAME", "%v", p.LacksSecret)
+	case err != nil:
+		wait = step.Wait(status.StorageUnusable, "check that the node's agent runs, and that a storage takes the content snippets; see: pvectl doctor",
+			"the snippets cannot be written: %v", err)
+	}
+	return storage, nodes, wait
+}
+
+// CannotWriteSnippets is the wait of SnippetPlace.
+func (p *Guest) CannotWriteSnippets() *step.Outcome {
+	_, _, wait := p.SnippetPlace()
+	return wait
 }

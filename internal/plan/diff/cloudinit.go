@@ -108,23 +108,22 @@ func (p *builder) addSnippets(wanted map[string]option.Value) {
 		return
 	}
 	have := p.Have.Coming("cicustom")
-	storage, nodes, err := p.Images.SnippetPlace(p.Have.Node)
+	storage, nodes, unwritable := p.SnippetPlace()
+	p.Polls = p.Polls || len(p.Want.SecretSnippets) > 0 // Nothing tells us that a secret's file changed.
 	files, value, current := map[string]string{}, wanted["cicustom"], true
 	for _, part := range option.Keys(snippets) {
 		name := snippets[part].Name
 		files[name] = snippets[part].Text
 		volume := storage + ":snippets/" + name
-		if err != nil {
+		if unwritable != nil {
 			current = current && strings.HasSuffix(have[part], ":snippets/"+name)
 			volume = have[part]
 		}
 		value = value.With(part, volume)
 	}
 	wanted["cicustom"] = value
-	if err != nil {
-		if !current {
-			p.hold(step.WaitFor(cloudinit.NoSnippets(err)).Polling())
-		}
+	if unwritable != nil {
+		p.hold(unwritable.Polling().If(!current))
 		return
 	}
 

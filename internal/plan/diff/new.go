@@ -22,7 +22,11 @@ func OfNew(c guest.Context) *Diff {
 		p.change(key, "", show(p.Option(key), p.Want.Settings[key]), status.Live, "")
 	}
 	for _, slot := range option.Keys(p.Want.Volumes) {
-		p.change(slot, "", describeVolume(p.Want.Volumes[slot]), status.Live, "")
+		described := describeVolume(p.Want.Volumes[slot])
+		if volume.IsBackedUp(slot, p.Want.Volumes[slot]) {
+			described += ", in backups"
+		}
+		p.change(slot, "", described, status.Live, "")
 		p.warnOfOvercommit(slot, p.Want.Node, p.Want.Volumes[slot])
 		p.warnOfKept(slot, p.Want.Volumes[slot])
 		if _, note := volume.DiskReach(&p.Context, p.newGuest(), slot, p.Want.Volumes[slot].Disk); note != "" {
@@ -33,11 +37,13 @@ func OfNew(c guest.Context) *Diff {
 	for _, field := range option.Keys(others) {
 		p.change(field, "", others[field], status.Live, "")
 	}
-	p.noteMounts()
+	if p.noteMounts(); p.Want.Node == "" {
+		return &p.Diff
+	}
 	p.warnOfMemory(p.Want.Node)
 	if len(p.Want.Snippets)+len(p.Mounting.Mounts) > 0 {
-		if _, _, err := p.Images.SnippetPlace(p.Want.Node); err != nil {
-			p.notef("it will stay stopped while %s; %s", cloudinit.NoSnippets(err).Message, cloudinit.NoSnippets(err).Next)
+		if wait := p.CannotWriteSnippets(); wait != nil {
+			p.notef("it will stay stopped for now: %s; %s", wait.Message, wait.Next)
 		}
 	}
 	return &p.Diff

@@ -16,11 +16,14 @@ import (
 )
 
 // compareNode migrates a guest when its document names another node than
-// before. A guest that someone else moved is followed, never moved back.
+// before. A guest that someone else moved is followed, and moved only off a drained node.
 func (p *builder) compareNode() {
 	g, node := p.Have, p.Want.Node
-	if node == p.Next.Home || node == g.Node {
+	unplaced := p.Unplaced()
+	if p.hold(unplaced.If(p.Next.Operation == nil)); node == g.Node || (node == p.Next.Home && !p.IsDrained(g.Node)) {
 		p.Next.Home = node
+		return
+	} else if unplaced != nil {
 		return
 	}
 	p.change("node", g.Node, node, p.cost(restartIf(g.IsContainer())), "migrated")
@@ -40,6 +43,12 @@ func (p *builder) compareNode() {
 
 // comparePower only describes: the rollout takes the steps.
 func (p *builder) comparePower() {
+	// The notes outlast the store, and tell a scale-out from a guest that someone stopped.
+	if p.Want.Replica.Spare || !p.MayRun() {
+		p.Next.Spare = p.Want.Replica.Spare
+	} else if p.Next.Spare && p.Want.State == "" && !p.Have.Running {
+		p.change("state", string(spec.Stopped), string(spec.Running), status.Live, "scaled out")
+	}
 	have := spec.Stopped
 	switch {
 	case p.Have.IsTemplate():
@@ -49,7 +58,7 @@ func (p *builder) comparePower() {
 		have = spec.Running
 	}
 	if want := p.Want.State; want != "" && want != have && p.Next.Operation == nil {
-		p.change("state", string(have), string(want), status.Live, "")
+		p.change("state", string(have), string(want), status.Live, map[bool]string{true: "scaled in; it is kept"}[p.Want.Replica.Spare])
 		p.hold(step.Refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", p.Have).If(have == spec.Template))
 	}
 }

@@ -23,7 +23,9 @@ import (
 type Context struct {
 	*input.Input
 	Type guesttype.Type
-	Want *spec.Guest
+	// Want has the node that the guest is to be on, and its snippets have their secrets unless LacksSecret says why not.
+	Want        *spec.Guest
+	LacksSecret error
 	// Have is the guest that bears the document's mark, or nil.
 	Have     *cluster.Guest
 	Stagings []*cluster.Guest
@@ -55,6 +57,7 @@ func Find(in *input.Input) Context {
 			c.Holders = append(c.Holders, g)
 		}
 	}
+	c.Want, c.LacksSecret = c.wanted()
 	c.Boot = c.chooseImage()
 	// An id stays missed until the document drops it, or --adopt confirms it.
 	c.State.Missed = nil

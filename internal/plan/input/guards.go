@@ -33,6 +33,9 @@ func (in *Input) HasNode(name string) bool {
 	return has
 }
 
+// IsDrained reports whether our guests keep off a node.
+func (in *Input) IsDrained(node string) bool { return slices.Contains(in.Drained, node) }
+
 // IsReplicated reports whether a guest has a replication job.
 func (in *Input) IsReplicated(vmid int) bool { return len(in.Cluster.Replication(vmid)) > 0 }
 

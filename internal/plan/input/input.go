@@ -34,11 +34,21 @@ type Input struct {
 	Leaving func(spec.Ref) bool
 	// Recall returns the stored state of another document.
 	Recall func(spec.Ref) stored.GuestState
+	// Peer returns how another guest stands.
+	Peer func(spec.Ref) Peer
+	// Drained are the nodes that our guests keep off.
+	Drained []string
 
 	Answers  Answers
 	Attempts map[step.ID]Attempt
 	// Held is the permit that the guest has been given.
 	Held step.Level
+}
+
+// Peer is what a guest that waits for another sees of its status.
+type Peer struct {
+	Reason  status.Reason
+	Running bool
 }
 
 // Site is what is the same for every document.

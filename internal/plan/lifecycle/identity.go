@@ -78,6 +78,8 @@ func Absent(c guest.Context) (*diff.Diff, *step.Outcome) {
 	switch others := namesakes(&c); {
 	case c.Hidden() != nil:
 		return none, c.Hidden()
+	case c.Want.Replica.Spare && !c.State.Made:
+		return none, ScaledIn(&c)
 	case len(others) > 0 && !c.MayAdopt():
 		return none, notOurs("name", others[0])
 	case len(others) > 1:
@@ -88,9 +90,20 @@ func Absent(c guest.Context) (*diff.Diff, *step.Outcome) {
 		return none, step.Wait(status.GuestGone, "restore it from a backup, or make it anew with blank volumes: "+c.Command("rebuild")+" --recreate",
 			"someone destroyed the guest, and its own volumes went with it")
 	}
+	if c.Want.Replica.Spare {
+		return none, ScaledIn(&c)
+	}
 	c.State.Adopted = c.Intent.Adopt // --adopt covers only a guest that existed when it was given.
 	d := diff.OfNew(c)
 	return d, create(d).With(step.Report{Creates: true, Activity: status.Creating, Why: "the guest does not exist"})
+}
+
+// ScaledIn is how a spare replica stands once it does not run.
+func ScaledIn(c *guest.Context) *step.Outcome {
+	if c.Have == nil {
+		return step.Wait(status.ScaledIn, "", "scaled in, and it has no guest")
+	}
+	return step.Wait(status.ScaledIn, "to free its volumes: "+c.Command("delete"), "stopped and kept, until %s has %d replicas again", c.Want.Fleet(), c.Want.Replica.Index)
 }
 
 // lostRace reports whether Proxmox said that the vmid we chose is someone else's.

@@ -83,6 +83,7 @@ var create = Definition{
 		convergeNew,
 		yieldIfTainted,
 		finish.While(staysStopped),
+		awaitPredecessors,
 		Start.OnFail(failNew),
 		CheckHealth.While(checksNewGuest).OnFail(failNew),
 		AfterStart.OnFail(failNew),

@@ -47,6 +47,9 @@ var (
 		return step.WaitFor(c.Holds[0])
 	}}
 
+	awaitPredecessors = Stage{Name: "awaitPredecessors", Next: func(c Context) *step.Outcome {
+		return c.AwaitPredecessors().If(!c.Have.Running && !c.HasStarted())
+	}}
 	// yieldIfTainted leaves to a replace a disk whose file changed during the copy.
 	yieldIfTainted = Stage{Name: "yieldIfTainted", Next: func(c Context) *step.Outcome {
 		return step.Pass().If(c.Boot.Slot != "" && c.Next.Boot.IsTainted())

@@ -19,7 +19,7 @@ type Input struct {
 	Now  time.Time
 	Site input.Site
 	Ref  spec.Ref
-	// Documents are as the store has them, with their Profiles merged in.
+	// Documents are as the store has them.
 	Documents []json.RawMessage
 	Paused    bool              `json:",omitzero"`
 	Intent    stored.Intent     `json:",omitzero"`
@@ -32,6 +32,8 @@ type Input struct {
 	SecretErrors map[string]string            `json:",omitempty"`
 	Leaving      map[string]bool              `json:",omitempty"`
 	Others       map[string]stored.GuestState `json:",omitempty"`
+	Peers        map[string]input.Peer        `json:",omitempty"`
+	Drained      []string                     `json:",omitempty"`
 
 	Answers  input.Answers             `json:",omitzero"`
 	Attempts map[step.ID]input.Attempt `json:",omitempty"`
@@ -58,6 +60,7 @@ func (in *Input) Live(t testing.TB) input.Input {
 		Cluster: &in.Cluster, Images: &in.Images, Answers: in.Answers, Attempts: in.Attempts, Held: in.Held,
 		Leaving: func(ref spec.Ref) bool { return in.Leaving[ref.String()] },
 		Recall:  func(ref spec.Ref) stored.GuestState { return in.Others[ref.String()] },
+		Peer:    func(ref spec.Ref) input.Peer { return in.Peers[ref.String()] }, Drained: in.Drained,
 		Secret: func(name string) (string, error) {
 			return in.Secrets[name], errorOf(in.SecretErrors[name])
 		},

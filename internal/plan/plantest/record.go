@@ -20,12 +20,13 @@ import (
 func Record(live input.Input) (input.Input, *Input) {
 	saved := &Input{
 		Now: live.Now, Site: live.Site, Ref: live.Ref, Documents: documentsOf(live.Set), Paused: live.Paused,
-		Intent: live.Intent, Stored: live.Stored, Answers: live.Answers, Attempts: maps.Clone(live.Attempts), Held: live.Held,
+		Intent: live.Intent, Stored: live.Stored, Answers: live.Answers, Attempts: maps.Clone(live.Attempts), Held: live.Held, Drained: live.Drained,
 	}
 	in := live
 	in.Cluster, in.Images = clusterRecorder{live.Cluster, &saved.Cluster}, imageRecorder{live.Images, &saved.Images}
 	in.Leaving = func(ref spec.Ref) bool { return keep(&saved.Leaving, ref.String(), live.Leaving(ref)) }
 	in.Recall = func(ref spec.Ref) stored.GuestState { return keep(&saved.Others, ref.String(), live.Recall(ref)) }
+	in.Peer = func(ref spec.Ref) input.Peer { return keep(&saved.Peers, ref.String(), live.Peer(ref)) }
 	in.Secret = func(name string) (string, error) {
 		text, err := live.Secret(name)
 		keep(&saved.SecretErrors, name, textOf(err))
@@ -50,17 +51,8 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 }
 
 func documentsOf(set *spec.Set) (texts []json.RawMessage) {
-	add := func(d spec.Document) { texts = append(texts, d.JSON()) }
-	for name, image := range set.Images {
-		add(spec.Document{Ref: spec.Ref{Kind: spec.KindImage, Name: name}, Image: image})
-	}
-	for name, d := range set.Disks {
-		add(spec.Document{Ref: input.DiskRef(name), Disk: d})
-	}
-	for ref, g := range set.Guests {
-		merged := *g
-		merged.Profile = ""
-		add(spec.Document{Ref: ref, Guest: &merged})
+	for _, d := range set.Documents {
+		texts = append(texts, d.JSON())
 	}
 	slices.SortFunc(texts, func(a, b json.RawMessage) int { return bytes.Compare(a, b) })
 	return texts

@@ -29,18 +29,20 @@ func ForNew(c *guest.Context) *step.Outcome {
 
 // ForOption waits until an option can be given a value.
 func ForOption(c *guest.Context, node, key string, value option.Value) *step.Outcome {
+	return cmp.Or(privilege(c, "/", "Sys.Modify", "system", key).If(strings.Contains(c.Option(key).Privilege, "Sys.Modify")), OnNode(c, node, key, value))
+}
+
+// OnNode waits until a node has the bridge or the resource mapping that an option names.
+func OnNode(c *guest.Context, node, key string, value option.Value) *step.Outcome {
 	family, _, _ := option.SplitKey(key)
-	mapping := cmp.Or(value["mapping"], value["dirid"])
-	switch needs := c.Option(key).Privilege; {
-	case family == "net":
-		return bridge(c, node, key, value["bridge"])
-	case strings.Contains(needs, "Sys.Modify"):
-		return privilege(c, "/", "Sys.Modify", "system", key)
-	case strings.Contains(needs, "Mapping.Use") && mapping != "":
-		kind := map[string]string{"hostpci": "pci", "usb": "usb", "virtiofs": "dir"}[family]
-		return privilege(c, "/mapping/"+kind+"/"+mapping, "Mapping.Use", "mappings", key)
+	kind, name := map[string]string{"hostpci": "pci", "usb": "usb", "virtiofs": "dir"}[family], cmp.Or(value["mapping"], value["dirid"])
+	if kind == "" || name == "" {
+		return bridge(c, node, key, value["bridge"]).If(family == "net")
 	}
-	return nil
+	return cmp.Or(privilege(c, "/mapping/"+kind+"/"+name, "Mapping.Use", "mappings", key),
+		c.Require(step.Find{Kind: step.Mapping, At: node, What: kind + "/" + name}, func(cause string) *step.Outcome {
+			return step.Wait(status.Unsupported, "correct "+key+", or add the node under Datacenter > Resource Mappings", "%s", cause)
+		}))
 }
 
 func bridge(c *guest.Context, node, key, name string) *step.Outcome {

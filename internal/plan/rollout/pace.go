@@ -27,7 +27,9 @@ type work struct {
 	asked bool
 	// unpausable is true for a way back.
 	unpausable bool
-	staging    *cluster.Guest
+	// passing is true for what takes no guest that should serve down, and so waits for no failed sibling.
+	passing bool
+	staging *cluster.Guest
 	// privileges are what it needs on the guest, beyond those of any stop.
 	privileges []string
 	// replaced are the options that the guest will not start with as they are.
@@ -64,18 +66,22 @@ func (w work) beforeStop(begin func() *step.Outcome) *step.Outcome {
 
 // InTurn has the guests of one group go down one at a time, also for good.
 func InTurn(d *diff.Diff, next *step.Outcome) *step.Outcome {
+	return inTurn(d, "it is to be stopped", d.Want.Replica.Spare, next)
+}
+
+func inTurn(d *diff.Diff, why string, passing bool, next *step.Outcome) *step.Outcome {
 	if d.Want.Group == "" {
 		return next
 	}
 	alone := *d
 	alone.Boot = guest.BootImage{} // Its Image's pace and pause are about rebuilds.
-	return work{Diff: &alone, asked: true, why: "it is to be stopped"}.withPermit(step.Disrupt, func() *step.Outcome { return next })
+	return work{Diff: &alone, asked: true, passing: passing, why: why}.withPermit(step.Disrupt, func() *step.Outcome { return next })
 }
 
 // withPermit keeps to the pace of the guest's Image and group.
 func (w work) withPermit(level step.Level, next func() *step.Outcome) *step.Outcome {
 	permit := w.PermitAt(level)
-	permit.Urgent = w.asked
+	permit.Urgent, permit.Passing = w.asked, w.passing
 	if paused := w.imagePaused(); paused != nil {
 		return paused.Holding(step.Permit{})
 	}

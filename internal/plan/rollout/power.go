@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"pve-operator/internal/cluster"
@@ -24,13 +25,16 @@ func Power(d *diff.Diff) *step.Outcome {
 	case g.IsTemplate() || state == "":
 		return nil
 	case g.Running && !d.MayRun() && !d.Stalled():
-		o = cmp.Or(unstoppable(d), InTurn(d, cmp.Or(Drain(d), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
+		o = cmp.Or(unstoppable(d), d.AwaitHigherSpares().If(d.Held < step.Disrupt), InTurn(d, cmp.Or(Drain(d), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
 	case !g.Running && state == spec.Template && len(d.Holds) == 0:
 		o = cmp.Or(borrows(g), step.Run(step.MakeTemplate{On: d.On()}, "make %s a template", g))
 	case !g.Running && state == spec.Running && !d.Next.Failure.Unproven():
 		mounts := len(d.Mounting.Mounts) > 0
 		start := step.Run(step.Start{On: d.On()}, "start %s", g).Then(func(s *stored.GuestState) { s.Unchecked = mounts })
-		o = cmp.Or(d.ForeignPending("starting the guest"), d.CannotMount(), d.StartWouldWipe(), checkOwed(d), start)
+		o = cmp.Or(cannotStart(d), checkOwed(d), start)
+	}
+	if d.Want.Replica.Spare {
+		return o.Because(status.Updating, "its fleet has been scaled in")
 	}
 	return o.Because(status.Updating, "the document says state: "+string(state))
 }
@@ -70,6 +74,8 @@ func Restart(d *diff.Diff) *step.Outcome {
 		w.why = "there is a new ISO to boot from"
 	case keys == "":
 		return nil
+	case d.Intent.Placement.From != "" && slices.Contains(d.AwaitingRestart(), "node"):
+		w.why, w.asked = "it moves to "+d.Want.Node+", for the drain of "+d.Intent.Placement.From, true
 	case d.Want.Restart == spec.RestartAuto:
 		w.why = "changes of " + keys + " need a restart"
 	default:

@@ -212,6 +212,8 @@ const (
 	Hook      Requirement = "hook"
 	Pool      Requirement = "pool"
 	Privilege Requirement = "privilege"
+	// Mapping is a resource mapping, as pci/NAME, usb/NAME or dir/NAME.
+	Mapping Requirement = "mapping"
 )
 
 // The actions that leave Proxmox as it is.

@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
 )
 
@@ -79,6 +80,8 @@ type Report struct {
 	// Permit, if set, is what the guest holds from now on, and Asks what it waits for.
 	Permit *Permit
 	Asks   Permit
+	// Awaits is the guest whose next status may end the wait.
+	Awaits spec.Ref
 	// Staging is the staging guest that the work counts on.
 	Staging      *cluster.Guest
 	FailedDigest image.Digest
@@ -97,6 +100,8 @@ type Permit struct {
 	Group string
 	// Urgent does not wait for a soak.
 	Urgent bool
+	// Failed marks the permit that a failed guest keeps. Passing does not wait for such a one.
+	Failed, Passing bool
 }
 
 // Level says how far a Permit lets a guest go.
@@ -175,7 +180,7 @@ func (o *Outcome) With(r Report) *Outcome {
 	c.Changes, c.Notes, c.Needs = slices.Concat(r.Changes, c.Changes), slices.Concat(r.Notes, c.Notes), slices.Concat(r.Needs, c.Needs)
 	c.Unpausable, c.Polls, c.Down = c.Unpausable || r.Unpausable, c.Polls || r.Polls, c.Down || r.Down
 	c.Creates, c.Adopts, c.Stage = c.Creates || r.Creates, c.Adopts || r.Adopts, cmp.Or(c.Stage, r.Stage)
-	c.Mark = cmp.Or(c.Mark, r.Mark)
+	c.Mark, c.Awaits = cmp.Or(c.Mark, r.Mark), cmp.Or(c.Awaits, r.Awaits)
 	c.Wake, c.FailedDigest, c.Remember = Earlier(c.Wake, r.Wake), cmp.Or(c.FailedDigest, r.FailedDigest), slices.Concat(r.Remember, c.Remember)
 	return &c
 }

@@ -2,6 +2,7 @@
 package stored
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,6 +19,27 @@ type Intent struct {
 	Retried time.Time `json:"retried,omitzero"`
 	Paused  bool      `json:"paused,omitempty"`
 	Request Request   `json:"request,omitzero"`
+	// Placement follows from the document, and from the drains that people have asked for.
+	Placement Placement `json:"placement,omitzero"`
+}
+
+// Placement is the node that we have chosen for a guest.
+type Placement struct {
+	// Home is where it belongs. For a document that names one node, it is set only beside From.
+	Home string `json:"home,omitempty"`
+	// From is the node whose drain sent it to Refuge. It stays until the guest is home again.
+	From   string `json:"from,omitempty"`
+	Refuge string `json:"refuge,omitempty"`
+	// Obstacle gives each node's cause, when none would do.
+	Obstacle string `json:"obstacle,omitempty"`
+}
+
+// Target returns the node that the guest is to be on, or "". Named is that of its document, if that names one.
+func (p Placement) Target(named string) string {
+	if named != "" && named != p.Home {
+		return named
+	}
+	return cmp.Or(p.Refuge, p.Home)
 }
 
 // Latest returns the place of the last command in the document's sequence.

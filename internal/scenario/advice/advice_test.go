@@ -31,7 +31,7 @@ type trouble struct {
 type way []move
 
 func troubles() []trouble {
-	return slices.Concat(guestTroubles, volumeTroubles, diskTroubles, imageTroubles, rolloutTroubles, refusals)
+	return slices.Concat(guestTroubles, volumeTroubles, diskTroubles, imageTroubles, rolloutTroubles, nodeTroubles, refusals)
 }
 
 func TestEveryReasonThatNeedsAPersonHasACase(t *testing.T) {

@@ -22,7 +22,8 @@ type operation struct {
 	// amended are applied over them, and have a change that waits for the operation.
 	amended string
 
-	// One of these three begins it.
+	// One of these begins it. Drain names a node.
+	drain   string
 	image   file
 	apply   string
 	command command
@@ -34,6 +35,8 @@ type operation struct {
 	holds map[string]string
 	// frees is the data that is to go. All other data must stay, in one volume each.
 	frees []string
+	// replicated is the vmid of a guest whose replication must still work.
+	replicated int
 	// stopped is a guest that must not be started.
 	stopped string
 }
@@ -226,6 +229,24 @@ func deletion(ref string, keepData bool) command {
 	return command{bus.VerbDelete, request}
 }
 
+// scaling changes the count of a fleet that has had two replicas.
+func scaling(name, ref, document, slot string, from, to int) operation {
+	count := func(replicas int) string {
+		return strings.Replace(document, "node: pve1", fmt.Sprintf("node: any\nvmid: 200\nreplicas: %d", replicas), 1)
+	}
+	op := operation{name: name, before: images + count(2), amended: images + count(from), apply: count(to), ends: only(ref, status.Converged), holds: map[string]string{}}
+	for i := 1; i <= max(to, 2); i++ {
+		replica := fmt.Sprint(ref, "-", i)
+		if op.ends[replica] = status.Converged; i > to {
+			op.ends[replica], op.stopped = status.ScaledIn, replica
+		}
+		if i <= 2 {
+			op.holds[replica+" "+slot] = replica + " " + slot
+		}
+	}
+	return op
+}
+
 var operations = []operation{
 	{name: "create VM", before: images, apply: vm, ends: only("vm web", status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
 	{name: "create VM with mounts", before: images + disk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
@@ -245,7 +266,7 @@ var operations = []operation{
 		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
 	},
 	{
-		name: "roll back replicated VM", cluster: pvesim.Options{Nodes: 2, Storages: pvesim.BlockStorages()},
+		name: "roll back replicated VM", replicated: 100, cluster: pvesim.Options{Nodes: 2, Storages: pvesim.BlockStorages()},
 		before: images + strings.ReplaceAll(vm, ": data", ": local-zfs"),
 		prepare: func(r *rig.Rig) {
 			r.Must(r.Sim.AddReplication(100, "pve2"))
@@ -297,6 +318,11 @@ var operations = []operation{
 	withdrawal("withdraw from a stopped container", "container dns", container, brokenRoot, "rootfs", "mp0"),
 	{name: "delete container and keep data", before: containerDoc, command: deletion("container dns", true)},
 	{name: "delete container and keep its root", before: ignoring(containerDoc), command: deletion("container dns", true)},
+
+	scaling("scale VMs in", "vm web", vm, "scsi1", 2, 1), scaling("scale VMs out", "vm web", vm, "scsi1", 1, 3),
+	scaling("scale containers in", "container dns", container, "mp0", 2, 1), scaling("scale containers out", "container dns", container, "mp0", 1, 3),
+	{name: "drain VM", cluster: pvesim.Options{Nodes: 2}, before: images + vm, drain: "pve1", ends: only("vm web", status.Converged), holds: vmAloneRuns("system 1")},
+	{name: "drain container", cluster: pvesim.Options{Nodes: 2}, before: containerDoc, drain: "pve1", ends: only("container dns", status.Converged), holds: containerRuns("system 1")},
 
 	{name: "create Disk", before: images + vm, apply: disk + vm + usesDisk, ends: vmEnds(status.Converged), holds: vmAloneRuns("system 1")},
 	{

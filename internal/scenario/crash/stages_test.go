@@ -48,7 +48,7 @@ func unreached(t *testing.T) (names []string) {
 
 // outsideTheHarness are the stages that send Proxmox nothing in any operation that runs its course.
 var outsideTheHarness = []string{
-	"beforeStop", "afterStart", "yieldIfTainted", "checkSnippets", // They make no request.
+	"beforeStop", "afterStart", "yieldIfTainted", "awaitPredecessors", "checkSnippets", // They make no request.
 	"checkSlot", "updateSnippets", "recordInbox", // They answer a change that a person makes meanwhile.
 	"restorePassword", // Only a VM has one, and only the first release parked VMs.
 }

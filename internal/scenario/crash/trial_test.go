@@ -63,11 +63,11 @@ func (op operation) run(t *testing.T, scheme scheme, unharmedRun *outcome) (got 
 		if tr.needsPerson {
 			return
 		}
-		got.points, got.tasks = s.points()
-		got.picture, got.imports, got.starts = picture(r), len(r.Sim.Imports())-imports, tr.starts()-starts
-		if tr.check(); op.cluster.Nodes > 1 {
-			r.Must(r.Sim.Replicate(100))
+		if got.points, got.tasks = s.points(); op.replicated != 0 {
+			r.Must(r.Sim.Replicate(op.replicated)) // The run also drops the copy of a volume that has left.
 		}
+		got.picture, got.imports, got.starts = picture(r), len(r.Sim.Imports())-imports, tr.starts()-starts
+		tr.check()
 		if unharmedRun != nil {
 			tr.compare(got, *unharmedRun)
 		}
@@ -112,7 +112,7 @@ func newTrial(r *rig.Rig, op operation) *trial {
 	}
 	tr.Converge(tr.before)
 	for ref := range tr.reasons() {
-		if strings.HasPrefix(ref, "disk ") {
+		if strings.HasPrefix(ref, "disk ") || tr.Status(ref).Replicas != nil {
 			continue
 		}
 		guest := tr.Guest(ref)
@@ -145,6 +145,8 @@ func (tr *trial) begin() {
 	case tr.image.name != "":
 		volid, content := rig.Image(tr.image.name, tr.image.text)
 		tr.AddFile("pve1", volid, content)
+	case tr.drain != "":
+		_, err = rig.Call[bus.NodeReply](tr.Rig, bus.VerbDrain, bus.NodeRequest{Node: tr.drain})
 	case tr.apply != "":
 		_, err = tr.TryApply(tr.apply, false)
 	default:
@@ -164,8 +166,15 @@ func (tr *trial) recover(h harm) {
 		tr.misreadOneGuest()
 		tr.Restart()
 	case loseStore:
-		tr.RestartEmpty()
+		if tr.RestartEmpty(); tr.drain != "" {
+			tr.begin()
+		}
 		tr.applyAgain(tr.latestDocuments())
+		if tr.apply != "" && tr.stopped != "" && !tr.Has(tr.stopped) {
+			// Only the lost store knew of the scale-in, so get lists the replica as having no document.
+			tr.Adopt(tr.before)
+			tr.Adopt(tr.apply)
+		}
 	case refuse, killTask:
 		tr.needsPerson = !tr.lookAfterFailure(h)
 	case fail, loseReply, unharmed:
@@ -224,7 +233,7 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 	for _, resource := range tr.Get("").Resources {
 		ref, s := resource.String(), resource.Status
 		switch {
-		case resource.Kind == spec.KindImage:
+		case resource.Kind == spec.KindImage || s.Replicas != nil:
 		case (tr.command.verb == bus.VerbRollback || ref == tr.stopped) && strings.Contains(s.Message, "rescan"):
 			return false // The disk to go back to is in no config.
 		case h == killTask && s.Reason == status.RestartNeeded:
@@ -290,6 +299,9 @@ func (tr *trial) check() {
 		}
 		if before, existed := tr.identities[ref]; existed && identity(guest) != before {
 			tr.T.Errorf("%s was %s, and is %s", ref, before, identity(guest))
+		}
+		if guest.Node == tr.drain {
+			tr.T.Errorf("%s is still on %s", ref, guest.Node)
 		}
 		if guest.Running == (ref == tr.stopped) {
 			tr.T.Errorf("whether %s runs is %t", ref, guest.Running)

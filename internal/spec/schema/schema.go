@@ -46,7 +46,8 @@ func definitions() map[string]*schema {
 		"password": either(text(), object(field{"secret", text(), "The name of a secret on the orchestrator."}, hidden)),
 		"snippet": either(str(), object(
 			field{"file", str(), "A local file, relative to this one."},
-			field{"text", str(), "The snippet itself."}, hidden)),
+			field{"text", str(), "The snippet itself."}, hidden,
+			field{"vars", mapOf(either(scalar(), ref("password"))), "Values for ${{ NAME }} in it: a text, or {secret: NAME}."})),
 		"shutdown": object(
 			field{"timeout", ref("duration"), "How long the guest gets to stop."},
 			field{"force", ref("boolean"), "Power it off if it has not stopped by then. Left out, only a guest that failed its check is."}),
@@ -77,13 +78,21 @@ func document(kind spec.Kind, fields ...field) *schema {
 }
 
 func guest(kind spec.Kind, config *schema) *schema {
-	fields := []field{{"node", text(), "Where the guest is made."}}
+	fields := append(guestFields(config), field{"profile", ref("name"), "A Profile of defaults; this document's keys win."})
 	if kind != spec.KindProfile {
-		fields = append(fields,
-			field{"vmid", integer(spec.MinVMID, spec.MaxVMID), "Its id; a free one by default."},
-			field{"profile", ref("name"), "A Profile of defaults; this document's keys win."})
+		vmid := field{"vmid", integer(spec.MinVMID, spec.MaxVMID), "Its id, or that of the first replica; a free one by default."}
+		fields = append(fields, vmid,
+			field{"replicas", integer(0, spec.MaxReplicas), "How many guests to make, named NAME-1 and up. Those above the count are stopped, and kept."},
+			field{"each", mapOf(object(append(guestFields(config), vmid)...)), "What is particular to some replicas, by their number."})
 	}
-	return document(kind, append(fields, []field{
+	return document(kind, fields...)
+}
+
+// guestFields are those that a guest, a Profile and one replica can all have.
+func guestFields(config *schema) []field {
+	return []field{
+		{"node", either(text(), listOf(text())), "Where the guest is made: a node, a list to choose from, or any."},
+		{"after", either(str(), listOf(str())), "Guests that must be Ready before its first start, such as vm/dns."},
 		{"onNewImage", enum(spec.Ignore, spec.Replace, spec.Recreate), "What a new image does: nothing, a new boot disk, or a new boot disk and a reset of the options that the document does not name."},
 		{"state", enum(spec.Running, spec.Stopped, spec.Template), "The state to keep. Without it the guest is started once, and then left alone."},
 		{"restart", enum(spec.RestartManual, spec.RestartAuto), "Who restarts the guest for a change that needs it."},
@@ -98,7 +107,7 @@ func guest(kind spec.Kind, config *schema) *schema {
 		{"create", ref("create"), "Used when the guest or its root is made, and never compared."},
 		{"config", config, "Proxmox's own options. Only those named here are managed."},
 		{"extra", mapOf(scalar()), "Options of a newer Proxmox, sent unchecked."},
-	}...)...)
+	}
 }
 
 func health() *schema {

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -48,6 +49,7 @@ func validate(t spectest.TB, text string) error {
 		t.Fatalf("%v", err)
 	}
 	var loaded, documents []any
+	text = regexp.MustCompile(`(?m)^( +)(\d+):`).ReplaceAllString(text, `$1"$2":`) // An editor takes every key for text.
 	if err := yaml.Load([]byte(text), &loaded, yaml.WithAllDocuments()); err != nil {
 		t.Fatalf("%v", err)
 	}

@@ -1,0 +1,87 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/spec"
+)
+
+// onFleet passes a command on to a fleet's replicas. One that only a guest which serves
+// can take leaves out the spare ones, and goes on past a replica that refuses.
+func (o *order) onFleet(ctx context.Context, ref spec.Ref) error {
+	members, leaves := o.state.Members(ref), o.verb == bus.VerbDelete || o.verb == bus.VerbRelease
+	if err := o.lookAt(ctx, members...); err != nil {
+		return err
+	}
+	var refusals []string
+	for _, member := range members {
+		if want := o.state.Set().Guests[member]; want != nil && want.Replica.Spare && slices.Contains(commandsOnServing, o.verb) {
+			continue
+		}
+		if err := o.onOne(ctx, member); err != nil && (leaves || !isRefusal(err)) {
+			return err
+		} else if err != nil {
+			refusals = append(refusals, fmt.Sprintf("%s stays as it is: %v", member, err))
+		}
+	}
+	switch {
+	case leaves && len(members) == 0:
+		o.removed = []spec.Ref{ref}
+	case leaves:
+		o.change(ref, func(e *state.Entry) { e.Intent.Request = o.planRequest() })
+	case o.verb == bus.VerbPause || o.verb == bus.VerbResume:
+		o.setPaused(ref)
+	case len(o.changed) == 0:
+		return bus.Errorf(bus.CodeRefused, "no replica of %s can take a %s; %s", ref, o.verb, cmp.Or(strings.Join(refusals[:min(len(refusals), 1)], ""), "it has none that serves"))
+	case o.verb != bus.VerbAbort:
+		o.reply.Notes = append(o.reply.Notes, refusals...)
+	}
+	o.reply.Notes = distinct(o.reply.Notes)
+	return nil
+}
+
+var commandsOnServing = []bus.Verb{bus.VerbRebuild, bus.VerbRollback, bus.VerbRestart}
+
+func distinct(notes []string) []string {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(notes, func(note string) bool {
+		repeated := seen[note]
+		seen[note] = true
+		return repeated
+	})
+}
+
+// onGuest takes a command on one guest or Disk. A replica that its fleet still counts is
+// made anew after a delete, as if its document had been applied again.
+func (o *order) onGuest(ctx context.Context, ref spec.Ref) error {
+	want := o.state.Set().Guests[ref]
+	counted := want != nil && want.Replica.Of != "" && !want.Replica.Spare && !o.state.Intent(want.Fleet()).Request.Leaves()
+	if counted && o.verb == bus.VerbRelease {
+		return bus.Errorf(bus.CodeRefused, "%s counts among the replicas of %s; lower their count first, or release them all: pvectl release %[2]s", ref, want.Fleet())
+	}
+	if err := o.lookAt(ctx, ref); err != nil {
+		return err
+	}
+	if err := o.onOne(ctx, ref); err != nil {
+		return err
+	}
+	if counted && o.verb == bus.VerbDelete {
+		o.change(ref, func(e *state.Entry) { e.Again = true })
+		o.reply.Message += ", and then made anew with blank volumes, since " + want.Fleet().String() + " counts it"
+	}
+	return nil
+}
+
+// keepFleetOf calls off the leaving of a fleet, one of whose replicas is to stay.
+func (o *order) keepFleetOf(ref spec.Ref) {
+	if e, _ := o.state.Entry(ref); e.Document.IsReplica() && o.state.Intent(e.Document.Guest.Fleet()).Request.Leaves() {
+		o.change(e.Document.Guest.Fleet(), func(e *state.Entry) { e.Intent.Request = stored.Request{} })
+	}
+}

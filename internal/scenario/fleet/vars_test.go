@@ -1,0 +1,46 @@
+package fleet
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"pve-operator/internal/status"
+)
+
+// snippet returns the vendor data that a VM's config names.
+func (s site) snippet(ref string) string {
+	g := s.Guest(ref)
+	path, err := s.Sim.VolumePath(g.Node, strings.TrimPrefix(g.Config["cicustom"], "vendor="))
+	s.Must(err)
+	text, err := os.ReadFile(path)
+	s.Must(err)
+	return string(text)
+}
+
+func TestASecretReachesTheSnippetAndNothingElse(t *testing.T) {
+	run(t, func(s site) {
+		document := vm.db(2, ` cicustom: {vendor: {text: "#cloud-config\nfqdn: ${{ name }}.${{ zone }}\nwho: ${{ index }} ${{ address }}\ntoken: ${{ token }}\n", vars: {zone: example.org, token: {secret: join}}}}`)
+		s.Apply(document)
+		s.want("the wait", s.Await(vm.replica(1), status.SecretMissing).Message, "secret join")
+		if s.Guest(vm.replica(1)).Running {
+			s.T.Error("it has started without its secret")
+		}
+		s.AddSecret("join", `hunter2: "#"`)
+		s.Await(vm.fleet(), status.Converged)
+		s.want("the snippet", s.snippet(vm.replica(2)), "fqdn: \"db-2.example.org\"\nwho: \"2 192.0.2.22\"\n"+`token: "hunter2: \"#\""`)
+
+		s.AddSecret("join", "hunter3")
+		s.Until("the new secret is there", func() bool { return strings.Contains(s.snippet(vm.replica(1)), "hunter3") })
+		s.Settle()
+		s.Must(os.Remove(filepath.Join(s.SecretsDir(), "join")))
+		s.Await(vm.replica(1), status.SecretMissing)
+		s.want("the snippet", s.snippet(vm.replica(1)), "hunter3")
+		shown := fmt.Sprint(s.Said(), s.dump(), s.Plan(document), string(s.Get(vm.replica(1)).Resources[0].Document), s.Sim.Guests())
+		if strings.Contains(shown, "hunter") {
+			s.T.Errorf("the secret shows in:\n%s", shown)
+		}
+	})
+}
