@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -64,6 +65,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	if *duration == 0 {
 		t.Skip("skipped: run make chaos")
 	}
+	t.Parallel()
 	s := start(t)
 	s.populate()
 
@@ -104,7 +106,10 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 
 func start(t *testing.T) *site {
 	s := &site{t: t, random: rand.New(rand.NewPCG(*seed, 0)), strangers: map[int]pvesim.Guest{}}
-	config := sandbox.Config{Cluster: pvesim.Options{Dir: *keep, Nodes: nodes, Seed: *seed, TaskTime: 50 * time.Millisecond}}
+	config := sandbox.Config{Cluster: pvesim.Options{Nodes: nodes, Seed: *seed, TaskTime: 50 * time.Millisecond}}
+	if *keep != "" {
+		config.Cluster.Dir = filepath.Join(*keep, t.Name())
+	}
 	if !*embedded {
 		s.nats = bustest.Start(t)
 		config.NATSURL = s.nats.URL()

@@ -147,10 +147,15 @@ func (s *site) populate() {
 	s.Apply(s.documents())
 	s.stored = s.written
 	s.converge()
+	s.writeData()
+}
+
+// writeData marks each data volume, and records who and where each guest is.
+func (s *site) writeData() {
 	for _, m := range s.fleet {
 		m.vmid = s.Get(m.Kind.Word(), m.Name).Status.VMID
 		guest, _ := s.Cluster.Guest(m.vmid)
-		m.identity, m.disk = identity(guest), guest.Volumes["scsi2"]
+		m.node, m.identity, m.disk = guest.Node, identity(guest), guest.Volumes["scsi2"]
 		for _, slot := range m.dataSlots {
 			file, err := os.OpenFile(s.volumeFile(guest, slot), os.O_WRONLY, 0)
 			s.must(err)

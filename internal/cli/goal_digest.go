@@ -124,10 +124,10 @@ func (g onDigest) evaluate(resources []bus.Resource) verdict {
 			lost = append(lost, loss)
 		case !g.digest.is(s.Digest):
 			unaware = append(unaware, g.notYetChosen(r))
-		case behind(s) || s.Phase == status.Working || s.Phase == status.Waiting:
-			v.pending = append(v.pending, r)
 		case s.Rollout != nil && len(s.Rollout.Excluded) > 0:
 			v.failed = append(v.failed, g.excluded(r, s.Rollout.Excluded))
+		case behind(s) || s.Phase == status.Working || s.Phase == status.Waiting:
+			v.pending = append(v.pending, r)
 		default:
 			if names = append(names, r.Name); s.Rollout != nil {
 				running, guests = running+s.Rollout.UpToDate, guests+s.Rollout.Guests
@@ -170,7 +170,7 @@ func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
 		return verdict{pending: []bus.Resource{withStatus(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
 	case s.Phase == status.Ready && runsIt:
 		return verdict{summary: fmt.Sprintf("%s runs %s.", g.target, g.digest)}
-	case s.Phase == status.Ready && !s.Follows && slices.ContainsFunc(resources, func(r bus.Resource) bool {
+	case s.Phase != status.Working && slices.ContainsFunc(resources, func(r bus.Resource) bool {
 		return r.Status.Rollout != nil && slices.Contains(r.Status.Rollout.Excluded, guest.String())
 	}):
 		return verdict{failed: []bus.Resource{g.excluded(guest, []string{guest.String()})}}

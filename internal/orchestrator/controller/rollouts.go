@@ -102,7 +102,7 @@ func (c *Controller) SumUp() {
 	for ref, s := range c.state.Statuses() {
 		if t := tallies[s.Image]; t != nil {
 			t.add(ref, s)
-			if want := guests[ref]; want != nil && asksToFollow(want) && !s.Follows && s.Digest != t.choice.Digest {
+			if want := guests[ref]; want != nil && asksToFollow(want) && (!s.Follows || s.Reason == status.RebuildNeeded) && s.Digest != t.choice.Digest && s.Phase != status.Working {
 				t.Excluded = append(t.Excluded, ref.String())
 			}
 		}
