@@ -122,6 +122,16 @@ func (g *guest) volume(slot string) string {
 	return id
 }
 
+// passwordHash returns the password that cloud-init would give the VM's user.
+func (g *guest) passwordHash() string {
+	g.s.Helper()
+	var userData string
+	g.s.must(g.s.admin.get(g.s.ctx, guestPath(g.address)+"/cloudinit/dump?type=user", &userData))
+	_, rest, _ := strings.Cut(userData, "\npassword: ")
+	hash, _, _ := strings.Cut(rest, "\n")
+	return hash
+}
+
 // pid tells one run of the guest from the next, and is zero while it is stopped.
 func (g *guest) pid() int {
 	g.s.Helper()

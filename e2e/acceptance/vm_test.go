@@ -1,15 +1,19 @@
 package acceptance
 
 import (
+	"crypto/rand"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/GehirnInc/crypt/sha256_crypt"
 
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
 )
 
 func vmOptions(s *scenario) {
+	password := "p" + rand.Text()
 	s.step("create, with a vmid of the orchestrator's choice")
 	vm := s.vm("a")
 	delete(vm.fields, "vmid")
@@ -18,12 +22,15 @@ func vmOptions(s *scenario) {
 	vm.config["ide0"] = "{cloudinit: $STORAGE}"
 	vm.config["ide2"] = "{cdrom: none}"
 	vm.config["ciuser"] = "admin"
+	vm.config["cipassword"] = password
 	s.exits(2, s.text(vm), "plan", "-f", "-")
 	s.apply(vm)
 	expect(s, "the vmid", s.status(vm).VMID, s.vmids.first)
 	vm.runs(vm.image.latest)
 	vm.hasSize("scsi0", 8*option.MiB)
 	data, pid, identity := vm.mark("scsi1"), vm.pid(), vm.identity()
+	hash := vm.passwordHash()
+	s.must(sha256_crypt.New().Verify(hash, []byte(password)))
 
 	s.step("a second apply writes nothing")
 	s.applyAgain(vm)
@@ -78,6 +85,14 @@ func vmOptions(s *scenario) {
 	vm.runs(vm.image.latest)
 	vm.holds("scsi1", data)
 	s.applyAgain(vm)
+
+	s.step("a password that is sent again has the same hash")
+	vm.config["cipassword"] = "another"
+	s.apply(vm)
+	s.must(sha256_crypt.New().Verify(vm.passwordHash(), []byte("another")))
+	vm.config["cipassword"] = password
+	s.apply(vm)
+	expect(s, "the hash", vm.passwordHash(), hash)
 
 	s.step("delete, with its data")
 	volume := vm.volume("scsi1")

@@ -33,6 +33,16 @@ func TestANodeReportsItsOwnBridgesAndMemory(t *testing.T) {
 	})
 }
 
+func TestUserDataShowsAPasswordHashAsItWasSent(t *testing.T) {
+	onSite(t, pvesim.Release9, func(s site) {
+		const hash, userData = "$5$salt$hash", "/nodes/pve1/qemu/100/cloudinit/dump?type=user"
+		s.add(100, false, "", "memory: 64")
+		s.ok(s.root("PUT /nodes/pve1/qemu/100/config cipassword=" + hash))
+		s.says(s.ask(pvesim.AdminToken, "pve1", userData), `\npassword: `+hash+`\n`, true)
+		s.says(s.ask(pvesim.AuditorToken, "pve1", userData), `\npassword: **********\n`, true)
+	})
+}
+
 func TestTheAgentReportsTheFileSystemsThatATestSets(t *testing.T) {
 	simulate(t, pvesim.Options{}, func(t *testing.T, b bench) {
 		b.boot("system", "virtio1", "data:1,serial=pg")

@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -19,7 +20,7 @@ func init() {
 			return r.regenerateCloudInit(g)
 		})
 	})
-	handle("GET "+vmPath+"/cloudinit/dump", schema{"type": oneOf("network").required()}, onGuest("VM.Audit"), (*Cluster).dumpCloudInitNetwork)
+	handle("GET "+vmPath+"/cloudinit/dump", schema{"type": oneOf("user network").required()}, onGuest("VM.Audit"), (*Cluster).dumpCloudInit)
 }
 
 var cloudInitOptions = []string{"cicustom", "cipassword", "citype", "ciupgrade", "ciuser", "nameserver", "searchdomain", "sshkeys"}
@@ -146,10 +147,17 @@ func (c *Cluster) readSnippets(n *node, config params) (params, error) {
 	return texts, nil
 }
 
-func (c *Cluster) dumpCloudInitNetwork(r *request) (any, error) {
+func (c *Cluster) dumpCloudInit(r *request) (any, error) {
 	g, err := r.guest(kindVM, r.vmid)
 	if err != nil {
 		return nil, err
 	}
-	return networkData(g.config), nil
+	if r.params["type"] == "network" {
+		return networkData(g.config), nil
+	}
+	config := maps.Clone(g.config)
+	if config.has("cipassword") && !c.allowed(r.who, guestPath(g.id), "VM.Config.Cloudinit") {
+		config["cipassword"] = "**********"
+	}
+	return userData(g.id, config), nil
 }
