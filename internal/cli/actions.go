@@ -110,7 +110,7 @@ stay as they are; "pvectl apply --adopt" takes them back.`,
 	goal:  func(t target) goal { return &converged{target: t, known: true, released: true} },
 }, {
 	verb:  bus.VerbDelete,
-	short: "Destroy a guest, Disk or detached volume, or forget an Image or Profile",
+	short: "Destroy a guest, Disk or detached volume, or forget an Image, Profile or Notifier",
 	long: `Destroy a guest, a Disk or a detached volume, or forget an Image or a Profile.
 A guest with data volumes of its own needs --keep-data or --delete-data. Its boot
 disk or root is one, unless its onNewImage is replace or recreate. Image files

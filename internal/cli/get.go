@@ -94,6 +94,7 @@ var (
 		{spec.KindVM, guestColumns},
 		{spec.KindContainer, guestColumns},
 		{spec.KindProfile, nil},
+		{spec.KindNotifier, nil},
 	}
 )
 

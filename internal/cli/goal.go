@@ -120,7 +120,7 @@ func (c *converged) evaluate(resources []bus.Resource) verdict {
 		}
 		count++
 		switch {
-		case c.released && (r.Kind == spec.KindImage || r.Kind == spec.KindProfile):
+		case c.released && (r.Kind == spec.KindImage || r.Kind == spec.KindProfile || r.Kind == spec.KindNotifier):
 			v.pending = append(v.pending, r) // It is released after its guests, whatever its phase.
 		case r.Status.Phase == status.Failed:
 			v.failed = append(v.failed, r)

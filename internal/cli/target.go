@@ -17,7 +17,7 @@ var (
 	guestKinds    = kinds{spec.KindVM.Word(), spec.KindContainer.Word()}
 	rolloutKinds  = guestKinds.and(spec.KindImage.Word())
 	managedKinds  = rolloutKinds.and(spec.KindDisk.Word())
-	documentKinds = managedKinds.and(spec.KindProfile.Word())
+	documentKinds = managedKinds.and(spec.KindProfile.Word(), spec.KindNotifier.Word())
 	allKinds      = documentKinds.and(bus.KindFile, bus.KindVolume)
 )
 

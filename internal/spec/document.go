@@ -14,6 +14,7 @@ const (
 	KindVM        Kind = "VM"
 	KindContainer Kind = "Container"
 	KindProfile   Kind = "Profile"
+	KindNotifier  Kind = "Notifier"
 )
 
 // Word returns the kind as it stands in commands, subjects and labels.
@@ -31,13 +32,14 @@ type Ref struct {
 // String returns the form that pvectl's commands take, such as "vm web-1".
 func (r Ref) String() string { return r.Kind.Word() + " " + r.Name }
 
-// Document is one document as it was written. Exactly one of Image, Disk and
-// Guest is set; a Profile is a Guest that may leave anything out.
+// Document is one document as it was written. Exactly one of Image, Disk, Guest and
+// Notifier is set; a Profile is a Guest that may leave anything out.
 type Document struct {
 	Ref
-	Image *Image
-	Disk  *Disk
-	Guest *Guest
+	Image    *Image
+	Disk     *Disk
+	Guest    *Guest
+	Notifier *Notifier
 
 	origin *origin // nil unless the document came from Parse
 }

@@ -36,6 +36,8 @@ func (r *reader) document(root *node) *Document {
 		d.Guest = r.guest(root, option.Container)
 	case KindProfile:
 		d.Guest = r.profile(root)
+	case KindNotifier:
+		d.Notifier = r.notifier(root)
 	}
 	return d
 }

@@ -100,6 +100,8 @@ func (r *reader) unknown(n *node, what, advice string) {
 	switch {
 	case n.shape == null && n.parent.parent != nil && followsSecret(n):
 		r.note(n.keyAt, n.parent.field(), "a key without a value follows a password; put a password that holds a comma in quotes")
+	case n.shape == null && r.ref.Kind == KindNotifier:
+		r.note(n.keyAt, n.parent.field(), "a key has no value; put an address that holds a comma in quotes")
 	case strings.Contains(n.key, "\u00a0"):
 		r.failKey(n, "the key holds a no-break space, as text copied from a web page does; use plain spaces")
 	case strings.ContainsAny(n.key, ":="):

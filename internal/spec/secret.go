@@ -57,8 +57,11 @@ func (r *reader) hidden(n *node) {
 	}
 }
 
-// Redacted returns the document with its literal passwords hidden.
+// Redacted returns the document with its literal passwords, or a Notifier's URL, hidden.
 func (d *Document) Redacted() *Document {
+	if d.Notifier != nil {
+		return d.withURL(d.Notifier.URL.hidden())
+	}
 	return d.withGuests(func(g *Guest, _ int) {
 		g.Password, g.Create.Password = g.Password.hidden(), g.Create.Password.hidden()
 	})
@@ -94,6 +97,9 @@ func (d *Document) Hiding(hides func(text string) bool) (_ *Document, parts []st
 // WithSecretsOf returns the document with its hidden passwords, snippets and vars
 // taken from stored, which may be nil.
 func (d *Document) WithSecretsOf(stored *Document) *Document {
+	if stored != nil && stored.Notifier != nil && d.Notifier != nil {
+		return d.withURL(d.Notifier.URL.or(stored.Notifier.URL))
+	}
 	if stored == nil || stored.Guest == nil {
 		return d
 	}

@@ -61,6 +61,8 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 			set.Images[d.Name] = d.Image
 		case d.Disk != nil:
 			set.Disks[d.Name] = d.Disk
+		case d.Notifier != nil:
+			c.checkNotifier(d)
 		case d.Kind == KindProfile:
 			c.checkChain(d)
 		case d.IsReplica():

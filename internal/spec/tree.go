@@ -108,6 +108,8 @@ func (d *Document) tree(style notation) *node {
 			with("format", text(d.Disk.Format)).with("volume", text(d.Disk.Volume))
 	case d.Guest != nil:
 		d.Guest.addTo(root, style)
+	case d.Notifier != nil:
+		root.with("url", d.Notifier.URL.tree()).with("format", text(d.Notifier.Format))
 	}
 	return root
 }

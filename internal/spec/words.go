@@ -100,7 +100,7 @@ func alternatives[T ~string](words []T) string {
 	return b.String()
 }
 
-var kinds = []Kind{KindVM, KindContainer, KindDisk, KindImage, KindProfile}
+var kinds = []Kind{KindVM, KindContainer, KindDisk, KindImage, KindProfile, KindNotifier}
 
 // ParseKind reads a kind as people type it: in any case, in the plural, or as ct.
 func ParseKind(word string) (Kind, error) {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,7 +35,7 @@ func (s *Server) dump(ctx context.Context, request bus.DumpRequest, _ nats.Heade
 		}
 		redacted := stored[ref].Redacted()
 		if !redacted.Equal(stored[ref]) {
-			reply.Notes = append(reply.Notes, fmt.Sprintf("the password of %s is hidden; applying this dump leaves it as it is", ref))
+			reply.Notes = append(reply.Notes, fmt.Sprintf("the %s of %s is hidden; applying this dump leaves it as it is", cmp.Or(map[spec.Kind]string{spec.KindNotifier: "url"}[ref.Kind], "password"), ref))
 		}
 		if !request.Snippets {
 			var hidden []string

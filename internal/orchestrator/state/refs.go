@@ -15,7 +15,7 @@ func IsPlanned(ref spec.Ref) bool { return ref.Kind.IsGuest() || ref.Kind == spe
 func ImageRef(name string) spec.Ref { return spec.Ref{Kind: spec.KindImage, Name: name} }
 
 // Kinds are in the order of lists: each before those that can name it.
-var Kinds = []spec.Kind{spec.KindProfile, spec.KindImage, spec.KindDisk, spec.KindVM, spec.KindContainer}
+var Kinds = []spec.Kind{spec.KindProfile, spec.KindImage, spec.KindDisk, spec.KindVM, spec.KindContainer, spec.KindNotifier}
 
 // CompareRefs orders by kind, and then by name.
 func CompareRefs(a, b spec.Ref) int {

@@ -21,7 +21,7 @@ func JSON() ([]byte, error) {
 // Documents returns the schema of one document of any kind. It is in draft 7,
 // which the most editors read.
 func Documents() *jsonschema.Schema {
-	kinds := []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindDisk, spec.KindImage, spec.KindProfile}
+	kinds := []spec.Kind{spec.KindVM, spec.KindContainer, spec.KindDisk, spec.KindImage, spec.KindProfile, spec.KindNotifier}
 	root := &schema{
 		Schema: "http://json-schema.org/draft-07/schema#", Title: "pve-operator document",
 		Type: "object", Required: []string{"kind", "name"}, Properties: map[string]*schema{"kind": enum(kinds...)},
@@ -64,6 +64,7 @@ func definitions() map[string]*schema {
 		"Profile":   guest(spec.KindProfile, either(ref("vmConfig"), ref("containerConfig"))),
 		"Disk":      disk(),
 		"Image":     image(),
+		"Notifier":  notifier(),
 	}
 	all["vmConfig"], all["containerConfig"] = config(option.VM), config(option.Container)
 	return all
@@ -151,6 +152,12 @@ func disk() *schema {
 		field{"size", ref("size"), "The size; it can only grow."},
 		field{"format", enum("raw", "qcow2", "vmdk"), "The file format, used when the volume is made."},
 		field{"volume", str(), "An existing volume to take over without copying it."}), "node")
+}
+
+func notifier() *schema {
+	return requiring(document(spec.KindNotifier,
+		field{"url", ref("password"), "The webhook's address, or {secret: NAME}. It is never shown."},
+		field{"format", enum(spec.WebhookFormats...), "What the receiver takes; json by default."}), "url")
 }
 
 func image() *schema {

@@ -113,7 +113,7 @@ func TestTheSchemaAndTheParserKnowTheSameFields(t *testing.T) {
 	health := asMap(defined["health"])
 	for fields, s := range map[string]*jsonschema.Schema{
 		"kind: VM, KEY": defined["VM"], "kind: Container, KEY": defined["Container"],
-		"kind: Disk, KEY": defined["Disk"], "kind: Image, KEY": defined["Image"],
+		"kind: Disk, KEY": defined["Disk"], "kind: Image, KEY": defined["Image"], "kind: Notifier, KEY": defined["Notifier"],
 		"kind: Image, source: {KEY}": asMap(defined["Image"].Properties["source"]), "kind: Image, rollout: {KEY}": defined["Image"].Properties["rollout"],
 		"kind: VM, shutdown: {KEY}": defined["shutdown"], "kind: VM, hooks: {KEY}": defined["hooks"],
 		"kind: VM, ha: {KEY}": defined["ha"], "kind: Container, create: {KEY}": defined["create"], "kind: VM, health: {KEY}": health,
