@@ -19,6 +19,8 @@ const (
 	// maxRequests is how many are worked on at once; further ones are refused.
 	maxRequests  = 256
 	requestLimit = 30 * time.Second
+	// pruneLimit is less than the orchestrator waits for an answer.
+	pruneLimit = 10 * time.Second
 )
 
 type nothing = struct{}
@@ -51,6 +53,11 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 	})
 	serve(a, routes, bus.AgentSnippet, func(_ context.Context, snippet bus.SnippetRequest) (bus.SnippetResult, error) {
 		return a.jobs.WriteSnippet(snippet)
+	})
+	serve(a, routes, bus.AgentPruneSnippets, func(ctx context.Context, request bus.PruneSnippetsRequest) (bus.PruneSnippetsResult, error) {
+		ctx, cancel := context.WithTimeout(ctx, pruneLimit)
+		defer cancel()
+		return a.jobs.PruneSnippets(ctx, request)
 	})
 	serve(a, routes, bus.AgentPrune, func(_ context.Context, file bus.StampedVolume) (nothing, error) {
 		return nothing{}, a.jobs.Prune(file)

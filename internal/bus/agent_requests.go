@@ -30,6 +30,8 @@ const (
 	// AgentPrune deletes a file that an agent made, if it still has the stamp
 	// and no guest's config names it. A file that is already gone is success.
 	AgentPrune AgentCall[StampedVolume, struct{}] = "prune"
+	// AgentPruneSnippets deletes the snippets that are as they were written, and that no guest's config names.
+	AgentPruneSnippets AgentCall[PruneSnippetsRequest, PruneSnippetsResult] = "prune-snippets"
 )
 
 // Subject returns the subject on which node answers the call.
@@ -151,6 +153,17 @@ type FindSnippetRequest struct {
 // FindSnippetResult says that it is not, only where that is certain.
 type FindSnippetResult struct {
 	Missing bool `json:"missing"`
+}
+
+// PruneSnippetsRequest names snippets of one storage, each with the digest of what was written.
+type PruneSnippetsRequest struct {
+	Storage  string                  `json:"storage"`
+	Snippets map[string]image.Digest `json:"snippets"`
+}
+
+// PruneSnippetsResult names those that are gone, or that someone has made their own by an edit.
+type PruneSnippetsResult struct {
+	Done []string `json:"done,omitempty"`
 }
 
 // SnippetResult names a snippet that is in place.

@@ -40,6 +40,8 @@ func TestNoFieldOfAMessageIsLost(t *testing.T) {
 		fields.Of[bus.Confirmation]("Confirmation"),
 		fields.Of[bus.SnippetRequest]("SnippetRequest"),
 		fields.Of[bus.SnippetResult]("SnippetResult"),
+		fields.Of[bus.PruneSnippetsRequest]("PruneSnippetsRequest"),
+		fields.Of[bus.PruneSnippetsResult]("PruneSnippetsResult"),
 		fields.Of[bus.FileTarget]("FileTarget"),
 		fields.Of[bus.GrantRequest]("GrantRequest"),
 		fields.Of[bus.TransferGrant]("TransferGrant"),

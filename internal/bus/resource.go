@@ -2,6 +2,7 @@ package bus
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
 
 	"pve-operator/internal/image"
@@ -48,6 +49,8 @@ type Status struct {
 	// Guests only.
 
 	Power string `json:"power,omitempty"` // running or stopped
+	// Addresses are those on the guest's own NICs, the first NIC's first, and IPv4 before IPv6.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
 	// Down is true for a guest that served until we stopped it, and is not back yet.
 	Down  bool   `json:"down,omitempty"`
 	Image string `json:"image,omitempty"`

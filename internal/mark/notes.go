@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"pve-operator/internal/rawjson"
 )
@@ -32,16 +33,27 @@ var (
 	escaped   = regexp.MustCompile(`(?m)^([` + margin + `]*)\\(\\*` + opening + `)`)
 )
 
+// The preface tells whoever opens the guest in Proxmox what to expect. It names the
+// vmid, so that it stays true in the notes of a clone.
+const preface = "pve-operator manages guest %d as `%s`, and undoes edits to the options that its document names."
+
+// prefaces finds it at the start of any line, since people write above it, with the blank line that follows.
+var prefaces = regexp.MustCompile(`(?m)^(?:` + strings.NewReplacer("%d", `\d+`, "%s", `\w+ [\w.-]+`).Replace(regexp.QuoteMeta(preface)) + `[ \t]*)+(?:\r?\n){0,2}`)
+
 // Join returns the notes that hold the user's text and the mark, if there is one.
+// A guest's begin with the preface, unless an operation could come to need its room.
 func Join(text string, m *Mark) string {
-	text = lookalike.ReplaceAllString(strings.TrimRight(text, " \t\r\n"), `$1\$2`)
-	switch {
-	case m == nil:
-		return text
-	case text == "":
-		return m.String()
+	notes := lookalike.ReplaceAllString(strings.TrimRight(text, " \t\r\n"), `$1\$2`)
+	if m == nil {
+		return notes
 	}
-	return text + "\n\n" + m.String()
+	if notes != "" {
+		notes += "\n\n"
+	}
+	if notes += m.String(); m.Role == RoleGuest && utf8.RuneCountInString(notes) <= MaxNotes/2 {
+		return fmt.Sprintf(preface, m.VMID, m.Ref()) + "\n\n" + notes
+	}
+	return notes
 }
 
 // String returns the fenced block.
@@ -77,7 +89,7 @@ func (m *Mark) Revised(written *Mark) *Mark {
 }
 
 // Split takes notes apart into the user's text and the mark, which is nil if
-// there is none. The text is returned even when the block cannot be read.
+// there is none. The preface is neither. The text is returned even when the block cannot be read.
 func Split(notes string) (text string, m *Mark, err error) {
 	var kept []string
 	var blocks [][]string
@@ -96,7 +108,8 @@ func Split(notes string) (text string, m *Mark, err error) {
 		}
 		blocks, lines = append(blocks, lines[:end]), lines[end+1:]
 	}
-	text = escaped.ReplaceAllString(strings.TrimRight(strings.Join(kept, "\n"), " \t\r\n"), `$1$2`)
+	text = prefaces.ReplaceAllString(strings.Join(kept, "\n"), "")
+	text = escaped.ReplaceAllString(strings.TrimRight(text, " \t\r\n"), `$1$2`)
 
 	switch {
 	case err != nil || len(blocks) == 0:

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 )
 
 // maxFileSize is well above the 1 MiB that pmxcfs allows a stored file, and
@@ -39,44 +40,67 @@ func (d Dir) StorageConfig() ([]byte, error) {
 
 // GuestUsing returns the config file of a guest, on any node, that names the
 // volume in any section, or "" if none does.
-func (d Dir) GuestUsing(volume string) (string, error) {
+func (d Dir) GuestUsing(volume string) (user string, err error) {
+	err = d.eachOption(func(config string, line []byte) {
+		if user == "" && bytes.Contains(line, []byte(volume)) {
+			user = config
+		}
+	})
+	return user, err
+}
+
+var snippetInOption = regexp.MustCompile(`:snippets/([^,\s]+)`)
+
+// NamedSnippets returns the names of the snippets that any guest, on any node, has in
+// any section. It leaves out their storages, since two can share a folder.
+func (d Dir) NamedSnippets() (map[string]bool, error) {
+	names := map[string]bool{}
+	return names, d.eachOption(func(_ string, line []byte) {
+		for _, match := range snippetInOption.FindAllSubmatch(line, -1) {
+			names[string(match[1])] = true
+		}
+	})
+}
+
+// eachOption visits each line of each guest's config, with its snapshots and what is pending.
+func (d Dir) eachOption(visit func(config string, line []byte)) error {
 	// An unmounted Dir has no guests either, and must not read as "unused".
 	if _, err := d.StorageConfig(); err != nil {
-		return "", err
+		return err
 	}
 	nodes, err := d.list("nodes")
 	if err != nil {
-		return "", err
+		return err
 	}
 	for _, node := range nodes {
 		for _, kind := range []string{"qemu-server", "lxc"} {
-			if config, err := d.grep(filepath.Join(node, kind), volume); config != "" || err != nil {
-				return config, err
+			if err := d.eachOptionIn(filepath.Join(node, kind), visit); err != nil {
+				return err
 			}
 		}
 	}
-	return "", nil
+	return nil
 }
 
-func (d Dir) grep(folder, volume string) (string, error) {
+func (d Dir) eachOptionIn(folder string, visit func(config string, line []byte)) error {
 	configs, err := d.list(folder)
 	if err != nil {
-		return "", err
+		return err
 	}
 	var buffer bytes.Buffer
 	for _, config := range configs {
 		text, err := d.read(config, &buffer)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", err
+			return err
 		}
 		for line := range bytes.Lines(text) {
-			// Notes are stored as comments, and may well mention an image.
-			if line[0] != '#' && bytes.Contains(line, []byte(volume)) {
-				return config, nil
+			// Notes are stored as comments, and may well mention a file.
+			if line[0] != '#' {
+				visit(config, line)
 			}
 		}
 	}
-	return "", nil
+	return nil
 }
 
 // list returns the paths, relative to d, of what is in a folder that may not exist.

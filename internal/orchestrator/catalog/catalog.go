@@ -66,6 +66,8 @@ type Catalog struct {
 	wakeups        latch.Notifier
 	unsaved        latch.Notifier
 	workers        sync.WaitGroup
+	// deletingSnippets keeps a snippet from being written and deleted at once.
+	deletingSnippets deletions
 
 	mu            sync.RWMutex
 	compressesTar bool
@@ -116,7 +118,7 @@ func empty(cfg Config) *Catalog {
 		changes:        changes{digests: map[image.Digest]bool{}, images: map[string]bool{}},
 		records: records{
 			nodes: map[string]bool{}, storages: map[storageID]bool{}, arrivals: map[image.Digest]arrival{},
-			images: map[string]imageRecord{}, unsaved: map[string]*record{},
+			images: map[string]imageRecord{}, snippets: map[string]Snippet{}, unsaved: map[string]*record{},
 		},
 	}
 }

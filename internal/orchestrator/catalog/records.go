@@ -38,6 +38,7 @@ type record struct {
 	Storage *storageRecord `json:"storage,omitempty"`
 	Arrival *arrival       `json:"arrival,omitempty"`
 	Image   *imageRecord   `json:"image,omitempty"`
+	Snippet *Snippet       `json:"snippet,omitempty"`
 }
 
 // storageRecord says that a storage has once been read in full.
@@ -73,6 +74,7 @@ type records struct {
 	storages map[storageID]bool
 	arrivals map[image.Digest]arrival
 	images   map[string]imageRecord
+	snippets map[string]Snippet
 
 	knewAgents  bool // at the start
 	lastArrival time.Time
@@ -103,6 +105,8 @@ func (c *Catalog) load(ctx context.Context) error {
 			r.lastArrival = later(r.lastArrival, entry.Arrival.Time)
 		case entry.Image != nil:
 			r.images[entry.Image.Name] = *entry.Image
+		case entry.Snippet != nil:
+			r.snippets[entry.Snippet.Volume()] = *entry.Snippet
 		}
 	}
 	for _, entry := range r.images {

@@ -52,6 +52,8 @@ type Controller struct {
 	worksMu      sync.Mutex
 	works        map[spec.Ref]*work
 	tokenExpires atomic.Pointer[time.Time]
+	// readdressed holds the guests whose addresses the sweep has found changed.
+	readdressed sync.Map
 
 	// site is set before observed is closed, which is once each document has a status.
 	site     input.Site
@@ -115,6 +117,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	wg.Go(func() { c.dispatch(ctx) })
 	wg.Go(func() { c.watchToken(ctx) })
 	wg.Go(func() { c.keepPlaced(ctx) })
+	wg.Go(func() { c.sweepAddresses(ctx) })
+	wg.Go(func() { c.pruneSnippets(ctx) })
 	c.queue.run(ctx)
 	wg.Wait()
 	return nil

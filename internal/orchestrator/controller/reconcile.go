@@ -36,6 +36,7 @@ type work struct {
 	failed   *bus.StepStatus
 	failedID step.ID
 	warnings []string
+	asking   asking
 
 	// stoppedAt is an operation's latest shutdown request, and downSince its first.
 	stoppedAt, downSince time.Time
@@ -118,6 +119,7 @@ func (p *pass) advance(ctx context.Context) bool {
 			return true
 		}
 	}
+	next = p.learnAddresses(ctx, next)
 	if err := p.state.Remember(ctx, p.Resource, next.State); err != nil {
 		return p.stall(ctx, p.StoreFailed(err))
 	}

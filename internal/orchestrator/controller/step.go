@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,12 +41,12 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 
 	began := time.Now()
 	progress := bus.StepStatus{Summary: s.Summary, Since: began}
-	p.show(next, new(progress))
+	p.showStep(next, progress)
 	err := errNoEffect
 	if p.taken[s.ID]++; p.taken[s.ID] <= p.repeatsFor(s.ID) {
 		err = p.act(pve.WithTaskStarted(ctx, func(task pve.UPID) {
 			progress.Task = string(task)
-			p.show(next, new(progress))
+			p.showStep(next, progress)
 		}), next, &progress)
 	}
 	if ctx.Err() != nil || errors.Is(err, context.Canceled) {
@@ -66,6 +67,16 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	}
 	p.succeeded(ctx, next, began)
 	return true
+}
+
+// showStep leaves our bookkeeping to the audit trail, and shows what it is for.
+func (p *pass) showStep(next plan.Plan, progress bus.StepStatus) {
+	if !step.IsBookkeeping(next.Step.Action) {
+		p.show(next, &progress)
+		return
+	}
+	next.Message = cmp.Or(next.Step.Why, next.Message)
+	p.show(next, nil)
 }
 
 // repeatsFor gives a step that had no effect before one try for each retry.
@@ -102,12 +113,7 @@ func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus
 	case step.RunHook:
 		return p.runHook(ctx, action)
 	case step.WriteSnippets:
-		for name, text := range action.Files {
-			if err := p.catalog.WriteSnippet(ctx, action.Nodes, bus.SnippetRequest{Storage: action.Storage, Name: name, Content: []byte(text)}); err != nil {
-				return err
-			}
-		}
-		return nil
+		return p.writeSnippets(ctx, action)
 	case step.StoreDisk:
 		return p.storeDisk(ctx, action.Disk, p.Ref)
 	case step.Forget:
@@ -174,7 +180,8 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 func (p *pass) runHook(ctx context.Context, hook step.RunHook) error {
 	defer p.queue.aside()()
 	g := hook.Guest
-	env := []string{"PVE_KIND=" + p.Ref.Kind.Word(), "PVE_NAME=" + p.Ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + hook.Hook}
+	env := []string{"PVE_KIND=" + p.Ref.Kind.Word(), "PVE_NAME=" + p.Ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + hook.Hook,
+		"PVE_CAUSE=" + string(hook.Cause), "PVE_ADDRESSES=" + p.addressesForHook(ctx, g)}
 	err := host.RunHook(ctx, p.cfg.HooksDir, hook.Program, env, p.cfg.Timing.Hook)
 	audit := bus.Audit{Type: bus.AuditHook, Kind: p.Ref.Kind, Name: p.Ref.Name, VMID: g.VMID, Node: g.Node, Message: fmt.Sprintf("ran the %s hook %s", hook.Hook, hook.Program)}
 	if err != nil {

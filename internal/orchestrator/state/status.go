@@ -31,7 +31,7 @@ func StatusOf(p plan.Plan) bus.Status {
 	if g := p.Guest; g != nil {
 		s.VMID, s.Node = g.VMID, g.Node
 		if g.Mark.Kind.IsGuest() {
-			s.Power = "stopped"
+			s.Power, s.Addresses = "stopped", p.State.Addresses.Of(g)
 			if g.Running {
 				s.Power = "running"
 			}

@@ -105,6 +105,7 @@ func (p *Diff) afterBatch(keys []string) func(*stored.GuestState) {
 func (p *builder) addSnippets(wanted map[string]option.Value) {
 	snippets := p.Snippets()
 	if len(snippets) == 0 {
+		p.State.Snippets = "" // Those that it had may be deleted.
 		return
 	}
 	have := p.Have.Coming("cicustom")
@@ -130,7 +131,7 @@ func (p *builder) addSnippets(wanted map[string]option.Value) {
 	// A retry writes them again, for files that someone deleted.
 	sum := stored.Fingerprint(slices.Concat([]string{storage, fmt.Sprint(p.Intent.Retried.UnixNano())}, nodes, option.Keys(files))...)
 	if sum != p.State.Snippets {
-		write := step.Run(step.WriteSnippets{Storage: storage, Nodes: nodes, Files: files}, "write the snippets to %s", storage)
+		write := step.Run(step.WriteSnippets{Storage: storage, Nodes: nodes, Files: files, Sum: sum}, "write the snippets to %s", storage)
 		p.queue(nil, edit{rank: rankSnippets, key: "cicustom", step: write.Then(func(s *stored.GuestState) { s.Snippets = sum })})
 	}
 }

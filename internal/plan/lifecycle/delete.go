@@ -102,7 +102,7 @@ func (p leaving) delete() *step.Outcome {
 		// A power cut can harm only data that outlives the guest.
 		lasting := len(kept) > 0 || slices.ContainsFunc(g.Drives(), func(d cluster.Drive) bool { return d.IsDisk() && !g.Owns(d.Volume) })
 		shutDown := step.Shutdown{On: p.On(), Timeout: p.Want.ShutdownTimeout(), Force: p.Want.MayForce() || !lasting}
-		o = rollout.InTurn(p.Diff, cmp.Or(rollout.Drain(p.Diff), step.Run(shutDown, "shut down %s", g)))
+		o = rollout.InTurn(p.Diff, cmp.Or(rollout.Drain(p.Diff, step.ForDelete), step.Run(shutDown, "shut down %s", g)))
 	case len(kept) > 0:
 		o = keeper.keep(kept)
 	default:

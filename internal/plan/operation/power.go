@@ -89,8 +89,20 @@ func (c Context) check() *step.Outcome {
 
 func (c Context) afterStart() *step.Outcome {
 	program := c.Want.Hooks.AfterStart
-	hook := step.RunHook{Guest: c.Have, Hook: "afterStart", Program: program}
+	hook := c.Hook("afterStart", program, c.hookCause())
 	return c.Once(step.Run(hook, "run the afterStart hook %s, after the %s", program, c.round()).In(c.round())).If(program != "")
+}
+
+func (c Context) hookCause() step.Cause {
+	if c.Op.Phase == mark.Undo {
+		return step.ForRollback
+	}
+	return hookCauses[c.Op.Type]
+}
+
+var hookCauses = map[mark.OperationType]step.Cause{
+	mark.Create: step.ForCreate, mark.Restart: step.ForRestart, mark.Stop: step.ForStop,
+	mark.Replace: step.ForRebuild, mark.Rollback: step.ForRollback, mark.Recreate: step.ForRecreate,
 }
 
 // Checked returns the context with what a passed check has shown, if there was one.

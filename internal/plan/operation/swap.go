@@ -49,7 +49,7 @@ var (
 	}}
 	beforeStop = Stage{Name: "beforeStop", Next: func(c Context) *step.Outcome {
 		program := c.Want.Hooks.BeforeStop
-		hook := step.Run(step.RunHook{Guest: c.Have, Hook: "beforeStop", Program: program}, "run the beforeStop hook %s", program)
+		hook := step.Run(c.Hook("beforeStop", program, c.hookCause()), "run the beforeStop hook %s", program)
 		return c.Once(hook).If(program != "" && (!c.Paused || c.Op.Type == mark.Rollback))
 	}}
 )

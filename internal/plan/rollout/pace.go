@@ -36,6 +36,8 @@ type work struct {
 	replaced []string
 	// replicated is true if the operation has a replication to await, and so drains the guest itself.
 	replicated bool
+	// recreates is true for a rebuild that also resets the guest.
+	recreates bool
 }
 
 func (w work) report(o *step.Outcome) *step.Outcome {
@@ -57,7 +59,7 @@ func unstoppable(d *diff.Diff) *step.Outcome {
 // beforeStop is the last of what comes before an operation that stops the guest.
 func (w work) beforeStop(begin func() *step.Outcome) *step.Outcome {
 	return w.withPermit(step.Disrupt, func() *step.Outcome {
-		if o := cmp.Or(w.unprivileged(), preflight.BeforeStop(&w.Context, w.replaced), Drain(w.Diff).If(!w.replicated)); o != nil {
+		if o := cmp.Or(w.unprivileged(), preflight.BeforeStop(&w.Context, w.replaced), Drain(w.Diff, w.cause()).If(!w.replicated)); o != nil {
 			return o.Holding(step.Permit{})
 		}
 		return begin()
@@ -167,19 +169,31 @@ func shouldServe(d *diff.Diff) bool {
 	return d.Have.Running || (d.Next.Failure.Unproven() && d.MayRun())
 }
 
-func hook(d *diff.Diff, name, program string, drains bool) *step.Outcome {
-	return step.Run(step.RunHook{Guest: d.Have, Hook: name, Program: program}, "run the %s hook %s", name, program).
+func (w work) cause() step.Cause {
+	switch {
+	case w.activity == status.Restarting:
+		return step.ForRestart
+	case w.activity == status.RollingBack:
+		return step.ForRollback
+	case w.recreates:
+		return step.ForRecreate
+	}
+	return step.ForRebuild
+}
+
+func hook(d *diff.Diff, name, program string, cause step.Cause, drains bool) *step.Outcome {
+	return step.Run(d.Hook(name, program, cause), "run the %s hook %s", name, program).
 		Then(func(s *stored.GuestState) { s.Drained = drains })
 }
 
 // Drain runs the beforeStop hook. It comes before the operation is written
 // down, so a hook that fails postpones it and holds no permit.
-func Drain(d *diff.Diff) *step.Outcome {
+func Drain(d *diff.Diff, cause step.Cause) *step.Outcome {
 	program := d.Want.Hooks.BeforeStop
 	if program == "" || !d.Have.Running {
 		return nil
 	}
-	o := hook(d, "beforeStop", program, true)
+	o := hook(d, "beforeStop", program, cause, true)
 	return o.Holding(step.Permit{}).If(!d.State.Drained || !d.Attempt(o).Done)
 }
 
@@ -192,6 +206,6 @@ func Undrain(d *diff.Diff) *step.Outcome {
 	case program == "":
 		return step.Pass().Remembering(func(s *stored.GuestState) { s.Drained = false })
 	default:
-		return hook(d, "afterStart", program, false).Because(status.Updating, "it serves, and its beforeStop hook has run").EvenIfPaused()
+		return hook(d, "afterStart", program, step.ForResume, false).Because(status.Updating, "it serves, and its beforeStop hook has run").EvenIfPaused()
 	}
 }

@@ -25,7 +25,7 @@ func Power(d *diff.Diff) *step.Outcome {
 	case g.IsTemplate() || state == "":
 		return nil
 	case g.Running && !d.MayRun() && !d.Stalled():
-		o = cmp.Or(unstoppable(d), d.AwaitHigherSpares().If(d.Held < step.Disrupt), InTurn(d, cmp.Or(Drain(d), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
+		o = cmp.Or(unstoppable(d), d.AwaitHigherSpares().If(d.Held < step.Disrupt), InTurn(d, cmp.Or(Drain(d, step.ForStop), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
 	case !g.Running && state == spec.Template && len(d.Holds) == 0:
 		o = cmp.Or(borrows(g), step.Run(step.MakeTemplate{On: d.On()}, "make %s a template", g))
 	case !g.Running && state == spec.Running && !d.Next.Failure.Unproven():

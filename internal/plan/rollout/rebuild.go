@@ -48,7 +48,7 @@ func Rebuild(d *diff.Diff) *step.Outcome {
 	case b.Slot == "" && (!recreates || d.Have.IsContainer()):
 		return d.Decline("add image: to its boot disk first", "the document of %s names no image to make a boot disk from", d.Ref)
 	}
-	w.staging = findStaged(d)
+	w.staging, w.recreates = findStaged(d), recreates
 	o := w.report(w.rebuild(recreates))
 	if b.Slot != "" && b.Best.Digest != "" && b.Best.Digest != b.Newest.Digest {
 		return o.Noting("%s gets the older %s, since %s is blocked", d.Ref, b.Best.File, b.Newest.File)

@@ -241,12 +241,15 @@ type (
 	RunHook struct {
 		Guest         *cluster.Guest
 		Hook, Program string
+		Cause         Cause
 	}
 	// WriteSnippets has agents write files, by name.
 	WriteSnippets struct {
 		Storage string
 		Nodes   []string
 		Files   map[string]string
+		// Sum is what the guest's state remembers once they are written.
+		Sum string
 	}
 	// StoreDisk stores a Disk document.
 	StoreDisk struct{ Disk spec.Disk }

@@ -66,6 +66,8 @@ type GuestState struct {
 	Waits bool `json:"waits,omitempty"`
 	// Parking is the guest that holds its volumes during a recreation.
 	Parking int `json:"parking,omitempty"`
+	// Addresses are what the guest reported since its start.
+	Addresses Addresses `json:"addresses,omitzero"`
 	// SeenStopped is since when a soaking guest has been seen not to run.
 	SeenStopped time.Time `json:"seenStopped,omitzero"`
 	// CloudInitStale is true until the cloud-init drive has the latest options.

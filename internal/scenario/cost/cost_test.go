@@ -31,7 +31,7 @@ func fleet(guests, maxUnavailable int) string {
 	fmt.Fprintf(&text, "kind: Image\nname: os\nmatch: os-*.raw\nrollout: {maxUnavailable: %d}\n", maxUnavailable)
 	for i := range guests {
 		fmt.Fprintf(&text, "---\n{kind: VM, name: web-%d, node: pve%d, onNewImage: replace, "+
-			"config: {agent: true, tags: web, scsi0: {image: os, storage: data}, scsi1: {storage: data, size: 1G}}}\n", i, 1+i%nodes)
+			"config: {agent: true, net0: 'virtio,bridge=vmbr0', tags: web, scsi0: {image: os, storage: data}, scsi1: {storage: data, size: 1G}}}\n", i, 1+i%nodes)
 	}
 	return text.String()
 }

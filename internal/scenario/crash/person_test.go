@@ -45,7 +45,7 @@ func TestNotesThatAreEditedDuringARecreationAreKept(t *testing.T) {
 	duringRecreation(t, "/move_volume", func(r *rig.Rig, guest pvesim.Guest) {
 		r.Must(r.Sim.Edit(guest.VMID, map[string]string{"description": "Ask Ops first.\n" + guest.Config["description"]}))
 	}, func(r *rig.Rig) {
-		if notes := r.Guest(dns).Config["description"]; !strings.HasPrefix(notes, "Ask Ops first.") || !r.Holds(dns, "rootfs", "system 2") {
+		if notes := r.Guest(dns).Config["description"]; !strings.Contains(notes, "\n\nAsk Ops first.\n\n```") || !r.Holds(dns, "rootfs", "system 2") {
 			r.T.Errorf("the notes are %q, and:\n%s", notes, r.Statuses())
 		}
 	})

@@ -1,0 +1,26 @@
+package cluster
+
+import (
+	"net/netip"
+	"slices"
+
+	"pve-operator/internal/pve/option"
+)
+
+// StaticIPs returns the StaticAddresses that the guest gets to know of, which for a VM takes a cloud-init drive.
+func (g *Guest) StaticIPs() (ips []netip.Addr) {
+	for _, address := range g.StaticAddresses() {
+		if ip, err := netip.ParseAddr(address.IP); err == nil && ip.IsGlobalUnicast() {
+			ips = append(ips, ip)
+		}
+	}
+	if len(ips) > 0 && !g.IsContainer() && !slices.ContainsFunc(g.Drives(), Drive.IsCloudInit) {
+		return nil
+	}
+	return ips
+}
+
+// ReportsAddresses reports whether the guest can be asked for its addresses now.
+func (g *Guest) ReportsAddresses() bool {
+	return g.Running && (g.IsContainer() || g.HasAgent()) && len(option.KeysOfFamily(g.Config, "net")) > 0
+}
