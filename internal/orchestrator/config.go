@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/controller"
+	"pve-operator/internal/orchestrator/notify"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve"
@@ -61,6 +62,8 @@ type Config struct {
 	// SecretDirs are searched in order for the file that {secret: NAME} means.
 	SecretDirs []string
 	HooksDir   string
+	// Webhooks carries the requests of Notifiers.
+	Webhooks http.RoundTripper
 
 	// StayUp is how long a guest with no other check must run to be healthy.
 	StayUp time.Duration
@@ -114,6 +117,9 @@ func (c Config) withDefaults() Config {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	if c.Metrics == nil {
 		c.Metrics = prometheus.NewRegistry()
+	}
+	if c.Webhooks == nil {
+		c.Webhooks = notify.NewTransport()
 	}
 	if c.Planner == nil {
 		c.Planner = plan.Compute

@@ -8,7 +8,9 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/controller"
+	"pve-operator/internal/orchestrator/host"
 	"pve-operator/internal/orchestrator/metrics"
+	"pve-operator/internal/orchestrator/notify"
 	"pve-operator/internal/orchestrator/server"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/orchestrator/store"
@@ -34,6 +36,10 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 		return err
 	}
 	defer control.Close()
+	notifiers := notify.New(notify.Config{
+		State: documents, Store: st, Installation: cfg.Installation, Transport: cfg.Webhooks,
+		Secret: func(name string) (string, error) { return host.Secret(cfg.SecretDirs, name) }, Announce: control.Announce, Metrics: measures, Log: cfg.Log,
+	})
 	api := server.New(control, documents, st, client, cfg.Asker)
 	handlers := api.Handlers()
 	if cfg.Handlers != nil {
@@ -48,7 +54,7 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 	}
 	measures.Leading(api.Snapshot)
 	var wg sync.WaitGroup
-	for _, run := range []func(context.Context) error{control.Catalog().Run, control.Run, api.RunInbox} {
+	for _, run := range []func(context.Context) error{control.Catalog().Run, control.Run, api.RunInbox, notifiers.Run} {
 		wg.Go(func() {
 			if err := run(ctx); err != nil {
 				resign(err)

@@ -97,6 +97,7 @@ var (
 	SecretMissing      = declare("SecretMissing", Waiting, "A named secret cannot be read.")
 	SnippetFormats     = declare("SnippetFormats", Waiting, "A snippet would format a kept volume, so whatever would run it again waits.")
 	HookFailed         = declare("HookFailed", Waiting, "A hook is missing or beforeStop failed, so the stop is postponed.")
+	ReceiverFailing    = declare("ReceiverFailing", Waiting, "A Notifier's webhook does not take its messages, which are kept and tried again.")
 	Unsupported        = declare("Unsupported", Waiting, "Proxmox cannot do what is asked with the guest as it is.")
 
 	RolledBack      = declare("RolledBack", Failed, "The new image failed, or was rolled back on request, and its digest is blocked.")

@@ -20,8 +20,12 @@ import (
 // Prefix starts the name of each of the orchestrator's metrics.
 const Prefix = "pveop_orchestrator_"
 
-// OK is the result of what succeeded.
-const OK = "ok"
+// The results that counters share.
+const (
+	OK      = "ok"
+	Failed  = "failed"
+	Dropped = "dropped"
+)
 
 var guestKinds = []spec.Kind{spec.KindVM, spec.KindContainer}
 
@@ -47,6 +51,7 @@ type Metrics struct {
 	requests, steps, operations, rollbacks, drift           *prometheus.CounterVec
 	requestSeconds, stepSeconds, operationSeconds, downtime *prometheus.HistogramVec
 	outage                                                  *prometheus.HistogramVec
+	notifications                                           *prometheus.CounterVec
 	rolloutSeconds                                          prometheus.Observer
 	state                                                   *state
 }
@@ -77,6 +82,7 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		outage:           histograms("outage_seconds", "Time from our shutdown request until the guest passed its check, on its new disk or back on the old.", outage, "kind", "operation"),
 		rollbacks:        counters("rollbacks_total", "Previous boot disks put back, by result: ok or failed.", "kind", "result"),
 		drift:            counters("drift_total", "Times that a converged resource was found changed by someone else.", "kind"),
+		notifications:    counters("notifications_total", "Messages of a Notifier: ok when delivered, failed for each try that was not, or dropped from a full queue.", "notifier", "result"),
 		rolloutSeconds:   histograms("rollout_duration_seconds", "Time from a new image until all guests that follow it ran it.", days).WithLabelValues(),
 		state:            newState(options),
 	}
@@ -133,6 +139,16 @@ func (m *Metrics) ImageConverged(image string, d time.Duration) {
 
 // Drift counts a change that someone else made to a converged resource.
 func (m *Metrics) Drift(kind spec.Kind) { m.drift.WithLabelValues(kind.Word()).Inc() }
+
+// Notification counts one try to send a message, or one that was given up.
+func (m *Metrics) Notification(notifier, result string) {
+	m.notifications.WithLabelValues(notifier, result).Inc()
+}
+
+// ForgetNotifier removes the series of a deleted Notifier.
+func (m *Metrics) ForgetNotifier(name string) {
+	m.notifications.DeletePartialMatch(prometheus.Labels{"notifier": name})
+}
 
 // Leading sets where scrapes get their Snapshot. Nil means that we stand by.
 func (m *Metrics) Leading(source func() Snapshot) { m.state.lead(source) }

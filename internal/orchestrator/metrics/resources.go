@@ -127,7 +127,7 @@ func (s *space) add(bytes int64) {
 func (out sink) each(all []bus.Resource, perGuest bool) {
 	for i := range all {
 		r, s := &all[i], &all[i].Status
-		if !perGuest && r.Kind != spec.KindImage {
+		if !perGuest && r.Kind != spec.KindImage && r.Kind != spec.KindNotifier {
 			continue
 		}
 		kind := r.Kind.Word()

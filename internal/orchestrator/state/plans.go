@@ -42,7 +42,7 @@ func (s *State) Requeue(refs []spec.Ref) {
 // requeue makes a status stale, so that nobody takes it for the verdict on a change.
 func (s *State) requeue(r *Resource) {
 	r.version.Generation++
-	if IsPlanned(r.Ref) && r.status.Phase != status.Working {
+	if (IsPlanned(r.Ref) || r.Ref.Kind == spec.KindNotifier) && r.status.Phase != status.Working {
 		next := r.status
 		next.Phase, next.Reason, next.Message, next.Next, next.Step = status.Working, Queued.Reason, Queued.Message, "", nil
 		s.putStatus(r, next)

@@ -93,7 +93,7 @@ func (s *State) SetUnreachable(err error) {
 func (s *State) describe(r *Resource) bus.Resource {
 	described := bus.Resource{Ref: r.Ref, Status: r.status}
 	described.Status.Paused = r.Intent.Paused || s.settings.Paused
-	if r.Ref.Kind == spec.KindProfile || (r.Ref.Kind == spec.KindNotifier && r.status.Reason == "") {
+	if r.Ref.Kind == spec.KindProfile {
 		described.Status = ConditionStatus(status.Condition{Reason: status.Converged, Message: "stored"})
 	}
 	if r.Document.IsReplica() {

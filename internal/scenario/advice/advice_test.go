@@ -31,7 +31,7 @@ type trouble struct {
 type way []move
 
 func troubles() []trouble {
-	return slices.Concat(guestTroubles, volumeTroubles, diskTroubles, imageTroubles, rolloutTroubles, nodeTroubles, refusals)
+	return slices.Concat(guestTroubles, volumeTroubles, diskTroubles, imageTroubles, rolloutTroubles, nodeTroubles, notifierTroubles, refusals)
 }
 
 func TestEveryReasonThatNeedsAPersonHasACase(t *testing.T) {
@@ -44,7 +44,10 @@ func TestEveryReasonThatNeedsAPersonHasACase(t *testing.T) {
 }
 
 func TestAdviceEndsTheWaitAndLosesNoData(t *testing.T) {
-	publisher := httptest.NewServer(http.HandlerFunc(servePublisher))
+	mux := http.NewServeMux()
+	mux.HandleFunc("/", servePublisher)
+	mux.HandleFunc("/webhook/", serveWebhook)
+	publisher := httptest.NewServer(mux)
 	defer publisher.Close()
 	for _, c := range troubles() {
 		for _, w := range c.ways {

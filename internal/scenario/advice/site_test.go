@@ -35,8 +35,9 @@ var usual = map[string][]string{
 		"kind: Container", "node: pve1", "onNewImage: replace",
 		" rootfs: {image: root, storage: data, size: 1G}", " mp0: {storage: data, size: 1G, mp: /srv}",
 	},
-	"disk":  {"kind: Disk", "node: pve1", "storage: data", "size: 1G"},
-	"image": {"kind: Image"},
+	"disk":     {"kind: Disk", "node: pve1", "storage: data", "size: 1G"},
+	"image":    {"kind: Image"},
+	"notifier": {"kind: Notifier"},
 }
 
 // site is a rig, and what a person who works on it has before them.

@@ -1,0 +1,2 @@
+// Package notify tests what Notifiers send, with the whole product.
+package notify
