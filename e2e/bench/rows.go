@@ -57,6 +57,8 @@ var (
 	copying   = benchmark{agentSpeed, "Copy"}
 	manyFiles = benchmark{agentCost, "TenThousandFiles"}
 
+	replicas = benchmark{daemons, "Replicas/1000"}
+
 	fleetApply  = benchmark{daemons, "Fleet/Apply"}
 	fleetPlan   = benchmark{daemons, "Fleet/Plan"}
 	fleetIdle   = benchmark{daemons, "Fleet/Idle"}
@@ -108,6 +110,11 @@ var rows = []row{
 	{name: "scale", figures: []figure{
 		{"apply of 10,000 guests: times that of 1,000", fleetApply, "x-1000", atMost(12)},
 		{"plan of 10,000 guests: times that of 1,000", fleetPlan, "x-1000", atMost(12)},
+	}},
+	{name: "replicas", after: []benchmark{{daemons, "Replicas/100"}}, figures: []figure{
+		{"making 1,000 replicas of one document: times that of 100", replicas, "x-100", atMost(12)},
+		{"guests that one of 50 nodes has above another", replicas, "spread", atMost(1)},
+		{"idle requests a minute, with addresses", replicas, "requests/min", atMost(30)},
 	}},
 	{name: "memory", after: []benchmark{fleetApply, fleetPlan, fleetStart}, figures: []figure{
 		{"orchestrator's peak MiB, 1,000 guests", fleetMemory, "peak-MiB@1000", atMost(100)},

@@ -44,6 +44,10 @@ func TestOnlyTheRightCredentialsChangeAnything(t *testing.T) {
 	refused(t, "no credentials", stranger(profile, "apply", "-f", "-"), "missing, unknown or revoked")
 	refused(t, "revoked", former(profile, "apply", "-f", "-"), "missing, unknown or revoked")
 	refused(t, "read", viewer(profile, "apply", "-f", "-"), "does not allow that")
+	refused(t, "read", viewer("hunter2", "secret", "set", "root"), "does not allow that")
+	refused(t, "read", viewer("", "secret", "list"), "does not allow that")
+	overhearsNoSecret(t, h.path("viewer"), func() { succeed(t, ci("hunter2", "secret", "set", "root")) })
+	succeed(t, viewer("", "inventory"))
 	refused(t, "agent", agent("", "get"), "does not allow that")
 	refused(t, "apply", ci("", "credentials", "create", "boss", "--role", "admin"), "does not allow that")
 	refused(t, "a file that exists", admin("", "credentials", "create", "twin", "--role", "read", "--file", h.path("ci")), "file exists")
@@ -119,4 +123,26 @@ func TestTheDocumentedConfigurationOfAnExistingNATS(t *testing.T) {
 		t.Errorf("the audit trail does not name the account:\n%s", events)
 	}
 	refused(t, "credentials", h.as("NATS_URL="+url, "NATS_NKEY="+keys["OPERATOR"])("", "credentials", "list"), "keeps its own users")
+}
+
+// overhearsNoSecret listens with some credentials wherever the value hunter2 passes.
+func overhearsNoSecret(t *testing.T, credentials string, set func()) {
+	conn := must(bus.Dial(bus.Settings{Credentials: credentials}, "test"))
+	defer conn.Close()
+	heard := make(chan *nats.Msg, 1000)
+	for _, subject := range []string{">", bus.VerbSecret.Subject(), "pve.store.table.secrets", bus.AuditSubjects} {
+		must(conn.ChanSubscribe(subject, heard))
+	}
+	check(conn.Flush())
+	set()
+	for told := false; !told; {
+		select {
+		case msg := <-heard:
+			if told = strings.Contains(string(msg.Data), "secret root is set"); strings.Contains(string(msg.Data), "hunter2") {
+				t.Errorf("the value was heard on %s", msg.Subject)
+			}
+		case <-time.After(sandboxtest.Patience):
+			t.Fatal("the audit trail did not tell of the secret")
+		}
+	}
 }

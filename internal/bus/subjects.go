@@ -50,16 +50,18 @@ const (
 	VerbDrain       Verb = "drain"
 	VerbUndrain     Verb = "undrain"
 	VerbPush        Verb = "push"
+	VerbSecret      Verb = "secret"
+	VerbInventory   Verb = "inventory"
 	VerbDump        Verb = "dump"
 	VerbCredentials Verb = "credentials"
 )
 
 // The verbs that each role adds to the one before it.
 var (
-	ReadVerbs  = []Verb{VerbGet, VerbPlan, VerbEvents, VerbExport, VerbDoctor}
+	ReadVerbs  = []Verb{VerbGet, VerbPlan, VerbEvents, VerbExport, VerbDoctor, VerbInventory}
 	ApplyVerbs = []Verb{
 		VerbApply, VerbDelete, VerbRebuild, VerbRollback, VerbRestart, VerbRetry,
-		VerbAbort, VerbPause, VerbResume, VerbRelease, VerbDrain, VerbUndrain, VerbPush,
+		VerbAbort, VerbPause, VerbResume, VerbRelease, VerbDrain, VerbUndrain, VerbPush, VerbSecret,
 	}
 	AdminVerbs = []Verb{VerbDump, VerbCredentials}
 )

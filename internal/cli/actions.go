@@ -169,7 +169,7 @@ func (act action) command(a *App) *cobra.Command {
 		}
 		request.Kind, request.Name = t.kind, t.name
 		if act.confirmation != nil && !*yes {
-			if err := a.confirm(cmd.Context(), act.confirmation(t, request)+a.whereIs(cmd.Context(), t)); err != nil {
+			if err := a.confirm(cmd.Context(), act.confirmation(t, request)+a.whereIs(cmd.Context(), act.verb, t)); err != nil {
 				return err
 			}
 		}
@@ -203,14 +203,25 @@ func (act action) target(cmd *cobra.Command, args []string, request bus.ActionRe
 	return act.kinds.parseOne(cmd, args)
 }
 
-// whereIs returns a guest's location, so that a confirmation shows which guest is meant.
-func (a *App) whereIs(ctx context.Context, t target) string {
+// whereIs returns a guest's location or a fleet's replicas, so that a confirmation shows which guests are meant.
+func (a *App) whereIs(ctx context.Context, verb bus.Verb, t target) string {
 	if !a.interactive || !slices.Contains(guestKinds, t.kind) {
 		return ""
 	}
 	resources, err := a.get(ctx, t)
-	if err != nil || len(resources) != 1 || resources[0].Status.VMID == 0 {
+	if err != nil || len(resources) == 0 {
 		return ""
 	}
-	return " (" + place(resources[0].Status.VMID, resources[0].Status.Node) + ")"
+	s, text := resources[0].Status, ""
+	replicas := slices.DeleteFunc(resources[1:], func(r bus.Resource) bool { return r.Status.Spare && verb != bus.VerbDelete })
+	switch {
+	case len(replicas) > 0:
+		text = ". That is " + describeReplicas(replicas)
+	case s.VMID != 0:
+		text = " (" + place(s.VMID, s.Node) + ")"
+	}
+	if verb == bus.VerbDelete && s.ReplicaOf != "" && !s.Spare {
+		text += ". Its fleet then makes it anew, with blank volumes"
+	}
+	return text
 }

@@ -2,9 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 
+	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/status"
 )
@@ -34,4 +37,42 @@ func place(vmid int, node string) string {
 		return number(vmid)
 	}
 	return strings.TrimSpace(number(vmid) + " on " + node)
+}
+
+// mostNamed is how many things one line names.
+const mostNamed = 10
+
+func firstFew(names []string) string {
+	if rest := len(names) - mostNamed; rest > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed], ", "), rest)
+	}
+	return strings.Join(names, ", ")
+}
+
+// prefixed leaves an empty text empty.
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+func addressTexts(addresses []netip.Addr) (texts []string) {
+	for _, address := range addresses {
+		texts = append(texts, address.String())
+	}
+	return texts
+}
+
+// compareResources puts db-9 before db-10.
+func compareResources(a, b bus.Resource) int {
+	stemA, numberA := splitNumber(a.Name)
+	stemB, numberB := splitNumber(b.Name)
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(stemA, stemB), cmp.Compare(numberA, numberB), cmp.Compare(a.Name, b.Name))
+}
+
+func splitNumber(name string) (stem string, n int) {
+	stem = strings.TrimRight(name, "0123456789")
+	n, _ = strconv.Atoi(name[len(stem):]) // A name may have none.
+	return stem, n
 }

@@ -35,8 +35,8 @@ func createCredentialsCommand(a *App) *cobra.Command {
 		Long: `Make credentials, and write them to a file that holds all that a client needs.
 The secret is made here, and the orchestrator never sees it.
 
-  read    get, describe, plan, export, events, wait, doctor
-  apply   also apply, delete, rebuild and every other change to guests
+  read    get, describe, plan, export, events, inventory, wait, doctor
+  apply   also apply, delete, rebuild, secret and every other change to guests
   admin   also dump and credentials
   agent   speak for the node NAME, and nothing else`,
 		Example:           "  pvectl credentials create ci --role apply\n  pvectl --credentials ci.credentials get",

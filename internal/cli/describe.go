@@ -19,7 +19,9 @@ const describedEvents = 10
 
 type description struct {
 	bus.Resource
-	Events []bus.Event `json:"events"`
+	// Replicas are those of a fleet.
+	Replicas []bus.Resource `json:"replicas,omitempty"`
+	Events   []bus.Event    `json:"events"`
 }
 
 func describeCommand(a *App) *cobra.Command {
@@ -37,19 +39,19 @@ Image it lists the matching files, and why one of them won.`,
 		if err != nil {
 			return err
 		}
-		reply, err := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, t.request())
+		reply, err := a.getWhole(cmd.Context(), t)
 		if err != nil {
 			return err
 		}
 		if len(reply.Resources) == 0 {
 			return fmt.Errorf("there is no %s; \"pvectl get %s\" lists them", t, t.kind)
 		}
-		a.notePause(reply)
+		a.noteState(reply)
 		history, err := call[bus.EventsReply](cmd.Context(), a, bus.VerbEvents, bus.EventsRequest{Kind: t.kind, Name: t.name, Limit: describedEvents})
 		if err != nil {
 			a.notes([]string{"its events cannot be read: " + err.Error()})
 		}
-		d := description{reply.Resources[0], list(history.Events)}
+		d := description{reply.Resources[0], reply.Resources[1:], list(history.Events)}
 		return a.print(*output, d, func() { a.printDescription(d) })
 	}
 	return cmd
@@ -74,6 +76,10 @@ func (a *App) printDescription(d description) {
 	a.Out.Line(display.Bold.In(label(d.Resource)), phaseSpan(s.Phase), display.Plain.In(" ("+string(s.Reason)+")"))
 	a.Out.Columns(indent, append(statusFacts(s, a.now()), detailFacts(s, a.now())...))
 
+	if len(d.Replicas) > 0 {
+		a.Out.Line()
+		a.printResources(target{}, d.Replicas)
+	}
 	if len(s.Changes) > 0 {
 		a.heading("Still to change")
 		a.Out.Columns(indent, changeRows(s.Changes, true))
@@ -124,9 +130,18 @@ func statusFacts(s bus.Status, now time.Time) facts {
 
 func detailFacts(s bus.Status, now time.Time) facts {
 	var f facts
+	if r := s.Replicas; r != nil {
+		f.add("Replicas", fmt.Sprintf("%d wanted, %d ready", r.Wanted, r.Ready)+prefixed(", ", tally(count{r.Spare, "spare"})))
+	}
+	if s.Spare {
+		f.add("Replica of", s.ReplicaOf+" (spare)")
+	} else {
+		f.add("Replica of", s.ReplicaOf)
+	}
 	f.add("VMID", number(s.VMID))
 	f.add("Node", s.Node)
 	f.add("Power", s.Power)
+	f.add("Addresses", addressTexts(s.Addresses)...)
 	f.add("Volume", s.Volume)
 	f.add("Size", display.Bytes(s.SizeBytes))
 	f.add("Used by", s.UsedBy)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"pve-operator/internal/bus"
@@ -22,42 +23,83 @@ func getCommand(a *App) *cobra.Command {
 		Short: "List resources, image files or detached volumes",
 		Long: "List resources and how they stand. KIND is " + documentKinds.String() + ";\n" +
 			"file lists the image files on all nodes, and volume the detached volumes.",
-		Example:           "  pvectl get\n  pvectl get vm web-1 -o json\n  pvectl get file",
+		Example:           "  pvectl get\n  pvectl get vm web-1 -o json\n  pvectl get --node pve2 --watch\n  pvectl get file",
 		ValidArgsFunction: a.complete(allKinds),
 	}
 	output := addOutputFlag(cmd)
+	watch := cmd.Flags().BoolP("watch", "w", false, "go on printing each change; -o json then prints one object a line")
+	node := cmd.Flags().String("node", "", "only what is on this `node`")
+	_ = cmd.RegisterFlagCompletionFunc("node", a.completeNodes(false))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := allKinds.parse(cmd, args)
-		if err != nil {
-			return err
-		}
-		reply, err := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, t.request())
-		if err != nil {
-			return err
-		}
-		a.notePause(reply)
-		if reply.Backlog {
-			a.notes([]string{bus.Backlog})
-		}
-		if len(reply.Undocumented) > 0 {
-			defer a.notes([]string{bus.DescribeUndocumented(reply.Undocumented), bus.UndocumentedNext})
-		}
 		switch {
-		case t.kind == bus.KindFile:
-			return a.print(*output, list(reply.Files), func() { a.printFiles(reply.Files) })
-		case t.kind == bus.KindVolume:
-			return a.print(*output, list(reply.Volumes), func() { a.printVolumes(reply.Volumes) })
-		case t.name != "" && len(reply.Resources) == 1:
-			return a.print(*output, reply.Resources[0], func() { a.printResources(t, reply.Resources) })
+		case err != nil:
+			return err
+		case cmd.Flags().Changed("node") && strings.TrimSpace(*node) == "":
+			return usageError(cmd, "the node is empty")
+		case *watch && (t.kind == bus.KindFile || t.kind == bus.KindVolume):
+			return usageError(cmd, "--watch follows resources; for files and volumes, use \"pvectl events --follow\"")
 		}
-		return a.print(*output, list(reply.Resources), func() { a.printResources(t, reply.Resources) })
+		l := listing{t, *node, *output}
+		var updates chan *nats.Msg
+		if *watch { // Before the list, so that no change falls between the two.
+			if updates, err = a.subscribe(); err != nil {
+				return err
+			}
+		}
+		reply, err := a.getWhole(cmd.Context(), t)
+		if err != nil {
+			return err
+		}
+		reply = l.narrow(reply)
+		a.noteState(reply)
+		if !*watch {
+			return a.printListing(l, reply)
+		}
+		return a.follow(cmd.Context(), l, reply.Resources, updates)
 	}
 	return cmd
 }
 
-func (a *App) notePause(reply bus.GetReply) {
+// narrow leaves out what is on other nodes.
+func (l listing) narrow(reply bus.GetReply) bus.GetReply {
+	if l.node != "" {
+		reply.Resources = slices.DeleteFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Node != l.node })
+		reply.Files = slices.DeleteFunc(reply.Files, func(f bus.FileStatus) bool { return f.Node != l.node })
+		reply.Volumes = slices.DeleteFunc(reply.Volumes, func(v bus.DetachedVolume) bool { return v.Node != l.node })
+		reply.Undocumented = slices.DeleteFunc(reply.Undocumented, func(u bus.Undocumented) bool { return u.Node != l.node })
+	}
+	return reply
+}
+
+func (a *App) printListing(l listing, reply bus.GetReply) error {
+	if len(reply.Undocumented) > 0 {
+		defer a.notes([]string{bus.DescribeUndocumented(reply.Undocumented), bus.UndocumentedNext})
+	}
+	switch t := l.target; {
+	case l.node != "" && l.output == formatText && len(reply.Resources)+len(reply.Files)+len(reply.Volumes) == 0:
+		a.Err.Linef("Node %s has no %s.", l.node, cmp.Or(t.String(), "guest or Disk of ours"))
+		return nil
+	case t.kind == bus.KindFile:
+		return a.print(l.output, list(reply.Files), func() { a.printFiles(reply.Files) })
+	case t.kind == bus.KindVolume:
+		return a.print(l.output, list(reply.Volumes), func() { a.printVolumes(reply.Volumes) })
+	case t.name != "" && l.node == "" && len(reply.Resources) > 0:
+		return a.print(l.output, reply.Resources[0], func() { a.printResources(t, reply.Resources) })
+	}
+	return a.print(l.output, list(reply.Resources), func() { a.printResources(l.target, reply.Resources) })
+}
+
+// noteState tells what holds for all resources.
+func (a *App) noteState(reply bus.GetReply) {
 	if reply.Paused {
 		a.notes([]string{`everything is paused; "pvectl resume --all" goes on`})
+	}
+	for _, node := range reply.Drained {
+		a.notes([]string{fmt.Sprintf("node %s is drained; \"pvectl undrain %[1]s\" brings its guests back", node)})
+	}
+	if reply.Backlog {
+		a.notes([]string{bus.Backlog})
 	}
 }
 
@@ -73,6 +115,7 @@ var (
 		{"VMID", func(s bus.Status) string { return number(s.VMID) }},
 		nodeColumn,
 		{"POWER", func(s bus.Status) string { return s.Power }},
+		{"ADDRESS", func(s bus.Status) string { return cmp.Or(addressTexts(s.Addresses)...) }},
 		{"IMAGE", func(s bus.Status) string { return s.Image }},
 		{"DIGEST", func(s bus.Status) string { return s.Digest.Short() }},
 	}
@@ -136,7 +179,7 @@ func (a *App) resourceRow(resource bus.Resource, columns []column) display.Row {
 	if !s.Since.IsZero() {
 		since = display.Duration(a.now().Sub(s.Since))
 	}
-	if s.Reason != status.Converged && s.Message != "" {
+	if (s.Reason != status.Converged || isFleet(resource)) && s.Message != "" {
 		reason += ": " + s.Message
 	}
 	return slices.Concat(row, display.Row{phaseSpan(s.Phase)}, display.Cells(dash(since), reason))

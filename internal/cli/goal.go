@@ -42,7 +42,7 @@ func (v verdict) afterRollbacks(resources []bus.Resource, concerns func(bus.Reso
 		s := r.Status
 		i := slices.IndexFunc(v.failed, func(failed bus.Resource) bool { return failed.Ref == r.Ref })
 		switch {
-		case i < 0 && !concerns(r):
+		case i < 0 && !concerns(r), isFleet(r):
 		case s.Reason == status.RollingBack, s.GoingBack && r.Kind.IsGuest() && s.Phase == status.Working:
 			moving = append(moving, r)
 		case s.GoingBack && (i < 0 || v.failed[i].Status.Message != s.Message):
@@ -56,7 +56,7 @@ func (v verdict) afterRollbacks(resources []bus.Resource, concerns func(bus.Reso
 }
 
 func (a *App) get(ctx context.Context, t target) ([]bus.Resource, error) {
-	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, t.request())
+	reply, err := a.getWhole(ctx, t)
 	if err == nil && reply.Backlog {
 		err = bus.Errorf(bus.CodeUnavailable, "%s", bus.Backlog) // What is Ready now may be about to change.
 	}
@@ -103,8 +103,10 @@ func (c *converged) covers(ref spec.Ref) bool {
 	return c.target.covers(ref) && (c.only == nil || c.only[ref])
 }
 
+func (c *converged) includes(r bus.Resource) bool { return c.covers(r.Ref) || c.covers(fleetOf(r)) }
+
 func (c *converged) shows(r bus.Resource) bool {
-	return c.covers(r.Ref) || (r.Status.Image != "" && c.covers(imageOf(r)))
+	return c.includes(r) || (r.Status.Image != "" && c.covers(imageOf(r)))
 }
 
 func imageOf(guest bus.Resource) spec.Ref {
@@ -113,13 +115,14 @@ func imageOf(guest bus.Resource) spec.Ref {
 
 func (c *converged) evaluate(resources []bus.Resource) verdict {
 	var v verdict
-	count := 0
+	count, busy := 0, busyFleets(resources)
 	for _, r := range resources {
-		if !c.covers(r.Ref) {
+		if !c.includes(r) {
 			continue
 		}
 		count++
 		switch {
+		case onlySums(r, busy):
 		case c.released && (r.Kind == spec.KindImage || r.Kind == spec.KindProfile || r.Kind == spec.KindNotifier):
 			v.pending = append(v.pending, r) // It is released after its guests, whatever its phase.
 		case r.Status.Phase == status.Failed:
@@ -179,7 +182,7 @@ func (g rolledBack) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 }
 
 func (g rolledBack) shows(r bus.Resource) bool {
-	return r.Kind.IsGuest() && (g.target.covers(r.Ref) || g.target.covers(imageOf(r)))
+	return r.Kind.IsGuest() && !isFleet(r) && (g.target.includes(r) || g.target.covers(imageOf(r)))
 }
 
 func (g rolledBack) evaluate(resources []bus.Resource) verdict {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/cli/display"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/status"
@@ -79,14 +80,16 @@ func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, erro
 		return found, err
 	}
 	var resources []bus.Resource
+	fetched := map[string]bool{"": true}
 	for _, r := range found {
 		name := r.Name
 		if r.Kind.IsGuest() {
 			resources, name = append(resources, r), r.Status.Image
 		}
-		if name == "" {
+		if fetched[name] {
 			continue
 		}
+		fetched[name] = true
 		images, err := a.get(ctx, target{spec.KindImage.Word(), name})
 		if err != nil && !refusedWith(err, bus.CodeNotFound) {
 			return nil, err
@@ -98,7 +101,7 @@ func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, erro
 
 func (g onDigest) shows(r bus.Resource) bool {
 	if g.aboutGuest() {
-		return g.target.covers(r.Ref)
+		return g.target.includes(r)
 	}
 	return g.target.covers(r.Ref) || g.target.covers(imageOf(r))
 }
@@ -162,7 +165,45 @@ func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
 	if i < 0 {
 		return verdict{failed: []bus.Resource{withStatus(bus.Resource{}, status.GuestGone, "%s is gone", g.target)}}
 	}
-	guest := resources[i]
+	if isFleet(resources[i]) {
+		return g.evaluateFleet(resources[i], resources)
+	}
+	return g.evaluateOne(resources[i], resources)
+}
+
+// evaluateFleet leaves out the spare replicas, which run nothing.
+func (g onDigest) evaluateFleet(fleet bus.Resource, resources []bus.Resource) (v verdict) {
+	images := slices.DeleteFunc(slices.Clone(resources), func(r bus.Resource) bool { return r.Kind != spec.KindImage })
+	var serving, running, unaware int
+	for _, r := range resources {
+		if fleetOf(r) != fleet.Ref || r.Status.Spare {
+			continue
+		}
+		one := g.evaluateOne(r, images)
+		if v.failed = append(v.failed, one.failed...); r.Status.Phase == status.Ready && len(one.pending) > 0 && !g.digest.is(r.Status.Digest) {
+			unaware++
+		} else {
+			v.pending = append(v.pending, one.pending...)
+		}
+		if serving++; g.digest.is(r.Status.Digest) {
+			running++
+		}
+	}
+	// An Image's failure is the same for each.
+	v.failed = slices.CompactFunc(v.failed, func(a, b bus.Resource) bool { return a.Ref == b.Ref })
+	if unaware > 0 {
+		v.pending = append(v.pending, withStatus(bus.Resource{}, status.ImageMissing, "%s has %s on another image than %s", g.target, display.Count(unaware, "replica"), g.digest))
+	}
+	if !onlySums(fleet, busyFleets(resources)) {
+		v.pending = append(v.pending, fleet)
+	}
+	if v.summary = fmt.Sprintf("Every replica of %s runs %s.", g.target, g.digest); running < serving {
+		v.summary = fmt.Sprintf("%s is ready. %d of its %d replicas run %s: the others do not follow new images.", g.target, running, serving, g.digest)
+	}
+	return v
+}
+
+func (g onDigest) evaluateOne(guest bus.Resource, resources []bus.Resource) verdict {
 	s := guest.Status
 	runsIt := g.digest.is(s.Digest)
 	switch {

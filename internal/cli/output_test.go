@@ -80,9 +80,9 @@ debian  debian-2.qcow2  bbbbbbbbbbbb  1/2         Ready  -      Converged
 DISK    SIZE  NODE  VOLUME              USED-BY  PHASE  SINCE  REASON
 pgdata  1.5G  pve1  data:vm-900-disk-0  vm db    Ready  -      Converged
 
-VM   VMID  NODE  POWER    IMAGE   DIGEST        PHASE    SINCE  REASON
-db   104   pve1  running  debian  bbbbbbbbbbbb  Ready    1h30m  Converged
-web  -     -     -        -       -             Waiting  -      Locked: a backup is running
+VM   VMID  NODE  POWER    ADDRESS  IMAGE   DIGEST        PHASE    SINCE  REASON
+db   104   pve1  running  -        debian  bbbbbbbbbbbb  Ready    1h30m  Converged
+web  -     -     -        -        -       -             Waiting  -      Locked: a backup is running
 `)
 	s.run("get vm web -o yaml").expectStdout(t, 0, "kind: VM\nname: web\nstatus:\n  phase: Waiting\n  reason: Locked\n  message: a backup is running\n")
 	s.run("get disk -o json").expect(t, 0, "[\n  {\n    \"kind\": \"Disk\"")

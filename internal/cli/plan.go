@@ -62,29 +62,47 @@ var (
 
 func (a *App) printPlan(plan []bus.Planned) {
 	const indent = "    "
+	plan = withoutBareFleets(plan)
 	shown := slices.DeleteFunc(slices.Clone(plan), func(p bus.Planned) bool { return p.Action == bus.PlanNone && isBare(p) })
-	for i, p := range shown {
-		heading := []display.Span{cmp.Or(actionSigns[p.Action], display.Plain.In(string(p.Action))), display.Bold.In(" " + p.String())}
-		if where := place(p.VMID, p.Node); where != "" {
-			heading = append(heading, display.Plain.In(" ("+where+")"))
+	groups := likeReplicas(shown)
+	for i, group := range groups {
+		if len(group) > 1 {
+			a.printReplicas(group, indent)
+		} else {
+			a.printPlanned(group[0], indent)
 		}
-		a.Out.Line(heading...)
-		a.Out.Columns(indent, changeRows(p.Changes, p.Action != bus.PlanCreate))
-		if p.Wait != nil {
-			a.Out.Line(display.Yellow.In(indent+"waits: "), display.Plain.In(fmt.Sprintf("%s (%s)", p.Wait.Message, p.Wait.Reason)))
-			if p.Wait.Next != "" {
-				a.Out.Linef("%snext: %s", indent, p.Wait.Next)
-			}
-		}
-		for _, note := range p.Notes {
-			a.Out.Linef("%snote: %s", indent, note)
-		}
-		if !isBare(p) || i == len(shown)-1 || !isBare(shown[i+1]) {
+		if isShort := func(group []bus.Planned) bool { return len(group) == 1 && isBare(group[0]) }; !isShort(group) || i == len(groups)-1 || !isShort(groups[i+1]) {
 			a.Out.Line()
 		}
 	}
 	a.Out.Line(display.Bold.In(planSummary(plan)))
 }
+
+func actionSign(action bus.PlanAction) display.Span {
+	return cmp.Or(actionSigns[action], display.Plain.In(string(action)))
+}
+
+func (a *App) printPlanned(p bus.Planned, indent string) {
+	heading := []display.Span{actionSign(p.Action), display.Bold.In(" " + p.String())}
+	if where := place(p.VMID, p.Node); where != "" {
+		heading = append(heading, display.Plain.In(" ("+where+")"))
+	}
+	a.Out.Line(heading...)
+	a.Out.Columns(indent, changeRows(p.Changes, p.Action != bus.PlanCreate))
+	a.printRemarks(remarksOn(p), indent)
+}
+
+func (a *App) printRemarks(remarks []string, indent string) {
+	for _, remark := range remarks {
+		if wait, waits := strings.CutPrefix(remark, waitLabel); waits {
+			a.Out.Line(display.Yellow.In(indent+waitLabel), display.Plain.In(wait))
+		} else {
+			a.Out.Linef("%s%s", indent, remark)
+		}
+	}
+}
+
+const waitLabel = "waits: "
 
 // isBare reports whether a plan has nothing to show below its heading.
 func isBare(p bus.Planned) bool { return len(p.Changes) == 0 && p.Wait == nil && len(p.Notes) == 0 }

@@ -20,7 +20,7 @@ func waitCommand(a *App) *cobra.Command {
 		Long: `Wait until everything, or what is named, is Ready. It goes on through Waiting,
 and exits 1 when something is Failed and no rollback is still at work.
 
-With --digest it waits until the guest, or every guest that follows the Image,
+With --digest it waits until the guest, or every guest of the fleet or Image,
 runs that digest, even if no agent has seen the file yet. Only that digest's
 failures count: a rejected file, a failed check or a rollback.`,
 		Example:           "  pvectl wait --timeout 10m\n  pvectl wait image debian-13 --digest \"$(pvectl push debian-13-20260301.qcow2)\"",
@@ -42,7 +42,7 @@ failures count: a rejected file, a failed check or a rollback.`,
 		}
 		oneGuest := slices.Contains(guestKinds, t.kind) && t.name != ""
 		if !oneGuest && t.kind != "" && t.kind != spec.KindImage.Word() {
-			return usageError(cmd, "--digest goes with an image, or with one vm or container")
+			return usageError(cmd, "--digest goes with an image, or with one vm, container or fleet")
 		}
 		return a.await(cmd.Context(), onDigest{t, prefix}, *timeout)
 	}

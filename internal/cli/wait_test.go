@@ -167,7 +167,7 @@ func TestWaitIsWokenByStatusMessages(t *testing.T) {
 	s.become(vm("web", status.Converged))
 	s.announce(resource(spec.KindVM, "web", status.Creating, bus.Status{Message: "making it", Step: &bus.StepStatus{Summary: "import"}}))
 	s.announce(vm("web", status.Converged))
-	(<-done).expect(t, 0, "03:00:00 vm web: Working (Queued)\n03:00:00 vm web: Working (Creating) making it: import\n03:00:00 vm web: Ready")
+	(<-done).expect(t, 0, "03:00:00 vm web: Working (Creating) making it: import\n03:00:00 vm web: Ready")
 }
 
 func TestWaitDoesNotTrustAStaleMessage(t *testing.T) {

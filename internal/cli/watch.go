@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -42,6 +41,7 @@ type watcher struct {
 	updates  chan *nats.Msg
 
 	resources map[spec.Ref]bus.Resource
+	board     board
 	logged    map[spec.Ref]string
 	verdict   verdict
 	answered  bool
@@ -57,7 +57,7 @@ func (a *App) await(ctx context.Context, g goal, timeout waitTimeout) error {
 		bounded, cancel = context.WithTimeout(ctx, time.Duration(timeout))
 		defer cancel()
 	}
-	w := &watcher{app: a, goal: g, progress: a.newProgress(), logged: map[spec.Ref]string{}}
+	w := &watcher{app: a, goal: g, progress: a.newProgress(), board: board{}, logged: map[spec.Ref]string{}}
 	err := w.run(bounded)
 	w.progress.Clear()
 	switch {
@@ -90,7 +90,7 @@ func (w *watcher) run(ctx context.Context) error {
 			return err
 		default:
 			if w.lastErr == nil {
-				w.progress.Log(w.clock(), display.Yellow.In(err.Error()+"; trying again"))
+				w.progress.Log(w.app.clock(), display.Yellow.In(err.Error()+"; trying again"))
 			}
 			w.lastErr = err
 			w.failures++
@@ -101,9 +101,11 @@ func (w *watcher) run(ctx context.Context) error {
 	}
 }
 
-func (w *watcher) refresh(ctx context.Context) error {
-	if err := w.subscribe(); err != nil {
-		return err
+func (w *watcher) refresh(ctx context.Context) (err error) {
+	if w.updates == nil {
+		if w.updates, err = w.app.subscribe(); err != nil {
+			return err
+		}
 	}
 	for range len(w.updates) {
 		w.applyUpdate(<-w.updates)
@@ -116,10 +118,16 @@ func (w *watcher) refresh(ctx context.Context) error {
 	for _, r := range found {
 		w.resources[r.Ref] = r
 	}
+	maps.DeleteFunc(w.board, func(ref spec.Ref, r bus.Resource) bool {
+		_, listed := w.resources[ref]
+		return !listed && (r.Name == "" || r.Status.Reason == status.Deleting || r.Status.Reason == status.Releasing)
+	})
 	w.evaluate()
 	for _, r := range found {
-		if _, known := w.logged[r.Ref]; known && r.Status.Phase == status.Ready && w.verdict.final() {
+		if _, known := w.board[r.Ref]; known && r.Status.Phase == status.Ready && w.verdict.final() {
 			w.logStatus(r)
+		} else if known {
+			w.board[r.Ref] = r
 		}
 	}
 	for _, r := range w.verdict.pending {
@@ -129,20 +137,17 @@ func (w *watcher) refresh(ctx context.Context) error {
 	return nil
 }
 
-func (w *watcher) subscribe() error {
-	if w.updates != nil {
-		return nil
-	}
-	conn, err := w.app.Conn()
+// subscribe returns the status messages from now on.
+func (a *App) subscribe() (chan *nats.Msg, error) {
+	conn, err := a.Conn()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	updates := make(chan *nats.Msg, updateBuffer)
 	if _, err := conn.ChanSubscribe(bus.StatusSubjects, updates); err != nil {
-		return fmt.Errorf("follow %s: %w", bus.StatusSubjects, err)
+		return nil, fmt.Errorf("follow %s: %w", bus.StatusSubjects, err)
 	}
-	w.updates = updates
-	return nil
+	return updates, nil
 }
 
 // listen returns when it is time to refresh.
@@ -192,51 +197,31 @@ func (w *watcher) applyUpdate(msg *nats.Msg) bool {
 }
 
 func (w *watcher) evaluate() {
-	resources := make([]bus.Resource, 0, len(w.resources))
-	for _, ref := range slices.SortedFunc(maps.Keys(w.resources), func(a, b spec.Ref) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
-	}) {
-		resources = append(resources, w.resources[ref])
-	}
+	resources := slices.SortedFunc(maps.Values(w.resources), compareResources)
 	w.verdict = w.goal.evaluate(resources).afterRollbacks(resources, w.goal.shows)
 }
 
-// logStatus logs a status that has changed. A terminal shows the steps below its log.
+// logStatus puts a status on the board, and logs it if it is a milestone. A terminal
+// shows the board, so its log has only what went wrong.
 func (w *watcher) logStatus(r bus.Resource) {
-	text := brief(r.Status)
-	gist := text
-	if w.progress.Live() && r.Status.Phase == status.Working {
-		gist = string(r.Status.Reason)
+	s := r.Status
+	if _, known := w.board[r.Ref]; (!known && s.Phase == status.Ready) || (isFleet(r) && s.Reason != status.GuestGone) {
+		return
 	}
-	if w.logged[r.Ref] != gist {
-		w.logged[r.Ref] = gist
-		w.progress.Log(w.clock(), display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(" "+text))
+	w.board[r.Ref] = r
+	if reached := milestone(s, w.logged[r.Ref]); reached != w.logged[r.Ref] {
+		if w.logged[r.Ref] = reached; !w.progress.Live() || s.Phase == status.Failed {
+			w.progress.Log(w.app.clock(), display.Bold.In(label(r)), phaseSpan(s.Phase), display.Plain.In(" "+brief(s)))
+		}
 	}
 }
 
-func (w *watcher) clock() display.Span { return display.Faint.In(w.app.now().Format("15:04:05 ")) }
+func (a *App) clock() display.Span { return display.Faint.In(a.now().Format("15:04:05 ")) }
 
 func (w *watcher) draw() {
-	if !w.progress.Live() {
-		return
+	if w.progress.Live() {
+		w.progress.ShowSpans(w.board.lines(w.progress.Room(), w.app.now())...)
 	}
-	var working, others []string
-	for _, r := range w.verdict.pending {
-		since := r.Status.Since
-		if r.Status.Step != nil {
-			since = r.Status.Step.Since
-		}
-		line := "  " + label(r)
-		if !since.IsZero() {
-			line += "[" + display.Duration(w.app.now().Sub(since)) + "] "
-		}
-		if line += brief(r.Status); r.Status.Phase == status.Working {
-			working = append(working, line)
-		} else {
-			others = append(others, line)
-		}
-	}
-	w.progress.Show(append(working, others...)...)
 }
 
 func label(r bus.Resource) string {

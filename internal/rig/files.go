@@ -81,6 +81,9 @@ func (r *Rig) AddHook(name, script string) {
 // SecretsDir is the orchestrator's folder of secrets.
 func (r *Rig) SecretsDir() string { return filepath.Join(r.dir, "secrets") }
 
+// StoreDir is where NATS keeps all that the orchestrator stores.
+func (r *Rig) StoreDir() string { return r.nats.dir }
+
 // AddSecret sets what {secret: name} means.
 func (r *Rig) AddSecret(name, value string) {
 	r.T.Helper()

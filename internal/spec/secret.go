@@ -46,7 +46,7 @@ func (r *reader) secret(n *node) *Secret {
 	case plainName.pattern.MatchString(n.children[0].text):
 		return &Secret{Name: n.children[0].text}
 	default:
-		r.fail(n.children[0], "this is not %s; name a file in the orchestrator's secrets folder", plainName.what)
+		r.fail(n.children[0], "this is not %s; name a secret, as pvectl secret list shows it", plainName.what)
 	}
 	return nil
 }

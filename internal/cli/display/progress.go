@@ -25,22 +25,42 @@ func (p *Progress) Log(spans ...Span) {
 	p.out.Line(spans...)
 }
 
+func (p *Progress) size() (width, height int) {
+	width, height, err := term.GetSize(int(p.out.terminal.Fd()))
+	if err != nil || width == 0 || height == 0 {
+		return 80, 24
+	}
+	return width, height
+}
+
+// Room returns how many lines a Live Progress can show. One that scrolled away could not be erased again.
+func (p *Progress) Room() int {
+	const margin = 3
+	_, height := p.size()
+	return max(height-margin, 1)
+}
+
 // Show replaces the lines below the log.
 func (p *Progress) Show(lines ...string) {
+	spans := make([]Span, len(lines))
+	for i, line := range lines {
+		spans[i] = Cyan.In(line)
+	}
+	p.ShowSpans(spans...)
+}
+
+// ShowSpans is Show with a colour for each line.
+func (p *Progress) ShowSpans(lines ...Span) {
 	if !p.Live() {
 		return
 	}
-	width, height, err := term.GetSize(int(p.out.terminal.Fd()))
-	if err != nil || width == 0 || height == 0 {
-		width, height = 80, 24
-	}
 	p.Clear()
-	// A line that wraps or scrolls away could not be erased again.
-	if room := max(height/2, 1); len(lines) > room {
-		lines = append(lines[:room-1:room-1], fmt.Sprintf("and %d more", len(lines)-room+1))
+	if room := p.Room(); len(lines) > room {
+		lines = append(lines[:room-1:room-1], Cyan.In(fmt.Sprintf("and %d more", len(lines)-room+1)))
 	}
+	width, _ := p.size()
 	for _, line := range lines {
-		p.out.Line(Cyan.In(Shorten(Escape(line), width-1)))
+		p.out.Line(line.Color.In(Shorten(Escape(line.Text), width-1))) // Nor could one that wraps.
 	}
 	p.drawn = len(lines)
 }

@@ -18,6 +18,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/execute"
+	"pve-operator/internal/orchestrator/host"
 	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/orchestrator/observer"
@@ -39,6 +40,7 @@ type Controller struct {
 	store     *store.Store
 	state     *state.State
 	catalog   *catalog.Catalog
+	secrets   *host.Secrets
 	observer  *observer.Observer
 	executor  *execute.Executor
 	permits   *pace.Permits
@@ -77,6 +79,13 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 	})
 	c.executor = &execute.Executor{Client: client, Observer: c.observer, Probe: cfg.Timing.Probe, Fresh: cfg.Timing.Survey, Provider: provider{c}}
 	var err error
+	if c.secrets, err = host.LoadSecrets(ctx, st, cfg.SecretDirs); err != nil {
+		return nil, err
+	}
+	// The last leader may have ended between a change of a secret and this.
+	if err := c.secrets.Erase(ctx); err != nil && ctx.Err() == nil {
+		cfg.Log.Warn("earlier values of secrets may be left on disk", "error", err)
+	}
 	c.catalog, err = catalog.New(ctx, catalog.Config{
 		Conn: cfg.Conn, Store: store.NewByteTable(c.store, "catalog"), Log: cfg.Log,
 		OnChange: c.pending.images, OnAgent: c.agentChanged, OnAudit: c.store.History().Record, InUse: c.imageInUse,
@@ -94,6 +103,9 @@ func (c *Controller) Observer() *observer.Observer { return c.observer }
 
 // Catalog returns what is known of images and agents.
 func (c *Controller) Catalog() *catalog.Catalog { return c.catalog }
+
+// Secrets returns what {secret: NAME} can mean.
+func (c *Controller) Secrets() *host.Secrets { return c.secrets }
 
 // Run looks at Proxmox for the first time, and then acts until ctx ends.
 func (c *Controller) Run(ctx context.Context) error {

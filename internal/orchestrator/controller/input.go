@@ -63,7 +63,7 @@ func (c *Controller) readSecrets(guest *spec.Guest) func(name string) (string, e
 	texts, errs := map[string]string{}, map[string]error{}
 	if guest != nil {
 		for _, name := range guest.SecretNames() {
-			texts[name], errs[name] = host.Secret(c.cfg.SecretDirs, name)
+			texts[name], errs[name] = c.secrets.Value(name)
 		}
 	}
 	return func(name string) (string, error) {

@@ -10,10 +10,11 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"pve-operator/internal/bus"
 )
 
-// MaxSecretBytes bounds the file of one secret.
-const MaxSecretBytes = 64 << 10
+var errNoFile = errors.New("the orchestrator has no such file")
 
 // Secret returns the text of the file of that name in the first of dirs that has
 // one, less a BOM and one last line break. No error holds any of the text.
@@ -23,7 +24,7 @@ func Secret(dirs []string, name string) (string, error) {
 	}
 	dirs = slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool { return dir == "" })
 	if len(dirs) == 0 {
-		return "", fmt.Errorf("secret %q: the orchestrator has no secrets folder; set --secrets-dir", name)
+		return "", fmt.Errorf("%w as %s, having no --secrets-dir", errNoFile, name)
 	}
 	for _, dir := range dirs {
 		text, err := readSecret(filepath.Join(dir, name))
@@ -34,7 +35,7 @@ func Secret(dirs []string, name string) (string, error) {
 			return "", fmt.Errorf("secret %q: %w", name, err)
 		}
 	}
-	return "", fmt.Errorf("secret %q: no such file in %s on the orchestrator; put it there", name, strings.Join(dirs, " or "))
+	return "", fmt.Errorf("%w as %s in %s", errNoFile, name, strings.Join(dirs, " or "))
 }
 
 func readSecret(path string) (string, error) {
@@ -47,15 +48,15 @@ func readSecret(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxSecretBytes+1))
+	data, err := io.ReadAll(io.LimitReader(file, bus.MaxSecretBytes+1))
 	if err != nil {
 		return "", err
 	}
 	text := strings.TrimPrefix(string(data), "\ufeff")
 	text = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 	switch {
-	case len(data) > MaxSecretBytes:
-		return "", fmt.Errorf("%s is larger than %d KiB", path, MaxSecretBytes>>10)
+	case len(data) > bus.MaxSecretBytes:
+		return "", fmt.Errorf("%s is larger than %d KiB", path, bus.MaxSecretBytes>>10)
 	case !utf8.ValidString(text), strings.ContainsRune(text, 0):
 		return "", fmt.Errorf("%s is not UTF-8 text; if it is UTF-16, save it again as UTF-8", path)
 	case text == "":

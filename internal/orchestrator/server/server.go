@@ -42,11 +42,13 @@ func New(control *controller.Controller, documents *state.State, st *store.Store
 // Handlers returns the handler of each verb.
 func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 	handlers := map[bus.Verb]bus.Handler{
-		bus.VerbGet:    bus.JSON(s.get),
-		bus.VerbApply:  s.onceObserved(s.serveApply),
-		bus.VerbPlan:   s.onceObserved(s.servePlan),
-		bus.VerbExport: s.urgently(bus.JSON(s.export)),
-		bus.VerbDump:   bus.JSON(s.dump),
+		bus.VerbGet:       bus.JSON(s.get),
+		bus.VerbApply:     s.onceObserved(s.serveApply),
+		bus.VerbPlan:      s.onceObserved(s.servePlan),
+		bus.VerbExport:    s.urgently(bus.JSON(s.export)),
+		bus.VerbSecret:    s.onceObserved(bus.JSON(s.secret)),
+		bus.VerbInventory: s.urgently(bus.JSON(s.inventory)),
+		bus.VerbDump:      bus.JSON(s.dump),
 		bus.VerbEvents: bus.JSON(func(ctx context.Context, request bus.EventsRequest, _ nats.Header) (bus.EventsReply, error) {
 			brief, cancel := context.WithTimeout(ctx, urgentPatience)
 			defer cancel()

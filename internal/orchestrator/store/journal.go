@@ -41,6 +41,8 @@ type journal struct {
 	name    string // of the stream
 	subject string
 	writer  string
+	// erasable journals are shortened only by erase, which overwrites what it drops.
+	erasable bool
 	// written is the sequence of the latest write.
 	written atomic.Uint64
 
@@ -91,7 +93,7 @@ func (j *journal) write(ctx context.Context, records []record) error {
 		if err := j.commit(ctx, commitChange, slices.Values(records)); err != nil {
 			return err
 		}
-		if j.size > j.limit {
+		if j.size > j.limit && !j.erasable {
 			if err := j.compact(ctx); err != nil && ctx.Err() == nil {
 				j.limit = j.size + minGrowth
 				j.store.log.Warn("cannot compact a table", "table", j.table, "error", explain(err))
@@ -132,7 +134,7 @@ func (j *journal) claim(ctx context.Context) (map[string]record, error) {
 		Description: "pve-orchestrator's table " + j.table,
 		Subjects:    []string{j.subject},
 		AllowDirect: true,
-		DenyDelete:  true,
+		DenyDelete:  !j.erasable,
 		Discard:     jetstream.DiscardNew, // Under a limit, a write fails and no record goes.
 	})
 	if err != nil {

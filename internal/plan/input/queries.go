@@ -127,7 +127,7 @@ func (in *Input) Reveal(secret *spec.Secret) (string, *step.Outcome) {
 	}
 	text, err := in.Secret(secret.Name)
 	if err != nil {
-		return "", step.Wait(status.SecretMissing, "put a file of that name in the orchestrator's secrets folder, and let its user read it",
+		return "", step.Wait(status.SecretMissing, "pvectl secret set "+secret.Name+"; or put a file of that name in the orchestrator's secrets folder, and let its user read it",
 			"secret %s: %v", secret.Name, err).Polling()
 	}
 	return text, nil

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
@@ -116,7 +117,11 @@ var guestTroubles = []trouble{{
 }, {
 	name: "password", reason: status.SecretMissing,
 	cause: func(s *site) { s.change(" ide2: {cloudinit: data}", " cipassword: {secret: admin}") },
-	ways:  []way{{byHand("put a file of that name in the orchestrator's secrets folder", func(s *site) { s.AddSecret("admin", "secret") })}},
+	ways: []way{{byHand("put a file of that name in the orchestrator's secrets folder", func(s *site) { s.AddSecret("admin", "secret") })},
+		{byHand("pvectl secret set admin", func(s *site) {
+			_, err := rig.Call[bus.SecretReply](s.Rig, bus.VerbSecret, bus.SecretRequest{Set: "admin", Value: "secret"})
+			s.Must(err)
+		})}},
 }, {
 	name: "stored by an earlier release", reason: status.SnippetFormats,
 	cause: func(s *site) {

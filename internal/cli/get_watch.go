@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/cli/display"
+	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
+)
+
+// gone is the phase with which a watch tells that a resource was deleted or released.
+const gone status.Phase = "Gone"
+
+// listing is what get shows.
+type listing struct {
+	target target
+	node   string
+	output format
+}
+
+func (l listing) includes(r bus.Resource) bool {
+	return l.target.includes(r) && (l.node == "" || l.node == r.Status.Node)
+}
+
+// listWatcher prints each change of the resources of a listing. Status messages can be
+// lost, and none tells of a deletion, so it also asks now and then.
+type listWatcher struct {
+	*App
+	listing
+	shown map[spec.Ref]bus.Resource
+}
+
+// follow prints the resources that have been listed, and then their changes until ctx ends.
+func (a *App) follow(ctx context.Context, l listing, listed []bus.Resource, updates <-chan *nats.Msg) error {
+	f := listWatcher{a, l, map[spec.Ref]bus.Resource{}}
+	for _, r := range listed {
+		if f.shown[r.Ref] = r; l.output != formatText {
+			f.stream(r)
+		}
+	}
+	if l.output == formatText && len(listed) > 0 {
+		a.printResources(l.target, listed)
+	}
+	var trouble error
+	for due := time.After(a.refresh); a.Out.Err() == nil; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case msg := <-updates:
+			f.hear(msg)
+		case <-due:
+			began := time.Now()
+			err := f.compare(ctx, updates)
+			switch {
+			case err == nil || ctx.Err() != nil:
+			case !isTransient(err):
+				return err
+			case trouble == nil:
+				a.notes([]string{err.Error() + "; trying again"})
+			}
+			trouble, due = err, time.After(max(a.refresh, min(restFactor*time.Since(began), longestRest)))
+		}
+	}
+	return a.Out.Err()
+}
+
+func (f listWatcher) hear(msg *nats.Msg) {
+	var r bus.Resource
+	if json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
+		return
+	}
+	if _, known := f.shown[r.Ref]; known || (f.includes(r) && r.Status.Requested == "") {
+		f.show(r) // The last message of a deletion may come after the list that lacked it.
+	}
+}
+
+func (f listWatcher) compare(ctx context.Context, updates <-chan *nats.Msg) error {
+	reply, err := f.getWhole(ctx, f.target)
+	if err != nil && !refusedWith(err, bus.CodeNotFound) {
+		return err
+	}
+	// A message that has come meanwhile may be older or newer than the list, so it goes instead.
+	heard := map[string]bool{}
+	for range len(updates) {
+		msg := <-updates
+		f.hear(msg)
+		heard[msg.Subject] = true
+	}
+	present := map[spec.Ref]bool{}
+	for _, r := range reply.Resources {
+		_, known := f.shown[r.Ref]
+		if present[r.Ref] = true; !heard[bus.StatusSubject(r.Ref)] && (known || f.includes(r)) {
+			f.show(r)
+		}
+	}
+	for ref := range f.shown {
+		if !present[ref] && !heard[bus.StatusSubject(ref)] {
+			f.show(bus.Resource{Ref: ref, Status: bus.Status{Phase: gone}})
+		}
+	}
+	return nil
+}
+
+// show prints a resource if a column of get has changed. One that has left the node is printed a last time.
+func (f listWatcher) show(r bus.Resource) {
+	before, known := f.shown[r.Ref]
+	if f.shown[r.Ref] = r; r.Status.Phase == gone || !f.includes(r) {
+		delete(f.shown, r.Ref)
+	}
+	if known && before.Status.Reason == r.Status.Reason && slices.Equal(cellsOf(before), cellsOf(r)) && (r.Status.Phase == status.Working || before.Status.Message == r.Status.Message) {
+		return
+	}
+	f.stream(r)
+}
+
+func (f listWatcher) stream(r bus.Resource) {
+	r.Document = nil
+	if f.output == formatJSON {
+		line, _ := encodeJSON(r, "") // It came as JSON.
+		f.Out.Data(line)
+		return
+	}
+	_ = f.print(f.output, []bus.Resource{r}, func() {
+		text := prefixed(" [", strings.Join(cellsOf(r), " "))
+		if text != "" {
+			text += "]"
+		}
+		if r.Status.Phase != gone {
+			text = fmt.Sprint(" ", brief(r.Status), text)
+		}
+		f.Out.Line(f.clock(), display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(text))
+	})
+}
+
+// cellsOf returns what a resource's row has between its name and its phase, less what is empty.
+func cellsOf(r bus.Resource) (cells []string) {
+	for _, table := range tables {
+		for _, c := range table.columns {
+			if cell := c.cell(r.Status); table.kind == r.Kind && cell != "" {
+				cells = append(cells, cell)
+			}
+		}
+	}
+	return cells
+}
