@@ -8,7 +8,6 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/controller"
-	"pve-operator/internal/orchestrator/host"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/orchestrator/notify"
 	"pve-operator/internal/orchestrator/server"
@@ -38,7 +37,7 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 	defer control.Close()
 	notifiers := notify.New(notify.Config{
 		State: documents, Store: st, Installation: cfg.Installation, Transport: cfg.Webhooks,
-		Secret: func(name string) (string, error) { return host.Secret(cfg.SecretDirs, name) }, Announce: control.Announce, Metrics: measures, Log: cfg.Log,
+		Secret: control.Secrets().Value, Announce: control.Announce, Metrics: measures, Log: cfg.Log,
 	})
 	api := server.New(control, documents, st, client, cfg.Asker)
 	handlers := api.Handlers()
