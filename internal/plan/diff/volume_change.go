@@ -29,9 +29,9 @@ func restartIf(condition bool) option.Effect {
 
 func (p *builder) compareSize(d cluster.Drive, want option.Size) {
 	g := p.Have
-	if ungrown := p.State.Ungrown; ungrown.Slot == d.Key && p.Intent.Retried.After(ungrown.At) {
-		p.State.Ungrown = stored.Ungrown{}
-	} else if ungrown.Slot == d.Key {
+	if growth, failed := p.State.Ungrown.Of(d.Key); failed && p.Intent.Retried.After(growth.At) {
+		p.State.Ungrown = p.State.Ungrown.Without(d.Key)
+	} else if failed {
 		p.hold(step.Wait(status.SizeMismatch, "raise its size again, which has Proxmox try once more; or grow the file system yourself, and: "+p.Command("retry"),
 			"Proxmox grew %s, and failed to grow its file system", d.Key))
 	}
@@ -45,12 +45,9 @@ func (p *builder) compareSize(d cluster.Drive, want option.Size) {
 	offline := g.IsPending(d.Key)
 	p.change(d.Key+".size", d.Size.String(), want.String(), p.cost(restartIf(offline)), "")
 	grow := step.Run(step.Resize{On: p.On(), Slot: d.Key, Size: want}, "grow %s of %s to %s", d.Key, g, want)
-	if ungrown := (stored.Ungrown{Slot: d.Key, At: p.Stamp()}); g.IsContainer() {
-		grow = grow.IfWarned(func(s *stored.GuestState) { s.Ungrown = ungrown }).Then(func(s *stored.GuestState) {
-			if s.Ungrown.Slot == d.Key {
-				s.Ungrown = stored.Ungrown{}
-			}
-		})
+	if growth := (stored.Growth{Slot: d.Key, At: p.Stamp()}); g.IsContainer() {
+		grow = grow.Then(func(s *stored.GuestState) { s.Ungrown = s.Ungrown.Without(d.Key) }).
+			IfWarned(func(s *stored.GuestState) { s.Ungrown = append(s.Ungrown.Without(d.Key), growth) })
 	}
 	fixed := step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: qm disk move %d %s %s --format qcow2 --delete 1", g.Node, g.VMID, d.Key, d.Storage()),
 		"%s is a vmdk, which Proxmox cannot grow", d.Key).If(strings.HasSuffix(d.Volume, ".vmdk"))

@@ -191,10 +191,31 @@ type RootMove struct {
 	To      string `json:"to,omitempty"`
 }
 
-// Ungrown is a container's volume whose file system Proxmox failed to grow with it.
-type Ungrown struct {
+// Ungrown lists a container's volumes whose file systems Proxmox failed to grow with them.
+type Ungrown []Growth
+
+// Growth is one try to grow the volume in a slot.
+type Growth struct {
 	Slot string    `json:"slot"`
 	At   time.Time `json:"at"`
+}
+
+// Of returns the failed growth of a slot.
+func (u Ungrown) Of(slot string) (Growth, bool) {
+	if i := slices.IndexFunc(u, func(g Growth) bool { return g.Slot == slot }); i >= 0 {
+		return u[i], true
+	}
+	return Growth{}, false
+}
+
+// Without returns a new list that lacks a slot, and is nil if it is empty.
+func (u Ungrown) Without(slot string) (rest Ungrown) {
+	for _, g := range u {
+		if g.Slot != slot {
+			rest = append(rest, g)
+		}
+	}
+	return rest
 }
 
 // Restore is for a container with a mount point that backups leave out.

@@ -41,6 +41,22 @@ func TestAContainerWhoseFileSystemDidNotGrowIsNotReady(t *testing.T) {
 	})
 }
 
+func TestEachFileSystemThatDidNotGrowIsRemembered(t *testing.T) {
+	run(t, func(s site) {
+		sized := func(first, second string) string {
+			return container(" mp0: {storage: data, mp: /srv, size: "+first+"}", " mp1: {storage: data, mp: /opt, size: "+second+"}")
+		}
+		s.reach(sized("1G", "1G"))
+		s.Sim.NextTask("resize", pvesim.Fate{FileSystemFails: true})
+		s.Sim.NextTask("resize", pvesim.Fate{FileSystemFails: true})
+		s.Apply(sized("2G", "2G"))
+		s.expect(dns, status.SizeMismatch, "failed to grow its file system")
+		s.Apply(sized("2G", "3G"))
+		s.expect(dns, status.SizeMismatch, "grew mp0")
+		s.reach(sized("3G", "3G"))
+	})
+}
+
 func TestAVolumeThatGrewWithoutItsConfigIsSentToARescan(t *testing.T) {
 	run(t, func(s site) {
 		s.reach(vm(" scsi1: {storage: data, size: 1G}"))
