@@ -28,6 +28,7 @@ var scenarios = []struct {
 	{"disk-detached", diskFromDetachedVolume},
 	{"disk-orphan", diskFromOrphan},
 	{"ct-mounts", containerMounts},
+	{"ct-grow", containerGrow},
 	{"ct-replace", containerReplace},
 	{"ct-recreate", containerRecreate},
 	{"ct-adopt", containerAdopt},

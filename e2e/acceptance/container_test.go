@@ -1,7 +1,10 @@
 package acceptance
 
 import (
+	"fmt"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/status"
@@ -23,16 +26,8 @@ func containerMounts(s *scenario) {
 	expect(s, "backup", ct.part("mp0", "backup"), "1")
 	data := ct.mark("mp0")
 
-	s.step("grow it and the root, live")
-	ct.config["mp0"] = "{name: zones, storage: $STORAGE, size: 24M, mp: /mnt/zones}"
-	ct.config["rootfs"] = strings.Replace(ct.config["rootfs"], "32M", "40M", 1)
-	s.apply(ct)
-	ct.hasSize("mp0", 24*option.MiB)
-	ct.hasSize("rootfs", 40*option.MiB)
-	ct.holds("mp0", data)
-
 	s.step("a new path and options wait for a restart")
-	const zones = "{name: zones, storage: $STORAGE, size: 24M, mp: /mnt/dns, backup: true, mountoptions: noatime}"
+	const zones = "{name: zones, storage: $STORAGE, size: 16M, mp: /mnt/dns, backup: true, mountoptions: noatime}"
 	ct.config["mp0"] = zones
 	s.applyUntil(ct, status.RestartNeeded)
 	expect(s, "the process", ct.pid(), pid)
@@ -74,6 +69,51 @@ func containerMounts(s *scenario) {
 	expect(s, "the identity", ct.identity(), identity)
 	s.applyAgain(ct)
 	s.do("delete", ct, "--delete-data")
+}
+
+func containerGrow(s *scenario) {
+	ct := s.container()
+	resize := func(root, mount option.Size) {
+		ct.config["rootfs"] = fmt.Sprintf("{image: %s, storage: $STORAGE, size: %s}", ct.name, root)
+		ct.config["mp0"] = fmt.Sprintf("{storage: $STORAGE, size: %s, mp: /mnt/data}", mount)
+	}
+	resize(32*option.MiB, 16*option.MiB)
+	s.apply(ct)
+	data, pid := ct.mark("mp0"), ct.pid()
+	root, mount := 40*option.MiB, 24*option.MiB
+	resize(root, mount)
+
+	if s.canGrowMounted() {
+		s.step("grow a mount point and the root, live")
+		s.apply(ct)
+		expect(s, "the process", ct.pid(), pid)
+	} else {
+		s.step("this node grows no mounted file system, and status says so")
+		s.applyUntil(ct, status.SizeMismatch)
+		ct.fields["state"] = "stopped"
+		s.exits(0, s.text(ct), "apply", "-f", "-")
+		s.eventually("the container has stopped", func() bool { return ct.pid() == 0 })
+
+		s.step("both grow while it is stopped")
+		root, mount = 48*option.MiB, 32*option.MiB
+		resize(root, mount)
+		s.apply(ct)
+		ct.fields["state"] = "running"
+		s.apply(ct)
+	}
+	ct.hasSize("rootfs", root)
+	ct.hasSize("mp0", mount)
+	ct.runs(ct.image.latest)
+	ct.holds("mp0", data)
+	s.do("delete", ct, "--delete-data")
+}
+
+// canGrowMounted is false for ext4 on a node without CAP_SYS_RESOURCE, such as one that is itself a container.
+func (s *scenario) canGrowMounted() bool {
+	s.Helper()
+	capable, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
+	s.must(err)
+	return s.simulator != nil || capable == 1 || s.storageType(s.storage) == "zfspool"
 }
 
 func containerReplace(s *scenario) {
