@@ -44,7 +44,9 @@ func vmOptions(s *scenario) {
 	expect(s, "tablet", vm.option("tablet"), "0")
 	expect(s, "backup", vm.part("scsi1", "backup"), "0")
 	expect(s, "having the tag", strings.Contains(vm.option("tags"), "web"), true)
-	expect(s, "having the notes", strings.HasPrefix(vm.option("description"), "Grüße: 100%, a=b\n"), true)
+	notice, notes, _ := strings.Cut(vm.option("description"), "\n\n")
+	expect(s, "the notice naming its document", strings.Contains(notice, "`vm "+vm.name+"`"), true)
+	expect(s, "having the notes", strings.HasPrefix(notes, "Grüße: 100%, a=b\n"), true)
 	s.applyAgain(vm)
 
 	s.step("an option that is dropped goes back to its default")
