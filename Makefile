@@ -80,8 +80,8 @@ demo: build ## Roll out images on a simulated cluster, and check that the data s
 manuals: build
 	mkdir -p $(STAGE)/man $(STAGE)/completion
 	$(BUILD) -o $(STAGE)/manpage ./internal/manpage
-	for program in pve-agent "pve-orchestrator init" pvectl pve-sim; do \
-		page=$(STAGE)/man/$${program% *}.1; \
+	for program in pve-agent "pve-orchestrator init backup restore" pvectl pve-sim; do \
+		page=$(STAGE)/man/$${program%% *}.1; \
 		$(STAGE)/manpage $(BIN)/$$program >$$page && gzip -9nf $$page || exit; \
 	done
 	for shell in bash zsh fish; do $(BIN)/pvectl completion $$shell >$(STAGE)/completion/$$shell || exit; done

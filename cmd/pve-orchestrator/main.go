@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"pve-operator/internal/backup"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/server"
 	"pve-operator/internal/daemon"
@@ -26,7 +27,7 @@ import (
 const (
 	program = "pve-orchestrator"
 	summary = "Makes a Proxmox VE cluster match your documents, and rebuilds guests from new images.\n" +
-		`Run "pve-orchestrator init" once to set it up.`
+		`Run "pve-orchestrator init" once to set it up. "backup FILE" saves this host, and "restore FILE" sets a new one up.`
 )
 
 func main() {
@@ -38,8 +39,9 @@ func main() {
 }
 
 func run(args []string) int {
-	if len(args) > 0 && args[0] == "init" {
-		return initialize(args[1:])
+	commands := map[string]func([]string) int{"init": initialize, "backup": takeBackup, "restore": restoreBackup}
+	if len(args) > 0 && commands[args[0]] != nil {
+		return commands[args[0]](args[1:])
 	}
 	d := daemon.New(program, summary, "127.0.0.1:9730")
 	var s settings
@@ -100,6 +102,9 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 	config.Log, config.Metrics, config.Mux = d.Log, d.Metrics, d.Mux
 	config.Ready, config.Beat, config.Check = d.Ready, d.Heartbeat("main loop", 2*time.Minute), d.Check
 	config.Asker, config.Sole, config.StateDir = bus.Asker, !s.external(), s.embedded.StateDir
+	backups := &backup.Source{StateDir: config.StateDir, Flags: d.Flags, Log: d.Log}
+	defer backups.Listen()()
+	config.Prepare, config.Leading = backups.TakeRestored, backups.Leading
 	config.Handlers = func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler {
 		checkup := doctor.Doctor{
 			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents, Undocumented: undocumented,

@@ -14,6 +14,7 @@ import (
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/controller"
 	"pve-operator/internal/orchestrator/notify"
+	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve"
@@ -82,6 +83,10 @@ type Config struct {
 	// Planner stands in for plan.Compute, so that tests can see each input.
 	Planner func(input.Input) plan.Plan
 
+	// Prepare is called with each term's store, before that is read.
+	Prepare func(context.Context, *store.Store) error
+	// Leading is given the way to copy the store when a term begins, and nil when it ends.
+	Leading func(Export)
 	// Ready is called once requests are answered, or the lease is another's.
 	Ready func()
 	// Beat is called every few seconds while the orchestrator is not stuck.
@@ -123,6 +128,12 @@ func (c Config) withDefaults() Config {
 	}
 	if c.Planner == nil {
 		c.Planner = plan.Compute
+	}
+	if c.Prepare == nil {
+		c.Prepare = func(context.Context, *store.Store) error { return nil }
+	}
+	if c.Leading == nil {
+		c.Leading = func(Export) {}
 	}
 	if c.Ready == nil {
 		c.Ready = func() {}

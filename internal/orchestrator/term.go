@@ -26,6 +26,9 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 		return err
 	}
 	defer closeHistory(ctx, st)
+	if err := cfg.Prepare(ctx, st); err != nil {
+		return err
+	}
 	documents, err := state.Load(ctx, st)
 	if err != nil {
 		return err
@@ -52,6 +55,8 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 		return err
 	}
 	measures.Leading(api.Snapshot)
+	cfg.Leading(exportOf(st, documents))
+	defer cfg.Leading(nil)
 	var wg sync.WaitGroup
 	for _, run := range []func(context.Context) error{control.Catalog().Run, control.Run, api.RunInbox, notifiers.Run} {
 		wg.Go(func() {

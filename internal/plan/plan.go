@@ -96,7 +96,7 @@ type Standing struct {
 const pollInterval = 15 * time.Second
 
 // Compute plans for the guest or Disk that in.Ref names.
-func Compute(in input.Input) Plan { return fence(&in, compute(in)) }
+func Compute(in input.Input) Plan { return fence(&in, unlessRestored(&in, compute(in))) }
 
 func compute(in input.Input) Plan {
 	if in.Ref.Kind != spec.KindDisk {

@@ -22,7 +22,8 @@ import (
 const (
 	// SettingsFileName is what init writes.
 	SettingsFileName = "init.env"
-	userFileName     = "orchestrator.env"
+	// UserFileName is for the user's own settings.
+	UserFileName = "orchestrator.env"
 )
 
 var envPrefix = daemon.EnvPrefix("pve-orchestrator")
@@ -100,7 +101,7 @@ func InheritSettings(flags *pflag.FlagSet, configDir string) error {
 	// These go together: a new way to trust the API replaces the old one.
 	newTrust := flags.Changed("pve-ca-file") || flags.Changed("pve-fingerprint")
 	var errs []error
-	for _, name := range []string{userFileName, SettingsFileName} {
+	for _, name := range []string{UserFileName, SettingsFileName} {
 		values, err := ReadSettings(filepath.Join(configDir, name))
 		errs = append(errs, err)
 		flags.VisitAll(func(flag *pflag.Flag) {
@@ -136,7 +137,7 @@ func ReadSettings(path string) (map[string]string, error) {
 
 // settingsText renders what the daemon needs to know of this run.
 func (c Config) settingsText() []byte {
-	text := fmt.Appendf(nil, "# Written by \"pve-orchestrator init\", which replaces it. Your own settings go in %s.\n", userFileName)
+	text := fmt.Appendf(nil, "# Written by \"pve-orchestrator init\", which replaces it. Your own settings go in %s.\n", UserFileName)
 	set := func(flag string, values ...string) {
 		if value := strings.Join(values, ","); value != "" {
 			text = fmt.Appendf(text, "%s='%s'\n", daemon.EnvName(envPrefix, flag), value)

@@ -67,7 +67,7 @@ func (c *Config) followCertificate(ctx context.Context) {
 func (c Config) choseURL() bool {
 	name := daemon.EnvName(envPrefix, "pve-url")
 	own, _ := ReadSettings(filepath.Join(c.ConfigDir, SettingsFileName))
-	users, _ := ReadSettings(filepath.Join(c.ConfigDir, userFileName))
+	users, _ := ReadSettings(filepath.Join(c.ConfigDir, UserFileName))
 	return own[name] == c.Proxmox.URLs[0] && users[name] == ""
 }
 

@@ -86,7 +86,7 @@ var (
 	OtherStore         = declare("OtherStore", Waiting, "An orchestrator with another store has changed the guest, and may still manage it.")
 	MarkLost           = declare("MarkLost", Waiting, "Our block in the guest's notes is gone or unreadable.")
 	OriginMismatch     = declare("OriginMismatch", Waiting, "The boot disk is not the one that the notes describe.")
-	GuestGone          = declare("GuestGone", Waiting, "Someone destroyed the guest, and making it again would give it blank data.")
+	GuestGone          = declare("GuestGone", Waiting, "Someone destroyed the guest, and making it again would give it blank data; or its document is from a backup.")
 	VolumeMissing      = declare("VolumeMissing", Waiting, "A data volume is gone, and we never put a blank one in its place.")
 	VolumeConflict     = declare("VolumeConflict", Waiting, "A slot or serial holds another volume than the document means.")
 	SizeMismatch       = declare("SizeMismatch", Waiting, "A volume is larger than its document says, or smaller than its image.")

@@ -53,6 +53,7 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 		document = document.WithSecretsOf(e.Document)
 		p.documents[ref], p.results[ref] = document, bus.Unchanged
 		before := e
+		e.Intent.Restored = false
 		switch {
 		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref) && !document.IsFleet()):
 			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, s.controller.Stamp(ref)

@@ -19,6 +19,8 @@ import (
 // stateVersion is the format of the three tables below.
 const stateVersion = 1
 
+const documentsTable, guestsTable, settingsTable = "documents", "guests", "settings"
+
 // record is what is stored of one document.
 type record struct {
 	Document json.RawMessage `json:"document"`
@@ -72,9 +74,9 @@ func keyOf(ref spec.Ref) string { return string(ref.Kind) + "/" + ref.Name }
 // Load reads all that is stored. Each guest and Disk begins as Queued.
 func Load(ctx context.Context, st *store.Store) (*State, error) {
 	s := &State{
-		records:   store.NewTable[record](st, "documents", stateVersion),
-		guests:    store.NewTable[stored.GuestState](st, "guests", stateVersion),
-		globals:   store.NewTable[settings](st, "settings", stateVersion),
+		records:   store.NewTable[record](st, documentsTable, stateVersion),
+		guests:    store.NewTable[stored.GuestState](st, guestsTable, stateVersion),
+		globals:   store.NewTable[settings](st, settingsTable, stateVersion),
 		resources: map[spec.Ref]*Resource{}, unsettled: map[*Resource]bool{},
 	}
 	s.batcher.Table = s.guests

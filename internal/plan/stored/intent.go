@@ -19,6 +19,8 @@ type Intent struct {
 	Retried time.Time `json:"retried,omitzero"`
 	Paused  bool      `json:"paused,omitempty"`
 	Request Request   `json:"request,omitzero"`
+	// Restored is true for a document from a backup, until it is applied again.
+	Restored bool `json:"restored,omitempty"`
 	// Placement follows from the document, and from the drains that people have asked for.
 	Placement Placement `json:"placement,omitzero"`
 }
