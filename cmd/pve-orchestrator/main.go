@@ -101,7 +101,7 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 
 	config.Log, config.Metrics, config.Mux = d.Log, d.Metrics, d.Mux
 	config.Ready, config.Beat, config.Check = d.Ready, d.Heartbeat("main loop", 2*time.Minute), d.Check
-	config.Asker, config.Sole, config.StateDir = bus.Asker, !s.external(), s.embedded.StateDir
+	config.Caller, config.Sole, config.StateDir = bus.CallerOf, !s.external(), s.embedded.StateDir
 	backups := &backup.Source{StateDir: config.StateDir, Flags: d.Flags, Log: d.Log}
 	defer backups.Listen()()
 	config.Prepare, config.Leading = backups.TakeRestored, backups.Leading

@@ -33,6 +33,13 @@ groups:
 
   - name: pve-operator-ticket
     rules:
+      - alert: PveOperatorPublishRejected
+        expr: sum by (job) (increase(pveop_orchestrator_published_total{verdict="rejected"}[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Documents that were published on pve.desired were rejected.
+          runbook: docs/alerts.md#pveoperatorpublishrejected
+
       - alert: PveOperatorRolloutHalted
         expr: max by (job, image) (pveop_orchestrator_image_halted) == 1
         for: 5m

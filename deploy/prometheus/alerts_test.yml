@@ -125,6 +125,22 @@ tests:
               runbook: docs/alerts.md#pveoperatorrolloutstalled
       - {eval_time: 56m, alertname: PveOperatorRolloutStalled, exp_alerts: []}
 
+  - name: a rejected publish
+    interval: 1m
+    input_series:
+      - {series: 'pveop_orchestrator_published_total{job="a", verdict="accepted"}', values: 0+5x60}
+      - {series: 'pveop_orchestrator_published_total{job="a", verdict="rejected"}', values: 0x9 1x50}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PveOperatorPublishRejected, exp_alerts: []}
+      - eval_time: 11m
+        alertname: PveOperatorPublishRejected
+        exp_alerts:
+          - exp_labels: {job: a, severity: ticket}
+            exp_annotations:
+              summary: Documents that were published on pve.desired were rejected.
+              runbook: docs/alerts.md#pveoperatorpublishrejected
+      - {eval_time: 45m, alertname: PveOperatorPublishRejected, exp_alerts: []}
+
   - name: work that never ends
     interval: 1m
     input_series:

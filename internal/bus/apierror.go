@@ -17,8 +17,10 @@ type APIError struct {
 // Codes of APIError, which mean what they do in HTTP.
 const (
 	CodeInvalid     = 400
+	CodeForbidden   = 403
 	CodeNotFound    = 404
 	CodeRefused     = 409
+	CodeStale       = 412
 	CodeTooLarge    = 413
 	CodeInternal    = 500
 	CodeUnavailable = 503

@@ -26,7 +26,22 @@ type Audit struct {
 	Task     string        `json:"task,omitempty"`
 	Error    string        `json:"error,omitempty"`
 	Problems spec.Problems `json:"problems,omitempty"`
+
+	// A verdict has the Nats-Msg-Id of its message and, for a publish, its Sequence in DesiredStream.
+	ID       string `json:"id,omitempty"`
+	Sequence uint64 `json:"sequence,omitempty"`
+	// Code is that of a rejection. Results are the first MaxVerdictResults of an accepted publish.
+	Code    int       `json:"code,omitempty"`
+	Results []Applied `json:"results,omitempty"`
+
+	// The event of one changed document has its Set, its new Generation, and the Fields that differ.
+	Set        string   `json:"set,omitempty"`
+	Generation int64    `json:"generation,omitempty"`
+	Fields     []string `json:"fields,omitempty"`
 }
+
+// MaxVerdictResults keeps a verdict within one message.
+const MaxVerdictResults = 2000
 
 // AuditType says what an Audit records.
 type AuditType string
@@ -39,6 +54,7 @@ const (
 	AuditHook     AuditType = "hook"     // a hook was run
 	AuditRollout  AuditType = "rollout"  // an Image's rollout began, ended or halted
 	AuditOutcome  AuditType = "outcome"  // an operation ended, well or not
+	AuditGone     AuditType = "gone"     // a document has left the store
 )
 
 // Subject returns pve.audit.TYPE, and .KIND.NAME when it is about one resource.

@@ -1,11 +1,7 @@
 package bus
 
 import (
-	"encoding/json"
-	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus/credential"
 )
@@ -20,10 +16,17 @@ type CredentialsRequest struct {
 
 // Credential is what the server knows of a client. It holds no secret.
 type Credential struct {
-	Name      string          `json:"name"`
-	Role      credential.Role `json:"role"`
-	PublicKey string          `json:"publicKey"`
-	Created   time.Time       `json:"created,omitzero"`
+	Name string          `json:"name"`
+	Role credential.Role `json:"role"`
+	// Sets limits the role apply to those sets.
+	Sets      []string  `json:"sets,omitempty"`
+	PublicKey string    `json:"publicKey"`
+	Created   time.Time `json:"created,omitzero"`
+}
+
+// Equal reports whether two credentials are one.
+func (c Credential) Equal(other Credential) bool {
+	return c.Account() == other.Account() && c.PublicKey == other.PublicKey && c.Created.Equal(other.Created)
 }
 
 // CredentialsReply lists the credentials as they are after the request, with
@@ -32,25 +35,4 @@ type CredentialsReply struct {
 	Credentials []Credential `json:"credentials"`
 	URL         string       `json:"url"`
 	CA          string       `json:"ca,omitempty"`
-}
-
-// requestInfoHeader is what NATS adds to a request that crosses accounts.
-const requestInfoHeader = "Nats-Request-Info"
-
-// Asker returns the name of the credential behind a request, from that of its
-// account, NAME@ROLE. It is empty for a client in the orchestrator's own account.
-func Asker(header nats.Header) string {
-	values := header.Values(requestInfoHeader)
-	if len(values) == 0 {
-		return ""
-	}
-	var info struct {
-		Account string `json:"acc"`
-	}
-	// The server's value comes after any that the client wrote.
-	if json.Unmarshal([]byte(values[len(values)-1]), &info) != nil {
-		return ""
-	}
-	name, _, _ := strings.Cut(info.Account, "@")
-	return name
 }

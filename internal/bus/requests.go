@@ -12,9 +12,20 @@ import (
 // DesiredSubject. Bare YAML or JSON documents are accepted in its place.
 type ApplyRequest struct {
 	Sources []spec.Source `json:"sources"`
-	// Adopt lets the documents take over guests that exist already.
+	// Adopt lets the documents take over guests that exist already, and documents of another set.
 	Adopt bool `json:"adopt,omitempty"`
+	// Set is to own the documents, which are then all that it has. Prune removes the others, and keeps their data.
+	Set   string `json:"set,omitempty"`
+	Prune bool   `json:"prune,omitempty"`
+	// Expect is the ID of a plan. The apply is refused if its own plan would be another.
+	Expect string `json:"expect,omitempty"`
 }
+
+// The headers that stand for ApplyRequest's Set and Prune beside bare documents.
+const (
+	SetHeader   = "Pve-Set"
+	PruneHeader = "Pve-Prune"
+)
 
 // ApplyReply says what an apply stored.
 type ApplyReply struct {
@@ -25,6 +36,8 @@ type ApplyReply struct {
 type Applied struct {
 	spec.Ref
 	Result ApplyResult `json:"result"`
+	// Generation is that of the stored document. A status is about it once its ObservedGeneration is as high.
+	Generation int64 `json:"generation,omitempty"`
 	// Adopts is true when the document takes over a guest or Disk that exists.
 	Adopts bool `json:"adopts,omitempty"`
 	// Notes are those of its plan, unless the document is unchanged.
@@ -39,11 +52,17 @@ const (
 	Created   ApplyResult = "created"
 	Updated   ApplyResult = "updated"
 	Unchanged ApplyResult = "unchanged"
+	// Orphaned is for a document that its set no longer names, and Deleted for one that is on its way out.
+	Orphaned ApplyResult = "orphaned"
+	Deleted  ApplyResult = "deleted"
 )
 
 // PlanReply says what applying some documents would do. It covers each of
 // them, and any other guest that they would change.
 type PlanReply struct {
+	// ID is for ApplyRequest.Expect.
+	ID        string    `json:"id"`
+	Set       string    `json:"set,omitempty"`
 	Resources []Planned `json:"resources"`
 }
 
@@ -54,6 +73,8 @@ type Planned struct {
 	VMID    int             `json:"vmid,omitempty"`
 	Node    string          `json:"node,omitempty"`
 	Changes []status.Change `json:"changes,omitempty"`
+	// Orphaned is true for a document that its set does not name.
+	Orphaned bool `json:"orphaned,omitempty"`
 	// ReplicaOf names a replica's fleet.
 	ReplicaOf string `json:"replicaOf,omitempty"`
 	// Wait is set when the work cannot start or finish as things stand.
@@ -70,6 +91,8 @@ const (
 	PlanCreate PlanAction = "create"
 	PlanAdopt  PlanAction = "adopt"
 	PlanUpdate PlanAction = "update"
+	PlanOrphan PlanAction = "orphan"
+	PlanDelete PlanAction = "delete"
 )
 
 // Wait says what a resource would wait for, and what to do about it.
@@ -90,6 +113,8 @@ type GetRequest struct {
 	// Kind is a kind of document in any letter case, KindFile or KindVolume.
 	Kind string `json:"kind,omitempty"`
 	Name string `json:"name,omitempty"`
+	// Set keeps a list of resources to those of one set.
+	Set string `json:"set,omitempty"`
 }
 
 // GetReply holds the one list that the request's kind selects.

@@ -31,6 +31,13 @@ type Status struct {
 	Paused bool      `json:"paused,omitempty"`
 	Notes  []string  `json:"notes,omitempty"`
 
+	// Generation counts the changes of the stored document, and ObservedGeneration is the one that this status is about.
+	Generation         int64 `json:"generation,omitempty"`
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Set owns the document, and Orphaned is true if its last apply left that out.
+	Set      string `json:"set,omitempty"`
+	Orphaned bool   `json:"orphaned,omitempty"`
+
 	// VMID is the guest's, or that of a Disk's holder.
 	VMID int    `json:"vmid,omitempty"`
 	Node string `json:"node,omitempty"`

@@ -12,6 +12,7 @@ type Undocumented struct {
 	spec.Ref
 	VMID int    `json:"vmid"`
 	Node string `json:"node"`
+	Set  string `json:"set,omitempty"`
 }
 
 // UndocumentedNext is the way back for them.

@@ -14,17 +14,23 @@ func applyCommand(a *App) *cobra.Command {
 		Use:   "apply -f FILE|DIR|-",
 		Short: "Store documents, for the orchestrator to act on",
 		Long: `Store documents: all of them, or none if one has a mistake. The orchestrator then
-does the work. Documents that are left out stay; "pvectl delete" removes one.`,
-		Example: "  pvectl apply -f web.yaml --wait\n  pvectl export 120 | pvectl apply --adopt -f -",
+does the work. Documents that are left out stay. With --set they show as orphaned, and
+--prune removes them as "pvectl delete --keep-data" does.`,
+		Example: "  pvectl apply -f web.yaml --wait\n  pvectl export 120 | pvectl apply --adopt -f -\n  pvectl apply -f shop/ --set shop --prune",
 	}
-	files, adopt, output, waiting := addFileFlags(cmd), addAdoptFlag(cmd), addOutputFlag(cmd), addWaitFlags(cmd)
-	addYesFlag(cmd, false)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources, err := a.readSources(cmd, files, args)
+	files, request, output, waiting, yes := addFileFlags(cmd), addRequestFlags(cmd), addOutputFlag(cmd), addWaitFlags(cmd), addYesFlag(cmd, true)
+	cmd.Flags().StringVar(&request.Expect, "expect", "", "refuse unless the plan still has this `id`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := refuseEmpty(cmd, "set", "expect"); err != nil {
+			return err
+		}
+		if request.Sources, err = a.readSources(cmd, files, args); err == nil && request.Prune && request.Expect == "" && !*yes {
+			request.Expect, err = a.confirmPrune(cmd.Context(), *request)
+		}
 		if err != nil {
 			return err
 		}
-		reply, err := call[bus.ApplyReply](cmd.Context(), a, bus.VerbApply, bus.ApplyRequest{Sources: sources, Adopt: *adopt})
+		reply, err := call[bus.ApplyReply](cmd.Context(), a, bus.VerbApply, *request)
 		if err != nil {
 			return err
 		}
@@ -41,6 +47,8 @@ func (a *App) printApplied(results []bus.Applied) {
 	for _, applied := range results {
 		if applied.Adopts {
 			a.Out.Linef("%s is being adopted", applied.Ref)
+		} else if applied.Result == bus.Deleted {
+			a.Out.Linef("%s is being deleted", applied.Ref)
 		} else {
 			a.Out.Linef("%s %s", applied.Ref, applied.Result)
 		}
@@ -50,15 +58,11 @@ func (a *App) printApplied(results []bus.Applied) {
 	}
 }
 
-func addAdoptFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("adopt", false, "let the documents take over guests that exist already")
-}
-
 // goalOfApply covers the applied documents, and the guests of a changed Profile.
 func goalOfApply(reply bus.ApplyReply) goal {
 	g := &converged{only: map[spec.Ref]bool{}}
 	for _, applied := range reply.Results {
-		g.only[applied.Ref] = true
+		g.only[applied.Ref] = applied.Result != bus.Orphaned
 		g.alsoBusy = g.alsoBusy || (applied.Kind == spec.KindProfile && applied.Result == bus.Updated)
 	}
 	return g

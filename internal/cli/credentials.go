@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,6 +45,7 @@ The secret is made here, and the orchestrator never sees it.
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	role := cmd.Flags().String("role", "", "read, apply, admin or agent")
+	sets := cmd.Flags().StringArray("set", nil, "limit the role apply to the set of this `name`; give it once for each")
 	path := cmd.Flags().StringP("file", "f", "", "`file` to write, or - for standard output (default: NAME.credentials)")
 	_ = cmd.RegisterFlagCompletionFunc("role", cobra.FixedCompletions([]string{"read", "apply", "admin", "agent"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -58,22 +60,22 @@ The secret is made here, and the orchestrator never sees it.
 			return err
 		}
 		if *path == "-" {
-			text, err := admit(cmd.Context(), a, file)
+			text, err := admit(cmd.Context(), a, file, *sets)
 			a.Out.Data(string(text))
 			return err
 		}
-		return admitToFile(cmd.Context(), a, file, cmp.Or(*path, file.Name+".credentials"))
+		return admitToFile(cmd.Context(), a, file, *sets, cmp.Or(*path, file.Name+".credentials"))
 	}
 	return cmd
 }
 
 // admitToFile opens the file first, so that a failure to open it leaves no orphan key admitted.
-func admitToFile(ctx context.Context, a *App, file credential.File, path string) error {
+func admitToFile(ctx context.Context, a *App, file credential.File, sets []string, path string) error {
 	out, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {
 		return fmt.Errorf("%w; name a new file with --file", err)
 	}
-	text, err := admit(ctx, a, file)
+	text, err := admit(ctx, a, file, sets)
 	if err != nil {
 		return errors.Join(err, out.Close(), os.Remove(path))
 	}
@@ -86,12 +88,12 @@ func admitToFile(ctx context.Context, a *App, file credential.File, path string)
 }
 
 // admit gives file a new key, has the orchestrator admit it, and returns its text.
-func admit(ctx context.Context, a *App, file credential.File) ([]byte, error) {
+func admit(ctx context.Context, a *App, file credential.File, sets []string) ([]byte, error) {
 	seed, key, err := credential.NewKey()
 	if err != nil {
 		return nil, err
 	}
-	request := bus.CredentialsRequest{Create: &bus.Credential{Name: file.Name, Role: file.Role, PublicKey: key}}
+	request := bus.CredentialsRequest{Create: &bus.Credential{Name: file.Name, Role: file.Role, Sets: sets, PublicKey: key}}
 	reply, err := call[bus.CredentialsReply](ctx, a, bus.VerbCredentials, request)
 	if err != nil {
 		return nil, err
@@ -111,7 +113,11 @@ func listCredentialsCommand(a *App) *cobra.Command {
 		return a.print(*output, list(reply.Credentials), func() {
 			var rows []display.Row
 			for _, c := range reply.Credentials {
-				rows = append(rows, display.Cells(c.Name, string(c.Role), c.Created.Local().Format(time.DateOnly), c.PublicKey))
+				role := string(c.Role)
+				if len(c.Sets) > 0 {
+					role += " in " + strings.Join(c.Sets, ",")
+				}
+				rows = append(rows, display.Cells(c.Name, role, c.Created.Local().Format(time.DateOnly), c.PublicKey))
 			}
 			a.Out.Table([]string{"NAME", "ROLE", "CREATED", "PUBLIC KEY"}, rows)
 		})

@@ -24,18 +24,22 @@ live, restart, rebuild (a new boot disk) or recreate.
 
 The exit code is 0 for no changes, 2 for changes and 1 for an error.`,
 	}
-	files, adopt, output := addFileFlags(cmd), addAdoptFlag(cmd), addOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources, err := a.readSources(cmd, files, args)
-		if err != nil {
+	files, request, output := addFileFlags(cmd), addRequestFlags(cmd), addPlanOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := refuseEmpty(cmd, "set"); err != nil {
 			return err
 		}
-		reply, err := call[bus.PlanReply](cmd.Context(), a, bus.VerbPlan, bus.ApplyRequest{Sources: sources, Adopt: *adopt})
+		if request.Sources, err = a.readSources(cmd, files, args); err != nil {
+			return err
+		}
+		reply, err := call[bus.PlanReply](cmd.Context(), a, bus.VerbPlan, *request)
 		if err != nil {
 			return err
 		}
 		reply.Resources = list(reply.Resources)
-		if err := a.print(*output, reply, func() { a.printPlan(reply.Resources) }); err != nil {
+		if output.format == formatMarkdown {
+			a.Out.Data(planMarkdown(reply))
+		} else if err := a.print(output.format, reply, func() { a.printPlan(reply.Resources); a.printPlanID(reply) }); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(reply.Resources, func(p bus.Planned) bool { return p.Action != bus.PlanNone }) {
@@ -51,6 +55,8 @@ var (
 		bus.PlanCreate: display.Green.In("+ create"),
 		bus.PlanAdopt:  display.Cyan.In("> adopt"),
 		bus.PlanUpdate: display.Yellow.In("~ update"),
+		bus.PlanOrphan: display.Yellow.In("? orphan"),
+		bus.PlanDelete: display.Red.In("- delete"),
 		bus.PlanNone:   display.Faint.In("= keep"),
 	}
 	// effects are in the order of their cost.
@@ -111,12 +117,8 @@ func planSummary(plan []bus.Planned) string {
 	byAction, byCost, waiting := map[bus.PlanAction]int{}, map[status.Effect]int{}, 0
 	for _, p := range plan {
 		byAction[p.Action]++
-		cost := 0
-		for _, c := range p.Changes {
-			cost = max(cost, slices.Index(effects, c.Effect))
-		}
 		if p.Action != bus.PlanCreate && p.Action != bus.PlanNone {
-			byCost[effects[cost]]++
+			byCost[effects[costOf(p)]]++
 		}
 		if p.Wait != nil {
 			waiting++
@@ -126,7 +128,8 @@ func planSummary(plan []bus.Planned) string {
 	if byAction[bus.PlanNone] < len(plan) {
 		summary = "Plan: " + tally(
 			count{byAction[bus.PlanCreate], "to create"}, count{byAction[bus.PlanAdopt], "to adopt"},
-			count{byAction[bus.PlanUpdate], "to update"}, count{byAction[bus.PlanNone], "unchanged"}) + "."
+			count{byAction[bus.PlanUpdate], "to update"}, count{byAction[bus.PlanOrphan], "to orphan"}, count{byAction[bus.PlanDelete], "to delete"},
+			count{byAction[bus.PlanNone], "unchanged"}) + "."
 	}
 	if costs := tally(count{byCost[status.Restart], "to restart"}, count{byCost[status.Rebuild], "to rebuild"},
 		count{byCost[status.Recreate], "to recreate"}); costs != "" {
@@ -136,6 +139,14 @@ func planSummary(plan []bus.Planned) string {
 		summary += fmt.Sprintf(" %d would wait.", waiting)
 	}
 	return summary
+}
+
+// costOf returns the place in effects of a plan's dearest change.
+func costOf(p bus.Planned) (cost int) {
+	for _, c := range p.Changes {
+		cost = max(cost, slices.Index(effects, c.Effect))
+	}
+	return cost
 }
 
 type count struct {

@@ -24,6 +24,8 @@ type Mark struct {
 	// Kind and Name are the document that the guest is, or that it serves.
 	Kind spec.Kind `json:"kind"`
 	Name string    `json:"name"`
+	// Set owns that document.
+	Set string `json:"set,omitempty"`
 	// VMID and UUID are the bearer's own, so that a clone is not taken for it.
 	VMID int    `json:"vmid"`
 	UUID string `json:"uuid,omitempty"`

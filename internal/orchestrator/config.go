@@ -93,8 +93,8 @@ type Config struct {
 	Beat func()
 	// Check is given the checks for /healthz.
 	Check func(name string, check func() error)
-	// Asker names the credential behind a request, or returns "".
-	Asker func(nats.Header) string
+	// Caller returns the credential behind a request.
+	Caller func(nats.Header) bus.Caller
 	// Handlers returns the leader's further verbs: doctor and credentials.
 	Handlers func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler
 }
@@ -144,8 +144,8 @@ func (c Config) withDefaults() Config {
 	if c.Check == nil {
 		c.Check = func(string, func() error) {}
 	}
-	if c.Asker == nil {
-		c.Asker = func(nats.Header) string { return "" }
+	if c.Caller == nil {
+		c.Caller = func(nats.Header) bus.Caller { return bus.Caller{} }
 	}
 	return c
 }

@@ -42,7 +42,7 @@ func lead(term context.Context, cfg Config, client *pve.Client, measures *metric
 		State: documents, Store: st, Installation: cfg.Installation, Transport: cfg.Webhooks,
 		Secret: control.Secrets().Value, Announce: control.Announce, Metrics: measures, Log: cfg.Log,
 	})
-	api := server.New(control, documents, st, client, cfg.Asker)
+	api := server.New(control, documents, st, client, cfg.Caller)
 	handlers := api.Handlers()
 	if cfg.Handlers != nil {
 		maps.Copy(handlers, cfg.Handlers(client, control.Catalog(), api.Undocumented))

@@ -203,7 +203,7 @@ func TestAgentsFilesThatWereMovedToTheNodesStayValid(t *testing.T) {
 	before := must(access.Folder(h.path("state")).List())
 	check(os.RemoveAll(h.path("etc/nodes")))
 	h.again()
-	if after := must(access.Folder(h.path("state")).List()); len(before) != 3 || !slices.Equal(before, after) {
+	if after := must(access.Folder(h.path("state")).List()); len(before) != 3 || !slices.EqualFunc(before, after, bus.Credential.Equal) {
 		t.Errorf("the credentials were %v, and are %v", before, after)
 	}
 }

@@ -35,6 +35,12 @@ type Fleet struct {
 // IsFleet reports whether the document has replicas, and so no guest of its own.
 func (d *Document) IsFleet() bool { return d != nil && d.Guest != nil && d.Guest.Replicas != nil }
 
+// IsAbsent reports whether the document asks for its guest to be deleted.
+func (d *Document) IsAbsent() bool { return d.Kind.IsGuest() && d.Guest.State == Absent }
+
+// IsSpare reports whether the guest, which may be nil, is a replica above its fleet's count.
+func (g *Guest) IsSpare() bool { return g != nil && g.Replica.Spare }
+
 // IsReplica reports whether the document only names its fleet.
 func (d *Document) IsReplica() bool { return d != nil && d.Guest != nil && d.Guest.Replica.Of != "" }
 
@@ -64,7 +70,7 @@ func (g *Guest) overridden() []int { return slices.Sorted(maps.Keys(g.Each)) }
 func (c *combiner) addReplicas(documents []*Document) []*Document {
 	all, added := documents, 0
 	for _, d := range documents {
-		if !d.IsFleet() || d.origin == nil {
+		if !d.IsFleet() || d.origin == nil || d.IsAbsent() {
 			continue
 		}
 		if added += *d.Guest.Replicas; added > MaxDocuments {

@@ -90,6 +90,8 @@ const (
 	Running  State = "running"
 	Stopped  State = "stopped"
 	Template State = "template"
+	// Absent asks for a delete that keeps the data. Such a document is not stored.
+	Absent State = "absent"
 )
 
 // Restart says who restarts a guest for a change. Empty is RestartManual.

@@ -33,7 +33,9 @@ func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
 		case "onNewImage":
 			g.OnNewImage = choice(r, n, Ignore, Replace, Recreate)
 		case "state":
-			g.State = choice(r, n, Running, Stopped, Template)
+			if g.State = choice(r, n, Running, Stopped, Template, Absent); g.State == Absent && (r.ref.Kind == KindProfile || root.parent != nil) {
+				r.fail(n, "only the document of a guest or a fleet can be absent; write it there")
+			}
 		case "restart":
 			g.Restart = choice(r, n, RestartManual, RestartAuto)
 		case "group":

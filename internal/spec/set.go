@@ -71,6 +71,7 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 	}
 	for _, d := range distinct {
 		switch before := len(c.problems); {
+		case d.IsAbsent():
 		case d.IsFleet():
 			c.expand(set, d, replicas[d.Ref])
 		case d.Kind.IsGuest() && !d.IsReplica():

@@ -11,6 +11,7 @@ const (
 	Working Phase = "Working" // we are getting it there
 	Waiting Phase = "Waiting" // something outside must change first
 	Failed  Phase = "Failed"  // we gave up, and a person must look
+	Gone    Phase = "Gone"    // its document has left the store; only its last message says so
 )
 
 // Reason is a stable code for why a resource is in its phase.
@@ -106,6 +107,9 @@ var (
 	ShutdownTimeout = declare("ShutdownTimeout", Failed, "The guest ignored the shutdown, and its document does not allow force.")
 	Aborted         = declare("Aborted", Failed, "Someone aborted the operation.")
 	StepFailed      = declare("StepFailed", Failed, "A step failed again and again. It is still retried, slowly.")
+
+	Deleted  = declare("Deleted", Gone, "It was deleted or pruned.")
+	Released = declare("Released", Gone, "It was released, and stays in Proxmox.")
 )
 
 // Condition is a reason, said for one resource.

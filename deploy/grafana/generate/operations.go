@@ -65,6 +65,10 @@ var operations = board{
 				title: "Drift", about: "Changes that someone else made to what a document manages. A steady rate means that another tool fights over an option.",
 				unit: count, style: bars, queries: []query{{"{{kind}}", sum(growth(orchestrator("drift_total")), "kind")}},
 			},
+			graph{
+				title: "Published documents", about: "Messages on pve.desired. Nothing of a rejected one is in force; pvectl events has its problems.",
+				unit: count, style: bars, queries: []query{{"{{verdict}}", sum(growth(orchestrator("published_total")), "verdict")}},
+			},
 		}}},
 		{"Proxmox API", [][]panel{{
 			graph{

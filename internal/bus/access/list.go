@@ -17,8 +17,10 @@ import (
 )
 
 const (
-	listName    = "credentials.json"
-	listVersion = 1
+	listName = "credentials.json"
+	// listVersion 2 has sets. A list without any is written as 1, which an earlier release can read.
+	listVersion = 2
+	maxSets     = 32
 	// MaxCredentials is ten times what the largest cluster needs for its agents.
 	MaxCredentials = 500
 )
@@ -50,6 +52,15 @@ func (l List) insert(c bus.Credential) (List, error) {
 	var err error
 	if c.Role, err = credential.ParseRole(string(c.Role)); err != nil {
 		return nil, bus.Errorf(bus.CodeInvalid, "%v", err)
+	}
+	c.Sets = slices.Compact(slices.Sorted(slices.Values(c.Sets)))
+	if len(c.Sets) > maxSets || (len(c.Sets) > 0 && c.Role != credential.Apply) {
+		return nil, bus.Errorf(bus.CodeInvalid, "only the role %s can be limited to sets, and to %d at most", credential.Apply, maxSets)
+	}
+	for _, set := range c.Sets {
+		if err := bus.CheckSetName(set); err != nil {
+			return nil, err
+		}
 	}
 	if !nkeys.IsValidPublicUserKey(c.PublicKey) {
 		return nil, bus.Errorf(bus.CodeInvalid, "the key of %s is no public NKey of a user, which starts with U", c.Name)
@@ -111,10 +122,14 @@ func (f Folder) Edit(edit func(List) (List, error)) error {
 			return err
 		}
 		after, err := edit(before)
-		if err != nil || slices.Equal(before, after) {
+		if err != nil || slices.EqualFunc(before, after, bus.Credential.Equal) {
 			return err
 		}
-		text, err := json.MarshalIndent(listFile{Version: listVersion, Credentials: after}, "", "  ")
+		file := listFile{Version: 1, Credentials: after}
+		if slices.ContainsFunc(after, func(c bus.Credential) bool { return len(c.Sets) > 0 }) {
+			file.Version = listVersion // An earlier release would lift the limit.
+		}
+		text, err := json.MarshalIndent(file, "", "  ")
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ func TestAListOfVersion1Opens(t *testing.T) {
 	}
 	list, err := folderWith(t, strings.Replace(listOfVersion1, "KEY", key, 1)).List()
 	want := bus.Credential{Name: "pve1", Role: "agent", PublicKey: key, Created: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}
-	if err != nil || len(list) != 1 || list[0] != want {
+	if err != nil || len(list) != 1 || !list[0].Equal(want) {
 		t.Errorf("got %+v, %v", list, err)
 	}
 }

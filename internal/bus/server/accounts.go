@@ -28,15 +28,13 @@ const (
 	replyWindow      = 10 * time.Minute
 )
 
-// accountName holds all that the account's rights follow from, since a running
-// server cannot drop an account. bus.Asker reads the name back.
-func accountName(c bus.Credential) string { return c.Name + "@" + string(c.Role) }
-
 // rights are the subjects of one credential.
 type rights struct {
 	sends    []string // to the orchestrator
 	receives []string // from the orchestrator
-	answers  string   // the orchestrator's requests
+	// desired is where a publish on bus.DesiredSubject arrives.
+	desired string
+	answers string // the orchestrator's requests
 }
 
 func rightsOf(c bus.Credential) rights {
@@ -51,7 +49,9 @@ func rightsOf(c bus.Credential) rights {
 	verbs := bus.ReadVerbs
 	if c.Role == credential.Apply || c.Role == credential.Admin {
 		verbs = slices.Concat(verbs, bus.ApplyVerbs)
-		r.sends = append(r.sends, bus.DesiredSubject)
+		if r.sends, r.desired = append(r.sends, bus.DesiredSubject), bus.DesiredSubject; len(c.Sets) > 0 {
+			r.desired = bus.LimitedDesired + c.Account()
+		}
 	}
 	if c.Role == credential.Admin {
 		verbs = slices.Concat(verbs, bus.AdminVerbs)
@@ -75,7 +75,11 @@ func (r rights) permissions() *natsd.Permissions {
 func (r rights) link(account, own *natsd.Account) error {
 	var errs []error
 	for _, subject := range r.sends {
-		errs = append(errs, account.AddServiceImport(own, subject, subject))
+		to := subject
+		if subject == bus.DesiredSubject {
+			to = r.desired
+		}
+		errs = append(errs, account.AddServiceImport(own, subject, to))
 	}
 	for _, subject := range r.receives {
 		errs = append(errs, account.AddMappedStreamImport(own, subject, strings.TrimPrefix(subject, relayPrefix)))
@@ -90,7 +94,7 @@ func (r rights) link(account, own *natsd.Account) error {
 func exportOwn(own *natsd.Account) error {
 	var errs []error
 	// Events come in as a service too: only then is their reply subject replaced.
-	for _, subject := range []string{bus.APIPrefix + ".*", bus.DesiredSubject, serviceDiscovery, bus.AllAgentEvents, bus.AllAgentPresence} {
+	for _, subject := range []string{bus.APIPrefix + ".*", bus.DesiredSubject, bus.LimitedDesired + "*", serviceDiscovery, bus.AllAgentEvents, bus.AllAgentPresence} {
 		errs = append(errs, exportService(own, subject, natsd.Streamed))
 	}
 	for _, subject := range []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents, bus.AllAgentsInventory} {

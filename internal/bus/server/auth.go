@@ -74,7 +74,7 @@ func (a *authenticator) admit(list access.List) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for key, m := range a.admitted {
-		if !slices.Contains(list, m.Credential) {
+		if !slices.ContainsFunc(list, m.Equal) {
 			delete(a.admitted, key)
 			if err := a.disconnect(m.account); err != nil {
 				return fmt.Errorf("disconnect %s: %w", m.Name, err)
@@ -82,7 +82,7 @@ func (a *authenticator) admit(list access.List) error {
 		}
 	}
 	for _, c := range list {
-		account, isNew := a.nats.LookupOrRegisterAccount(accountName(c))
+		account, isNew := a.nats.LookupOrRegisterAccount(c.Account())
 		if isNew {
 			if err := rightsOf(c).link(account, a.own); err != nil {
 				return fmt.Errorf("admit %s: %w", c.Name, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,7 +17,7 @@ import (
 // Credentials answers bus.VerbCredentials. A change is in force when it returns.
 func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, header nats.Header) (bus.CredentialsReply, error) {
 	reply := bus.CredentialsReply{URL: s.URL(), CA: string(s.ca)}
-	asker := bus.Asker(header)
+	asker := bus.CallerOf(header).Name
 	err := s.folder.Edit(func(list access.List) (_ access.List, err error) {
 		if request.Revoke != "" {
 			if list, err = revoke(list, request.Revoke, asker); err != nil {
@@ -24,7 +25,7 @@ func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, 
 			}
 		}
 		if create := request.Create; create != nil {
-			if list, err = list.With(bus.Credential{Name: create.Name, Role: create.Role, PublicKey: create.PublicKey}); err != nil {
+			if list, err = list.With(bus.Credential{Name: create.Name, Role: create.Role, Sets: create.Sets, PublicKey: create.PublicKey}); err != nil {
 				return nil, err
 			}
 		}
@@ -38,7 +39,11 @@ func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, 
 		s.audit(asker, "revoked the credentials "+request.Revoke)
 	}
 	if create := request.Create; create != nil {
-		s.audit(asker, fmt.Sprintf("created the credentials %s, with the role %s", create.Name, create.Role))
+		message := fmt.Sprintf("created the credentials %s, with the role %s", create.Name, create.Role)
+		if len(create.Sets) > 0 {
+			message += ", limited to the set " + strings.Join(create.Sets, " and ")
+		}
+		s.audit(asker, message)
 	}
 	return reply, s.admit(time.Now())
 }

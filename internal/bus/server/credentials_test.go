@@ -81,7 +81,7 @@ func TestBadCredentialRequestsChangeNothing(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if after := must(credentials(t, admin, bus.CredentialsRequest{})).Credentials; !slices.Equal(before, after) {
+	if after := must(credentials(t, admin, bus.CredentialsRequest{})).Credentials; !slices.EqualFunc(before, after, bus.Credential.Equal) {
 		t.Errorf("the list became %v", after)
 	}
 }

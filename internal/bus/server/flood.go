@@ -36,7 +36,7 @@ func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Tim
 		if c.Role != credential.Agent {
 			continue
 		}
-		name := accountName(c)
+		name := c.Account()
 		stats, err := server.AccountStatz(&natsd.AccountStatzOptions{Accounts: []string{name}, IncludeUnused: true})
 		if err != nil || len(stats.Accounts) == 0 {
 			continue
@@ -56,6 +56,6 @@ func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Tim
 }
 
 func (g floodGuard) blocks(c bus.Credential, now time.Time) bool {
-	m := g[accountName(c)]
+	m := g[c.Account()]
 	return m != nil && now.Before(m.blockedUntil)
 }

@@ -41,7 +41,7 @@ func start(t *testing.T, config Config) *bench {
 	handlers := map[bus.Verb]bus.Handler{}
 	for _, verb := range slices.Concat(bus.ReadVerbs, bus.ApplyVerbs, bus.AdminVerbs) {
 		handlers[verb] = bus.JSON(func(_ context.Context, padding string, header nats.Header) (string, error) {
-			return bus.Asker(header) + padding, nil
+			return bus.CallerOf(header).Name + padding, nil
 		})
 	}
 	handlers[bus.VerbCredentials] = bus.JSON(s.Credentials)

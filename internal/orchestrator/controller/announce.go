@@ -2,10 +2,13 @@ package controller
 
 import (
 	"encoding/json"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
+	"pve-operator/internal/status"
 )
 
 // Announce publishes the status of a resource that the controller does not reconcile.
@@ -14,17 +17,33 @@ func (c *Controller) Announce(r *state.Resource) { c.announce(r) }
 // announce publishes a resource's status. A lost message only delays whoever waits.
 func (c *Controller) announce(r *state.Resource) {
 	described := c.state.Describe(r)
-	if body, err := json.Marshal(described); err == nil {
-		_ = c.cfg.Conn.Publish(bus.StatusSubject(r.Ref), body)
-	}
-	for waiter := range c.waiters.take(r.Ref) {
-		c.queue.wake(waiter)
-	}
+	c.publish(described)
 	if r.Ref.Kind.IsGuest() && described.Status.Replicas == nil {
 		c.pending.rollouts()
 	} else if r.Ref.Kind == spec.KindImage {
 		c.auditRollout(r, described.Status)
 	}
+}
+
+func (c *Controller) publish(described bus.Resource) {
+	if body, err := json.Marshal(described); err == nil {
+		_ = c.cfg.Conn.Publish(bus.StatusSubject(described.Ref), body)
+	}
+	for waiter := range c.waiters.take(described.Ref) {
+		c.queue.wake(waiter)
+	}
+}
+
+// announceGone publishes the last status of a document that has left the store.
+func (c *Controller) announceGone(ref spec.Ref, e state.Entry) {
+	condition := status.Condition{Reason: status.Deleted, Message: "it was deleted"}
+	if e.Intent.Request.Type == stored.Release {
+		condition = status.Condition{Reason: status.Released, Message: "it was released"}
+	}
+	last := state.ConditionStatus(condition)
+	last.Since, last.Generation, last.ObservedGeneration, last.Set = time.Now(), e.Generation, e.Generation, e.Intent.Set
+	c.publish(bus.Resource{Ref: ref, Status: last})
+	c.store.History().Record(bus.Audit{Type: bus.AuditGone, Kind: ref.Kind, Name: ref.Name, Message: condition.Message, Set: e.Intent.Set, Generation: e.Generation})
 }
 
 // auditRollout puts each change of an Image's rollout in the audit trail.

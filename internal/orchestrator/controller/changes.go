@@ -2,8 +2,10 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
@@ -58,9 +60,31 @@ func (c *Controller) Wake(refs ...spec.Ref) {
 // WakeWaiters wakes the documents whose wait a change of another can end.
 func (c *Controller) WakeWaiters() { c.pending.waiters(onOthers...) }
 
-// Halt blocks a digest for every guest, as someone asked.
-func (c *Controller) Halt(ctx context.Context, digest image.Digest, at time.Time) error {
-	c.state.NoteHalt(digest, state.Halt{Guest: guest.ByRequest, At: at})
+// Accepted follows DocumentsChanged, with the documents whose entries have changed. The caller holds Intake.
+func (c *Controller) Accepted(ctx context.Context, refs []spec.Ref) {
+	c.state.Share(refs)
+	for _, ref := range refs {
+		if !state.IsPlanned(ref) || c.state.IsFleet(ref) {
+			c.publish(c.state.Describe(c.state.Resource(ref)))
+		}
+	}
+	if unneeded := c.state.Unneeded(); len(unneeded) > 0 {
+		if err := c.Remove(ctx, unneeded); err != nil {
+			c.cfg.Log.Warn("pruned documents stay until the next apply", "error", c.StoreFailed(err))
+		}
+	}
+}
+
+// Published counts the verdict on a published message, and logs a rejection.
+func (c *Controller) Published(verdict bus.Audit) {
+	if c.metrics.Published(verdict.Type); verdict.Type == bus.AuditRejected {
+		c.cfg.Log.Warn("rejected a published message", "id", fmt.Sprintf("%.200s", verdict.ID), "sequence", verdict.Sequence, "by", verdict.By, "error", fmt.Sprintf("%.1000s", verdict.Error))
+	}
+}
+
+// Halt blocks a digest for every guest, as someone asked of an Image.
+func (c *Controller) Halt(ctx context.Context, of spec.Ref, digest image.Digest, at time.Time) error {
+	c.state.NoteHalt(c.state.Intent(of).Set, digest, state.Halt{Guest: guest.ByRequest, At: at})
 	c.pending.halts()
 	return c.state.StoreHalts(ctx)
 }

@@ -116,10 +116,25 @@ func (c *Controller) noteHalts(m *mark.Mark) {
 		if block.Asked {
 			by = guest.ByRequest
 		}
-		if block.Halts && c.state.NoteHalt(block.Digest, state.Halt{Guest: by, At: block.At}) {
+		if block.Halts && c.state.NoteHalt(c.haltScope(m), block.Digest, state.Halt{Guest: by, At: block.At}) {
 			c.pending.halts()
 		}
 	}
+}
+
+// haltScope returns the set of a guest's Image, if the guest is in that too. Its failure must halt that Image in any case.
+func (c *Controller) haltScope(m *mark.Mark) string {
+	want := c.state.Set().Guests[m.Ref()]
+	if want == nil {
+		return m.Set
+	}
+	set := c.state.Intent(want.Ref).Set
+	for _, volume := range want.Volumes {
+		if volume.Image != "" && c.state.Intent(state.ImageRef(volume.Image)).Set != set {
+			return ""
+		}
+	}
+	return set
 }
 
 func (c *Controller) surveyed(changedNodes []string) {

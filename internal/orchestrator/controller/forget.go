@@ -25,12 +25,12 @@ func (c *Controller) forget(ctx context.Context, r *state.Resource) error {
 	var err error
 	if e.Again {
 		if err = c.state.Remember(ctx, r, stored.GuestState{}); err == nil {
-			intent := stored.Intent{Changed: c.Stamp(r.Ref), Adopt: e.Intent.Adopt, Paused: e.Intent.Paused, Placement: e.Intent.Placement}
-			err = c.state.Commit(ctx, map[spec.Ref]state.Entry{r.Ref: {Document: e.Document, Intent: intent}}, nil, nil)
+			intent := stored.Intent{Changed: c.Stamp(r.Ref), Adopt: e.Intent.Adopt, Paused: e.Intent.Paused, Placement: e.Intent.Placement, Set: e.Intent.Set}
+			err = c.state.Commit(ctx, map[spec.Ref]state.Entry{r.Ref: {Document: e.Document, Intent: intent, Generation: e.Generation}}, nil, nil)
 		}
 		c.queue.wake(r.Ref)
 	} else {
-		err = c.Remove(ctx, append(c.state.LastToLeave(r.Ref), r.Ref))
+		err = c.Remove(ctx, append([]spec.Ref{r.Ref}, c.state.Unneeded(r.Ref)...))
 	}
 	if err != nil {
 		return c.StoreFailed(err)
@@ -38,15 +38,24 @@ func (c *Controller) forget(ctx context.Context, r *state.Resource) error {
 	c.permits.Rest(r.Ref, step.Permit{}, step.Permit{})
 	c.store.History().Record(bus.Audit{Type: bus.AuditOutcome, Kind: r.Ref.Kind, Name: r.Ref.Name, Message: fmt.Sprintf("the %s succeeded", e.Intent.Request.Type)})
 	c.metrics.Operation(r.Ref.Kind, string(e.Intent.Request.Type), "ok", max(0, time.Since(e.Intent.Request.At)))
-	c.announce(r)
 	return nil
 }
 
 // Remove takes documents out of the store. The caller holds Intake.
 func (c *Controller) Remove(ctx context.Context, refs []spec.Ref) error {
+	entries := make([]state.Entry, len(refs))
+	for i, ref := range refs {
+		entries[i], _ = c.state.Entry(ref)
+	}
+	c.pending.summing.Lock() // No summed status may follow the last one.
+	defer c.pending.summing.Unlock()
 	if err := c.state.Remove(ctx, refs); err != nil {
 		return err
 	}
+	for i, ref := range refs {
+		c.announceGone(ref, entries[i])
+	}
+	c.pending.rollouts()
 	c.worksMu.Lock()
 	for _, ref := range refs {
 		delete(c.works, ref)
@@ -67,7 +76,9 @@ func (c *Controller) storeDisk(ctx context.Context, disk spec.Disk, from spec.Re
 	if c.state.Resource(document.Ref) != nil {
 		return fmt.Errorf("the name of %s was taken just now", document.Ref)
 	}
-	if err := c.state.Commit(ctx, map[spec.Ref]state.Entry{document.Ref: {Document: document, Intent: stored.Intent{Changed: time.Now()}}}, nil, c.state.Set().WithDisk(document)); err != nil {
+	set := c.state.Intent(from).Set
+	kept := state.Entry{Document: document, Intent: stored.Intent{Changed: time.Now(), Set: set}, Generation: 1, Orphaned: set != ""}
+	if err := c.state.Commit(ctx, map[spec.Ref]state.Entry{document.Ref: kept}, nil, c.state.Set().WithDisk(document)); err != nil {
 		return c.StoreFailed(err)
 	}
 	c.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})

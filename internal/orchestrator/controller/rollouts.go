@@ -20,8 +20,10 @@ import (
 // tally is how one Image's guests stand.
 type tally struct {
 	bus.Rollout
-	choice  supply.Choice
-	blocked []image.Digest
+	// generation is that of the Image which the choice is at least as new as.
+	generation int64
+	choice     supply.Choice
+	blocked    []image.Digest
 	// failure is the status of a guest that failed on the chosen file.
 	failure *bus.Resource
 	// halts names the guest on which each halted file failed.
@@ -90,7 +92,7 @@ func (c *Controller) SumUp() {
 	tallies := map[string]*tally{}
 	for name := range c.state.Set().Images {
 		// Halts are read before the statuses, so that no status is older than a halt that it led to.
-		t := &tally{choice: c.catalog.Choose(name), halts: map[image.Digest]string{}}
+		t := &tally{generation: c.state.Shared(state.ImageRef(name)), choice: c.catalog.Choose(name), halts: map[image.Digest]string{}}
 		for _, candidate := range append([]supply.Candidate{t.choice.Candidate}, t.choice.Candidates...) {
 			if guest := c.state.HaltedBy(name, candidate.Digest); guest != "" {
 				t.halts[candidate.Digest] = guest
@@ -158,7 +160,7 @@ func (c *Controller) imageStatus(name string, t *tally) bus.Status {
 	}
 
 	s := state.ConditionStatus(condition)
-	s.GoingBack = t.undoing || t.stranded != nil
+	s.GoingBack, s.ObservedGeneration = t.undoing || t.stranded != nil, t.generation
 	slices.Sort(t.FailedGuests)
 	slices.Sort(t.Excluded)
 	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout

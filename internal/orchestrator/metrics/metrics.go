@@ -51,7 +51,7 @@ type Metrics struct {
 	requests, steps, operations, rollbacks, drift           *prometheus.CounterVec
 	requestSeconds, stepSeconds, operationSeconds, downtime *prometheus.HistogramVec
 	outage                                                  *prometheus.HistogramVec
-	notifications                                           *prometheus.CounterVec
+	notifications, published                                *prometheus.CounterVec
 	rolloutSeconds                                          prometheus.Observer
 	state                                                   *state
 }
@@ -83,6 +83,7 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		rollbacks:        counters("rollbacks_total", "Previous boot disks put back, by result: ok or failed.", "kind", "result"),
 		drift:            counters("drift_total", "Times that a converged resource was found changed by someone else.", "kind"),
 		notifications:    counters("notifications_total", "Messages of a Notifier: ok when delivered, failed for each try that was not, or dropped from a full queue.", "notifier", "result"),
+		published:        counters("published_total", "Messages on pve.desired, by verdict: accepted or rejected.", "verdict"),
 		rolloutSeconds:   histograms("rollout_duration_seconds", "Time from a new image until all guests that follow it ran it.", days).WithLabelValues(),
 		state:            newState(options),
 	}
@@ -93,6 +94,8 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		m.drift.WithLabelValues(kind.Word())
 	}
 	m.drift.WithLabelValues(spec.KindDisk.Word())
+	m.published.WithLabelValues(string(bus.AuditAccepted))
+	m.published.WithLabelValues(string(bus.AuditRejected))
 	registry.MustRegister(m.state)
 	return m
 }
@@ -148,6 +151,11 @@ func (m *Metrics) Notification(notifier, result string) {
 // ForgetNotifier removes the series of a deleted Notifier.
 func (m *Metrics) ForgetNotifier(name string) {
 	m.notifications.DeletePartialMatch(prometheus.Labels{"notifier": name})
+}
+
+// Published counts the verdict on one published message.
+func (m *Metrics) Published(verdict bus.AuditType) {
+	m.published.WithLabelValues(string(verdict)).Inc()
 }
 
 // Leading sets where scrapes get their Snapshot. Nil means that we stand by.

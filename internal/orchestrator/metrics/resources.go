@@ -42,7 +42,9 @@ func (out sink) totals(all []bus.Resource) {
 	for _, kind := range countedKinds {
 		out.count(resourcesPaused, paused[kind], kind.Word())
 		for _, entry := range status.Table() {
-			out.count(resources, classes[class{kind, entry.Reason}], kind.Word(), string(entry.Phase), string(entry.Reason))
+			if entry.Phase != status.Gone {
+				out.count(resources, classes[class{kind, entry.Reason}], kind.Word(), string(entry.Phase), string(entry.Reason))
+			}
 		}
 	}
 	for _, phase := range phases {

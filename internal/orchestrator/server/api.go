@@ -40,8 +40,10 @@ func (s *Server) get(ctx context.Context, request bus.GetRequest, _ nats.Header)
 		s.controller.SumUp()
 	}
 	if request.Name == "" {
-		reply.Resources = s.state.List(kind)
-		reply.Undocumented = slices.DeleteFunc(s.Undocumented(), func(u bus.Undocumented) bool { return kind != "" && u.Kind != kind })
+		reply.Resources = slices.DeleteFunc(s.state.List(kind), func(r bus.Resource) bool { return request.Set != "" && r.Status.Set != request.Set })
+		reply.Undocumented = slices.DeleteFunc(s.Undocumented(), func(u bus.Undocumented) bool {
+			return (kind != "" && u.Kind != kind) || (request.Set != "" && u.Set != request.Set)
+		})
 		return reply, nil
 	}
 	ref := spec.Ref{Kind: kind, Name: strings.ToLower(request.Name)}
@@ -58,7 +60,7 @@ func (s *Server) Undocumented() (found []bus.Undocumented) {
 	for _, g := range s.observer.All() {
 		m := g.Mark
 		if m != nil && (m.Role == mark.RoleGuest || (m.Role == mark.RoleHolder && m.Kind == spec.KindDisk)) && s.state.Resource(m.Ref()) == nil {
-			found = append(found, bus.Undocumented{Ref: m.Ref(), VMID: g.VMID, Node: g.Node})
+			found = append(found, bus.Undocumented{Ref: m.Ref(), VMID: g.VMID, Node: g.Node, Set: m.Set})
 		}
 	}
 	return found

@@ -53,9 +53,9 @@ func (s *Server) takeDesired(ctx context.Context, messages []store.Message) erro
 		if err != nil {
 			return err
 		}
-		judged := messages[:len(b.verdicts)]
-		if err = s.acceptBatch(ctx, b); isRefusal(err) {
-			err = s.applyEach(ctx, judged) // The store or a guest has changed since they were judged.
+		judged := messages[:max(len(b.verdicts), 1)]
+		if err = s.acceptBatch(ctx, b); isRefusal(err) || len(b.verdicts) == 0 {
+			err = s.applyEach(ctx, judged) // It is no plain one, or the store or a guest has changed since they were judged.
 		}
 		if err != nil {
 			return err
@@ -67,10 +67,11 @@ func (s *Server) takeDesired(ctx context.Context, messages []store.Message) erro
 
 func (s *Server) applyEach(ctx context.Context, messages []store.Message) error {
 	for _, message := range messages {
-		if _, err := s.apply(ctx, message.Data, ""); err != nil && !isRefusal(err) {
+		if _, err := s.apply(ctx, message, bus.PublisherOf(message.Subject)); err != nil && !isRefusal(err) {
 			return err
 		}
 	}
+	s.flushVerdicts(ctx)
 	return nil
 }
 
@@ -79,13 +80,14 @@ func (s *Server) judgeBatch(ctx context.Context, messages []store.Message) (*bat
 	b := &batch{entries: map[spec.Ref]state.Entry{}, offered: map[spec.Ref]*spec.Document{}, answers: map[spec.Ref]input.Answers{}, read: map[int]bool{}}
 	for _, message := range messages {
 		var results []bus.Applied
-		documents, adopt, err := readApply(message.Data)
+		caller := bus.PublisherOf(message.Subject)
+		o, err := readOffer(message.Data, message.Header, caller)
 		if err == nil {
-			if len(b.offered) > 0 && adopt != b.adopt {
+			if !o.isPlain() || (len(b.offered) > 0 && o.adopt != b.adopt) {
 				break
 			}
-			b.adopt = adopt
-			results, err = s.judge(ctx, b, documents)
+			b.adopt = o.adopt
+			results, err = s.judge(ctx, b, o)
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -93,14 +95,14 @@ func (s *Server) judgeBatch(ctx context.Context, messages []store.Message) (*bat
 		if err != nil && !isRefusal(err) {
 			return nil, err
 		}
-		b.verdicts = append(b.verdicts, verdictOn(results, err, ""))
+		b.verdicts = append(b.verdicts, verdictOn(message, caller, results, err))
 	}
 	return b, nil
 }
 
 // judge adds documents to the batch, unless they are refused.
-func (s *Server) judge(ctx context.Context, b *batch, documents []*spec.Document) (results []bus.Applied, err error) {
-	p, err := s.propose(b, documents, b.adopt)
+func (s *Server) judge(ctx context.Context, b *batch, o *offer) (results []bus.Applied, err error) {
+	p, err := s.propose(b, o)
 	if err != nil {
 		return nil, err
 	}
@@ -116,30 +118,39 @@ func (s *Server) judge(ctx context.Context, b *batch, documents []*spec.Document
 		return nil, err
 	}
 	maps.Copy(b.entries, p.changed)
-	for _, document := range documents {
+	for _, document := range o.documents {
 		b.offered[document.Ref] = p.documents[document.Ref]
-		results = append(results, bus.Applied{Ref: document.Ref, Result: p.results[document.Ref]})
 	}
-	return results, nil
+	return s.resultsOf(p, nil), nil
 }
 
 // acceptBatch stores the last version of each document, and then the verdicts.
 func (s *Server) acceptBatch(ctx context.Context, b *batch) error {
 	if len(b.offered) > 0 {
 		documents := slices.SortedFunc(maps.Values(b.offered), func(a, b *spec.Document) int { return state.CompareRefs(a.Ref, b.Ref) })
-		if _, err := s.accept(ctx, documents, b.adopt, ""); err != nil {
+		o := &offer{documents: documents, adopt: b.adopt, generations: map[spec.Ref]int64{}}
+		for ref, e := range b.entries {
+			o.generations[ref] = e.Generation
+		}
+		if _, err := s.accept(ctx, o); err != nil {
 			return err
 		}
 	}
 	// Other events, and whoever reads the trail, wait behind no more than one chunk.
-	const chunk, patience = 500, 10 * time.Second
+	const chunk = 500
 	for verdicts := range slices.Chunk(b.verdicts, chunk) {
 		for _, verdict := range verdicts {
-			s.store.History().Record(verdict)
+			s.tell(verdict)
 		}
-		brief, cancel := context.WithTimeout(ctx, patience)
-		_ = s.store.History().Flush(brief) // An event that is not stored goes to the log.
-		cancel()
+		s.flushVerdicts(ctx)
 	}
 	return nil
+}
+
+// flushVerdicts comes before their messages are acknowledged, so that a crash loses none.
+func (s *Server) flushVerdicts(ctx context.Context) {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_ = s.store.History().Flush(ctx) // An event that is not stored goes to the log.
 }

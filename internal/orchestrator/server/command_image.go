@@ -72,7 +72,7 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 		o.reply.Message += fmt.Sprintf(", as do those that have it (%d)", len(o.changed))
 	}
 	o.reply.Notes = append(o.reply.Notes, "the file is blocked until a newer one comes, or: pvectl retry "+ref.String())
-	return o.halt(ctx, request, others)
+	return o.halt(ctx, ref, request, others)
 }
 
 // canAdvance reports whether a file that is newer than a guest's is not blocked for it.
@@ -97,8 +97,8 @@ func (o *order) nothingToDo(ref spec.Ref, choice supply.Choice) string {
 
 // halt blocks the request's digest, and then passes the request on to the guests
 // that are under way. In that order, none slips through between the two.
-func (o *order) halt(ctx context.Context, request stored.Request, guests []spec.Ref) error {
-	if err := o.controller.Halt(ctx, request.Digest, o.now); err != nil {
+func (o *order) halt(ctx context.Context, of spec.Ref, request stored.Request, guests []spec.Ref) error {
+	if err := o.controller.Halt(ctx, of, request.Digest, o.now); err != nil {
 		return bus.Errorf(bus.CodeUnavailable, "%v", o.controller.StoreFailed(err))
 	}
 	for _, guest := range guests {

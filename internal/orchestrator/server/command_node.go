@@ -16,7 +16,10 @@ import (
 )
 
 // drain adds a node to the drained ones, or with VerbUndrain takes it out. Guests' plans do the rest.
-func (s *Server) drain(ctx context.Context, verb bus.Verb, request bus.NodeRequest, by string) (bus.NodeReply, error) {
+func (s *Server) drain(ctx context.Context, verb bus.Verb, request bus.NodeRequest, caller bus.Caller) (bus.NodeReply, error) {
+	if err := s.mayCommand(caller, spec.Ref{}); err != nil {
+		return bus.NodeReply{}, err
+	}
 	s.state.Intake.Lock()
 	defer s.state.Intake.Unlock()
 	node, before, nodes := request.Node, s.state.Drained(), s.observer.Nodes()
@@ -42,7 +45,7 @@ func (s *Server) drain(ctx context.Context, verb bus.Verb, request bus.NodeReque
 		}
 	}
 	s.requeue(waiting)
-	s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Node: node, By: by, Message: fmt.Sprintf("asked: %s %s", verb, node)})
+	s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Node: node, By: caller.Name, Message: fmt.Sprintf("asked: %s %s", verb, node)})
 	if verb == bus.VerbDrain {
 		return s.leaving(node), nil
 	}

@@ -50,19 +50,25 @@ type order struct {
 	reply   bus.ActionReply
 }
 
-func (s *Server) command(ctx context.Context, verb bus.Verb, request bus.ActionRequest, by string) (bus.ActionReply, error) {
+func (s *Server) command(ctx context.Context, verb bus.Verb, request bus.ActionRequest, caller bus.Caller) (bus.ActionReply, error) {
 	o := &order{Server: s, verb: verb, request: request, changed: map[spec.Ref]state.Entry{}}
 	ref, err := o.target()
 	if err != nil {
 		return o.reply, err
 	}
-	audit := bus.Audit{Type: bus.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: by, Message: o.String()}
+	audit := bus.Audit{Type: bus.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: caller.Name, Message: o.String()}
 	if ref.Kind == "" && !request.All {
-		return s.deleteVolume(ctx, request.Name, sync.OnceFunc(func() { s.store.History().Record(audit) }))
+		return s.deleteVolume(ctx, caller, request.Name, sync.OnceFunc(func() { s.store.History().Record(audit) }))
 	}
 
 	s.state.Intake.Lock()
 	defer s.state.Intake.Unlock()
+	if err := s.mayCommand(caller, ref); err != nil {
+		return o.reply, err
+	}
+	if err := s.noteLimited(ctx, caller); err != nil {
+		return o.reply, err
+	}
 	if o.now = s.controller.Stamp(ref); request.All {
 		o.now = s.controller.Stamp(s.state.Refs()...)
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 
@@ -28,9 +29,9 @@ func (s *Server) dump(ctx context.Context, request bus.DumpRequest, _ nats.Heade
 		reply.Notes = []string{bus.Backlog + ", and are left out"}
 	}
 	var documents []*spec.Document
-	stored := s.state.Documents()
+	stored, unused := s.state.Documents(), sync.OnceValue(s.state.Departing)
 	for _, ref := range slices.SortedFunc(maps.Keys(stored), state.CompareRefs) {
-		if e, _ := s.state.Entry(ref); (e.Intent.Request.Leaves() && !e.Again) || stored[ref].IsReplica() {
+		if e, _ := s.state.Entry(ref); (e.Intent.Request.Leaves() && !e.Again && (state.IsPlanned(ref) || slices.Contains(unused(), ref))) || stored[ref].IsReplica() {
 			continue
 		}
 		redacted := stored[ref].Redacted()

@@ -1,93 +1,58 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
+	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
 )
 
-// readApply reads an ApplyRequest, or bare documents in its place.
-func readApply(body []byte) (documents []*spec.Document, adopt bool, err error) {
-	var request bus.ApplyRequest
-	var problems spec.Problems
-	var envelope struct{ Sources json.RawMessage }
-	if json.Unmarshal(body, &envelope) == nil && envelope.Sources != nil {
-		decoder := json.NewDecoder(bytes.NewReader(body))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&request); err != nil {
-			return nil, false, bus.Errorf(bus.CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
-		}
-	} else {
-		var source spec.Source
-		source, problems = spec.NewSource("message", body, nil)
-		request.Sources = []spec.Source{source}
-	}
-	if len(problems) == 0 {
-		documents, problems = spec.Parse(request.Sources...)
-	}
-	switch {
-	case len(problems) > 0:
-		return nil, false, rejection(bus.CodeInvalid, problems)
-	case len(documents) == 0:
-		return nil, false, bus.Errorf(bus.CodeInvalid, "the request holds no documents")
-	}
-	return documents, request.Adopt, nil
-}
-
-func rejection(code int, problems spec.Problems) error {
-	return &bus.APIError{Code: code, Message: problems.Error(), Problems: problems}
-}
-
 func (s *Server) servePlan(ctx context.Context, request bus.Request) ([]byte, error) {
-	documents, adopt, err := readApply(request.Body)
+	o, err := readOffer(request.Body, request.Header, s.caller(request.Header))
 	if err != nil {
 		return nil, err
 	}
-	proposal, err := s.propose(&batch{}, documents, adopt)
+	proposal, err := s.propose(&batch{}, o)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.lookAfresh(ctx, s.vmidsToRead(proposal)); err != nil {
 		return nil, err
 	}
-	reply := bus.PlanReply{Resources: proposal.passive()}
-	err = s.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
-		if planned := proposal.completed(plannedOf(ref, p, proposal.set, proposal.entry(s.state, ref).Intent.Placement)); planned.Action != bus.PlanNone || proposal.results[ref] != "" {
-			if planned.Action != bus.PlanNone || proposal.affected[ref] {
-				planned.Notes = append(planned.Notes, p.AtRebuild...)
-			}
-			reply.Resources = append(reply.Resources, planned)
-		}
-	})
-	if err != nil {
+	preview := s.newPreview(proposal)
+	if err := s.foresee(ctx, proposal, preview.add); err != nil {
 		return nil, err
 	}
-	return json.Marshal(reply)
+	return json.Marshal(preview.reply())
 }
 
 func (s *Server) serveApply(ctx context.Context, request bus.Request) ([]byte, error) {
-	reply, err := s.apply(ctx, request.Body, s.asker(request.Header))
+	reply, err := s.apply(ctx, store.Message{Data: request.Body, Header: request.Header}, s.caller(request.Header))
 	if err != nil {
 		return nil, err
 	}
 	return json.Marshal(reply)
 }
 
-// apply stores all of a request's documents or none, and puts the verdict in the audit trail.
-func (s *Server) apply(ctx context.Context, body []byte, by string) (reply bus.ApplyReply, err error) {
-	documents, adopt, err := readApply(body)
+// apply stores all of a message's documents or none, and puts the verdict in the audit trail.
+func (s *Server) apply(ctx context.Context, message store.Message, caller bus.Caller) (reply bus.ApplyReply, err error) {
+	o, err := readOffer(message.Data, message.Header, caller)
 	if err == nil {
-		reply, err = s.accept(ctx, documents, adopt, by)
+		reply, err = s.accept(ctx, o)
 	}
 	if err == nil || isRefusal(err) {
-		s.store.History().Record(verdictOn(reply.Results, err, by))
+		s.tell(verdictOn(message, caller, reply.Results, err))
 	}
 	return reply, err
 }
@@ -98,30 +63,51 @@ func isRefusal(err error) bool {
 	return ok && refusal.Code != bus.CodeUnavailable
 }
 
-func verdictOn(results []bus.Applied, err error, by string) bus.Audit {
+func verdictOn(message store.Message, caller bus.Caller, results []bus.Applied, err error) bus.Audit {
+	verdict := bus.Audit{Type: bus.AuditAccepted, By: caller.Name, ID: message.Header.Get(jetstream.MsgIDHeader), Sequence: message.Sequence}
 	if refusal, ok := errors.AsType[*bus.APIError](err); ok {
-		return bus.Audit{Type: bus.AuditRejected, Message: "nothing was stored", Error: refusal.Message, Problems: refusal.Problems, By: by}
+		verdict.Type, verdict.Message, verdict.Code, verdict.Error, verdict.Problems = bus.AuditRejected, "nothing was stored", refusal.Code, refusal.Message, refusal.Problems
+		return verdict
 	}
 	counts := map[bus.ApplyResult]int{}
 	for _, applied := range results {
-		counts[applied.Result]++
+		if counts[applied.Result]++; message.Sequence != 0 && len(verdict.Results) < bus.MaxVerdictResults {
+			applied.Notes = nil
+			verdict.Results = append(verdict.Results, applied)
+		}
 	}
-	return bus.Audit{Type: bus.AuditAccepted, By: by,
-		Message: fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[bus.Created], counts[bus.Updated], counts[bus.Unchanged])}
+	verdict.Message = fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[bus.Created], counts[bus.Updated], counts[bus.Unchanged])
+	for _, result := range []bus.ApplyResult{bus.Orphaned, bus.Deleted} {
+		if counts[result] > 0 {
+			verdict.Message += fmt.Sprintf(", %d %s", counts[result], result)
+		}
+	}
+	return verdict
+}
+
+// tell records a verdict. A publisher may never look for it, so a rejected publish is also logged and counted.
+func (s *Server) tell(verdict bus.Audit) {
+	if s.store.History().Record(verdict); verdict.Sequence != 0 {
+		s.controller.Published(verdict)
+	}
 }
 
 // accept judges documents, stores them, and wakes their guests.
-func (s *Server) accept(ctx context.Context, documents []*spec.Document, adopt bool, by string) (reply bus.ApplyReply, err error) {
+func (s *Server) accept(ctx context.Context, o *offer) (reply bus.ApplyReply, err error) {
 	s.state.Intake.Lock()
 	defer s.state.Intake.Unlock()
-	proposal, err := s.propose(&batch{}, documents, adopt)
+	proposal, err := s.propose(&batch{}, o)
 	if err != nil {
 		return reply, err
 	}
 	// While Proxmox is away the last picture has to do: what it misses becomes a wait.
 	_ = s.lookAfresh(ctx, s.vmidsToRead(proposal))
 	due, found, told := map[spec.Ref]bus.Status{}, map[spec.Ref]plan.Plan{}, map[spec.Ref]bus.Applied{}
+	preview := s.newPreview(proposal)
 	err = s.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
+		if o.expect != "" {
+			preview.add(ref, p)
+		}
 		if p.Adopts || (len(p.Notes) > 0 && proposal.results[ref] != bus.Unchanged) {
 			told[ref] = bus.Applied{Adopts: p.Adopts, Notes: p.Notes}
 		}
@@ -136,23 +122,55 @@ func (s *Server) accept(ctx context.Context, documents []*spec.Document, adopt b
 	if err != nil {
 		return reply, err
 	}
-	if len(proposal.changed) > 0 {
-		if err := s.state.Commit(ctx, proposal.changed, nil, proposal.set); err != nil {
-			return reply, bus.Errorf(bus.CodeUnavailable, "%v", s.controller.StoreFailed(err))
-		}
-		s.controller.DocumentsChanged(found)
+	if o.expect != "" && !strings.EqualFold(o.expect, preview.reply().ID) {
+		return reply, bus.Errorf(bus.CodeStale, "the plan is no longer %.64s: a document, a guest or an Image's file has changed since; plan again, and review that", o.expect)
 	}
-	s.state.Expect(due, proposal.affected)
-	s.controller.Wake(proposal.guests...)
-	s.controller.WakeWaiters()
-
-	for _, document := range documents {
-		applied, result := told[document.Ref], proposal.results[document.Ref]
-		applied.Ref, applied.Result = document.Ref, result
-		reply.Results = append(reply.Results, applied)
-		if result != bus.Unchanged {
-			s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: document.Kind, Name: document.Name, Message: "the document was " + string(result), By: by})
+	if err := s.commit(ctx, proposal, found, due); err != nil {
+		return reply, err
+	}
+	reply.Results = s.resultsOf(proposal, told)
+	for _, applied := range reply.Results {
+		if _, changed := proposal.changed[applied.Ref]; changed && applied.Result != bus.Unchanged {
+			s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: applied.Kind, Name: applied.Name, By: o.caller.Name, Set: o.set,
+				Message: "the document was " + string(applied.Result), Generation: applied.Generation, Fields: proposal.changedFields(applied.Ref)})
 		}
 	}
 	return reply, nil
+}
+
+func (s *Server) commit(ctx context.Context, p *proposal, found map[spec.Ref]plan.Plan, due map[spec.Ref]bus.Status) error {
+	if len(p.changed) > 0 {
+		if err := s.noteLimited(ctx, p.offer.caller); err != nil {
+			return err
+		}
+		if err := s.state.Commit(ctx, p.changed, nil, p.set); err != nil {
+			return bus.Errorf(bus.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		}
+		s.controller.DocumentsChanged(found)
+	}
+	s.state.Expect(due, p.affected)
+	changed := slices.SortedFunc(maps.Keys(p.changed), state.CompareRefs)
+	s.controller.Accepted(ctx, changed)
+	s.controller.Wake(append(slices.Clip(p.guests), changed...)...)
+	s.controller.WakeWaiters()
+	return nil
+}
+
+// resultsOf lists the offered documents, and then those that the offer leaves out or removes.
+func (s *Server) resultsOf(p *proposal, told map[spec.Ref]bus.Applied) (results []bus.Applied) {
+	add := func(ref spec.Ref, result bus.ApplyResult) {
+		applied := told[ref]
+		applied.Ref, applied.Result, applied.Generation = ref, result, p.entry(s.state, ref).Generation
+		applied.Notes = append(applied.Notes, p.notes[ref]...)
+		results = append(results, applied)
+	}
+	for _, document := range p.offer.documents {
+		add(document.Ref, p.results[document.Ref])
+	}
+	for _, ref := range slices.SortedFunc(maps.Keys(p.left), state.CompareRefs) {
+		if !p.documents[ref].IsReplica() || p.left[p.documents[ref].Guest.Fleet()] == "" {
+			add(ref, p.left[ref])
+		}
+	}
+	return results
 }

@@ -1,23 +1,23 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
 	"pve-operator/internal/bus"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/image/supply"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/controller"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // proposal is what some documents would make of the stored ones.
@@ -32,51 +32,38 @@ type proposal struct {
 	affected map[spec.Ref]bool
 	// guests are the affected and the merely repeated ones, in order.
 	guests, fleets []spec.Ref
-	adopt          bool
+	// left are the documents that the offer leaves out of its set or removes, and notes what is to be said of them.
+	left  map[spec.Ref]bus.ApplyResult
+	notes map[spec.Ref][]string
+	// previews are the files that the changed Images would mean.
+	previews map[string]supply.Choice
+	offer    *offer
 	// batch is what was accepted before it, and is not stored yet.
 	batch *batch
 }
 
-func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool) (*proposal, error) {
-	p := &proposal{documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{}, affected: map[spec.Ref]bool{}}
-	p.batch, p.replaced, p.adopt = earlier, map[spec.Ref]*spec.Document{}, adopt
+func (s *Server) propose(earlier *batch, o *offer) (*proposal, error) {
+	p := &proposal{
+		offer: o, batch: earlier, documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{},
+		replaced: map[spec.Ref]*spec.Document{}, affected: map[spec.Ref]bool{}, left: map[spec.Ref]bus.ApplyResult{}, notes: map[spec.Ref][]string{},
+	}
 	for ref, e := range earlier.entries {
 		p.documents[ref] = e.Document
 	}
-	documents, problems := s.withReplicas(p, documents)
-	if len(problems) > 0 {
+	documents, problems := s.withReplicas(p, o.documents)
+	if forbidden := s.mayOffer(p, documents); len(forbidden) > 0 {
+		return nil, rejection(bus.CodeForbidden, forbidden)
+	} else if len(problems) > 0 {
 		return nil, rejection(bus.CodeInvalid, problems)
 	}
 	for _, document := range documents {
-		ref := document.Ref
-		e, exists := earlier.entry(s.state, ref)
-		document = document.WithSecretsOf(e.Document)
-		p.documents[ref], p.results[ref] = document, bus.Unchanged
-		before := e
-		e.Intent.Restored = false
-		switch {
-		case !exists || (e.Intent.Request.Leaves() && !e.Again && state.IsPlanned(ref) && !document.IsFleet()):
-			p.results[ref], e.Document, e.Again, e.Intent.Changed = bus.Created, document.Stored(), exists, s.controller.Stamp(ref)
-		case !document.Equal(e.Document):
-			p.replaced[ref] = e.Document
-			p.results[ref], e.Document, e.Intent.Changed = bus.Updated, document.Stored(), s.controller.Stamp(ref)
-		case document.Guest != nil:
-			document.Guest = e.Document.Guest // Or the next set would hold a second copy.
-		}
-		if document.IsReplica() && !exists {
-			fleet, _ := earlier.entry(s.state, document.Guest.Fleet())
-			e.Intent.Paused = fleet.Intent.Paused
-		}
-		if !state.IsPlanned(ref) || document.IsFleet() {
-			e.Intent.Request = stored.Request{}
-		} else if adopt {
-			e.Intent.Adopt = s.controller.Stamp(ref)
-		}
-		if e != before {
-			p.changed[ref] = e
+		if refusal := s.take(p, document); refusal != "" {
+			problems = append(problems, p.problem(document.Ref, "name", refusal))
 		}
 	}
-
+	if len(problems) > 0 {
+		return nil, rejection(bus.CodeRefused, once(problems))
+	}
 	// A clash is reported at the later document, which should be the one just offered.
 	all := make([]*spec.Document, 0, len(p.documents))
 	for ref, document := range p.documents {
@@ -91,7 +78,55 @@ func (s *Server) propose(earlier *batch, documents []*spec.Document, adopt bool)
 		return nil, rejection(bus.CodeInvalid, problems)
 	}
 	s.findAffected(p)
+	if problems = s.leaveOut(p); len(problems) > 0 {
+		return nil, rejection(bus.CodeRefused, problems)
+	}
+	if problems = s.confine(p); len(problems) > 0 {
+		return nil, rejection(bus.CodeForbidden, problems)
+	}
 	return p, nil
+}
+
+// take adds one offered document, or says why it belongs to someone else.
+func (s *Server) take(p *proposal, document *spec.Document) (refusal string) {
+	ref := document.Ref
+	e, exists := p.batch.entry(s.state, ref)
+	before, planned := e, state.IsPlanned(ref) && !document.IsFleet()
+	document = document.WithSecretsOf(e.Document)
+	p.documents[ref], p.results[ref], e.Intent.Restored = document, bus.Unchanged, false
+	switch {
+	case !exists || (e.Intent.Request.Leaves() && !e.Again && planned):
+		p.results[ref], e.Again = bus.Created, exists
+	case !document.Equal(e.Document):
+		p.results[ref], p.replaced[ref] = bus.Updated, e.Document
+	case document.Guest != nil:
+		document.Guest = e.Document.Guest // Or the next set would hold a second copy.
+	}
+	if p.results[ref] != bus.Unchanged {
+		e.Document, e.Intent.Changed = document.Stored(), s.controller.Stamp(ref)
+		e.Generation++
+	}
+	e.Generation = max(e.Generation, p.offer.generations[ref])
+	// Whether a guest would change as a replica is for its plan to say.
+	e.Intent.Set, refusal = s.claim(p, document, p.replaced[ref] != nil && !document.IsReplica())
+	if e.Orphaned = e.Orphaned && p.offer.set == "" && e.Intent.Set != ""; document.IsReplica() {
+		fleet := p.entry(s.state, document.Guest.Fleet())
+		e.Intent.Set, e.Orphaned, e.Intent.Paused = cmp.Or(fleet.Intent.Set, e.Intent.Set), false, e.Intent.Paused || (!exists && fleet.Intent.Paused)
+	}
+	if !planned {
+		e.Intent.Request = stored.Request{}
+	} else if p.offer.adopt && (!p.offer.caller.IsLimited() || s.hasGuest(ref)) {
+		e.Intent.Adopt = s.controller.Stamp(ref)
+	}
+	if e != before {
+		p.changed[ref] = e
+	}
+	return refusal
+}
+
+// hasGuest reports whether a guest, or a Disk's holder, bears a document's mark.
+func (s *Server) hasGuest(ref spec.Ref) bool {
+	return slices.ContainsFunc(s.observer.Marked(ref), func(g *cluster.Guest) bool { return g.HasRole(mark.RoleGuest) || ref.Kind == spec.KindDisk })
 }
 
 func (s *Server) findAffected(p *proposal) {
@@ -107,7 +142,13 @@ func (s *Server) findAffected(p *proposal) {
 		if guest := p.set.Guests[ref]; guest != nil {
 			if !changes(ref) && (slices.ContainsFunc(p.set.ProfilesOf(guest), changes) || (d.IsReplica() && s.differs(p, guest))) {
 				e := p.entry(s.state, ref)
-				e.Intent.Changed = s.controller.Stamp(ref)
+				if e.Intent.Changed = s.controller.Stamp(ref); d.IsReplica() {
+					e.Generation++
+				}
+				p.changed[ref], affected = e, true
+			}
+			if e := p.entry(s.state, ref); guest.IsSpare() && e.Intent.Set != p.entry(s.state, guest.Fleet()).Intent.Set {
+				e.Intent.Set = p.entry(s.state, guest.Fleet()).Intent.Set
 				p.changed[ref], affected = e, true
 			}
 			for _, volume := range guest.Volumes {
@@ -153,52 +194,14 @@ func (s *Server) place(ctx context.Context, p *proposal) error {
 	return err
 }
 
-// passive returns the plans of the Images, Profiles and fleets, which only get stored.
-func (p *proposal) passive() []bus.Planned {
-	actions := map[bus.ApplyResult]bus.PlanAction{bus.Created: bus.PlanCreate, bus.Updated: bus.PlanUpdate, bus.Unchanged: bus.PlanNone}
-	var planned []bus.Planned
-	for ref, result := range p.results {
-		if !state.IsPlanned(ref) || p.documents[ref].IsFleet() {
-			planned = append(planned, p.completed(bus.Planned{Ref: ref, Action: actions[result]}))
+// changedFields names the fields in which an offered document differs from the stored one.
+func (p *proposal) changedFields(ref spec.Ref) (fields []string) {
+	if earlier := p.replaced[ref]; earlier != nil {
+		for _, d := range p.documents[ref].Differences(earlier) {
+			fields = append(fields, d.Field)
 		}
 	}
-	slices.SortFunc(planned, func(a, b bus.Planned) int { return state.CompareRefs(a.Ref, b.Ref) })
-	return planned
-}
-
-// completed adds the fields that change in the stored document, and for which nothing is done in Proxmox.
-func (p *proposal) completed(planned bus.Planned) bus.Planned {
-	earlier, inProxmox := p.replaced[planned.Ref], planned.Changes
-	if earlier == nil || planned.Action == bus.PlanCreate {
-		return planned
-	}
-	if planned.Action == bus.PlanNone {
-		planned.Action = bus.PlanUpdate
-	}
-	if planned.ReplicaOf != "" {
-		planned.Changes = append(slices.Clip(planned.Changes), status.Change{Field: "replicaOf", To: planned.ReplicaOf, Effect: status.Live, Note: "its own document is dropped"})
-		return planned
-	}
-	for _, d := range p.documents[planned.Ref].Differences(earlier) {
-		if !slices.ContainsFunc(inProxmox, func(change status.Change) bool { return tellsOf(change, d.Field) }) {
-			planned.Changes = append(slices.Clip(planned.Changes), status.Change{Field: d.Field, From: d.From, To: d.To, Effect: status.Live, Note: "in the document"})
-		}
-	}
-	return planned
-}
-
-// tellsOf reports whether a change in Proxmox shows what becomes of a document's field.
-func tellsOf(change status.Change, field string) bool {
-	key, subKey, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(field, "config."), "extra."), ".")
-	changedKey, changedSubKey, _ := strings.Cut(change.Field, ".")
-	switch {
-	case key != changedKey:
-		return false
-	case changedSubKey != "":
-		return subKey == "" || subKey == changedSubKey
-	}
-	// A volume's name is in none of its options.
-	return subKey != "name" || change.From == "" || change.To == ""
+	return fields
 }
 
 // fewGuests is how many changed guests are read afresh before they are judged.
@@ -212,11 +215,11 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		// Both rule out a local Disk. Where they cannot be read, the last survey has to do.
 		_, _ = s.observer.ReadHA(ctx), s.observer.ReadReplication(ctx)
 	}
-	previews := map[string]supply.Choice{}
+	p.previews = map[string]supply.Choice{}
 	for _, entries := range []map[spec.Ref]state.Entry{p.changed, p.batch.entries} {
 		for ref := range entries {
-			if ref.Kind == spec.KindImage {
-				previews[ref.Name] = s.catalog.Preview(*p.set.Images[ref.Name])
+			if ref.Kind == spec.KindImage && p.left[ref] == "" {
+				p.previews[ref.Name] = s.catalog.Preview(*p.set.Images[ref.Name])
 			}
 		}
 	}
@@ -228,7 +231,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 	adopted := map[int]bool{}
 	addresses := sync.OnceValue(p.addresses)
 	for _, ref := range p.guests {
-		in := s.controller.Input(ref, previews)
+		in := s.controller.Input(ref, p.previews)
 		e, changed := p.changed[ref]
 		if changed {
 			in.Intent = e.Intent
@@ -239,11 +242,11 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 			return err
 		}
 		for _, refusal := range foreseen.Refusals {
-			if refusal.Field != "" && changed {
+			if refusal.Field != "" && changed && p.left[ref] == "" {
 				problems = append(problems, p.problem(ref, refusal.Field, refusal.Message))
 			}
 		}
-		if problems = append(problems, p.takesOver(ref, foreseen)...); foreseen.Guest != nil {
+		if problems = append(problems, slices.Concat(p.takesOver(ref, foreseen), p.cannotRemove(ref, foreseen))...); foreseen.Guest != nil {
 			adopted[foreseen.Guest.VMID] = true
 		}
 		if guest := p.set.Guests[ref]; guest != nil && changed {
@@ -301,31 +304,4 @@ func (p *proposal) attachesDisks() bool {
 		}
 	}
 	return false
-}
-
-func plannedOf(ref spec.Ref, p plan.Plan, set *spec.Set, placement stored.Placement) bus.Planned {
-	planned := bus.Planned{Ref: ref, Action: bus.PlanNone, Changes: p.Changes, Notes: p.Notes}
-	switch {
-	case p.Creates:
-		planned.Action = bus.PlanCreate
-	case p.Adopts:
-		planned.Action = bus.PlanAdopt
-	case len(p.Changes) > 0:
-		planned.Action = bus.PlanUpdate
-	}
-	if old := p.Previous; old != nil && !old.Until.IsZero() && !old.Until.After(time.Now()) {
-		planned.Notes = append(planned.Notes, fmt.Sprintf("the boot disk made from %s (%s) would be freed, since keepPrevious is over", old.File, old.ID))
-	} else if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
-		planned.Notes = append(planned.Notes, "next it would "+p.Step.Summary)
-	}
-	if guest := set.Guests[ref]; guest != nil {
-		planned.VMID, planned.Node, planned.ReplicaOf = guest.VMID, placement.Target(guest.Node), guest.Replica.Of
-	}
-	if p.Guest != nil {
-		planned.VMID, planned.Node = p.Guest.VMID, p.Guest.Node
-	}
-	if phase := p.Reason.Phase(); phase == status.Waiting || phase == status.Failed {
-		planned.Wait = &bus.Wait{Reason: p.Reason, Message: p.Message, Next: p.Next}
-	}
-	return planned
 }

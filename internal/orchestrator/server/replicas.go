@@ -62,7 +62,7 @@ func (p *proposal) problem(ref spec.Ref, field, message string) spec.Problem {
 
 // takesOver refuses to make a replica of a guest that this would change, which may only have its name.
 func (p *proposal) takesOver(ref spec.Ref, foreseen plan.Plan) spec.Problems {
-	if p.adopt || !p.documents[ref].IsReplica() || p.replaced[ref] == nil || len(foreseen.Changes) == 0 || foreseen.Creates {
+	if p.offer.adopt || !p.documents[ref].IsReplica() || p.replaced[ref] == nil || len(foreseen.Changes) == 0 || foreseen.Creates {
 		return nil
 	}
 	return spec.Problems{p.problem(ref, "name", fmt.Sprintf("it has a document of its own, and as a replica its %s would change; "+

@@ -29,14 +29,14 @@ type Server struct {
 	observer   *observer.Observer
 	catalog    *catalog.Catalog
 	client     *pve.Client
-	asker      func(nats.Header) string
+	caller     func(nats.Header) bus.Caller
 	// backlogged is true since a request last gave up waiting for the inbox.
 	backlogged atomic.Bool
 }
 
-// New returns a server. Asker names the credential behind a request, or returns "".
-func New(control *controller.Controller, documents *state.State, st *store.Store, client *pve.Client, asker func(nats.Header) string) *Server {
-	return &Server{controller: control, state: documents, store: st, observer: control.Observer(), catalog: control.Catalog(), client: client, asker: asker}
+// New returns a server. Caller returns the credential behind a request.
+func New(control *controller.Controller, documents *state.State, st *store.Store, client *pve.Client, caller func(nats.Header) bus.Caller) *Server {
+	return &Server{controller: control, state: documents, store: st, observer: control.Observer(), catalog: control.Catalog(), client: client, caller: caller}
 }
 
 // Handlers returns the handler of each verb.
@@ -55,13 +55,16 @@ func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 			_ = s.store.History().Flush(brief) // What is not stored yet comes after the cursor.
 			return s.store.History().Events(ctx, request)
 		}),
-		bus.VerbPush: bus.JSON(func(ctx context.Context, request bus.PushRequest, _ nats.Header) (bus.PushReply, error) {
+		bus.VerbPush: bus.JSON(func(ctx context.Context, request bus.PushRequest, header nats.Header) (bus.PushReply, error) {
+			if caller := s.caller(header); s.cannotMakeFile(caller, request.Name) != "" {
+				return bus.PushReply{}, bus.Errorf(bus.CodeForbidden, "%s, and %s", s.cannotMakeFile(caller, request.Name), caller.Limit())
+			}
 			return s.catalog.Push(ctx, request)
 		}),
 	}
 	for _, verb := range []bus.Verb{bus.VerbDrain, bus.VerbUndrain} {
 		handlers[verb] = s.onceObserved(bus.JSON(func(ctx context.Context, request bus.NodeRequest, header nats.Header) (bus.NodeReply, error) {
-			return s.drain(ctx, verb, request, s.asker(header))
+			return s.drain(ctx, verb, request, s.caller(header))
 		}))
 	}
 	for verb := range commands {
@@ -70,7 +73,7 @@ func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 			ordered = s.urgently
 		}
 		handlers[verb] = ordered(bus.JSON(func(ctx context.Context, request bus.ActionRequest, header nats.Header) (bus.ActionReply, error) {
-			return s.command(ctx, verb, request, s.asker(header))
+			return s.command(ctx, verb, request, s.caller(header))
 		}))
 	}
 	return handlers

@@ -12,7 +12,7 @@ import (
 // deleteVolume frees one detached volume before it answers. The request is never
 // stored: Proxmox reuses volume ids, so later the id might name other data. It calls
 // accepted before each write, and so not for a request that is refused.
-func (s *Server) deleteVolume(ctx context.Context, id string, accepted func()) (bus.ActionReply, error) {
+func (s *Server) deleteVolume(ctx context.Context, caller bus.Caller, id string, accepted func()) (bus.ActionReply, error) {
 	if err := s.lookAfresh(ctx, nil); err != nil {
 		return bus.ActionReply{}, err
 	}
@@ -29,6 +29,9 @@ func (s *Server) deleteVolume(ctx context.Context, id string, accepted func()) (
 	g := s.observer.Guest(volumes[i].VMID)
 	if g == nil || g.Mark == nil {
 		return bus.ActionReply{}, bus.Errorf(bus.CodeRefused, "guest %d changed just now; try again", volumes[i].VMID)
+	}
+	if !s.reaches(caller, g) {
+		return bus.ActionReply{}, bus.Errorf(bus.CodeForbidden, "%s is of %s, and %s", id, g.Mark.Ref(), caller.Limit())
 	}
 	message, err := s.controller.FreeVolume(ctx, g, id, accepted)
 	return bus.ActionReply{Message: message}, err

@@ -71,7 +71,7 @@ func (s *State) sum(r *Resource, fleet *spec.Fleet) bus.Status {
 		condition.Message += ", and the others were deleted or released"
 	}
 	sum := ConditionStatus(condition)
-	if sum.Replicas, sum.Requested = &counts, ""; r.Intent.Request.Leaves() {
+	if sum.Replicas, sum.ObservedGeneration = &counts, r.Generation; r.Intent.Request.Leaves() {
 		sum.Requested = string(r.Intent.Request.Type)
 	}
 	return sum

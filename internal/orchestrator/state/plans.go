@@ -66,3 +66,22 @@ func (s *State) Interrupt(ref spec.Ref) {
 		r.interrupt()
 	}
 }
+
+// Share records that the catalog has the present documents of some Images. The caller holds Intake.
+func (s *State) Share(refs []spec.Ref) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, ref := range refs {
+		s.resources[ref].shared = s.resources[ref].Generation
+	}
+}
+
+// Shared returns the generation that an Image's status is about, if it is summed up after this call.
+func (s *State) Shared(ref spec.Ref) int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if r := s.resources[ref]; r != nil {
+		return r.shared
+	}
+	return 0
+}

@@ -7,37 +7,45 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// LastToLeave returns what goes with a guest: the fleet that is leaving and has no other replica,
-// and the released Images and Profiles, once no other guest still needs them.
-func (s *State) LastToLeave(guest spec.Ref) []spec.Ref {
+// Unneeded returns the leaving documents that have no steps of their own, and that nothing needs
+// once some guests are gone: fleets without a replica, and Images and Profiles that nothing names.
+func (s *State) Unneeded(gone ...spec.Ref) []spec.Ref {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var fleets, released []spec.Ref
-	alone := true
+	var fleets, passive []spec.Ref
 	for ref, r := range s.resources {
 		switch {
-		case !r.Intent.Request.Leaves() || ref == guest:
-		case r.Document.IsFleet():
-			if !slices.ContainsFunc(s.set.Fleets[ref].Members, func(member spec.Ref) bool { return member != guest }) {
-				fleets = append(fleets, ref)
-			}
-		case IsPlanned(ref):
-			alone = false
-		default:
-			released = append(released, ref)
+		case !r.Intent.Request.Leaves() || r.isPlanned():
+		case !r.Document.IsFleet():
+			passive = append(passive, ref)
+		case !slices.ContainsFunc(s.set.Fleets[ref].Members, func(member spec.Ref) bool { return !slices.Contains(gone, member) }):
+			fleets = append(fleets, ref)
 		}
 	}
-	if !alone || len(released) == 0 {
+	if len(passive) == 0 {
 		return fleets
 	}
-	// What stays keeps all that it names, and so may a Profile that is kept for it.
-	rest := s.set.Without(append(fleets, guest)...)
-	for kept := true; kept; {
-		count, others := len(released), rest.Without(released...)
-		released = slices.DeleteFunc(released, func(ref spec.Ref) bool { return len(NamersOf(others, ref)) > 0 })
-		kept = len(released) < count
+	return append(fleets, Unused(s.set.Without(slices.Concat(fleets, gone)...), passive)...)
+}
+
+// Departing is Unneeded once each guest that is leaving has gone.
+func (s *State) Departing() []spec.Ref {
+	return s.Unneeded(slices.DeleteFunc(s.Refs(), func(ref spec.Ref) bool {
+		e, _ := s.Entry(ref)
+		return !ref.Kind.IsGuest() || !e.Intent.Request.Leaves() || e.Again
+	})...)
+}
+
+// Unused returns those of some documents that only each other name.
+func Unused(set *spec.Set, refs []spec.Ref) []spec.Ref {
+	for {
+		others := set.Without(refs...)
+		unnamed := slices.DeleteFunc(slices.Clone(refs), func(ref spec.Ref) bool { return len(NamersOf(others, ref)) > 0 })
+		if len(unnamed) == len(refs) {
+			return refs
+		}
+		refs = unnamed
 	}
-	return append(fleets, released...)
 }
 
 // Remove takes documents out of the store. The caller holds Intake.

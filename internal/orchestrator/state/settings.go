@@ -21,6 +21,9 @@ type settings struct {
 	Paused   bool                  `json:"paused,omitempty"`
 	Coverage observer.Coverage     `json:"coverage,omitzero"`
 	Halts    map[image.Digest]Halt `json:"halts,omitempty"`
+	// Limited are the sets that limited credentials have changed. A halt that comes
+	// from one of them holds only in it, under the key DIGEST@SET.
+	Limited []string `json:"limited,omitempty"`
 	// Drained are the nodes that our guests keep off, in order.
 	Drained []string `json:"drained,omitempty"`
 	// Leaks are the volumes that Proxmox left in no config.
@@ -50,6 +53,7 @@ func (s *State) changeSettings(ctx context.Context, change func(*settings)) erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.settings.Limited = next.Limited
 	s.settings.Paused, s.settings.Coverage, s.settings.Leaks, s.settings.Drained = next.Paused, next.Coverage, next.Leaks, next.Drained
 	return nil
 }
@@ -67,10 +71,13 @@ func (s *State) provideID(ctx context.Context) error {
 // ID returns the store's id, which never changes.
 func (s *State) ID() string { return s.settings.ID }
 
-// NoteHalt reports whether a failure is news. It counts at once, and is stored later.
-func (s *State) NoteHalt(digest image.Digest, h Halt) bool {
+// NoteHalt reports whether a failure in a set is news. It counts at once, and is stored later.
+func (s *State) NoteHalt(set string, digest image.Digest, h Halt) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if slices.Contains(s.settings.Limited, set) {
+		digest = within(set, digest)
+	}
 	if !h.At.After(s.settings.Halts[digest].At) {
 		return false
 	}
@@ -85,10 +92,27 @@ func (s *State) NoteHalt(digest image.Digest, h Halt) bool {
 func (s *State) HaltedBy(name string, digest image.Digest) string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if h, ok := s.settings.Halts[digest]; ok && !s.intentLocked(ImageRef(name)).Retried.After(h.At) {
-		return h.Guest
+	intent := s.intentLocked(ImageRef(name))
+	for _, key := range []image.Digest{digest, within(intent.Set, digest)} {
+		if h, ok := s.settings.Halts[key]; ok && !intent.Retried.After(h.At) {
+			return h.Guest
+		}
 	}
 	return ""
+}
+
+func within(set string, digest image.Digest) image.Digest { return digest + "@" + image.Digest(set) }
+
+// AddLimited stores that limited credentials change some sets.
+func (s *State) AddLimited(ctx context.Context, sets []string) error {
+	s.mu.RLock()
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.settings.Limited, sets))))
+	known := len(all) == len(s.settings.Limited)
+	s.mu.RUnlock()
+	if known {
+		return nil
+	}
+	return s.changeSettings(ctx, func(next *settings) { next.Limited = all })
 }
 
 // AllPaused reports whether everything is paused.

@@ -27,6 +27,9 @@ type record struct {
 	Intent   stored.Intent   `json:"intent"`
 	// Again is true for a document that was applied while it was being deleted.
 	Again bool `json:"again,omitempty"`
+	// Generation is zero in a record of the first release, which stands for 1.
+	Generation int64 `json:"generation,omitempty"`
+	Orphaned   bool  `json:"orphaned,omitempty"`
 }
 
 // Entry is one document as people last left it.
@@ -34,6 +37,10 @@ type Entry struct {
 	Document *spec.Document
 	Intent   stored.Intent
 	Again    bool
+	// Generation counts the changes of Document.
+	Generation int64
+	// Orphaned is true if the last apply of its set left it out.
+	Orphaned bool
 }
 
 // Resource is a document, and how it stands. The State's lock guards all but Ref.
@@ -43,6 +50,8 @@ type Resource struct {
 	guest   stored.GuestState
 	status  bus.Status
 	version Version
+	// shared is the generation of an Image that the catalog has been told of.
+	shared int64
 	// interrupt ends a health check that is running.
 	interrupt context.CancelFunc
 }
@@ -105,8 +114,8 @@ func Load(ctx context.Context, st *store.Store) (*State, error) {
 			return nil, fmt.Errorf("%w: the document %s cannot be read: %w", store.ErrDamaged, key, err)
 		}
 		interner.Intern(document)
-		r := &Resource{Ref: document.Ref, Entry: Entry{document, stored.Intent, stored.Again}, guest: guests[key]}
-		s.resources[r.Ref] = r
+		r := &Resource{Ref: document.Ref, Entry: Entry{document, stored.Intent, stored.Again, max(stored.Generation, 1), stored.Orphaned}, guest: guests[key]}
+		s.resources[r.Ref], r.shared = r, r.Generation
 		s.putStatus(r, ConditionStatus(Queued))
 		documents = append(documents, document)
 	}
@@ -136,7 +145,7 @@ func (s *State) Commit(ctx context.Context, changed map[spec.Ref]Entry, removed 
 	put := make(map[string]record, len(changed))
 	var fresh, remove []string
 	for ref, e := range changed {
-		put[keyOf(ref)] = record{Document: e.Document.JSON(), Intent: e.Intent, Again: e.Again}
+		put[keyOf(ref)] = record{Document: e.Document.JSON(), Intent: e.Intent, Again: e.Again, Generation: e.Generation, Orphaned: e.Orphaned}
 		if s.Resource(ref) == nil && IsPlanned(ref) {
 			fresh = append(fresh, keyOf(ref))
 		}

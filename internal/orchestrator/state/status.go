@@ -45,6 +45,7 @@ func StatusOf(p plan.Plan) bus.Status {
 
 // putStatus reports whether the status changed. The caller holds the lock.
 func (s *State) putStatus(r *Resource, next bus.Status) bool {
+	next.ObservedGeneration = cmp.Or(next.ObservedGeneration, r.status.ObservedGeneration)
 	switch {
 	case next.Phase == status.Failed && !next.Since.IsZero():
 	case next.Reason == r.status.Reason:
@@ -75,6 +76,9 @@ func (s *State) SetStatus(r *Resource, next bus.Status) bool {
 func (s *State) Conclude(r *Resource, planned Version, next bus.Status) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if r.version.Generation == planned.Generation {
+		next.ObservedGeneration = r.Generation
+	}
 	return s.resources[r.Ref] == r && (r.version.Generation == planned.Generation || next.Phase == status.Working) && s.putStatus(r, next)
 }
 
@@ -95,7 +99,9 @@ func (s *State) describe(r *Resource) bus.Resource {
 	described.Status.Paused = r.Intent.Paused || s.settings.Paused
 	if r.Ref.Kind == spec.KindProfile {
 		described.Status = ConditionStatus(status.Condition{Reason: status.Converged, Message: "stored"})
+		described.Status.ObservedGeneration = r.Generation
 	}
+	described.Status.Generation, described.Status.Set, described.Status.Orphaned = r.Generation, r.Intent.Set, r.Orphaned
 	if r.Document.IsReplica() {
 		want := cmp.Or(s.set.Guests[r.Ref], r.Document.Guest)
 		described.Status.ReplicaOf, described.Status.Spare = want.Replica.Of, want.Replica.Spare

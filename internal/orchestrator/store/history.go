@@ -26,6 +26,7 @@ const (
 	syncTimeout     = 5 * time.Minute
 	maxAuditText    = 4 << 10
 	maxAuditProblem = 50
+	maxAuditFields  = 200
 )
 
 // History is the audit trail, and the image events that agents published.
@@ -65,6 +66,7 @@ func (h *History) Record(audit bus.Audit) {
 		audit.Time = time.Now().UTC()
 	}
 	audit.Name, audit.Message = shorten(audit.Name), shorten(audit.Message)
+	audit.ID, audit.Fields = shorten(audit.ID), audit.Fields[:min(len(audit.Fields), maxAuditFields)]
 	audit.Why, audit.Error = shorten(audit.Why), shorten(audit.Error)
 	audit.Problems = audit.Problems[:min(len(audit.Problems), maxAuditProblem)]
 	subject := audit.Subject()
@@ -121,6 +123,9 @@ func describeAudit(message *jetstream.RawStreamMsg) (bus.Event, bool) {
 	event := bus.Event{Time: audit.Time, Subject: message.Subject, Message: audit.Message, Data: message.Data}
 	if audit.Name != "" {
 		event.About = strings.TrimSpace(audit.Kind.Word() + " " + audit.Name)
+	}
+	if len(audit.Fields) > 0 {
+		event.Message += ": " + strings.Join(audit.Fields, ", ")
 	}
 	if audit.By != "" {
 		event.Message += ", by " + audit.By

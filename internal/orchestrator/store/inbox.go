@@ -37,6 +37,7 @@ const (
 type Message struct {
 	// Sequence rises with each message, and is the same if one is handed over again.
 	Sequence uint64
+	Subject  string
 	Time     time.Time
 	Header   nats.Header
 	Data     []byte
@@ -64,7 +65,7 @@ func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 	stream, err := s.ensureStream(ctx, jetstream.StreamConfig{
 		Name:        bus.DesiredStream,
 		Description: "Documents that pve-orchestrator has yet to judge",
-		Subjects:    []string{bus.DesiredSubject, barrierSubject},
+		Subjects:    []string{bus.DesiredSubject, bus.LimitedDesired + "*", barrierSubject},
 		MaxBytes:    inboxBytes,
 		Discard:     jetstream.DiscardNew,
 		AllowDirect: true,
@@ -84,7 +85,20 @@ func (in *Inbox) Run(ctx context.Context, handle func(context.Context, []Message
 	}
 	defer notices.Unsubscribe() //nolint:errcheck // it fails only once the connection is closed
 
+	// The stream tells of one subject only. For the others, the barrier shows when they are stored.
+	var unconfirmed atomic.Bool
+	limited, err := in.store.conn.Subscribe(bus.LimitedDesired+"*", func(*nats.Msg) {
+		unconfirmed.Store(true)
+		in.wake.Notify()
+	})
+	if err != nil {
+		return fmt.Errorf("watch the inbox: %w", err)
+	}
+	defer limited.Unsubscribe() //nolint:errcheck // as above
 	for pause := firstPause; ; {
+		if unconfirmed.Swap(false) {
+			_ = in.barrier(ctx) // Without it they wait for inboxRecheck.
+		}
 		wake, wait := in.wake, inboxRecheck
 		if err := in.empty(ctx, handle); err == nil {
 			pause = firstPause
@@ -133,8 +147,8 @@ func (in *Inbox) gather(ctx context.Context) (batch []Message, last uint64, err 
 	began, size := time.Now(), 0
 	full := func() bool { return len(batch) >= batchMessages || size >= batchBytes }
 	add := func(message *jetstream.RawStreamMsg) bool {
-		if last = message.Sequence; message.Subject == bus.DesiredSubject {
-			batch, size = append(batch, Message{message.Sequence, message.Time, message.Header, message.Data}), size+len(message.Data)
+		if last = message.Sequence; message.Subject != barrierSubject {
+			batch, size = append(batch, Message{message.Sequence, message.Subject, message.Time, message.Header, message.Data}), size+len(message.Data)
 		}
 		return !full()
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -153,7 +154,7 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig)
 
 // satisfies compares what options can change, and what would drop records.
 func satisfies(have, want jetstream.StreamConfig) bool {
-	return have.Replicas == want.Replicas && have.MaxAge == want.MaxAge && have.AllowDirect == want.AllowDirect &&
+	return have.Replicas == want.Replicas && slices.Equal(have.Subjects, want.Subjects) && have.MaxAge == want.MaxAge && have.AllowDirect == want.AllowDirect &&
 		max(have.MaxBytes, 0) == want.MaxBytes && have.MaxMsgs <= 0 && have.MaxMsgsPerSubject <= 0 &&
 		(want.MaxBytes == 0 || have.Discard == want.Discard)
 }

@@ -78,6 +78,7 @@ func Compare(c guest.Context) *Diff {
 	tracked := volume.Track(c.WithNext())
 	p := &builder{Diff{Guest: cloudinit.Of(tracked.Context)}}
 	p.Next.UUID, p.Next.Managed, p.Notes = p.Have.UUID(), mark.Managed{}, tracked.Notes
+	p.Next.Set = p.Intent.Set
 	p.batch = step.Update{On: p.On(), Set: map[string]string{}}
 	p.block(tracked.Blocker)
 	p.State.Replicas = replication.Track(&p.Context)

@@ -72,7 +72,7 @@ func (p *Disk) Next() *step.Outcome {
 		func() *step.Outcome { return p.Unreachable(p.Holder.Node) },
 		p.leave, p.obtain, p.misplaced, p.vanished, p.resize, p.unlist,
 		func() *step.Outcome { return step.Protect(p.Holder) },
-		p.recordMounted)
+		p.recordMounted, p.recordSet)
 }
 
 // node returns a node that reaches the volume.
@@ -199,4 +199,9 @@ func (p *Disk) recordMounted() *step.Outcome {
 	record := p.User.Mark.RecordOf(p.attached.Volume)
 	held.Mounted = record != nil && record.Mounted
 	return step.WriteHeld(p.Holder, held, "record that the Disk has been mounted").If(held.Mounted)
+}
+
+// recordSet keeps the Disk's set in its holder's notes, which outlast the store.
+func (p *Disk) recordSet() *step.Outcome {
+	return step.ChangeMark(p.Holder, func(m *mark.Mark) { m.Set = p.Intent.Set }, "record the Disk's set").If(p.Holder.Mark.Set != p.Intent.Set)
 }

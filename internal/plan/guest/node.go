@@ -34,7 +34,7 @@ func (c *Context) Unplaced() *step.Outcome {
 		return c.unplaced("mend that, or: pvectl undrain "+c.Have.Node, "it cannot leave "+c.Have.Node+", which is drained")
 	case node == "":
 		return c.unplaced("mend that on one node, or name others in its document", "it fits on no node")
-	case c.IsDrained(node) && (c.Have == nil || c.Want.Node != node):
+	case c.IsDrained(node) && c.Have == nil:
 		return step.Wait(status.Unplaced, "name another node in its document, or: pvectl undrain "+node, "its node %s is drained", node)
 	}
 	return nil

@@ -98,7 +98,7 @@ func (in *Input) OtherUser(volume string, except ...*cluster.Guest) *cluster.Gue
 
 // NewMark returns a mark for a guest that serves the document.
 func (in *Input) NewMark(role mark.Role, vmid int) *mark.Mark {
-	return &mark.Mark{Version: mark.Version, Installation: in.Site.Installation, Role: role, Kind: in.Ref.Kind, Name: in.Ref.Name, VMID: vmid}
+	return &mark.Mark{Version: mark.Version, Installation: in.Site.Installation, Role: role, Kind: in.Ref.Kind, Name: in.Ref.Name, Set: in.Intent.Set, VMID: vmid}
 }
 
 // HelperName returns the name of a helper guest in a role.

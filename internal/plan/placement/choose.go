@@ -36,6 +36,9 @@ func (g Guest) Settled(drained []string) stored.Placement {
 	default:
 		p = stored.Placement{Home: home}
 	}
+	if p.From == "" && isAway && g.leaves(drained) == "" && slices.Contains(drained, home) {
+		p.From, p.Refuge = home, g.Have.Node // Its document names a drained node, as after a lost store.
+	}
 	if p.Obstacle = ""; p.From == "" && g.Want.Node != "" {
 		p.Home = ""
 	}

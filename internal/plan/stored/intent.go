@@ -21,6 +21,8 @@ type Intent struct {
 	Request Request   `json:"request,omitzero"`
 	// Restored is true for a document from a backup, until it is applied again.
 	Restored bool `json:"restored,omitempty"`
+	// Set owns the document, or is "".
+	Set string `json:"set,omitempty"`
 	// Placement follows from the document, and from the drains that people have asked for.
 	Placement Placement `json:"placement,omitzero"`
 }

@@ -282,7 +282,12 @@ func (tr *trial) starts() (count int) {
 
 func (tr *trial) checkData() {
 	for _, marker := range tr.markers {
-		if volumes := tr.Marked(marker); len(volumes) != 1 && !slices.Contains(tr.frees, marker) {
+		// A migration whose worker is killed leaves its copy on the target, and the guest locked on the source.
+		volumes := slices.DeleteFunc(tr.Marked(marker), func(v pvesim.Volume) bool {
+			owner, _ := tr.Sim.Guest(v.Owner)
+			return owner.Config["lock"] == "migrate" && owner.Node != v.Node
+		})
+		if len(volumes) != 1 && !slices.Contains(tr.frees, marker) {
 			tr.T.Errorf("DATA LOST: the data of %s is in %d volumes", marker, len(volumes))
 		}
 	}

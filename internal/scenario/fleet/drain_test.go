@@ -105,7 +105,7 @@ func TestAGuestThatSomeoneMovesOntoADrainedNodeLeavesItAgain(t *testing.T) {
 
 		// A document that names a drained node moves nothing onto it.
 		s.Apply(vm.document("web", "node: pve2"))
-		s.want("its node", s.Await("vm web", status.Unplaced).Node, "pve1")
+		s.want("its status", s.Await("vm web", status.Converged).Message, "on pve1 while pve2 is drained")
 		s.onNode(bus.VerbUndrain, "pve2")
 		s.want("its node", s.Await("vm web", status.Converged).Node, "pve2")
 	})

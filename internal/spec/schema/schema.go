@@ -95,7 +95,7 @@ func guestFields(config *schema) []field {
 		{"node", either(text(), listOf(text())), "Where the guest is made: a node, a list to choose from, or any."},
 		{"after", either(str(), listOf(str())), "Guests that must be Ready before its first start, such as vm/dns."},
 		{"onNewImage", enum(spec.Ignore, spec.Replace, spec.Recreate), "What a new image does: nothing, a new boot disk, or a new boot disk and a reset of the options that the document does not name."},
-		{"state", enum(spec.Running, spec.Stopped, spec.Template), "The state to keep. Without it the guest is started once, and then left alone."},
+		{"state", enum(spec.Running, spec.Stopped, spec.Template, spec.Absent), "The state to keep. Without it the guest is started once, and then left alone. Absent deletes it, and keeps its data."},
 		{"restart", enum(spec.RestartManual, spec.RestartAuto), "Who restarts the guest for a change that needs it."},
 		{"group", text(), "Guests of one group are never taken down together."},
 		{"shutdown", ref("shutdown"), "How the guest is stopped."},

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/status"
+)
+
+// markdownLimit leaves room in a comment on a pull request, of which GitHub takes 65,536 characters.
+const markdownLimit = 60_000
+
+// planMarkdown puts all of a user's text in one code block, where it can neither mention anyone nor format anything.
+func planMarkdown(reply bus.PlanReply) string {
+	var lines []string
+	signs := map[bus.PlanAction]string{bus.PlanCreate: "+", bus.PlanAdopt: "+", bus.PlanDelete: "-", bus.PlanNone: " "}
+	// What costs most comes first, and so is never left out.
+	resources := slices.SortedStableFunc(slices.Values(reply.Resources), func(a, b bus.Planned) int { return weight(b) - weight(a) })
+	size, omitted := 0, 0
+	for _, p := range resources {
+		if p.Action == bus.PlanNone && isBare(p) {
+			continue
+		}
+		block := append([]string{fmt.Sprintf("%s %s %s %s", cmp.Or(signs[p.Action], "!"), strings.Replace(string(p.Action), string(bus.PlanNone), "keep", 1), p.Ref, place(p.VMID, p.Node))}, details(p)...)
+		if size += len(strings.Join(block, "\n")) + 1; size > markdownLimit {
+			omitted++
+			continue
+		}
+		lines = append(lines, block...)
+	}
+	text := "**" + planSummary(reply.Resources) + "**\n\n"
+	if len(lines) > 0 {
+		// No line begins with a fence, so none can end the block.
+		text += "```diff\n" + strings.Join(lines, "\n") + "\n```\n\n"
+	}
+	if omitted > 0 {
+		text += fmt.Sprintf("%d more are left out here; `pvectl plan` shows all.\n\n", omitted)
+	}
+	if reply.Set != "" {
+		text += "Set `" + reply.Set + "`. "
+	}
+	return text + "Plan id: `" + reply.ID + "`\n"
+}
+
+func weight(p bus.Planned) int {
+	if p.Action == bus.PlanDelete {
+		return len(effects)
+	}
+	return costOf(p)
+}
+
+func details(p bus.Planned) (lines []string) {
+	add := func(format string, args ...any) {
+		lines = append(lines, "      "+strings.TrimSpace(strings.Join(strings.FieldsFunc(fmt.Sprintf(format, args...), unicode.IsControl), " ")))
+	}
+	for _, c := range p.Changes {
+		text := cmp.Or(c.To, "(removed)")
+		if c.From != "" {
+			text = c.From + " -> " + text
+		}
+		if c.Effect != status.Live {
+			text += " [" + string(c.Effect) + "]"
+		}
+		if c.Note != "" {
+			text += " (" + c.Note + ")"
+		}
+		add("%s: %s", c.Field, text)
+	}
+	if p.Wait != nil {
+		add("waits: %s (%s); %s", p.Wait.Message, p.Wait.Reason, p.Wait.Next)
+	}
+	for _, note := range p.Notes {
+		add("note: %s", note)
+	}
+	return lines
+}
+
+const formatMarkdown format = "markdown"
+
+// planFormat is the value of --output for a plan.
+type planFormat struct{ format }
+
+func addPlanOutputFlag(cmd *cobra.Command) *planFormat {
+	output := new(planFormat)
+	cmd.Flags().VarP(output, "output", "o", "print json, yaml or markdown in place of text")
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml", "markdown"}, cobra.ShellCompDirectiveNoFileComp))
+	return output
+}
+
+func (f *planFormat) Set(text string) error {
+	if strings.EqualFold(text, string(formatMarkdown)) {
+		f.format = formatMarkdown
+	} else if f.format.Set(text) != nil {
+		return errors.New("give json, yaml, markdown or text")
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package sets
+
+import (
+	"strings"
+	"testing"
+
+	"pve-operator/internal/bus"
+	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
+	"pve-operator/internal/status"
+)
+
+// theirs is what the set bank has. Its VM is 300, its Disk's holder 900000, and VM 400 is nobody's.
+var theirs = images("bank") + disk("ledger") + "---\n{kind: Profile, name: vault, config: {ide2: {cloudinit: data}, cipassword: {secret: bank.root}}}\n" +
+	vm("teller", "bank", "  scsi2: {disk: ledger}", "vmid: 300", "group: tellers") + container("atm", "bank")
+
+func (s site) addTheirs() {
+	s.Must(s.Sim.Seed(pvesim.Seed{VMID: 400, Volumes: true, Config: "name: printer\nscsi0: data:400/vm-400-disk-0.raw,size=1G\n"}))
+	s.AddSecret("bank.root", "secret")
+	s.apply(theirs, "bank")
+}
+
+// reaches are the ways in which a document of the set shop could get at what is not its own.
+func (s site) reaches() map[string]string {
+	volume := s.Guest("vm teller").Volumes["scsi1"]
+	return map[string]string{
+		"that name is taken":                vm("teller", "shop"),
+		"name is taken outside":             disk("ledger"),
+		"is taken outside the set":          "---\n{kind: VM, name: teller, state: absent}\n",
+		"image bank is not in":              vm("x", "bank"),
+		"image later is not in":             vm("x", "later"),
+		"profile vault is not in":           vm("x", "shop", "profile: vault"),
+		"vault is not in the set":           "---\n{kind: Profile, name: x, profile: vault}\n",
+		"the secret bank.root":              vm("x", "shop", "  ide2: {cloudinit: data}", "  cipassword: {secret: bank.root}"),
+		"secret shop does not":              vm("x", "shop", "  ide2: {cloudinit: data}", "  cicustom: {vendor: {text: 'a: ${{ a }}', vars: {a: {secret: shop}}}}"),
+		"secret bank.root does not":         "---\n{kind: Notifier, name: x, url: {secret: bank.root}}\n",
+		"whose file or volume":              vm("x", "shop", "  cicustom: user=local:snippets/teller-user.yaml"),
+		"shows whose file":                  container("x", "shop", "create: {restore: 'local:backup/vzdump-lxc-100.tar'}"),
+		"nothing shows whose":               vm("x", "shop", "extra: {later0: '"+volume+"'}"),
+		"is no volume of":                   vm("x", "shop", "  scsi2: {volume: '"+volume+"'}"),
+		"no volume of a guest":              vm("x", "shop", "  ide1: {cdrom: '"+volume+"'}"),
+		"volume of a guest in":              "---\n{kind: Disk, name: x, node: pve1, volume: 'data:400/vm-400-disk-0.raw'}\n",
+		"/etc/pve is no":                    container("x", "shop", "  mp1: {volume: /etc/pve, mp: /mnt}"),
+		"guest 300 is neither":              vm("x", "shop", "create: {clone: 300}"),
+		"in the group tellers":              vm("x", "shop", "group: tellers"),
+		"the file os-9.raw":                 "---\n{kind: Image, name: x, match: os-*.raw, source: 'https://example.org/os-9.raw'}\n",
+		"it removes files":                  "---\n{kind: Image, name: x, match: os-*.raw, keep: 1}\n",
+		"exists already, and we do not man": vm("printer", "shop"),
+		"exists already, and we do not":     vm("x", "shop", "vmid: 400"),
+	}
+}
+
+func TestLimitedCredentialsReachNothingOutsideTheirSet(t *testing.T) {
+	run(t, func(s site) {
+		s.addTheirs()
+		s.AddSecret("shop.root", "secret")
+		own := images("shop") + disk("pg") + vm("web", "shop", "  scsi2: {disk: pg}", "  ide2: {cloudinit: data}", "  cipassword: {secret: shop.root}")
+		_, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(own, ""))
+		s.Must(err)
+		s.Await("vm web", status.Converged)
+		s.Settle()
+		writes := s.Writes()
+		for words, document := range s.reaches() {
+			if _, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(own+document, "shop adopt")); err == nil || !strings.Contains(err.Error(), words) {
+				s.T.Errorf("%s\ngives %v, want %q", document, err, words)
+			}
+		}
+		_, err = as[bus.ApplyReply](s, "shop", bus.VerbApply, request(own, "bank prune"))
+		s.wantRefusal(err, bus.CodeForbidden, "limited to the set shop")
+		for _, verb := range []bus.Verb{bus.VerbDelete, bus.VerbRelease, bus.VerbRebuild, bus.VerbRollback, bus.VerbRestart, bus.VerbPause, bus.VerbAbort, bus.VerbRetry} {
+			_, err = as[bus.ActionReply](s, "shop", verb, rig.On("vm teller"))
+			s.wantRefusal(err, bus.CodeForbidden, "vm teller")
+		}
+		_, err = as[bus.ActionReply](s, "shop", bus.VerbPause, bus.ActionRequest{All: true})
+		s.wantRefusal(err, bus.CodeForbidden, "everything")
+		_, err = as[bus.NodeReply](s, "shop", bus.VerbDrain, bus.NodeRequest{Node: "pve1"})
+		s.wantRefusal(err, bus.CodeForbidden, "everything")
+		_, err = as[bus.PushReply](s, "shop", bus.VerbPush, bus.PushRequest{Name: "os-9.raw"})
+		s.wantRefusal(err, bus.CodeForbidden, "os-9.raw")
+		if s.Settle(); len(writes()) > 0 {
+			s.T.Errorf("wrote %v", writes())
+		}
+
+		// Once a guest outside names one of its documents, that is no longer the set's alone to change.
+		s.apply(vm("guest", "shop"), "")
+		_, err = as[bus.ApplyReply](s, "shop", bus.VerbApply, request(strings.Replace(own, "os-*.raw", "os-1.raw", 1), ""))
+		s.wantRefusal(err, bus.CodeForbidden, "vm guest: it names one of these documents")
+		_, err = as[bus.ActionReply](s, "shop", bus.VerbPause, rig.On("image shop"))
+		s.wantRefusal(err, bus.CodeForbidden, "vm guest")
+	})
+}
+
+func TestWhatAnotherSetHasLeftIsOutOfReachToo(t *testing.T) {
+	run(t, func(s site) {
+		s.addTheirs()
+		s.apply(strings.TrimSuffix(theirs, container("atm", "bank")), "bank prune")
+		s.RestartEmpty()
+		for _, document := range []string{container("atm", "shop"), vm("teller", "shop")} {
+			_, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(images("shop")+document, "adopt"))
+			s.wantRefusal(err, bus.CodeForbidden, "that name is taken")
+		}
+		_, err := as[bus.ActionReply](s, "shop", bus.VerbDelete, rig.On("volume "+s.Get("volume").Volumes[0].Volume))
+		s.wantRefusal(err, bus.CodeForbidden, "container atm")
+	})
+}
+
+func TestAFailureInALimitedSetHaltsNoOtherSetsImage(t *testing.T) {
+	run(t, func(s site) {
+		s.addTheirs()
+		s.Do(bus.VerbPause, rig.On("image bank"))
+		_, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(images("shop")+vm("web", "shop"), ""))
+		s.Must(err)
+		s.Settle()
+		s.AddImage("pve1", "os-2.raw", "system 2")
+		s.Settle()
+		_, err = as[bus.ActionReply](s, "shop", bus.VerbRollback, rig.On("image shop"))
+		s.Must(err)
+		s.Await("image shop", status.RolledBack)
+		s.Restart()
+		s.Do(bus.VerbResume, rig.On("image bank"))
+		if s.Settle(); !s.Holds("vm teller", "scsi0", "system 2") || !s.Holds("vm web", "scsi0", "system 1") {
+			s.T.Errorf("the images are wrong:\n%s", s.Statuses())
+		}
+	})
+}
