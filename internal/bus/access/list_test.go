@@ -42,7 +42,7 @@ func TestAListOfVersion1Opens(t *testing.T) {
 }
 
 func TestAListOfALaterReleaseIsRefusedAndLeftAsItIs(t *testing.T) {
-	const text = `{"version": 2, "credentials": {"pve1": {}}}`
+	const text = `{"version": 3, "credentials": {"pve1": {}}}`
 	f := folderWith(t, text)
 	err := f.Edit(func(List) (List, error) { return List{{Name: "new"}}, nil })
 	if err == nil || !strings.Contains(err.Error(), "a later release") {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
@@ -40,7 +41,9 @@ func (v *preview) add(ref spec.Ref, p plan.Plan) {
 	case len(p.Changes) > 0:
 		planned.Action = bus.PlanUpdate
 	}
-	if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
+	if old := p.Previous; old != nil && !old.Until.IsZero() && !old.Until.After(time.Now()) {
+		planned.Notes = append(planned.Notes, fmt.Sprintf("the boot disk made from %s (%s) would be freed, since keepPrevious is over", old.File, old.ID))
+	} else if p.Step != nil && len(p.Step.Frees) > 0 && len(p.Changes) == 0 {
 		planned.Notes = append(planned.Notes, "next it would "+p.Step.Summary)
 	}
 	if guest := v.p.set.Guests[ref]; guest != nil {

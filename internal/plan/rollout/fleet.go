@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"slices"
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
@@ -35,4 +36,16 @@ func ScaleOut(d *diff.Diff) *step.Outcome {
 // cannotStart waits while a start outside an operation would go wrong, or come too early.
 func cannotStart(d *diff.Diff) *step.Outcome {
 	return cmp.Or(d.ForeignPending("starting the guest"), d.CannotMount(), d.StartWouldWipe(), d.AwaitPredecessors().If(d.Next.Operations <= 1))
+}
+
+func stopCause(d *diff.Diff) step.Cause {
+	if d.Want.Replica.Spare {
+		return step.ForScaleIn
+	}
+	return step.ForStop
+}
+
+// isEvicted reports whether a container's restart is to move it for a drain, or for its end.
+func isEvicted(d *diff.Diff) bool {
+	return d.Intent.Placement.From != "" && slices.Contains(d.AwaitingRestart(), "node")
 }

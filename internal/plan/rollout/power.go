@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"pve-operator/internal/cluster"
@@ -25,7 +24,7 @@ func Power(d *diff.Diff) *step.Outcome {
 	case g.IsTemplate() || state == "":
 		return nil
 	case g.Running && !d.MayRun() && !d.Stalled():
-		o = cmp.Or(unstoppable(d), d.AwaitHigherSpares().If(d.Held < step.Disrupt), InTurn(d, cmp.Or(Drain(d, step.ForStop), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
+		o = cmp.Or(unstoppable(d), d.AwaitHigherSpares().If(d.Held < step.Disrupt), InTurn(d, cmp.Or(Drain(d, stopCause(d)), operation.Begin(d, mark.Operation{Type: mark.Stop}))))
 	case !g.Running && state == spec.Template && len(d.Holds) == 0:
 		o = cmp.Or(borrows(g), step.Run(step.MakeTemplate{On: d.On()}, "make %s a template", g))
 	case !g.Running && state == spec.Running && !d.Next.Failure.Unproven():
@@ -74,7 +73,7 @@ func Restart(d *diff.Diff) *step.Outcome {
 		w.why = "there is a new ISO to boot from"
 	case keys == "":
 		return nil
-	case d.Intent.Placement.From != "" && slices.Contains(d.AwaitingRestart(), "node"):
+	case isEvicted(d):
 		w.why, w.asked = "it moves to "+d.Want.Node+", for the drain of "+d.Intent.Placement.From, true
 	case d.Want.Restart == spec.RestartAuto:
 		w.why = "changes of " + keys + " need a restart"

@@ -12,6 +12,8 @@ const (
 	ForRestart  Cause = "restart"
 	ForStop     Cause = "stop"
 	ForDelete   Cause = "delete"
+	ForScaleIn  Cause = "scale-in"
+	ForDrain    Cause = "drain"
 	// ForResume follows a stop that was called off, or a start that came much later.
 	ForResume Cause = "resume"
 )

@@ -226,10 +226,10 @@ func (s *site) storeUnchecked(key string, value map[string]string) {
 	ctx := s.T.Context()
 	opened, err := store.Open(ctx, s.Conn, store.Options{})
 	s.Must(err)
-	table := store.NewTable[map[string]map[string]any](opened, "documents", 1)
+	table := store.NewTable[map[string]any](opened, "documents", 1)
 	records, err := table.All(ctx)
 	s.Must(err)
-	records["VM/web"]["document"]["config"].(map[string]any)[key] = value
+	records["VM/web"]["document"].(map[string]any)["config"].(map[string]any)[key] = value
 	s.Must(table.Put(ctx, "VM/web", records["VM/web"]))
 	s.Restart()
 	s.Settle()

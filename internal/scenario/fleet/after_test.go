@@ -14,7 +14,7 @@ func TestFirstStartsKeepTheirOrder(t *testing.T) {
 		hooks := s.logHooks()
 		s.Sim.SetTaskTime("", time.Second)
 		s.Converge(vm.document("app", logged, "after: vm/db") + vm.db(2, logged, "after: [vm/db-1, ct/dns]") + container.document("dns", logged))
-		if got := hooks(); got != "afterStart dns, afterStart db-1, afterStart db-2, afterStart app" {
+		if got := hooks(); got != "afterStart dns create, afterStart db-1 create, afterStart db-2 create, afterStart app create" {
 			s.T.Errorf("the hooks ran as: %s", got)
 		}
 	})

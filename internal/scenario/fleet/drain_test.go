@@ -110,3 +110,13 @@ func TestAGuestThatSomeoneMovesOntoADrainedNodeLeavesItAgain(t *testing.T) {
 		s.want("its node", s.Await("vm web", status.Converged).Node, "pve2")
 	})
 }
+
+func TestAContainerLeavesWithItsHooks(t *testing.T) {
+	run(t, func(s site) {
+		hooks := s.logHooks()
+		s.Converge(container.document("dns", logged, "node: pve1"))
+		s.onNode(bus.VerbDrain, "pve1")
+		s.Converge(images)
+		s.want("the hooks", hooks(), "afterStart dns create, beforeStop dns drain, afterStart dns restart")
+	})
+}

@@ -56,7 +56,7 @@ func TestAScaleInKeepsTheHighestAndAScaleOutBringsThemBack(t *testing.T) {
 		s.Converge(k.db(2, logged, " onboot: true"))
 		s.wantServing(k, 2, 5)
 		s.wantOneAtATime(time.Second, "qmshutdown", "vzshutdown")
-		if got := hooks(); got != "beforeStop db-5, beforeStop db-4, beforeStop db-3" {
+		if got := hooks(); got != "beforeStop db-5 scale-in, beforeStop db-4 scale-in, beforeStop db-3 scale-in" {
 			s.T.Errorf("the hooks ran as: %s", got)
 		}
 		if got := s.Status(k.replica(3)); got.Reason != status.ScaledIn || s.Guest(k.replica(3)).Config["onboot"] == "1" {

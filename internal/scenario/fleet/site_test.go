@@ -152,10 +152,10 @@ func (s site) onNode(verb bus.Verb, node string) bus.NodeReply {
 	return reply
 }
 
-// logHooks makes the hook log, and returns what gives its calls since the last time, as "HOOK NAME".
+// logHooks makes the hook log, and returns what gives its calls since the last time, as "HOOK NAME CAUSE".
 func (s site) logHooks() (calls func() string) {
 	log := filepath.Join(s.T.TempDir(), "log")
-	s.AddHook("log", `echo "$PVE_HOOK $PVE_NAME" >>`+log)
+	s.AddHook("log", `echo "$PVE_HOOK $PVE_NAME $PVE_CAUSE" >>`+log)
 	return func() string {
 		text, _ := os.ReadFile(log)
 		s.Must(os.WriteFile(log, nil, 0o600))
