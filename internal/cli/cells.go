@@ -15,7 +15,7 @@ import (
 // The small pieces of text that several commands print.
 
 var phaseColors = map[status.Phase]display.Color{
-	status.Ready: display.Green, status.Working: display.Cyan, status.Waiting: display.Yellow, status.Failed: display.Red,
+	status.Ready: display.Green, status.Working: display.Cyan, status.Waiting: display.Yellow, status.Failed: display.Red, status.Gone: display.Faint,
 }
 
 func phaseSpan(phase status.Phase) display.Span { return phaseColors[phase].In(string(phase)) }

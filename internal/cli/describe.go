@@ -140,6 +140,10 @@ func detailFacts(s bus.Status, now time.Time) facts {
 	}
 	f.add("VMID", number(s.VMID))
 	f.add("Node", s.Node)
+	if s.Orphaned {
+		s.Set += ", which no longer names it"
+	}
+	f.add("Set", s.Set)
 	f.add("Power", s.Power)
 	f.add("Addresses", addressTexts(s.Addresses)...)
 	f.add("Volume", s.Volume)

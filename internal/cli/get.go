@@ -29,18 +29,21 @@ func getCommand(a *App) *cobra.Command {
 	output := addOutputFlag(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "go on printing each change; -o json then prints one object a line")
 	node := cmd.Flags().String("node", "", "only what is on this `node`")
+	set := cmd.Flags().String("set", "", "only the resources of the set with this `name`")
 	_ = cmd.RegisterFlagCompletionFunc("node", a.completeNodes(false))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := allKinds.parse(cmd, args)
 		switch {
 		case err != nil:
 			return err
-		case cmd.Flags().Changed("node") && strings.TrimSpace(*node) == "":
-			return usageError(cmd, "the node is empty")
+		case refuseEmpty(cmd, "node", "set") != nil:
+			return refuseEmpty(cmd, "node", "set")
+		case *set != "" && (t.kind == bus.KindFile || t.kind == bus.KindVolume):
+			return usageError(cmd, "files and volumes are in no set; leave --set out")
 		case *watch && (t.kind == bus.KindFile || t.kind == bus.KindVolume):
 			return usageError(cmd, "--watch follows resources; for files and volumes, use \"pvectl events --follow\"")
 		}
-		l := listing{t, *node, *output}
+		l := listing{t, *node, *set, *output}
 		var updates chan *nats.Msg
 		if *watch { // Before the list, so that no change falls between the two.
 			if updates, err = a.subscribe(); err != nil {
@@ -61,8 +64,12 @@ func getCommand(a *App) *cobra.Command {
 	return cmd
 }
 
-// narrow leaves out what is on other nodes.
+// narrow leaves out what is on other nodes, or in other sets.
 func (l listing) narrow(reply bus.GetReply) bus.GetReply {
+	if l.set != "" {
+		reply.Resources = slices.DeleteFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Set != l.set })
+		reply.Undocumented = slices.DeleteFunc(reply.Undocumented, func(u bus.Undocumented) bool { return u.Set != l.set })
+	}
 	if l.node != "" {
 		reply.Resources = slices.DeleteFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Node != l.node })
 		reply.Files = slices.DeleteFunc(reply.Files, func(f bus.FileStatus) bool { return f.Node != l.node })
@@ -79,6 +86,9 @@ func (a *App) printListing(l listing, reply bus.GetReply) error {
 	switch t := l.target; {
 	case l.node != "" && l.output == formatText && len(reply.Resources)+len(reply.Files)+len(reply.Volumes) == 0:
 		a.Err.Linef("Node %s has no %s.", l.node, cmp.Or(t.String(), "guest or Disk of ours"))
+		return nil
+	case l.set != "" && l.output == formatText && len(reply.Resources) == 0:
+		a.Err.Linef("The set %s has no %s.", l.set, cmp.Or(t.String(), "document"))
 		return nil
 	case t.kind == bus.KindFile:
 		return a.print(l.output, list(reply.Files), func() { a.printFiles(reply.Files) })
@@ -181,6 +191,9 @@ func (a *App) resourceRow(resource bus.Resource, columns []column) display.Row {
 	}
 	if (s.Reason != status.Converged || isFleet(resource)) && s.Message != "" {
 		reason += ": " + s.Message
+	}
+	if s.Orphaned {
+		reason = "(orphaned) " + reason
 	}
 	return slices.Concat(row, display.Row{phaseSpan(s.Phase)}, display.Cells(dash(since), reason))
 }

@@ -16,22 +16,19 @@ import (
 	"pve-operator/internal/status"
 )
 
-// gone is the phase with which a watch tells that a resource was deleted or released.
-const gone status.Phase = "Gone"
-
 // listing is what get shows.
 type listing struct {
-	target target
-	node   string
-	output format
+	target    target
+	node, set string
+	output    format
 }
 
 func (l listing) includes(r bus.Resource) bool {
-	return l.target.includes(r) && (l.node == "" || l.node == r.Status.Node)
+	return l.target.includes(r) && (l.node == "" || l.node == r.Status.Node) && (l.set == "" || l.set == r.Status.Set)
 }
 
 // listWatcher prints each change of the resources of a listing. Status messages can be
-// lost, and none tells of a deletion, so it also asks now and then.
+// lost, so it also asks now and then.
 type listWatcher struct {
 	*App
 	listing
@@ -77,7 +74,7 @@ func (f listWatcher) hear(msg *nats.Msg) {
 	if json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
 		return
 	}
-	if _, known := f.shown[r.Ref]; known || (f.includes(r) && r.Status.Requested == "") {
+	if _, known := f.shown[r.Ref]; known || (f.includes(r) && r.Status.Requested == "" && r.Status.Phase != status.Gone) {
 		f.show(r) // The last message of a deletion may come after the list that lacked it.
 	}
 }
@@ -103,7 +100,7 @@ func (f listWatcher) compare(ctx context.Context, updates <-chan *nats.Msg) erro
 	}
 	for ref := range f.shown {
 		if !present[ref] && !heard[bus.StatusSubject(ref)] {
-			f.show(bus.Resource{Ref: ref, Status: bus.Status{Phase: gone}})
+			f.show(bus.Resource{Ref: ref, Status: bus.Status{Phase: status.Gone}})
 		}
 	}
 	return nil
@@ -112,7 +109,7 @@ func (f listWatcher) compare(ctx context.Context, updates <-chan *nats.Msg) erro
 // show prints a resource if a column of get has changed. One that has left the node is printed a last time.
 func (f listWatcher) show(r bus.Resource) {
 	before, known := f.shown[r.Ref]
-	if f.shown[r.Ref] = r; r.Status.Phase == gone || !f.includes(r) {
+	if f.shown[r.Ref] = r; r.Status.Phase == status.Gone || !f.includes(r) {
 		delete(f.shown, r.Ref)
 	}
 	if known && before.Status.Reason == r.Status.Reason && slices.Equal(cellsOf(before), cellsOf(r)) && (r.Status.Phase == status.Working || before.Status.Message == r.Status.Message) {
@@ -133,7 +130,7 @@ func (f listWatcher) stream(r bus.Resource) {
 		if text != "" {
 			text += "]"
 		}
-		if r.Status.Phase != gone {
+		if r.Status.Phase != status.Gone {
 			text = fmt.Sprint(" ", brief(r.Status), text)
 		}
 		f.Out.Line(f.clock(), display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(text))

@@ -24,11 +24,20 @@ func (s *Server) secret(ctx context.Context, request bus.SecretRequest, header n
 	if err := bus.CheckSecretName(name); err != nil {
 		return reply, bus.Errorf(bus.CodeInvalid, "%v", err)
 	}
+	caller := s.caller(header)
+	if !caller.Owns(name) {
+		return reply, bus.Errorf(bus.CodeForbidden, "the name of the secret %s does not begin with the set's and a dot, and %s", name, caller.Limit())
+	}
 	have := s.controller.Secrets().List()[name] // Before Intake, since a folder may hang.
 	have.Name = name
 
 	s.state.Intake.Lock()
 	defer s.state.Intake.Unlock()
+	for _, user := range s.secretUsers()[name] {
+		if err := s.mayCommand(caller, user); err != nil {
+			return reply, err
+		}
+	}
 	if request.Delete != "" {
 		reply, err = s.deleteSecret(ctx, have)
 	} else {
@@ -37,7 +46,7 @@ func (s *Server) secret(ctx context.Context, request bus.SecretRequest, header n
 	if err != nil {
 		return reply, err
 	}
-	s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, By: s.asker(header), Message: reply.Message})
+	s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, By: caller.Name, Message: reply.Message})
 	if err := s.controller.Secrets().Erase(ctx); err != nil {
 		reply.Notes = append(reply.Notes, fmt.Sprintf("an earlier value may stay on disk until the next change of a secret, or the orchestrator's next start: %v", err))
 	}

@@ -77,6 +77,8 @@ func TestLimitedCredentialsReachNothingOutsideTheirSet(t *testing.T) {
 		s.wantRefusal(err, bus.CodeForbidden, "everything")
 		_, err = as[bus.PushReply](s, "shop", bus.VerbPush, bus.PushRequest{Name: "os-9.raw"})
 		s.wantRefusal(err, bus.CodeForbidden, "os-9.raw")
+		_, err = as[bus.SecretReply](s, "shop", bus.VerbSecret, bus.SecretRequest{Set: "bank.root", Value: "mine"})
+		s.wantRefusal(err, bus.CodeForbidden, "secret bank.root")
 		if s.Settle(); len(writes()) > 0 {
 			s.T.Errorf("wrote %v", writes())
 		}
