@@ -56,6 +56,7 @@ func TestANewHostGoesOnFromABackup(t *testing.T) {
 		old.serve(env, "pve-orchestrator", "--secrets-dir", h.path("vault"), "--hooks-dir", h.path("etc/hooks"))
 		h.serveAgent()
 		old.rebuild(all, h.adminFile())
+		succeed(old.t, old.as(h.adminFile())("value", "secret", "set", "in-the-store"))
 		succeed(old.t, old.run(nil, "", "pve-orchestrator", "backup", h.path("backup"), "--config-dir", h.path("etc")))
 		refused(old.t, "a live host", old.archive("restore", "backup", "etc", "state"), "has an installation")
 		refused(old.t, "another file", old.archive("backup", "admin-token", "etc", "state"), "is no backup")
@@ -80,6 +81,9 @@ func TestANewHostGoesOnFromABackup(t *testing.T) {
 		t := next.t
 		next.serve(h.settingsIn("etc2"), "pve-orchestrator")
 		sandboxtest.Eventually(t, "the agent is back", func() bool { return strings.Contains(pvectl("", "doctor").Stdout, "the agent on pve1 answers") })
+		if secrets := succeed(t, pvectl("", "secret", "list")); !strings.Contains(secrets, "in-the-store") || !strings.Contains(secrets, "login") {
+			t.Errorf("the secrets are:\n%s", secrets)
+		}
 		succeed(t, pvectl("", "resume", "--all"))
 		succeed(t, pvectl("", "wait", "--timeout", "90s"))
 		if since := h.cluster.Writes()[writes:]; len(since) > 0 {

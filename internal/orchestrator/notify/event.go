@@ -78,8 +78,9 @@ func (e *Event) title() string {
 		return fmt.Sprintf("%s %s for a person (%s)", subject, waits, e.Reason)
 	case Halted:
 		return "the rollout of " + subject + " has halted"
+	default:
+		return subject + " is rolled out"
 	}
-	return subject + " is rolled out"
 }
 
 // text is the event for people, without its title: at most 1,700 bytes.

@@ -130,16 +130,16 @@ func (s *site) want(name string, after time.Duration, want ...string) (events []
 const failed, halted, rolledOut = "failed vm 1", "halted image 1", "rolledOut image 1"
 
 // wantHalt takes a guest's failure and its Image's halt in either order, since they are of one instant.
-func (s *site) wantHalt(name string, after time.Duration, then ...string) []notify.Event {
+func (s *site) wantHalt(after time.Duration, then ...string) []notify.Event {
 	s.T.Helper()
 	time.Sleep(after)
 	halt := []string{failed, halted}
 	s.locked(func() {
-		if got := s.events[name]; len(got) > 0 && got[0].Type == notify.Halted {
+		if got := s.events["ops"]; len(got) > 0 && got[0].Type == notify.Halted {
 			slices.Reverse(halt)
 		}
 	})
-	return s.want(name, 0, append(halt, then...)...)
+	return s.want("ops", 0, append(halt, then...)...)
 }
 
 func (s *site) forget() { s.locked(func() { clear(s.events) }) }
@@ -149,7 +149,7 @@ func TestEachEventIsSentOnceWhateverRestarts(t *testing.T) {
 		s.start(s.notifier("ops"))
 		s.want("ops", time.Minute)
 		s.halt(2)
-		for _, e := range s.wantHalt("ops", 20*time.Second) {
+		for _, e := range s.wantHalt(20*time.Second) {
 			if !strings.Contains(e.Next, "pvectl retry") {
 				s.T.Errorf("no command in %+v", e)
 			}
@@ -157,12 +157,12 @@ func TestEachEventIsSentOnceWhateverRestarts(t *testing.T) {
 		s.Apply(s.notifier("late") + strings.Replace(web, "agent: true, scsi0", "agent: true, onboot: true, scsi0", 1))
 		time.Sleep(5 * time.Second)
 		s.Restart()
-		s.wantHalt("ops", 6*time.Minute)
+		s.wantHalt(6*time.Minute)
 		s.want("late", 0)
 
 		s.forget()
 		s.Do(bus.VerbRetry, rig.On("image os"))
-		s.wantHalt("ops", 2*time.Minute)
+		s.wantHalt(2*time.Minute)
 
 		s.forget()
 		s.rollOut(3)
@@ -195,7 +195,7 @@ func TestADeadReceiverGetsAllInOrderLaterAndAHangingOneHoldsUpNothing(t *testing
 		}
 		s.Restart()
 		s.locked(func() { s.down = false })
-		s.wantHalt("ops", 5*time.Second, rolledOut)
+		s.wantHalt(5*time.Second, rolledOut)
 		s.Await("notifier ops", status.Converged)
 
 		// What a deleted Notifier left unsent is not the next one's.
