@@ -38,3 +38,13 @@ func TestAnAccountThatRequiresLimitsWorksAndLosesNoRecord(t *testing.T) {
 	check(t, health.Err())
 	wantAll(t, store.NewTable[string](open(t, conn), "notes", 1), want)
 }
+
+func TestAnAccountThatRequiresLimitsHasRoomForMoreThanTenStreams(t *testing.T) {
+	s := open(t, startWith(t, func(o *serverOptions) {
+		check(t, o.ProcessConfigString(`no_auth_user: u
+			accounts: {a: {users: [{user: u}], jetstream: {max_bytes_required: true, max_file: 40MB}}}`))
+	}))
+	for i := range 10 {
+		check(t, store.NewTable[string](s, fmt.Sprint("table-", i), 1).Put(t.Context(), "a", "b"))
+	}
+}

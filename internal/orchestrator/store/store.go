@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"math"
 	"sync"
 	"time"
 
@@ -112,6 +113,18 @@ func shareOf(account *jetstream.AccountInfo, replicas int) int64 {
 	return share
 }
 
+// halfOfRest bounds a new stream, so that there is always room for one more.
+func halfOfRest(account *jetstream.AccountInfo, replicas int) int64 {
+	tier, copies := account.Tier, int64(replicas)
+	if own, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
+		tier, copies = own, 1
+	}
+	if rest := (tier.Limits.MaxStore - int64(tier.ReservedStore)) / copies / 2; rest > 0 {
+		return rest
+	}
+	return math.MaxInt64 // The account has no limit, or NATS will say that it is full.
+}
+
 // Inbox returns the queue of what was published on bus.DesiredSubject.
 func (s *Store) Inbox() *Inbox { return s.inbox }
 
@@ -126,7 +139,11 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig)
 		existing, err := s.js.Stream(ctx, config.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			if s.streamBytes > 0 {
-				config.MaxBytes = min(cmp.Or(config.MaxBytes, s.streamBytes), s.streamBytes)
+				account, err := s.js.AccountInfo(ctx)
+				if err != nil {
+					return nil, err
+				}
+				config.MaxBytes = min(cmp.Or(config.MaxBytes, s.streamBytes), s.streamBytes, halfOfRest(account, s.replicas))
 			}
 			return s.js.CreateStream(ctx, config)
 		}
