@@ -16,8 +16,6 @@ func exportOf(st *store.Store, documents *state.State) Export {
 	return func(ctx context.Context) (store.Tables, error) {
 		documents.Intake.Lock()
 		defer documents.Intake.Unlock()
-		tables, err := st.Export(ctx)
-		delete(tables, notify.Table) // A restore would send its events again.
-		return tables, err
+		return st.Export(ctx, notify.Table) // A restore would send those events again.
 	}
 }

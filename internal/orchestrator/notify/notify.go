@@ -76,7 +76,7 @@ func New(cfg Config) *Service {
 	return s
 }
 
-// Run works until ctx ends. It fails only if its table cannot be read.
+// Run works until ctx ends. It never fails, since no guest must go unmanaged for the sake of a Notifier.
 func (s *Service) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer s.senders.Wait()
@@ -90,8 +90,10 @@ func (s *Service) Run(ctx context.Context) error {
 		case r := <-s.results:
 			s.conclude(r)
 		case <-ticker.C:
-			if err := s.look(ctx); err != nil {
-				return err
+			if err := s.look(ctx); err != nil && ctx.Err() == nil {
+				s.Log.Error("no Notifier sends until their table can be read", "error", err)
+				s.reportUnreadable(err)
+				clock.Sleep(ctx, time.Minute)
 			}
 		}
 		if s.journal != nil {
@@ -99,6 +101,15 @@ func (s *Service) Run(ctx context.Context) error {
 			for _, o := range s.outboxes {
 				s.serve(ctx, o)
 			}
+		}
+	}
+}
+
+func (s *Service) reportUnreadable(err error) {
+	condition := status.Condition{Reason: status.Retrying, Message: err.Error(), Next: "mend the store, as docs/state.md says"}
+	for _, ref := range s.notifiers {
+		if r := s.State.Resource(ref); r != nil && s.State.SetStatus(r, state.ConditionStatus(condition)) {
+			s.Announce(r)
 		}
 	}
 }

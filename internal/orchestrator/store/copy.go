@@ -17,11 +17,12 @@ type Copied struct {
 	Value   json.RawMessage `json:"value"`
 }
 
-// Export copies each table that this Store has named, one after another.
-func (s *Store) Export(ctx context.Context) (Tables, error) {
+// Export copies each table that this Store has named, one after another, but for some.
+func (s *Store) Export(ctx context.Context, except ...string) (Tables, error) {
 	s.mu.Lock()
 	journals := maps.Clone(s.journals)
 	s.mu.Unlock()
+	maps.DeleteFunc(journals, func(name string, _ *journal) bool { return slices.Contains(except, name) })
 	tables := Tables{}
 	for name, j := range journals {
 		records, err := j.read(ctx)

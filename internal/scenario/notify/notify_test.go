@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"pve-operator/internal/bus"
@@ -236,5 +237,20 @@ func TestWaitsThatBeginOneByOneShareMessagesAndAreNotRepeated(t *testing.T) {
 		s.want("ops", 18*time.Minute, "waiting vm 1", "waiting vm 5")
 		s.Restart()
 		s.want("ops", 16*time.Minute, "waiting vm 1", "waiting vm 5")
+	})
+}
+
+func TestADamagedTableOfEventsStopsNoGuest(t *testing.T) {
+	run(t, func(s *site) {
+		s.start(s.notifier("ops"))
+		s.Crash()
+		js, err := jetstream.New(s.Conn)
+		s.Must(err)
+		s.Must(js.DeleteStream(s.T.Context(), "PVE_STATE_NOTIFICATIONS"))
+		s.Restart()
+		if got := s.Await("notifier ops", status.Retrying); !strings.Contains(got.Message, "damaged") {
+			s.T.Errorf("the Notifier is %+v", got)
+		}
+		s.rollOut(2)
 	})
 }
