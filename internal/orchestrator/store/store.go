@@ -8,8 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"math"
+	"slices"
 	"sync"
 	"time"
 

@@ -150,7 +150,7 @@ func TestEachEventIsSentOnceWhateverRestarts(t *testing.T) {
 		s.start(s.notifier("ops"))
 		s.want("ops", time.Minute)
 		s.halt(2)
-		for _, e := range s.wantHalt(20*time.Second) {
+		for _, e := range s.wantHalt(20 * time.Second) {
 			if !strings.Contains(e.Next, "pvectl retry") {
 				s.T.Errorf("no command in %+v", e)
 			}
@@ -158,12 +158,12 @@ func TestEachEventIsSentOnceWhateverRestarts(t *testing.T) {
 		s.Apply(s.notifier("late") + strings.Replace(web, "agent: true, scsi0", "agent: true, onboot: true, scsi0", 1))
 		time.Sleep(5 * time.Second)
 		s.Restart()
-		s.wantHalt(6*time.Minute)
+		s.wantHalt(6 * time.Minute)
 		s.want("late", 0)
 
 		s.forget()
 		s.Do(bus.VerbRetry, rig.On("image os"))
-		s.wantHalt(2*time.Minute)
+		s.wantHalt(2 * time.Minute)
 
 		s.forget()
 		s.rollOut(3)
