@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
@@ -105,16 +107,16 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 	backups := &backup.Source{StateDir: config.StateDir, Flags: d.Flags, Log: d.Log}
 	defer backups.Listen()()
 	config.Prepare, config.Leading = backups.TakeRestored, backups.Leading
-	config.Handlers = func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler {
+	config.Handlers = func(client *pve.Client, images *catalog.Catalog, undocumented func() []api.Undocumented) map[api.Verb]bus.Handler {
 		checkup := doctor.Doctor{
 			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents, Undocumented: undocumented,
 		}
-		return map[bus.Verb]bus.Handler{bus.VerbDoctor: bus.JSON(checkup.Check), bus.VerbCredentials: bus.JSON(credentials)}
+		return map[api.Verb]bus.Handler{api.VerbDoctor: bus.JSON(checkup.Check), api.VerbCredentials: bus.JSON(credentials)}
 	}
 	group.Go(func() error { return orchestrator.Run(ctx, config) })
 	return group.Wait()
 }
 
-func managedElsewhere(context.Context, bus.CredentialsRequest, nats.Header) (bus.CredentialsReply, error) {
-	return bus.CredentialsReply{}, bus.Errorf(bus.CodeRefused, "this orchestrator uses an existing NATS, which keeps its own users; docs/security.md has a configuration for it")
+func managedElsewhere(context.Context, api.CredentialsRequest, nats.Header) (api.CredentialsReply, error) {
+	return api.CredentialsReply{}, api.Errorf(api.CodeRefused, "this orchestrator uses an existing NATS, which keeps its own users; docs/security.md has a configuration for it")
 }

@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 	"pve-operator/internal/testkit/shared"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 func containerMounts(s *scenario) {

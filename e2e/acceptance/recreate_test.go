@@ -1,8 +1,8 @@
 package acceptance
 
 import (
+	"pve-operator/api/status"
 	"pve-operator/internal/pve"
-	"pve-operator/internal/status"
 )
 
 func vmRecreate(s *scenario) {

@@ -10,9 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/sandbox/sandboxtest"
-	"pve-operator/internal/status"
 )
 
 // scenario is one story. Each step builds on the last, so any failure ends it.
@@ -140,16 +141,16 @@ func ask[T any](s *scenario, args ...string) (answer T) {
 	return answer
 }
 
-func (s *scenario) status(d document) bus.Status {
+func (s *scenario) status(d document) api.Status {
 	s.Helper()
-	return ask[bus.Resource](s, "get", d.ref()).Status
+	return ask[api.Resource](s, "get", d.ref()).Status
 }
 
 // detached returns the listed volumes that came from a guest, by name.
 func (s *scenario) detached(g *guest) map[string]string {
 	s.Helper()
 	volumes := map[string]string{}
-	for _, v := range ask[[]bus.DetachedVolume](s, "get", "volume") {
+	for _, v := range ask[[]api.DetachedVolume](s, "get", "volume") {
 		if v.Guest == g.kind+" "+g.name {
 			volumes[v.Name] = v.Volume
 		}
@@ -163,12 +164,12 @@ func (s *scenario) free(volume string) {
 }
 
 // writes returns the orchestrator's writes to Proxmox, for one ref or for all.
-func (s *scenario) writes(ref ...string) []bus.Audit {
+func (s *scenario) writes(ref ...string) []api.Audit {
 	s.Helper()
-	var writes []bus.Audit
-	for _, event := range ask[[]bus.Event](s, append([]string{"events", "--limit", "10000"}, ref...)...) {
-		var audit bus.Audit
-		if json.Unmarshal(event.Data, &audit) == nil && audit.Type == bus.AuditWrite {
+	var writes []api.Audit
+	for _, event := range ask[[]api.Event](s, append([]string{"events", "--limit", "10000"}, ref...)...) {
+		var audit api.Audit
+		if json.Unmarshal(event.Data, &audit) == nil && audit.Type == api.AuditWrite {
 			writes = append(writes, audit)
 		}
 	}

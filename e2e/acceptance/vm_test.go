@@ -8,8 +8,8 @@ import (
 
 	"github.com/GehirnInc/crypt/sha256_crypt"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 func vmOptions(s *scenario) {

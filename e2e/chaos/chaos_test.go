@@ -14,14 +14,16 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"
-	"pve-operator/internal/status"
 )
 
 var (
@@ -126,7 +128,7 @@ func start(t *testing.T) *site {
 
 func isOurs(request pvesim.Request) bool { return strings.HasPrefix(request.User, user) }
 
-func call[Reply, Request any](s *site, verb bus.Verb, request Request) (Reply, error) {
+func call[Reply, Request any](s *site, verb api.Verb, request Request) (Reply, error) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
 	defer cancel()
 	return bus.Call[Reply](ctx, s.conn, verb, request)
@@ -148,7 +150,7 @@ func (s *site) converge() (retries int) {
 			s.liftBackupLock(st)
 			if st.Phase == status.Failed && resource.Kind.IsGuest() && strings.Contains(st.Next, "pvectl retry") && s.failsOnNewest(st) {
 				s.t.Logf("retrying %s: %s: %s", resource.Ref, st.Reason, st.Message)
-				s.command(bus.VerbRetry, s.member(resource.Name))
+				s.command(api.VerbRetry, s.member(resource.Name))
 				retries++
 			}
 		}
@@ -163,7 +165,7 @@ func (s *site) converge() (retries int) {
 
 // failsOnNewest tells a failure that needs a person from one that the newest
 // images end by themselves.
-func (s *site) failsOnNewest(st bus.Status) bool {
+func (s *site) failsOnNewest(st api.Status) bool {
 	return st.Down || st.FailedDigest == "" || slices.Contains(s.newestDigests(), st.FailedDigest)
 }
 

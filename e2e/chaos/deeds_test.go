@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/spec"
 )
@@ -46,9 +47,9 @@ var deeds = []deed{
 	{"broken image published", 1, func(s *site) { s.publishImages(true) }},
 	{"documents changed", 2, func(s *site) { s.written = s.written.turned(tags, s.owners(tags)...) }},
 	{"field changed", 12, (*site).editAnyField},
-	{"rebuild asked", 4, func(s *site) { s.command(bus.VerbRebuild, s.anyMember()) }},
-	{"restart asked", 4, func(s *site) { s.command(bus.VerbRestart, s.anyMember()) }},
-	{"rollback asked", 3, func(s *site) { s.command(bus.VerbRollback, s.anyMember()) }},
+	{"rebuild asked", 4, func(s *site) { s.command(api.VerbRebuild, s.anyMember()) }},
+	{"restart asked", 4, func(s *site) { s.command(api.VerbRestart, s.anyMember()) }},
+	{"rollback asked", 3, func(s *site) { s.command(api.VerbRollback, s.anyMember()) }},
 
 	{"option edited", 25, func(s *site) {
 		m := s.anyMember()
@@ -127,7 +128,7 @@ var staleBackupLock = regexp.MustCompile(`(\d+) is locked \(backup\)`)
 
 // liftBackupLock does what status asks of root when a backup ended while its node
 // had no quorum, and so could not take its lock away. No backup runs any more.
-func (s *site) liftBackupLock(st bus.Status) {
+func (s *site) liftBackupLock(st api.Status) {
 	match := staleBackupLock.FindStringSubmatch(st.Message)
 	if match == nil || !strings.HasSuffix(st.Next, "unlock "+match[1]) {
 		return

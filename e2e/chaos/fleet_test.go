@@ -7,7 +7,8 @@ import (
 	"regexp"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/pvesim"
@@ -121,8 +122,8 @@ func (s *site) documents() string {
 	return emptyField.ReplaceAllString(text.String(), "")
 }
 
-func (s *site) applyRequest() bus.ApplyRequest {
-	return bus.ApplyRequest{Sources: []spec.Source{{Name: "fleet.yaml", Text: s.documents()}}}
+func (s *site) applyRequest() api.ApplyRequest {
+	return api.ApplyRequest{Sources: []spec.Source{{Name: "fleet.yaml", Text: s.documents()}}}
 }
 
 // populate makes the fleet and some guests of others, and writes data into all.
@@ -207,7 +208,7 @@ func (s *site) newestDigests() []image.Digest {
 }
 
 // command may be refused or lost, as anything may be in this run.
-func (s *site) command(verb bus.Verb, m *member) {
+func (s *site) command(verb api.Verb, m *member) {
 	m.asked++
-	_, _ = call[bus.ActionReply](s, verb, bus.ActionRequest{Kind: m.Kind.Word(), Name: m.Name})
+	_, _ = call[api.ActionReply](s, verb, api.ActionRequest{Kind: m.Kind.Word(), Name: m.Name})
 }

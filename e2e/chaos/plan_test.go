@@ -6,38 +6,39 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Promise 11: the plan is complete.
 
 // offer plans and applies what is written, unless that is known to be stored. It
 // returns the plans, or nil if a fault got in the way.
-func (s *site) offer() map[spec.Ref]bus.Planned {
+func (s *site) offer() map[spec.Ref]api.Planned {
 	if maps.Equal(s.stored, s.written) {
 		return nil
 	}
-	reply, err := call[bus.PlanReply](s, bus.VerbPlan, s.applyRequest())
+	reply, err := call[api.PlanReply](s, api.VerbPlan, s.applyRequest())
 	if err != nil {
 		return nil
 	}
-	plans := map[spec.Ref]bus.Planned{}
+	plans := map[spec.Ref]api.Planned{}
 	for _, planned := range reply.Resources {
 		plans[planned.Ref] = planned
 	}
 	before := s.stored
 	s.stored = nil
-	applied, err := call[bus.ApplyReply](s, bus.VerbApply, s.applyRequest())
+	applied, err := call[api.ApplyReply](s, api.VerbApply, s.applyRequest())
 	if err != nil {
 		return nil
 	}
 	s.stored = s.written
 	for _, result := range applied.Results {
-		if planned := plans[result.Ref]; before != nil && result.Result != bus.Unchanged && len(planned.Changes) == 0 {
+		if planned := plans[result.Ref]; before != nil && result.Result != api.Unchanged && len(planned.Changes) == 0 {
 			s.t.Errorf("promise 11: %s was %s, and its plan had no change", result.Ref, result.Result)
 		}
 	}
@@ -110,7 +111,7 @@ func (s *site) checkPlan() {
 }
 
 // checkChanges wants a line of the plan for each sub-key that differs between two configs.
-func (s *site) checkChanges(planned bus.Planned, before, after pvesim.Guest) {
+func (s *site) checkChanges(planned api.Planned, before, after pvesim.Guest) {
 	keys := maps.Clone(before.Config)
 	maps.Copy(keys, after.Config)
 	delete(keys, "description") // Our block in it records the other changes.

@@ -9,10 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Promise 10: Ready is true.
@@ -33,12 +34,12 @@ func (s *site) look(m *member) seen {
 
 // getAll is a get that also judges each guest which is Ready. The status is from some
 // moment of the request, so only what is wrong both before and after that counts.
-func (s *site) getAll() (bus.GetReply, error) {
+func (s *site) getAll() (api.GetReply, error) {
 	before, asked := map[string]seen{}, time.Now()
 	for _, m := range s.fleet {
 		before[m.Name] = s.look(m)
 	}
-	reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
+	reply, err := call[api.GetReply](s, api.VerbGet, api.GetRequest{})
 	for _, resource := range reply.Resources {
 		m := s.member(resource.Name)
 		if !resource.Kind.IsGuest() || resource.Status.Phase != status.Ready || s.stored == nil || m.vmid == 0 {
@@ -59,7 +60,7 @@ func (s *site) getAll() (bus.GetReply, error) {
 var fileVersion = regexp.MustCompile(`-(\d+)\.`)
 
 // untruths lists how a guest differs from its stored document, and from what its status says that it runs.
-func (s *site) untruths(m *member, st bus.Status, g seen, edited bool) (found []string) {
+func (s *site) untruths(m *member, st api.Status, g seen, edited bool) (found []string) {
 	want := func(path, value string) {
 		key, subKey, _ := strings.Cut(path, ".")
 		got := subKeys(g.Config[key])[subKey]

@@ -6,7 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/sandbox/sandboxtest"
 	"pve-operator/internal/spec"
 )
@@ -77,7 +78,7 @@ func TestFleetsKeepTheirDataThroughScalingAndDrains(t *testing.T) {
 	s.undoing.Wait()
 	s.publishImages(false)
 	for _, node := range s.Cluster.Nodes() {
-		sandboxtest.Eventually(t, node+" is undrained", func() bool { return s.onNode(bus.VerbUndrain, node) == nil })
+		sandboxtest.Eventually(t, node+" is undrained", func() bool { return s.onNode(api.VerbUndrain, node) == nil })
 	}
 	sandboxtest.Eventually(t, "all replicas count again", func() bool { return s.offerText(all) == nil })
 	retries := s.converge()
@@ -99,9 +100,9 @@ func (s *site) pickFleetDeed() deed {
 			_ = s.offerText(fmt.Sprintf(fleetDocuments, s.random.IntN(mostReplicas+1), s.random.IntN(mostReplicas+1)))
 		}}
 	case lot < 3:
-		return deed{name: "node drained", do: func(s *site) { _ = s.onNode(bus.VerbDrain, s.anyNode()) }}
+		return deed{name: "node drained", do: func(s *site) { _ = s.onNode(api.VerbDrain, s.anyNode()) }}
 	case lot < 5:
-		return deed{name: "node undrained", do: func(s *site) { _ = s.onNode(bus.VerbUndrain, s.anyNode()) }}
+		return deed{name: "node undrained", do: func(s *site) { _ = s.onNode(api.VerbUndrain, s.anyNode()) }}
 	}
 	for {
 		if d := s.pickDeed(); slices.Contains(faults, d.name) {
@@ -111,11 +112,11 @@ func (s *site) pickFleetDeed() deed {
 }
 
 func (s *site) offerText(documents string) error {
-	_, err := call[bus.ApplyReply](s, bus.VerbApply, bus.ApplyRequest{Sources: []spec.Source{{Text: documents}}})
+	_, err := call[api.ApplyReply](s, api.VerbApply, api.ApplyRequest{Sources: []spec.Source{{Text: documents}}})
 	return err
 }
 
-func (s *site) onNode(verb bus.Verb, node string) error {
-	_, err := call[bus.NodeReply](s, verb, bus.NodeRequest{Node: node})
+func (s *site) onNode(verb api.Verb, node string) error {
+	_, err := call[api.NodeReply](s, verb, api.NodeRequest{Node: node})
 	return err
 }

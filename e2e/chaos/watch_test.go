@@ -13,12 +13,13 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 // watch checks the promises that must hold at each moment.
@@ -57,7 +58,7 @@ func startWatch(s *site) *watch {
 		w.seeAnswer(request, asked, response)
 		return response
 	}))
-	for _, subjects := range []string{bus.StatusSubjects, bus.AuditSubjects, "pve.event.>"} {
+	for _, subjects := range []string{api.StatusSubjects, api.AuditSubjects, "pve.event.>"} {
 		_, err := s.conn.Subscribe(subjects, w.hear)
 		s.must(err)
 	}
@@ -134,8 +135,8 @@ func (w *watch) hear(msg *nats.Msg) {
 	if bytes.Contains(msg.Data, []byte(secret)) {
 		t.Errorf("promise 8: the secret is in %s: %s", msg.Subject, msg.Data)
 	}
-	var audit bus.Audit
-	var resource bus.Resource
+	var audit api.Audit
+	var resource api.Resource
 	switch {
 	case strings.HasPrefix(msg.Subject, "pve.audit.outcome") && json.Unmarshal(msg.Data, &audit) == nil:
 		w.mu.Lock()

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/sandbox/sandboxtest"
-	"pve-operator/internal/status"
 )
 
 func TestAGuestFollowsItsSourceAndOutlastsItsFailure(t *testing.T) {

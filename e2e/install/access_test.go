@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
@@ -53,7 +55,7 @@ func TestOnlyTheRightCredentialsChangeAnything(t *testing.T) {
 	refused(t, "a file that exists", admin("", "credentials", "create", "twin", "--role", "read", "--file", h.path("ci")), "file exists")
 	for _, name := range []string{"viewer", "pve2"} {
 		conn := must(bus.Dial(bus.Settings{Credentials: h.path(name)}, "test"))
-		check(conn.Publish(bus.DesiredSubject, []byte(profile)))
+		check(conn.Publish(api.DesiredSubject, []byte(profile)))
 		heartbeat := must(json.Marshal(bus.Heartbeat{AgentHeader: bus.AgentHeader{Version: bus.AgentFormat, Node: "pve1", Run: "1", Time: time.Now()}}))
 		check(conn.Publish(bus.HeartbeatSubject("pve1"), heartbeat))
 		check(conn.Publish(bus.HeartbeatSubject("pve2"), heartbeat))
@@ -130,7 +132,7 @@ func overhearsNoSecret(t *testing.T, credentials string, set func()) {
 	conn := must(bus.Dial(bus.Settings{Credentials: credentials}, "test"))
 	defer conn.Close()
 	heard := make(chan *nats.Msg, 1000)
-	for _, subject := range []string{">", bus.VerbSecret.Subject(), "pve.store.table.secrets", bus.AuditSubjects} {
+	for _, subject := range []string{">", api.VerbSecret.Subject(), "pve.store.table.secrets", api.AuditSubjects} {
 		must(conn.ChanSubscribe(subject, heard))
 	}
 	check(conn.Flush())

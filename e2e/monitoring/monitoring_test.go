@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"
-	"pve-operator/internal/status"
 	"pve-operator/internal/testkit/shared"
 )
 

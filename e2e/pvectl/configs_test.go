@@ -10,12 +10,13 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api"
+
 	"github.com/google/go-cmp/cmp"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"
-	"pve-operator/internal/status"
 	"pve-operator/internal/testkit/shared"
 )
 
@@ -61,18 +62,18 @@ func TestRealConfigsAdoptAndPlanNoChange(t *testing.T) {
 	documents := box.Pvectl("export", "--all")
 	box.Apply(documents, "--adopt")
 
-	var resources []bus.Resource
+	var resources []api.Resource
 	sandboxtest.Eventually(t, "every guest is adopted or waits", func() bool {
 		resources = nil
 		if err := json.Unmarshal([]byte(box.Pvectl("get", "-o", "json")), &resources); err != nil {
 			t.Fatal(err)
 		}
-		return !slices.ContainsFunc(resources, func(r bus.Resource) bool { return r.Status.Phase == status.Working })
+		return !slices.ContainsFunc(resources, func(r api.Resource) bool { return r.Status.Phase == status.Working })
 	})
 	if len(resources) != len(files) {
 		t.Fatalf("%d of %d guests were exported", len(resources), len(files))
 	}
-	var plan bus.PlanReply
+	var plan api.PlanReply
 	if result := box.Try(documents, "plan", "--adopt", "-f", "-", "-o", "json"); json.Unmarshal([]byte(result.Stdout), &plan) != nil {
 		t.Fatal(result)
 	}
@@ -93,8 +94,8 @@ func TestRealConfigsAdoptAndPlanNoChange(t *testing.T) {
 			t.Errorf("%s as %d was changed or started (-before +after):\n%s", files[was.VMID], was.VMID, diff)
 		}
 	}
-	unready := slices.DeleteFunc(resources, func(r bus.Resource) bool { return r.Status.Phase == status.Ready })
-	changing := slices.DeleteFunc(plan.Resources, func(p bus.Planned) bool { return p.Action == bus.PlanNone && p.Wait == nil })
+	unready := slices.DeleteFunc(resources, func(r api.Resource) bool { return r.Status.Phase == status.Ready })
+	changing := slices.DeleteFunc(plan.Resources, func(p api.Planned) bool { return p.Action == api.PlanNone && p.Wait == nil })
 	if len(unready) != waiting || len(changing) != waiting {
 		t.Errorf("want only %d guests to wait:\n%s\n%s", waiting, box.Pvectl("get"), box.Try(documents, "plan", "--adopt", "-f", "-"))
 	}

@@ -12,7 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"
@@ -117,7 +118,7 @@ func TestADrainSaysWhereEachGuestGoesAndAWatchFollows(t *testing.T) {
 		t.Error("that lists another node")
 	}
 	sees := c.watch("get", "vm", "--watch", "-o", "json")
-	sees("held", func(s bus.Status) bool { return s.Node == "pve2" })
+	sees("held", func(s api.Status) bool { return s.Node == "pve2" })
 
 	c.run("pause vm held", 0)
 	c.run("drain pve2 --wait", 1, `^  container dns +moves to pve[13]$`, `^  vm held +stays: it is paused$`, `^vm held: .*it stays on pve2`)
@@ -125,18 +126,18 @@ func TestADrainSaysWhereEachGuestGoesAndAWatchFollows(t *testing.T) {
 	c.run("__complete undrain p", 0, `\Apve2\n:`)
 	c.run("resume vm held", 0)
 	c.run("drain pve2 --wait", 0, `None of our guests is left on node pve2`)
-	sees("held", func(s bus.Status) bool { return s.Node != "pve2" })
+	sees("held", func(s api.Status) bool { return s.Node != "pve2" })
 	c.run("get --node pve2", 0, `Node pve2 has no guest`)
 	c.run("undrain pve2 --wait", 0, `^  container dns +moves to pve2$`)
 	c.run("get --node pve2", 0, `^dns .* running `, `^db-\d `, `^held `)
 	c.run("drain pve9", 1, `no node "pve9"`)
 
 	c.run("delete vm held --yes", 0)
-	sees("held", func(s bus.Status) bool { return s.Phase == "Gone" })
+	sees("held", func(s api.Status) bool { return s.Phase == "Gone" })
 }
 
 // watch starts pvectl, and returns a function that reads on until a resource has some status.
-func (c cluster) watch(args ...string) (sees func(name string, status func(bus.Status) bool)) {
+func (c cluster) watch(args ...string) (sees func(name string, status func(api.Status) bool)) {
 	command := sandboxtest.Command(c.t.Context(), c.t, c.Env(), filepath.Join(sandboxtest.Programs(c.t), "pvectl"), args...)
 	path := filepath.Join(c.t.TempDir(), "watch")
 	out, err := os.Create(path)
@@ -144,10 +145,10 @@ func (c cluster) watch(args ...string) (sees func(name string, status func(bus.S
 	command.Stdout = out
 	c.check(command.Start())
 	c.t.Cleanup(func() { _, _ = command.Wait(), out.Close() })
-	return func(name string, status func(bus.Status) bool) {
+	return func(name string, status func(api.Status) bool) {
 		sandboxtest.Eventually(c.t, "the watch shows "+name, func() bool {
 			for lines := bufio.NewScanner(io.NewSectionReader(out, 0, 1<<30)); lines.Scan(); {
-				if r := (bus.Resource{}); json.Unmarshal(lines.Bytes(), &r) == nil && r.Name == name && status(r.Status) {
+				if r := (api.Resource{}); json.Unmarshal(lines.Bytes(), &r) == nil && r.Name == name && status(r.Status) {
 					return true
 				}
 			}

@@ -11,7 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"
@@ -70,7 +71,7 @@ func TestTheOrchestratorRecoversFromAFullDiskByItself(t *testing.T) {
 		t.Fatal("the disk is not full")
 	}
 	awaitHealth("503 disk: the state folder " + disk + " is full")
-	if err := box.Connect().Publish(bus.DesiredSubject, []byte(profile("meanwhile"))); err != nil {
+	if err := box.Connect().Publish(api.DesiredSubject, []byte(profile("meanwhile"))); err != nil {
 		t.Fatal(err)
 	}
 	sandboxtest.Eventually(t, "a write has failed", func() bool { return strings.Contains(read(box.LogFile("orchestrator")), "critical write error") })

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -159,22 +161,22 @@ func TestAPlainPublishKeepsToItsCredentialsSet(t *testing.T) {
 	for _, c := range []struct {
 		name, set string
 		code      int
-	}{{"theirs", "bank", bus.CodeForbidden}, {"theirs", "shop", bus.CodeForbidden}, {"ours", "shop", 0}} {
+	}{{"theirs", "bank", api.CodeForbidden}, {"theirs", "shop", api.CodeForbidden}, {"ours", "shop", 0}} {
 		body := fmt.Sprintf(`{"sources": [{"text": "{kind: Profile, name: %s}"}], "adopt": true}`, c.name)
-		for _, subject := range []string{bus.LimitedDesired + "root@admin", bus.DesiredSubject} {
-			header := nats.Header{bus.SetHeader: {c.set}, "Nats-Request-Info": {claim}, "Nats-Msg-Id": {subject + c.name + c.set}}
+		for _, subject := range []string{bus.LimitedDesired + "root@admin", api.DesiredSubject} {
+			header := nats.Header{api.SetHeader: {c.set}, "Nats-Request-Info": {claim}, "Nats-Msg-Id": {subject + c.name + c.set}}
 			if err := conn.PublishMsg(&nats.Msg{Subject: subject, Header: header, Data: []byte(body)}); err != nil {
 				t.Fatal(err)
 			}
 		}
-		var verdict bus.Audit
+		var verdict api.Audit
 		for verdict.Sequence == 0 {
 			message, err := verdicts.NextMsg(time.Minute)
 			if err != nil || json.Unmarshal(message.Data, &verdict) != nil {
 				t.Fatal(err)
 			}
 		}
-		if verdict.Code != c.code || verdict.By != "ci" || verdict.ID != bus.DesiredSubject+c.name+c.set {
+		if verdict.Code != c.code || verdict.By != "ci" || verdict.ID != api.DesiredSubject+c.name+c.set {
 			t.Errorf("%+v gets %+v", c, verdict)
 		}
 	}

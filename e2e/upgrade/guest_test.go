@@ -8,11 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // shape is the documents of a guest. Its Image, which is its own so that no other
@@ -142,7 +143,7 @@ type end struct {
 
 // view is the cluster and the statuses at one time.
 type view struct {
-	statuses map[string]bus.Status
+	statuses map[string]api.Status
 	guests   []pvesim.Guest
 	volumes  map[string]volume
 }

@@ -9,12 +9,13 @@ import (
 	"syscall"
 	"testing"
 
+	"pve-operator/api"
+
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/sandbox/sandboxtest"
-	"pve-operator/internal/status"
 )
 
 // resident is a guest of a fleet at rest.
@@ -50,10 +51,10 @@ func (s *site) settleFleet(what string, f fleet) {
 }
 
 // lasting keeps the fields of a status that neither a restart nor a new wording changes.
-func lasting(statuses map[string]bus.Status) map[string]bus.Status {
-	kept := map[string]bus.Status{}
+func lasting(statuses map[string]api.Status) map[string]api.Status {
+	kept := map[string]api.Status{}
 	for ref, s := range statuses {
-		kept[ref] = bus.Status{
+		kept[ref] = api.Status{
 			Phase: s.Phase, Reason: s.Reason, Paused: s.Paused, VMID: s.VMID, Node: s.Node, Power: s.Power, Digest: s.Digest, File: s.File,
 			Blocked: s.Blocked, FailedDigest: s.FailedDigest, Outdated: s.Outdated, Previous: s.Previous, Volume: s.Volume, UsedBy: s.UsedBy, Rollout: s.Rollout,
 		}
@@ -138,12 +139,12 @@ func (s *site) holdings() map[string]string {
 	holdings := map[string]string{
 		"documents":   s.pvectl("", "dump"),
 		"credentials": s.pvectl("", "credentials", "list", "-o", "json"),
-		"files":       fmt.Sprint(get[bus.FileStatus](s, "file")),
+		"files":       fmt.Sprint(get[api.FileStatus](s, "file")),
 		// An agent that cannot open its records announces each file again.
 		"announcements": strings.Join(announcement.FindAllString(string(log), -1), "\n"),
 		"snippets":      strings.Join(snippets, "\n"),
 	}
-	for _, volume := range get[bus.DetachedVolume](s, "volume") {
+	for _, volume := range get[api.DetachedVolume](s, "volume") {
 		holdings[volume.Volume] = fmt.Sprint(volume.Guest, " ", volume.Name)
 	}
 	for what, text := range holdings {

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
@@ -120,7 +122,7 @@ func (s *site) start(programs string) {
 		"--credentials", bus.AgentFile(s.path("etc", "nodes"), node), "--reserve", "0", "--settle", "1s",
 		"--advertise", "127.0.0.1", "--metrics-listen", "127.0.0.1:0", "--transfer-listen", "127.0.0.1:0")
 	s.await("the image files are listed", func() []string {
-		files := slices.DeleteFunc(get[bus.FileStatus](s, "file"), func(file bus.FileStatus) bool { return file.Digest == "" })
+		files := slices.DeleteFunc(get[api.FileStatus](s, "file"), func(file api.FileStatus) bool { return file.Digest == "" })
 		if len(files) != 2*len(images) {
 			return []string{fmt.Sprint(files)}
 		}
@@ -177,9 +179,9 @@ func get[Item any](s *site, kind ...string) (items []Item) {
 }
 
 // statuses returns each status by its "KIND NAME".
-func (s *site) statuses() map[string]bus.Status {
-	statuses := map[string]bus.Status{}
-	for _, resource := range get[bus.Resource](s) {
+func (s *site) statuses() map[string]api.Status {
+	statuses := map[string]api.Status{}
+	for _, resource := range get[api.Resource](s) {
 		statuses[resource.String()] = resource.Status
 	}
 	return statuses

@@ -5,6 +5,8 @@ import (
 	"os"
 	"testing"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 	"pve-operator/internal/bus/server"
@@ -23,9 +25,9 @@ func TestHandedOverCredentialsAreUsedAndFollowed(t *testing.T) {
 	handOver := func() {
 		seed, public, err := credential.NewKey()
 		c.check(err)
-		reply, err := secured.Credentials(t.Context(), bus.CredentialsRequest{Create: &bus.Credential{Name: "pve1", Role: credential.Agent, PublicKey: public}}, nil)
+		reply, err := secured.Credentials(t.Context(), api.CredentialsRequest{Create: &api.Credential{Name: "pve1", Role: api.RoleAgent, PublicKey: public}}, nil)
 		c.check(err)
-		file := credential.File{Name: "pve1", Role: credential.Agent, URL: reply.URL, Seed: seed, CA: []byte(reply.CA)}
+		file := credential.File{Name: "pve1", Role: api.RoleAgent, URL: reply.URL, Seed: seed, CA: []byte(reply.CA)}
 		n.replace(bus.AgentFile("pve", "pve1"), string(file.Marshal()))
 	}
 
@@ -38,7 +40,7 @@ func TestHandedOverCredentialsAreUsedAndFollowed(t *testing.T) {
 	want(t, "files", volumesOf(files), []string{"local:import/a.qcow2"})
 	want(t, "unchanged", must(n, bus.AgentConfirm, stamped(files[0])).Unchanged, true)
 
-	_, err = secured.Credentials(t.Context(), bus.CredentialsRequest{Revoke: "pve1"}, nil)
+	_, err = secured.Credentials(t.Context(), api.CredentialsRequest{Revoke: "pve1"}, nil)
 	c.check(err)
 	n.eventually("the agent to be shut out", func() bool { return n.metric("nats_connected") == 0 })
 	n.forget()

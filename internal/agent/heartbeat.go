@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
@@ -58,11 +60,11 @@ func (a *agent) announce() {
 	a.inventory.Announce()
 }
 
-func (a *agent) transferEndpoint() *bus.TransferEndpoint {
+func (a *agent) transferEndpoint() *api.TransferEndpoint {
 	if a.transfers == nil {
 		return nil
 	}
-	return &bus.TransferEndpoint{URL: "https://" + a.reachableAt(a.transfers.Addr().String()), Fingerprint: a.fileServer.Fingerprint()}
+	return &api.TransferEndpoint{URL: "https://" + a.reachableAt(a.transfers.Addr().String()), Fingerprint: a.fileServer.Fingerprint()}
 }
 
 // reachableAt returns the address by which other hosts reach a listener.

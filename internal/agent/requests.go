@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/agent/folder"
@@ -121,10 +123,10 @@ func respond[Result any](a *agent, msg *nats.Msg, call string, result Result, er
 	}
 }
 
-func (a *agent) grant(ctx context.Context, request bus.GrantRequest) (bus.TransferGrant, error) {
+func (a *agent) grant(ctx context.Context, request bus.GrantRequest) (api.TransferGrant, error) {
 	endpoint := a.transferEndpoint()
 	if endpoint == nil {
-		return bus.TransferGrant{}, bus.AgentUnavailable.Errorf("transfers are off on %s; give its agent a --transfer-listen address", a.Node)
+		return api.TransferGrant{}, bus.AgentUnavailable.Errorf("transfers are off on %s; give its agent a --transfer-listen address", a.Node)
 	}
 	grant, err := a.fileServer.Grant(ctx, request)
 	grant.TransferEndpoint = *endpoint

@@ -3,6 +3,8 @@ package bus
 import (
 	"strings"
 	"time"
+
+	"pve-operator/api"
 )
 
 // AgentFormat is the version of the agents' messages. Adding a field keeps it.
@@ -129,18 +131,12 @@ type Heartbeat struct {
 	AgentHeader
 	Release string `json:"release"`
 	// MetricsAddress is HOST:PORT; empty when the agent serves no metrics.
-	MetricsAddress string            `json:"metricsAddress,omitempty"`
-	Transfer       *TransferEndpoint `json:"transfer,omitempty"` // nil when transfers are off
-	Storages       []NodeStorage     `json:"storages,omitempty"`
-	Reads          []string          `json:"reads,omitempty"` // the last AssignRequest's shared storages
+	MetricsAddress string                `json:"metricsAddress,omitempty"`
+	Transfer       *api.TransferEndpoint `json:"transfer,omitempty"` // nil when transfers are off
+	Storages       []NodeStorage         `json:"storages,omitempty"`
+	Reads          []string              `json:"reads,omitempty"` // the last AssignRequest's shared storages
 	// WatchesGuests is false while the agent cannot read the list of guests.
 	WatchesGuests bool             `json:"watchesGuests"`
 	Jobs          []AgentJobStatus `json:"jobs,omitempty"`    // the running ones, with their progress
 	Leaving       bool             `json:"leaving,omitempty"` // the last heartbeat of a clean exit
-}
-
-// TransferEndpoint is where an agent sends and receives image bytes.
-type TransferEndpoint struct {
-	URL         string `json:"url"`
-	Fingerprint string `json:"fingerprint"` // of its certificate: SHA-256, in hex
 }

@@ -1,6 +1,9 @@
 package bus
 
-import "pve-operator/internal/image"
+import (
+	"pve-operator/api"
+	"pve-operator/internal/image"
+)
 
 // AgentJob is long work for an agent; exactly one of its pointers is set.
 //
@@ -27,8 +30,8 @@ type PrepareJob struct {
 
 // CopyJob fetches a file, byte for byte, from the agent that gave the grant.
 type CopyJob struct {
-	From TransferGrant `json:"from"`
-	To   FileTarget    `json:"to"`
+	From api.TransferGrant `json:"from"`
+	To   FileTarget        `json:"to"`
 }
 
 // DownloadJob fetches a URL, unless the server says that it has not changed

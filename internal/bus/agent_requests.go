@@ -5,7 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
+
+	"pve-operator/api"
 
 	"github.com/nats-io/nats.go"
 
@@ -24,7 +25,7 @@ const (
 	AgentConfirm     AgentCall[StampedVolume, Confirmation]           = "confirm"
 	AgentSnippet     AgentCall[SnippetRequest, SnippetResult]         = "snippet"
 	AgentFindSnippet AgentCall[FindSnippetRequest, FindSnippetResult] = "find-snippet"
-	AgentGrant       AgentCall[GrantRequest, TransferGrant]           = "grant"
+	AgentGrant       AgentCall[GrantRequest, api.TransferGrant]       = "grant"
 	AgentRunJob      AgentCall[AgentJob, AgentJobStatus]              = "job.run"
 	AgentCancelJob   AgentCall[CancelAgentJobRequest, struct{}]       = "job.cancel"
 	// AgentPrune deletes a file that an agent made, if it still has the stamp
@@ -185,14 +186,4 @@ type GrantRequest struct {
 	Digest image.Digest `json:"digest"`
 	Push   *FileTarget  `json:"push,omitempty"`
 	Size   int64        `json:"size,omitempty"` // with Push
-}
-
-// TransferGrant lets its bearer move one image to or from one agent. Token is
-// a secret. A grant lapses when unused until Expires, and when the agent stops.
-type TransferGrant struct {
-	TransferEndpoint
-	Token   string       `json:"token"`
-	Digest  image.Digest `json:"digest"`
-	Size    int64        `json:"size"`
-	Expires time.Time    `json:"expires"`
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 
+	"pve-operator/api"
+
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
@@ -41,7 +43,7 @@ func WithProgress(ctx context.Context, progress func()) context.Context {
 }
 
 // Call sends one request to the orchestrator. A refusal is an *APIError.
-func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, verb Verb, request Request) (Reply, error) {
+func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, verb api.Verb, request Request) (Reply, error) {
 	var reply Reply
 	body, err := json.Marshal(request)
 	if err != nil {
@@ -56,7 +58,7 @@ func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, verb Verb, r
 	return reply, nil
 }
 
-func exchange(ctx context.Context, conn *nats.Conn, verb Verb, body []byte) ([]byte, error) {
+func exchange(ctx context.Context, conn *nats.Conn, verb api.Verb, body []byte) ([]byte, error) {
 	replies, err := conn.SubscribeSync(conn.NewInbox())
 	if err != nil {
 		return nil, fmt.Errorf("listen for the reply to %s: %w", verb, err)
@@ -87,7 +89,7 @@ func exchange(ctx context.Context, conn *nats.Conn, verb Verb, body []byte) ([]b
 	return reply, nil
 }
 
-func receive(ctx context.Context, replies *nats.Subscription, verb Verb, send func([]byte, nats.Header) error) ([]byte, error) {
+func receive(ctx context.Context, replies *nats.Subscription, verb api.Verb, send func([]byte, nats.Header) error) ([]byte, error) {
 	var body []byte
 	for {
 		msg, err := replies.NextMsgWithContext(ctx)
@@ -112,7 +114,7 @@ func receive(ctx context.Context, replies *nats.Subscription, verb Verb, send fu
 		if msg.Header.Get(micro.ErrorCodeHeader) == "" {
 			return body, nil
 		}
-		refusal := &APIError{Code: CodeInternal, Message: msg.Header.Get(micro.ErrorHeader)}
+		refusal := &api.Error{Code: api.CodeInternal, Message: msg.Header.Get(micro.ErrorHeader)}
 		_ = json.Unmarshal(body, refusal) // The headers say enough if the body is not ours.
 		return nil, refusal
 	}

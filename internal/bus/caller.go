@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/spec"
@@ -36,13 +38,13 @@ func (c Caller) Limit() string {
 	return fmt.Sprintf("the credentials %s are limited to the set %s", c.Name, strings.Join(c.Sets, " or "))
 }
 
-// Account returns the name of a credential's NATS account. That holds all which its
+// AccountOf returns the name of a credential's NATS account. That holds all which its
 // rights follow from, since a running server cannot drop an account.
-func (c Credential) Account() string {
+func AccountOf(c api.Credential) string {
 	return strings.Join(append([]string{c.Name, string(c.Role)}, c.Sets...), "@")
 }
 
-// CallerWith is the reverse of Credential.Account.
+// CallerWith is the reverse of AccountOf.
 func CallerWith(account string) Caller {
 	parts := strings.Split(account, "@")
 	if len(parts) <= 2 {
@@ -72,7 +74,7 @@ func CallerOf(header nats.Header) Caller {
 
 // LimitedDesired, followed by an account, is where the server moves what limited credentials
 // publish on DesiredSubject. A stream keeps no header that a client could not have written.
-const LimitedDesired = DesiredSubject + ".by."
+const LimitedDesired = api.DesiredSubject + ".by."
 
 // PublisherOf returns who published a stored message.
 func PublisherOf(subject string) Caller {
@@ -87,7 +89,7 @@ var setName = regexp.MustCompile(`^` + spec.NamePattern + `$`)
 // CheckSetName refuses a name that a set cannot have.
 func CheckSetName(name string) error {
 	if !setName.MatchString(name) {
-		return Errorf(CodeInvalid, "%.80q cannot name a set; use up to 63 lower-case letters, digits and inner hyphens", name)
+		return api.Errorf(api.CodeInvalid, "%.80q cannot name a set; use up to 63 lower-case letters, digits and inner hyphens", name)
 	}
 	return nil
 }

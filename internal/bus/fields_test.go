@@ -3,33 +3,35 @@ package bus_test
 import (
 	"testing"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/testkit/fields"
 )
 
 func TestNoFieldOfAMessageIsLost(t *testing.T) {
 	fields.Keep(t,
-		fields.Of[bus.APIError]("APIError"),
-		fields.Of[bus.ApplyRequest]("ApplyRequest"),
-		fields.Of[bus.ApplyReply]("ApplyReply"),
-		fields.Of[bus.PlanReply]("PlanReply"),
-		fields.Of[bus.GetRequest]("GetRequest"),
-		fields.Of[bus.GetReply]("GetReply"),
-		fields.Of[bus.ActionRequest]("ActionRequest"),
-		fields.Of[bus.ActionReply]("ActionReply"),
-		fields.Of[bus.DumpRequest]("DumpRequest"), fields.Of[bus.ExportRequest]("ExportRequest"),
-		fields.Of[bus.DocumentsReply]("DocumentsReply"),
-		fields.Of[bus.EventsRequest]("EventsRequest"),
-		fields.Of[bus.EventsReply]("EventsReply"),
-		fields.Of[bus.Audit]("Audit"),
-		fields.Of[bus.CredentialsRequest]("CredentialsRequest"),
-		fields.Of[bus.CredentialsReply]("CredentialsReply"),
-		fields.Of[bus.SecretRequest]("SecretRequest"),
-		fields.Of[bus.SecretReply]("SecretReply"),
-		fields.Of[bus.InventoryReply]("InventoryReply"),
-		fields.Of[bus.DoctorReply]("DoctorReply"),
-		fields.Of[bus.PushRequest]("PushRequest"),
-		fields.Of[bus.PushReply]("PushReply"),
+		fields.Of[api.Error]("APIError"),
+		fields.Of[api.ApplyRequest]("ApplyRequest"),
+		fields.Of[api.ApplyReply]("ApplyReply"),
+		fields.Of[api.PlanReply]("PlanReply"),
+		fields.Of[api.GetRequest]("GetRequest"),
+		fields.Of[api.GetReply]("GetReply"),
+		fields.Of[api.ActionRequest]("ActionRequest"),
+		fields.Of[api.ActionReply]("ActionReply"),
+		fields.Of[api.DumpRequest]("DumpRequest"), fields.Of[api.ExportRequest]("ExportRequest"),
+		fields.Of[api.DocumentsReply]("DocumentsReply"),
+		fields.Of[api.EventsRequest]("EventsRequest"),
+		fields.Of[api.EventsReply]("EventsReply"),
+		fields.Of[api.Audit]("Audit"),
+		fields.Of[api.CredentialsRequest]("CredentialsRequest"),
+		fields.Of[api.CredentialsReply]("CredentialsReply"),
+		fields.Of[api.SecretRequest]("SecretRequest"),
+		fields.Of[api.SecretReply]("SecretReply"),
+		fields.Of[api.InventoryReply]("InventoryReply"),
+		fields.Of[api.DoctorReply]("DoctorReply"),
+		fields.Of[api.PushRequest]("PushRequest"),
+		fields.Of[api.PushReply]("PushReply"),
 		fields.Of[bus.AgentEvent]("AgentEvent"),
 		fields.Of[bus.InventoryPage]("InventoryPage"),
 		fields.Of[bus.GuestChanges]("GuestChanges"),
@@ -47,6 +49,6 @@ func TestNoFieldOfAMessageIsLost(t *testing.T) {
 		fields.Of[bus.PruneSnippetsResult]("PruneSnippetsResult"),
 		fields.Of[bus.FileTarget]("FileTarget"),
 		fields.Of[bus.GrantRequest]("GrantRequest"),
-		fields.Of[bus.TransferGrant]("TransferGrant"),
+		fields.Of[api.TransferGrant]("TransferGrant"),
 	)
 }

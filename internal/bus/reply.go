@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go/micro"
 )
 
@@ -19,7 +21,7 @@ const (
 // reply is an answer on its way. Errors in sending are ignored: the caller sees a timeout.
 type reply struct {
 	body    []byte
-	refusal *APIError
+	refusal *api.Error
 	sent    int
 	expiry  *time.Timer
 }
@@ -27,13 +29,13 @@ type reply struct {
 func (e *endpoint) respond(request micro.Request, body []byte, err error) {
 	r := &reply{body: body}
 	if err != nil && !errors.As(err, &r.refusal) {
-		r.refusal = Errorf(CodeInternal, "%v", err)
+		r.refusal = api.Errorf(api.CodeInternal, "%v", err)
 	}
 	if r.refusal != nil {
 		r.body, _ = json.Marshal(r.refusal)
 	}
 	if len(r.body) > partSize(e.conn) && request.Headers().Get(transferHeader) == "" {
-		r.refusal = Errorf(CodeTooLarge, "the reply is larger than one NATS message; ask for less, or use pvectl")
+		r.refusal = api.Errorf(api.CodeTooLarge, "the reply is larger than one NATS message; ask for less, or use pvectl")
 		r.body, _ = json.Marshal(r.refusal)
 	}
 	e.send(request, r, request.Headers().Get(pacedHeader) != "")
@@ -43,7 +45,7 @@ func (e *endpoint) respond(request micro.Request, body []byte, err error) {
 func (e *endpoint) resume(request micro.Request, next string) {
 	r := e.take(request.Headers().Get(transferHeader))
 	if r == nil || next != strconv.Itoa(r.sent) {
-		e.respond(request, nil, Errorf(CodeUnavailable, "the request was served, but a part of its reply was lost"))
+		e.respond(request, nil, api.Errorf(api.CodeUnavailable, "the request was served, but a part of its reply was lost"))
 		return
 	}
 	e.send(request, r, true)

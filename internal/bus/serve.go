@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 )
@@ -40,10 +42,10 @@ func JSON[In, Out any](handle func(ctx context.Context, in In, header nats.Heade
 			decoder := json.NewDecoder(bytes.NewReader(body))
 			decoder.DisallowUnknownFields()
 			if err := decoder.Decode(&in); err != nil {
-				return nil, Errorf(CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
+				return nil, api.Errorf(api.CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
 			}
 			if decoder.InputOffset() < int64(len(body)) {
-				return nil, Errorf(CodeInvalid, "the request goes on after its JSON ends; send one request in a message")
+				return nil, api.Errorf(api.CodeInvalid, "the request goes on after its JSON ends; send one request in a message")
 			}
 		}
 		out, err := handle(ctx, in, request.Header)
@@ -56,7 +58,7 @@ func JSON[In, Out any](handle func(ctx context.Context, in In, header nats.Heade
 
 // Serve answers the given verbs until the returned service is stopped. Requests
 // with one verb are answered in turn.
-func Serve(ctx context.Context, conn *nats.Conn, handlers map[Verb]Handler) (micro.Service, error) {
+func Serve(ctx context.Context, conn *nats.Conn, handlers map[api.Verb]Handler) (micro.Service, error) {
 	service, err := micro.AddService(conn, micro.Config{Name: "pve-orchestrator", Version: "1.0.0"})
 	if err != nil {
 		return nil, fmt.Errorf("start the API: %w", err)
@@ -120,11 +122,11 @@ func (e *endpoint) collect(header nats.Header, part []byte) ([]byte, error) {
 	delete(e.transfers, id)
 	switch {
 	case offset != len(body):
-		return nil, Errorf(CodeUnavailable, "a part of the request was lost, and nothing was done; send it again")
+		return nil, api.Errorf(api.CodeUnavailable, "a part of the request was lost, and nothing was done; send it again")
 	case offset+len(part) > MaxRequestSize:
-		return nil, Errorf(CodeTooLarge, "the request is larger than %d MiB; split it", MaxRequestSize>>20)
+		return nil, api.Errorf(api.CodeTooLarge, "the request is larger than %d MiB; split it", MaxRequestSize>>20)
 	case len(e.transfers) >= maxOpenTransfers:
-		return nil, Errorf(CodeUnavailable, "too many large requests are arriving at once; send it again")
+		return nil, api.Errorf(api.CodeUnavailable, "too many large requests are arriving at once; send it again")
 	}
 	body = append(body, part...)
 	if more {

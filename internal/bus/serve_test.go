@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -17,13 +19,13 @@ import (
 
 func TestMalformedRequestsAreRefusedAndTheNextIsServed(t *testing.T) {
 	conn := bustest.Start(t).Connect()
-	if _, err := bus.Call[string](t.Context(), conn, bus.VerbDelete, bus.ActionRequest{}); !errors.Is(err, bus.ErrNoOrchestrator) {
+	if _, err := bus.Call[string](t.Context(), conn, api.VerbDelete, api.ActionRequest{}); !errors.Is(err, bus.ErrNoOrchestrator) {
 		t.Errorf("with nobody serving: %v", err)
 	}
-	echo := bus.JSON(func(_ context.Context, request bus.ActionRequest, _ nats.Header) (string, error) {
+	echo := bus.JSON(func(_ context.Context, request api.ActionRequest, _ nats.Header) (string, error) {
 		return request.Name + request.Name, nil
 	})
-	if _, err := bus.Serve(t.Context(), conn, map[bus.Verb]bus.Handler{bus.VerbDelete: echo}); err != nil {
+	if _, err := bus.Serve(t.Context(), conn, map[api.Verb]bus.Handler{api.VerbDelete: echo}); err != nil {
 		t.Fatal(err)
 	}
 	for _, test := range []struct {
@@ -39,7 +41,7 @@ func TestMalformedRequestsAreRefusedAndTheNextIsServed(t *testing.T) {
 		{`{"name": "` + strings.Repeat("a", 600<<10) + `"}`, nil, "413"},
 		{"\ufeff" + `{"name": "a"}` + "\r\n", nil, ""},
 	} {
-		reply, err := conn.RequestMsg(&nats.Msg{Subject: bus.VerbDelete.Subject(), Header: test.header, Data: []byte(test.body)}, time.Minute)
+		reply, err := conn.RequestMsg(&nats.Msg{Subject: api.VerbDelete.Subject(), Header: test.header, Data: []byte(test.body)}, time.Minute)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -78,11 +80,11 @@ func TestALargeReplyIsNeverMoreThanOnePartAhead(t *testing.T) {
 	want := strings.Repeat("0123456789", 500_000)
 	answer := bus.JSON(func(_ context.Context, refuses bool, _ nats.Header) (string, error) {
 		if refuses {
-			return "", bus.Errorf(bus.CodeRefused, "%s", want)
+			return "", api.Errorf(api.CodeRefused, "%s", want)
 		}
 		return want, nil
 	})
-	if _, err := bus.Serve(t.Context(), served, map[bus.Verb]bus.Handler{bus.VerbGet: answer}); err != nil || served.Flush() != nil {
+	if _, err := bus.Serve(t.Context(), served, map[api.Verb]bus.Handler{api.VerbGet: answer}); err != nil || served.Flush() != nil {
 		t.Fatal(err)
 	}
 	parts, before := uint64(0), served.Stats().OutMsgs
@@ -91,11 +93,11 @@ func TestALargeReplyIsNeverMoreThanOnePartAhead(t *testing.T) {
 			t.Fatalf("%d parts were sent when %d had been taken", served.Stats().OutMsgs-before, parts)
 		}
 	})
-	if got, err := bus.Call[string](ctx, client, bus.VerbGet, false); got != want || parts < 30 {
+	if got, err := bus.Call[string](ctx, client, api.VerbGet, false); got != want || parts < 30 {
 		t.Errorf("got %d bytes in %d parts: %v", len(got), parts, err)
 	}
-	_, err := bus.Call[string](ctx, client, bus.VerbGet, true)
-	if refusal, ok := errors.AsType[*bus.APIError](err); !ok || refusal.Code != bus.CodeRefused || refusal.Message != want {
+	_, err := bus.Call[string](ctx, client, api.VerbGet, true)
+	if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.Code != api.CodeRefused || refusal.Message != want {
 		t.Errorf("got %.100v", err)
 	}
 }

@@ -6,23 +6,24 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/spec"
 )
 
 // action is a command that sends an ActionRequest.
 type action struct {
-	verb        bus.Verb
+	verb        api.Verb
 	short, long string
 	kinds       kinds
 	// all lets --all stand for KIND NAME.
 	all bool
 	// flags adds those that only this command has.
-	flags func(cmd *cobra.Command, request *bus.ActionRequest)
+	flags func(cmd *cobra.Command, request *api.ActionRequest)
 	// confirmation describes what a person must agree to. Without it nothing is asked.
-	confirmation func(t target, request bus.ActionRequest) string
+	confirmation func(t target, request api.ActionRequest) string
 	// goal is what --wait waits for. Without it there is no --wait.
 	goal func(t target) goal
 }
@@ -37,7 +38,7 @@ func untilServed(t target) goal {
 }
 
 var actions = []action{{
-	verb:  bus.VerbRebuild,
+	verb:  api.VerbRebuild,
 	short: "Give a guest a new boot disk from its Image",
 	long: `Give a guest a new boot disk from its Image, whatever its onNewImage says. Its
 data disks, addresses and identity stay. With --recreate the options that its
@@ -45,10 +46,10 @@ document does not name are reset too, and a container whose unprivileged has
 changed is destroyed and made again, with the same vmid, MACs and data. For an
 Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	kinds: rolloutKinds,
-	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
+	flags: func(cmd *cobra.Command, request *api.ActionRequest) {
 		cmd.Flags().BoolVar(&request.Recreate, "recreate", false, "also reset the options that its document does not name")
 	},
-	confirmation: func(t target, request bus.ActionRequest) string {
+	confirmation: func(t target, request api.ActionRequest) string {
 		whom := t.String()
 		if t.kind == spec.KindImage.Word() {
 			whom = "each outdated guest of " + whom
@@ -60,12 +61,12 @@ Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	},
 	goal: untilServed,
 }, {
-	verb:  bus.VerbRollback,
+	verb:  api.VerbRollback,
 	short: "Put the previous boot disk back",
 	long: `Put back the previous boot disk of a guest, or of every guest of an Image. The
 digest that is given up stays blocked until "pvectl retry" or a newer image.`,
 	kinds: rolloutKinds,
-	confirmation: func(t target, _ bus.ActionRequest) string {
+	confirmation: func(t target, _ api.ActionRequest) string {
 		if t.kind == spec.KindImage.Word() {
 			return fmt.Sprintf("stop each guest of %s in turn and put its previous boot disk back", t)
 		}
@@ -73,21 +74,21 @@ digest that is given up stays blocked until "pvectl retry" or a newer image.`,
 	},
 	goal: func(t target) goal { return rolledBack{t} },
 }, {
-	verb:  bus.VerbRestart,
+	verb:  api.VerbRestart,
 	short: "Shut a guest down and start it, so that pending changes take effect",
 	kinds: guestKinds,
 	goal:  untilServed,
 }, {
-	verb:  bus.VerbRetry,
+	verb:  api.VerbRetry,
 	short: "Forget a failure, unblock its digest and try again",
 	kinds: managedKinds,
 	goal:  untilConverged,
 }, {
-	verb:  bus.VerbAbort,
+	verb:  api.VerbAbort,
 	short: "Stop an operation and undo what it has done, or cancel a delete or release",
 	kinds: managedKinds,
 }, {
-	verb:  bus.VerbPause,
+	verb:  api.VerbPause,
 	short: "Start no new work on a resource, or on any",
 	long: `Start no new work on a resource, on an Image's guests, or on anything. A guest
 that we stopped comes back up first, and a rollback, abort or release still goes
@@ -95,13 +96,13 @@ ahead. A pause survives applies and restarts.`,
 	kinds: managedKinds,
 	all:   true,
 }, {
-	verb:  bus.VerbResume,
+	verb:  api.VerbResume,
 	short: "End a pause",
 	kinds: managedKinds,
 	all:   true,
 	goal:  untilConverged,
 }, {
-	verb:  bus.VerbRelease,
+	verb:  api.VerbRelease,
 	short: "Stop managing a resource, and leave it as it is",
 	long: `Forget a document and take our mark off its guest. The guest and its volumes
 stay as they are; "pvectl apply --adopt" takes them back.`,
@@ -109,14 +110,14 @@ stay as they are; "pvectl apply --adopt" takes them back.`,
 	all:   true,
 	goal:  func(t target) goal { return &converged{target: t, known: true, released: true} },
 }, {
-	verb:  bus.VerbDelete,
+	verb:  api.VerbDelete,
 	short: "Destroy a guest, Disk or detached volume, or forget an Image, Profile or Notifier",
 	long: `Destroy a guest, a Disk or a detached volume, or forget an Image or a Profile.
 A guest with data volumes of its own needs --keep-data or --delete-data. Its boot
 disk or root is one, unless its onNewImage is replace or recreate. Image files
 stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
-	kinds: documentKinds.and(bus.KindVolume),
-	flags: func(cmd *cobra.Command, request *bus.ActionRequest) {
+	kinds: documentKinds.and(api.KindVolume),
+	flags: func(cmd *cobra.Command, request *api.ActionRequest) {
 		cmd.Flags().BoolVar(&request.KeepData, "keep-data", false, "keep the guest's data volumes; a VM's become Disks")
 		cmd.Flags().BoolVar(&request.DeleteData, "delete-data", false, "free the guest's data volumes for good")
 	},
@@ -124,7 +125,7 @@ stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
 	goal:         untilConverged,
 }}
 
-func deletion(t target, request bus.ActionRequest) string {
+func deletion(t target, request api.ActionRequest) string {
 	switch guest := slices.Contains(guestKinds, t.kind); {
 	case guest && request.KeepData:
 		return fmt.Sprintf("destroy %s and keep its data volumes", t)
@@ -132,7 +133,7 @@ func deletion(t target, request bus.ActionRequest) string {
 		return fmt.Sprintf("destroy %s and all its data, for good", t)
 	case guest:
 		return fmt.Sprintf("destroy %s", t)
-	case t.kind == bus.KindVolume || t.kind == spec.KindDisk.Word():
+	case t.kind == api.KindVolume || t.kind == spec.KindDisk.Word():
 		return fmt.Sprintf("destroy %s and the data on it, for good", t)
 	}
 	return fmt.Sprintf("delete the document of %s", t)
@@ -147,7 +148,7 @@ func init() {
 func (act action) command(a *App) *cobra.Command {
 	cmd := &cobra.Command{Use: string(act.verb) + " KIND NAME", Short: act.short, ValidArgsFunction: a.complete(act.kinds)}
 	cmd.Long = cmp.Or(act.long, act.short+".") + "\n\nKIND is " + act.kinds.String() + "."
-	var request bus.ActionRequest
+	var request api.ActionRequest
 	if act.all {
 		cmd.Use += "|--all"
 		cmd.Flags().BoolVar(&request.All, "all", false, "every resource")
@@ -173,7 +174,7 @@ func (act action) command(a *App) *cobra.Command {
 				return err
 			}
 		}
-		reply, err := call[bus.ActionReply](cmd.Context(), a, act.verb, request)
+		reply, err := call[api.ActionReply](cmd.Context(), a, act.verb, request)
 		if err != nil {
 			return err
 		}
@@ -183,7 +184,7 @@ func (act action) command(a *App) *cobra.Command {
 		if !waiting.wanted() {
 			return nil
 		}
-		if t.kind == bus.KindVolume {
+		if t.kind == api.KindVolume {
 			return a.await(cmd.Context(), volumeFreed(t.name), *waiting.timeout)
 		}
 		return a.await(cmd.Context(), act.goal(t), *waiting.timeout)
@@ -191,7 +192,7 @@ func (act action) command(a *App) *cobra.Command {
 	return cmd
 }
 
-func (act action) target(cmd *cobra.Command, args []string, request bus.ActionRequest) (target, error) {
+func (act action) target(cmd *cobra.Command, args []string, request api.ActionRequest) (target, error) {
 	switch {
 	case request.KeepData && request.DeleteData:
 		return target{}, usageError(cmd, "give --keep-data or --delete-data, not both")
@@ -204,7 +205,7 @@ func (act action) target(cmd *cobra.Command, args []string, request bus.ActionRe
 }
 
 // whereIs returns a guest's location or a fleet's replicas, so that a confirmation shows which guests are meant.
-func (a *App) whereIs(ctx context.Context, verb bus.Verb, t target) string {
+func (a *App) whereIs(ctx context.Context, verb api.Verb, t target) string {
 	if !a.interactive || !slices.Contains(guestKinds, t.kind) {
 		return ""
 	}
@@ -213,14 +214,14 @@ func (a *App) whereIs(ctx context.Context, verb bus.Verb, t target) string {
 		return ""
 	}
 	s, text := resources[0].Status, ""
-	replicas := slices.DeleteFunc(resources[1:], func(r bus.Resource) bool { return r.Status.Spare && verb != bus.VerbDelete })
+	replicas := slices.DeleteFunc(resources[1:], func(r api.Resource) bool { return r.Status.Spare && verb != api.VerbDelete })
 	switch {
 	case len(replicas) > 0:
 		text = ". That is " + describeReplicas(replicas)
 	case s.VMID != 0:
 		text = " (" + place(s.VMID, s.Node) + ")"
 	}
-	if verb == bus.VerbDelete && s.ReplicaOf != "" && !s.Spare {
+	if verb == api.VerbDelete && s.ReplicaOf != "" && !s.Spare {
 		text += ". Its fleet then makes it anew, with blank volumes"
 	}
 	return text

@@ -4,9 +4,10 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func TestCommandLinesBecomeRequests(t *testing.T) {
@@ -29,7 +30,7 @@ func TestCommandLinesBecomeRequests(t *testing.T) {
 		t.Run(line, func(t *testing.T) {
 			s := newStage(t)
 			s.run(line).expect(t, 0)
-			if got := s.received(bus.Verb(strings.Fields(line)[0])); got != want {
+			if got := s.received(api.Verb(strings.Fields(line)[0])); got != want {
 				t.Errorf("sent %s, want %s", got, want)
 			}
 		})
@@ -58,7 +59,7 @@ func TestDoubtfulCommandLinesSendNothing(t *testing.T) {
 		"delete vm web --keep-data --delete-data -y": "not both",
 	} {
 		s.run(line).expect(t, 1, says)
-		if got := s.received(bus.Verb(strings.Fields(line)[0])); got != "" {
+		if got := s.received(api.Verb(strings.Fields(line)[0])); got != "" {
 			t.Errorf("%s sent %s", line, got)
 		}
 	}
@@ -66,10 +67,10 @@ func TestDoubtfulCommandLinesSendNothing(t *testing.T) {
 
 func TestOnlyAYesConfirms(t *testing.T) {
 	for answer, code := range map[string]int{"y\n": 0, " YES\r\n": 0, "\n": 1, "": 1, "n\n": 1, "yes please not\n": 1} {
-		s := newStage(t, resource(spec.KindVM, "web", status.Converged, bus.Status{VMID: 104, Node: "pve2"}))
+		s := newStage(t, resource(spec.KindVM, "web", status.Converged, api.Status{VMID: 104, Node: "pve2"}))
 		atTerminal := func(a *App) { a.in, a.interactive = strings.NewReader(answer), true }
 		(<-s.start(atTerminal, "delete vm web --delete-data")).expect(t, code, "destroy vm web and all its data, for good (104 on pve2)")
-		if sent := s.received(bus.VerbDelete) != ""; sent != (code == 0) {
+		if sent := s.received(api.VerbDelete) != ""; sent != (code == 0) {
 			t.Errorf("after %q, sent = %v", answer, sent)
 		}
 	}

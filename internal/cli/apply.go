@@ -3,7 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/spec"
 )
 
@@ -30,7 +31,7 @@ does the work. Documents that are left out stay. With --set they show as orphane
 		if err != nil {
 			return err
 		}
-		reply, err := call[bus.ApplyReply](cmd.Context(), a, bus.VerbApply, *request)
+		reply, err := call[api.ApplyReply](cmd.Context(), a, api.VerbApply, *request)
 		if err != nil {
 			return err
 		}
@@ -43,11 +44,11 @@ does the work. Documents that are left out stay. With --set they show as orphane
 	return cmd
 }
 
-func (a *App) printApplied(results []bus.Applied) {
+func (a *App) printApplied(results []api.Applied) {
 	for _, applied := range results {
 		if applied.Adopts {
 			a.Out.Linef("%s is being adopted", applied.Ref)
-		} else if applied.Result == bus.Deleted {
+		} else if applied.Result == api.Deleted {
 			a.Out.Linef("%s is being deleted", applied.Ref)
 		} else {
 			a.Out.Linef("%s %s", applied.Ref, applied.Result)
@@ -59,11 +60,11 @@ func (a *App) printApplied(results []bus.Applied) {
 }
 
 // goalOfApply covers the applied documents, and the guests of a changed Profile.
-func goalOfApply(reply bus.ApplyReply) goal {
+func goalOfApply(reply api.ApplyReply) goal {
 	g := &converged{only: map[spec.Ref]bool{}}
 	for _, applied := range reply.Results {
-		g.only[applied.Ref] = applied.Result != bus.Orphaned
-		g.alsoBusy = g.alsoBusy || (applied.Kind == spec.KindProfile && applied.Result == bus.Updated)
+		g.only[applied.Ref] = applied.Result != api.Orphaned
+		g.alsoBusy = g.alsoBusy || (applied.Kind == spec.KindProfile && applied.Result == api.Updated)
 	}
 	return g
 }

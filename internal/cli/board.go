@@ -6,14 +6,15 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // board holds each resource that a wait has seen at work, as it last stood.
-type board map[spec.Ref]bus.Resource
+type board map[spec.Ref]api.Resource
 
 // phasesByNews are in the order in which a person wants to hear of them.
 var phasesByNews = []status.Phase{status.Failed, status.Working, status.Waiting, status.Ready}
@@ -24,8 +25,8 @@ func (b board) lines(room int, now time.Time) (lines []display.Span) {
 	resources := slices.SortedFunc(maps.Values(b), compareResources)
 	if len(resources) > room {
 		lines = append(lines, display.Bold.In(b.summary()))
-		resources = slices.DeleteFunc(resources, func(r bus.Resource) bool { return r.Status.Phase == status.Ready || isInLine(r.Status) })
-		slices.SortStableFunc(resources, func(a, b bus.Resource) int {
+		resources = slices.DeleteFunc(resources, func(r api.Resource) bool { return r.Status.Phase == status.Ready || isInLine(r.Status) })
+		slices.SortStableFunc(resources, func(a, b api.Resource) int {
 			return slices.Index(phasesByNews, a.Status.Phase) - slices.Index(phasesByNews, b.Status.Phase)
 		})
 		resources = resources[:min(len(resources), room-1)]
@@ -44,7 +45,7 @@ func (b board) lines(room int, now time.Time) (lines []display.Span) {
 	return lines
 }
 
-func isInLine(s bus.Status) bool { return s.Reason == status.Queued || s.Reason == status.AwaitingTurn }
+func isInLine(s api.Status) bool { return s.Reason == status.Queued || s.Reason == status.AwaitingTurn }
 
 func (b board) summary() string {
 	byPhase, inLine := map[status.Phase]int{}, 0
@@ -62,7 +63,7 @@ func (b board) summary() string {
 
 // milestone changes when a resource's phase does, or its reason to wait or fail. It is the
 // one before for a status that is no news, as when a guest at work lets another go first.
-func milestone(s bus.Status, before string) string {
+func milestone(s api.Status, before string) string {
 	switch {
 	case s.Reason == status.Queued, s.Reason == status.AwaitingTurn && (before == string(status.Working) || before == string(status.ImagePreparing)):
 		return before

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api"
+	"pve-operator/client"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -29,7 +32,7 @@ func (a *App) Conn() (*nats.Conn, error) {
 var errNoAnswer = errors.New("the orchestrator did not answer")
 
 // call sends one request to the orchestrator.
-func call[Reply, Request any](ctx context.Context, a *App, verb bus.Verb, request Request) (Reply, error) {
+func call[Reply, Request any](ctx context.Context, a *App, verb api.Verb, request Request) (Reply, error) {
 	var reply Reply
 	conn, err := a.Conn()
 	if err != nil {
@@ -51,18 +54,18 @@ func call[Reply, Request any](ctx context.Context, a *App, verb bus.Verb, reques
 		}
 	})
 
-	reply, err = bus.Call[Reply](bus.WithProgress(bounded, func() { timeout.Reset(a.requestTimeout) }), conn, verb, request)
+	reply, err = client.Call[Reply](client.WithProgress(bounded, func() { timeout.Reset(a.requestTimeout) }), client.New(conn), verb, request)
 	if !errors.Is(err, context.Canceled) {
 		return reply, err
 	}
 	err = context.Cause(bounded)
-	if errors.Is(err, errNoAnswer) && !slices.Contains(bus.ReadVerbs, verb) {
+	if errors.Is(err, errNoAnswer) && !slices.Contains(api.ReadVerbs, verb) {
 		err = fmt.Errorf("%w; \"pvectl events\" shows whether it took the request", err)
 	}
 	return reply, err
 }
 
 func refusedWith(err error, code int) bool {
-	refusal, ok := errors.AsType[*bus.APIError](err)
+	refusal, ok := errors.AsType[*api.Error](err)
 	return ok && refusal.Code == code
 }

@@ -7,9 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
-	"pve-operator/internal/status"
 )
 
 // The small pieces of text that several commands print.
@@ -65,7 +66,7 @@ func addressTexts(addresses []netip.Addr) (texts []string) {
 }
 
 // compareResources puts db-9 before db-10.
-func compareResources(a, b bus.Resource) int {
+func compareResources(a, b api.Resource) int {
 	stemA, numberA := splitNumber(a.Name)
 	stemB, numberB := splitNumber(b.Name)
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(stemA, stemB), cmp.Compare(numberA, numberB), cmp.Compare(a.Name, b.Name))

@@ -3,8 +3,8 @@ package cli
 import (
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
-	"pve-operator/internal/status"
 )
 
 // How plan and describe show the changes to a resource.

@@ -3,9 +3,10 @@ package cli
 import (
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
 )
 
@@ -22,7 +23,7 @@ func (a *App) complete(k kinds) cobra.CompletionFunc {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		a.requestTimeout = completionTimeout
-		reply, _ := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, t.request()) // No answer, no names.
+		reply, _ := call[api.GetReply](cmd.Context(), a, api.VerbGet, t.request()) // No answer, no names.
 		var names []string
 		for _, resource := range reply.Resources {
 			names = append(names, resource.Name)

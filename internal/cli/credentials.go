@@ -9,9 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 	"pve-operator/internal/cli/display"
 )
@@ -93,8 +94,8 @@ func admit(ctx context.Context, a *App, file credential.File, sets []string) ([]
 	if err != nil {
 		return nil, err
 	}
-	request := bus.CredentialsRequest{Create: &bus.Credential{Name: file.Name, Role: file.Role, Sets: sets, PublicKey: key}}
-	reply, err := call[bus.CredentialsReply](ctx, a, bus.VerbCredentials, request)
+	request := api.CredentialsRequest{Create: &api.Credential{Name: file.Name, Role: file.Role, Sets: sets, PublicKey: key}}
+	reply, err := call[api.CredentialsReply](ctx, a, api.VerbCredentials, request)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +107,7 @@ func listCredentialsCommand(a *App) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the credentials that work", Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions}
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		reply, err := call[bus.CredentialsReply](cmd.Context(), a, bus.VerbCredentials, bus.CredentialsRequest{})
+		reply, err := call[api.CredentialsReply](cmd.Context(), a, api.VerbCredentials, api.CredentialsRequest{})
 		if err != nil {
 			return err
 		}
@@ -135,7 +136,7 @@ func revokeCredentialsCommand(a *App) *cobra.Command {
 			if err := credential.CheckName(args[0]); err != nil {
 				return err
 			}
-			if _, err := call[bus.CredentialsReply](cmd.Context(), a, bus.VerbCredentials, bus.CredentialsRequest{Revoke: args[0]}); err != nil {
+			if _, err := call[api.CredentialsReply](cmd.Context(), a, api.VerbCredentials, api.CredentialsRequest{Revoke: args[0]}); err != nil {
 				return err
 			}
 			a.Out.Linef("revoked %s, and closed its connections", args[0])

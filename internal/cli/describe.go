@@ -5,12 +5,13 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/image"
-	"pve-operator/internal/status"
 )
 
 func init() { register(groupInspect, describeCommand) }
@@ -18,10 +19,10 @@ func init() { register(groupInspect, describeCommand) }
 const describedEvents = 10
 
 type description struct {
-	bus.Resource
+	api.Resource
 	// Replicas are those of a fleet.
-	Replicas []bus.Resource `json:"replicas,omitempty"`
-	Events   []bus.Event    `json:"events"`
+	Replicas []api.Resource `json:"replicas,omitempty"`
+	Events   []api.Event    `json:"events"`
 }
 
 func describeCommand(a *App) *cobra.Command {
@@ -47,7 +48,7 @@ Image it lists the matching files, and why one of them won.`,
 			return fmt.Errorf("there is no %s; \"pvectl get %s\" lists them", t, t.kind)
 		}
 		a.noteState(reply)
-		history, err := call[bus.EventsReply](cmd.Context(), a, bus.VerbEvents, bus.EventsRequest{Kind: t.kind, Name: t.name, Limit: describedEvents})
+		history, err := call[api.EventsReply](cmd.Context(), a, api.VerbEvents, api.EventsRequest{Kind: t.kind, Name: t.name, Limit: describedEvents})
 		if err != nil {
 			a.notes([]string{"its events cannot be read: " + err.Error()})
 		}
@@ -103,7 +104,7 @@ func (a *App) heading(text string) {
 }
 
 // statusFacts come first in a description: what is wrong, and what to do next.
-func statusFacts(s bus.Status, now time.Time) facts {
+func statusFacts(s api.Status, now time.Time) facts {
 	var f facts
 	f.add("Status", s.Message)
 	if !s.Since.IsZero() {
@@ -128,7 +129,7 @@ func statusFacts(s bus.Status, now time.Time) facts {
 	return f
 }
 
-func detailFacts(s bus.Status, now time.Time) facts {
+func detailFacts(s api.Status, now time.Time) facts {
 	var f facts
 	if r := s.Replicas; r != nil {
 		f.add("Replicas", fmt.Sprintf("%d wanted, %d ready", r.Wanted, r.Ready)+prefixed(", ", tally(count{r.Spare, "spare"})))
@@ -176,7 +177,7 @@ func detailFacts(s bus.Status, now time.Time) facts {
 	return f
 }
 
-func imageRelation(s bus.Status) string {
+func imageRelation(s api.Status) string {
 	switch {
 	case s.Image == "":
 		return ""
@@ -196,7 +197,7 @@ func digestTexts(digests []image.Digest) []string {
 	return texts
 }
 
-func candidateRows(candidates []bus.Candidate) []display.Row {
+func candidateRows(candidates []api.Candidate) []display.Row {
 	var rows []display.Row
 	for _, c := range candidates {
 		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), c.Note)

@@ -3,16 +3,17 @@ package cli
 import (
 	"slices"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
 )
 
 func init() { register(groupAdmin, doctorCommand) }
 
-var verdictColors = map[bus.Verdict]display.Color{
-	bus.VerdictOK: display.Green, bus.VerdictNote: display.Cyan, bus.VerdictWarning: display.Yellow, bus.VerdictError: display.Red,
+var verdictColors = map[api.Verdict]display.Color{
+	api.VerdictOK: display.Green, api.VerdictNote: display.Cyan, api.VerdictWarning: display.Yellow, api.VerdictError: display.Red,
 }
 
 func doctorCommand(a *App) *cobra.Command {
@@ -26,14 +27,14 @@ each node's agent and the storages. Nothing is changed. Exits with 1 on an error
 	}
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		reply, err := call[bus.DoctorReply](cmd.Context(), a, bus.VerbDoctor, struct{}{})
+		reply, err := call[api.DoctorReply](cmd.Context(), a, api.VerbDoctor, struct{}{})
 		if err != nil {
 			return err
 		}
 		if err := a.print(*output, list(reply.Findings), func() { a.Out.Columns("", findingRows(reply.Findings)) }); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(reply.Findings, func(f bus.Finding) bool { return f.Verdict == bus.VerdictError }) {
+		if slices.ContainsFunc(reply.Findings, func(f api.Finding) bool { return f.Verdict == api.VerdictError }) {
 			return exitFailure
 		}
 		return nil
@@ -41,7 +42,7 @@ each node's agent and the storages. Nothing is changed. Exits with 1 on an error
 	return cmd
 }
 
-func findingRows(findings []bus.Finding) (rows []display.Row) {
+func findingRows(findings []api.Finding) (rows []display.Row) {
 	for _, f := range findings {
 		rows = append(rows, display.Row{verdictColors[f.Verdict].In(string(f.Verdict)), display.Plain.In(f.Check), display.Plain.In(f.Message)})
 		if f.Fix != "" {

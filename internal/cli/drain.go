@@ -6,43 +6,44 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func init() { register(groupAct, drainCommand, undrainCommand) }
 
 func drainCommand(a *App) *cobra.Command {
-	return a.nodeCommand(bus.VerbDrain, "Move our guests off a node, and keep new ones away",
+	return a.nodeCommand(api.VerbDrain, "Move our guests off a node, and keep new ones away",
 		`Move our guests off a node, at the pace of their groups, and keep new ones away.
 No document changes. It prints where each guest goes, or why it stays. --wait ends
 when all that can move have moved, and exits 1 if some stay.`)
 }
 
 func undrainCommand(a *App) *cobra.Command {
-	return a.nodeCommand(bus.VerbUndrain, "End a drain, and bring the node's guests back", "")
+	return a.nodeCommand(api.VerbUndrain, "End a drain, and bring the node's guests back", "")
 }
 
-func (a *App) nodeCommand(verb bus.Verb, short, long string) *cobra.Command {
-	cmd := &cobra.Command{Use: string(verb) + " NODE", Short: short, Long: long, ValidArgsFunction: a.completeNodes(verb == bus.VerbUndrain)}
+func (a *App) nodeCommand(verb api.Verb, short, long string) *cobra.Command {
+	cmd := &cobra.Command{Use: string(verb) + " NODE", Short: short, Long: long, ValidArgsFunction: a.completeNodes(verb == api.VerbUndrain)}
 	waiting, output := addWaitFlags(cmd), addOutputFlag(cmd)
 	addYesFlag(cmd, false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 || strings.TrimSpace(args[0]) == "" {
 			return usageError(cmd, "give one node, as in \"%s pve2\"", cmd.CommandPath())
 		}
-		reply, err := call[bus.NodeReply](cmd.Context(), a, verb, bus.NodeRequest{Node: args[0]})
+		reply, err := call[api.NodeReply](cmd.Context(), a, verb, api.NodeRequest{Node: args[0]})
 		if err != nil {
 			return err
 		}
 		if err := a.print(*output, reply, func() { a.printMoves(reply) }); err != nil || !waiting.wanted() {
 			return err
 		}
-		g := moved{node: args[0], leaving: verb == bus.VerbDrain, moves: map[spec.Ref]bus.Move{}}
+		g := moved{node: args[0], leaving: verb == api.VerbDrain, moves: map[spec.Ref]api.Move{}}
 		for _, move := range reply.Moves {
 			g.moves[move.Ref] = move
 		}
@@ -51,7 +52,7 @@ func (a *App) nodeCommand(verb bus.Verb, short, long string) *cobra.Command {
 	return cmd
 }
 
-func (a *App) printMoves(reply bus.NodeReply) {
+func (a *App) printMoves(reply api.NodeReply) {
 	a.Out.Linef("%s", reply.Message)
 	var rows []display.Row
 	for _, move := range reply.Moves {
@@ -69,21 +70,21 @@ func (a *App) printMoves(reply bus.NodeReply) {
 type moved struct {
 	node    string
 	leaving bool
-	moves   map[spec.Ref]bus.Move
+	moves   map[spec.Ref]api.Move
 }
 
-func (g moved) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
-	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{})
+func (g moved) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
+	reply, err := call[api.GetReply](ctx, a, api.VerbGet, api.GetRequest{})
 	if err == nil && slices.Contains(reply.Drained, g.node) != g.leaving {
 		return nil, fmt.Errorf("someone has given the opposite command for node %s; \"pvectl events\" shows who", g.node)
 	}
 	return reply.Resources, err
 }
 
-func (g moved) shows(r bus.Resource) bool { return g.moves[r.Ref].To != "" }
+func (g moved) shows(r api.Resource) bool { return g.moves[r.Ref].To != "" }
 
 // evaluate reports those that stay only once the others have moved.
-func (g moved) evaluate(resources []bus.Resource) verdict {
+func (g moved) evaluate(resources []api.Resource) verdict {
 	v := verdict{summary: fmt.Sprintf("The guests of node %s are back.", g.node)}
 	if g.leaving {
 		v.summary = fmt.Sprintf("None of our guests is left on node %s.", g.node)
@@ -120,7 +121,7 @@ func (a *App) completeNodes(drained bool) cobra.CompletionFunc {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		a.requestTimeout = completionTimeout
-		reply, _ := call[bus.GetReply](cmd.Context(), a, bus.VerbGet, bus.GetRequest{}) // No answer, no names.
+		reply, _ := call[api.GetReply](cmd.Context(), a, api.VerbGet, api.GetRequest{}) // No answer, no names.
 		nodes := reply.Drained
 		for _, r := range reply.Resources {
 			if !drained && r.Status.Node != "" {

@@ -5,9 +5,10 @@ import (
 	"context"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/clock"
 )
@@ -39,8 +40,8 @@ first. With --follow, -o json prints one object a line.`,
 		if *limit < 1 {
 			return usageError(cmd, "--limit must be at least 1")
 		}
-		request := bus.EventsRequest{Kind: t.kind, Name: t.name, Limit: *limit}
-		reply, err := call[bus.EventsReply](cmd.Context(), a, bus.VerbEvents, request)
+		request := api.EventsRequest{Kind: t.kind, Name: t.name, Limit: *limit}
+		reply, err := call[api.EventsReply](cmd.Context(), a, api.VerbEvents, request)
 		switch {
 		case err != nil:
 			return err
@@ -57,7 +58,7 @@ first. With --follow, -o json prints one object a line.`,
 }
 
 // followEvents asks from a cursor, so that no event is lost over a reconnection.
-func (a *App) followEvents(ctx context.Context, request bus.EventsRequest, reply bus.EventsReply, output format) error {
+func (a *App) followEvents(ctx context.Context, request api.EventsRequest, reply api.EventsReply, output format) error {
 	request.Limit = followedEvents
 	var trouble error
 	for a.Out.Err() == nil {
@@ -71,7 +72,7 @@ func (a *App) followEvents(ctx context.Context, request bus.EventsRequest, reply
 			return nil
 		}
 		var err error
-		reply, err = call[bus.EventsReply](ctx, a, bus.VerbEvents, request)
+		reply, err = call[api.EventsReply](ctx, a, api.VerbEvents, request)
 		switch {
 		case err == nil || ctx.Err() != nil:
 		case !isTransient(err):
@@ -84,16 +85,16 @@ func (a *App) followEvents(ctx context.Context, request bus.EventsRequest, reply
 	return a.Out.Err()
 }
 
-func (a *App) streamEvent(event bus.Event, output format) error {
+func (a *App) streamEvent(event api.Event, output format) error {
 	if output != formatJSON {
-		return a.print(output, []bus.Event{event}, func() { a.Out.Line(a.eventLine(event)...) })
+		return a.print(output, []api.Event{event}, func() { a.Out.Line(a.eventLine(event)...) })
 	}
 	line, err := encodeJSON(event, "")
 	a.Out.Data(line)
 	return err
 }
 
-func (a *App) eventLine(event bus.Event) []display.Span {
+func (a *App) eventLine(event api.Event) []display.Span {
 	about := ""
 	if event.About != "" {
 		about = event.About + ": "

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
 )
@@ -31,7 +32,7 @@ func (a *App) report(err error) int {
 	}
 	message := err.Error()
 	problems, _ := errors.AsType[spec.Problems](err)
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		problems = refusal.Problems
 	}
 	for _, problem := range problems {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/spf13/cobra"
+	"pve-operator/api"
 
-	"pve-operator/internal/bus"
+	"github.com/spf13/cobra"
 )
 
 func init() { register(groupDocuments, exportCommand, dumpCommand) }
@@ -26,7 +26,7 @@ over with. Nothing in Proxmox changes, and no password is printed.`,
 		if *all == (len(args) > 0) {
 			return usageError(cmd, "give either vmids or --all")
 		}
-		request := bus.ExportRequest{All: *all}
+		request := api.ExportRequest{All: *all}
 		for _, arg := range args {
 			vmid, err := strconv.Atoi(arg)
 			if err != nil || vmid <= 0 {
@@ -36,13 +36,13 @@ over with. Nothing in Proxmox changes, and no password is printed.`,
 				request.VMIDs = append(request.VMIDs, vmid)
 			}
 		}
-		return printDocuments(cmd.Context(), a, bus.VerbExport, request)
+		return printDocuments(cmd.Context(), a, api.VerbExport, request)
 	}
 	return cmd
 }
 
 func dumpCommand(a *App) *cobra.Command {
-	var request bus.DumpRequest
+	var request api.DumpRequest
 	cmd := &cobra.Command{
 		Use:               "dump",
 		Short:             "Print all stored documents, for a backup",
@@ -51,15 +51,15 @@ func dumpCommand(a *App) *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return printDocuments(cmd.Context(), a, bus.VerbDump, request)
+			return printDocuments(cmd.Context(), a, api.VerbDump, request)
 		},
 	}
 	cmd.Flags().BoolVar(&request.Snippets, "snippets", false, "show every snippet, as a backup for an empty store needs")
 	return cmd
 }
 
-func printDocuments[Request any](ctx context.Context, a *App, verb bus.Verb, request Request) error {
-	reply, err := call[bus.DocumentsReply](ctx, a, verb, request)
+func printDocuments[Request any](ctx context.Context, a *App, verb api.Verb, request Request) error {
+	reply, err := call[api.DocumentsReply](ctx, a, verb, request)
 	a.Out.Data(reply.YAML)
 	a.notes(reply.Notes)
 	return err

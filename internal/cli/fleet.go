@@ -6,27 +6,28 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
-func isFleet(r bus.Resource) bool { return r.Status.Replicas != nil }
+func isFleet(r api.Resource) bool { return r.Status.Replicas != nil }
 
 // fleetOf has no name for a resource that is no replica.
-func fleetOf(r bus.Resource) spec.Ref { return spec.Ref{Kind: r.Kind, Name: r.Status.ReplicaOf} }
+func fleetOf(r api.Resource) spec.Ref { return spec.Ref{Kind: r.Kind, Name: r.Status.ReplicaOf} }
 
 // includes is covers, with the replicas of a fleet that it covers.
-func (t target) includes(r bus.Resource) bool { return t.covers(r.Ref) || t.covers(fleetOf(r)) }
+func (t target) includes(r api.Resource) bool { return t.covers(r.Ref) || t.covers(fleetOf(r)) }
 
 // getWhole asks for a target. If that is a fleet, its replicas follow it in the reply.
-func (a *App) getWhole(ctx context.Context, t target) (bus.GetReply, error) {
-	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, t.request())
+func (a *App) getWhole(ctx context.Context, t target) (api.GetReply, error) {
+	reply, err := call[api.GetReply](ctx, a, api.VerbGet, t.request())
 	if err != nil || t.name == "" || len(reply.Resources) != 1 || !isFleet(reply.Resources[0]) {
 		return reply, err
 	}
-	all, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: t.kind})
+	all, err := call[api.GetReply](ctx, a, api.VerbGet, api.GetRequest{Kind: t.kind})
 	reply.Backlog = reply.Backlog || all.Backlog
 	for _, r := range all.Resources {
 		if fleet := &reply.Resources[0]; r.Ref == fleet.Ref {
@@ -40,11 +41,11 @@ func (a *App) getWhole(ctx context.Context, t target) (bus.GetReply, error) {
 
 // onlySums reports whether a resource is a fleet whose status says nothing that its
 // replicas' do not. busy holds the fleets that have a replica which is not Ready.
-func onlySums(r bus.Resource, busy map[spec.Ref]bool) bool {
+func onlySums(r api.Resource, busy map[spec.Ref]bool) bool {
 	return isFleet(r) && (busy[r.Ref] || (r.Status.Requested == "" && r.Status.Reason != status.GuestGone))
 }
 
-func busyFleets(resources []bus.Resource) map[spec.Ref]bool {
+func busyFleets(resources []api.Resource) map[spec.Ref]bool {
 	busy := map[spec.Ref]bool{}
 	for _, r := range resources {
 		if r.Status.ReplicaOf != "" && r.Status.Phase != status.Ready {
@@ -55,7 +56,7 @@ func busyFleets(resources []bus.Resource) map[spec.Ref]bool {
 }
 
 // describeReplicas names every one: by itself, or among many as part of a run.
-func describeReplicas(replicas []bus.Resource) string {
+func describeReplicas(replicas []api.Resource) string {
 	var names []string
 	for _, r := range replicas {
 		name := r.Name
@@ -68,14 +69,14 @@ func describeReplicas(replicas []bus.Resource) string {
 		names = runsOf(replicas)
 	}
 	text := display.Count(len(replicas), "replica")
-	if spare := len(slices.DeleteFunc(slices.Clone(replicas), func(r bus.Resource) bool { return !r.Status.Spare })); spare > 0 {
+	if spare := len(slices.DeleteFunc(slices.Clone(replicas), func(r api.Resource) bool { return !r.Status.Spare })); spare > 0 {
 		text += fmt.Sprintf(", %d of them spare", spare)
 	}
 	return text + ": " + strings.Join(names, ", ")
 }
 
 // runsOf returns "db-1 to db-40" for each run of replicas with no gap.
-func runsOf(replicas []bus.Resource) (runs []string) {
+func runsOf(replicas []api.Resource) (runs []string) {
 	for len(replicas) > 0 {
 		n, first := 1, replicas[0]
 		_, index := splitNumber(first.Name)

@@ -5,27 +5,28 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
-func replica(index int, reason status.Reason) bus.Resource {
-	return resource(spec.KindVM, fmt.Sprint("db-", index), reason, bus.Status{ReplicaOf: "db", VMID: 200 + index, Node: "pve1", Spare: reason == status.ScaledIn})
+func replica(index int, reason status.Reason) api.Resource {
+	return resource(spec.KindVM, fmt.Sprint("db-", index), reason, api.Status{ReplicaOf: "db", VMID: 200 + index, Node: "pve1", Spare: reason == status.ScaledIn})
 }
 
-func fleet(replicas ...bus.Resource) []bus.Resource {
-	return append([]bus.Resource{resource(spec.KindVM, "db", status.Converged, bus.Status{Replicas: &bus.Replicas{Wanted: len(replicas)}})}, replicas...)
+func fleet(replicas ...api.Resource) []api.Resource {
+	return append([]api.Resource{resource(spec.KindVM, "db", status.Converged, api.Status{Replicas: &api.Replicas{Wanted: len(replicas)}})}, replicas...)
 }
 
 func TestADeleteNamesAllThatGoes(t *testing.T) {
-	var many []bus.Resource
+	var many []api.Resource
 	for i := range 40 {
 		many = append(many, replica(i+1, status.Converged))
 	}
 	for want, c := range map[string]struct {
 		name      string
-		resources []bus.Resource
+		resources []api.Resource
 	}{
 		"destroy vm db. That is 2 replicas, 1 of them spare: db-1 (201 on pve1), db-2 (202 on pve1). Go": {"db", fleet(many[0], replica(2, status.ScaledIn))},
 		"41 replicas, 1 of them spare: db-1 to db-40, db-42. Go":                                         {"db", fleet(append(many, replica(42, status.ScaledIn))...)},
@@ -37,18 +38,18 @@ func TestADeleteNamesAllThatGoes(t *testing.T) {
 }
 
 func TestAPlanPrintsOnceWhatReplicasShare(t *testing.T) {
-	var reply bus.PlanReply
+	var reply api.PlanReply
 	for i, memory := range []string{"2048", "2048", "4096", "2048"} {
 		name := fmt.Sprint("db-", i+1)
-		reply.Resources = append(reply.Resources, bus.Planned{
-			Ref: spec.Ref{Kind: spec.KindVM, Name: name}, ReplicaOf: "db", Action: bus.PlanCreate, VMID: 210 + i, Node: fmt.Sprint("pve", i+1),
+		reply.Resources = append(reply.Resources, api.Planned{
+			Ref: spec.Ref{Kind: spec.KindVM, Name: name}, ReplicaOf: "db", Action: api.PlanCreate, VMID: 210 + i, Node: fmt.Sprint("pve", i+1),
 			Changes: []status.Change{{Field: "ipconfig0", To: fmt.Sprintf("ip=192.0.2.%d/24", 21+i)}, {Field: "memory", To: memory}},
-			Wait:    &bus.Wait{Reason: status.Paused, Message: "paused", Next: "pvectl resume vm " + name},
+			Wait:    &api.Wait{Reason: status.Paused, Message: "paused", Next: "pvectl resume vm " + name},
 		})
 	}
 	reply.Resources[1].Notes = []string{"pve2 is short of memory"}
 	s := newStage(t)
-	s.reply(bus.VerbPlan, reply)
+	s.reply(api.VerbPlan, reply)
 	s.run("plan -f "+folder(t, "db.yaml", vmDocument("db"))).expectStdout(t, 2, `
 + create 3 replicas of vm db
     + memory  2048

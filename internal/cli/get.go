@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func init() { register(groupInspect, getCommand) }
@@ -38,9 +39,9 @@ func getCommand(a *App) *cobra.Command {
 			return err
 		case refuseEmpty(cmd, "node", "set") != nil:
 			return refuseEmpty(cmd, "node", "set")
-		case *set != "" && (t.kind == bus.KindFile || t.kind == bus.KindVolume):
+		case *set != "" && (t.kind == api.KindFile || t.kind == api.KindVolume):
 			return usageError(cmd, "files and volumes are in no set; leave --set out")
-		case *watch && (t.kind == bus.KindFile || t.kind == bus.KindVolume):
+		case *watch && (t.kind == api.KindFile || t.kind == api.KindVolume):
 			return usageError(cmd, "--watch follows resources; for files and volumes, use \"pvectl events --follow\"")
 		}
 		l := listing{t, *node, *set, *output}
@@ -65,23 +66,23 @@ func getCommand(a *App) *cobra.Command {
 }
 
 // narrow leaves out what is on other nodes, or in other sets.
-func (l listing) narrow(reply bus.GetReply) bus.GetReply {
+func (l listing) narrow(reply api.GetReply) api.GetReply {
 	if l.set != "" {
-		reply.Resources = slices.DeleteFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Set != l.set })
-		reply.Undocumented = slices.DeleteFunc(reply.Undocumented, func(u bus.Undocumented) bool { return u.Set != l.set })
+		reply.Resources = slices.DeleteFunc(reply.Resources, func(r api.Resource) bool { return r.Status.Set != l.set })
+		reply.Undocumented = slices.DeleteFunc(reply.Undocumented, func(u api.Undocumented) bool { return u.Set != l.set })
 	}
 	if l.node != "" {
-		reply.Resources = slices.DeleteFunc(reply.Resources, func(r bus.Resource) bool { return r.Status.Node != l.node })
-		reply.Files = slices.DeleteFunc(reply.Files, func(f bus.FileStatus) bool { return f.Node != l.node })
-		reply.Volumes = slices.DeleteFunc(reply.Volumes, func(v bus.DetachedVolume) bool { return v.Node != l.node })
-		reply.Undocumented = slices.DeleteFunc(reply.Undocumented, func(u bus.Undocumented) bool { return u.Node != l.node })
+		reply.Resources = slices.DeleteFunc(reply.Resources, func(r api.Resource) bool { return r.Status.Node != l.node })
+		reply.Files = slices.DeleteFunc(reply.Files, func(f api.FileStatus) bool { return f.Node != l.node })
+		reply.Volumes = slices.DeleteFunc(reply.Volumes, func(v api.DetachedVolume) bool { return v.Node != l.node })
+		reply.Undocumented = slices.DeleteFunc(reply.Undocumented, func(u api.Undocumented) bool { return u.Node != l.node })
 	}
 	return reply
 }
 
-func (a *App) printListing(l listing, reply bus.GetReply) error {
+func (a *App) printListing(l listing, reply api.GetReply) error {
 	if len(reply.Undocumented) > 0 {
-		defer a.notes([]string{bus.DescribeUndocumented(reply.Undocumented), bus.UndocumentedNext})
+		defer a.notes([]string{api.DescribeUndocumented(reply.Undocumented), api.UndocumentedNext})
 	}
 	switch t := l.target; {
 	case l.node != "" && l.output == formatText && len(reply.Resources)+len(reply.Files)+len(reply.Volumes) == 0:
@@ -90,9 +91,9 @@ func (a *App) printListing(l listing, reply bus.GetReply) error {
 	case l.set != "" && l.output == formatText && len(reply.Resources) == 0:
 		a.Err.Linef("The set %s has no %s.", l.set, cmp.Or(t.String(), "document"))
 		return nil
-	case t.kind == bus.KindFile:
+	case t.kind == api.KindFile:
 		return a.print(l.output, list(reply.Files), func() { a.printFiles(reply.Files) })
-	case t.kind == bus.KindVolume:
+	case t.kind == api.KindVolume:
 		return a.print(l.output, list(reply.Volumes), func() { a.printVolumes(reply.Volumes) })
 	case t.name != "" && l.node == "" && len(reply.Resources) > 0:
 		return a.print(l.output, reply.Resources[0], func() { a.printResources(t, reply.Resources) })
@@ -101,7 +102,7 @@ func (a *App) printListing(l listing, reply bus.GetReply) error {
 }
 
 // noteState tells what holds for all resources.
-func (a *App) noteState(reply bus.GetReply) {
+func (a *App) noteState(reply api.GetReply) {
 	if reply.Paused {
 		a.notes([]string{`everything is paused; "pvectl resume --all" goes on`})
 	}
@@ -109,40 +110,40 @@ func (a *App) noteState(reply bus.GetReply) {
 		a.notes([]string{fmt.Sprintf("node %s is drained; \"pvectl undrain %[1]s\" brings its guests back", node)})
 	}
 	if reply.Backlog {
-		a.notes([]string{bus.Backlog})
+		a.notes([]string{api.Backlog})
 	}
 }
 
 // column is one column of a kind's table, between the name and the phase.
 type column struct {
 	header string
-	cell   func(bus.Status) string
+	cell   func(api.Status) string
 }
 
 var (
-	nodeColumn   = column{"NODE", func(s bus.Status) string { return s.Node }}
+	nodeColumn   = column{"NODE", func(s api.Status) string { return s.Node }}
 	guestColumns = []column{
-		{"VMID", func(s bus.Status) string { return number(s.VMID) }},
+		{"VMID", func(s api.Status) string { return number(s.VMID) }},
 		nodeColumn,
-		{"POWER", func(s bus.Status) string { return s.Power }},
-		{"ADDRESS", func(s bus.Status) string { return cmp.Or(addressTexts(s.Addresses)...) }},
-		{"IMAGE", func(s bus.Status) string { return s.Image }},
-		{"DIGEST", func(s bus.Status) string { return s.Digest.Short() }},
+		{"POWER", func(s api.Status) string { return s.Power }},
+		{"ADDRESS", func(s api.Status) string { return cmp.Or(addressTexts(s.Addresses)...) }},
+		{"IMAGE", func(s api.Status) string { return s.Image }},
+		{"DIGEST", func(s api.Status) string { return s.Digest.Short() }},
 	}
 	tables = []struct {
 		kind    spec.Kind
 		columns []column
 	}{
 		{spec.KindImage, []column{
-			{"FILE", func(s bus.Status) string { return s.File }},
-			{"DIGEST", func(s bus.Status) string { return s.Digest.Short() }},
+			{"FILE", func(s api.Status) string { return s.File }},
+			{"DIGEST", func(s api.Status) string { return s.Digest.Short() }},
 			{"UP-TO-DATE", upToDate},
 		}},
 		{spec.KindDisk, []column{
-			{"SIZE", func(s bus.Status) string { return display.Bytes(s.SizeBytes) }},
+			{"SIZE", func(s api.Status) string { return display.Bytes(s.SizeBytes) }},
 			nodeColumn,
-			{"VOLUME", func(s bus.Status) string { return s.Volume }},
-			{"USED-BY", func(s bus.Status) string { return s.UsedBy }},
+			{"VOLUME", func(s api.Status) string { return s.Volume }},
+			{"USED-BY", func(s api.Status) string { return s.UsedBy }},
 		}},
 		{spec.KindVM, guestColumns},
 		{spec.KindContainer, guestColumns},
@@ -152,7 +153,7 @@ var (
 )
 
 // printResources prints one table for each kind.
-func (a *App) printResources(t target, resources []bus.Resource) {
+func (a *App) printResources(t target, resources []api.Resource) {
 	if len(resources) == 0 {
 		a.Err.Linef("There is no %s yet; \"pvectl apply -f FILE\" adds one.", cmp.Or(t.kind, "document"))
 	}
@@ -179,7 +180,7 @@ func (a *App) printResources(t target, resources []bus.Resource) {
 	}
 }
 
-func (a *App) resourceRow(resource bus.Resource, columns []column) display.Row {
+func (a *App) resourceRow(resource api.Resource, columns []column) display.Row {
 	s := resource.Status
 	row := display.Cells(resource.Name)
 	for _, c := range columns {
@@ -198,14 +199,14 @@ func (a *App) resourceRow(resource bus.Resource, columns []column) display.Row {
 	return slices.Concat(row, display.Row{phaseSpan(s.Phase)}, display.Cells(dash(since), reason))
 }
 
-func upToDate(s bus.Status) string {
+func upToDate(s api.Status) string {
 	if s.Rollout == nil {
 		return ""
 	}
 	return fmt.Sprintf("%d/%d", s.Rollout.UpToDate, s.Rollout.Guests)
 }
 
-func (a *App) printFiles(files []bus.FileStatus) {
+func (a *App) printFiles(files []api.FileStatus) {
 	if len(files) == 0 {
 		a.Err.Linef("No agent has announced an image file; \"pvectl doctor\" shows whether the agents are heard.")
 		return
@@ -231,7 +232,7 @@ func (a *App) printFiles(files []bus.FileStatus) {
 	a.Out.Table([]string{"NODE", "FILE", "SIZE", "VIRTUAL", "FORMAT", "DIGEST", "CHECKSUM", "NOTE"}, rows)
 }
 
-func (a *App) printVolumes(volumes []bus.DetachedVolume) {
+func (a *App) printVolumes(volumes []api.DetachedVolume) {
 	if len(volumes) == 0 {
 		a.Err.Linef("No volume is detached.")
 		return

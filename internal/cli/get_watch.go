@@ -8,12 +8,13 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // listing is what get shows.
@@ -23,7 +24,7 @@ type listing struct {
 	output    format
 }
 
-func (l listing) includes(r bus.Resource) bool {
+func (l listing) includes(r api.Resource) bool {
 	return l.target.includes(r) && (l.node == "" || l.node == r.Status.Node) && (l.set == "" || l.set == r.Status.Set)
 }
 
@@ -32,12 +33,12 @@ func (l listing) includes(r bus.Resource) bool {
 type listWatcher struct {
 	*App
 	listing
-	shown map[spec.Ref]bus.Resource
+	shown map[spec.Ref]api.Resource
 }
 
 // follow prints the resources that have been listed, and then their changes until ctx ends.
-func (a *App) follow(ctx context.Context, l listing, listed []bus.Resource, updates <-chan *nats.Msg) error {
-	f := listWatcher{a, l, map[spec.Ref]bus.Resource{}}
+func (a *App) follow(ctx context.Context, l listing, listed []api.Resource, updates <-chan *nats.Msg) error {
+	f := listWatcher{a, l, map[spec.Ref]api.Resource{}}
 	for _, r := range listed {
 		if f.shown[r.Ref] = r; l.output != formatText {
 			f.stream(r)
@@ -70,7 +71,7 @@ func (a *App) follow(ctx context.Context, l listing, listed []bus.Resource, upda
 }
 
 func (f listWatcher) hear(msg *nats.Msg) {
-	var r bus.Resource
+	var r api.Resource
 	if json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
 		return
 	}
@@ -81,7 +82,7 @@ func (f listWatcher) hear(msg *nats.Msg) {
 
 func (f listWatcher) compare(ctx context.Context, updates <-chan *nats.Msg) error {
 	reply, err := f.getWhole(ctx, f.target)
-	if err != nil && !refusedWith(err, bus.CodeNotFound) {
+	if err != nil && !refusedWith(err, api.CodeNotFound) {
 		return err
 	}
 	// A message that has come meanwhile may be older or newer than the list, so it goes instead.
@@ -94,20 +95,20 @@ func (f listWatcher) compare(ctx context.Context, updates <-chan *nats.Msg) erro
 	present := map[spec.Ref]bool{}
 	for _, r := range reply.Resources {
 		_, known := f.shown[r.Ref]
-		if present[r.Ref] = true; !heard[bus.StatusSubject(r.Ref)] && (known || f.includes(r)) {
+		if present[r.Ref] = true; !heard[api.StatusSubject(r.Ref)] && (known || f.includes(r)) {
 			f.show(r)
 		}
 	}
 	for ref := range f.shown {
-		if !present[ref] && !heard[bus.StatusSubject(ref)] {
-			f.show(bus.Resource{Ref: ref, Status: bus.Status{Phase: status.Gone}})
+		if !present[ref] && !heard[api.StatusSubject(ref)] {
+			f.show(api.Resource{Ref: ref, Status: api.Status{Phase: status.Gone}})
 		}
 	}
 	return nil
 }
 
 // show prints a resource if a column of get has changed. One that has left the node is printed a last time.
-func (f listWatcher) show(r bus.Resource) {
+func (f listWatcher) show(r api.Resource) {
 	before, known := f.shown[r.Ref]
 	if f.shown[r.Ref] = r; r.Status.Phase == status.Gone || !f.includes(r) {
 		delete(f.shown, r.Ref)
@@ -118,14 +119,14 @@ func (f listWatcher) show(r bus.Resource) {
 	f.stream(r)
 }
 
-func (f listWatcher) stream(r bus.Resource) {
+func (f listWatcher) stream(r api.Resource) {
 	r.Document = nil
 	if f.output == formatJSON {
 		line, _ := encodeJSON(r, "") // It came as JSON.
 		f.Out.Data(line)
 		return
 	}
-	_ = f.print(f.output, []bus.Resource{r}, func() {
+	_ = f.print(f.output, []api.Resource{r}, func() {
 		text := prefixed(" [", strings.Join(cellsOf(r), " "))
 		if text != "" {
 			text += "]"
@@ -138,7 +139,7 @@ func (f listWatcher) stream(r bus.Resource) {
 }
 
 // cellsOf returns what a resource's row has between its name and its phase, less what is empty.
-func cellsOf(r bus.Resource) (cells []string) {
+func cellsOf(r api.Resource) (cells []string) {
 	for _, table := range tables {
 		for _, c := range table.columns {
 			if cell := c.cell(r.Status); table.kind == r.Kind && cell != "" {

@@ -5,25 +5,26 @@ import (
 	"fmt"
 	"slices"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // goal is a condition to wait for.
 type goal interface {
 	// fetch asks the orchestrator for the resources that evaluate needs.
-	fetch(ctx context.Context, a *App) ([]bus.Resource, error)
+	fetch(ctx context.Context, a *App) ([]api.Resource, error)
 	// shows reports whether changes of a resource's status are logged.
-	shows(resource bus.Resource) bool
+	shows(resource api.Resource) bool
 	// evaluate is given the fetched resources, and any others for which shows is true.
-	evaluate(resources []bus.Resource) verdict
+	evaluate(resources []api.Resource) verdict
 }
 
 // verdict lists the resources that keep a goal from being reached.
 type verdict struct {
-	pending, failed []bus.Resource
+	pending, failed []api.Resource
 	// summary is what to say once nothing is pending or failed.
 	summary string
 }
@@ -33,14 +34,14 @@ func (v verdict) final() bool { return len(v.failed) > 0 || len(v.pending) == 0 
 // afterRollbacks delays a failure while a resource that it concerns is being rolled back,
 // so that the caller finds the guests at rest. A rollback that is stuck is reported with
 // the failure.
-func (v verdict) afterRollbacks(resources []bus.Resource, concerns func(bus.Resource) bool) verdict {
+func (v verdict) afterRollbacks(resources []api.Resource, concerns func(api.Resource) bool) verdict {
 	if len(v.failed) == 0 {
 		return v
 	}
-	var moving []bus.Resource
+	var moving []api.Resource
 	for _, r := range resources {
 		s := r.Status
-		i := slices.IndexFunc(v.failed, func(failed bus.Resource) bool { return failed.Ref == r.Ref })
+		i := slices.IndexFunc(v.failed, func(failed api.Resource) bool { return failed.Ref == r.Ref })
 		switch {
 		case i < 0 && !concerns(r), isFleet(r):
 		case s.Reason == status.RollingBack, s.GoingBack && r.Kind.IsGuest() && s.Phase == status.Working:
@@ -55,10 +56,10 @@ func (v verdict) afterRollbacks(resources []bus.Resource, concerns func(bus.Reso
 	return v
 }
 
-func (a *App) get(ctx context.Context, t target) ([]bus.Resource, error) {
+func (a *App) get(ctx context.Context, t target) ([]api.Resource, error) {
 	reply, err := a.getWhole(ctx, t)
 	if err == nil && reply.Backlog {
-		err = bus.Errorf(bus.CodeUnavailable, "%s", bus.Backlog) // What is Ready now may be about to change.
+		err = api.Errorf(api.CodeUnavailable, "%s", api.Backlog) // What is Ready now may be about to change.
 	}
 	return reply.Resources, err
 }
@@ -82,9 +83,9 @@ type converged struct {
 // deferredReasons are those of a guest that waits to begin work which no command asked for.
 var deferredReasons = []status.Reason{status.RolloutHalted, status.WindowClosed, status.RestartNeeded}
 
-func (c *converged) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (c *converged) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 	resources, err := a.get(ctx, c.target)
-	if c.known && refusedWith(err, bus.CodeNotFound) {
+	if c.known && refusedWith(err, api.CodeNotFound) {
 		return nil, nil
 	}
 	if err != nil {
@@ -103,17 +104,17 @@ func (c *converged) covers(ref spec.Ref) bool {
 	return c.target.covers(ref) && (c.only == nil || c.only[ref])
 }
 
-func (c *converged) includes(r bus.Resource) bool { return c.covers(r.Ref) || c.covers(fleetOf(r)) }
+func (c *converged) includes(r api.Resource) bool { return c.covers(r.Ref) || c.covers(fleetOf(r)) }
 
-func (c *converged) shows(r bus.Resource) bool {
+func (c *converged) shows(r api.Resource) bool {
 	return c.includes(r) || (r.Status.Image != "" && c.covers(imageOf(r)))
 }
 
-func imageOf(guest bus.Resource) spec.Ref {
+func imageOf(guest api.Resource) spec.Ref {
 	return spec.Ref{Kind: spec.KindImage, Name: guest.Status.Image}
 }
 
-func (c *converged) evaluate(resources []bus.Resource) verdict {
+func (c *converged) evaluate(resources []api.Resource) verdict {
 	var v verdict
 	count, busy := 0, busyFleets(resources)
 	for _, r := range resources {
@@ -153,44 +154,44 @@ func (c *converged) evaluate(resources []bus.Resource) verdict {
 	return v
 }
 
-func behind(s bus.Status) bool { return s.Rollout != nil && s.Rollout.Behind > 0 }
+func behind(s api.Status) bool { return s.Rollout != nil && s.Rollout.Behind > 0 }
 
 // guestsServed is the goal that each guest of an Image has served a command.
 type guestsServed struct{ image target }
 
-func (guestsServed) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (guestsServed) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 	return a.get(ctx, target{})
 }
 
-func (g guestsServed) shows(r bus.Resource) bool {
+func (g guestsServed) shows(r api.Resource) bool {
 	return r.Kind.IsGuest() && g.image.covers(imageOf(r))
 }
 
-func (g guestsServed) evaluate(resources []bus.Resource) verdict {
-	guests := slices.DeleteFunc(slices.Clone(resources), func(r bus.Resource) bool { return !g.shows(r) })
+func (g guestsServed) evaluate(resources []api.Resource) verdict {
+	guests := slices.DeleteFunc(slices.Clone(resources), func(r api.Resource) bool { return !g.shows(r) })
 	return (&converged{served: true}).evaluate(guests)
 }
 
 // rolledBack is the goal of a rollback, whose success is a phase of Failed.
 type rolledBack struct{ target target }
 
-func (g rolledBack) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (g rolledBack) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 	if slices.Contains(guestKinds, g.target.kind) {
 		return a.get(ctx, g.target)
 	}
 	return a.get(ctx, target{})
 }
 
-func (g rolledBack) shows(r bus.Resource) bool {
+func (g rolledBack) shows(r api.Resource) bool {
 	return r.Kind.IsGuest() && !isFleet(r) && (g.target.includes(r) || g.target.covers(imageOf(r)))
 }
 
-func (g rolledBack) evaluate(resources []bus.Resource) verdict {
+func (g rolledBack) evaluate(resources []api.Resource) verdict {
 	v := verdict{summary: fmt.Sprintf("%s is rolled back.", g.target)}
 	// One guest's failure does not stop the others, so it is reported once they are done.
-	working := slices.ContainsFunc(resources, func(r bus.Resource) bool { return g.shows(r) && r.Status.Phase == status.Working })
-	var image bus.Status
-	if i := slices.IndexFunc(resources, func(r bus.Resource) bool { return r.Kind == spec.KindImage && g.target.covers(r.Ref) }); i >= 0 {
+	working := slices.ContainsFunc(resources, func(r api.Resource) bool { return g.shows(r) && r.Status.Phase == status.Working })
+	var image api.Status
+	if i := slices.IndexFunc(resources, func(r api.Resource) bool { return r.Kind == spec.KindImage && g.target.covers(r.Ref) }); i >= 0 {
 		image = resources[i].Status
 	}
 	for _, r := range resources {
@@ -212,16 +213,16 @@ func (g rolledBack) evaluate(resources []bus.Resource) verdict {
 // volumeFreed is the goal that a detached volume is no longer listed.
 type volumeFreed string
 
-func (g volumeFreed) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
-	reply, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: bus.KindVolume})
-	if !slices.ContainsFunc(reply.Volumes, func(v bus.DetachedVolume) bool { return v.Volume == string(g) }) {
+func (g volumeFreed) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
+	reply, err := call[api.GetReply](ctx, a, api.VerbGet, api.GetRequest{Kind: api.KindVolume})
+	if !slices.ContainsFunc(reply.Volumes, func(v api.DetachedVolume) bool { return v.Volume == string(g) }) {
 		return nil, err
 	}
-	return []bus.Resource{withStatus(bus.Resource{}, status.Deleting, "volume %s is still there", string(g))}, nil
+	return []api.Resource{withStatus(api.Resource{}, status.Deleting, "volume %s is still there", string(g))}, nil
 }
 
-func (volumeFreed) shows(bus.Resource) bool { return false }
+func (volumeFreed) shows(api.Resource) bool { return false }
 
-func (g volumeFreed) evaluate(resources []bus.Resource) verdict {
+func (g volumeFreed) evaluate(resources []api.Resource) verdict {
 	return verdict{pending: resources, summary: fmt.Sprintf("volume %s is gone.", string(g))}
 }

@@ -8,11 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 var digestDigits = regexp.MustCompile(`^[0-9a-f]{12,64}$`)
@@ -43,13 +44,13 @@ func (g onDigest) aboutGuest() bool { return slices.Contains(guestKinds, g.targe
 
 // fetch also finds a file that has the digest but that an Image does not match, and adds
 // it to that Image's candidates with Lost set.
-func (g onDigest) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (g onDigest) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 	resources, err := g.fetchImages(ctx, a)
 	if err != nil || !slices.ContainsFunc(resources, g.lacksDigest) {
 		return resources, err
 	}
-	listed, err := call[bus.GetReply](ctx, a, bus.VerbGet, bus.GetRequest{Kind: bus.KindFile})
-	i := slices.IndexFunc(listed.Files, func(file bus.FileStatus) bool { return g.digest.is(file.Digest) })
+	listed, err := call[api.GetReply](ctx, a, api.VerbGet, api.GetRequest{Kind: api.KindFile})
+	i := slices.IndexFunc(listed.Files, func(file api.FileStatus) bool { return g.digest.is(file.Digest) })
 	if err != nil || i < 0 {
 		return resources, err
 	}
@@ -57,7 +58,7 @@ func (g onDigest) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 	resources, err = g.fetchImages(ctx, a)
 	for _, r := range resources {
 		if file := listed.Files[i]; g.lacksDigest(r) {
-			r.Status.Detail.Candidates = append(r.Status.Detail.Candidates, bus.Candidate{
+			r.Status.Detail.Candidates = append(r.Status.Detail.Candidates, api.Candidate{
 				File: file.Volume, Digest: file.Digest, Lost: "the Image's match or storage leaves it out",
 			})
 		}
@@ -65,12 +66,12 @@ func (g onDigest) fetch(ctx context.Context, a *App) ([]bus.Resource, error) {
 	return resources, err
 }
 
-func (g onDigest) lacksDigest(r bus.Resource) bool {
+func (g onDigest) lacksDigest(r api.Resource) bool {
 	return r.Status.Detail != nil && !g.digest.is(r.Status.Digest) && len(g.filesOf(r.Status)) == 0
 }
 
 // fetchImages asks for Images by name, since only that gives their candidates.
-func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, error) {
+func (g onDigest) fetchImages(ctx context.Context, a *App) ([]api.Resource, error) {
 	t := g.target
 	if t.kind == "" {
 		t.kind = spec.KindImage.Word()
@@ -79,7 +80,7 @@ func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, erro
 	if err != nil || (t.name != "" && !g.aboutGuest()) {
 		return found, err
 	}
-	var resources []bus.Resource
+	var resources []api.Resource
 	fetched := map[string]bool{"": true}
 	for _, r := range found {
 		name := r.Name
@@ -91,7 +92,7 @@ func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, erro
 		}
 		fetched[name] = true
 		images, err := a.get(ctx, target{spec.KindImage.Word(), name})
-		if err != nil && !refusedWith(err, bus.CodeNotFound) {
+		if err != nil && !refusedWith(err, api.CodeNotFound) {
 			return nil, err
 		}
 		resources = append(resources, images...)
@@ -99,19 +100,19 @@ func (g onDigest) fetchImages(ctx context.Context, a *App) ([]bus.Resource, erro
 	return resources, nil
 }
 
-func (g onDigest) shows(r bus.Resource) bool {
+func (g onDigest) shows(r api.Resource) bool {
 	if g.aboutGuest() {
 		return g.target.includes(r)
 	}
 	return g.target.covers(r.Ref) || g.target.covers(imageOf(r))
 }
 
-func (g onDigest) evaluate(resources []bus.Resource) verdict {
+func (g onDigest) evaluate(resources []api.Resource) verdict {
 	if g.aboutGuest() {
 		return g.evaluateGuest(resources)
 	}
 	var v verdict
-	var unaware, lost []bus.Resource
+	var unaware, lost []api.Resource
 	var names []string
 	var running, guests int
 	for _, r := range resources {
@@ -143,7 +144,7 @@ func (g onDigest) evaluate(resources []bus.Resource) verdict {
 			v.failed = lost
 		}
 		if len(unaware) == 0 && len(v.failed) == 0 {
-			v.pending = []bus.Resource{withStatus(bus.Resource{}, status.ImageMissing, "there is no Image yet")}
+			v.pending = []api.Resource{withStatus(api.Resource{}, status.ImageMissing, "there is no Image yet")}
 		}
 	}
 	v.summary = fmt.Sprintf("Every guest that follows image %s runs %s.", strings.Join(names, ", "), g.digest)
@@ -154,16 +155,16 @@ func (g onDigest) evaluate(resources []bus.Resource) verdict {
 }
 
 // excluded is the failure of guests that ask for new images, and will never get this one by themselves.
-func (g onDigest) excluded(r bus.Resource, guests []string) bus.Resource {
+func (g onDigest) excluded(r api.Resource, guests []string) api.Resource {
 	r = withStatus(r, status.Outdated, "%s will not reach %s in spite of onNewImage: a boot disk that we did not make is replaced only when asked", g.digest, strings.Join(guests, ", "))
 	r.Status.Phase, r.Status.Next = status.Failed, "pvectl rebuild "+guests[0]
 	return r
 }
 
-func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
-	i := slices.IndexFunc(resources, func(r bus.Resource) bool { return g.target.covers(r.Ref) })
+func (g onDigest) evaluateGuest(resources []api.Resource) verdict {
+	i := slices.IndexFunc(resources, func(r api.Resource) bool { return g.target.covers(r.Ref) })
 	if i < 0 {
-		return verdict{failed: []bus.Resource{withStatus(bus.Resource{}, status.GuestGone, "%s is gone", g.target)}}
+		return verdict{failed: []api.Resource{withStatus(api.Resource{}, status.GuestGone, "%s is gone", g.target)}}
 	}
 	if isFleet(resources[i]) {
 		return g.evaluateFleet(resources[i], resources)
@@ -172,8 +173,8 @@ func (g onDigest) evaluateGuest(resources []bus.Resource) verdict {
 }
 
 // evaluateFleet leaves out the spare replicas, which run nothing.
-func (g onDigest) evaluateFleet(fleet bus.Resource, resources []bus.Resource) (v verdict) {
-	images := slices.DeleteFunc(slices.Clone(resources), func(r bus.Resource) bool { return r.Kind != spec.KindImage })
+func (g onDigest) evaluateFleet(fleet api.Resource, resources []api.Resource) (v verdict) {
+	images := slices.DeleteFunc(slices.Clone(resources), func(r api.Resource) bool { return r.Kind != spec.KindImage })
 	var serving, running, unaware int
 	for _, r := range resources {
 		if fleetOf(r) != fleet.Ref || r.Status.Spare {
@@ -190,9 +191,9 @@ func (g onDigest) evaluateFleet(fleet bus.Resource, resources []bus.Resource) (v
 		}
 	}
 	// An Image's failure is the same for each.
-	v.failed = slices.CompactFunc(v.failed, func(a, b bus.Resource) bool { return a.Ref == b.Ref })
+	v.failed = slices.CompactFunc(v.failed, func(a, b api.Resource) bool { return a.Ref == b.Ref })
 	if unaware > 0 {
-		v.pending = append(v.pending, withStatus(bus.Resource{}, status.ImageMissing, "%s has %s on another image than %s", g.target, display.Count(unaware, "replica"), g.digest))
+		v.pending = append(v.pending, withStatus(api.Resource{}, status.ImageMissing, "%s has %s on another image than %s", g.target, display.Count(unaware, "replica"), g.digest))
 	}
 	if !onlySums(fleet, busyFleets(resources)) {
 		v.pending = append(v.pending, fleet)
@@ -203,42 +204,42 @@ func (g onDigest) evaluateFleet(fleet bus.Resource, resources []bus.Resource) (v
 	return v
 }
 
-func (g onDigest) evaluateOne(guest bus.Resource, resources []bus.Resource) verdict {
+func (g onDigest) evaluateOne(guest api.Resource, resources []api.Resource) verdict {
 	s := guest.Status
 	runsIt := g.digest.is(s.Digest)
 	switch {
 	case s.Phase == status.Ready && runsIt && !s.SoaksUntil.IsZero():
-		return verdict{pending: []bus.Resource{withStatus(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
+		return verdict{pending: []api.Resource{withStatus(guest, status.Soaking, "it runs %s, and is checked again at %s", g.digest, s.SoaksUntil.Format(time.RFC3339))}}
 	case s.Phase == status.Ready && runsIt:
 		return verdict{summary: fmt.Sprintf("%s runs %s.", g.target, g.digest)}
-	case s.Phase != status.Working && slices.ContainsFunc(resources, func(r bus.Resource) bool {
+	case s.Phase != status.Working && slices.ContainsFunc(resources, func(r api.Resource) bool {
 		return r.Status.Rollout != nil && slices.Contains(r.Status.Rollout.Excluded, guest.String())
 	}):
-		return verdict{failed: []bus.Resource{g.excluded(guest, []string{guest.String()})}}
+		return verdict{failed: []api.Resource{g.excluded(guest, []string{guest.String()})}}
 	case s.Phase == status.Ready && !s.Follows:
 		return verdict{summary: fmt.Sprintf("%s is ready. It does not follow new images, and does not run %s.", g.target, g.digest)}
 	case s.Phase == status.Failed && (g.digest.is(s.FailedDigest) || (runsIt && s.FailedDigest == "")):
-		return verdict{failed: []bus.Resource{guest}}
+		return verdict{failed: []api.Resource{guest}}
 	case slices.ContainsFunc(s.Blocked, g.digest.is):
-		return verdict{failed: []bus.Resource{g.blocked(guest)}}
+		return verdict{failed: []api.Resource{g.blocked(guest)}}
 	}
 	for _, r := range resources {
 		if failure, failed := g.failureOfImage(r); r.Ref == imageOf(guest) && failed && !runsIt && s.Follows {
-			return verdict{failed: []bus.Resource{failure}}
+			return verdict{failed: []api.Resource{failure}}
 		}
 		// A guest that is at work may be on its way back to the digest.
 		if loss, lost := g.whyNotChosen(r); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
-			return verdict{failed: []bus.Resource{loss}}
+			return verdict{failed: []api.Resource{loss}}
 		}
 	}
 	if s.Phase == status.Ready {
 		guest = withStatus(guest, status.ImageMissing, "it runs %s, and not yet %s", s.Digest.Short(), g.digest)
 	}
-	return verdict{pending: []bus.Resource{guest}}
+	return verdict{pending: []api.Resource{guest}}
 }
 
 // failureOfImage reports only failures that concern this digest.
-func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
+func (g onDigest) failureOfImage(r api.Resource) (api.Resource, bool) {
 	s := r.Status
 	chosen := g.digest.is(s.Digest)
 	switch {
@@ -251,7 +252,7 @@ func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
 	}
 	// The same bytes may be rejected under one name and usable under another.
 	files := g.filesOf(s)
-	if !chosen && len(files) > 0 && !slices.ContainsFunc(files, func(c bus.Candidate) bool { return !c.Rejected }) {
+	if !chosen && len(files) > 0 && !slices.ContainsFunc(files, func(c api.Candidate) bool { return !c.Rejected }) {
 		failure := withStatus(r, status.ImageRejected, "%s: %s", files[0].File, files[0].Note)
 		failure.Status.Phase = status.Failed
 		return failure, true
@@ -260,8 +261,8 @@ func (g onDigest) failureOfImage(r bus.Resource) (bus.Resource, bool) {
 }
 
 // whyNotChosen says why an Image will not come to resolve to the digest, if it will not.
-func (g onDigest) whyNotChosen(r bus.Resource) (bus.Resource, bool) {
-	files := slices.DeleteFunc(g.filesOf(r.Status), func(c bus.Candidate) bool { return c.Rejected })
+func (g onDigest) whyNotChosen(r api.Resource) (api.Resource, bool) {
+	files := slices.DeleteFunc(g.filesOf(r.Status), func(c api.Candidate) bool { return c.Rejected })
 	if len(files) == 0 || files[0].Lost == "" {
 		return r, false
 	}
@@ -274,28 +275,28 @@ func (g onDigest) whyNotChosen(r bus.Resource) (bus.Resource, bool) {
 	return loss, true
 }
 
-func (g onDigest) filesOf(s bus.Status) []bus.Candidate {
+func (g onDigest) filesOf(s api.Status) []api.Candidate {
 	if s.Detail == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(s.Detail.Candidates), func(c bus.Candidate) bool { return !g.digest.is(c.Digest) })
+	return slices.DeleteFunc(slices.Clone(s.Detail.Candidates), func(c api.Candidate) bool { return !g.digest.is(c.Digest) })
 }
 
-func (g onDigest) notYetChosen(r bus.Resource) bus.Resource {
+func (g onDigest) notYetChosen(r api.Resource) api.Resource {
 	if files := g.filesOf(r.Status); len(files) > 0 {
 		return withStatus(r, status.ImageMissing, "%s is not the chosen file: %s", files[0].File, files[0].Note)
 	}
 	return withStatus(r, status.ImageMissing, "no matching file has the digest %s yet", g.digest)
 }
 
-func (g onDigest) blocked(r bus.Resource) bus.Resource {
+func (g onDigest) blocked(r api.Resource) api.Resource {
 	r = withStatus(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
 	r.Status.Next = "pvectl retry " + r.String()
 	return r
 }
 
 // withStatus returns a copy of a resource with another reason and message.
-func withStatus(r bus.Resource, reason status.Reason, format string, args ...any) bus.Resource {
-	r.Status = bus.Status{Phase: reason.Phase(), Reason: reason, Message: fmt.Sprintf(format, args...)}
+func withStatus(r api.Resource, reason status.Reason, format string, args ...any) api.Resource {
+	r.Status = api.Status{Phase: reason.Phase(), Reason: reason, Message: fmt.Sprintf(format, args...)}
 	return r
 }

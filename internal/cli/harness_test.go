@@ -12,14 +12,16 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 var (
@@ -37,20 +39,20 @@ type stage struct {
 	gets chan struct{}
 
 	mu        sync.Mutex
-	resources []bus.Resource
-	replies   map[bus.Verb]any
-	requests  map[bus.Verb][]string
+	resources []api.Resource
+	replies   map[api.Verb]any
+	requests  map[api.Verb][]string
 }
 
-func newStage(t *testing.T, resources ...bus.Resource) *stage {
+func newStage(t *testing.T, resources ...api.Resource) *stage {
 	t.Helper()
 	s := &stage{
 		t: t, server: bustest.Start(t), gets: make(chan struct{}, 1<<16), resources: resources,
-		replies: map[bus.Verb]any{}, requests: map[bus.Verb][]string{},
+		replies: map[api.Verb]any{}, requests: map[api.Verb][]string{},
 	}
 	s.conn = s.server.Connect()
-	handlers := map[bus.Verb]bus.Handler{}
-	for _, verb := range slices.Concat(bus.ReadVerbs, bus.ApplyVerbs, bus.AdminVerbs) {
+	handlers := map[api.Verb]bus.Handler{}
+	for _, verb := range slices.Concat(api.ReadVerbs, api.ApplyVerbs, api.AdminVerbs) {
 		handlers[verb] = func(_ context.Context, request bus.Request) ([]byte, error) { return s.answer(verb, request.Body) }
 	}
 	if _, err := bus.Serve(t.Context(), s.conn, handlers); err != nil {
@@ -62,54 +64,54 @@ func newStage(t *testing.T, resources ...bus.Resource) *stage {
 	return s
 }
 
-func (s *stage) answer(verb bus.Verb, body []byte) ([]byte, error) {
+func (s *stage) answer(verb api.Verb, body []byte) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.requests[verb] = append(s.requests[verb], string(body))
-	if verb == bus.VerbGet {
+	if verb == api.VerbGet {
 		s.gets <- struct{}{}
 	}
 	reply, set := s.replies[verb]
 	if err, ok := reply.(error); ok {
 		return nil, err
 	}
-	if set || verb != bus.VerbGet {
+	if set || verb != api.VerbGet {
 		return json.Marshal(reply)
 	}
-	var request bus.GetRequest
+	var request api.GetRequest
 	if err := json.Unmarshal(body, &request); err != nil {
 		return nil, err
 	}
-	found := slices.DeleteFunc(slices.Clone(s.resources), func(r bus.Resource) bool { return !target{request.Kind, request.Name}.covers(r.Ref) })
+	found := slices.DeleteFunc(slices.Clone(s.resources), func(r api.Resource) bool { return !target{request.Kind, request.Name}.covers(r.Ref) })
 	if request.Name != "" && len(found) == 0 {
-		return nil, bus.Errorf(bus.CodeNotFound, "there is no %s %s", request.Kind, request.Name)
+		return nil, api.Errorf(api.CodeNotFound, "there is no %s %s", request.Kind, request.Name)
 	}
-	return json.Marshal(bus.GetReply{Resources: found})
+	return json.Marshal(api.GetReply{Resources: found})
 }
 
-func (s *stage) reply(verb bus.Verb, reply any) {
+func (s *stage) reply(verb api.Verb, reply any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.replies[verb] = reply
 }
 
-func (s *stage) received(verb bus.Verb) string {
+func (s *stage) received(verb api.Verb) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return strings.Join(s.requests[verb], "\n")
 }
 
 // become replaces the resources, and tells nobody.
-func (s *stage) become(resources ...bus.Resource) {
+func (s *stage) become(resources ...api.Resource) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.resources = resources
 }
 
-func (s *stage) announce(r bus.Resource) {
+func (s *stage) announce(r api.Resource) {
 	s.t.Helper()
 	body, _ := json.Marshal(r)
-	if err := s.conn.Publish(bus.StatusSubject(r.Ref), body); err != nil {
+	if err := s.conn.Publish(api.StatusSubject(r.Ref), body); err != nil {
 		s.t.Fatal(err)
 	}
 }
@@ -160,13 +162,13 @@ func (r result) expectStdout(t *testing.T, code int, want string) {
 	}
 }
 
-func resource(kind spec.Kind, name string, reason status.Reason, s bus.Status) bus.Resource {
+func resource(kind spec.Kind, name string, reason status.Reason, s api.Status) api.Resource {
 	s.Phase, s.Reason = reason.Phase(), reason
-	return bus.Resource{Ref: spec.Ref{Kind: kind, Name: name}, Status: s}
+	return api.Resource{Ref: spec.Ref{Kind: kind, Name: name}, Status: s}
 }
 
-func vm(name string, reason status.Reason) bus.Resource {
-	return resource(spec.KindVM, name, reason, bus.Status{})
+func vm(name string, reason status.Reason) api.Resource {
+	return resource(spec.KindVM, name, reason, api.Status{})
 }
 
 // folder writes files, given as name and text in turn, and returns their folder.

@@ -4,9 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/inventory"
 )
 
@@ -41,7 +42,7 @@ With --list or --host it answers as an inventory script of Ansible does.`,
 		case *port == 0, *output != "prometheus" && cmd.Flags().Changed("port"):
 			return usageError(cmd, "--port goes with -o prometheus, and is from 1 to 65535")
 		}
-		reply, err := call[bus.InventoryReply](cmd.Context(), a, bus.VerbInventory, struct{}{})
+		reply, err := call[api.InventoryReply](cmd.Context(), a, api.VerbInventory, struct{}{})
 		if err != nil {
 			return err
 		}

@@ -8,27 +8,28 @@ import (
 	"strings"
 	"unicode"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 // markdownLimit leaves room in a comment on a pull request, of which GitHub takes 65,536 characters.
 const markdownLimit = 60_000
 
 // planMarkdown puts all of a user's text in one code block, where it can neither mention anyone nor format anything.
-func planMarkdown(reply bus.PlanReply) string {
+func planMarkdown(reply api.PlanReply) string {
 	var lines []string
-	signs := map[bus.PlanAction]string{bus.PlanCreate: "+", bus.PlanAdopt: "+", bus.PlanDelete: "-", bus.PlanNone: " "}
+	signs := map[api.PlanAction]string{api.PlanCreate: "+", api.PlanAdopt: "+", api.PlanDelete: "-", api.PlanNone: " "}
 	// What costs most comes first, and so is never left out.
-	resources := slices.SortedStableFunc(slices.Values(reply.Resources), func(a, b bus.Planned) int { return weight(b) - weight(a) })
+	resources := slices.SortedStableFunc(slices.Values(reply.Resources), func(a, b api.Planned) int { return weight(b) - weight(a) })
 	size, omitted := 0, 0
 	for _, p := range resources {
-		if p.Action == bus.PlanNone && isBare(p) {
+		if p.Action == api.PlanNone && isBare(p) {
 			continue
 		}
-		block := append([]string{fmt.Sprintf("%s %s %s %s", cmp.Or(signs[p.Action], "!"), strings.Replace(string(p.Action), string(bus.PlanNone), "keep", 1), p.Ref, place(p.VMID, p.Node))}, details(p)...)
+		block := append([]string{fmt.Sprintf("%s %s %s %s", cmp.Or(signs[p.Action], "!"), strings.Replace(string(p.Action), string(api.PlanNone), "keep", 1), p.Ref, place(p.VMID, p.Node))}, details(p)...)
 		if size += len(strings.Join(block, "\n")) + 1; size > markdownLimit {
 			omitted++
 			continue
@@ -49,14 +50,14 @@ func planMarkdown(reply bus.PlanReply) string {
 	return text + "Plan id: `" + reply.ID + "`\n"
 }
 
-func weight(p bus.Planned) int {
-	if p.Action == bus.PlanDelete {
+func weight(p api.Planned) int {
+	if p.Action == api.PlanDelete {
 		return len(effects)
 	}
 	return costOf(p)
 }
 
-func details(p bus.Planned) (lines []string) {
+func details(p api.Planned) (lines []string) {
 	add := func(format string, args ...any) {
 		lines = append(lines, "      "+strings.TrimSpace(strings.Join(strings.FieldsFunc(fmt.Sprintf(format, args...), unicode.IsControl), " ")))
 	}

@@ -8,30 +8,31 @@ import (
 	"time"
 	"unicode"
 
+	"pve-operator/api"
+
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v4"
 	"pgregory.net/rapid"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func TestPlan(t *testing.T) {
 	s := newStage(t)
 	line := "plan -f " + folder(t, "web.yaml", vmDocument("web"))
 	ref := func(name string) spec.Ref { return spec.Ref{Kind: spec.KindVM, Name: name} }
-	unchanged := bus.Planned{Ref: ref("mail"), Action: bus.PlanNone}
+	unchanged := api.Planned{Ref: ref("mail"), Action: api.PlanNone}
 
-	s.reply(bus.VerbPlan, bus.PlanReply{Resources: []bus.Planned{unchanged}})
+	s.reply(api.VerbPlan, api.PlanReply{Resources: []api.Planned{unchanged}})
 	s.run(line).expectStdout(t, 0, "No changes.\n")
 
-	s.reply(bus.VerbPlan, bus.PlanReply{Resources: []bus.Planned{
+	s.reply(api.VerbPlan, api.PlanReply{Resources: []api.Planned{
 		unchanged,
-		{Ref: ref("web-2"), Action: bus.PlanCreate, Node: "pve2", Changes: []status.Change{{Field: "cores", To: "2", Effect: status.Live}},
-			Wait: &bus.Wait{Reason: status.ImageMissing, Message: "no file matches image debian", Next: "pvectl push FILE"}},
-		{Ref: ref("web-1"), Action: bus.PlanUpdate, VMID: 104, Node: "pve1", Changes: []status.Change{
+		{Ref: ref("web-2"), Action: api.PlanCreate, Node: "pve2", Changes: []status.Change{{Field: "cores", To: "2", Effect: status.Live}},
+			Wait: &api.Wait{Reason: status.ImageMissing, Message: "no file matches image debian", Next: "pvectl push FILE"}},
+		{Ref: ref("web-1"), Action: api.PlanUpdate, VMID: 104, Node: "pve1", Changes: []status.Change{
 			{Field: "onboot", To: "1", Effect: status.Live},
 			{Field: "scsi2", From: "data:vm-104-disk-2", Effect: status.Live, Note: "detached; its data is kept"},
 			{Field: "memory", From: "2048", To: "4096", Effect: status.Restart},
@@ -54,7 +55,7 @@ Plan: 1 to create, 1 to update, 1 unchanged. Downtime: 1 to rebuild. 1 would wai
 `)
 	s.run(line+" -o json").expect(t, 2, `"effect": "rebuild"`)
 
-	s.reply(bus.VerbPlan, bus.Errorf(bus.CodeUnavailable, "Proxmox does not answer"))
+	s.reply(api.VerbPlan, api.Errorf(api.CodeUnavailable, "Proxmox does not answer"))
 	s.run(line).expect(t, 1, "pvectl: Proxmox does not answer")
 }
 
@@ -68,10 +69,10 @@ func TestLongValuesShowWhereTheyDiffer(t *testing.T) {
 func TestGet(t *testing.T) {
 	since := testNow.Add(-90 * time.Minute)
 	s := newStage(t,
-		resource(spec.KindVM, "db", status.Converged, bus.Status{VMID: 104, Node: "pve1", Power: "running", Image: "debian", Digest: newDigest, Since: since}),
-		resource(spec.KindVM, "web", status.Locked, bus.Status{Message: "a backup is running"}),
-		resource(spec.KindDisk, "pgdata", status.Converged, bus.Status{SizeBytes: 3 << 29, Node: "pve1", Volume: "data:vm-900-disk-0", UsedBy: "vm db"}),
-		debian(status.Converged, bus.Status{File: "debian-2.qcow2", Digest: newDigest, Rollout: &bus.Rollout{Guests: 2, UpToDate: 1}}),
+		resource(spec.KindVM, "db", status.Converged, api.Status{VMID: 104, Node: "pve1", Power: "running", Image: "debian", Digest: newDigest, Since: since}),
+		resource(spec.KindVM, "web", status.Locked, api.Status{Message: "a backup is running"}),
+		resource(spec.KindDisk, "pgdata", status.Converged, api.Status{SizeBytes: 3 << 29, Node: "pve1", Volume: "data:vm-900-disk-0", UsedBy: "vm db"}),
+		debian(status.Converged, api.Status{File: "debian-2.qcow2", Digest: newDigest, Rollout: &api.Rollout{Guests: 2, UpToDate: 1}}),
 	)
 	s.run("get").expectStdout(t, 0, `
 IMAGE   FILE            DIGEST        UP-TO-DATE  PHASE  SINCE  REASON
@@ -92,15 +93,15 @@ web  -     -     -        -        -       -             Waiting  -      Locked:
 }
 
 func TestDescribeSaysWhatIsStuckAndWhatToDo(t *testing.T) {
-	s := newStage(t, follower(status.StepFailed, bus.Status{
+	s := newStage(t, follower(status.StepFailed, api.Status{
 		Message: "the import keeps failing", Next: "pvectl retry vm web", Since: testNow.Add(-5 * time.Minute), VMID: 104, Node: "pve1",
-		Step: &bus.StepStatus{
+		Step: &api.StepStatus{
 			Summary: "import debian-2.qcow2", Since: testNow.Add(-20 * time.Second), Error: "no space left", Failures: 6,
 			Task: "UPID:pve1:0001", Log: []string{"transferred 1.0 GiB", "TASK ERROR: no space left"},
 		},
 		Changes: []status.Change{{Field: "scsi0", From: "debian-1.qcow2", To: "debian-2.qcow2", Effect: status.Rebuild}},
 	}))
-	s.reply(bus.VerbEvents, bus.EventsReply{Events: []bus.Event{{Time: testNow, About: "vm web", Message: "create the staging VM"}}})
+	s.reply(api.VerbEvents, api.EventsReply{Events: []api.Event{{Time: testNow, About: "vm web", Message: "create the staging VM"}}})
 	s.run("describe vm web").expectStdout(t, 0, `
 vm web: Failed (StepFailed)
   Status      the import keeps failing
@@ -127,30 +128,30 @@ Latest events
 
 func TestFollowGoesOnFromItsCursor(t *testing.T) {
 	s := newStage(t)
-	s.reply(bus.VerbEvents, bus.EventsReply{Events: []bus.Event{{Message: "first"}}, Cursor: "7"})
+	s.reply(api.VerbEvents, api.EventsReply{Events: []api.Event{{Message: "first"}}, Cursor: "7"})
 	done := s.start(nil, "events --follow -o json")
-	for !strings.Contains(s.received(bus.VerbEvents), `"after":"7"`) {
+	for !strings.Contains(s.received(api.VerbEvents), `"after":"7"`) {
 		time.Sleep(time.Millisecond)
 	}
-	s.reply(bus.VerbEvents, bus.Errorf(bus.CodeInvalid, "the cursor is damaged"))
+	s.reply(api.VerbEvents, api.Errorf(api.CodeInvalid, "the cursor is damaged"))
 	(<-done).expect(t, 1, `"message":"first","data":null}`+"\n", "the cursor is damaged")
 }
 
 func TestNoCommandLetsTextSteerTheTerminal(t *testing.T) {
 	const evil = "x\x1b[2J\u009b31m\r\a\u202e\x7f"
 	change := []status.Change{{Field: evil, From: evil, To: evil, Note: evil, Effect: evil}}
-	r := resource(spec.KindVM, "web", status.Unhealthy, bus.Status{
+	r := resource(spec.KindVM, "web", status.Unhealthy, api.Status{
 		Message: evil, Next: evil, Node: evil, File: evil, Notes: []string{evil}, Changes: change,
-		Step:   &bus.StepStatus{Summary: evil, Error: evil, Log: []string{evil}},
-		Detail: &bus.ImageDetail{Candidates: []bus.Candidate{{File: evil, Note: evil}}},
+		Step:   &api.StepStatus{Summary: evil, Error: evil, Log: []string{evil}},
+		Detail: &api.ImageDetail{Candidates: []api.Candidate{{File: evil, Note: evil}}},
 	})
 	s := newStage(t)
-	s.reply(bus.VerbGet, bus.GetReply{Resources: []bus.Resource{r}, Files: []bus.FileStatus{{Volume: evil}}, Volumes: []bus.DetachedVolume{{Why: evil}}})
-	s.reply(bus.VerbEvents, bus.EventsReply{Events: []bus.Event{{About: evil, Message: evil}}})
-	s.reply(bus.VerbPlan, bus.PlanReply{Resources: []bus.Planned{{Ref: r.Ref, Changes: change, Wait: &bus.Wait{Message: evil}, Notes: []string{evil}}}})
-	s.reply(bus.VerbDump, bus.DocumentsReply{YAML: evil, Notes: []string{evil}})
-	s.reply(bus.VerbRetry, bus.ActionReply{Message: evil})
-	s.reply(bus.VerbAbort, bus.Errorf(bus.CodeRefused, "%s", evil))
+	s.reply(api.VerbGet, api.GetReply{Resources: []api.Resource{r}, Files: []api.FileStatus{{Volume: evil}}, Volumes: []api.DetachedVolume{{Why: evil}}})
+	s.reply(api.VerbEvents, api.EventsReply{Events: []api.Event{{About: evil, Message: evil}}})
+	s.reply(api.VerbPlan, api.PlanReply{Resources: []api.Planned{{Ref: r.Ref, Changes: change, Wait: &api.Wait{Message: evil}, Notes: []string{evil}}}})
+	s.reply(api.VerbDump, api.DocumentsReply{YAML: evil, Notes: []string{evil}})
+	s.reply(api.VerbRetry, api.ActionReply{Message: evil})
+	s.reply(api.VerbAbort, api.Errorf(api.CodeRefused, "%s", evil))
 	dir := folder(t, "web.yaml", vmDocument("web"))
 	for _, line := range []string{
 		"get", "get file", "get volume", "get -o json", "get -o yaml", "describe vm web", "wait", "events", "dump",
@@ -183,7 +184,7 @@ func TestJSONAndYAMLKeepEveryText(t *testing.T) {
 
 func TestDumpFailsWhenItCannotBeWritten(t *testing.T) {
 	s := newStage(t)
-	s.reply(bus.VerbDump, bus.DocumentsReply{YAML: vmDocument("web")})
+	s.reply(api.VerbDump, api.DocumentsReply{YAML: vmDocument("web")})
 	readOnly, err := os.Open(folder(t, "backup.yaml", "") + "/backup.yaml")
 	if err != nil {
 		t.Fatal(err)

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
-	"pve-operator/internal/status"
 )
 
 func init() { register(groupDocuments, planCommand) }
@@ -32,7 +33,7 @@ The exit code is 0 for no changes, 2 for changes and 1 for an error.`,
 		if request.Sources, err = a.readSources(cmd, files, args); err != nil {
 			return err
 		}
-		reply, err := call[bus.PlanReply](cmd.Context(), a, bus.VerbPlan, *request)
+		reply, err := call[api.PlanReply](cmd.Context(), a, api.VerbPlan, *request)
 		if err != nil {
 			return err
 		}
@@ -42,7 +43,7 @@ The exit code is 0 for no changes, 2 for changes and 1 for an error.`,
 		} else if err := a.print(output.format, reply, func() { a.printPlan(reply.Resources); a.printPlanID(reply) }); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(reply.Resources, func(p bus.Planned) bool { return p.Action != bus.PlanNone }) {
+		if slices.ContainsFunc(reply.Resources, func(p api.Planned) bool { return p.Action != api.PlanNone }) {
 			return exitChanges
 		}
 		return nil
@@ -51,13 +52,13 @@ The exit code is 0 for no changes, 2 for changes and 1 for an error.`,
 }
 
 var (
-	actionSigns = map[bus.PlanAction]display.Span{
-		bus.PlanCreate: display.Green.In("+ create"),
-		bus.PlanAdopt:  display.Cyan.In("> adopt"),
-		bus.PlanUpdate: display.Yellow.In("~ update"),
-		bus.PlanOrphan: display.Yellow.In("? orphan"),
-		bus.PlanDelete: display.Red.In("- delete"),
-		bus.PlanNone:   display.Faint.In("= keep"),
+	actionSigns = map[api.PlanAction]display.Span{
+		api.PlanCreate: display.Green.In("+ create"),
+		api.PlanAdopt:  display.Cyan.In("> adopt"),
+		api.PlanUpdate: display.Yellow.In("~ update"),
+		api.PlanOrphan: display.Yellow.In("? orphan"),
+		api.PlanDelete: display.Red.In("- delete"),
+		api.PlanNone:   display.Faint.In("= keep"),
 	}
 	// effects are in the order of their cost.
 	effects      = []status.Effect{status.Live, status.Restart, status.Rebuild, status.Recreate}
@@ -66,10 +67,10 @@ var (
 	}
 )
 
-func (a *App) printPlan(plan []bus.Planned) {
+func (a *App) printPlan(plan []api.Planned) {
 	const indent = "    "
 	plan = withoutBareFleets(plan)
-	shown := slices.DeleteFunc(slices.Clone(plan), func(p bus.Planned) bool { return p.Action == bus.PlanNone && isBare(p) })
+	shown := slices.DeleteFunc(slices.Clone(plan), func(p api.Planned) bool { return p.Action == api.PlanNone && isBare(p) })
 	groups := likeReplicas(shown)
 	for i, group := range groups {
 		if len(group) > 1 {
@@ -77,24 +78,24 @@ func (a *App) printPlan(plan []bus.Planned) {
 		} else {
 			a.printPlanned(group[0], indent)
 		}
-		if isShort := func(group []bus.Planned) bool { return len(group) == 1 && isBare(group[0]) }; !isShort(group) || i == len(groups)-1 || !isShort(groups[i+1]) {
+		if isShort := func(group []api.Planned) bool { return len(group) == 1 && isBare(group[0]) }; !isShort(group) || i == len(groups)-1 || !isShort(groups[i+1]) {
 			a.Out.Line()
 		}
 	}
 	a.Out.Line(display.Bold.In(planSummary(plan)))
 }
 
-func actionSign(action bus.PlanAction) display.Span {
+func actionSign(action api.PlanAction) display.Span {
 	return cmp.Or(actionSigns[action], display.Plain.In(string(action)))
 }
 
-func (a *App) printPlanned(p bus.Planned, indent string) {
+func (a *App) printPlanned(p api.Planned, indent string) {
 	heading := []display.Span{actionSign(p.Action), display.Bold.In(" " + p.String())}
 	if where := place(p.VMID, p.Node); where != "" {
 		heading = append(heading, display.Plain.In(" ("+where+")"))
 	}
 	a.Out.Line(heading...)
-	a.Out.Columns(indent, changeRows(p.Changes, p.Action != bus.PlanCreate))
+	a.Out.Columns(indent, changeRows(p.Changes, p.Action != api.PlanCreate))
 	a.printRemarks(remarksOn(p), indent)
 }
 
@@ -111,13 +112,13 @@ func (a *App) printRemarks(remarks []string, indent string) {
 const waitLabel = "waits: "
 
 // isBare reports whether a plan has nothing to show below its heading.
-func isBare(p bus.Planned) bool { return len(p.Changes) == 0 && p.Wait == nil && len(p.Notes) == 0 }
+func isBare(p api.Planned) bool { return len(p.Changes) == 0 && p.Wait == nil && len(p.Notes) == 0 }
 
-func planSummary(plan []bus.Planned) string {
-	byAction, byCost, waiting := map[bus.PlanAction]int{}, map[status.Effect]int{}, 0
+func planSummary(plan []api.Planned) string {
+	byAction, byCost, waiting := map[api.PlanAction]int{}, map[status.Effect]int{}, 0
 	for _, p := range plan {
 		byAction[p.Action]++
-		if p.Action != bus.PlanCreate && p.Action != bus.PlanNone {
+		if p.Action != api.PlanCreate && p.Action != api.PlanNone {
 			byCost[effects[costOf(p)]]++
 		}
 		if p.Wait != nil {
@@ -125,11 +126,11 @@ func planSummary(plan []bus.Planned) string {
 		}
 	}
 	summary := "No changes."
-	if byAction[bus.PlanNone] < len(plan) {
+	if byAction[api.PlanNone] < len(plan) {
 		summary = "Plan: " + tally(
-			count{byAction[bus.PlanCreate], "to create"}, count{byAction[bus.PlanAdopt], "to adopt"},
-			count{byAction[bus.PlanUpdate], "to update"}, count{byAction[bus.PlanOrphan], "to orphan"}, count{byAction[bus.PlanDelete], "to delete"},
-			count{byAction[bus.PlanNone], "unchanged"}) + "."
+			count{byAction[api.PlanCreate], "to create"}, count{byAction[api.PlanAdopt], "to adopt"},
+			count{byAction[api.PlanUpdate], "to update"}, count{byAction[api.PlanOrphan], "to orphan"}, count{byAction[api.PlanDelete], "to delete"},
+			count{byAction[api.PlanNone], "unchanged"}) + "."
 	}
 	if costs := tally(count{byCost[status.Restart], "to restart"}, count{byCost[status.Rebuild], "to rebuild"},
 		count{byCost[status.Recreate], "to recreate"}); costs != "" {
@@ -142,7 +143,7 @@ func planSummary(plan []bus.Planned) string {
 }
 
 // costOf returns the place in effects of a plan's dearest change.
-func costOf(p bus.Planned) (cost int) {
+func costOf(p api.Planned) (cost int) {
 	for _, c := range p.Changes {
 		cost = max(cost, slices.Index(effects, c.Effect))
 	}

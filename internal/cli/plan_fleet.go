@@ -6,30 +6,31 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // ownFields are those in which like replicas differ.
 var ownFields = regexp.MustCompile(`^(name|hostname|vmid|node|cicustom|ipconfig\d+|net\d+|smbios1)(\.|$)`)
 
 // likeReplicas gathers the replicas of a fleet to which the same is done. Any other plan is a group of its own.
-func likeReplicas(plan []bus.Planned) (groups [][]bus.Planned) {
+func likeReplicas(plan []api.Planned) (groups [][]api.Planned) {
 	indexOf := map[string]int{}
 	for _, p := range plan {
 		key := likeness(p)
 		if i, found := indexOf[key]; found {
 			groups[i] = append(groups[i], p)
 		} else {
-			indexOf[key], groups = len(groups), append(groups, []bus.Planned{p})
+			indexOf[key], groups = len(groups), append(groups, []api.Planned{p})
 		}
 	}
 	return groups
 }
 
-func likeness(p bus.Planned) string {
+func likeness(p api.Planned) string {
 	if p.ReplicaOf == "" {
 		return p.String()
 	}
@@ -48,10 +49,10 @@ func likeness(p bus.Planned) string {
 }
 
 // printReplicas prints once what a group shares, and then a line for each with all that is its own.
-func (a *App) printReplicas(group []bus.Planned, indent string) {
+func (a *App) printReplicas(group []api.Planned, indent string) {
 	first := group[0]
 	shared := slices.DeleteFunc(slices.Clone(first.Changes), func(c status.Change) bool {
-		return slices.ContainsFunc(group, func(p bus.Planned) bool { return !slices.Contains(p.Changes, c) })
+		return slices.ContainsFunc(group, func(p api.Planned) bool { return !slices.Contains(p.Changes, c) })
 	})
 	remarks := make([][]string, len(group))
 	for i, p := range group {
@@ -66,13 +67,13 @@ func (a *App) printReplicas(group []bus.Planned, indent string) {
 
 	fleet := spec.Ref{Kind: first.Kind, Name: first.ReplicaOf}
 	a.Out.Line(actionSign(first.Action), display.Bold.In(fmt.Sprintf(" %d replicas of %s", len(group), fleet)))
-	a.Out.Columns(indent, changeRows(shared, first.Action != bus.PlanCreate))
+	a.Out.Columns(indent, changeRows(shared, first.Action != api.PlanCreate))
 	a.printRemarks(sharedRemarks, indent)
 	var rows []display.Row
 	for i, p := range group {
 		var own []string
 		changes := slices.DeleteFunc(slices.Clone(p.Changes), func(c status.Change) bool { return slices.Contains(shared, c) })
-		for _, row := range changeRows(changes, p.Action != bus.PlanCreate) {
+		for _, row := range changeRows(changes, p.Action != api.PlanCreate) {
 			own = append(own, strings.TrimSpace(row[0].Text+" "+row[1].Text+" "+row[2].Text))
 		}
 		for j, remark := range remarksOn(p) {
@@ -85,7 +86,7 @@ func (a *App) printReplicas(group []bus.Planned, indent string) {
 	a.Out.Columns(indent, rows)
 }
 
-func remarksOn(p bus.Planned) (remarks []string) {
+func remarksOn(p api.Planned) (remarks []string) {
 	if p.Wait != nil {
 		if remarks = []string{fmt.Sprintf(waitLabel+"%s (%s)", p.Wait.Message, p.Wait.Reason)}; p.Wait.Next != "" {
 			remarks = append(remarks, "next: "+p.Wait.Next)
@@ -98,12 +99,12 @@ func remarksOn(p bus.Planned) (remarks []string) {
 }
 
 // withoutBareFleets leaves out the fleets whose replicas say all, so that a plan counts guests.
-func withoutBareFleets(plan []bus.Planned) []bus.Planned {
+func withoutBareFleets(plan []api.Planned) []api.Planned {
 	told := map[spec.Ref]bool{}
 	for _, p := range plan {
 		if fleet := (spec.Ref{Kind: p.Kind, Name: p.ReplicaOf}); p.ReplicaOf != "" {
-			told[fleet] = told[fleet] || p.Action != bus.PlanNone
+			told[fleet] = told[fleet] || p.Action != api.PlanNone
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(plan), func(p bus.Planned) bool { return told[p.Ref] && isBare(p) })
+	return slices.DeleteFunc(slices.Clone(plan), func(p api.Planned) bool { return told[p.Ref] && isBare(p) })
 }

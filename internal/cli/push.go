@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
 	"pve-operator/internal/agent/transfer"
@@ -46,7 +48,7 @@ nodes get it from there when they need it. A push that was cut off goes on where
 it stopped, and no file is overwritten.`,
 		Example: "  digest=$(pvectl push web-1.4.0.qcow2)\n  pvectl wait --digest \"$digest\"",
 	}
-	var request bus.PushRequest
+	var request api.PushRequest
 	flags := cmd.Flags()
 	flags.StringVar(&request.Name, "name", "", "the name that the file is to have (default: its own)")
 	flags.StringVar(&request.Node, "node", "", "the node to deliver it to (default: any)")
@@ -70,7 +72,7 @@ it stopped, and no file is overwritten.`,
 	return cmd
 }
 
-func pushFile(ctx context.Context, a *App, path string, request bus.PushRequest) (pushed, error) {
+func pushFile(ctx context.Context, a *App, path string, request api.PushRequest) (pushed, error) {
 	// Opening a pipe would wait for its writer.
 	switch info, err := os.Stat(path); {
 	case err != nil:
@@ -112,14 +114,14 @@ var errSending = errors.New("send")
 
 func isRetryablePush(err error, attempt int) bool {
 	if !errors.Is(err, errSending) {
-		return attempt > 1 && refusedWith(err, bus.CodeUnavailable)
+		return attempt > 1 && refusedWith(err, api.CodeUnavailable)
 	}
 	refusal, refused := errors.AsType[*bus.AgentError](err)
 	return !refused || refusal.Code == bus.AgentUnavailable || refusal.Code == bus.AgentCanceled
 }
 
-func pushOnce(ctx context.Context, a *App, file io.ReaderAt, request bus.PushRequest) (pushed, error) {
-	reply, err := call[bus.PushReply](ctx, a, bus.VerbPush, request)
+func pushOnce(ctx context.Context, a *App, file io.ReaderAt, request api.PushRequest) (pushed, error) {
+	reply, err := call[api.PushReply](ctx, a, api.VerbPush, request)
 	if err != nil {
 		return pushed{}, err
 	}

@@ -9,12 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/cli/display"
 )
 
@@ -35,7 +36,7 @@ func oneSecretName(cmd *cobra.Command, args []string) error {
 	if len(args) != 1 {
 		return usageError(cmd, "give the secret's name, and never its value, which the shell's history and other users would see")
 	}
-	return bus.CheckSecretName(args[0])
+	return api.CheckSecretName(args[0])
 }
 
 func setSecretCommand(a *App) *cobra.Command {
@@ -57,12 +58,12 @@ line break are dropped, and CRLF becomes LF.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		value, err := a.readSecret(cmd.Context(), args[0], *path)
 		if err == nil {
-			err = bus.CheckSecretValue(value)
+			err = api.CheckSecretValue(value)
 		}
 		if err != nil {
 			return fmt.Errorf("secret %s: %w", args[0], err)
 		}
-		return a.changeSecret(cmd.Context(), bus.SecretRequest{Set: args[0], Value: value})
+		return a.changeSecret(cmd.Context(), api.SecretRequest{Set: args[0], Value: value})
 	}
 	return cmd
 }
@@ -81,7 +82,7 @@ func (a *App) readSecret(ctx context.Context, name, path string) (string, error)
 		in = file
 	}
 	// Even if it is all CRLF, a text that is cut off here stays above the limit.
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 4*bus.MaxSecretBytes))
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 4*api.MaxSecretBytes))
 	return strings.TrimSuffix(strings.ReplaceAll(string(data), "\r\n", "\n"), "\n"), err
 }
 
@@ -116,8 +117,8 @@ func (a *App) promptSecret(ctx context.Context, name string, fd int) (string, er
 	return answers[0], nil
 }
 
-func (a *App) changeSecret(ctx context.Context, request bus.SecretRequest) error {
-	reply, err := call[bus.SecretReply](ctx, a, bus.VerbSecret, request)
+func (a *App) changeSecret(ctx context.Context, request api.SecretRequest) error {
+	reply, err := call[api.SecretReply](ctx, a, api.VerbSecret, request)
 	if err == nil {
 		a.Out.Linef("%s", reply.Message)
 		a.notes(reply.Notes)
@@ -130,7 +131,7 @@ func deleteSecretCommand(a *App) *cobra.Command {
 		Use: "delete NAME", Short: "Delete a stored secret that no document names",
 		Args: oneSecretName, ValidArgsFunction: a.completeSecrets,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.changeSecret(cmd.Context(), bus.SecretRequest{Delete: args[0]})
+			return a.changeSecret(cmd.Context(), api.SecretRequest{Delete: args[0]})
 		},
 	}
 	addYesFlag(cmd, false)
@@ -141,7 +142,7 @@ func listSecretsCommand(a *App) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the secrets, where each is, and who uses it", Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions}
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		reply, err := call[bus.SecretReply](cmd.Context(), a, bus.VerbSecret, bus.SecretRequest{})
+		reply, err := call[api.SecretReply](cmd.Context(), a, api.VerbSecret, api.SecretRequest{})
 		if err != nil {
 			return err
 		}
@@ -156,7 +157,7 @@ func listSecretsCommand(a *App) *cobra.Command {
 	return cmd
 }
 
-func secretRow(secret bus.Secret) display.Row {
+func secretRow(secret api.Secret) display.Row {
 	from, stored := display.Yellow.In("missing"), ""
 	if !secret.Stored.IsZero() {
 		from, stored = display.Plain.In("store"), secret.Stored.Local().Format(time.DateOnly)
@@ -174,7 +175,7 @@ func secretRow(secret bus.Secret) display.Row {
 func (a *App) completeSecrets(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		a.requestTimeout = completionTimeout
-		reply, _ := call[bus.SecretReply](cmd.Context(), a, bus.VerbSecret, bus.SecretRequest{}) // No answer, no names.
+		reply, _ := call[api.SecretReply](cmd.Context(), a, api.VerbSecret, api.SecretRequest{}) // No answer, no names.
 		for _, secret := range reply.Secrets {
 			names = append(names, secret.Name)
 		}

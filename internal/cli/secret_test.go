@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
 )
 
 func TestASecretIsReadAsPeopleSaveIt(t *testing.T) {
@@ -17,8 +17,8 @@ func TestASecretIsReadAsPeopleSaveIt(t *testing.T) {
 		s := newStage(t)
 		(<-s.start(func(a *App) { a.in = strings.NewReader(saved) }, "secret set a")).expect(t, 0)
 		s.run("secret set a -f "+filepath.Join(folder(t, "value", saved), "value")).expect(t, 0)
-		request, _ := json.Marshal(bus.SecretRequest{Set: "a", Value: want})
-		if got := s.received(bus.VerbSecret); got != string(request)+"\n"+string(request) {
+		request, _ := json.Marshal(api.SecretRequest{Set: "a", Value: want})
+		if got := s.received(api.VerbSecret); got != string(request)+"\n"+string(request) {
 			t.Errorf("%q was sent as %s", saved, got)
 		}
 	}
@@ -33,14 +33,14 @@ func TestABadSecretIsNeitherSentNorRepeated(t *testing.T) {
 		{"secret set a --value=hunter2", "", "only from --file"},
 		{"secret set a", "\r\n", "empty"},
 		{"secret set a", "hunter2\xff", "UTF-8"},
-		{"secret set a", strings.Repeat("hunter2\r\n", bus.MaxSecretBytes), "64 KiB"},
+		{"secret set a", strings.Repeat("hunter2\r\n", api.MaxSecretBytes), "64 KiB"},
 	} {
 		got := <-s.start(func(a *App) { a.in = strings.NewReader(c.input) }, c.line)
 		if got.expect(t, 1, c.want); strings.Contains(got.stdout+got.stderr, "unter2") {
 			t.Errorf("%s printed %+v", c.line, got)
 		}
 	}
-	if got := s.received(bus.VerbSecret); got != "" {
+	if got := s.received(api.VerbSecret); got != "" {
 		t.Errorf("the orchestrator got %s", got)
 	}
 }

@@ -5,14 +5,14 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"pve-operator/api"
 
-	"pve-operator/internal/bus"
+	"github.com/spf13/cobra"
 )
 
 // addRequestFlags returns the request that the flags of plan and apply fill in.
-func addRequestFlags(cmd *cobra.Command) *bus.ApplyRequest {
-	request := &bus.ApplyRequest{}
+func addRequestFlags(cmd *cobra.Command) *api.ApplyRequest {
+	request := &api.ApplyRequest{}
 	cmd.Flags().BoolVar(&request.Adopt, "adopt", false, "let the documents take over guests that exist already, or documents of another set")
 	cmd.Flags().StringVar(&request.Set, "set", "", "the `name` of the set that owns these documents, and no others")
 	cmd.Flags().BoolVar(&request.Prune, "prune", false, "delete what the set no longer names, and keep its data")
@@ -30,14 +30,14 @@ func refuseEmpty(cmd *cobra.Command, names ...string) error {
 }
 
 // confirmPrune has a person agree to what would be pruned, and returns the id of the plan that they saw.
-func (a *App) confirmPrune(ctx context.Context, request bus.ApplyRequest) (string, error) {
+func (a *App) confirmPrune(ctx context.Context, request api.ApplyRequest) (string, error) {
 	if !a.interactive {
 		return "", errors.New("there is no terminal to ask on before pruning; add --expect with the id of a plan, or --yes")
 	}
-	plan, err := call[bus.PlanReply](ctx, a, bus.VerbPlan, request)
+	plan, err := call[api.PlanReply](ctx, a, api.VerbPlan, request)
 	var names []string
 	for _, p := range plan.Resources {
-		if p.Action == bus.PlanDelete {
+		if p.Action == api.PlanDelete {
 			names = append(names, p.String())
 		}
 	}
@@ -48,7 +48,7 @@ func (a *App) confirmPrune(ctx context.Context, request bus.ApplyRequest) (strin
 }
 
 // printPlanID shows the id for a set, whose plans are those that get reviewed. JSON and Markdown always have it.
-func (a *App) printPlanID(reply bus.PlanReply) {
+func (a *App) printPlanID(reply api.PlanReply) {
 	if reply.Set != "" {
 		a.Out.Linef("To apply exactly this, add: --expect %s", reply.ID)
 	}

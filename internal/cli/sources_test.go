@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/spec"
 )
 
@@ -56,22 +57,22 @@ func TestApplySendsSnippetsFromBesideTheDocument(t *testing.T) {
 	const snippet = "#cloud-config\nhostname: db\n"
 	dir := folder(t, "vm.yaml", vmDocument("db")+"config: {cicustom: {user: {file: user.yaml}}}", "user.yaml", snippet)
 	s := newStage(t)
-	s.reply(bus.VerbApply, bus.ApplyReply{Results: []bus.Applied{{Ref: spec.Ref{Kind: spec.KindVM, Name: "db"}, Result: bus.Created}}})
+	s.reply(api.VerbApply, api.ApplyReply{Results: []api.Applied{{Ref: spec.Ref{Kind: spec.KindVM, Name: "db"}, Result: api.Created}}})
 	s.run("apply --adopt -f "+dir).expectStdout(t, 0, "vm db created\n")
 
-	var request bus.ApplyRequest
-	if err := json.Unmarshal([]byte(s.received(bus.VerbApply)), &request); err != nil {
+	var request api.ApplyRequest
+	if err := json.Unmarshal([]byte(s.received(api.VerbApply)), &request); err != nil {
 		t.Fatal(err)
 	}
 	documents, problems := spec.Parse(request.Sources...)
 	if problems != nil || !request.Adopt || documents[0].Guest.Snippets["user"] != snippet {
-		t.Errorf("problems %v in %s", problems, s.received(bus.VerbApply))
+		t.Errorf("problems %v in %s", problems, s.received(api.VerbApply))
 	}
 }
 
 func TestApplyListsTheOrchestratorsProblems(t *testing.T) {
 	s := newStage(t)
-	s.reply(bus.VerbApply, &bus.APIError{Code: bus.CodeInvalid, Message: "refused", Problems: spec.Problems{
+	s.reply(api.VerbApply, &api.Error{Code: api.CodeInvalid, Message: "refused", Problems: spec.Problems{
 		{File: "web.yaml", Line: 3, Column: 1, Message: "one"}, {Message: "two"},
 	}})
 	file := filepath.Join(folder(t, "web.yaml", vmDocument("web")), "web.yaml")

@@ -4,9 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/spf13/cobra"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/spec"
 )
 
@@ -18,7 +19,7 @@ var (
 	rolloutKinds  = guestKinds.and(spec.KindImage.Word())
 	managedKinds  = rolloutKinds.and(spec.KindDisk.Word())
 	documentKinds = managedKinds.and(spec.KindProfile.Word(), spec.KindNotifier.Word())
-	allKinds      = documentKinds.and(bus.KindFile, bus.KindVolume)
+	allKinds      = documentKinds.and(api.KindFile, api.KindVolume)
 )
 
 func (k kinds) and(more ...string) kinds { return slices.Concat(k, more) }
@@ -44,7 +45,7 @@ func (t target) covers(ref spec.Ref) bool {
 	return (t.kind == "" || t.kind == ref.Kind.Word()) && (t.name == "" || t.name == ref.Name)
 }
 
-func (t target) request() bus.GetRequest { return bus.GetRequest{Kind: t.kind, Name: t.name} }
+func (t target) request() api.GetRequest { return api.GetRequest{Kind: t.kind, Name: t.name} }
 
 // parse reads [KIND [NAME]], or KIND/NAME.
 func (k kinds) parse(cmd *cobra.Command, args []string) (target, error) {

@@ -9,10 +9,11 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api"
+
 	"golang.org/x/sys/unix"
 
-	"pve-operator/internal/bus"
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 // session is pvectl on a pseudo-terminal.
@@ -74,14 +75,14 @@ func (n *session) typeUnseen(line string) {
 func TestASecretIsAskedForTwiceAndNotShown(t *testing.T) {
 	for again, want := range map[string]string{"hunter2": "secret a is set", "hunter3": "the two values differ"} {
 		s := newStage(t)
-		s.reply(bus.VerbSecret, bus.SecretReply{Message: "secret a is set"})
+		s.reply(api.VerbSecret, api.SecretReply{Message: "secret a is set"})
 		n := s.onTerminal("secret", "set", "a")
 		n.await("Value of a:")
 		n.typeUnseen("hunter2")
 		n.await("Once more:")
 		n.typeUnseen(again)
 		n.await(want)
-		if sent := s.received(bus.VerbSecret); strings.Contains(n.shown, "hunter") || (sent != "") != (again == "hunter2") {
+		if sent := s.received(api.VerbSecret); strings.Contains(n.shown, "hunter") || (sent != "") != (again == "hunter2") {
 			t.Errorf("the screen had %q, and the orchestrator got %q", n.shown, sent)
 		}
 	}

@@ -4,10 +4,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const goesOn = -1
@@ -25,28 +26,28 @@ func (s *stage) settle(line string) result {
 	return result{code: goesOn}
 }
 
-func debian(reason status.Reason, s bus.Status) bus.Resource {
+func debian(reason status.Reason, s api.Status) api.Resource {
 	return resource(spec.KindImage, "debian", reason, s)
 }
 
-func follower(reason status.Reason, s bus.Status) bus.Resource {
+func follower(reason status.Reason, s api.Status) api.Resource {
 	s.Image, s.Follows = "debian", true
 	return resource(spec.KindVM, "web", reason, s)
 }
 
 func TestWaitVerdicts(t *testing.T) {
-	type world = []bus.Resource
+	type world = []api.Resource
 	digest := " --digest " + string(newDigest)
-	onOld, onNew := bus.Status{Digest: oldDigest}, bus.Status{Digest: newDigest}
-	withFiles := func(files ...bus.Candidate) bus.Status {
-		return bus.Status{Digest: oldDigest, Detail: &bus.ImageDetail{Candidates: files}}
+	onOld, onNew := api.Status{Digest: oldDigest}, api.Status{Digest: newDigest}
+	withFiles := func(files ...api.Candidate) api.Status {
+		return api.Status{Digest: oldDigest, Detail: &api.ImageDetail{Candidates: files}}
 	}
-	truncated := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Rejected: true, Note: "it is truncated"}
-	older := bus.Candidate{File: "d-0.qcow2", Digest: newDigest, Lost: "an older version"}
-	unverified := bus.Candidate{File: "d-2.qcow2", Digest: newDigest, Note: "it has no checksum"}
-	blocked := bus.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
-	goingBack := bus.Status{Digest: oldDigest, Blocked: blocked.Blocked, GoingBack: true, Message: "it is locked"}
-	excluding := debian(status.Converged, bus.Status{Digest: newDigest, Rollout: &bus.Rollout{Guests: 1, Excluded: []string{"vm web"}}})
+	truncated := api.Candidate{File: "d-2.qcow2", Digest: newDigest, Rejected: true, Note: "it is truncated"}
+	older := api.Candidate{File: "d-0.qcow2", Digest: newDigest, Lost: "an older version"}
+	unverified := api.Candidate{File: "d-2.qcow2", Digest: newDigest, Note: "it has no checksum"}
+	blocked := api.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
+	goingBack := api.Status{Digest: oldDigest, Blocked: blocked.Blocked, GoingBack: true, Message: "it is locked"}
+	excluding := debian(status.Converged, api.Status{Digest: newDigest, Rollout: &api.Rollout{Guests: 1, Excluded: []string{"vm web"}}})
 	unrelated := resource(spec.KindImage, "alpine", status.RolledBack, onOld)
 
 	for name, c := range map[string]struct {
@@ -61,14 +62,14 @@ func TestWaitVerdicts(t *testing.T) {
 		"fails at once":        {"wait", world{vm("a", status.Creating), vm("b", status.Unhealthy)}, 1, "pvectl describe vm b"},
 		"minds only the named": {"wait vm a", world{vm("a", status.Converged), vm("b", status.Unhealthy)}, 0, "vm a is ready"},
 		"misspelt name":        {"wait vm c", world{vm("a", status.Converged)}, 1, "no vm c"},
-		"followers behind":     {"wait image debian", world{debian(status.Converged, bus.Status{Rollout: &bus.Rollout{Behind: 1}})}, goesOn, ""},
+		"followers behind":     {"wait image debian", world{debian(status.Converged, api.Status{Rollout: &api.Rollout{Behind: 1}})}, goesOn, ""},
 
 		"digest not yet seen": {"wait image debian" + digest, world{debian(status.Converged, onOld)}, goesOn, ""},
 		"digest everywhere":   {"wait image debian" + digest, world{debian(status.Converged, onNew)}, 0, "runs bbbbbbbbbbbb"},
 		"digest as get shows": {"wait image debian --digest BBBBBBBBBBBB", world{debian(status.Converged, onNew)}, 0, ""},
 		"digest reaches none": {"wait image debian" + digest, world{excluding}, 1, "pvectl rebuild vm web"},
-		"guest cannot follow": {"wait vm web" + digest, world{excluding, resource(spec.KindVM, "web", status.Outdated, bus.Status{Image: "debian"})}, 1, "pvectl rebuild vm web"},
-		"nobody asks for it":  {"wait" + digest, world{debian(status.Converged, bus.Status{Digest: newDigest, Rollout: &bus.Rollout{Guests: 1}})}, 0, "0 of 1"},
+		"guest cannot follow": {"wait vm web" + digest, world{excluding, resource(spec.KindVM, "web", status.Outdated, api.Status{Image: "debian"})}, 1, "pvectl rebuild vm web"},
+		"nobody asks for it":  {"wait" + digest, world{debian(status.Converged, api.Status{Digest: newDigest, Rollout: &api.Rollout{Guests: 1}})}, 0, "0 of 1"},
 		"digest rolling out":  {"wait image debian" + digest, world{debian(status.RollingOut, onNew)}, goesOn, ""},
 		"digest failed":       {"wait image debian" + digest, world{debian(status.RolledBack, onNew)}, 1, "RolledBack"},
 		"digest blocked":      {"wait image debian" + digest, world{debian(status.Converged, blocked)}, 1, "pvectl retry image debian"},
@@ -76,7 +77,7 @@ func TestWaitVerdicts(t *testing.T) {
 		"digest rejected":     {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated))}, 1, "it is truncated"},
 		"digest lost":         {"wait image debian" + digest, world{debian(status.Converged, withFiles(older))}, 1, "d-0.qcow2: an older version"},
 		"digest held back":    {"wait image debian" + digest, world{debian(status.Converged, withFiles(unverified))}, goesOn, ""},
-		"usable copy":         {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated, bus.Candidate{Digest: newDigest}))}, goesOn, ""},
+		"usable copy":         {"wait image debian" + digest, world{debian(status.Converged, withFiles(truncated, api.Candidate{Digest: newDigest}))}, goesOn, ""},
 
 		"any image":              {"wait" + digest, world{unrelated, debian(status.Converged, onNew)}, 0, "image debian"},
 		"any image, none yet":    {"wait" + digest, nil, goesOn, ""},
@@ -88,11 +89,11 @@ func TestWaitVerdicts(t *testing.T) {
 		"guest goes back to it":  {"wait vm web" + digest, world{follower(status.RollingBack, onOld), debian(status.Converged, withFiles(older))}, goesOn, ""},
 		"guest runs it":          {"wait vm web" + digest, world{follower(status.Converged, onNew)}, 0, "vm web runs"},
 		"guest being checked":    {"wait vm web" + digest, world{follower(status.Rebuilding, onNew)}, goesOn, ""},
-		"guest soaks":            {"wait vm web" + digest, world{follower(status.Converged, bus.Status{Digest: newDigest, SoaksUntil: time.Now()})}, goesOn, ""},
+		"guest soaks":            {"wait vm web" + digest, world{follower(status.Converged, api.Status{Digest: newDigest, SoaksUntil: time.Now()})}, goesOn, ""},
 		"guest on the old one":   {"wait vm web" + digest, world{follower(status.Converged, onOld)}, goesOn, ""},
 		"guest ignores images":   {"wait vm web" + digest, world{vm("web", status.Outdated)}, 0, "does not follow"},
-		"guest failed on it":     {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: newDigest})}, 1, ""},
-		"guest failed before":    {"wait vm web" + digest, world{follower(status.RolledBack, bus.Status{FailedDigest: oldDigest})}, goesOn, ""},
+		"guest failed on it":     {"wait vm web" + digest, world{follower(status.RolledBack, api.Status{FailedDigest: newDigest})}, 1, ""},
+		"guest failed before":    {"wait vm web" + digest, world{follower(status.RolledBack, api.Status{FailedDigest: oldDigest})}, goesOn, ""},
 		"guest's rollout halted": {
 			"wait vm web" + digest, world{follower(status.RolloutHalted, onOld), debian(status.RolledBack, blocked)}, 1, "blocked",
 		},
@@ -103,12 +104,12 @@ func TestWaitVerdicts(t *testing.T) {
 		"way back waits":         {"wait vm web" + digest, world{follower(status.Locked, goingBack)}, 1, "vm web: Waiting (Locked)"},
 		"image's way back waits": {"wait image debian" + digest, world{debian(status.RollingOut, goingBack)}, 1, "it is locked"},
 		"one back, one not yet": {
-			"wait image debian" + digest, world{debian(status.RollingBack, bus.Status{Digest: newDigest, Rollout: &bus.Rollout{FailedGuests: []string{"vm a"}}})}, goesOn, "",
+			"wait image debian" + digest, world{debian(status.RollingBack, api.Status{Digest: newDigest, Rollout: &api.Rollout{FailedGuests: []string{"vm a"}}})}, goesOn, "",
 		},
 		"outranked on the way back": {"wait image debian" + digest, world{debian(status.RollingBack, withFiles(older))}, goesOn, ""},
 		"another goes back":         {"wait", world{vm("a", status.RolledBack), vm("b", status.RollingBack)}, goesOn, ""},
 		"a stranger goes back":      {"wait vm a", world{vm("a", status.RolledBack), vm("b", status.RollingBack)}, 1, "RolledBack"},
-		"image's guests go back":    {"rebuild image debian -y --wait", world{follower(status.RolledBack, onOld), resource(spec.KindVM, "db", status.RollingBack, bus.Status{Image: "debian"})}, goesOn, ""},
+		"image's guests go back":    {"rebuild image debian -y --wait", world{follower(status.RolledBack, onOld), resource(spec.KindVM, "db", status.RollingBack, api.Status{Image: "debian"})}, goesOn, ""},
 
 		"empty digest":    {"wait image debian --digest=", nil, 1, "not a SHA-256 digest"},
 		"short digest":    {"wait image debian --digest bbbb", nil, 1, "not a SHA-256 digest"},
@@ -120,14 +121,14 @@ func TestWaitVerdicts(t *testing.T) {
 		"rollback queued": {"rollback image debian -y --wait", world{follower(status.AwaitingTurn, onOld)}, goesOn, ""},
 		"rollback left a guest out": {
 			"rollback image debian -y --wait",
-			world{follower(status.Converged, onNew), debian(status.RolledBack, bus.Status{Digest: newDigest, File: "d-2.qcow2", Blocked: blocked.Blocked})}, 1, "still runs d-2.qcow2",
+			world{follower(status.Converged, onNew), debian(status.RolledBack, api.Status{Digest: newDigest, File: "d-2.qcow2", Blocked: blocked.Blocked})}, 1, "still runs d-2.qcow2",
 		},
 		"rollback of others goes on": {
 			"rollback image debian -y --wait",
-			world{follower(status.RollbackFailed, onOld), resource(spec.KindVM, "db", status.RollingBack, bus.Status{Image: "debian"})}, goesOn, "",
+			world{follower(status.RollbackFailed, onOld), resource(spec.KindVM, "db", status.RollingBack, api.Status{Image: "debian"})}, goesOn, "",
 		},
 		"rebuilt under a halt":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, onOld)}, 0, "That is done"},
-		"rebuild with no file":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, bus.Status{Requested: "rebuild"})}, goesOn, ""},
+		"rebuild with no file":   {"rebuild vm web -y --wait", world{follower(status.RolloutHalted, api.Status{Requested: "rebuild"})}, goesOn, ""},
 		"restarted out of hours": {"restart vm web --wait", world{follower(status.WindowClosed, onOld)}, 0, "That is done"},
 		"image's guests rebuild": {"rebuild image debian -y --wait", world{debian(status.Converged, onNew), follower(status.Rebuilding, onOld)}, goesOn, ""},
 		"image's guests rebuilt": {"rebuild image debian -y --wait", world{follower(status.Converged, onNew), vm("other", status.Unhealthy)}, 0, "1 resource"},
@@ -143,11 +144,11 @@ func TestWaitVerdicts(t *testing.T) {
 
 func TestWaitGoesOnThroughABacklogAndGetNamesIt(t *testing.T) {
 	s := newStage(t)
-	s.reply(bus.VerbGet, bus.GetReply{
-		Resources: []bus.Resource{vm("a", status.Converged)}, Backlog: true,
-		Undocumented: []bus.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "lost"}, VMID: 104}},
+	s.reply(api.VerbGet, api.GetReply{
+		Resources: []api.Resource{vm("a", status.Converged)}, Backlog: true,
+		Undocumented: []api.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "lost"}, VMID: 104}},
 	})
-	s.run("get").expect(t, 0, bus.Backlog, "vm lost (104)", "apply the documents again")
+	s.run("get").expect(t, 0, api.Backlog, "vm lost (104)", "apply the documents again")
 	done := s.start(nil, "wait")
 	for range 2 * startupTries {
 		select {
@@ -165,7 +166,7 @@ func TestWaitIsWokenByStatusMessages(t *testing.T) {
 	done := s.start(neverRefresh, "wait")
 	<-s.gets
 	s.become(vm("web", status.Converged))
-	s.announce(resource(spec.KindVM, "web", status.Creating, bus.Status{Message: "making it", Step: &bus.StepStatus{Summary: "import"}}))
+	s.announce(resource(spec.KindVM, "web", status.Creating, api.Status{Message: "making it", Step: &api.StepStatus{Summary: "import"}}))
 	s.announce(vm("web", status.Converged))
 	(<-done).expect(t, 0, "03:00:00 vm web: Working (Creating) making it: import\n03:00:00 vm web: Ready")
 }
@@ -205,17 +206,17 @@ func TestWaitTimesOut(t *testing.T) {
 func TestAnApplyDoesNotWaitForABlockedImage(t *testing.T) {
 	web := vm("web", status.RolloutHalted)
 	s := newStage(t, web)
-	s.reply(bus.VerbApply, bus.ApplyReply{Results: []bus.Applied{{Ref: web.Ref, Result: bus.Created}}})
+	s.reply(api.VerbApply, api.ApplyReply{Results: []api.Applied{{Ref: web.Ref, Result: api.Created}}})
 	s.settle("apply --wait -f "+folder(t, "web.yaml", vmDocument("web"))).expect(t, 0)
 	s.settle("wait vm web").expect(t, goesOn)
 }
 
 func TestApplyWaitsForItsOwnDocuments(t *testing.T) {
-	web, small := vm("web", status.Converged), resource(spec.KindProfile, "small", status.Converged, bus.Status{})
+	web, small := vm("web", status.Converged), resource(spec.KindProfile, "small", status.Converged, api.Status{})
 	line := "apply --wait -f " + folder(t, "web.yaml", vmDocument("web"))
-	for result, code := range map[bus.ApplyResult]int{bus.Unchanged: 0, bus.Updated: goesOn} {
+	for result, code := range map[api.ApplyResult]int{api.Unchanged: 0, api.Updated: goesOn} {
 		s := newStage(t, web, small, vm("broken", status.Unhealthy), vm("user-of-profile", status.Queued))
-		s.reply(bus.VerbApply, bus.ApplyReply{Results: []bus.Applied{{Ref: web.Ref, Result: bus.Created}, {Ref: small.Ref, Result: result}}})
+		s.reply(api.VerbApply, api.ApplyReply{Results: []api.Applied{{Ref: web.Ref, Result: api.Created}, {Ref: small.Ref, Result: result}}})
 		s.settle(line).expect(t, code)
 	}
 }

@@ -10,12 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+	"pve-operator/client"
+
 	"github.com/nats-io/nats.go"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -40,7 +42,7 @@ type watcher struct {
 	progress *display.Progress
 	updates  chan *nats.Msg
 
-	resources map[spec.Ref]bus.Resource
+	resources map[spec.Ref]api.Resource
 	board     board
 	logged    map[spec.Ref]string
 	verdict   verdict
@@ -86,7 +88,7 @@ func (w *watcher) run(ctx context.Context) error {
 			return nil
 		case err == nil:
 			w.lastErr = nil
-		case !isTransient(err) || (!w.answered && w.failures >= startupTries && !strings.Contains(err.Error(), bus.Backlog)):
+		case !isTransient(err) || (!w.answered && w.failures >= startupTries && !strings.Contains(err.Error(), api.Backlog)):
 			return err
 		default:
 			if w.lastErr == nil {
@@ -114,11 +116,11 @@ func (w *watcher) refresh(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	w.resources = map[spec.Ref]bus.Resource{}
+	w.resources = map[spec.Ref]api.Resource{}
 	for _, r := range found {
 		w.resources[r.Ref] = r
 	}
-	maps.DeleteFunc(w.board, func(ref spec.Ref, r bus.Resource) bool {
+	maps.DeleteFunc(w.board, func(ref spec.Ref, r api.Resource) bool {
 		_, listed := w.resources[ref]
 		return !listed && (r.Name == "" || r.Status.Reason == status.Deleting || r.Status.Reason == status.Releasing)
 	})
@@ -144,8 +146,8 @@ func (a *App) subscribe() (chan *nats.Msg, error) {
 		return nil, err
 	}
 	updates := make(chan *nats.Msg, updateBuffer)
-	if _, err := conn.ChanSubscribe(bus.StatusSubjects, updates); err != nil {
-		return nil, fmt.Errorf("follow %s: %w", bus.StatusSubjects, err)
+	if _, err := conn.ChanSubscribe(api.StatusSubjects, updates); err != nil {
+		return nil, fmt.Errorf("follow %s: %w", api.StatusSubjects, err)
 	}
 	return updates, nil
 }
@@ -181,7 +183,7 @@ func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 
 // applyUpdate records a status message, and reports whether it concerns the goal.
 func (w *watcher) applyUpdate(msg *nats.Msg) bool {
-	var r bus.Resource
+	var r api.Resource
 	if !w.answered || json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
 		return false
 	}
@@ -203,7 +205,7 @@ func (w *watcher) evaluate() {
 
 // logStatus puts a status on the board, and logs it if it is a milestone. A terminal
 // shows the board, so its log has only what went wrong.
-func (w *watcher) logStatus(r bus.Resource) {
+func (w *watcher) logStatus(r api.Resource) {
 	s := r.Status
 	if _, known := w.board[r.Ref]; (!known && s.Phase == status.Ready) || (isFleet(r) && s.Reason != status.GuestGone) {
 		return
@@ -224,7 +226,7 @@ func (w *watcher) draw() {
 	}
 }
 
-func label(r bus.Resource) string {
+func label(r api.Resource) string {
 	if r.Name == "" {
 		return ""
 	}
@@ -232,7 +234,7 @@ func label(r bus.Resource) string {
 }
 
 // brief is a status in one line.
-func brief(s bus.Status) string {
+func brief(s api.Status) string {
 	text := "(" + string(s.Reason) + ") " + s.Message
 	if s.Phase == status.Working && s.Step != nil && !strings.Contains(text, s.Step.Summary) {
 		text += ": " + s.Step.Summary
@@ -241,7 +243,7 @@ func brief(s bus.Status) string {
 }
 
 // explain says why resources are not Ready, and what to do about it.
-func (a *App) explain(resources []bus.Resource) {
+func (a *App) explain(resources []api.Resource) {
 	for _, r := range resources[:min(len(resources), mostListed)] {
 		a.Err.Line(display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(" "+brief(r.Status)))
 		if step := r.Status.Step; step != nil && step.Error != "" && !strings.Contains(r.Status.Message, step.Error) {
@@ -261,6 +263,6 @@ func (a *App) explain(resources []bus.Resource) {
 // isTransient reports whether an error is of the kind that a restart of the
 // orchestrator or of NATS causes.
 func isTransient(err error) bool {
-	return errors.Is(err, bus.ErrNoOrchestrator) || errors.Is(err, errNoAnswer) || errors.Is(err, nats.ErrNoServers) ||
-		refusedWith(err, bus.CodeUnavailable)
+	return errors.Is(err, client.ErrNoOrchestrator) || errors.Is(err, errNoAnswer) || errors.Is(err, nats.ErrNoServers) ||
+		refusedWith(err, api.CodeUnavailable)
 }

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -37,17 +39,17 @@ type Doctor struct {
 	Conn    *nats.Conn
 	Agents  func() []catalog.Agent
 	// Undocumented lists what bears our mark and has no document.
-	Undocumented func() []bus.Undocumented
+	Undocumented func() []api.Undocumented
 }
 
 // checkRun is one run of all checks.
 type checkRun struct {
 	Doctor
-	findings []bus.Finding
+	findings []api.Finding
 }
 
-// Check answers bus.VerbDoctor.
-func (d Doctor) Check(ctx context.Context, _ struct{}, _ nats.Header) (bus.DoctorReply, error) {
+// Check answers api.VerbDoctor.
+func (d Doctor) Check(ctx context.Context, _ struct{}, _ nats.Header) (api.DoctorReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	run := &checkRun{Doctor: d}
@@ -66,29 +68,29 @@ func (d Doctor) Check(ctx context.Context, _ struct{}, _ nats.Header) (bus.Docto
 		run.firewall(ctx)
 	}
 	if marked := d.Undocumented(); len(marked) > 0 {
-		run.find("store", bus.VerdictWarning, "pvectl apply -f FOLDER    # with their documents", "%s; %s", bus.DescribeUndocumented(marked), bus.UndocumentedNext)
+		run.find("store", api.VerdictWarning, "pvectl apply -f FOLDER    # with their documents", "%s; %s", api.DescribeUndocumented(marked), api.UndocumentedNext)
 	}
-	return bus.DoctorReply{Findings: run.findings}, nil
+	return api.DoctorReply{Findings: run.findings}, nil
 }
 
-func (run *checkRun) find(check string, verdict bus.Verdict, fix, format string, args ...any) {
-	run.findings = append(run.findings, bus.Finding{Check: check, Verdict: verdict, Message: fmt.Sprintf(format, args...), Fix: fix})
+func (run *checkRun) find(check string, verdict api.Verdict, fix, format string, args ...any) {
+	run.findings = append(run.findings, api.Finding{Check: check, Verdict: verdict, Message: fmt.Sprintf(format, args...), Fix: fix})
 }
 
 func (run *checkRun) nats() {
 	version := run.Conn.ConnectedServerVersion()
 	if err := bus.CheckServerVersion(version); err != nil {
-		run.find("nats", bus.VerdictError, "", "%v", err)
+		run.find("nats", api.VerdictError, "", "%v", err)
 		return
 	}
-	run.find("nats", bus.VerdictOK, "", "NATS %s", version)
+	run.find("nats", api.VerdictOK, "", "NATS %s", version)
 }
 
 // api checks one address with a client of its own, which cannot fall back on another.
 func (run *checkRun) api(ctx context.Context, url string) (version pve.Version, ok bool) {
 	transport, err := pve.NewTransport(run.Proxmox.Trust)
 	if err != nil {
-		run.find("certificate", bus.VerdictError, "", "%v", err)
+		run.find("certificate", api.VerdictError, "", "%v", err)
 		return version, false
 	}
 	defer transport.CloseIdleConnections()
@@ -100,15 +102,15 @@ func (run *checkRun) api(ctx context.Context, url string) (version pve.Version, 
 	lookup, unknownHost := errors.AsType[*net.DNSError](err)
 	switch kind := pve.KindOf(err); {
 	case unknownHost:
-		run.find("api", bus.VerdictError, "getent hosts "+lookup.Name+"    # mend DNS, or set PVE_ORCHESTRATOR_PVE_URL in /etc/pve-operator/orchestrator.env", "%v", err)
+		run.find("api", api.VerdictError, "getent hosts "+lookup.Name+"    # mend DNS, or set PVE_ORCHESTRATOR_PVE_URL in /etc/pve-operator/orchestrator.env", "%v", err)
 	case kind == pve.Untrusted:
-		run.find("certificate", bus.VerdictError, runInit+"    # away from a node, with --pve-url and --pve-ca-file", "%v", err)
+		run.find("certificate", api.VerdictError, runInit+"    # away from a node, with --pve-url and --pve-ca-file", "%v", err)
 	case kind == pve.Unauthorized:
-		run.find("token", bus.VerdictError, runInit, "%s refuses the token %s: it is wrong, expired or deleted", url, run.Proxmox.Token.ID())
+		run.find("token", api.VerdictError, runInit, "%s refuses the token %s: it is wrong, expired or deleted", url, run.Proxmox.Token.ID())
 	case err != nil:
-		run.find("api", bus.VerdictError, "systemctl restart pveproxy    # on that node", "%v", err)
+		run.find("api", api.VerdictError, "systemctl restart pveproxy    # on that node", "%v", err)
 	default:
-		run.find("api", bus.VerdictOK, "", "%s answers", url)
+		run.find("api", api.VerdictOK, "", "%s answers", url)
 		if certificate := spy.seen.Load(); certificate != nil {
 			run.expiry("certificate", "the certificate of "+url, certificate.NotAfter, "pvecm updatecerts --force    # or, with ACME: pvenode acme cert renew")
 		}
@@ -132,21 +134,21 @@ func (s *certificateRecorder) RoundTrip(request *http.Request) (*http.Response, 
 func (run *checkRun) expiry(check, what string, end time.Time, fix string) {
 	switch {
 	case end.IsZero():
-		run.find(check, bus.VerdictOK, "", "%s does not expire", what)
+		run.find(check, api.VerdictOK, "", "%s does not expire", what)
 	case time.Until(end) < expiryNotice:
-		run.find(check, bus.VerdictWarning, fix, "%s expires on %s", what, end.UTC().Format(time.DateOnly))
+		run.find(check, api.VerdictWarning, fix, "%s expires on %s", what, end.UTC().Format(time.DateOnly))
 	default:
-		run.find(check, bus.VerdictOK, "", "%s is good until %s", what, end.UTC().Format(time.DateOnly))
+		run.find(check, api.VerdictOK, "", "%s is good until %s", what, end.UTC().Format(time.DateOnly))
 	}
 }
 
 func (run *checkRun) version(version pve.Version) {
 	if !version.AtLeast(setup.OldestMajor, setup.OldestMinor) {
-		run.find("version", bus.VerdictError, "apt update && apt full-upgrade    # on each node",
+		run.find("version", api.VerdictError, "apt update && apt full-upgrade    # on each node",
 			"Proxmox VE %s is older than %d.%d", version, setup.OldestMajor, setup.OldestMinor)
 		return
 	}
-	run.find("version", bus.VerdictOK, "", "Proxmox VE %s", version)
+	run.find("version", api.VerdictOK, "", "Proxmox VE %s", version)
 }
 
 func (run *checkRun) token(ctx context.Context) {
@@ -154,12 +156,12 @@ func (run *checkRun) token(ctx context.Context) {
 	user, name, _ := strings.Cut(id, "!")
 	users, err := run.Client.Users(ctx)
 	if err != nil {
-		run.find("token", bus.VerdictWarning, "", "%v", err)
+		run.find("token", api.VerdictWarning, "", "%v", err)
 		return
 	}
 	i := slices.IndexFunc(users, func(u pve.User) bool { return u.ID == user })
 	if i < 0 {
-		run.find("token", bus.VerdictNote, run.grant(setup.UsersPath, []string{"Sys.Audit"}), "%s may not read when it expires", id)
+		run.find("token", api.VerdictNote, run.grant(setup.UsersPath, []string{"Sys.Audit"}), "%s may not read when it expires", id)
 		return
 	}
 	for _, token := range users[i].Tokens {

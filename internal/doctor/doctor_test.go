@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
@@ -27,7 +29,7 @@ type patient struct {
 	cluster *pvesim.Cluster
 	admin   *pve.Client
 	agents  []catalog.Agent
-	marked  []bus.Undocumented
+	marked  []api.Undocumented
 }
 
 func newPatient(t *testing.T, release pvesim.Release, pools ...string) *patient {
@@ -51,7 +53,7 @@ func newPatient(t *testing.T, release pvesim.Release, pools ...string) *patient 
 		p.agents = append(p.agents, catalog.Agent{Node: node, Alive: true, WatchesGuests: true, Release: buildinfo.Version()})
 	}
 	p.Doctor = Doctor{Proxmox: must(config.Proxmox.Options()), Pool: config.Pool, Conn: bustest.Start(t).Connect(), Agents: func() []catalog.Agent { return p.agents }}
-	p.Undocumented = func() []bus.Undocumented { return p.marked }
+	p.Undocumented = func() []api.Undocumented { return p.marked }
 	return p
 }
 
@@ -73,7 +75,7 @@ func (p *patient) expect(texts ...string) {
 	defer p.Client.Close()
 	var got []string
 	for _, f := range must(p.Check(p.t.Context(), struct{}{}, nil)).Findings {
-		if f.Verdict == bus.VerdictWarning || f.Verdict == bus.VerdictError {
+		if f.Verdict == api.VerdictWarning || f.Verdict == api.VerdictError {
 			got = append(got, f.Message+" $ "+f.Fix)
 		}
 	}
@@ -150,14 +152,14 @@ func TestAFreshInstallationIsToldToAddImport(t *testing.T) {
 		{Name: "local-lvm", Node: "pve", Plugin: "lvmthin", Content: []string{"images", "rootdir"}, Available: true},
 		{Name: "local", Node: "pve", Plugin: "dir", Content: []string{"backup", "iso", "vztmpl"}, Available: true},
 	}})
-	if got, want := run.findings[0], "pvesm set local --content backup,import,iso,snippets,vztmpl"; got.Verdict != bus.VerdictWarning || got.Fix != want {
+	if got, want := run.findings[0], "pvesm set local --content backup,import,iso,snippets,vztmpl"; got.Verdict != api.VerdictWarning || got.Fix != want {
 		t.Errorf("got %+v, want %s", got, want)
 	}
 }
 
 func TestMarkedGuestsWithNoDocumentAreNamed(t *testing.T) {
 	p := newPatient(t, pvesim.Release9)
-	p.marked = []bus.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "web"}, VMID: 104}}
+	p.marked = []api.Undocumented{{Ref: spec.Ref{Kind: spec.KindVM, Name: "web"}, VMID: 104}}
 	p.expect("vm web (104); if the store was lost, apply the documents again")
 }
 
@@ -165,7 +167,7 @@ func (p *patient) notes() (all string) {
 	p.Client = must(pve.New(p.Proxmox))
 	defer p.Client.Close()
 	for _, f := range must(p.Check(p.t.Context(), struct{}{}, nil)).Findings {
-		if f.Verdict == bus.VerdictNote {
+		if f.Verdict == api.VerdictNote {
 			all += f.Message + " $ " + f.Fix + "\n"
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
 )
 
 // The default ports of NATS and of the agents' transfers.
@@ -26,7 +26,7 @@ func (run *checkRun) firewall(ctx context.Context) {
 		}
 	}
 	if list := strings.Join(closed, ","); list != "" {
-		run.find("firewall", bus.VerdictNote,
+		run.find("firewall", api.VerdictNote,
 			fmt.Sprintf("pvesh create /cluster/firewall/rules --type in --action ACCEPT --proto tcp --dport %s --source NETWORK --enable 1", list),
 			"the datacenter's firewall is on, and none of its own rules accepts TCP %s; agents need 4222 to reach an orchestrator on a node, and 9732 to copy images", list)
 	}

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
@@ -17,13 +19,13 @@ import (
 // contentTypes are what each node should have a storage for.
 var contentTypes = []struct {
 	name, purpose string
-	verdict       bus.Verdict
+	verdict       api.Verdict
 }{
-	{"import", "VM images", bus.VerdictWarning},
-	{"images", "VM disks", bus.VerdictWarning},
-	{"vztmpl", "container templates", bus.VerdictNote},
-	{"rootdir", "container volumes", bus.VerdictNote},
-	{"snippets", "cloud-init snippets, which mp needs too", bus.VerdictNote},
+	{"import", "VM images", api.VerdictWarning},
+	{"images", "VM disks", api.VerdictWarning},
+	{"vztmpl", "container templates", api.VerdictNote},
+	{"rootdir", "container volumes", api.VerdictNote},
+	{"snippets", "cloud-init snippets, which mp needs too", api.VerdictNote},
 }
 
 // fileStorages are the types of storage that can take every content type.
@@ -32,7 +34,7 @@ var fileStorages = []string{"dir", "nfs", "cifs", "cephfs", "btrfs"}
 func (run *checkRun) nodes(ctx context.Context) {
 	cluster, err := run.Client.Resources(ctx)
 	if err != nil {
-		run.find("api", bus.VerdictError, "", "%v", err)
+		run.find("api", api.VerdictError, "", "%v", err)
 		return
 	}
 	agents := map[string]catalog.Agent{}
@@ -41,7 +43,7 @@ func (run *checkRun) nodes(ctx context.Context) {
 	}
 	for _, node := range cluster.Nodes {
 		if !node.Online() {
-			run.find("agent", bus.VerdictWarning, "pvecm status", "%s is %s", node.Name, node.Status)
+			run.find("agent", api.VerdictWarning, "pvecm status", "%s is %s", node.Name, node.Status)
 			continue
 		}
 		run.agent(node.Name, agents[node.Name], cluster.Storages)
@@ -55,21 +57,21 @@ func (run *checkRun) agent(node string, agent catalog.Agent, known []pve.Storage
 	on := "    # on " + node
 	switch {
 	case agent.Node == "":
-		run.find("agent", bus.VerdictError, "apt install ./pve-agent_*.deb"+on+`; for a new node, run "pve-orchestrator init" again`, "no agent was ever heard from %s", node)
+		run.find("agent", api.VerdictError, "apt install ./pve-agent_*.deb"+on+`; for a new node, run "pve-orchestrator init" again`, "no agent was ever heard from %s", node)
 		return
 	case !agent.Alive:
 		since := ""
 		if !agent.LastContact.IsZero() {
 			since = " since " + agent.LastContact.UTC().Format(time.DateTime) + " UTC"
 		}
-		run.find("agent", bus.VerdictError, "systemctl restart pve-agent; journalctl -u pve-agent -n 20"+on, "the agent on %s is silent%s", node, since)
+		run.find("agent", api.VerdictError, "systemctl restart pve-agent; journalctl -u pve-agent -n 20"+on, "the agent on %s is silent%s", node, since)
 		return
 	case agent.Release != buildinfo.Version():
-		run.find("agent", bus.VerdictNote, "apt install ./pve-agent_*.deb"+on, "the agent on %s is release %s, and the orchestrator %s", node, agent.Release, buildinfo.Version())
+		run.find("agent", api.VerdictNote, "apt install ./pve-agent_*.deb"+on, "the agent on %s is release %s, and the orchestrator %s", node, agent.Release, buildinfo.Version())
 	case !agent.WatchesGuests:
-		run.find("agent", bus.VerdictWarning, "systemctl status pve-cluster"+on, "the agent on %s cannot read the list of guests, so changes are seen late", node)
+		run.find("agent", api.VerdictWarning, "systemctl status pve-cluster"+on, "the agent on %s cannot read the list of guests, so changes are seen late", node)
 	default:
-		run.find("agent", bus.VerdictOK, "", "the agent on %s answers", node)
+		run.find("agent", api.VerdictOK, "", "the agent on %s answers", node)
 	}
 	for _, storage := range agent.Storages {
 		inUse := slices.ContainsFunc(known, func(s pve.Storage) bool { return s.Node == node && s.Name == storage.ID && s.Available })
@@ -77,9 +79,9 @@ func (run *checkRun) agent(node string, agent catalog.Agent, known []pve.Storage
 		switch {
 		case storage.Reason == "" || storage.State == bus.StorageGone:
 		case absent && inUse:
-			run.find("storage", bus.VerdictWarning, showToAgent(folder)+on, "%s on %s: Proxmox uses %s, but the agent's unit hides it", storage.ID, node, folder)
+			run.find("storage", api.VerdictWarning, showToAgent(folder)+on, "%s on %s: Proxmox uses %s, but the agent's unit hides it", storage.ID, node, folder)
 		default:
-			run.find("storage", bus.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
+			run.find("storage", api.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
 		}
 	}
 }
@@ -110,7 +112,7 @@ func (run *checkRun) storages(cluster pve.Resources) {
 			"no storage on %s takes %s (%s)", strings.Join(lacking, ", "), content.purpose, content.name)
 	}
 	if len(fine) > 0 {
-		run.find("storage", bus.VerdictOK, "", "each node has storage for %s", strings.Join(fine, ", "))
+		run.find("storage", api.VerdictOK, "", "each node has storage for %s", strings.Join(fine, ", "))
 	}
 }
 

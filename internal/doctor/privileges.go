@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pve"
 	"pve-operator/internal/setup"
 )
@@ -15,7 +16,7 @@ import (
 func (run *checkRun) privileges(ctx context.Context, major int) {
 	held, err := run.Client.Permissions(ctx)
 	if err != nil {
-		run.find("privileges", bus.VerdictError, "", "%v", err)
+		run.find("privileges", api.VerdictError, "", "%v", err)
 		return
 	}
 	pools, guests, scope := guestPools(held), "/vms", "all guests"
@@ -31,19 +32,19 @@ func (run *checkRun) privileges(ctx context.Context, major int) {
 		missing := slices.DeleteFunc(slices.Clone(need.Privileges), func(privilege string) bool { return held.Has(path, privilege) })
 		if i := slices.Index(missing, setup.Replicate); i >= 0 {
 			missing = slices.Delete(missing, i, i+1)
-			defer run.find("privileges", bus.VerdictNote, run.grant(path, []string{setup.Replicate}),
+			defer run.find("privileges", api.VerdictNote, run.grant(path, []string{setup.Replicate}),
 				"the token lacks %s on %s, so the rebuild of a replicated guest waits for its job's schedule", setup.Replicate, path)
 		}
 		switch narrower := pathsBelow(held, path, missing); {
 		case len(missing) == 0:
 		case len(narrower) > 0 && path != "/":
-			run.find("privileges", bus.VerdictNote, "", "the token has %s only on %s", strings.Join(missing, ", "), strings.Join(narrower, ", "))
+			run.find("privileges", api.VerdictNote, "", "the token has %s only on %s", strings.Join(missing, ", "), strings.Join(narrower, ", "))
 		default:
-			run.find("privileges", bus.VerdictError, run.grant(path, missing), "the token lacks %s on %s", strings.Join(missing, ", "), path)
+			run.find("privileges", api.VerdictError, run.grant(path, missing), "the token lacks %s on %s", strings.Join(missing, ", "), path)
 		}
 	}
 	if len(run.findings) == before {
-		run.find("privileges", bus.VerdictOK, "", "the token may manage %s", scope)
+		run.find("privileges", api.VerdictOK, "", "the token may manage %s", scope)
 	}
 	for _, extra := range setup.Extras {
 		path := strings.Replace(extra.Path, "/vms", guests, 1)
@@ -52,15 +53,15 @@ func (run *checkRun) privileges(ctx context.Context, major int) {
 			if !run.madeByInit() {
 				fix = run.grant(path, []string{privilege})
 			}
-			run.find("privileges", bus.VerdictNote, fix, "%s would need %s on %s", extra.Purpose, privilege, path)
+			run.find("privileges", api.VerdictNote, fix, "%s would need %s on %s", extra.Purpose, privilege, path)
 		}
 	}
 	if major == setup.OldestMajor && held.Has("/", "Sys.Modify") && held.Has(guests, "VM.Monitor") {
-		run.find("privileges", bus.VerdictNote, "", "%s", setup.MonitorWarning)
+		run.find("privileges", api.VerdictNote, "", "%s", setup.MonitorWarning)
 	}
 
 	if existing, err := run.Client.Pools(ctx); err == nil && held.Has("/pool/"+run.Pool, "Pool.Audit") && !slices.Contains(existing, run.Pool) {
-		run.find("pool", bus.VerdictWarning, "pveum pool add "+run.Pool, "the pool %s, for disks and staging guests, does not exist", run.Pool)
+		run.find("pool", api.VerdictWarning, "pveum pool add "+run.Pool, "the pool %s, for disks and staging guests, does not exist", run.Pool)
 	}
 }
 

@@ -6,16 +6,17 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strings"
+
+	"pve-operator/api"
 )
 
 const (
 	digestScheme = "sha256:"
-	shortDigits  = 12
+	shortDigits  = api.ShortDigits
 )
 
-// Digest identifies an image: "sha256:" and 64 lower-case hex digits, taken of
-// the file as it was dropped. The zero value means unknown.
-type Digest string
+// Digest identifies an image.
+type Digest = api.Digest
 
 // DigestOf returns the Digest for a SHA-256 sum.
 func DigestOf(sum [32]byte) Digest {
@@ -31,18 +32,6 @@ func ParseDigest(text string) (Digest, error) {
 	}
 	return DigestOf([32]byte(sum)), nil
 }
-
-// Hex returns the digits without the scheme.
-func (d Digest) Hex() string { return strings.TrimPrefix(string(d), digestScheme) }
-
-// Prefix returns the first n digits, or all of them if there are fewer.
-func (d Digest) Prefix(n int) string {
-	digits := d.Hex()
-	return digits[:min(n, len(digits))]
-}
-
-// Short returns enough digits for a person to tell images apart.
-func (d Digest) Short() string { return d.Prefix(shortDigits) }
 
 // DigestPrefix is a Digest, or its start: "sha256:" and at least as many digits as Short gives.
 type DigestPrefix string

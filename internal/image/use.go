@@ -1,20 +1,13 @@
 package image
 
-// Use is what a guest does with an image. It decides which of Proxmox's
-// content folders the file must be in.
-type Use string
+import "pve-operator/api"
 
-// The uses, named as Proxmox's content types.
+// Use is what a guest does with an image.
+type Use = api.Use
+
+// The uses.
 const (
-	UseDisk     Use = "import"
-	UseISO      Use = "iso"
-	UseTemplate Use = "vztmpl"
+	UseDisk     = api.UseDisk
+	UseISO      = api.UseISO
+	UseTemplate = api.UseTemplate
 )
-
-var useNouns = map[Use]string{UseDisk: "a disk image", UseISO: "an ISO", UseTemplate: "a container template"}
-
-// Noun names an image for this use in a sentence, article included.
-func (u Use) Noun() string { return useNouns[u] }
-
-// Valid reports whether u is one of the uses.
-func (u Use) Valid() bool { return useNouns[u] != "" }

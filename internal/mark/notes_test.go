@@ -9,10 +9,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const fence = "```"

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // A mark has a record for each volume that the document has named. A record is

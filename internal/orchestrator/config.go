@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -96,7 +98,7 @@ type Config struct {
 	// Caller returns the credential behind a request.
 	Caller func(nats.Header) bus.Caller
 	// Handlers returns the leader's further verbs: doctor and credentials.
-	Handlers func(client *pve.Client, images *catalog.Catalog, undocumented func() []bus.Undocumented) map[bus.Verb]bus.Handler
+	Handlers func(client *pve.Client, images *catalog.Catalog, undocumented func() []api.Undocumented) map[api.Verb]bus.Handler
 }
 
 // Timing holds the intervals of the orchestrator.

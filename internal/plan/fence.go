@@ -4,13 +4,13 @@ import (
 	"maps"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // fence keeps two orchestrators with separate stores from changing one guest in turn.

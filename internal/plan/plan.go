@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
@@ -24,7 +25,6 @@ import (
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Plan is the next step for one document, and how that document stands.

@@ -1,10 +1,10 @@
 package plan
 
 import (
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // unlessRestored makes nothing from a document that came out of a backup, since

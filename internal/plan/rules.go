@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
@@ -17,7 +18,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
-	"pve-operator/internal/status"
 )
 
 // rule is one thing that may have to be done to a guest that is in no operation.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"
@@ -39,7 +41,7 @@ func (r *Rig) AddImage(node, name, text string) image.Digest {
 	r.AddFile(node, volid, content)
 	digest := imagetest.Digest(content)
 	r.Until(volid+" is listed", func() bool {
-		return slices.ContainsFunc(r.Get(bus.KindFile).Files, func(file bus.FileStatus) bool {
+		return slices.ContainsFunc(r.Get(api.KindFile).Files, func(file api.FileStatus) bool {
 			return file.Node == node && file.Volume == volid && file.Digest == digest
 		})
 	})

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
+	"pve-operator/api"
 
-	"pve-operator/internal/bus"
+	"github.com/nats-io/nats.go"
 )
 
 const trailLines = 200
@@ -23,8 +23,8 @@ type journal struct {
 
 	mu       sync.Mutex
 	lines    []string
-	audits   []bus.Audit
-	statuses []bus.Resource
+	audits   []api.Audit
+	statuses []api.Resource
 }
 
 func newJournal() *journal { return &journal{began: time.Now()} }
@@ -36,7 +36,7 @@ func (j *journal) add(format string, args ...any) {
 }
 
 func (j *journal) hearAudit(msg *nats.Msg) {
-	var audit bus.Audit
+	var audit api.Audit
 	if json.Unmarshal(msg.Data, &audit) != nil {
 		return
 	}
@@ -47,7 +47,7 @@ func (j *journal) hearAudit(msg *nats.Msg) {
 }
 
 func (j *journal) hearStatus(msg *nats.Msg) {
-	var resource bus.Resource
+	var resource api.Resource
 	if json.Unmarshal(msg.Data, &resource) != nil {
 		return
 	}
@@ -102,17 +102,17 @@ func (r *Rig) Said() string {
 }
 
 // Audits returns the audit events that were published, oldest first.
-func (r *Rig) Audits() []bus.Audit {
+func (r *Rig) Audits() []api.Audit {
 	r.journal.mu.Lock()
 	defer r.journal.mu.Unlock()
 	return slices.Clone(r.journal.audits)
 }
 
 // History returns each status that was published for a resource, oldest first.
-func (r *Rig) History(ref string) []bus.Status {
+func (r *Rig) History(ref string) []api.Status {
 	r.journal.mu.Lock()
 	defer r.journal.mu.Unlock()
-	var history []bus.Status
+	var history []api.Status
 	for _, resource := range r.journal.statuses {
 		if resource.String() == ref {
 			history = append(history, resource.Status)

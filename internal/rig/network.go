@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-
-	"pve-operator/internal/bus"
 )
 
 // natsServer is a server that clients find again after it has restarted.
@@ -56,9 +56,9 @@ func (r *Rig) startNATS() {
 	r.nats = &natsServer{dir: filepath.Join(r.dir, "nats")}
 	r.Must(r.nats.start())
 	r.Conn = r.connect()
-	_, err := r.Conn.Subscribe(bus.AuditSubjects, r.journal.hearAudit)
+	_, err := r.Conn.Subscribe(api.AuditSubjects, r.journal.hearAudit)
 	r.Must(err)
-	_, err = r.Conn.Subscribe(bus.StatusSubjects, r.journal.hearStatus)
+	_, err = r.Conn.Subscribe(api.StatusSubjects, r.journal.hearStatus)
 	r.Must(err)
 }
 

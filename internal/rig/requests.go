@@ -5,24 +5,26 @@ import (
 	"errors"
 	"strings"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/spec"
 )
 
-// Call sends any request to the orchestrator. A refusal is a *bus.APIError.
-func Call[Reply, Request any](r *Rig, verb bus.Verb, request Request) (Reply, error) {
+// Call sends any request to the orchestrator. A refusal is a *api.Error.
+func Call[Reply, Request any](r *Rig, verb api.Verb, request Request) (Reply, error) {
 	ctx, cancel := context.WithTimeout(r.orchestrator.alive, r.Patience)
 	defer cancel()
 	return bus.Call[Reply](ctx, r.Conn, verb, request)
 }
 
-func applyRequest(documents string, adopt bool) bus.ApplyRequest {
-	return bus.ApplyRequest{Sources: []spec.Source{{Name: "test.yaml", Text: documents}}, Adopt: adopt}
+func applyRequest(documents string, adopt bool) api.ApplyRequest {
+	return api.ApplyRequest{Sources: []spec.Source{{Name: "test.yaml", Text: documents}}, Adopt: adopt}
 }
 
 // TryApply offers documents, which may be refused.
-func (r *Rig) TryApply(documents string, adopt bool) (bus.ApplyReply, error) {
-	return Call[bus.ApplyReply](r, bus.VerbApply, applyRequest(documents, adopt))
+func (r *Rig) TryApply(documents string, adopt bool) (api.ApplyReply, error) {
+	return Call[api.ApplyReply](r, api.VerbApply, applyRequest(documents, adopt))
 }
 
 // Apply stores documents, and does not wait for them to take effect.
@@ -40,16 +42,16 @@ func (r *Rig) Adopt(documents string) {
 }
 
 // TryPlan asks what an apply would do, which may be refused.
-func (r *Rig) TryPlan(documents string, adopt bool) (bus.PlanReply, error) {
-	return Call[bus.PlanReply](r, bus.VerbPlan, applyRequest(documents, adopt))
+func (r *Rig) TryPlan(documents string, adopt bool) (api.PlanReply, error) {
+	return Call[api.PlanReply](r, api.VerbPlan, applyRequest(documents, adopt))
 }
 
 // Plan returns what applying documents would do, by resource.
-func (r *Rig) Plan(documents string) map[string]bus.Planned {
+func (r *Rig) Plan(documents string) map[string]api.Planned {
 	r.T.Helper()
 	reply, err := r.TryPlan(documents, false)
 	r.accepted(err)
-	plans := map[string]bus.Planned{}
+	plans := map[string]api.Planned{}
 	for _, planned := range reply.Resources {
 		plans[planned.String()] = planned
 	}
@@ -57,19 +59,19 @@ func (r *Rig) Plan(documents string) map[string]bus.Planned {
 }
 
 // On returns the request for a command on one resource.
-func On(ref string) bus.ActionRequest {
+func On(ref string) api.ActionRequest {
 	kind, name, _ := strings.Cut(ref, " ")
-	return bus.ActionRequest{Kind: kind, Name: name}
+	return api.ActionRequest{Kind: kind, Name: name}
 }
 
-// TryDo gives a command such as bus.VerbRebuild, which may be refused.
-func (r *Rig) TryDo(verb bus.Verb, request bus.ActionRequest) (bus.ActionReply, error) {
+// TryDo gives a command such as api.VerbRebuild, which may be refused.
+func (r *Rig) TryDo(verb api.Verb, request api.ActionRequest) (api.ActionReply, error) {
 	r.Note("asked to %s %s %s", verb, request.Kind, request.Name)
-	return Call[bus.ActionReply](r, verb, request)
+	return Call[api.ActionReply](r, verb, request)
 }
 
 // Do gives a command, and does not wait for it to take effect.
-func (r *Rig) Do(verb bus.Verb, request bus.ActionRequest) bus.ActionReply {
+func (r *Rig) Do(verb api.Verb, request api.ActionRequest) api.ActionReply {
 	r.T.Helper()
 	reply, err := r.TryDo(verb, request)
 	r.accepted(err)
@@ -77,20 +79,20 @@ func (r *Rig) Do(verb bus.Verb, request bus.ActionRequest) bus.ActionReply {
 }
 
 // Get lists everything for "", a kind such as "vm", "file" or "volume", or one resource.
-func (r *Rig) Get(ref string) bus.GetReply {
+func (r *Rig) Get(ref string) api.GetReply {
 	r.T.Helper()
 	reply, err := r.get(ref)
 	r.accepted(err)
 	return reply
 }
 
-func (r *Rig) get(ref string) (bus.GetReply, error) {
+func (r *Rig) get(ref string) (api.GetReply, error) {
 	kind, name, _ := strings.Cut(ref, " ")
-	return Call[bus.GetReply](r, bus.VerbGet, bus.GetRequest{Kind: kind, Name: name})
+	return Call[api.GetReply](r, api.VerbGet, api.GetRequest{Kind: kind, Name: name})
 }
 
 // Status returns how a resource stands.
-func (r *Rig) Status(ref string) bus.Status {
+func (r *Rig) Status(ref string) api.Status {
 	r.T.Helper()
 	return r.Get(ref).Resources[0].Status
 }
@@ -99,7 +101,7 @@ func (r *Rig) Status(ref string) bus.Status {
 func (r *Rig) Has(ref string) bool {
 	r.T.Helper()
 	_, err := r.get(ref)
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code == bus.CodeNotFound {
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeNotFound {
 		return false
 	}
 	r.accepted(err)
@@ -108,7 +110,7 @@ func (r *Rig) Has(ref string) bool {
 
 func (r *Rig) accepted(err error) {
 	r.T.Helper()
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		r.T.Fatalf("refused: %+v", *refusal)
 	}
 	r.Must(err)

@@ -6,8 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
-	"pve-operator/internal/status"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 )
 
 const (
@@ -31,7 +32,7 @@ func (r *Rig) Until(what string, holds func() bool) {
 
 // Await waits until a resource has a reason, which it may have already. For a
 // reason that soon passes, look in History.
-func (r *Rig) Await(ref string, reason status.Reason) (found bus.Status) {
+func (r *Rig) Await(ref string, reason status.Reason) (found api.Status) {
 	r.T.Helper()
 	r.Until(fmt.Sprintf("%s is %s", ref, reason), func() bool {
 		found = r.Status(ref)
@@ -51,7 +52,7 @@ func (r *Rig) AwaitGone(ref string) {
 func (r *Rig) Settle() {
 	r.T.Helper()
 	idle := func() bool {
-		return !slices.ContainsFunc(r.Get("").Resources, func(resource bus.Resource) bool {
+		return !slices.ContainsFunc(r.Get("").Resources, func(resource api.Resource) bool {
 			return resource.Status.Phase == status.Working && resource.Status.Reason != status.RollingOut
 		})
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -155,6 +157,6 @@ func (s *Sandbox) awaitDaemons(ctx context.Context) error {
 func answers(ctx context.Context, conn *nats.Conn) bool {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_, err := bus.Call[bus.GetReply](ctx, conn, bus.VerbGet, bus.GetRequest{})
+	_, err := bus.Call[api.GetReply](ctx, conn, api.VerbGet, api.GetRequest{})
 	return err == nil
 }

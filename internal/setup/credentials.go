@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/access"
 	"pve-operator/internal/bus/credential"
@@ -43,10 +45,10 @@ func (c Config) provideCredentials(nodes []pve.Node) error {
 	}
 	return folder.Edit(func(list access.List) (access.List, error) {
 		file := server
-		file.Name, file.Role = adminName, credential.Admin
+		file.Name, file.Role = adminName, api.RoleAdmin
 		list, err := c.provide(list, file, filepath.Join(c.ConfigDir, bus.AdminFileName))
 		for i := 0; err == nil && i < len(nodes); i++ {
-			file.Name, file.Role = nodes[i].Name, credential.Agent
+			file.Name, file.Role = nodes[i].Name, api.RoleAgent
 			list, err = c.provide(list, file, c.AgentFile(file.Name))
 		}
 		return list, err
@@ -66,7 +68,7 @@ func (c Config) provide(list access.List, file credential.File, path string) (ac
 	switch {
 	case isListed && key == listed.PublicKey:
 		file.Seed = old.Seed
-	case isListed && file.Role == credential.Agent && (err == nil || !c.onNode()):
+	case isListed && file.Role == api.RoleAgent && (err == nil || !c.onNode()):
 		// The agent may well have its file from elsewhere.
 		c.report("kept", "%s, which are not in %s; revoke them to get new ones", what, path)
 		return list, nil
@@ -74,7 +76,7 @@ func (c Config) provide(list access.List, file credential.File, path string) (ac
 		if file.Seed, key, err = credential.NewKey(); err != nil {
 			return nil, err
 		}
-		if list, err = list.Without(file.Name).With(bus.Credential{Name: file.Name, Role: file.Role, PublicKey: key}); err != nil {
+		if list, err = list.Without(file.Name).With(api.Credential{Name: file.Name, Role: file.Role, PublicKey: key}); err != nil {
 			return nil, err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api"
+
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
@@ -203,7 +205,7 @@ func TestAgentsFilesThatWereMovedToTheNodesStayValid(t *testing.T) {
 	before := must(access.Folder(h.path("state")).List())
 	check(os.RemoveAll(h.path("etc/nodes")))
 	h.again()
-	if after := must(access.Folder(h.path("state")).List()); len(before) != 3 || !slices.EqualFunc(before, after, bus.Credential.Equal) {
+	if after := must(access.Folder(h.path("state")).List()); len(before) != 3 || !slices.EqualFunc(before, after, api.Credential.Equal) {
 		t.Errorf("the credentials were %v, and are %v", before, after)
 	}
 }

@@ -2,36 +2,6 @@
 // types, parsing and validation. It does no I/O.
 package spec
 
-import "strings"
-
-// Kind is a document's kind.
-type Kind string
-
-// The kinds of document.
-const (
-	KindImage     Kind = "Image"
-	KindDisk      Kind = "Disk"
-	KindVM        Kind = "VM"
-	KindContainer Kind = "Container"
-	KindProfile   Kind = "Profile"
-	KindNotifier  Kind = "Notifier"
-)
-
-// Word returns the kind as it stands in commands, subjects and labels.
-func (k Kind) Word() string { return strings.ToLower(string(k)) }
-
-// IsGuest reports whether documents of this kind describe a guest.
-func (k Kind) IsGuest() bool { return k == KindVM || k == KindContainer }
-
-// Ref identifies a document.
-type Ref struct {
-	Kind Kind   `json:"kind"`
-	Name string `json:"name"`
-}
-
-// String returns the form that pvectl's commands take, such as "vm web-1".
-func (r Ref) String() string { return r.Kind.Word() + " " + r.Name }
-
 // Document is one document as it was written. Exactly one of Image, Disk, Guest and
 // Notifier is set; a Profile is a Guest that may leave anything out.
 type Document struct {
@@ -58,21 +28,6 @@ type Set struct {
 	// Borrowers are the guests that name a volume by its id. One may have left Guests since.
 	Borrowers []Ref
 }
-
-// Problem is one mistake in a document. Line and Column count from 1, and are
-// zero when the mistake has no place in a file.
-type Problem struct {
-	File    string `json:"file,omitempty"`
-	Line    int    `json:"line,omitempty"`
-	Column  int    `json:"column,omitempty"`
-	Kind    Kind   `json:"kind,omitempty"`
-	Name    string `json:"name,omitempty"`
-	Field   string `json:"field,omitempty"`
-	Message string `json:"message"`
-}
-
-// Problems is every mistake found, in the order of the files.
-type Problems []Problem
 
 // Stored returns the document without its place in a file, which is of use only
 // to the request that brought it.

@@ -45,11 +45,11 @@ func (g *Guest) IsSpare() bool { return g != nil && g.Replica.Spare }
 func (d *Document) IsReplica() bool { return d != nil && d.Guest != nil && d.Guest.Replica.Of != "" }
 
 // Fleet returns the fleet that a replica is of.
-func (g *Guest) Fleet() Ref { return Ref{g.Kind, g.Replica.Of} }
+func (g *Guest) Fleet() Ref { return Ref{Kind: g.Kind, Name: g.Replica.Of} }
 
 // NewReplica returns the document of one of a fleet's replicas.
 func NewReplica(fleet Ref, index int) *Document {
-	ref := Ref{fleet.Kind, fleet.Name + "-" + strconv.Itoa(index)}
+	ref := Ref{Kind: fleet.Kind, Name: fleet.Name + "-" + strconv.Itoa(index)}
 	return &Document{Ref: ref, Guest: &Guest{Ref: ref, Replica: Replica{Of: fleet.Name, Index: index}}}
 }
 
@@ -57,7 +57,7 @@ func NewReplica(fleet Ref, index int) *Document {
 func AsReplica(ref Ref) *Document {
 	hyphen := max(strings.LastIndexByte(ref.Name, '-'), 0)
 	index, _ := strconv.Atoi(strings.TrimPrefix(ref.Name[hyphen:], "-"))
-	if d := NewReplica(Ref{ref.Kind, ref.Name[:hyphen]}, index); ref.Kind.IsGuest() && index > 0 && index <= MaxReplicas && d.Ref == ref {
+	if d := NewReplica(Ref{Kind: ref.Kind, Name: ref.Name[:hyphen]}, index); ref.Kind.IsGuest() && index > 0 && index <= MaxReplicas && d.Ref == ref {
 		return d
 	}
 	return nil

@@ -16,19 +16,19 @@ func Parse(sources ...Source) ([]*Document, Problems) {
 	files := make([]string, len(sources))
 	for i, source := range sources {
 		files[i] = source.Name
-		if size += source.size(); size > MaxInputBytes {
+		if size += sizeOf(source); size > MaxInputBytes {
 			return nil, Problems{inputTooLarge(source.Name)}
 		}
 	}
 	p := parser{flawed: map[*Document]bool{}}
 	for _, source := range sources {
 		if !p.read(source) {
-			return nil, p.problems.tidy(files)
+			return nil, tidy(p.problems, files)
 		}
 	}
 	_, problems := combine(p.documents, partOfSet, p.flawed)
 	if problems = append(p.problems, problems...); len(problems) > 0 {
-		return nil, problems.tidy(files)
+		return nil, tidy(problems, files)
 	}
 	return p.documents, nil
 }

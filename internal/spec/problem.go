@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // Problem returns a mistake placed at a field, such as config.scsi0.size. A
@@ -18,43 +17,8 @@ func (d *Document) Problem(field, message string) Problem {
 	return p
 }
 
-// String returns one line, in the form that editors jump from:
-//
-//	web.yaml:14:5: vm web-1: config.memroy: unknown option "memroy"; did you mean "memory"?
-func (p Problem) String() string {
-	parts := []string{p.place(), strings.TrimSpace(p.Kind.Word() + " " + p.Name), p.Field, p.Message}
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
-}
-
-func (p Problem) place() string {
-	switch {
-	case p.Line == 0:
-		return p.File
-	case p.File == "":
-		return fmt.Sprintf("line %d, column %d", p.Line, p.Column)
-	}
-	return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column)
-}
-
-// Error lists the problems, one to a line.
-func (p Problems) Error() string {
-	lines := make([]string, len(p))
-	for i, problem := range p {
-		lines[i] = problem.String()
-	}
-	return strings.Join(lines, "\n")
-}
-
-// Err returns the problems as an error, or nil if there are none.
-func (p Problems) Err() error {
-	if len(p) == 0 {
-		return nil
-	}
-	return p
-}
-
 // tidy orders the problems by their place in the files, and limits their number.
-func (p Problems) tidy(files []string) Problems {
+func tidy(p Problems, files []string) Problems {
 	if len(p) == 0 {
 		return nil
 	}

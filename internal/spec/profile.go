@@ -59,7 +59,7 @@ func profileFor(profile *Guest, guestType option.GuestType) (*Guest, Problems) {
 	if profile.Type() == guestType {
 		return profile, nil
 	}
-	r := reader{ref: Ref{KindProfile, profile.Name}}
+	r := reader{ref: Ref{Kind: KindProfile, Name: profile.Name}}
 	document := Document{Ref: r.ref, Guest: profile}
 	return r.guest(document.tree(subKeyMaps), guestType), r.problems
 }

@@ -13,7 +13,7 @@ func (s *Set) ProfilesOf(g *Guest) []Ref { return chainOf(g, s.Documents) }
 // chainOf ends with a Profile that is missing, or with the first that is too deep.
 func chainOf(g *Guest, documents map[Ref]*Document) (chain []Ref) {
 	for g.Profile != "" && len(chain) <= MaxProfileDepth {
-		ref := Ref{KindProfile, g.Profile}
+		ref := Ref{Kind: KindProfile, Name: g.Profile}
 		if chain = append(chain, ref); documents[ref] == nil {
 			break
 		}
@@ -58,8 +58,8 @@ func (c *combiner) resolve(d *Document) (g *Guest, whole bool) {
 	if name == "" {
 		return d.Guest, true
 	}
-	if c.documents[Ref{KindProfile, name}] == nil {
-		c.missing(d, "profile", Ref{KindProfile, name})
+	if c.documents[Ref{Kind: KindProfile, Name: name}] == nil {
+		c.missing(d, "profile", Ref{Kind: KindProfile, Name: name})
 		return d.Guest, false
 	}
 	use := profileUse{name, d.Guest.Type()}

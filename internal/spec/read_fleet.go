@@ -58,7 +58,7 @@ func (r *reader) after(root *node) (refs []Ref) {
 		case err != nil || !kind.IsGuest() || !documentName.pattern.MatchString(name):
 			r.fail(n, "%s is not a guest; write its kind and name, such as vm/dns or container/dns", quote(text))
 		default:
-			refs = append(refs, Ref{kind, name})
+			refs = append(refs, Ref{Kind: kind, Name: name})
 		}
 	}
 	slices.SortFunc(refs, func(a, b Ref) int { return strings.Compare(a.String(), b.String()) })
@@ -115,7 +115,7 @@ const replicaOfField = "replicaOf"
 func storedReplica(root *node) (*Document, error) {
 	var r reader
 	if name := root.child("name"); name != nil {
-		if d := AsReplica(Ref{r.kind(root), name.text}); d != nil && d.Guest.Replica.Of == root.child(replicaOfField).text {
+		if d := AsReplica(Ref{Kind: r.kind(root), Name: name.text}); d != nil && d.Guest.Replica.Of == root.child(replicaOfField).text {
 			return d, nil
 		}
 	}

@@ -14,7 +14,7 @@ import (
 // each other. With problems, the Set still holds the documents that have none.
 func NewSet(documents []*Document) (*Set, Problems) {
 	set, problems := combine(documents, wholeSet, nil)
-	return set, problems.tidy(filesOf(documents))
+	return set, tidy(problems, filesOf(documents))
 }
 
 func filesOf(documents []*Document) []string {
@@ -164,7 +164,7 @@ func (c *combiner) fail(d *Document, field, format string, args ...any) {
 
 // mention names a document in a message about another, with a field's place.
 func (d *Document) mention(field string) string {
-	if place := d.Problem(field, "").place(); place != "" {
+	if place := d.Problem(field, "").Place(); place != "" {
 		return fmt.Sprintf("%s (%s)", d.Ref, place)
 	}
 	return d.String()
@@ -211,8 +211,8 @@ func (c *combiner) claimDisk(d *Document, user Ref, field string, v Volume) {
 	if v.Disk == "" {
 		return
 	}
-	if c.documents[Ref{KindDisk, v.Disk}] == nil {
-		c.missing(d, field+".disk", Ref{KindDisk, v.Disk})
+	if c.documents[Ref{Kind: KindDisk, Name: v.Disk}] == nil {
+		c.missing(d, field+".disk", Ref{Kind: KindDisk, Name: v.Disk})
 	}
 	switch first, taken := c.disks[v.Disk]; {
 	case !taken:

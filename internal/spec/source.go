@@ -5,15 +5,6 @@ import (
 	"strings"
 )
 
-// Source is the text of one file of documents.
-type Source struct {
-	Name string `json:"name"`
-	Text string `json:"text"`
-	// Files holds the text of each {file: PATH} in the documents, by PATH as it
-	// is written there.
-	Files map[string]string `json:"files,omitempty"`
-}
-
 // NewSource makes a Source that can travel as JSON from a file's bytes, whatever
 // their encoding. It calls readFile, unless that is nil, for each {file: PATH}.
 // Mistakes in the documents themselves are left for Parse to report.
@@ -40,7 +31,7 @@ func NewSource(name string, data []byte, readFile func(path string) ([]byte, err
 			}
 		}
 	}
-	return r.source, r.problems.tidy(nil)
+	return r.source, tidy(r.problems, nil)
 }
 
 func snippetPaths(n *node) (paths []*node) {
@@ -98,13 +89,10 @@ func readSnippet(path string, readFile func(string) ([]byte, error)) (string, er
 	return text, nil
 }
 
-func (s Source) size() int {
+func sizeOf(s Source) int {
 	size := len(s.Text)
 	for _, text := range s.Files {
 		size += len(text)
 	}
 	return size
 }
-
-// String returns the name alone, since the text may hold passwords.
-func (s Source) String() string { return s.Name }

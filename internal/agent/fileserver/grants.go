@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 )
 
@@ -19,19 +21,19 @@ const (
 )
 
 // Grant permits fetching or pushing one image. The caller adds the endpoint.
-func (s *Server) Grant(ctx context.Context, request bus.GrantRequest) (bus.TransferGrant, error) {
+func (s *Server) Grant(ctx context.Context, request bus.GrantRequest) (api.TransferGrant, error) {
 	if request.Push != nil {
 		// A push that would be refused is refused before a byte is sent. One that has to wait for
 		// a permit is checked once it has it.
 		brief, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		if _, err := s.runner.Arrived(brief, pushOf(request)); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			return bus.TransferGrant{}, err
+			return api.TransferGrant{}, err
 		}
 	} else {
 		files := s.runner.Inventory.WithDigest(request.Digest)
 		if len(files) == 0 {
-			return bus.TransferGrant{}, bus.AgentNotFound.Errorf("this node has no image %.80s, or is still reading it", request.Digest)
+			return api.TransferGrant{}, bus.AgentNotFound.Errorf("this node has no image %.80s, or is still reading it", request.Digest)
 		}
 		request.Size = files[0].Info.Size
 	}
@@ -52,7 +54,7 @@ type grant struct {
 
 func (g *grant) expired() bool { return g.users == 0 && time.Now().After(g.expires) }
 
-func (g *grants) issue(request bus.GrantRequest) (bus.TransferGrant, error) {
+func (g *grants) issue(request bus.GrantRequest) (api.TransferGrant, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.byHash == nil {
@@ -60,9 +62,9 @@ func (g *grants) issue(request bus.GrantRequest) (bus.TransferGrant, error) {
 	}
 	maps.DeleteFunc(g.byHash, func(_ [sha256.Size]byte, old *grant) bool { return old.expired() })
 	if len(g.byHash) >= maxGrants {
-		return bus.TransferGrant{}, bus.AgentUnavailable.Errorf("the agent has given %d grants within %s; ask again later", maxGrants, grantTTL)
+		return api.TransferGrant{}, bus.AgentUnavailable.Errorf("the agent has given %d grants within %s; ask again later", maxGrants, grantTTL)
 	}
-	issued := bus.TransferGrant{Token: rand.Text(), Digest: request.Digest, Size: request.Size, Expires: time.Now().Add(grantTTL)}
+	issued := api.TransferGrant{Token: rand.Text(), Digest: request.Digest, Size: request.Size, Expires: time.Now().Add(grantTTL)}
 	g.byHash[sha256.Sum256([]byte(issued.Token))] = &grant{GrantRequest: request, expires: issued.Expires}
 	return issued, nil
 }

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 )
 
@@ -17,7 +19,7 @@ const verdictLimit = time.Hour
 // Push delivers the granted image, and returns the file that the agent made of
 // it. It sends only what the agent does not have yet, also under a new grant.
 // progress, if not nil, is told how many bytes are on their way or have arrived.
-func Push(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt, progress func(sent int64)) (bus.ImageFile, error) {
+func Push(ctx context.Context, grant api.TransferGrant, content io.ReaderAt, progress func(sent int64)) (bus.ImageFile, error) {
 	var file bus.ImageFile
 	var sent atomic.Int64
 	err := Resume(ctx, sent.Load, func() (err error) {
@@ -32,7 +34,7 @@ func Push(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt, pro
 	return file, err
 }
 
-func pushRest(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt, progress func(int64)) (bus.ImageFile, error) {
+func pushRest(ctx context.Context, grant api.TransferGrant, content io.ReaderAt, progress func(int64)) (bus.ImageFile, error) {
 	request, err := newRequest(ctx, grant, http.MethodGet, PushPath, nil)
 	if err != nil {
 		return bus.ImageFile{}, err
@@ -54,7 +56,7 @@ func pushRest(ctx context.Context, grant bus.TransferGrant, content io.ReaderAt,
 	return exchange[bus.ImageFile](grant, request)
 }
 
-func exchange[Result any](grant bus.TransferGrant, request *http.Request) (result Result, err error) {
+func exchange[Result any](grant api.TransferGrant, request *http.Request) (result Result, err error) {
 	response, err := send(grant, request, verdictLimit)
 	if err != nil {
 		return result, err

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 )
 
@@ -44,7 +46,7 @@ func Fingerprint(certificate []byte) string {
 }
 
 // Fetch asks for the granted image from offset on. A refusal is a *bus.AgentError.
-func Fetch(ctx context.Context, grant bus.TransferGrant, offset int64) (io.ReadCloser, error) {
+func Fetch(ctx context.Context, grant api.TransferGrant, offset int64) (io.ReadCloser, error) {
 	request, err := newRequest(ctx, grant, http.MethodGet, ImagePath, nil)
 	if err != nil {
 		return nil, err
@@ -64,7 +66,7 @@ func Fetch(ctx context.Context, grant bus.TransferGrant, offset int64) (io.ReadC
 	return nil, fmt.Errorf("%s answered a range request with %s", grant.URL, response.Status)
 }
 
-func newRequest(ctx context.Context, grant bus.TransferGrant, method, path string, body io.Reader) (*http.Request, error) {
+func newRequest(ctx context.Context, grant api.TransferGrant, method, path string, body io.Reader) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, method, strings.TrimSuffix(grant.URL, "/")+path, body)
 	if err != nil || request.URL.Scheme != "https" {
 		return nil, bus.AgentInvalid.Errorf("the grant's address %q is not an https URL", grant.URL)
@@ -91,7 +93,7 @@ func dialerOf(ctx context.Context) Dialer {
 }
 
 // send uses no proxy and follows no redirect: only the pinned agent sees the token.
-func send(grant bus.TransferGrant, request *http.Request, answerLimit time.Duration) (*http.Response, error) {
+func send(grant api.TransferGrant, request *http.Request, answerLimit time.Duration) (*http.Response, error) {
 	transport := &http.Transport{
 		DialContext:           dialerOf(request.Context()),
 		TLSHandshakeTimeout:   connectTimeout,

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 )
 
@@ -25,16 +27,16 @@ func TestTheTokenGoesOnlyToThePinnedServer(t *testing.T) {
 	defer server.Close()
 	pin := Fingerprint(server.Certificate().Raw)
 	for _, test := range []struct {
-		endpoint bus.TransferEndpoint
+		endpoint api.TransferEndpoint
 		problem  string
 		requests int32
 	}{
-		{bus.TransferEndpoint{URL: server.URL}, "certificate", 0},
-		{bus.TransferEndpoint{URL: server.URL, Fingerprint: Fingerprint(nil)}, "certificate", 0},
-		{bus.TransferEndpoint{URL: strings.Replace(server.URL, "https", "http", 1), Fingerprint: pin}, "not an https URL", 0},
-		{bus.TransferEndpoint{URL: server.URL, Fingerprint: pin}, "302", 1},
+		{api.TransferEndpoint{URL: server.URL}, "certificate", 0},
+		{api.TransferEndpoint{URL: server.URL, Fingerprint: Fingerprint(nil)}, "certificate", 0},
+		{api.TransferEndpoint{URL: strings.Replace(server.URL, "https", "http", 1), Fingerprint: pin}, "not an https URL", 0},
+		{api.TransferEndpoint{URL: server.URL, Fingerprint: pin}, "302", 1},
 	} {
-		_, err := Fetch(t.Context(), bus.TransferGrant{TransferEndpoint: test.endpoint, Token: "SECRET"}, 0)
+		_, err := Fetch(t.Context(), api.TransferGrant{TransferEndpoint: test.endpoint, Token: "SECRET"}, 0)
 		if err == nil || !strings.Contains(err.Error(), test.problem) || requests.Load() != test.requests {
 			t.Errorf("%+v: error %v after %d requests", test.endpoint, err, requests.Load())
 		}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nkeys"
 
 	"pve-operator/internal/bus"
@@ -26,7 +28,7 @@ const (
 )
 
 // List is the credentials that the server admits, by name.
-type List []bus.Credential
+type List []api.Credential
 
 type listFile struct {
 	Version     int  `json:"version"`
@@ -34,28 +36,28 @@ type listFile struct {
 }
 
 // Find returns the credential of that name.
-func (l List) Find(name string) (bus.Credential, bool) {
-	if i := slices.IndexFunc(l, func(c bus.Credential) bool { return c.Name == name }); i >= 0 {
+func (l List) Find(name string) (api.Credential, bool) {
+	if i := slices.IndexFunc(l, func(c api.Credential) bool { return c.Name == name }); i >= 0 {
 		return l[i], true
 	}
-	return bus.Credential{}, false
+	return api.Credential{}, false
 }
 
-// With returns the list and one more credential, or an *bus.APIError.
-func (l List) With(c bus.Credential) (List, error) { return slices.Clone(l).insert(c) }
+// With returns the list and one more credential, or an *api.Error.
+func (l List) With(c api.Credential) (List, error) { return slices.Clone(l).insert(c) }
 
 // insert is With in place, for a list that is read twice a second.
-func (l List) insert(c bus.Credential) (List, error) {
+func (l List) insert(c api.Credential) (List, error) {
 	if err := credential.CheckName(c.Name); err != nil {
-		return nil, bus.Errorf(bus.CodeInvalid, "%v", err)
+		return nil, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	var err error
 	if c.Role, err = credential.ParseRole(string(c.Role)); err != nil {
-		return nil, bus.Errorf(bus.CodeInvalid, "%v", err)
+		return nil, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	c.Sets = slices.Compact(slices.Sorted(slices.Values(c.Sets)))
-	if len(c.Sets) > maxSets || (len(c.Sets) > 0 && c.Role != credential.Apply) {
-		return nil, bus.Errorf(bus.CodeInvalid, "only the role %s can be limited to sets, and to %d at most", credential.Apply, maxSets)
+	if len(c.Sets) > maxSets || (len(c.Sets) > 0 && c.Role != api.RoleApply) {
+		return nil, api.Errorf(api.CodeInvalid, "only the role %s can be limited to sets, and to %d at most", api.RoleApply, maxSets)
 	}
 	for _, set := range c.Sets {
 		if err := bus.CheckSetName(set); err != nil {
@@ -63,29 +65,29 @@ func (l List) insert(c bus.Credential) (List, error) {
 		}
 	}
 	if !nkeys.IsValidPublicUserKey(c.PublicKey) {
-		return nil, bus.Errorf(bus.CodeInvalid, "the key of %s is no public NKey of a user, which starts with U", c.Name)
+		return nil, api.Errorf(api.CodeInvalid, "the key of %s is no public NKey of a user, which starts with U", c.Name)
 	}
 	if len(l) >= MaxCredentials {
-		return nil, bus.Errorf(bus.CodeRefused, "there are %d credentials, which is the limit; revoke some", len(l))
+		return nil, api.Errorf(api.CodeRefused, "there are %d credentials, which is the limit; revoke some", len(l))
 	}
 	for _, other := range l {
 		switch {
 		case other.Name == c.Name:
-			return nil, bus.Errorf(bus.CodeRefused, "credentials named %s exist; choose another name, or revoke them first", c.Name)
+			return nil, api.Errorf(api.CodeRefused, "credentials named %s exist; choose another name, or revoke them first", c.Name)
 		case other.PublicKey == c.PublicKey:
-			return nil, bus.Errorf(bus.CodeRefused, "%s has that key; make a new one", other.Name)
+			return nil, api.Errorf(api.CodeRefused, "%s has that key; make a new one", other.Name)
 		}
 	}
 	if c.Created.IsZero() {
 		c.Created = time.Now().UTC().Truncate(time.Second)
 	}
-	at, _ := slices.BinarySearchFunc(l, c, func(a, b bus.Credential) int { return strings.Compare(a.Name, b.Name) })
+	at, _ := slices.BinarySearchFunc(l, c, func(a, b api.Credential) int { return strings.Compare(a.Name, b.Name) })
 	return slices.Insert(l, at, c), nil
 }
 
 // Without returns the list less the credential of that name.
 func (l List) Without(name string) List {
-	return slices.DeleteFunc(slices.Clone(l), func(c bus.Credential) bool { return c.Name == name })
+	return slices.DeleteFunc(slices.Clone(l), func(c api.Credential) bool { return c.Name == name })
 }
 
 // List reads the credentials. A folder with no list admits nobody.
@@ -122,11 +124,11 @@ func (f Folder) Edit(edit func(List) (List, error)) error {
 			return err
 		}
 		after, err := edit(before)
-		if err != nil || slices.EqualFunc(before, after, bus.Credential.Equal) {
+		if err != nil || slices.EqualFunc(before, after, api.Credential.Equal) {
 			return err
 		}
 		file := listFile{Version: 1, Credentials: after}
-		if slices.ContainsFunc(after, func(c bus.Credential) bool { return len(c.Sets) > 0 }) {
+		if slices.ContainsFunc(after, func(c api.Credential) bool { return len(c.Sets) > 0 }) {
 			file.Version = listVersion // An earlier release would lift the limit.
 		}
 		text, err := json.MarshalIndent(file, "", "  ")

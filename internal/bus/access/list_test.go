@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nkeys"
+	"pve-operator/api"
 
-	"pve-operator/internal/bus"
+	"github.com/nats-io/nkeys"
 )
 
 // The text is what version 1 writes. Every later release must open it.
@@ -35,7 +35,7 @@ func TestAListOfVersion1Opens(t *testing.T) {
 		t.Fatal(err)
 	}
 	list, err := folderWith(t, strings.Replace(listOfVersion1, "KEY", key, 1)).List()
-	want := bus.Credential{Name: "pve1", Role: "agent", PublicKey: key, Created: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	want := api.Credential{Name: "pve1", Role: "agent", PublicKey: key, Created: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}
 	if err != nil || len(list) != 1 || !list[0].Equal(want) {
 		t.Errorf("got %+v, %v", list, err)
 	}

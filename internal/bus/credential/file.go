@@ -10,6 +10,8 @@ import (
 	"os"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nkeys"
 )
 
@@ -23,7 +25,7 @@ const (
 // standard nats command reads the same file as --nkey and as --tlsca.
 type File struct {
 	Name string
-	Role Role
+	Role api.Role
 	URL  string
 	Seed string // the secret
 	CA   []byte // PEM; empty without TLS
@@ -100,7 +102,7 @@ func Parse(text []byte) (File, error) {
 		case key == "name":
 			file.Name = value
 		case key == "role":
-			file.Role = Role(value)
+			file.Role = api.Role(value)
 		case key == "url":
 			file.URL = value
 		case strings.HasPrefix(key, "SU"):

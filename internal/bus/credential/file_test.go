@@ -3,6 +3,8 @@ package credential
 import (
 	"strings"
 	"testing"
+
+	"pve-operator/api"
 )
 
 func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
@@ -10,10 +12,10 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text := string(File{Name: "SUPPORT", Role: Apply, URL: "tls://[2001:db8::1]:4222", Seed: seed}.Marshal())
+	text := string(File{Name: "SUPPORT", Role: api.RoleApply, URL: "tls://[2001:db8::1]:4222", Seed: seed}.Marshal())
 	for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.TrimSpace(text)} {
 		file, err := Parse([]byte(saved))
-		if key, _ := file.PublicKey(); err != nil || key != public || file.Name != "SUPPORT" || file.Role != Apply || file.URL != "tls://[2001:db8::1]:4222" {
+		if key, _ := file.PublicKey(); err != nil || key != public || file.Name != "SUPPORT" || file.Role != api.RoleApply || file.URL != "tls://[2001:db8::1]:4222" {
 			t.Errorf("%q reads as %+v, %v", saved, file, err)
 		}
 	}

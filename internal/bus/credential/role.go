@@ -6,23 +6,14 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-)
 
-// Role is what a credential may do.
-type Role string
-
-// Each operator's role includes the ones before it.
-const (
-	Read  Role = "read"  // get, plan, events
-	Apply Role = "apply" // also changes documents and guests
-	Admin Role = "admin" // also dumps the store, and manages credentials
-	Agent Role = "agent" // speaks for the node that the credential is named after
+	"pve-operator/api"
 )
 
 // ParseRole reads a role's name, in any letter case.
-func ParseRole(text string) (Role, error) {
-	switch role := Role(strings.ToLower(strings.TrimSpace(text))); role {
-	case Read, Apply, Admin, Agent:
+func ParseRole(text string) (api.Role, error) {
+	switch role := api.Role(strings.ToLower(strings.TrimSpace(text))); role {
+	case api.RoleRead, api.RoleApply, api.RoleAdmin, api.RoleAgent:
 		return role, nil
 	}
 	return "", fmt.Errorf("%q is no role; use read, apply, admin or agent", text)

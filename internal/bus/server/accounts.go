@@ -6,11 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/bus/credential"
 )
 
 // Each credential has an account to itself, which imports just the subjects of
@@ -32,29 +33,29 @@ const (
 type rights struct {
 	sends    []string // to the orchestrator
 	receives []string // from the orchestrator
-	// desired is where a publish on bus.DesiredSubject arrives.
+	// desired is where a publish on api.DesiredSubject arrives.
 	desired string
 	answers string // the orchestrator's requests
 }
 
-func rightsOf(c bus.Credential) rights {
-	if c.Role == credential.Agent {
+func rightsOf(c api.Credential) rights {
+	if c.Role == api.RoleAgent {
 		return rights{
 			sends:    []string{bus.AgentEventKind(">").Subject(c.Name), bus.HeartbeatSubject(c.Name)},
 			receives: []string{bus.AllAgentsInventory},
 			answers:  bus.AgentCall[struct{}, struct{}](">").Subject(c.Name),
 		}
 	}
-	r := rights{sends: []string{serviceDiscovery}, receives: []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents}}
-	verbs := bus.ReadVerbs
-	if c.Role == credential.Apply || c.Role == credential.Admin {
-		verbs = slices.Concat(verbs, bus.ApplyVerbs)
-		if r.sends, r.desired = append(r.sends, bus.DesiredSubject), bus.DesiredSubject; len(c.Sets) > 0 {
-			r.desired = bus.LimitedDesired + c.Account()
+	r := rights{sends: []string{serviceDiscovery}, receives: []string{api.StatusSubjects, api.AuditSubjects, relayPrefix + bus.AllAgentEvents}}
+	verbs := api.ReadVerbs
+	if c.Role == api.RoleApply || c.Role == api.RoleAdmin {
+		verbs = slices.Concat(verbs, api.ApplyVerbs)
+		if r.sends, r.desired = append(r.sends, api.DesiredSubject), api.DesiredSubject; len(c.Sets) > 0 {
+			r.desired = bus.LimitedDesired + bus.AccountOf(c)
 		}
 	}
-	if c.Role == credential.Admin {
-		verbs = slices.Concat(verbs, bus.AdminVerbs)
+	if c.Role == api.RoleAdmin {
+		verbs = slices.Concat(verbs, api.AdminVerbs)
 	}
 	for _, verb := range verbs {
 		r.sends = append(r.sends, verb.Subject())
@@ -76,7 +77,7 @@ func (r rights) link(account, own *natsd.Account) error {
 	var errs []error
 	for _, subject := range r.sends {
 		to := subject
-		if subject == bus.DesiredSubject {
+		if subject == api.DesiredSubject {
 			to = r.desired
 		}
 		errs = append(errs, account.AddServiceImport(own, subject, to))
@@ -94,10 +95,10 @@ func (r rights) link(account, own *natsd.Account) error {
 func exportOwn(own *natsd.Account) error {
 	var errs []error
 	// Events come in as a service too: only then is their reply subject replaced.
-	for _, subject := range []string{bus.APIPrefix + ".*", bus.DesiredSubject, bus.LimitedDesired + "*", serviceDiscovery, bus.AllAgentEvents, bus.AllAgentPresence} {
+	for _, subject := range []string{api.APIPrefix + ".*", api.DesiredSubject, bus.LimitedDesired + "*", serviceDiscovery, bus.AllAgentEvents, bus.AllAgentPresence} {
 		errs = append(errs, exportService(own, subject, natsd.Streamed))
 	}
-	for _, subject := range []string{bus.StatusSubjects, bus.AuditSubjects, relayPrefix + bus.AllAgentEvents, bus.AllAgentsInventory} {
+	for _, subject := range []string{api.StatusSubjects, api.AuditSubjects, relayPrefix + bus.AllAgentEvents, bus.AllAgentsInventory} {
 		errs = append(errs, own.AddStreamExport(subject, nil))
 	}
 	return errors.Join(errs...)

@@ -6,11 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/bus"
-	"pve-operator/internal/bus/credential"
 )
 
 func TestEachRoleReachesItsSubjectsAndNoOthers(t *testing.T) {
@@ -24,9 +25,9 @@ func TestEachRoleReachesItsSubjectsAndNoOthers(t *testing.T) {
 		"pve.status.vm.web", "pve.audit.write", "$KV.state.key", "$JS.API.STREAM.DELETE.PVE_AUDIT",
 	})
 	for name, test := range map[string]struct {
-		role credential.Role
+		role api.Role
 		want []string
-	}{"viewer": {credential.Read, read}, "ci": {credential.Apply, apply}, "root": {credential.Admin, admin}, "pve1": {credential.Agent, agent}} {
+	}{"viewer": {api.RoleRead, read}, "ci": {api.RoleApply, apply}, "root": {api.RoleAdmin, admin}, "pve1": {api.RoleAgent, agent}} {
 		conn := b.client(name, test.role)
 		heard := listen(b.own, ">")
 		for _, subject := range all {
@@ -43,10 +44,10 @@ func TestEachRoleReachesItsSubjectsAndNoOthers(t *testing.T) {
 
 func TestClientsHearOnlyWhatIsMeantForThem(t *testing.T) {
 	b := start(t, Config{})
-	viewer, pve1, pve2, admin := b.client("viewer", credential.Read), b.client("pve1", credential.Agent), b.client("pve2", credential.Agent), b.client("root", credential.Admin)
+	viewer, pve1, pve2, admin := b.client("viewer", api.RoleRead), b.client("pve1", api.RoleAgent), b.client("pve2", api.RoleAgent), b.client("root", api.RoleAdmin)
 	viewerHeard, agentHeard := listen(viewer, ">"), listen(pve1, ">")
 
-	must(bus.Call[string](deadline(t), admin, bus.VerbDump, ""))
+	must(bus.Call[string](deadline(t), admin, api.VerbDump, ""))
 	check(admin.Publish("pve.desired", nil))
 	events := must(viewer.SubscribeSync("pve.event.pve2.>"))
 	check(viewer.Flush())
@@ -67,7 +68,7 @@ func TestReplySubjectsStayInTheSendersAccount(t *testing.T) {
 	b := start(t, Config{})
 	js := must(jetstream.New(b.own))
 	must(js.CreateStream(deadline(t), jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{bus.AllAgentEvents}}))
-	for subject, conn := range map[string]*nats.Conn{"pve.event.pve1.inventory": b.client("pve1", credential.Agent), "pve.api.get": b.client("viewer", credential.Read)} {
+	for subject, conn := range map[string]*nats.Conn{"pve.event.pve1.inventory": b.client("pve1", api.RoleAgent), "pve.api.get": b.client("viewer", api.RoleRead)} {
 		for _, reply := range []string{"$KV.state.key", "pve.desired", "pve.api.delete", "pve.event.pve2.inventory"} {
 			heard, answers := listen(b.own, reply), must(conn.SubscribeSync(reply))
 			check(conn.PublishRequest(subject, reply, nil))
@@ -82,7 +83,7 @@ func TestReplySubjectsStayInTheSendersAccount(t *testing.T) {
 func TestAskerIsTheCredentialWhateverTheRequestClaims(t *testing.T) {
 	b := start(t, Config{})
 	claim := `{"acc":"root"}`
-	reply := must(b.client("ci", credential.Apply).RequestMsg(&nats.Msg{Subject: "pve.api.apply", Header: nats.Header{"Nats-Request-Info": {claim, claim}}}, patience))
+	reply := must(b.client("ci", api.RoleApply).RequestMsg(&nats.Msg{Subject: "pve.api.apply", Header: nats.Header{"Nats-Request-Info": {claim, claim}}}, patience))
 	if got := string(reply.Data); got != `"ci"` {
 		t.Errorf("asker = %s, want ci", got)
 	}
@@ -91,22 +92,22 @@ func TestAskerIsTheCredentialWhateverTheRequestClaims(t *testing.T) {
 func TestLargeRequestsAndRepliesCrossAccounts(t *testing.T) {
 	b := start(t, Config{})
 	padding := strings.Repeat("x", 2<<20)
-	if got := must(bus.Call[string](deadline(t), b.client("ci", credential.Apply), bus.VerbApply, padding)); got != "ci"+padding {
+	if got := must(bus.Call[string](deadline(t), b.client("ci", api.RoleApply), api.VerbApply, padding)); got != "ci"+padding {
 		t.Errorf("got %d bytes back, want %d", len(got), len(padding)+2)
 	}
 }
 
 func TestRequestsUnderWayOutlastAChangeOfCredentials(t *testing.T) {
 	b := start(t, Config{})
-	agent, admin := b.client("pve1", credential.Agent), b.client("root", credential.Admin)
-	statuses := listen(admin, bus.StatusSubjects)
+	agent, admin := b.client("pve1", api.RoleAgent), b.client("root", api.RoleAdmin)
+	statuses := listen(admin, api.StatusSubjects)
 	requests := must(agent.SubscribeSync("pve.agent.pve1.>"))
 	check(agent.Flush())
 	answers := must(b.own.SubscribeSync(nats.NewInbox()))
 	check(b.own.PublishRequest("pve.agent.pve1.confirm", answers.Subject, nil))
 	request := must(requests.NextMsg(patience))
 
-	b.create(admin, "pve2", credential.Agent)
+	b.create(admin, "pve2", api.RoleAgent)
 
 	check(request.Respond([]byte("yes")))
 	if answer, err := answers.NextMsg(10 * time.Second); err != nil || string(answer.Data) != "yes" {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
@@ -31,7 +33,7 @@ type authenticator struct {
 }
 
 type member struct {
-	bus.Credential
+	api.Credential
 	account *natsd.Account
 }
 
@@ -82,7 +84,7 @@ func (a *authenticator) admit(list access.List) error {
 		}
 	}
 	for _, c := range list {
-		account, isNew := a.nats.LookupOrRegisterAccount(c.Account())
+		account, isNew := a.nats.LookupOrRegisterAccount(bus.AccountOf(c))
 		if isNew {
 			if err := rightsOf(c).link(account, a.own); err != nil {
 				return fmt.Errorf("admit %s: %w", c.Name, err)
@@ -115,5 +117,5 @@ func (s *Server) admit(now time.Time) error {
 	for _, node := range s.floods.measure(s.nats, list, now) {
 		s.config.Log.Error("an agent floods the bus, and is shut out for a while", "node", node, "for", floodPause)
 	}
-	return s.auth.admit(slices.DeleteFunc(list, func(c bus.Credential) bool { return s.floods.blocks(c, now) }))
+	return s.auth.admit(slices.DeleteFunc(list, func(c api.Credential) bool { return s.floods.blocks(c, now) }))
 }

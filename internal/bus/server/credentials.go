@@ -7,16 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/access"
-	"pve-operator/internal/bus/credential"
 )
 
-// Credentials answers bus.VerbCredentials. A change is in force when it returns.
-func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, header nats.Header) (bus.CredentialsReply, error) {
-	reply := bus.CredentialsReply{URL: s.URL(), CA: string(s.ca)}
+// Credentials answers api.VerbCredentials. A change is in force when it returns.
+func (s *Server) Credentials(_ context.Context, request api.CredentialsRequest, header nats.Header) (api.CredentialsReply, error) {
+	reply := api.CredentialsReply{URL: s.URL(), CA: string(s.ca)}
 	asker := bus.CallerOf(header).Name
 	err := s.folder.Edit(func(list access.List) (_ access.List, err error) {
 		if request.Revoke != "" {
@@ -25,11 +26,11 @@ func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, 
 			}
 		}
 		if create := request.Create; create != nil {
-			if list, err = list.With(bus.Credential{Name: create.Name, Role: create.Role, Sets: create.Sets, PublicKey: create.PublicKey}); err != nil {
+			if list, err = list.With(api.Credential{Name: create.Name, Role: create.Role, Sets: create.Sets, PublicKey: create.PublicKey}); err != nil {
 				return nil, err
 			}
 		}
-		reply.Credentials = append([]bus.Credential{}, list...)
+		reply.Credentials = append([]api.Credential{}, list...)
 		return list, nil
 	})
 	if err != nil {
@@ -50,18 +51,18 @@ func (s *Server) Credentials(_ context.Context, request bus.CredentialsRequest, 
 
 func (s *Server) audit(asker, message string) {
 	s.config.Log.Info(message, "by", asker)
-	entry := bus.Audit{Version: bus.AuditVersion, Time: time.Now().UTC(), Type: bus.AuditAccepted, Message: message, By: asker}
+	entry := api.Audit{Version: api.AuditVersion, Time: time.Now().UTC(), Type: api.AuditAccepted, Message: message, By: asker}
 	body, _ := json.Marshal(entry)
 	_ = s.conn.Publish(entry.Subject(), body) // It fails only as we stop.
 }
 
 func revoke(list access.List, name, asker string) (access.List, error) {
 	if _, ok := list.Find(name); !ok {
-		return nil, bus.Errorf(bus.CodeNotFound, "there are no credentials named %.80q; \"pvectl credentials list\" shows them", name)
+		return nil, api.Errorf(api.CodeNotFound, "there are no credentials named %.80q; \"pvectl credentials list\" shows them", name)
 	}
 	// Refusing this leaves at least one admin, and keeps the caller connected for the reply.
 	if name == asker {
-		return nil, bus.Errorf(bus.CodeRefused, "%s cannot revoke itself; create other credentials with the role %s, and use those", name, credential.Admin)
+		return nil, api.Errorf(api.CodeRefused, "%s cannot revoke itself; create other credentials with the role %s, and use those", name, api.RoleAdmin)
 	}
 	return list.Without(name), nil
 }

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
@@ -22,13 +24,13 @@ import (
 func TestRevocationIsImmediateAndLasts(t *testing.T) {
 	dir := t.TempDir()
 	b := start(t, Config{StateDir: dir})
-	adminFile := b.create(b.own, "root", credential.Admin)
+	adminFile := b.create(b.own, "root", api.RoleAdmin)
 	admin := b.dial(adminFile)
-	file := b.create(admin, "ci", credential.Apply)
+	file := b.create(admin, "ci", api.RoleApply)
 	dropped := make(chan struct{})
 	b.dial(file, nats.NoReconnect(), nats.ClosedHandler(func(*nats.Conn) { close(dropped) }))
 
-	must(credentials(t, admin, bus.CredentialsRequest{Revoke: "ci"}))
+	must(credentials(t, admin, api.CredentialsRequest{Revoke: "ci"}))
 	if _, err := bus.Dial(bus.Settings{Credentials: file}, "test"); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("a new connection: %v", err)
 	}
@@ -48,9 +50,9 @@ func TestRevocationIsImmediateAndLasts(t *testing.T) {
 
 func TestANameUsedAgainHasOnlyItsNewRole(t *testing.T) {
 	b := start(t, Config{})
-	b.client("ci", credential.Admin)
-	must(credentials(t, b.own, bus.CredentialsRequest{Revoke: "ci"}))
-	conn := b.client("ci", credential.Read)
+	b.client("ci", api.RoleAdmin)
+	must(credentials(t, b.own, api.CredentialsRequest{Revoke: "ci"}))
+	conn := b.client("ci", api.RoleRead)
 	heard, answers := listen(b.own, "pve.api.dump"), must(conn.SubscribeSync("pve.api.dump"))
 	check(conn.PublishRequest("pve.api.get", "pve.api.dump", nil))
 	must(answers.NextMsg(patience))
@@ -61,27 +63,27 @@ func TestANameUsedAgainHasOnlyItsNewRole(t *testing.T) {
 
 func TestBadCredentialRequestsChangeNothing(t *testing.T) {
 	b := start(t, Config{})
-	admin := b.client("root", credential.Admin)
-	before := must(credentials(t, admin, bus.CredentialsRequest{})).Credentials
+	admin := b.client("root", api.RoleAdmin)
+	before := must(credentials(t, admin, api.CredentialsRequest{})).Credentials
 	seed, key, _ := credential.NewKey()
-	create := func(name string, role credential.Role, key string) bus.CredentialsRequest {
-		return bus.CredentialsRequest{Create: &bus.Credential{Name: name, Role: role, PublicKey: key}}
+	create := func(name string, role api.Role, key string) api.CredentialsRequest {
+		return api.CredentialsRequest{Create: &api.Credential{Name: name, Role: role, PublicKey: key}}
 	}
-	for want, request := range map[string]bus.CredentialsRequest{
+	for want, request := range map[string]api.CredentialsRequest{
 		"cannot revoke itself":   {Revoke: "root"},
 		"no credentials named":   {Revoke: "nobody"},
-		"named root exist":       create("root", credential.Read, key),
-		"root has that key":      create("twin", credential.Read, before[0].PublicKey),
-		`"pve1.>" cannot name`:   create("pve1.>", credential.Agent, key),
-		`"ci@admin" cannot name`: create("ci@admin", credential.Read, key),
+		"named root exist":       create("root", api.RoleRead, key),
+		"root has that key":      create("twin", api.RoleRead, before[0].PublicKey),
+		`"pve1.>" cannot name`:   create("pve1.>", api.RoleAgent, key),
+		`"ci@admin" cannot name`: create("ci@admin", api.RoleRead, key),
 		"is no role":             create("ci", "owner", key),
-		"no public NKey":         create("ci", credential.Read, seed),
+		"no public NKey":         create("ci", api.RoleRead, seed),
 	} {
 		if _, err := credentials(t, admin, request); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), seed) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if after := must(credentials(t, admin, bus.CredentialsRequest{})).Credentials; !slices.EqualFunc(before, after, bus.Credential.Equal) {
+	if after := must(credentials(t, admin, api.CredentialsRequest{})).Credentials; !slices.EqualFunc(before, after, api.Credential.Equal) {
 		t.Errorf("the list became %v", after)
 	}
 }
@@ -89,7 +91,7 @@ func TestBadCredentialRequestsChangeNothing(t *testing.T) {
 func TestAnyValidNameWorks(t *testing.T) {
 	b := start(t, Config{})
 	for _, name := range []string{"1", "10k", "SYS", ownAccount, "Pve-1_a"} {
-		if got := must(bus.Call[string](deadline(t), b.client(name, credential.Read), bus.VerbGet, "")); got != name {
+		if got := must(bus.Call[string](deadline(t), b.client(name, api.RoleRead), api.VerbGet, "")); got != name {
 			t.Errorf("%s is known as %s", name, got)
 		}
 	}
@@ -106,7 +108,7 @@ func TestNobodyGetsInWithoutCredentialsOrTLS(t *testing.T) {
 		}
 	}
 	_, stranger, _ := credential.NewKey()
-	admin := must(must(credential.ReadFile(b.create(b.own, "root", credential.Admin))).PublicKey())
+	admin := must(must(credential.ReadFile(b.create(b.own, "root", api.RoleAdmin))).PublicKey())
 	for _, key := range []string{stranger, admin, b.auth.ownKey} {
 		if _, err := nats.Connect(b.URL(), nats.RootCAs(ca), nats.Nkey(key, must(nkeys.CreateUser()).Sign)); !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("a public key without its secret: %v", err)
@@ -124,8 +126,8 @@ func TestAnonymousClientsAndCredentialsWorkSideBySide(t *testing.T) {
 	b := start(t, Config{Anonymous: true})
 	bare := must(nats.Connect(b.URL()))
 	defer bare.Close()
-	conn := b.dial(b.create(bare, "ci", credential.Apply))
-	if got := must(bus.Call[string](deadline(t), conn, bus.VerbApply, "")); got != "ci" {
+	conn := b.dial(b.create(bare, "ci", api.RoleApply))
+	if got := must(bus.Call[string](deadline(t), conn, api.VerbApply, "")); got != "ci" {
 		t.Errorf("asker = %q", got)
 	}
 	must(must(jetstream.New(bare)).AccountInfo(deadline(t)))

@@ -3,12 +3,13 @@ package server
 import (
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/time/rate"
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/access"
-	"pve-operator/internal/bus/credential"
 )
 
 // NATS limits no rates, so an agent that outruns these is shut out for a while.
@@ -33,10 +34,10 @@ type meter struct {
 // measure blocks the agents that have used up their allowance, and returns their nodes.
 func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Time) (nodes []string) {
 	for _, c := range list {
-		if c.Role != credential.Agent {
+		if c.Role != api.RoleAgent {
 			continue
 		}
-		name := c.Account()
+		name := bus.AccountOf(c)
 		stats, err := server.AccountStatz(&natsd.AccountStatzOptions{Accounts: []string{name}, IncludeUnused: true})
 		if err != nil || len(stats.Accounts) == 0 {
 			continue
@@ -55,7 +56,7 @@ func (g floodGuard) measure(server *natsd.Server, list access.List, now time.Tim
 	return nodes
 }
 
-func (g floodGuard) blocks(c bus.Credential, now time.Time) bool {
-	m := g[c.Account()]
+func (g floodGuard) blocks(c api.Credential, now time.Time) bool {
+	m := g[bus.AccountOf(c)]
 	return m != nil && now.Before(m.blockedUntil)
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -38,13 +40,13 @@ func start(t *testing.T, config Config) *bench {
 	b := &bench{Server: s, t: t, own: must(s.Connect("orchestrator"))}
 	t.Cleanup(b.own.Close)
 
-	handlers := map[bus.Verb]bus.Handler{}
-	for _, verb := range slices.Concat(bus.ReadVerbs, bus.ApplyVerbs, bus.AdminVerbs) {
+	handlers := map[api.Verb]bus.Handler{}
+	for _, verb := range slices.Concat(api.ReadVerbs, api.ApplyVerbs, api.AdminVerbs) {
 		handlers[verb] = bus.JSON(func(_ context.Context, padding string, header nats.Header) (string, error) {
 			return bus.CallerOf(header).Name + padding, nil
 		})
 	}
-	handlers[bus.VerbCredentials] = bus.JSON(s.Credentials)
+	handlers[api.VerbCredentials] = bus.JSON(s.Credentials)
 	must(bus.Serve(t.Context(), b.own, handlers))
 	check(b.own.Flush())
 	return b
@@ -62,17 +64,17 @@ func check(err error) {
 }
 
 // create has conn make credentials, and returns their file.
-func (b *bench) create(conn *nats.Conn, name string, role credential.Role) string {
+func (b *bench) create(conn *nats.Conn, name string, role api.Role) string {
 	seed, public, err := credential.NewKey()
 	check(err)
-	reply := must(credentials(b.t, conn, bus.CredentialsRequest{Create: &bus.Credential{Name: name, Role: role, PublicKey: public}}))
+	reply := must(credentials(b.t, conn, api.CredentialsRequest{Create: &api.Credential{Name: name, Role: role, PublicKey: public}}))
 	path := filepath.Join(b.t.TempDir(), name)
 	check(os.WriteFile(path, credential.File{Name: name, Role: role, URL: reply.URL, Seed: seed, CA: []byte(reply.CA)}.Marshal(), 0o600))
 	return path
 }
 
-func credentials(t *testing.T, conn *nats.Conn, request bus.CredentialsRequest) (bus.CredentialsReply, error) {
-	return bus.Call[bus.CredentialsReply](deadline(t), conn, bus.VerbCredentials, request)
+func credentials(t *testing.T, conn *nats.Conn, request api.CredentialsRequest) (api.CredentialsReply, error) {
+	return bus.Call[api.CredentialsReply](deadline(t), conn, api.VerbCredentials, request)
 }
 
 func (b *bench) dial(file string, extra ...nats.Option) *nats.Conn {
@@ -81,7 +83,7 @@ func (b *bench) dial(file string, extra ...nats.Option) *nats.Conn {
 	return conn
 }
 
-func (b *bench) client(name string, role credential.Role) *nats.Conn {
+func (b *bench) client(name string, role api.Role) *nats.Conn {
 	return b.dial(b.create(b.own, name, role))
 }
 
@@ -131,8 +133,8 @@ func TestWrongAddressesAreRefusedBeforeAnythingListens(t *testing.T) {
 
 func TestAFloodShutsOutOnlyItsAgent(t *testing.T) {
 	b := start(t, Config{})
-	file := b.create(b.own, "pve1", credential.Agent)
-	noisy, quiet := b.dial(file, nats.NoReconnect()), b.client("pve2", credential.Agent)
+	file := b.create(b.own, "pve1", api.RoleAgent)
+	noisy, quiet := b.dial(file, nats.NoReconnect()), b.client("pve2", api.RoleAgent)
 	for range agentMessageBurst + 1 {
 		check(noisy.Publish("pve.event.pve1.inventory", nil))
 	}

@@ -9,12 +9,12 @@ import (
 	"strconv"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
 )
 
 // Host is a guest with an address.
 type Host struct {
-	bus.Host
+	api.Host
 	// Alias is its name, with its kind added if a guest of the other kind has that name too.
 	Alias string
 }
@@ -27,7 +27,7 @@ type Hosts []Host
 var plain = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.+@/-]*$`)
 
 // Of returns the guests that have an address, and names the others.
-func Of(guests []bus.Host) (hosts Hosts, leftOut []string) {
+func Of(guests []api.Host) (hosts Hosts, leftOut []string) {
 	named := map[string]int{}
 	for _, g := range guests {
 		named[g.Name]++

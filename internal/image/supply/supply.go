@@ -3,8 +3,8 @@
 package supply
 
 import (
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
-	"pve-operator/internal/status"
 )
 
 // Choice is what an Image resolves to. Its slices are shared: do not change them.

@@ -9,11 +9,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/catalog"
-	"pve-operator/internal/status"
 )
 
 func (s *fixture) settled() bool {

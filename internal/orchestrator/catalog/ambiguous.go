@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // ambiguity refuses to guess. It says why the best of the eligible candidates may not be the

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // wantHeld checks that app waits and stays with this content, and returns the first pin that it advises.

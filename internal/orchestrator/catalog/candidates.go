@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // currentFile is the file that an Image last resolved to. It stays a candidate when no

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -50,7 +52,7 @@ type Config struct {
 	// OnAgent tells that a node's agent came or fell silent.
 	OnAgent func(node string, alive bool)
 	// OnAudit receives what is worth a line of history.
-	OnAudit func(bus.Audit)
+	OnAudit func(api.Audit)
 	// InUse reports whether a guest runs the image, may go back to it or is about
 	// to get it; when that is not known, it says yes. Without it nothing is pruned.
 	InUse func(image.Digest) bool
@@ -230,9 +232,9 @@ func (c *Catalog) update(change func()) {
 	c.wakeups.Notify()
 }
 
-func (c *Catalog) audit(entry bus.Audit) {
+func (c *Catalog) audit(entry api.Audit) {
 	if c.cfg.OnAudit != nil {
-		entry.Version, entry.Time = bus.AuditVersion, time.Now()
+		entry.Version, entry.Time = api.AuditVersion, time.Now()
 		c.cfg.OnAudit(entry)
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // maxCandidates bounds a Choice, which ends up in a status message.

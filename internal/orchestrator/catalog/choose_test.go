@@ -9,10 +9,10 @@ import (
 
 	"pgregory.net/rapid"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func byArrival(doc *spec.Image) { doc.Order = spec.OrderArrival }

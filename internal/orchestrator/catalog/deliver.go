@@ -7,11 +7,11 @@ import (
 	"regexp"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
-	"pve-operator/internal/status"
 )
 
 const (

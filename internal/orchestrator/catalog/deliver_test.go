@@ -6,11 +6,13 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/catalog"
-	"pve-operator/internal/status"
 )
 
 func (s *fixture) wantReady(need supply.Need) supply.Location {
@@ -207,7 +209,7 @@ func TestASnippetIsWrittenOnceIfSharedAndElseOnEachNode(t *testing.T) {
 
 func TestAPushGoesWhereItsImageLooks(t *testing.T) {
 	runSettled(t, func(t *testing.T, s *fixture) {
-		request := bus.PushRequest{Name: "app-1.qcow2", Digest: digest("v1"), Size: 1, Node: "pve2"}
+		request := api.PushRequest{Name: "app-1.qcow2", Digest: digest("v1"), Size: 1, Node: "pve2"}
 		if reply, err := s.Push(t.Context(), request); err != nil || reply.Node != "pve1" || reply.Grant == nil {
 			t.Errorf("with no Image, it did not go to the shared storage's reader: %+v, %v", reply, err)
 		}
@@ -219,17 +221,17 @@ func TestAPushGoesWhereItsImageLooks(t *testing.T) {
 		if reply, err := s.Push(t.Context(), request); err != nil || reply.Volume != volume || reply.Grant != nil {
 			t.Errorf("again: %+v, %v", reply, err)
 		}
-		for words, spoil := range map[string]func(*bus.PushRequest){
-			"digest":       func(r *bus.PushRequest) { r.Digest = "abc" },
-			"content type": func(r *bus.PushRequest) { r.Content = image.Use("images") },
-			"another name": func(r *bus.PushRequest) { r.Name = "app.qcow2.part" },
-			"pve9":         func(r *bus.PushRequest) { r.Node = "pve9" },
-			"named tank":   func(r *bus.PushRequest) { r.Storage = "tank" },
+		for words, spoil := range map[string]func(*api.PushRequest){
+			"digest":       func(r *api.PushRequest) { r.Digest = "abc" },
+			"content type": func(r *api.PushRequest) { r.Content = image.Use("images") },
+			"another name": func(r *api.PushRequest) { r.Name = "app.qcow2.part" },
+			"pve9":         func(r *api.PushRequest) { r.Node = "pve9" },
+			"named tank":   func(r *api.PushRequest) { r.Storage = "tank" },
 		} {
 			bad := request
 			spoil(&bad)
 			_, err := s.Push(t.Context(), bad)
-			refusal, ok := errors.AsType[*bus.APIError](err)
+			refusal, ok := errors.AsType[*api.Error](err)
 			if !ok {
 				t.Fatalf("%+v: %v", bad, err)
 			}

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -124,7 +126,7 @@ func (p *fakeAgent) view(f *folder) bus.NodeStorage {
 func (p *fakeAgent) beat() {
 	beat := bus.Heartbeat{AgentHeader: p.header(), Reads: p.reads, WatchesGuests: true}
 	if !p.noTransfers {
-		beat.Transfer = &bus.TransferEndpoint{URL: p.node}
+		beat.Transfer = &api.TransferEndpoint{URL: p.node}
 	}
 	for _, f := range p.folders {
 		beat.Storages = append(beat.Storages, p.view(f))
@@ -257,8 +259,8 @@ func (p *fakeAgent) answer(msg *nats.Msg) {
 	handle(p, msg, bus.AgentConfirm, func(r bus.StampedVolume) bus.Confirmation {
 		return bus.Confirmation{Unchanged: p.folder(r.Volume).files[r.Volume].Stamp == r.Stamp}
 	})
-	handle(p, msg, bus.AgentGrant, func(r bus.GrantRequest) bus.TransferGrant {
-		return bus.TransferGrant{TransferEndpoint: bus.TransferEndpoint{URL: p.node}, Digest: r.Digest}
+	handle(p, msg, bus.AgentGrant, func(r bus.GrantRequest) api.TransferGrant {
+		return api.TransferGrant{TransferEndpoint: api.TransferEndpoint{URL: p.node}, Digest: r.Digest}
 	})
 	handle(p, msg, bus.AgentSnippet, func(r bus.SnippetRequest) bus.SnippetResult {
 		p.snippets = append(p.snippets, r.Storage+":"+r.Name)

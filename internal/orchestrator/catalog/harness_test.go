@@ -12,9 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/image"
@@ -22,7 +25,6 @@ import (
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // silence is longer than an agent may go unheard.
@@ -73,7 +75,7 @@ type rig struct {
 	changed []string
 	guests  map[string][]bus.GuestChanges
 	alive   map[string]bool
-	audits  []bus.Audit
+	audits  []api.Audit
 	inUse   []image.Digest
 }
 
@@ -101,7 +103,7 @@ func (r *rig) restart() {
 		OnChange: func(images []string) { r.locked(func() { r.changed = append(r.changed, images...) }) },
 		OnGuests: func(node string, c bus.GuestChanges) { r.locked(func() { r.guests[node] = append(r.guests[node], c) }) },
 		OnAgent:  func(node string, alive bool) { r.locked(func() { r.alive[node] = alive }) },
-		OnAudit:  func(entry bus.Audit) { r.locked(func() { r.audits = append(r.audits, entry) }) },
+		OnAudit:  func(entry api.Audit) { r.locked(func() { r.audits = append(r.audits, entry) }) },
 		InUse: func(digest image.Digest) (used bool) {
 			r.locked(func() { used = slices.Contains(r.inUse, digest) })
 			return used

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // imageState is an Image document, with its choice and the state of its download.

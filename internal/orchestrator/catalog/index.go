@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 )
@@ -71,12 +73,12 @@ func fileName(volume string) string { return volume[strings.LastIndexByte(volume
 
 // Files lists every image file, by node and volume id. A file on a shared
 // storage appears once, under the node that reads it.
-func (c *Catalog) Files() []bus.FileStatus {
+func (c *Catalog) Files() []api.FileStatus {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	files := make([]bus.FileStatus, len(c.index.all))
+	files := make([]api.FileStatus, len(c.index.all))
 	for i, f := range c.index.all {
-		files[i] = bus.FileStatus{
+		files[i] = api.FileStatus{
 			Node: f.announcer, Volume: f.Volume, Shared: f.storage.shared(),
 			SizeBytes: f.Size, VirtualSizeBytes: f.VirtualSize,
 			Format: string(f.Format), Compression: string(f.Compression),

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
-	"pve-operator/internal/status"
 )
 
 // route is the next job on the way to meeting a need.

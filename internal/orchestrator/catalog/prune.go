@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
@@ -113,8 +115,8 @@ func (c *Catalog) prune(ctx context.Context, digest image.Digest, name string) {
 			c.update(func() { c.pruning.refused[f] = time.Now() })
 			continue
 		}
-		c.audit(bus.Audit{
-			Type: bus.AuditOutcome, Kind: spec.KindImage, Name: name, Node: f.announcer,
+		c.audit(api.Audit{
+			Type: api.AuditOutcome, Kind: spec.KindImage, Name: name, Node: f.announcer,
 			Message: fmt.Sprintf("deleted %s, which an agent had made", f.where()), Why: "it is older than the files that keep asks for",
 		})
 	}

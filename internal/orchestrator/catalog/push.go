@@ -4,26 +4,28 @@ import (
 	"cmp"
 	"context"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 )
 
-// Push answers bus.VerbPush: it picks an agent, and gets a grant to deliver one file to
-// it. A refusal is a *bus.APIError.
-func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushReply, error) {
+// Push answers api.VerbPush: it picks an agent, and gets a grant to deliver one file to
+// it. A refusal is a *api.Error.
+func (c *Catalog) Push(ctx context.Context, request api.PushRequest) (api.PushReply, error) {
 	request.Content = cmp.Or(request.Content, image.UseOf(request.Name))
 	switch {
 	case !isDigest(request.Digest) || request.Size <= 0:
-		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "a push needs the file's size, and its digest as sha256: and 64 lower-case hex digits")
+		return api.PushReply{}, api.Errorf(api.CodeInvalid, "a push needs the file's size, and its digest as sha256: and 64 lower-case hex digits")
 	case !request.Content.Valid():
-		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "%.40q is not a content type for images; use import, iso or vztmpl", request.Content)
+		return api.PushReply{}, api.Errorf(api.CodeInvalid, "%.40q is not a content type for images; use import, iso or vztmpl", request.Content)
 	case request.Name == "" || !image.IsCandidate(request.Name):
-		return bus.PushReply{}, bus.Errorf(bus.CodeInvalid, "agents do not take a file named %.300q for an image; give it another name", request.Name)
+		return api.PushReply{}, api.Errorf(api.CodeInvalid, "agents do not take a file named %.300q for an image; give it another name", request.Name)
 	}
 	select {
 	case <-c.settled:
 	case <-ctx.Done():
-		return bus.PushReply{}, bus.Errorf(bus.CodeUnavailable, "the agents have not listed their storages yet; try again")
+		return api.PushReply{}, api.Errorf(api.CodeUnavailable, "the agents have not listed their storages yet; try again")
 	}
 	reply, target, err := c.pushTarget(request)
 	if err != nil || reply.Volume != "" {
@@ -31,21 +33,21 @@ func (c *Catalog) Push(ctx context.Context, request bus.PushRequest) (bus.PushRe
 	}
 	grant, err := ask(ctx, c, bus.AgentGrant, reply.Node, bus.GrantRequest{Digest: request.Digest, Push: &target, Size: request.Size})
 	if err != nil {
-		code := bus.CodeRefused
+		code := api.CodeRefused
 		if codeOf(err) == bus.AgentUnavailable {
-			code = bus.CodeUnavailable
+			code = api.CodeUnavailable
 		}
-		return bus.PushReply{}, bus.Errorf(code, "%v", err)
+		return api.PushReply{}, api.Errorf(code, "%v", err)
 	}
 	reply.Grant = &grant
 	return reply, nil
 }
 
-func (c *Catalog) pushTarget(request bus.PushRequest) (bus.PushReply, bus.FileTarget, error) {
+func (c *Catalog) pushTarget(request api.PushRequest) (api.PushReply, bus.FileTarget, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	target := bus.FileTarget{Storage: request.Storage, Content: request.Content, Name: request.Name}
-	var reply bus.PushReply
+	var reply api.PushReply
 	for _, img := range inOrder(c.images) {
 		within := c.scopeOf(img.doc, c.recordOf(img.doc.Name))
 		if matches(img.doc, request.Name) && !within.bySource() && (within.storage == "" || target.Storage == "" || within.storage == target.Storage) {
@@ -61,11 +63,11 @@ func (c *Catalog) pushTarget(request bus.PushRequest) (bus.PushReply, bus.FileTa
 		}
 	}
 	if request.Node != "" && !c.alive(request.Node) {
-		return reply, target, bus.Errorf(bus.CodeUnavailable, "no agent is heard from on a node named %.128q; check the name, and that pve-agent runs there", request.Node)
+		return reply, target, api.Errorf(api.CodeUnavailable, "no agent is heard from on a node named %.128q; check the name, and that pve-agent runs there", request.Node)
 	}
 	to, wait := c.landingStorage(request.Node, target, storageID{}, true)
 	if wait != nil {
-		return reply, target, bus.Errorf(bus.CodeRefused, "%s; %s", wait.Message, wait.Next)
+		return reply, target, api.Errorf(api.CodeRefused, "%s; %s", wait.Message, wait.Next)
 	}
 	reply.Node, target.Storage = to.reader, to.name
 	return reply, target, nil

@@ -16,8 +16,11 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/agent"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
@@ -27,7 +30,6 @@ import (
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 	"pve-operator/internal/testkit/shared"
 )
 
@@ -271,8 +273,8 @@ func TestARealSnippetReachesEachNode(t *testing.T) {
 func TestPvectlPush(t *testing.T) {
 	c := newCluster(t)
 	conn := c.connect()
-	_, err := bus.Serve(t.Context(), conn, map[bus.Verb]bus.Handler{
-		bus.VerbPush: bus.JSON(func(ctx context.Context, request bus.PushRequest, _ nats.Header) (bus.PushReply, error) {
+	_, err := bus.Serve(t.Context(), conn, map[api.Verb]bus.Handler{
+		api.VerbPush: bus.JSON(func(ctx context.Context, request api.PushRequest, _ nats.Header) (api.PushReply, error) {
 			return c.Push(ctx, request)
 		}),
 	})

@@ -9,12 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // wantListed checks that app lists the file with this content as one that it will not take.
@@ -97,7 +99,7 @@ func TestAPushLandsOnTheImagesStorage(t *testing.T) {
 		s.pve2.drop("app-1.qcow2", "v1")
 		s.pve1.drop("nfs:app-2.qcow2", "v2")
 		s.pve2.drop("app-2.qcow2", "v2")
-		reply, err := s.Push(t.Context(), bus.PushRequest{Name: "app-2.qcow2", Digest: digest("v2"), Size: 1})
+		reply, err := s.Push(t.Context(), api.PushRequest{Name: "app-2.qcow2", Digest: digest("v2"), Size: 1})
 		if err != nil || reply.Volume != "local:import/app-2.qcow2" || !slices.Equal(reply.Images, []string{"app"}) {
 			t.Errorf("got %+v, %v", reply, err)
 		}

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"time"
 
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const maxDownloadPause = 15 * time.Minute
@@ -133,7 +135,7 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 		})
 	})
 
-	var entry *bus.Audit
+	var entry *api.Audit
 	c.update(func() {
 		if ctx.Err() != nil {
 			return
@@ -148,14 +150,14 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 			img.fetch = fetch{state: state, failure: failure, failures: failures, retry: time.Now().Add(downloadPause(err, failures))}
 			c.cfg.Log.Warn("could not download an image", "image", doc.Name, "node", worker, "error", err)
 			if failures == 1 {
-				entry = &bus.Audit{Message: summary + " failed", Error: clip(err.Error())}
+				entry = &api.Audit{Message: summary + " failed", Error: clip(err.Error())}
 			}
 			return
 		}
 		img.fetch = fetch{}
 		known := c.recordOf(doc.Name)
 		if known.Download.Digest != announced.Digest {
-			entry = &bus.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, announced.Digest.Short(), to)}
+			entry = &api.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, announced.Digest.Short(), to)}
 		}
 		known.Download = known.Download.followedBy(download{
 			SourceHash: sourceHash(doc), Time: time.Now().UTC(), Node: to.node, Storage: to.name, Digest: announced.Digest, File: target.Name,
@@ -163,7 +165,7 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 		c.rememberImage(known)
 	})
 	if entry != nil {
-		entry.Type, entry.Kind, entry.Name, entry.Node = bus.AuditOutcome, spec.KindImage, doc.Name, worker
+		entry.Type, entry.Kind, entry.Name, entry.Node = api.AuditOutcome, spec.KindImage, doc.Name, worker
 		c.audit(*entry)
 	}
 }

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func onStorage(id string) func(*spec.Image) { return func(doc *spec.Image) { doc.Storage = id } }

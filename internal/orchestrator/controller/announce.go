@@ -4,11 +4,12 @@ import (
 	"encoding/json"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Announce publishes the status of a resource that the controller does not reconcile.
@@ -25,9 +26,9 @@ func (c *Controller) announce(r *state.Resource) {
 	}
 }
 
-func (c *Controller) publish(described bus.Resource) {
+func (c *Controller) publish(described api.Resource) {
 	if body, err := json.Marshal(described); err == nil {
-		_ = c.cfg.Conn.Publish(bus.StatusSubject(described.Ref), body)
+		_ = c.cfg.Conn.Publish(api.StatusSubject(described.Ref), body)
 	}
 	for waiter := range c.waiters.take(described.Ref) {
 		c.queue.wake(waiter)
@@ -42,16 +43,16 @@ func (c *Controller) announceGone(ref spec.Ref, e state.Entry) {
 	}
 	last := state.ConditionStatus(condition)
 	last.Since, last.Generation, last.ObservedGeneration, last.Set = time.Now(), e.Generation, e.Generation, e.Intent.Set
-	c.publish(bus.Resource{Ref: ref, Status: last})
-	c.store.History().Record(bus.Audit{Type: bus.AuditGone, Kind: ref.Kind, Name: ref.Name, Message: condition.Message, Set: e.Intent.Set, Generation: e.Generation})
+	c.publish(api.Resource{Ref: ref, Status: last})
+	c.store.History().Record(api.Audit{Type: api.AuditGone, Kind: ref.Kind, Name: ref.Name, Message: condition.Message, Set: e.Intent.Set, Generation: e.Generation})
 }
 
 // auditRollout puts each change of an Image's rollout in the audit trail.
-func (c *Controller) auditRollout(r *state.Resource, s bus.Status) {
+func (c *Controller) auditRollout(r *state.Resource, s api.Status) {
 	point := string(s.Reason) + " " + string(s.Digest)
 	// The first status of a term is how things stood already.
 	if before := c.workOf(r).audited; before != "" && before != point {
-		c.store.History().Record(bus.Audit{Type: bus.AuditRollout, Kind: r.Ref.Kind, Name: r.Ref.Name, Message: string(s.Reason) + ": " + s.Message})
+		c.store.History().Record(api.Audit{Type: api.AuditRollout, Kind: r.Ref.Kind, Name: r.Ref.Name, Message: string(s.Reason) + ": " + s.Message})
 	}
 	c.workOf(r).audited = point
 }

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
@@ -76,8 +77,8 @@ func (c *Controller) Accepted(ctx context.Context, refs []spec.Ref) {
 }
 
 // Published counts the verdict on a published message, and logs a rejection.
-func (c *Controller) Published(verdict bus.Audit) {
-	if c.metrics.Published(verdict.Type); verdict.Type == bus.AuditRejected {
+func (c *Controller) Published(verdict api.Audit) {
+	if c.metrics.Published(verdict.Type); verdict.Type == api.AuditRejected {
 		c.cfg.Log.Warn("rejected a published message", "id", fmt.Sprintf("%.200s", verdict.ID), "sequence", verdict.Sequence, "by", verdict.By, "error", fmt.Sprintf("%.1000s", verdict.Error))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
@@ -16,7 +17,6 @@ import (
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Which documents an event wakes.

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/execute"
@@ -13,7 +15,6 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
-	"pve-operator/internal/status"
 )
 
 // verdict is what a failure means for the step that met it.
@@ -141,7 +142,7 @@ func (p *pass) record(s *step.Step, err error) input.Attempt {
 		return attempt
 	}
 
-	failed := &bus.StepStatus{Summary: summary, Since: time.Now(), Error: err.Error(), Failures: attempt.Failures}
+	failed := &api.StepStatus{Summary: summary, Since: time.Now(), Error: err.Error(), Failures: attempt.Failures}
 	if before := p.work.failed; before != nil && p.work.failedID == s.ID {
 		failed.Since = before.Since
 	}

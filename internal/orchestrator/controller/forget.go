@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
@@ -36,7 +37,7 @@ func (c *Controller) forget(ctx context.Context, r *state.Resource) error {
 		return c.StoreFailed(err)
 	}
 	c.permits.Rest(r.Ref, step.Permit{}, step.Permit{})
-	c.store.History().Record(bus.Audit{Type: bus.AuditOutcome, Kind: r.Ref.Kind, Name: r.Ref.Name, Message: fmt.Sprintf("the %s succeeded", e.Intent.Request.Type)})
+	c.store.History().Record(api.Audit{Type: api.AuditOutcome, Kind: r.Ref.Kind, Name: r.Ref.Name, Message: fmt.Sprintf("the %s succeeded", e.Intent.Request.Type)})
 	c.metrics.Operation(r.Ref.Kind, string(e.Intent.Request.Type), "ok", max(0, time.Since(e.Intent.Request.At)))
 	return nil
 }
@@ -81,7 +82,7 @@ func (c *Controller) storeDisk(ctx context.Context, disk spec.Disk, from spec.Re
 	if err := c.state.Commit(ctx, map[spec.Ref]state.Entry{document.Ref: kept}, nil, c.state.Set().WithDisk(document)); err != nil {
 		return c.StoreFailed(err)
 	}
-	c.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})
+	c.store.History().Record(api.Audit{Type: api.AuditAccepted, Kind: spec.KindDisk, Name: disk.Name, Message: "the document was made, to keep data of " + from.String()})
 	c.queue.wake(document.Ref)
 	return nil
 }

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
@@ -36,12 +37,12 @@ func (p *pass) findLeaks(ctx context.Context, write step.Write, failure error) {
 	if free, _ := p.client.VMIDFree(ctx, g.VMID); !free {
 		return
 	}
-	var leaks []bus.DetachedVolume
+	var leaks []api.DetachedVolume
 	for _, storage := range p.observer.DiskStorages(g.Node) {
 		volumes, _ := p.client.Volumes(ctx, g.Node, storage, g.VMID) // What cannot be listed cannot be told.
 		for _, v := range volumes {
 			if (v.Content == "images" || v.Content == "rootdir") && suspect(v.ID) {
-				leaks = append(leaks, bus.DetachedVolume{Volume: v.ID, Node: g.Node, VMID: g.VMID, Guest: p.Ref.String(), SizeBytes: int64(v.Size),
+				leaks = append(leaks, api.DetachedVolume{Volume: v.ID, Node: g.Node, VMID: g.VMID, Guest: p.Ref.String(), SizeBytes: int64(v.Size),
 					Why: fmt.Sprintf("%s as root on %s, run: pvesm free %s", why, g.Node, v.ID)})
 			}
 		}
@@ -55,8 +56,8 @@ func (p *pass) findLeaks(ctx context.Context, write step.Write, failure error) {
 }
 
 // Leaks returns the volumes that Proxmox left behind, and that are still there and in no config.
-func (c *Controller) Leaks(ctx context.Context) []bus.DetachedVolume {
-	var leaks, gone []bus.DetachedVolume
+func (c *Controller) Leaks(ctx context.Context) []api.DetachedVolume {
+	var leaks, gone []api.DetachedVolume
 	for _, leak := range c.state.Leaks() {
 		volumes, err := c.client.Volumes(ctx, leak.Node, option.StorageOf(leak.Volume), leak.VMID)
 		exists, used := slices.ContainsFunc(volumes, func(v pve.Volume) bool { return v.ID == leak.Volume }), false

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/observer"
@@ -17,7 +19,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // work is what one reconcile leaves for the next. Losing it, as a crash does,
@@ -33,7 +34,7 @@ type work struct {
 	// pollAt is when to read the guest although no event came.
 	pollAt time.Time
 	// failed is the step that failed last.
-	failed   *bus.StepStatus
+	failed   *api.StepStatus
 	failedID step.ID
 	warnings []string
 	asking   asking
@@ -207,7 +208,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 	waited, err := p.executor.AwaitInherited(ctx, node, vmids, creates, func(task pve.Task) {
 		shown := next
 		shown.Message = "waiting for a task that an earlier orchestrator began on " + task.Node
-		p.show(shown, &bus.StepStatus{Summary: "await the task " + task.Type, Since: task.Started, Task: string(task.UPID)})
+		p.show(shown, &api.StepStatus{Summary: "await the task " + task.Type, Since: task.Started, Task: string(task.UPID)})
 	})
 	if waited && err == nil {
 		p.answers = input.Answers{}
@@ -314,7 +315,7 @@ func (p *pass) stall(ctx context.Context, err error) bool {
 	return false
 }
 
-func (p *pass) show(next plan.Plan, progress *bus.StepStatus) {
+func (p *pass) show(next plan.Plan, progress *api.StepStatus) {
 	s := state.StatusOf(next)
 	s.Step, s.DowntimeSeconds, s.OutageSeconds = progress, p.work.downtime.Seconds(), p.work.outage.Seconds()
 	s.Notes = append(s.Notes, p.work.warnings...)

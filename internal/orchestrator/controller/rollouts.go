@@ -6,37 +6,38 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // An Image has no steps of its own: its status sums up its files and its guests.
 
 // tally is how one Image's guests stand.
 type tally struct {
-	bus.Rollout
+	api.Rollout
 	// generation is that of the Image which the choice is at least as new as.
 	generation int64
 	choice     supply.Choice
 	blocked    []image.Digest
 	// failure is the status of a guest that failed on the chosen file.
-	failure *bus.Resource
+	failure *api.Resource
 	// halts names the guest on which each halted file failed.
 	halts map[image.Digest]string
 	// undoing is true while a guest is at work on its way back, or on a file that is
 	// halted. stranded is one that waits or has failed there.
 	undoing  bool
-	stranded *bus.Resource
+	stranded *api.Resource
 	// holdup is the guest that tells most of why the rollout is not over.
-	holdup *bus.Resource
+	holdup *api.Resource
 }
 
-func (t *tally) add(ref spec.Ref, s *bus.Status) {
+func (t *tally) add(ref spec.Ref, s *api.Status) {
 	t.Guests++
 	digest := t.choice.Digest
 	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero()
@@ -44,7 +45,7 @@ func (t *tally) add(ref spec.Ref, s *bus.Status) {
 	case back && s.Phase == status.Working:
 		t.undoing = true
 	case back && (t.stranded == nil || state.CompareRefs(ref, t.stranded.Ref) < 0):
-		t.stranded = &bus.Resource{Ref: ref, Status: *s}
+		t.stranded = &api.Resource{Ref: ref, Status: *s}
 	}
 	for _, blocked := range s.Blocked {
 		if !slices.Contains(t.blocked, blocked) {
@@ -55,7 +56,7 @@ func (t *tally) add(ref spec.Ref, s *bus.Status) {
 	case s.Phase == status.Failed && digest != "" && s.FailedDigest == digest:
 		t.FailedGuests = append(t.FailedGuests, ref.String())
 		if t.failure == nil || state.CompareRefs(ref, t.failure.Ref) < 0 {
-			t.failure = &bus.Resource{Ref: ref, Status: *s}
+			t.failure = &api.Resource{Ref: ref, Status: *s}
 		}
 		t.Behind++
 	case s.Digest == digest && digest != "" && !busy:
@@ -63,7 +64,7 @@ func (t *tally) add(ref spec.Ref, s *bus.Status) {
 	case s.Follows && digest != "" && (busy || !slices.Contains(s.Blocked, digest)):
 		t.Behind++
 		if h := t.holdup; h == nil || cmp.Or(urgency(s)-urgency(&h.Status), state.CompareRefs(h.Ref, ref)) > 0 {
-			t.holdup = &bus.Resource{Ref: ref, Status: *s}
+			t.holdup = &api.Resource{Ref: ref, Status: *s}
 		}
 	}
 }
@@ -72,7 +73,7 @@ func asksToFollow(guest *spec.Guest) bool {
 	return (guest.OnNewImage == spec.Replace || guest.OnNewImage == spec.Recreate) && guest.State != spec.Template
 }
 
-func urgency(s *bus.Status) int {
+func urgency(s *api.Status) int {
 	switch {
 	case s.Down:
 		return 2
@@ -122,7 +123,7 @@ func (c *Controller) SumUp() {
 	}
 }
 
-func (c *Controller) imageStatus(name string, t *tally) bus.Status {
+func (c *Controller) imageStatus(name string, t *tally) api.Status {
 	choice := t.choice
 	haltedBy := t.halts[choice.Digest]
 	condition := status.Condition{Reason: status.Converged, Message: fmt.Sprintf("%d of %d guests are up to date with %s", t.UpToDate, t.Guests, choice.File)}
@@ -164,9 +165,9 @@ func (c *Controller) imageStatus(name string, t *tally) bus.Status {
 	slices.Sort(t.FailedGuests)
 	slices.Sort(t.Excluded)
 	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout
-	s.Detail = &bus.ImageDetail{Why: choice.Why, Source: choice.Source}
+	s.Detail = &api.ImageDetail{Why: choice.Why, Source: choice.Source}
 	for _, candidate := range choice.Candidates {
-		s.Detail.Candidates = append(s.Detail.Candidates, bus.Candidate{
+		s.Detail.Candidates = append(s.Detail.Candidates, api.Candidate{
 			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
 			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost,
 			Chosen: candidate.Digest == choice.Digest && candidate.Usable,

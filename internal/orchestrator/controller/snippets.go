@@ -7,13 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/status"
 )
 
 // pruneSnippetsEvery is also how old a snippet must be, so that its guest's state has come to name it.

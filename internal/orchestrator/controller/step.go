@@ -8,7 +8,8 @@ import (
 	"strconv"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/health"
@@ -40,7 +41,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	}
 
 	began := time.Now()
-	progress := bus.StepStatus{Summary: s.Summary, Since: began}
+	progress := api.StepStatus{Summary: s.Summary, Since: began}
 	p.showStep(next, progress)
 	err := errNoEffect
 	if p.taken[s.ID]++; p.taken[s.ID] <= p.repeatsFor(s.ID) {
@@ -70,7 +71,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 }
 
 // showStep leaves our bookkeeping to the audit trail, and shows what it is for.
-func (p *pass) showStep(next plan.Plan, progress bus.StepStatus) {
+func (p *pass) showStep(next plan.Plan, progress api.StepStatus) {
 	if !step.IsBookkeeping(next.Step.Action) {
 		p.show(next, &progress)
 		return
@@ -97,7 +98,7 @@ func resultOf(err error) string {
 	return string(pve.KindOf(err))
 }
 
-func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus) error {
+func (p *pass) act(ctx context.Context, next plan.Plan, progress *api.StepStatus) error {
 	switch action := next.Step.Action.(type) {
 	case step.Write:
 		return p.write(ctx, next, action, progress)
@@ -123,7 +124,7 @@ func (p *pass) act(ctx context.Context, next plan.Plan, progress *bus.StepStatus
 }
 
 // write sends one write to Proxmox, and puts it in the audit trail.
-func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, progress *bus.StepStatus) error {
+func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, progress *api.StepStatus) error {
 	guests := write.Touches()
 	switch write.(type) {
 	case step.Start:
@@ -166,7 +167,7 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 		p.work.warnings = append(p.work.warnings[max(0, len(p.work.warnings)-kept+1):], "Proxmox warned, at \""+next.Step.Summary+"\": "+warning)
 	}
 
-	audit := bus.Audit{Type: bus.AuditWrite, Kind: p.Ref.Kind, Name: p.Ref.Name, Message: next.Step.Summary, Why: next.Step.Why,
+	audit := api.Audit{Type: api.AuditWrite, Kind: p.Ref.Kind, Name: p.Ref.Name, Message: next.Step.Summary, Why: next.Step.Why,
 		VMID: guests[0].VMID, Node: guests[0].Node, Task: progress.Task}
 	if err != nil {
 		audit.Error = err.Error()
@@ -183,7 +184,7 @@ func (p *pass) runHook(ctx context.Context, hook step.RunHook) error {
 	env := []string{"PVE_KIND=" + p.Ref.Kind.Word(), "PVE_NAME=" + p.Ref.Name, "PVE_VMID=" + strconv.Itoa(g.VMID), "PVE_NODE=" + g.Node, "PVE_HOOK=" + hook.Hook,
 		"PVE_CAUSE=" + string(hook.Cause), "PVE_ADDRESSES=" + p.addressesForHook(ctx, g)}
 	err := host.RunHook(ctx, p.cfg.HooksDir, hook.Program, env, p.cfg.Timing.Hook)
-	audit := bus.Audit{Type: bus.AuditHook, Kind: p.Ref.Kind, Name: p.Ref.Name, VMID: g.VMID, Node: g.Node, Message: fmt.Sprintf("ran the %s hook %s", hook.Hook, hook.Program)}
+	audit := api.Audit{Type: api.AuditHook, Kind: p.Ref.Kind, Name: p.Ref.Name, VMID: g.VMID, Node: g.Node, Message: fmt.Sprintf("ran the %s hook %s", hook.Hook, hook.Program)}
 	if err != nil {
 		audit.Error = err.Error()
 	}
@@ -247,7 +248,7 @@ func (p *pass) succeeded(ctx context.Context, next plan.Plan, began time.Time) {
 
 // ended tells of an operation's end, and lets the next guest go.
 func (p *pass) ended(next plan.Plan, outcome *step.Result, at time.Time) {
-	audit := bus.Audit{Type: bus.AuditOutcome, Kind: p.Ref.Kind, Name: p.Ref.Name, VMID: next.Guest.VMID, Node: next.Guest.Node,
+	audit := api.Audit{Type: api.AuditOutcome, Kind: p.Ref.Kind, Name: p.Ref.Name, VMID: next.Guest.VMID, Node: next.Guest.Node,
 		Message: fmt.Sprintf("the %s succeeded", outcome.Type)}
 	result := "ok"
 	if failure := outcome.Failure; failure != nil {

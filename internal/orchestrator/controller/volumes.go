@@ -3,14 +3,15 @@ package controller
 import (
 	"context"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
-	"pve-operator/internal/status"
 )
 
 // FreeVolume frees one detached volume of a guest, and returns what to tell the person who asked.
@@ -18,7 +19,7 @@ func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string
 	ref := g.Mark.Ref()
 	release, ok := c.queue.borrow(ref)
 	if !ok {
-		return "", bus.Errorf(bus.CodeRefused, "%s is busy; try again when it is not: pvectl wait %[1]s", ref)
+		return "", api.Errorf(api.CodeRefused, "%s is busy; try again when it is not: pvectl wait %[1]s", ref)
 	}
 	defer release()
 
@@ -32,7 +33,7 @@ func (p *pass) free(ctx context.Context, beforeWrite func()) (string, error) {
 	for {
 		// A step that is cut short records no failure, and would be planned again for ever.
 		if ctx.Err() != nil {
-			return "", bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping, and the volume may still be there; see: pvectl get volume")
+			return "", api.Errorf(api.CodeUnavailable, "the orchestrator is stopping, and the volume may still be there; see: pvectl get volume")
 		}
 		if err := p.catchUp(ctx); err != nil {
 			return "", Unavailable(err)
@@ -46,12 +47,12 @@ func (p *pass) free(ctx context.Context, beforeWrite func()) (string, error) {
 		case next.Reason == status.Converged:
 			return next.Message, nil
 		default:
-			return "", bus.Errorf(bus.CodeRefused, "%s; %s", next.Message, next.Next)
+			return "", api.Errorf(api.CodeRefused, "%s; %s", next.Message, next.Next)
 		}
 	}
 }
 
 // Unavailable words a failed read of Proxmox for the person who asked.
 func Unavailable(err error) error {
-	return bus.Errorf(bus.CodeUnavailable, "Proxmox cannot be read, so nothing was done: %v", err)
+	return api.Errorf(api.CodeUnavailable, "Proxmox cannot be read, so nothing was done: %v", err)
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
 )
 
 var errNoFile = errors.New("the orchestrator has no such file")
@@ -48,15 +48,15 @@ func readSecret(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, bus.MaxSecretBytes+1))
+	data, err := io.ReadAll(io.LimitReader(file, api.MaxSecretBytes+1))
 	if err != nil {
 		return "", err
 	}
 	text := strings.TrimPrefix(string(data), "\ufeff")
 	text = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 	switch {
-	case len(data) > bus.MaxSecretBytes:
-		return "", fmt.Errorf("%s is larger than %d KiB", path, bus.MaxSecretBytes>>10)
+	case len(data) > api.MaxSecretBytes:
+		return "", fmt.Errorf("%s is larger than %d KiB", path, api.MaxSecretBytes>>10)
 	case !utf8.ValidString(text), strings.ContainsRune(text, 0):
 		return "", fmt.Errorf("%s is not UTF-8 text; if it is UTF-16, save it again as UTF-8", path)
 	case text == "":

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
 )
 
 func TestSecretAsPeopleSaveIt(t *testing.T) {
@@ -43,7 +43,7 @@ func TestUnusableSecretIsNamedAndNeverShown(t *testing.T) {
 	write(t, dir, "empty", "\n", 0o600)
 	write(t, spare, "empty", "hunter2", 0o600) // must not stand in for the broken one
 	write(t, dir, "utf16", "\xff\xfeh\x00hunter2", 0o600)
-	write(t, dir, "large", strings.Repeat("hunter2", bus.MaxSecretBytes), 0o600)
+	write(t, dir, "large", strings.Repeat("hunter2", api.MaxSecretBytes), 0o600)
 	for name, want := range map[string]string{
 		"absent": dir, "../empty": "not a path", "pipe": "not a file", "empty": "is empty", "utf16": "UTF-16", "large": "64 KiB",
 	} {

@@ -11,7 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator/store"
 )
 
@@ -51,20 +52,20 @@ func (s *Secrets) Value(name string) (string, error) {
 }
 
 // List returns the secrets that exist, by name.
-func (s *Secrets) List() map[string]bus.Secret {
-	all := map[string]bus.Secret{}
+func (s *Secrets) List() map[string]api.Secret {
+	all := map[string]api.Secret{}
 	for _, dir := range slices.Backward(s.dirs) {
 		entries, _ := os.ReadDir(dir) // A file that is named shows why it cannot be read, in its guest's status.
 		for _, entry := range entries {
-			if name := entry.Name(); !entry.IsDir() && bus.CheckSecretName(name) == nil {
-				all[name] = bus.Secret{Name: name, File: filepath.Join(dir, name)}
+			if name := entry.Name(); !entry.IsDir() && api.CheckSecretName(name) == nil {
+				all[name] = api.Secret{Name: name, File: filepath.Join(dir, name)}
 			}
 		}
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for name, secret := range s.stored {
-		all[name] = bus.Secret{Name: name, File: all[name].File, Stored: secret.Set}
+		all[name] = api.Secret{Name: name, File: all[name].File, Stored: secret.Set}
 	}
 	return all
 }

@@ -6,15 +6,16 @@ package metrics
 import (
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Prefix starts the name of each of the orchestrator's metrics.
@@ -37,8 +38,8 @@ type Options struct {
 
 // Snapshot is how things stand, as the leader knows it. It is only read.
 type Snapshot struct {
-	Resources  []bus.Resource
-	Volumes    []bus.DetachedVolume
+	Resources  []api.Resource
+	Volumes    []api.DetachedVolume
 	Agents     []catalog.Agent
 	QueueDepth int
 	PausedAll  bool
@@ -94,8 +95,8 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		m.drift.WithLabelValues(kind.Word())
 	}
 	m.drift.WithLabelValues(spec.KindDisk.Word())
-	m.published.WithLabelValues(string(bus.AuditAccepted))
-	m.published.WithLabelValues(string(bus.AuditRejected))
+	m.published.WithLabelValues(string(api.AuditAccepted))
+	m.published.WithLabelValues(string(api.AuditRejected))
 	registry.MustRegister(m.state)
 	return m
 }
@@ -154,7 +155,7 @@ func (m *Metrics) ForgetNotifier(name string) {
 }
 
 // Published counts the verdict on one published message.
-func (m *Metrics) Published(verdict bus.AuditType) {
+func (m *Metrics) Published(verdict api.AuditType) {
 	m.published.WithLabelValues(string(verdict)).Inc()
 }
 

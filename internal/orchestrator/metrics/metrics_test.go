@@ -10,16 +10,17 @@ import (
 	"testing/synctest"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 	"pve-operator/internal/testkit/shared"
 )
 
@@ -75,32 +76,32 @@ func (s *subject) wantNo(words ...string) {
 	}
 }
 
-func resource(kind spec.Kind, name string, reason status.Reason, s bus.Status) bus.Resource {
+func resource(kind spec.Kind, name string, reason status.Reason, s api.Status) api.Resource {
 	s.Phase, s.Reason, s.Since, s.Message = reason.Phase(), reason, noon, "free text"
-	return bus.Resource{Ref: spec.Ref{Kind: kind, Name: name}, Status: s}
+	return api.Resource{Ref: spec.Ref{Kind: kind, Name: name}, Status: s}
 }
 
 func halfwayThroughARollout() metrics.Snapshot {
 	return metrics.Snapshot{
-		Resources: []bus.Resource{
-			resource(spec.KindImage, "os", status.RollingOut, bus.Status{
+		Resources: []api.Resource{
+			resource(spec.KindImage, "os", status.RollingOut, api.Status{
 				File: "os-2\xff.raw", Digest: newer, Blocked: []image.Digest{older, newer}, // an abort blocks on one guest, and halts nothing
-				Rollout: &bus.Rollout{Guests: 3, UpToDate: 1, Behind: 1},
-				Detail:  &bus.ImageDetail{Candidates: []bus.Candidate{{Rejected: true}, {Chosen: true}}},
+				Rollout: &api.Rollout{Guests: 3, UpToDate: 1, Behind: 1},
+				Detail:  &api.ImageDetail{Candidates: []api.Candidate{{Rejected: true}, {Chosen: true}}},
 			}),
-			resource(spec.KindImage, "bad", status.RolloutHalted, bus.Status{}),
-			resource(spec.KindVM, "web-1", status.Converged, bus.Status{
-				VMID: 101, Node: "pve1", Image: "os", File: "os-2.raw", Digest: newer, Previous: &bus.PreviousDisk{SizeBytes: 20},
+			resource(spec.KindImage, "bad", status.RolloutHalted, api.Status{}),
+			resource(spec.KindVM, "web-1", status.Converged, api.Status{
+				VMID: 101, Node: "pve1", Image: "os", File: "os-2.raw", Digest: newer, Previous: &api.PreviousDisk{SizeBytes: 20},
 			}),
-			resource(spec.KindVM, "web-2", status.Rebuilding, bus.Status{
-				VMID: 102, Image: "os", Outdated: true, Down: true, Step: &bus.StepStatus{Since: time.Now(), Task: "UPID:free text"},
+			resource(spec.KindVM, "web-2", status.Rebuilding, api.Status{
+				VMID: 102, Image: "os", Outdated: true, Down: true, Step: &api.StepStatus{Since: time.Now(), Task: "UPID:free text"},
 			}),
-			resource(spec.KindContainer, "web-2", status.Outdated, bus.Status{VMID: 103, Image: "os", Outdated: true, Paused: true}),
-			resource(spec.KindDisk, "web-data", status.Converged, bus.Status{Volume: "a", SizeBytes: 100, UsedBy: "vm web-1"}),
-			resource(spec.KindDisk, "web-spare", status.Converged, bus.Status{Volume: "b", SizeBytes: 7}),
-			resource(spec.KindDisk, "web-unmade", status.StorageUnusable, bus.Status{SizeBytes: 1000}),
+			resource(spec.KindContainer, "web-2", status.Outdated, api.Status{VMID: 103, Image: "os", Outdated: true, Paused: true}),
+			resource(spec.KindDisk, "web-data", status.Converged, api.Status{Volume: "a", SizeBytes: 100, UsedBy: "vm web-1"}),
+			resource(spec.KindDisk, "web-spare", status.Converged, api.Status{Volume: "b", SizeBytes: 7}),
+			resource(spec.KindDisk, "web-unmade", status.StorageUnusable, api.Status{SizeBytes: 1000}),
 		},
-		Volumes:    []bus.DetachedVolume{{SizeBytes: 1}, {SizeBytes: 2}},
+		Volumes:    []api.DetachedVolume{{SizeBytes: 1}, {SizeBytes: 2}},
 		Agents:     []catalog.Agent{{Node: "pve1", Alive: true, LastContact: noon, Refused: 4}, {Node: "pve2"}},
 		QueueDepth: 5, PausedAll: true, TokenExpires: noon,
 	}
@@ -228,7 +229,7 @@ func TestDiscovery(t *testing.T) {
 func BenchmarkScrapeOf10000Guests(b *testing.B) {
 	snapshot := halfwayThroughARollout()
 	for i := range 10_000 {
-		guest := bus.Status{VMID: 1000 + i, Node: "pve1", Image: "os", File: "debian-13-genericcloud-amd64-20260301.qcow2", Digest: newer}
+		guest := api.Status{VMID: 1000 + i, Node: "pve1", Image: "os", File: "debian-13-genericcloud-amd64-20260301.qcow2", Digest: newer}
 		snapshot.Resources = append(snapshot.Resources, resource(spec.KindVM, fmt.Sprint("guest-", i), status.Converged, guest))
 	}
 	for _, perGuest := range []bool{true, false} {

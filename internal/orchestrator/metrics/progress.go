@@ -4,10 +4,11 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // progress counts the guests of one Image whose rollout should be getting on now.
@@ -17,8 +18,8 @@ type progress struct{ due, stuck int }
 // awaits counts in its place. Every other reason counts, so a new one needs no line here.
 var expectedWaits = []status.Reason{status.Paused, status.WindowClosed, status.AwaitingTurn}
 
-func progressOf(all []bus.Resource, now time.Time) map[string]progress {
-	images := map[string]*bus.Status{}
+func progressOf(all []api.Resource, now time.Time) map[string]progress {
+	images := map[string]*api.Status{}
 	for i := range all {
 		if all[i].Kind == spec.KindImage {
 			images[all[i].Name] = &all[i].Status
@@ -47,7 +48,7 @@ func progressOf(all []bus.Resource, now time.Time) map[string]progress {
 	return rollouts
 }
 
-func isDue(guest, image *bus.Status, now time.Time) bool {
+func isDue(guest, image *api.Status, now time.Time) bool {
 	switch {
 	case slices.Contains(expectedWaits, guest.Reason):
 		return false

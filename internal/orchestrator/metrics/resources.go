@@ -4,10 +4,11 @@ import (
 	"strconv"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // shownDigits of a digest tell it from any other that one cluster will see.
@@ -19,7 +20,7 @@ var (
 )
 
 // totals shows every kind and reason, zeros too, so that a sum is never empty.
-func (out sink) totals(all []bus.Resource) {
+func (out sink) totals(all []api.Resource) {
 	type class struct {
 		kind   spec.Kind
 		reason status.Reason
@@ -53,7 +54,7 @@ func (out sink) totals(all []bus.Resource) {
 	out.gauge(longestStep, longest.Seconds())
 }
 
-func (out sink) images(all []bus.Resource) {
+func (out sink) images(all []api.Resource) {
 	outdated, rollouts := map[string]int{}, progressOf(all, time.Now())
 	for i := range all {
 		if s := &all[i].Status; s.Outdated {
@@ -65,7 +66,7 @@ func (out sink) images(all []bus.Resource) {
 			continue
 		}
 		name, s := all[i].Name, &all[i].Status
-		var rollout bus.Rollout
+		var rollout api.Rollout
 		if s.Rollout != nil {
 			rollout = *s.Rollout
 		}
@@ -81,7 +82,7 @@ func (out sink) images(all []bus.Resource) {
 	}
 }
 
-func rejected(detail *bus.ImageDetail) (files int) {
+func rejected(detail *api.ImageDetail) (files int) {
 	if detail == nil {
 		return 0
 	}
@@ -93,7 +94,7 @@ func rejected(detail *bus.ImageDetail) (files int) {
 	return files
 }
 
-func (out sink) volumes(all []bus.Resource, loose []bus.DetachedVolume) {
+func (out sink) volumes(all []api.Resource, loose []api.DetachedVolume) {
 	var attached, free, previous, detached space
 	for i := range all {
 		switch s := &all[i].Status; {
@@ -126,7 +127,7 @@ func (s *space) add(bytes int64) {
 }
 
 // each shows single resources. A guest that is well costs at most two series.
-func (out sink) each(all []bus.Resource, perGuest bool) {
+func (out sink) each(all []api.Resource, perGuest bool) {
 	for i := range all {
 		r, s := &all[i], &all[i].Status
 		if !perGuest && r.Kind != spec.KindImage && r.Kind != spec.KindNotifier {

@@ -6,9 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/prometheus/client_golang/prometheus"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/spec"
 )
@@ -79,7 +80,7 @@ func (s *state) Collect(ch chan<- prometheus.Metric) {
 
 // longestOutage tells one guest that stays down from a rollout in which some
 // guest always is, with no series for each.
-func (s *state) longestOutage(all []bus.Resource) (longest time.Duration) {
+func (s *state) longestOutage(all []api.Resource) (longest time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now, down := time.Now(), map[spec.Ref]time.Time{}
@@ -97,7 +98,7 @@ func (s *state) longestOutage(all []bus.Resource) (longest time.Duration) {
 }
 
 // lastRollouts forgets the Images that are gone, and returns the rest.
-func (s *state) lastRollouts(all []bus.Resource) map[string]time.Duration {
+func (s *state) lastRollouts(all []api.Resource) map[string]time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	kept := map[string]time.Duration{}

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -45,7 +46,7 @@ type sighting struct {
 	since          time.Time
 	digest, failed image.Digest
 	image          string
-	rollout        bus.Rollout
+	rollout        api.Rollout
 	message, next  string
 }
 

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // largest is an event with markup wherever a user's text can be, and more of it than fits.

@@ -13,12 +13,12 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const (

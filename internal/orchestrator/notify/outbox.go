@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Permits keeps to each Image's maxUnavailable and soak, and to the groups.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/orchestrator/store"
@@ -22,7 +24,7 @@ type batch struct {
 	entries  map[spec.Ref]state.Entry
 	offered  map[spec.Ref]*spec.Document
 	adopt    bool
-	verdicts []bus.Audit
+	verdicts []api.Audit
 
 	// What has been read from Proxmox.
 	answers           map[spec.Ref]input.Answers
@@ -79,7 +81,7 @@ func (s *Server) applyEach(ctx context.Context, messages []store.Message) error 
 func (s *Server) judgeBatch(ctx context.Context, messages []store.Message) (*batch, error) {
 	b := &batch{entries: map[spec.Ref]state.Entry{}, offered: map[spec.Ref]*spec.Document{}, answers: map[spec.Ref]input.Answers{}, read: map[int]bool{}}
 	for _, message := range messages {
-		var results []bus.Applied
+		var results []api.Applied
 		caller := bus.PublisherOf(message.Subject)
 		o, err := readOffer(message.Data, message.Header, caller)
 		if err == nil {
@@ -101,7 +103,7 @@ func (s *Server) judgeBatch(ctx context.Context, messages []store.Message) (*bat
 }
 
 // judge adds documents to the batch, unless they are refused.
-func (s *Server) judge(ctx context.Context, b *batch, o *offer) (results []bus.Applied, err error) {
+func (s *Server) judge(ctx context.Context, b *batch, o *offer) (results []api.Applied, err error) {
 	p, err := s.propose(b, o)
 	if err != nil {
 		return nil, err

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
@@ -16,7 +17,7 @@ import (
 // onFleet passes a command on to a fleet's replicas. One that only a guest which serves
 // can take leaves out the spare ones, and goes on past a replica that refuses.
 func (o *order) onFleet(ctx context.Context, ref spec.Ref) error {
-	members, leaves := o.state.Members(ref), o.verb == bus.VerbDelete || o.verb == bus.VerbRelease
+	members, leaves := o.state.Members(ref), o.verb == api.VerbDelete || o.verb == api.VerbRelease
 	if err := o.lookAt(ctx, members...); err != nil {
 		return err
 	}
@@ -36,18 +37,18 @@ func (o *order) onFleet(ctx context.Context, ref spec.Ref) error {
 		o.removed = []spec.Ref{ref}
 	case leaves:
 		o.change(ref, func(e *state.Entry) { e.Intent.Request = o.planRequest() })
-	case o.verb == bus.VerbPause || o.verb == bus.VerbResume:
+	case o.verb == api.VerbPause || o.verb == api.VerbResume:
 		o.setPaused(ref)
 	case len(o.changed) == 0:
-		return bus.Errorf(bus.CodeRefused, "no replica of %s can take a %s; %s", ref, o.verb, cmp.Or(strings.Join(refusals[:min(len(refusals), 1)], ""), "it has none that serves"))
-	case o.verb != bus.VerbAbort:
+		return api.Errorf(api.CodeRefused, "no replica of %s can take a %s; %s", ref, o.verb, cmp.Or(strings.Join(refusals[:min(len(refusals), 1)], ""), "it has none that serves"))
+	case o.verb != api.VerbAbort:
 		o.reply.Notes = append(o.reply.Notes, refusals...)
 	}
 	o.reply.Notes = distinct(o.reply.Notes)
 	return nil
 }
 
-var commandsOnServing = []bus.Verb{bus.VerbRebuild, bus.VerbRollback, bus.VerbRestart}
+var commandsOnServing = []api.Verb{api.VerbRebuild, api.VerbRollback, api.VerbRestart}
 
 func distinct(notes []string) []string {
 	seen := map[string]bool{}
@@ -63,8 +64,8 @@ func distinct(notes []string) []string {
 func (o *order) onGuest(ctx context.Context, ref spec.Ref) error {
 	want := o.state.Set().Guests[ref]
 	counted := want != nil && want.Replica.Of != "" && !want.Replica.Spare && !o.state.Intent(want.Fleet()).Request.Leaves()
-	if counted && o.verb == bus.VerbRelease {
-		return bus.Errorf(bus.CodeRefused, "%s counts among the replicas of %s; lower their count first, or release them all: pvectl release %[2]s", ref, want.Fleet())
+	if counted && o.verb == api.VerbRelease {
+		return api.Errorf(api.CodeRefused, "%s counts among the replicas of %s; lower their count first, or release them all: pvectl release %[2]s", ref, want.Fleet())
 	}
 	if err := o.lookAt(ctx, ref); err != nil {
 		return err
@@ -72,7 +73,7 @@ func (o *order) onGuest(ctx context.Context, ref spec.Ref) error {
 	if err := o.onOne(ctx, ref); err != nil {
 		return err
 	}
-	if counted && o.verb == bus.VerbDelete {
+	if counted && o.verb == api.VerbDelete {
 		o.change(ref, func(e *state.Entry) { e.Again = true })
 		o.reply.Message += ", and then made anew with blank volumes, since " + want.Fleet().String() + " counts it"
 	}

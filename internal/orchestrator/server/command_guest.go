@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/controller"
 	"pve-operator/internal/orchestrator/state"
@@ -14,21 +16,20 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // onOne takes a command on a guest or a Disk.
 func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 	leaving := o.state.Intent(ref).Request
 	switch o.verb {
-	case bus.VerbPause, bus.VerbResume:
+	case api.VerbPause, api.VerbResume:
 		o.setPaused(ref)
-	case bus.VerbRetry:
+	case api.VerbRetry:
 		o.change(ref, func(e *state.Entry) { e.Intent.Retried = o.now })
 		o.liftHaltOf(ref)
-	case bus.VerbAbort:
+	case api.VerbAbort:
 		if !leaving.Leaves() && !o.isBusy(ref) {
-			return bus.Errorf(bus.CodeRefused, "%s has no rebuild, restart or delete to abort", ref)
+			return api.Errorf(api.CodeRefused, "%s has no rebuild, restart or delete to abort", ref)
 		}
 		o.change(ref, func(e *state.Entry) {
 			if e.Intent.Request, e.Again = (stored.Request{Type: stored.Abort, At: o.now}), false; leaving.Leaves() {
@@ -37,8 +38,8 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 		})
 		o.keepFleetOf(ref)
 	default:
-		if leaving.Leaves() && o.verb != bus.VerbDelete && o.verb != bus.VerbRelease {
-			return bus.Errorf(bus.CodeRefused, "%s is on its way out; to cancel that: pvectl abort %[1]s", ref)
+		if leaving.Leaves() && o.verb != api.VerbDelete && o.verb != api.VerbRelease {
+			return api.Errorf(api.CodeRefused, "%s is on its way out; to cancel that: pvectl abort %[1]s", ref)
 		}
 		request := o.planRequest()
 		if request.Type == stored.Rollback {
@@ -86,8 +87,8 @@ func (o *order) unwanted(ref spec.Ref) image.Digest {
 }
 
 func (o *order) setPaused(ref spec.Ref) {
-	o.change(ref, func(e *state.Entry) { e.Intent.Paused = o.verb == bus.VerbPause })
-	if o.verb == bus.VerbResume && o.state.AllPaused() {
+	o.change(ref, func(e *state.Entry) { e.Intent.Paused = o.verb == api.VerbPause })
+	if o.verb == api.VerbResume && o.state.AllPaused() {
 		o.reply.Notes = append(o.reply.Notes, "everything is still paused; to end that: pvectl resume --all")
 	}
 }
@@ -102,7 +103,7 @@ func (o *order) isBusy(ref spec.Ref) bool {
 // lookAt reads the guests that a command is judged by. One that only holds back or lets
 // go must work even while Proxmox does not.
 func (o *order) lookAt(ctx context.Context, refs ...spec.Ref) error {
-	if o.verb != bus.VerbDelete && !slices.Contains(commandsOnServing, o.verb) {
+	if o.verb != api.VerbDelete && !slices.Contains(commandsOnServing, o.verb) {
 		return nil
 	}
 	var vmids []int
@@ -138,12 +139,12 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request stored.Request) e
 	refused := slices.IndexFunc(p.Refusals, func(refusal step.Refusal) bool { return refusal.Field == "" || refusal.Field == "onNewImage" })
 	switch {
 	case refused >= 0 && (request.Type != stored.Release || ref.Kind == spec.KindDisk):
-		return bus.Errorf(bus.CodeRefused, "%s", p.Refusals[refused].Message)
+		return api.Errorf(api.CodeRefused, "%s", p.Refusals[refused].Message)
 	case request.Type == stored.Release:
 	case p.Reason == status.MarkLost, p.Reason == status.GuestGone:
-		return bus.Errorf(bus.CodeRefused, "%s; %s", p.Message, p.Next)
+		return api.Errorf(api.CodeRefused, "%s; %s", p.Message, p.Next)
 	case p.Guest == nil && request.Digest == "" && !request.Leaves() && (request.Type != stored.Recreate || !in.Stored.Made):
-		return bus.Errorf(bus.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
+		return api.Errorf(api.CodeRefused, "%s has no guest yet; see: pvectl describe %[1]s", ref)
 	}
 	o.reply.Notes = append(o.reply.Notes, p.Notes...)
 	if request.Type == stored.Rebuild || request.Type == stored.Recreate {

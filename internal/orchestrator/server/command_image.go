@@ -6,27 +6,28 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // onPassive takes a command on an Image or a Profile.
 func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
 	users := state.UsersOf(o.state.Set(), ref)
 	switch o.verb {
-	case bus.VerbPause, bus.VerbResume:
+	case api.VerbPause, api.VerbResume:
 		o.setPaused(ref)
-	case bus.VerbRetry:
+	case api.VerbRetry:
 		o.change(ref, func(e *state.Entry) { e.Intent.Retried = o.now })
-	case bus.VerbDelete, bus.VerbRelease:
+	case api.VerbDelete, api.VerbRelease:
 		if users := state.NamersOf(o.state.Set(), ref); len(users) > 0 {
-			return bus.Errorf(bus.CodeRefused, "%s is in use by %s; take it out of that document first", ref, users[0])
+			return api.Errorf(api.CodeRefused, "%s is in use by %s; take it out of that document first", ref, users[0])
 		}
 		o.removed, o.reply.Message = []spec.Ref{ref}, ref.String()+" is removed"
 		if ref.Kind == spec.KindImage {
@@ -43,14 +44,14 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 	guests = slices.DeleteFunc(guests, func(guest spec.Ref) bool { return o.state.Intent(guest).Request.Leaves() })
 	choice := o.catalog.Choose(ref.Name)
 	digest, request := choice.Digest, o.planRequest()
-	if o.verb != bus.VerbRebuild {
-		request.Digest, request.Halts = digest, o.verb == bus.VerbRollback
+	if o.verb != api.VerbRebuild {
+		request.Digest, request.Halts = digest, o.verb == api.VerbRollback
 	}
 	var others []spec.Ref
 	halts := false
 	for _, guest := range guests {
 		s := o.state.Status(guest)
-		if (o.verb == bus.VerbRollback && s.Digest == digest && digest != "") || (o.verb == bus.VerbRebuild && o.canAdvance(s, choice)) {
+		if (o.verb == api.VerbRollback && s.Digest == digest && digest != "") || (o.verb == api.VerbRebuild && o.canAdvance(s, choice)) {
 			if err := o.ask(ctx, guest, request); err != nil {
 				o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays as it is: %v", guest, err))
 			}
@@ -58,12 +59,12 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 		}
 		others = append(others, guest)
 		awaits := s.Follows && o.state.HaltedBy(ref.Name, digest) == ""
-		halts = halts || (o.verb != bus.VerbRebuild && s.Outdated && (awaits || s.Reason == status.Rebuilding))
+		halts = halts || (o.verb != api.VerbRebuild && s.Outdated && (awaits || s.Reason == status.Rebuilding))
 	}
 	if len(o.changed) == 0 && !halts {
-		return bus.Errorf(bus.CodeRefused, "%s", strings.Join(append([]string{o.nothingToDo(ref, choice)}, o.reply.Notes...), "; "))
+		return api.Errorf(api.CodeRefused, "%s", strings.Join(append([]string{o.nothingToDo(ref, choice)}, o.reply.Notes...), "; "))
 	}
-	if o.verb == bus.VerbRebuild {
+	if o.verb == api.VerbRebuild {
 		o.reply.Message = fmt.Sprintf("%s: asked %d of its guests to rebuild", ref, len(o.changed))
 		return nil
 	}
@@ -76,7 +77,7 @@ func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref)
 }
 
 // canAdvance reports whether a file that is newer than a guest's is not blocked for it.
-func (o *order) canAdvance(s bus.Status, choice supply.Choice) bool {
+func (o *order) canAdvance(s api.Status, choice supply.Choice) bool {
 	best, found := choice.Fallback(func(digest image.Digest) bool {
 		return digest != s.Digest && (o.state.HaltedBy(s.Image, digest) != "" || slices.Contains(s.Blocked, digest))
 	})
@@ -85,9 +86,9 @@ func (o *order) canAdvance(s bus.Status, choice supply.Choice) bool {
 
 func (o *order) nothingToDo(ref spec.Ref, choice supply.Choice) string {
 	switch blocked := slices.Contains(o.state.Status(ref).Blocked, choice.Digest); {
-	case o.verb == bus.VerbAbort:
+	case o.verb == api.VerbAbort:
 		return fmt.Sprintf("no guest of %s is getting a new file; to take back those that have one: pvectl rollback %[1]s", ref)
-	case o.verb == bus.VerbRollback:
+	case o.verb == api.VerbRollback:
 		return fmt.Sprintf("no guest of %s has anything to roll back", ref)
 	case blocked:
 		return fmt.Sprintf("no guest of %s can get a newer file, since %s is blocked; to allow it again: pvectl retry %[1]s", ref, choice.File)
@@ -99,7 +100,7 @@ func (o *order) nothingToDo(ref spec.Ref, choice supply.Choice) string {
 // that are under way. In that order, none slips through between the two.
 func (o *order) halt(ctx context.Context, of spec.Ref, request stored.Request, guests []spec.Ref) error {
 	if err := o.controller.Halt(ctx, of, request.Digest, o.now); err != nil {
-		return bus.Errorf(bus.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
 	}
 	for _, guest := range guests {
 		if o.controller.Input(guest, nil).Held != step.NoPermit || (request.Type == stored.Rollback && o.state.Status(guest).Digest == request.Digest) {

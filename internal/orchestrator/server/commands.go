@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/stored"
@@ -17,19 +19,19 @@ import (
 // A command only changes what is stored beside a document. The planner does the rest.
 
 // commands says which kinds each verb takes, and what it is called once accepted.
-var commands = map[bus.Verb]struct {
+var commands = map[api.Verb]struct {
 	kinds []spec.Kind
 	done  string
 }{
-	bus.VerbDelete:   {state.Kinds, "is being deleted"},
-	bus.VerbRelease:  {state.Kinds, "is being released"},
-	bus.VerbRebuild:  {guestsAndImages, "will be rebuilt"},
-	bus.VerbRollback: {guestsAndImages, "will be rolled back"},
-	bus.VerbRestart:  {guestKinds, "will be restarted"},
-	bus.VerbAbort:    {allButProfiles, "has its work aborted"},
-	bus.VerbRetry:    {allButProfiles, "is tried again"},
-	bus.VerbPause:    {allButProfiles, "is paused"},
-	bus.VerbResume:   {allButProfiles, "is resumed"},
+	api.VerbDelete:   {state.Kinds, "is being deleted"},
+	api.VerbRelease:  {state.Kinds, "is being released"},
+	api.VerbRebuild:  {guestsAndImages, "will be rebuilt"},
+	api.VerbRollback: {guestsAndImages, "will be rolled back"},
+	api.VerbRestart:  {guestKinds, "will be restarted"},
+	api.VerbAbort:    {allButProfiles, "has its work aborted"},
+	api.VerbRetry:    {allButProfiles, "is tried again"},
+	api.VerbPause:    {allButProfiles, "is paused"},
+	api.VerbResume:   {allButProfiles, "is resumed"},
 }
 
 var (
@@ -41,22 +43,22 @@ var (
 // order is one command as it is being worked out.
 type order struct {
 	*Server
-	verb    bus.Verb
-	request bus.ActionRequest
+	verb    api.Verb
+	request api.ActionRequest
 	// now is its place in the sequence of commands.
 	now     time.Time
 	changed map[spec.Ref]state.Entry
 	removed []spec.Ref
-	reply   bus.ActionReply
+	reply   api.ActionReply
 }
 
-func (s *Server) command(ctx context.Context, verb bus.Verb, request bus.ActionRequest, caller bus.Caller) (bus.ActionReply, error) {
+func (s *Server) command(ctx context.Context, verb api.Verb, request api.ActionRequest, caller bus.Caller) (api.ActionReply, error) {
 	o := &order{Server: s, verb: verb, request: request, changed: map[spec.Ref]state.Entry{}}
 	ref, err := o.target()
 	if err != nil {
 		return o.reply, err
 	}
-	audit := bus.Audit{Type: bus.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: caller.Name, Message: o.String()}
+	audit := api.Audit{Type: api.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: caller.Name, Message: o.String()}
 	if ref.Kind == "" && !request.All {
 		return s.deleteVolume(ctx, caller, request.Name, sync.OnceFunc(func() { s.store.History().Record(audit) }))
 	}
@@ -109,22 +111,22 @@ func (o *order) String() string {
 func (o *order) target() (spec.Ref, error) {
 	request, verb := o.request, o.verb
 	invalid := func(format string, args ...any) (spec.Ref, error) {
-		return spec.Ref{}, bus.Errorf(bus.CodeInvalid, format, args...)
+		return spec.Ref{}, api.Errorf(api.CodeInvalid, format, args...)
 	}
 	switch {
 	case request.KeepData && request.DeleteData:
 		return invalid("keepData and deleteData exclude each other")
-	case (request.KeepData || request.DeleteData) && verb != bus.VerbDelete, request.Recreate && verb != bus.VerbRebuild:
+	case (request.KeepData || request.DeleteData) && verb != api.VerbDelete, request.Recreate && verb != api.VerbRebuild:
 		return invalid("%s does not take that flag", verb)
 	case request.All && (request.Kind != "" || request.Name != ""):
 		return invalid("give a kind and a name, or all, but not both")
-	case request.All && verb != bus.VerbPause && verb != bus.VerbResume && verb != bus.VerbRelease:
+	case request.All && verb != api.VerbPause && verb != api.VerbResume && verb != api.VerbRelease:
 		return invalid("%s takes one resource, not all", verb)
 	case request.All:
 		return spec.Ref{}, nil
 	case request.Kind == "" || request.Name == "":
 		return invalid("%s needs a kind and a name", verb)
-	case verb == bus.VerbDelete && strings.EqualFold(request.Kind, bus.KindVolume) && !request.KeepData:
+	case verb == api.VerbDelete && strings.EqualFold(request.Kind, api.KindVolume) && !request.KeepData:
 		return spec.Ref{}, nil
 	}
 	kind, err := parseKind(request.Kind)
@@ -160,7 +162,7 @@ func (o *order) commit(ctx context.Context) error {
 		err = o.controller.Remove(ctx, o.removed)
 	}
 	if err != nil {
-		return bus.Errorf(bus.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
 	}
 	for ref, e := range o.changed {
 		if request := e.Intent.Request; request.At.Equal(o.now) && (request.Type == stored.Abort || request.Type == stored.Rollback || request.Leaves()) {
@@ -182,15 +184,15 @@ func (s *Server) requeue(refs []spec.Ref) {
 
 func (o *order) onAll(ctx context.Context) error {
 	refs := o.state.Refs()
-	if o.verb == bus.VerbRelease {
+	if o.verb == api.VerbRelease {
 		o.releaseAll(refs)
 		return nil
 	}
-	if err := o.state.SetPaused(ctx, o.verb == bus.VerbPause); err != nil {
-		return bus.Errorf(bus.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+	if err := o.state.SetPaused(ctx, o.verb == api.VerbPause); err != nil {
+		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
 	}
 	for _, ref := range refs {
-		if o.verb == bus.VerbResume && o.state.Intent(ref).Paused {
+		if o.verb == api.VerbResume && o.state.Intent(ref).Paused {
 			o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s stays paused; to resume it: pvectl resume %[1]s", ref))
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
@@ -77,7 +79,7 @@ func (s *Server) confine(p *proposal) spec.Problems {
 	}
 	for _, ref := range slices.SortedFunc(maps.Keys(p.documents), state.CompareRefs) {
 		switch d, g := p.documents[ref], p.set.Guests[ref]; {
-		case !p.affected[ref] && p.results[ref] == "", p.left[ref] == bus.Deleted:
+		case !p.affected[ref] && p.results[ref] == "", p.left[ref] == api.Deleted:
 		case !c.owns(ref):
 			c.problems = append(c.problems, spec.Problem{Kind: ref.Kind, Name: ref.Name, Message: "it names one of these documents, so it would change too, and " + c.caller.Limit()})
 		case g != nil:
@@ -88,8 +90,8 @@ func (s *Server) confine(p *proposal) spec.Problems {
 			c.volume(ref, "volume", d.Disk.Volume)
 		case d.Image != nil:
 			c.image(ref, d.Image)
-		default:
-			c.secrets(ref, "url", d.SecretNames())
+		case d.Notifier != nil:
+			c.refuse(ref, "kind", "a Notifier tells of every set, from the orchestrator's own host")
 		}
 	}
 	return once(c.problems)
@@ -201,7 +203,7 @@ func (s *Server) mayCommand(caller bus.Caller, ref spec.Ref) error {
 	}
 	for _, reached := range append([]spec.Ref{ref}, state.UsersOf(s.state.Set(), ref)...) {
 		if !caller.Reaches(s.state.Intent(reached).Set) {
-			return bus.Errorf(bus.CodeForbidden, "this concerns %s, and %s", cmp.Or(strings.TrimSpace(reached.String()), "everything"), caller.Limit())
+			return api.Errorf(api.CodeForbidden, "this concerns %s, and %s", cmp.Or(strings.TrimSpace(reached.String()), "everything"), caller.Limit())
 		}
 	}
 	return nil
@@ -210,7 +212,7 @@ func (s *Server) mayCommand(caller bus.Caller, ref spec.Ref) error {
 // noteLimited records a limited caller's sets before it changes them, so that no failure in them halts another's Image.
 func (s *Server) noteLimited(ctx context.Context, caller bus.Caller) error {
 	if err := s.state.AddLimited(ctx, caller.Sets); err != nil {
-		return bus.Errorf(bus.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		return api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
 	}
 	return nil
 }

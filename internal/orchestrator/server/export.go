@@ -9,9 +9,10 @@ import (
 	"strings"
 	"sync"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/export"
 	"pve-operator/internal/mark"
@@ -21,12 +22,12 @@ import (
 	"pve-operator/internal/spec"
 )
 
-func (s *Server) dump(ctx context.Context, request bus.DumpRequest, _ nats.Header) (bus.DocumentsReply, error) {
-	var reply bus.DocumentsReply
+func (s *Server) dump(ctx context.Context, request api.DumpRequest, _ nats.Header) (api.DocumentsReply, error) {
+	var reply api.DocumentsReply
 	if backlog, err := s.overtake(ctx); err != nil {
 		return reply, err
 	} else if backlog {
-		reply.Notes = []string{bus.Backlog + ", and are left out"}
+		reply.Notes = []string{api.Backlog + ", and are left out"}
 	}
 	var documents []*spec.Document
 	stored, unused := s.state.Documents(), sync.OnceValue(s.state.Departing)
@@ -51,10 +52,10 @@ func (s *Server) dump(ctx context.Context, request bus.DumpRequest, _ nats.Heade
 	return reply, nil
 }
 
-func (s *Server) export(ctx context.Context, request bus.ExportRequest, _ nats.Header) (bus.DocumentsReply, error) {
-	var reply bus.DocumentsReply
+func (s *Server) export(ctx context.Context, request api.ExportRequest, _ nats.Header) (api.DocumentsReply, error) {
+	var reply api.DocumentsReply
 	if request.All == (len(request.VMIDs) > 0) {
-		return reply, bus.Errorf(bus.CodeInvalid, "give some vmids, or ask for all")
+		return reply, api.Errorf(api.CodeInvalid, "give some vmids, or ask for all")
 	}
 	if err := s.lookAfresh(ctx, request.VMIDs); err != nil {
 		return reply, err
@@ -65,9 +66,9 @@ func (s *Server) export(ctx context.Context, request bus.ExportRequest, _ nats.H
 	for _, vmid := range request.VMIDs {
 		switch g := s.observer.Guest(vmid); {
 		case g == nil && s.observer.Taken(vmid):
-			return reply, bus.Errorf(bus.CodeUnavailable, "guest %d cannot be read; check its node, and that the token has VM.Audit on it", vmid)
+			return reply, api.Errorf(api.CodeUnavailable, "guest %d cannot be read; check its node, and that the token has VM.Audit on it", vmid)
 		case g == nil:
-			return reply, bus.Errorf(bus.CodeNotFound, "there is no guest %d", vmid)
+			return reply, api.Errorf(api.CodeNotFound, "there is no guest %d", vmid)
 		}
 	}
 
@@ -86,7 +87,7 @@ func (s *Server) export(ctx context.Context, request bus.ExportRequest, _ nats.H
 	if unread := s.observer.Unread(); request.All && len(unread) > 0 {
 		notes = append(notes, fmt.Sprintf("%d guests are left out, since their nodes do not answer; the first is %d", len(unread), unread[0]))
 	}
-	return bus.DocumentsReply{YAML: spec.YAML(documents...), Notes: notes}, nil
+	return api.DocumentsReply{YAML: spec.YAML(documents...), Notes: notes}, nil
 }
 
 // readRawLXC reads the lxc.* lines, which are in no config that the observer has.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go/jetstream"
 
 	"pve-operator/internal/bus"
@@ -46,7 +48,7 @@ func (s *Server) serveApply(ctx context.Context, request bus.Request) ([]byte, e
 }
 
 // apply stores all of a message's documents or none, and puts the verdict in the audit trail.
-func (s *Server) apply(ctx context.Context, message store.Message, caller bus.Caller) (reply bus.ApplyReply, err error) {
+func (s *Server) apply(ctx context.Context, message store.Message, caller bus.Caller) (reply api.ApplyReply, err error) {
 	o, err := readOffer(message.Data, message.Header, caller)
 	if err == nil {
 		reply, err = s.accept(ctx, o)
@@ -59,25 +61,25 @@ func (s *Server) apply(ctx context.Context, message store.Message, caller bus.Ca
 
 // isRefusal tells an error that is a verdict from one that a later try may not meet.
 func isRefusal(err error) bool {
-	refusal, ok := errors.AsType[*bus.APIError](err)
-	return ok && refusal.Code != bus.CodeUnavailable
+	refusal, ok := errors.AsType[*api.Error](err)
+	return ok && refusal.Code != api.CodeUnavailable
 }
 
-func verdictOn(message store.Message, caller bus.Caller, results []bus.Applied, err error) bus.Audit {
-	verdict := bus.Audit{Type: bus.AuditAccepted, By: caller.Name, ID: message.Header.Get(jetstream.MsgIDHeader), Sequence: message.Sequence}
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok {
-		verdict.Type, verdict.Message, verdict.Code, verdict.Error, verdict.Problems = bus.AuditRejected, "nothing was stored", refusal.Code, refusal.Message, refusal.Problems
+func verdictOn(message store.Message, caller bus.Caller, results []api.Applied, err error) api.Audit {
+	verdict := api.Audit{Type: api.AuditAccepted, By: caller.Name, ID: message.Header.Get(jetstream.MsgIDHeader), Sequence: message.Sequence}
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		verdict.Type, verdict.Message, verdict.Code, verdict.Error, verdict.Problems = api.AuditRejected, "nothing was stored", refusal.Code, refusal.Message, refusal.Problems
 		return verdict
 	}
-	counts := map[bus.ApplyResult]int{}
+	counts := map[api.ApplyResult]int{}
 	for _, applied := range results {
-		if counts[applied.Result]++; message.Sequence != 0 && len(verdict.Results) < bus.MaxVerdictResults {
+		if counts[applied.Result]++; message.Sequence != 0 && len(verdict.Results) < api.MaxVerdictResults {
 			applied.Notes = nil
 			verdict.Results = append(verdict.Results, applied)
 		}
 	}
-	verdict.Message = fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[bus.Created], counts[bus.Updated], counts[bus.Unchanged])
-	for _, result := range []bus.ApplyResult{bus.Orphaned, bus.Deleted} {
+	verdict.Message = fmt.Sprintf("applied: %d created, %d updated, %d unchanged", counts[api.Created], counts[api.Updated], counts[api.Unchanged])
+	for _, result := range []api.ApplyResult{api.Orphaned, api.Deleted} {
 		if counts[result] > 0 {
 			verdict.Message += fmt.Sprintf(", %d %s", counts[result], result)
 		}
@@ -86,14 +88,14 @@ func verdictOn(message store.Message, caller bus.Caller, results []bus.Applied, 
 }
 
 // tell records a verdict. A publisher may never look for it, so a rejected publish is also logged and counted.
-func (s *Server) tell(verdict bus.Audit) {
+func (s *Server) tell(verdict api.Audit) {
 	if s.store.History().Record(verdict); verdict.Sequence != 0 {
 		s.controller.Published(verdict)
 	}
 }
 
 // accept judges documents, stores them, and wakes their guests.
-func (s *Server) accept(ctx context.Context, o *offer) (reply bus.ApplyReply, err error) {
+func (s *Server) accept(ctx context.Context, o *offer) (reply api.ApplyReply, err error) {
 	s.state.Intake.Lock()
 	defer s.state.Intake.Unlock()
 	proposal, err := s.propose(&batch{}, o)
@@ -102,14 +104,14 @@ func (s *Server) accept(ctx context.Context, o *offer) (reply bus.ApplyReply, er
 	}
 	// While Proxmox is away the last picture has to do: what it misses becomes a wait.
 	_ = s.lookAfresh(ctx, s.vmidsToRead(proposal))
-	due, found, told := map[spec.Ref]bus.Status{}, map[spec.Ref]plan.Plan{}, map[spec.Ref]bus.Applied{}
+	due, found, told := map[spec.Ref]api.Status{}, map[spec.Ref]plan.Plan{}, map[spec.Ref]api.Applied{}
 	preview := s.newPreview(proposal)
 	err = s.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
 		if o.expect != "" {
 			preview.add(ref, p)
 		}
-		if p.Adopts || (len(p.Notes) > 0 && proposal.results[ref] != bus.Unchanged) {
-			told[ref] = bus.Applied{Adopts: p.Adopts, Notes: p.Notes}
+		if p.Adopts || (len(p.Notes) > 0 && proposal.results[ref] != api.Unchanged) {
+			told[ref] = api.Applied{Adopts: p.Adopts, Notes: p.Notes}
 		}
 		if s.state.Resource(ref) == nil && (p.Down || p.Operating || p.Soaks) {
 			found[ref] = p
@@ -123,28 +125,28 @@ func (s *Server) accept(ctx context.Context, o *offer) (reply bus.ApplyReply, er
 		return reply, err
 	}
 	if o.expect != "" && !strings.EqualFold(o.expect, preview.reply().ID) {
-		return reply, bus.Errorf(bus.CodeStale, "the plan is no longer %.64s: a document, a guest or an Image's file has changed since; plan again, and review that", o.expect)
+		return reply, api.Errorf(api.CodeStale, "the plan is no longer %.64s: a document, a guest or an Image's file has changed since; plan again, and review that", o.expect)
 	}
 	if err := s.commit(ctx, proposal, found, due); err != nil {
 		return reply, err
 	}
 	reply.Results = s.resultsOf(proposal, told)
 	for _, applied := range reply.Results {
-		if _, changed := proposal.changed[applied.Ref]; changed && applied.Result != bus.Unchanged {
-			s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, Kind: applied.Kind, Name: applied.Name, By: o.caller.Name, Set: o.set,
+		if _, changed := proposal.changed[applied.Ref]; changed && applied.Result != api.Unchanged {
+			s.store.History().Record(api.Audit{Type: api.AuditAccepted, Kind: applied.Kind, Name: applied.Name, By: o.caller.Name, Set: o.set,
 				Message: "the document was " + string(applied.Result), Generation: applied.Generation, Fields: proposal.changedFields(applied.Ref)})
 		}
 	}
 	return reply, nil
 }
 
-func (s *Server) commit(ctx context.Context, p *proposal, found map[spec.Ref]plan.Plan, due map[spec.Ref]bus.Status) error {
+func (s *Server) commit(ctx context.Context, p *proposal, found map[spec.Ref]plan.Plan, due map[spec.Ref]api.Status) error {
 	if len(p.changed) > 0 {
 		if err := s.noteLimited(ctx, p.offer.caller); err != nil {
 			return err
 		}
 		if err := s.state.Commit(ctx, p.changed, nil, p.set); err != nil {
-			return bus.Errorf(bus.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+			return api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
 		}
 		s.controller.DocumentsChanged(found)
 	}
@@ -157,8 +159,8 @@ func (s *Server) commit(ctx context.Context, p *proposal, found map[spec.Ref]pla
 }
 
 // resultsOf lists the offered documents, and then those that the offer leaves out or removes.
-func (s *Server) resultsOf(p *proposal, told map[spec.Ref]bus.Applied) (results []bus.Applied) {
-	add := func(ref spec.Ref, result bus.ApplyResult) {
+func (s *Server) resultsOf(p *proposal, told map[spec.Ref]api.Applied) (results []api.Applied) {
+	add := func(ref spec.Ref, result api.ApplyResult) {
 		applied := told[ref]
 		applied.Ref, applied.Result, applied.Generation = ref, result, p.entry(s.state, ref).Generation
 		applied.Notes = append(applied.Notes, p.notes[ref]...)

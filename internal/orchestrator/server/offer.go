@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -45,43 +47,43 @@ func readOffer(body []byte, header nats.Header, caller bus.Caller) (*offer, erro
 	}
 	switch {
 	case len(problems) > 0:
-		return nil, rejection(bus.CodeInvalid, problems)
+		return nil, rejection(api.CodeInvalid, problems)
 	case len(documents) == 0:
-		return nil, bus.Errorf(bus.CodeInvalid, "the request holds no documents, so nothing is stored and nothing is pruned")
+		return nil, api.Errorf(api.CodeInvalid, "the request holds no documents, so nothing is stored and nothing is pruned")
 	case o.set != "" && bus.CheckSetName(o.set) != nil:
 		return nil, bus.CheckSetName(o.set)
 	case !caller.Reaches(o.set):
-		return nil, bus.Errorf(bus.CodeForbidden, "%s; name that set", caller.Limit())
+		return nil, api.Errorf(api.CodeForbidden, "%s; name that set", caller.Limit())
 	case o.prune && o.set == "":
-		return nil, bus.Errorf(bus.CodeInvalid, "pruning removes what a set no longer names; name the set")
+		return nil, api.Errorf(api.CodeInvalid, "pruning removes what a set no longer names; name the set")
 	}
 	return o, nil
 }
 
-func readRequest(body []byte, header nats.Header) (request bus.ApplyRequest, err error) {
+func readRequest(body []byte, header nats.Header) (request api.ApplyRequest, err error) {
 	var envelope struct{ Sources json.RawMessage }
 	if json.Unmarshal(body, &envelope) == nil && envelope.Sources != nil {
 		decoder := json.NewDecoder(bytes.NewReader(body))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&request); err != nil {
-			return request, bus.Errorf(bus.CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
+			return request, api.Errorf(api.CodeInvalid, "the request is not the JSON that this subject takes: %v", err)
 		}
 	} else {
 		source, problems := spec.NewSource("message", body, nil)
 		if request.Sources = []spec.Source{source}; len(problems) > 0 {
-			return request, rejection(bus.CodeInvalid, problems)
+			return request, rejection(api.CodeInvalid, problems)
 		}
 	}
 	for name, values := range header { // NATS keeps a header's letter case as it was typed.
 		switch value := strings.TrimSpace(strings.Join(values, ",")); textproto.CanonicalMIMEHeaderKey(name) {
-		case bus.SetHeader:
+		case api.SetHeader:
 			if request.Set != "" && request.Set != value {
-				return request, bus.Errorf(bus.CodeInvalid, "the header %s and the body name different sets; give one", bus.SetHeader)
+				return request, api.Errorf(api.CodeInvalid, "the header %s and the body name different sets; give one", api.SetHeader)
 			}
 			request.Set = value
-		case bus.PruneHeader:
+		case api.PruneHeader:
 			if request.Prune, err = strconv.ParseBool(value); err != nil {
-				return request, bus.Errorf(bus.CodeInvalid, "the header %s is %.40q; write true or false", bus.PruneHeader, value)
+				return request, api.Errorf(api.CodeInvalid, "the header %s is %.40q; write true or false", api.PruneHeader, value)
 			}
 		}
 	}
@@ -92,5 +94,5 @@ func readRequest(body []byte, header nats.Header) (request bus.ApplyRequest, err
 func (o *offer) isPlain() bool { return o.set == "" && o.expect == "" && len(o.absent) == 0 }
 
 func rejection(code int, problems spec.Problems) error {
-	return &bus.APIError{Code: code, Message: problems.Error(), Problems: problems}
+	return &api.Error{Code: code, Message: problems.Error(), Problems: problems}
 }

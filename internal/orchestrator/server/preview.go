@@ -10,18 +10,19 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // preview gathers what a proposal would do, as a plan shows it.
 type preview struct {
 	*Server
 	p       *proposal
-	planned []bus.Planned
+	planned []api.Planned
 	// images are those whose files the planned guests would get.
 	images map[string]bool
 }
@@ -32,14 +33,14 @@ func (s *Server) newPreview(p *proposal) *preview {
 
 // add takes the plan of a guest or Disk.
 func (v *preview) add(ref spec.Ref, p plan.Plan) {
-	planned := bus.Planned{Ref: ref, Action: bus.PlanNone, Changes: p.Changes, Notes: p.Notes}
+	planned := api.Planned{Ref: ref, Action: api.PlanNone, Changes: p.Changes, Notes: p.Notes}
 	switch {
 	case p.Creates:
-		planned.Action = bus.PlanCreate
+		planned.Action = api.PlanCreate
 	case p.Adopts:
-		planned.Action = bus.PlanAdopt
+		planned.Action = api.PlanAdopt
 	case len(p.Changes) > 0:
-		planned.Action = bus.PlanUpdate
+		planned.Action = api.PlanUpdate
 	}
 	if old := p.Previous; old != nil && !old.Until.IsZero() && !old.Until.After(time.Now()) {
 		planned.Notes = append(planned.Notes, fmt.Sprintf("the boot disk made from %s (%s) would be freed, since keepPrevious is over", old.File, old.ID))
@@ -56,50 +57,50 @@ func (v *preview) add(ref spec.Ref, p plan.Plan) {
 		planned.VMID, planned.Node = p.Guest.VMID, p.Guest.Node
 	}
 	if phase := p.Reason.Phase(); phase == status.Waiting || phase == status.Failed {
-		planned.Wait = &bus.Wait{Reason: p.Reason, Message: p.Message, Next: p.Next}
+		planned.Wait = &api.Wait{Reason: p.Reason, Message: p.Message, Next: p.Next}
 	}
-	if planned = v.completed(planned); planned.Action == bus.PlanNone && v.p.results[ref] == "" && v.p.left[ref] == "" {
+	if planned = v.completed(planned); planned.Action == api.PlanNone && v.p.results[ref] == "" && v.p.left[ref] == "" {
 		return
 	}
-	if planned.Action != bus.PlanDelete && (planned.Action != bus.PlanNone || v.p.affected[ref]) {
+	if planned.Action != api.PlanDelete && (planned.Action != api.PlanNone || v.p.affected[ref]) {
 		planned.Notes = append(planned.Notes, p.AtRebuild...)
 	}
 	v.planned = append(v.planned, planned)
 }
 
 // reply adds the documents that have no plan of their own.
-func (v *preview) reply() bus.PlanReply {
-	actions := map[bus.ApplyResult]bus.PlanAction{bus.Created: bus.PlanCreate, bus.Updated: bus.PlanUpdate}
-	reply, has := bus.PlanReply{Set: v.p.offer.set, Resources: slices.Clone(v.planned)}, map[spec.Ref]bool{}
+func (v *preview) reply() api.PlanReply {
+	actions := map[api.ApplyResult]api.PlanAction{api.Created: api.PlanCreate, api.Updated: api.PlanUpdate}
+	reply, has := api.PlanReply{Set: v.p.offer.set, Resources: slices.Clone(v.planned)}, map[spec.Ref]bool{}
 	for _, planned := range v.planned {
 		has[planned.Ref] = true
 	}
-	for _, refs := range []map[spec.Ref]bus.ApplyResult{v.p.results, v.p.left} {
+	for _, refs := range []map[spec.Ref]api.ApplyResult{v.p.results, v.p.left} {
 		for ref := range refs {
 			if !has[ref] {
-				reply.Resources = append(reply.Resources, v.completed(bus.Planned{Ref: ref, Action: cmp.Or(actions[v.p.results[ref]], bus.PlanNone)}))
+				reply.Resources = append(reply.Resources, v.completed(api.Planned{Ref: ref, Action: cmp.Or(actions[v.p.results[ref]], api.PlanNone)}))
 			}
 		}
 	}
-	slices.SortFunc(reply.Resources, func(a, b bus.Planned) int { return state.CompareRefs(a.Ref, b.Ref) })
+	slices.SortFunc(reply.Resources, func(a, b api.Planned) int { return state.CompareRefs(a.Ref, b.Ref) })
 	reply.ID = v.id(reply.Resources)
 	return reply
 }
 
 // completed adds what changes in the store alone.
-func (v *preview) completed(planned bus.Planned) bus.Planned {
+func (v *preview) completed(planned api.Planned) api.Planned {
 	p, ref := v.p, planned.Ref
 	before, exists := v.state.Entry(ref)
 	after := p.entry(v.state, ref)
 	planned.Notes, planned.Orphaned = append(slices.Clip(planned.Notes), p.notes[ref]...), after.Orphaned
 	switch {
-	case after.Intent.Request.Leaves() && p.left[ref] == bus.Deleted && (!before.Intent.Request.Leaves() || before.Again):
-		planned.Action, planned.Changes = bus.PlanDelete, nil
+	case after.Intent.Request.Leaves() && p.left[ref] == api.Deleted && (!before.Intent.Request.Leaves() || before.Again):
+		planned.Action, planned.Changes = api.PlanDelete, nil
 		return planned
 	case after.Orphaned && !before.Orphaned:
-		planned.Action = bus.PlanOrphan
+		planned.Action = api.PlanOrphan
 		return planned
-	case !exists || planned.Action == bus.PlanCreate:
+	case !exists || planned.Action == api.PlanCreate:
 		return planned
 	}
 	var changes []status.Change
@@ -120,15 +121,15 @@ func (v *preview) completed(planned bus.Planned) bus.Planned {
 			}
 		}
 	}
-	if planned.Changes = slices.Concat(planned.Changes, changes); planned.Action == bus.PlanNone && (len(changes) > 0 || p.replaced[ref] != nil) {
-		planned.Action = bus.PlanUpdate
+	if planned.Changes = slices.Concat(planned.Changes, changes); planned.Action == api.PlanNone && (len(changes) > 0 || p.replaced[ref] != nil) {
+		planned.Action = api.PlanUpdate
 	}
 	return planned
 }
 
 // id covers the documents as they are and as they would be, each change, and each Image's
 // file. It leaves out notes and waits, which come and go by themselves.
-func (v *preview) id(resources []bus.Planned) string {
+func (v *preview) id(resources []api.Planned) string {
 	const digits = 24
 	sum, o := sha256.New(), v.p.offer
 	fmt.Fprintln(sum, o.set, o.prune, o.adopt)

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
@@ -24,7 +25,7 @@ import (
 type proposal struct {
 	set       *spec.Set
 	documents map[spec.Ref]*spec.Document
-	results   map[spec.Ref]bus.ApplyResult
+	results   map[spec.Ref]api.ApplyResult
 	changed   map[spec.Ref]state.Entry
 	// replaced are the stored documents that an offered one differs from.
 	replaced map[spec.Ref]*spec.Document
@@ -33,7 +34,7 @@ type proposal struct {
 	// guests are the affected and the merely repeated ones, in order.
 	guests, fleets []spec.Ref
 	// left are the documents that the offer leaves out of its set or removes, and notes what is to be said of them.
-	left  map[spec.Ref]bus.ApplyResult
+	left  map[spec.Ref]api.ApplyResult
 	notes map[spec.Ref][]string
 	// previews are the files that the changed Images would mean.
 	previews map[string]supply.Choice
@@ -44,17 +45,17 @@ type proposal struct {
 
 func (s *Server) propose(earlier *batch, o *offer) (*proposal, error) {
 	p := &proposal{
-		offer: o, batch: earlier, documents: s.state.Documents(), results: map[spec.Ref]bus.ApplyResult{}, changed: map[spec.Ref]state.Entry{},
-		replaced: map[spec.Ref]*spec.Document{}, affected: map[spec.Ref]bool{}, left: map[spec.Ref]bus.ApplyResult{}, notes: map[spec.Ref][]string{},
+		offer: o, batch: earlier, documents: s.state.Documents(), results: map[spec.Ref]api.ApplyResult{}, changed: map[spec.Ref]state.Entry{},
+		replaced: map[spec.Ref]*spec.Document{}, affected: map[spec.Ref]bool{}, left: map[spec.Ref]api.ApplyResult{}, notes: map[spec.Ref][]string{},
 	}
 	for ref, e := range earlier.entries {
 		p.documents[ref] = e.Document
 	}
 	documents, problems := s.withReplicas(p, o.documents)
 	if forbidden := s.mayOffer(p, documents); len(forbidden) > 0 {
-		return nil, rejection(bus.CodeForbidden, forbidden)
+		return nil, rejection(api.CodeForbidden, forbidden)
 	} else if len(problems) > 0 {
-		return nil, rejection(bus.CodeInvalid, problems)
+		return nil, rejection(api.CodeInvalid, problems)
 	}
 	for _, document := range documents {
 		if refusal := s.take(p, document); refusal != "" {
@@ -62,7 +63,7 @@ func (s *Server) propose(earlier *batch, o *offer) (*proposal, error) {
 		}
 	}
 	if len(problems) > 0 {
-		return nil, rejection(bus.CodeRefused, once(problems))
+		return nil, rejection(api.CodeRefused, once(problems))
 	}
 	// A clash is reported at the later document, which should be the one just offered.
 	all := make([]*spec.Document, 0, len(p.documents))
@@ -75,14 +76,14 @@ func (s *Server) propose(earlier *batch, o *offer) (*proposal, error) {
 		all = append(all, p.documents[document.Ref])
 	}
 	if p.set, problems = spec.NewSet(all); len(problems) > 0 {
-		return nil, rejection(bus.CodeInvalid, problems)
+		return nil, rejection(api.CodeInvalid, problems)
 	}
 	s.findAffected(p)
 	if problems = s.leaveOut(p); len(problems) > 0 {
-		return nil, rejection(bus.CodeRefused, problems)
+		return nil, rejection(api.CodeRefused, problems)
 	}
 	if problems = s.confine(p); len(problems) > 0 {
-		return nil, rejection(bus.CodeForbidden, problems)
+		return nil, rejection(api.CodeForbidden, problems)
 	}
 	return p, nil
 }
@@ -93,16 +94,16 @@ func (s *Server) take(p *proposal, document *spec.Document) (refusal string) {
 	e, exists := p.batch.entry(s.state, ref)
 	before, planned := e, state.IsPlanned(ref) && !document.IsFleet()
 	document = document.WithSecretsOf(e.Document)
-	p.documents[ref], p.results[ref], e.Intent.Restored = document, bus.Unchanged, false
+	p.documents[ref], p.results[ref], e.Intent.Restored = document, api.Unchanged, false
 	switch {
 	case !exists || (e.Intent.Request.Leaves() && !e.Again && planned):
-		p.results[ref], e.Again = bus.Created, exists
+		p.results[ref], e.Again = api.Created, exists
 	case !document.Equal(e.Document):
-		p.results[ref], p.replaced[ref] = bus.Updated, e.Document
+		p.results[ref], p.replaced[ref] = api.Updated, e.Document
 	case document.Guest != nil:
 		document.Guest = e.Document.Guest // Or the next set would hold a second copy.
 	}
-	if p.results[ref] != bus.Unchanged {
+	if p.results[ref] != api.Unchanged {
 		e.Document, e.Intent.Changed = document.Stored(), s.controller.Stamp(ref)
 		e.Generation++
 	}
@@ -130,7 +131,7 @@ func (s *Server) hasGuest(ref spec.Ref) bool {
 }
 
 func (s *Server) findAffected(p *proposal) {
-	changes := func(ref spec.Ref) bool { return p.results[ref] == bus.Created || p.results[ref] == bus.Updated }
+	changes := func(ref spec.Ref) bool { return p.results[ref] == api.Created || p.results[ref] == api.Updated }
 	for ref, d := range p.documents {
 		_, affected := p.changed[ref]
 		if d.IsFleet() {
@@ -166,7 +167,7 @@ func (s *Server) findAffected(p *proposal) {
 // differs reports whether a change of its fleet's document makes a replica another. A new count
 // leaves most as they are, and must not pass for an answer to their failures.
 func (s *Server) differs(p *proposal, replica *spec.Guest) bool {
-	if p.results[replica.Fleet()] != bus.Updated {
+	if p.results[replica.Fleet()] != api.Updated {
 		return false
 	}
 	before := s.state.Set().Guests[replica.Ref]
@@ -260,7 +261,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		see(ref, foreseen)
 	}
 	if problems = append(once(problems), s.foreignAddresses(p, adopted)...); len(problems) > 0 {
-		return rejection(bus.CodeRefused, problems)
+		return rejection(api.CodeRefused, problems)
 	}
 	return nil
 }

@@ -6,27 +6,28 @@ import (
 	"maps"
 	"slices"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/spec"
 )
 
-func (s *Server) secret(ctx context.Context, request bus.SecretRequest, header nats.Header) (reply bus.SecretReply, err error) {
+func (s *Server) secret(ctx context.Context, request api.SecretRequest, header nats.Header) (reply api.SecretReply, err error) {
 	switch {
-	case request == bus.SecretRequest{}:
-		return bus.SecretReply{Secrets: s.listSecrets()}, nil
+	case request == api.SecretRequest{}:
+		return api.SecretReply{Secrets: s.listSecrets()}, nil
 	case request.Delete != "" && request.Set+request.Value != "":
-		return reply, bus.Errorf(bus.CodeInvalid, "give set and value, or delete, not both")
+		return reply, api.Errorf(api.CodeInvalid, "give set and value, or delete, not both")
 	}
 	name := request.Set + request.Delete
-	if err := bus.CheckSecretName(name); err != nil {
-		return reply, bus.Errorf(bus.CodeInvalid, "%v", err)
+	if err := api.CheckSecretName(name); err != nil {
+		return reply, api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	caller := s.caller(header)
 	if !caller.Owns(name) {
-		return reply, bus.Errorf(bus.CodeForbidden, "the name of the secret %s does not begin with the set's and a dot, and %s", name, caller.Limit())
+		return reply, api.Errorf(api.CodeForbidden, "the name of the secret %s does not begin with the set's and a dot, and %s", name, caller.Limit())
 	}
 	have := s.controller.Secrets().List()[name] // Before Intake, since a folder may hang.
 	have.Name = name
@@ -46,23 +47,23 @@ func (s *Server) secret(ctx context.Context, request bus.SecretRequest, header n
 	if err != nil {
 		return reply, err
 	}
-	s.store.History().Record(bus.Audit{Type: bus.AuditAccepted, By: caller.Name, Message: reply.Message})
+	s.store.History().Record(api.Audit{Type: api.AuditAccepted, By: caller.Name, Message: reply.Message})
 	if err := s.controller.Secrets().Erase(ctx); err != nil {
 		reply.Notes = append(reply.Notes, fmt.Sprintf("an earlier value may stay on disk until the next change of a secret, or the orchestrator's next start: %v", err))
 	}
 	return reply, nil
 }
 
-func (s *Server) setSecret(ctx context.Context, have bus.Secret, value string) (reply bus.SecretReply, err error) {
+func (s *Server) setSecret(ctx context.Context, have api.Secret, value string) (reply api.SecretReply, err error) {
 	secrets := s.controller.Secrets()
-	if err := bus.CheckSecretValue(value); err != nil {
-		return reply, bus.Errorf(bus.CodeInvalid, "secret %s: %v", have.Name, err)
+	if err := api.CheckSecretValue(value); err != nil {
+		return reply, api.Errorf(api.CodeInvalid, "secret %s: %v", have.Name, err)
 	}
-	if names := secrets.StoredNames(); len(names) >= bus.MaxSecrets && !slices.Contains(names, have.Name) {
-		return reply, bus.Errorf(bus.CodeRefused, "the store holds %d secrets, which is its limit; \"pvectl secret list\" shows which nothing uses", len(names))
+	if names := secrets.StoredNames(); len(names) >= api.MaxSecrets && !slices.Contains(names, have.Name) {
+		return reply, api.Errorf(api.CodeRefused, "the store holds %d secrets, which is its limit; \"pvectl secret list\" shows which nothing uses", len(names))
 	}
 	if err := secrets.Set(ctx, have.Name, value); err != nil {
-		return reply, bus.Errorf(bus.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		return reply, api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
 	}
 	reply.Message = "secret " + have.Name + " is set"
 	if have.File != "" {
@@ -78,17 +79,17 @@ func (s *Server) setSecret(ctx context.Context, have bus.Secret, value string) (
 	return reply, nil
 }
 
-func (s *Server) deleteSecret(ctx context.Context, have bus.Secret) (reply bus.SecretReply, err error) {
+func (s *Server) deleteSecret(ctx context.Context, have api.Secret) (reply api.SecretReply, err error) {
 	switch users := s.secretUsers()[have.Name]; {
 	case have.Stored.IsZero() && have.File != "":
-		return reply, bus.Errorf(bus.CodeRefused, "secret %s is the file %s on the orchestrator; remove it there", have.Name, have.File)
+		return reply, api.Errorf(api.CodeRefused, "secret %s is the file %s on the orchestrator; remove it there", have.Name, have.File)
 	case have.Stored.IsZero():
-		return reply, bus.Errorf(bus.CodeNotFound, "there is no secret %s; see: pvectl secret list", have.Name)
+		return reply, api.Errorf(api.CodeNotFound, "there is no secret %s; see: pvectl secret list", have.Name)
 	case len(users) > 0 && have.File == "":
-		return reply, bus.Errorf(bus.CodeRefused, "%s names secret %s; take it out of each document that \"pvectl secret list\" shows, and apply those first", users[0], have.Name)
+		return reply, api.Errorf(api.CodeRefused, "%s names secret %s; take it out of each document that \"pvectl secret list\" shows, and apply those first", users[0], have.Name)
 	}
 	if err := s.controller.Secrets().Delete(ctx, have.Name); err != nil {
-		return reply, bus.Errorf(bus.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		return reply, api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
 	}
 	reply.Message = "secret " + have.Name + " is deleted"
 	if have.File != "" {
@@ -97,10 +98,10 @@ func (s *Server) deleteSecret(ctx context.Context, have bus.Secret) (reply bus.S
 	return reply, nil
 }
 
-func (s *Server) listSecrets() (list []bus.Secret) {
+func (s *Server) listSecrets() (list []api.Secret) {
 	all := s.controller.Secrets().List()
 	for name, users := range s.secretUsers() {
-		all[name] = bus.Secret{Name: name, Stored: all[name].Stored, File: all[name].File, UsedBy: users}
+		all[name] = api.Secret{Name: name, Stored: all[name].Stored, File: all[name].File, UsedBy: users}
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		list = append(list, all[name])

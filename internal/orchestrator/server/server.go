@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -40,30 +42,30 @@ func New(control *controller.Controller, documents *state.State, st *store.Store
 }
 
 // Handlers returns the handler of each verb.
-func (s *Server) Handlers() map[bus.Verb]bus.Handler {
-	handlers := map[bus.Verb]bus.Handler{
-		bus.VerbGet:       bus.JSON(s.get),
-		bus.VerbApply:     s.onceObserved(s.serveApply),
-		bus.VerbPlan:      s.onceObserved(s.servePlan),
-		bus.VerbExport:    s.urgently(bus.JSON(s.export)),
-		bus.VerbSecret:    s.onceObserved(bus.JSON(s.secret)),
-		bus.VerbInventory: s.urgently(bus.JSON(s.inventory)),
-		bus.VerbDump:      bus.JSON(s.dump),
-		bus.VerbEvents: bus.JSON(func(ctx context.Context, request bus.EventsRequest, _ nats.Header) (bus.EventsReply, error) {
+func (s *Server) Handlers() map[api.Verb]bus.Handler {
+	handlers := map[api.Verb]bus.Handler{
+		api.VerbGet:       bus.JSON(s.get),
+		api.VerbApply:     s.onceObserved(s.serveApply),
+		api.VerbPlan:      s.onceObserved(s.servePlan),
+		api.VerbExport:    s.urgently(bus.JSON(s.export)),
+		api.VerbSecret:    s.onceObserved(bus.JSON(s.secret)),
+		api.VerbInventory: s.urgently(bus.JSON(s.inventory)),
+		api.VerbDump:      bus.JSON(s.dump),
+		api.VerbEvents: bus.JSON(func(ctx context.Context, request api.EventsRequest, _ nats.Header) (api.EventsReply, error) {
 			brief, cancel := context.WithTimeout(ctx, urgentPatience)
 			defer cancel()
 			_ = s.store.History().Flush(brief) // What is not stored yet comes after the cursor.
 			return s.store.History().Events(ctx, request)
 		}),
-		bus.VerbPush: bus.JSON(func(ctx context.Context, request bus.PushRequest, header nats.Header) (bus.PushReply, error) {
+		api.VerbPush: bus.JSON(func(ctx context.Context, request api.PushRequest, header nats.Header) (api.PushReply, error) {
 			if caller := s.caller(header); s.cannotMakeFile(caller, request.Name) != "" {
-				return bus.PushReply{}, bus.Errorf(bus.CodeForbidden, "%s, and %s", s.cannotMakeFile(caller, request.Name), caller.Limit())
+				return api.PushReply{}, api.Errorf(api.CodeForbidden, "%s, and %s", s.cannotMakeFile(caller, request.Name), caller.Limit())
 			}
 			return s.catalog.Push(ctx, request)
 		}),
 	}
-	for _, verb := range []bus.Verb{bus.VerbDrain, bus.VerbUndrain} {
-		handlers[verb] = s.onceObserved(bus.JSON(func(ctx context.Context, request bus.NodeRequest, header nats.Header) (bus.NodeReply, error) {
+	for _, verb := range []api.Verb{api.VerbDrain, api.VerbUndrain} {
+		handlers[verb] = s.onceObserved(bus.JSON(func(ctx context.Context, request api.NodeRequest, header nats.Header) (api.NodeReply, error) {
 			return s.drain(ctx, verb, request, s.caller(header))
 		}))
 	}
@@ -72,7 +74,7 @@ func (s *Server) Handlers() map[bus.Verb]bus.Handler {
 		if slices.Contains(urgentCommands, verb) {
 			ordered = s.urgently
 		}
-		handlers[verb] = ordered(bus.JSON(func(ctx context.Context, request bus.ActionRequest, header nats.Header) (bus.ActionReply, error) {
+		handlers[verb] = ordered(bus.JSON(func(ctx context.Context, request api.ActionRequest, header nats.Header) (api.ActionReply, error) {
 			return s.command(ctx, verb, request, s.caller(header))
 		}))
 	}
@@ -98,16 +100,16 @@ const (
 	backlogPatience = 100 * time.Millisecond
 )
 
-var urgentCommands = []bus.Verb{bus.VerbPause, bus.VerbAbort, bus.VerbRollback}
+var urgentCommands = []api.Verb{api.VerbPause, api.VerbAbort, api.VerbRollback}
 
 func (s *Server) awaitObserved(ctx context.Context) error {
 	select {
 	case <-s.controller.Observed():
 		return nil
 	case <-ctx.Done():
-		return bus.Errorf(bus.CodeUnavailable, "the orchestrator is stopping; try again")
+		return api.Errorf(api.CodeUnavailable, "the orchestrator is stopping; try again")
 	case <-time.After(startPatience):
-		return bus.Errorf(bus.CodeUnavailable, "the orchestrator has not finished its first look at Proxmox; try again, or see: pvectl doctor")
+		return api.Errorf(api.CodeUnavailable, "the orchestrator has not finished its first look at Proxmox; try again, or see: pvectl doctor")
 	}
 }
 
@@ -117,7 +119,7 @@ func (s *Server) awaitInbox(ctx context.Context, patience time.Duration) error {
 	defer cancel()
 	err := s.store.Inbox().Drain(ctx)
 	if s.backlogged.Store(err != nil); err != nil {
-		return bus.Errorf(bus.CodeUnavailable, "%s (%v); try again", bus.Backlog, err)
+		return api.Errorf(api.CodeUnavailable, "%s (%v); try again", api.Backlog, err)
 	}
 	return nil
 }
@@ -147,8 +149,8 @@ func (s *Server) urgently(handler bus.Handler) bus.Handler {
 
 // unlessBacklog keeps a document that may be in the backlog from being called absent.
 func unlessBacklog(backlog bool, err error) error {
-	if refusal, ok := errors.AsType[*bus.APIError](err); ok && backlog && refusal.Code == bus.CodeNotFound {
-		return bus.Errorf(bus.CodeUnavailable, "%s, and so far %s", bus.Backlog, refusal.Message)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && backlog && refusal.Code == api.CodeNotFound {
+		return api.Errorf(api.CodeUnavailable, "%s, and so far %s", api.Backlog, refusal.Message)
 	}
 	return err
 }

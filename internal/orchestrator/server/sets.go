@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
@@ -55,7 +56,7 @@ func (s *Server) leaveOut(p *proposal) (problems spec.Problems) {
 		case refusal != "":
 			problems = append(problems, d.Problem("name", refusal))
 		case stored == nil:
-			if p.left[d.Ref] = bus.Unchanged; len(s.observer.Marked(d.Ref)) > 0 {
+			if p.left[d.Ref] = api.Unchanged; len(s.observer.Marked(d.Ref)) > 0 {
 				p.note(d.Ref, "it has no stored document, so what bears its mark in Proxmox stays")
 			}
 		case stored.IsReplica() && !p.set.Guests[d.Ref].IsSpare():
@@ -73,7 +74,7 @@ func (s *Server) leaveOut(p *proposal) (problems spec.Problems) {
 		if e.Intent.Set != o.set || p.results[ref] != "" || p.left[ref] != "" || d.IsReplica() {
 			continue
 		}
-		if p.left[ref] = bus.Orphaned; !e.Orphaned {
+		if p.left[ref] = api.Orphaned; !e.Orphaned {
 			e.Orphaned = true
 			p.changed[ref] = e
 		}
@@ -100,7 +101,7 @@ func (s *Server) remove(p *proposal, ref spec.Ref) {
 	}
 	for _, ref := range refs {
 		e := p.entry(s.state, ref)
-		if p.left[ref] = bus.Deleted; e.Intent.Request.Leaves() && !e.Again {
+		if p.left[ref] = api.Deleted; e.Intent.Request.Leaves() && !e.Again {
 			continue
 		}
 		e.Intent.Request, e.Again = stored.Request{Type: stored.Delete, At: s.controller.Stamp(ref), KeepData: true}, false
@@ -138,7 +139,7 @@ func (p *proposal) note(ref spec.Ref, note string) { p.notes[ref] = append(p.not
 // cannotRemove returns the problem of a guest that the offer removes, and that its plan refuses to delete.
 func (p *proposal) cannotRemove(ref spec.Ref, foreseen plan.Plan) (problems spec.Problems) {
 	for _, refusal := range foreseen.Refusals {
-		if refusal.Field == "" && p.left[ref] == bus.Deleted {
+		if refusal.Field == "" && p.left[ref] == api.Deleted {
 			problems = append(problems, spec.Problem{Kind: ref.Kind, Name: ref.Name, Message: "it cannot be removed: " + refusal.Message})
 		}
 	}

@@ -3,10 +3,11 @@ package state
 import (
 	"fmt"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // A fleet has no steps of its own: its status sums up its replicas'.
@@ -40,8 +41,8 @@ func (s *State) SumFleets() (changed []*Resource) {
 	return changed
 }
 
-func (s *State) sum(r *Resource, fleet *spec.Fleet) bus.Status {
-	counts, present := bus.Replicas{Wanted: *fleet.Replicas}, 0
+func (s *State) sum(r *Resource, fleet *spec.Fleet) api.Status {
+	counts, present := api.Replicas{Wanted: *fleet.Replicas}, 0
 	var telling *Resource
 	for _, ref := range fleet.Members {
 		member := s.resources[ref]
@@ -79,7 +80,7 @@ func (s *State) sum(r *Resource, fleet *spec.Fleet) bus.Status {
 
 // weight says how much a replica's status tells of its fleet. One that works
 // comes before one that waits, since it may end that wait.
-func weight(s *bus.Status) int {
+func weight(s *api.Status) int {
 	switch {
 	case s.Phase == status.Ready:
 		return 0

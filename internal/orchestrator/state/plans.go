@@ -3,9 +3,9 @@ package state
 import (
 	"context"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // What ties a plan to the state that it was made for.

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan/stored"
@@ -27,7 +28,7 @@ type settings struct {
 	// Drained are the nodes that our guests keep off, in order.
 	Drained []string `json:"drained,omitempty"`
 	// Leaks are the volumes that Proxmox left in no config.
-	Leaks []bus.DetachedVolume `json:"leaks,omitempty"`
+	Leaks []api.DetachedVolume `json:"leaks,omitempty"`
 }
 
 // Halt is an image's failure. It is copied from the notes of the guest that it
@@ -170,17 +171,17 @@ func (s *State) LatestHalt() (latest time.Time) {
 }
 
 // Leaks returns the volumes that Proxmox left in no config.
-func (s *State) Leaks() []bus.DetachedVolume {
+func (s *State) Leaks() []api.DetachedVolume {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.settings.Leaks
 }
 
 // ChangeLeaks adds some to those, and drops others.
-func (s *State) ChangeLeaks(ctx context.Context, found, gone []bus.DetachedVolume) error {
+func (s *State) ChangeLeaks(ctx context.Context, found, gone []api.DetachedVolume) error {
 	return s.changeSettings(ctx, func(next *settings) {
-		next.Leaks = append(slices.DeleteFunc(slices.Clone(next.Leaks), func(old bus.DetachedVolume) bool {
-			return slices.ContainsFunc(slices.Concat(found, gone), func(v bus.DetachedVolume) bool { return v.Volume == old.Volume && v.Node == old.Node })
+		next.Leaks = append(slices.DeleteFunc(slices.Clone(next.Leaks), func(old api.DetachedVolume) bool {
+			return slices.ContainsFunc(slices.Concat(found, gone), func(v api.DetachedVolume) bool { return v.Volume == old.Volume && v.Node == old.Node })
 		}), found...)
 	})
 }

@@ -9,7 +9,8 @@ import (
 	"slices"
 	"sync"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan/stored"
@@ -48,7 +49,7 @@ type Resource struct {
 	Ref spec.Ref
 	Entry
 	guest   stored.GuestState
-	status  bus.Status
+	status  api.Status
 	version Version
 	// shared is the generation of an Image that the catalog has been told of.
 	shared int64

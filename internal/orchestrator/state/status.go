@@ -9,19 +9,20 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // ConditionStatus returns a status that says no more than a condition.
-func ConditionStatus(c status.Condition) bus.Status {
-	return bus.Status{Phase: c.Reason.Phase(), Reason: c.Reason, Message: c.Message, Next: c.Next}
+func ConditionStatus(c status.Condition) api.Status {
+	return api.Status{Phase: c.Reason.Phase(), Reason: c.Reason, Message: c.Message, Next: c.Next}
 }
 
 // StatusOf words a plan as a status.
-func StatusOf(p plan.Plan) bus.Status {
+func StatusOf(p plan.Plan) api.Status {
 	s := ConditionStatus(p.Condition)
 	s.Notes, s.Changes, s.Since = p.Notes, p.Changes, p.FailedAt
 	s.Image, s.Digest, s.File, s.Follows, s.Outdated = p.Image, p.Origin.Digest, p.Origin.File, p.Follows, p.Outdated
@@ -38,13 +39,13 @@ func StatusOf(p plan.Plan) bus.Status {
 		}
 	}
 	if previous := p.Previous; previous != nil {
-		s.Previous = &bus.PreviousDisk{Digest: previous.Digest, File: previous.File, Volume: previous.ID, SizeBytes: previous.Size, Until: previous.Until}
+		s.Previous = &api.PreviousDisk{Digest: previous.Digest, File: previous.File, Volume: previous.ID, SizeBytes: previous.Size, Until: previous.Until}
 	}
 	return s
 }
 
 // putStatus reports whether the status changed. The caller holds the lock.
-func (s *State) putStatus(r *Resource, next bus.Status) bool {
+func (s *State) putStatus(r *Resource, next api.Status) bool {
 	next.ObservedGeneration = cmp.Or(next.ObservedGeneration, r.status.ObservedGeneration)
 	switch {
 	case next.Phase == status.Failed && !next.Since.IsZero():
@@ -66,14 +67,14 @@ func (s *State) putStatus(r *Resource, next bus.Status) bool {
 }
 
 // SetStatus reports whether the status changed.
-func (s *State) SetStatus(r *Resource, next bus.Status) bool {
+func (s *State) SetStatus(r *Resource, next api.Status) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.resources[r.Ref] == r && s.putStatus(r, next)
 }
 
 // Conclude is SetStatus for a verdict, which holds only for the generation that it is about.
-func (s *State) Conclude(r *Resource, planned Version, next bus.Status) bool {
+func (s *State) Conclude(r *Resource, planned Version, next api.Status) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.version.Generation == planned.Generation {
@@ -94,8 +95,8 @@ func (s *State) SetUnreachable(err error) {
 }
 
 // describe is Describe for a caller that holds the lock.
-func (s *State) describe(r *Resource) bus.Resource {
-	described := bus.Resource{Ref: r.Ref, Status: r.status}
+func (s *State) describe(r *Resource) api.Resource {
+	described := api.Resource{Ref: r.Ref, Status: r.status}
 	described.Status.Paused = r.Intent.Paused || s.settings.Paused
 	if r.Ref.Kind == spec.KindProfile {
 		described.Status = ConditionStatus(status.Condition{Reason: status.Converged, Message: "stored"})
@@ -106,7 +107,7 @@ func (s *State) describe(r *Resource) bus.Resource {
 		want := cmp.Or(s.set.Guests[r.Ref], r.Document.Guest)
 		described.Status.ReplicaOf, described.Status.Spare = want.Replica.Of, want.Replica.Spare
 	} else if r.Document.IsFleet() && r.status.Replicas == nil {
-		described.Status.Replicas = &bus.Replicas{Wanted: *r.Document.Guest.Replicas}
+		described.Status.Replicas = &api.Replicas{Wanted: *r.Document.Guest.Replicas}
 	}
 	if r.Again {
 		described.Status.Notes = append([]string{fmt.Sprintf("its document counts as new once the %s is done; to cancel that: pvectl abort %s", r.Intent.Request.Type, r.Ref)}, r.status.Notes...)
@@ -118,17 +119,17 @@ func (s *State) describe(r *Resource) bus.Resource {
 var Queued = status.Condition{Reason: status.Queued, Message: "about to be looked at"}
 
 // Status returns the zero status for a document that is not stored.
-func (s *State) Status(ref spec.Ref) bus.Status {
+func (s *State) Status(ref spec.Ref) api.Status {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if r := s.resources[ref]; r != nil {
 		return r.status
 	}
-	return bus.Status{}
+	return api.Status{}
 }
 
 // List returns the resources of one kind, or with "" all, in order.
-func (s *State) List(kind spec.Kind) []bus.Resource {
+func (s *State) List(kind spec.Kind) []api.Resource {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	var chosen []*Resource
@@ -138,7 +139,7 @@ func (s *State) List(kind spec.Kind) []bus.Resource {
 		}
 	}
 	slices.SortFunc(chosen, func(a, b *Resource) int { return CompareRefs(a.Ref, b.Ref) })
-	resources := make([]bus.Resource, len(chosen))
+	resources := make([]api.Resource, len(chosen))
 	for i, r := range chosen {
 		resources[i] = s.describe(r)
 	}
@@ -146,7 +147,7 @@ func (s *State) List(kind spec.Kind) []bus.Resource {
 }
 
 // Expect shows that work is coming, so that a wait which follows covers it.
-func (s *State) Expect(due map[spec.Ref]bus.Status, reset map[spec.Ref]bool) {
+func (s *State) Expect(due map[spec.Ref]api.Status, reset map[spec.Ref]bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ref, next := range due {
@@ -167,17 +168,17 @@ func (s *State) Expect(due map[spec.Ref]bus.Status, reset map[spec.Ref]bool) {
 }
 
 // Statuses yields each resource's status, under the state's lock.
-func (s *State) Statuses() iter.Seq2[spec.Ref, *bus.Status] {
+func (s *State) Statuses() iter.Seq2[spec.Ref, *api.Status] {
 	return s.statuses(maps.Values(s.resources))
 }
 
 // Unsettled is Statuses for the guests and Disks that are not Ready.
-func (s *State) Unsettled() iter.Seq2[spec.Ref, *bus.Status] {
+func (s *State) Unsettled() iter.Seq2[spec.Ref, *api.Status] {
 	return s.statuses(maps.Keys(s.unsettled))
 }
 
-func (s *State) statuses(resources iter.Seq[*Resource]) iter.Seq2[spec.Ref, *bus.Status] {
-	return func(yield func(spec.Ref, *bus.Status) bool) {
+func (s *State) statuses(resources iter.Seq[*Resource]) iter.Seq2[spec.Ref, *api.Status] {
+	return func(yield func(spec.Ref, *api.Status) bool) {
 		s.mu.RLock()
 		defer s.mu.RUnlock()
 		for r := range resources {
@@ -189,19 +190,19 @@ func (s *State) statuses(resources iter.Seq[*Resource]) iter.Seq2[spec.Ref, *bus
 }
 
 // Describe returns a resource as the API shows it.
-func (s *State) Describe(r *Resource) bus.Resource {
+func (s *State) Describe(r *Resource) api.Resource {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.describe(r)
 }
 
 // Get is Describe with the document, for a resource that may not exist.
-func (s *State) Get(ref spec.Ref) (bus.Resource, bool) {
+func (s *State) Get(ref spec.Ref) (api.Resource, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	r := s.resources[ref]
 	if r == nil {
-		return bus.Resource{}, false
+		return api.Resource{}, false
 	}
 	described := s.describe(r)
 	document := r.Document

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"pve-operator/api"
 
-	"pve-operator/internal/bus"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -23,12 +23,12 @@ const (
 type source struct {
 	stream   string
 	subject  string
-	describe func(*jetstream.RawStreamMsg) (bus.Event, bool)
+	describe func(*jetstream.RawStreamMsg) (api.Event, bool)
 	cursor   uint64
 }
 
 type entry struct {
-	bus.Event
+	api.Event
 	from     *source
 	sequence uint64
 	stored   time.Time
@@ -37,22 +37,22 @@ type entry struct {
 // Events returns the latest events, or with request.After the earliest that came
 // since, oldest first. Following the cursors misses and repeats none. Beside the
 // kinds of document, request.Kind may be "node" or "file" for image events. A bad
-// request gets a *bus.APIError.
-func (h *History) Events(ctx context.Context, request bus.EventsRequest) (bus.EventsReply, error) {
-	audits := &source{stream: bus.AuditStream, describe: describeAudit}
-	images := &source{stream: bus.EventStream, describe: describeImageEvent}
+// request gets a *api.Error.
+func (h *History) Events(ctx context.Context, request api.EventsRequest) (api.EventsReply, error) {
+	audits := &source{stream: api.AuditStream, describe: describeAudit}
+	images := &source{stream: api.EventStream, describe: describeImageEvent}
 	var err error
 	if audits.subject, images.subject, err = subjects(request); err != nil {
-		return bus.EventsReply{}, err
+		return api.EventsReply{}, err
 	}
 	limit, follows := cmp.Or(request.Limit, defaultEvents), request.After != ""
 	if limit < 0 || limit > maxEvents {
-		return bus.EventsReply{}, bus.Errorf(bus.CodeInvalid, "the limit is %d; ask for 1 to %d events", limit, maxEvents)
+		return api.EventsReply{}, api.Errorf(api.CodeInvalid, "the limit is %d; ask for 1 to %d events", limit, maxEvents)
 	}
 	if follows {
 		_, err := fmt.Sscanf(request.After, cursorFormat, &audits.cursor, &images.cursor)
 		if err != nil || request.After != fmt.Sprintf(cursorFormat, audits.cursor, images.cursor) {
-			return bus.EventsReply{}, bus.Errorf(bus.CodeInvalid, "%.80q is not the cursor of an earlier reply", request.After)
+			return api.EventsReply{}, api.Errorf(api.CodeInvalid, "%.80q is not the cursor of an earlier reply", request.After)
 		}
 	}
 	brief, cancel := context.WithTimeout(ctx, ownWritesWait)
@@ -62,7 +62,7 @@ func (h *History) Events(ctx context.Context, request bus.EventsRequest) (bus.Ev
 	var found [2][]entry
 	for i, from := range []*source{audits, images} {
 		if found[i], err = h.read(ctx, from, limit, follows); err != nil {
-			return bus.EventsReply{}, fmt.Errorf("read stream %s: %w", from.stream, explain(err))
+			return api.EventsReply{}, fmt.Errorf("read stream %s: %w", from.stream, explain(err))
 		}
 	}
 	entries := merge(found[0], found[1])
@@ -71,7 +71,7 @@ func (h *History) Events(ctx context.Context, request bus.EventsRequest) (bus.Ev
 	} else {
 		entries = entries[max(0, len(entries)-limit):]
 	}
-	reply := bus.EventsReply{Events: make([]bus.Event, 0, len(entries))}
+	reply := api.EventsReply{Events: make([]api.Event, 0, len(entries))}
 	for _, e := range entries {
 		reply.Events = append(reply.Events, e.Event)
 		e.from.cursor = max(e.from.cursor, e.sequence)

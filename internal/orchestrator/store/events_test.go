@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -17,7 +19,7 @@ import (
 	"pve-operator/internal/spec"
 )
 
-func lines(t *testing.T, history *store.History, request bus.EventsRequest) ([]string, string) {
+func lines(t *testing.T, history *store.History, request api.EventsRequest) ([]string, string) {
 	t.Helper()
 	reply, err := history.Events(t.Context(), request)
 	check(t, err)
@@ -30,7 +32,7 @@ func lines(t *testing.T, history *store.History, request bus.EventsRequest) ([]s
 
 func announce(t *testing.T, conn *nats.Conn, node, volume string) {
 	t.Helper()
-	stored := func() uint64 { return streamOf(t, conn, bus.EventStream).CachedInfo().State.LastSeq }
+	stored := func() uint64 { return streamOf(t, conn, api.EventStream).CachedInfo().State.LastSeq }
 	before := stored()
 	data, err := json.Marshal(bus.AgentEvent{Kind: bus.ImageAdded, File: &bus.ImageFile{Volume: volume}})
 	check(t, err)
@@ -44,16 +46,16 @@ func announce(t *testing.T, conn *nats.Conn, node, volume string) {
 func TestEventsAreMergedAndFiltered(t *testing.T) {
 	conn := bustest.Start(t).Connect()
 	history := open(t, conn).History()
-	_, start := lines(t, history, bus.EventsRequest{})
+	_, start := lines(t, history, api.EventsRequest{})
 
-	history.Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindVM, Name: "web", Message: "created"})
+	history.Record(api.Audit{Type: api.AuditAccepted, Kind: spec.KindVM, Name: "web", Message: "created"})
 	check(t, history.Flush(t.Context()))
 	announce(t, conn, "pve1", "local:import/a.qcow2")
-	history.Record(bus.Audit{Type: bus.AuditWrite, Kind: spec.KindContainer, Name: "web", Message: "stop", Why: "new image", Error: "locked"})
-	history.Record(bus.Audit{Type: bus.AuditRejected, Kind: spec.KindVM, Name: "a b.>", Message: "bad name"})
+	history.Record(api.Audit{Type: api.AuditWrite, Kind: spec.KindContainer, Name: "web", Message: "stop", Why: "new image", Error: "locked"})
+	history.Record(api.Audit{Type: api.AuditRejected, Kind: spec.KindVM, Name: "a b.>", Message: "bad name"})
 	all := []string{"vm web: created", "node pve1: image added: local:import/a.qcow2", "container web: stop (new image): locked", "vm a b.>: bad name"}
 
-	for request, want := range map[bus.EventsRequest][]string{
+	for request, want := range map[api.EventsRequest][]string{
 		{}:                           all,
 		{Limit: 3}:                   all[1:],
 		{After: start, Limit: 3}:     all[:3],
@@ -71,7 +73,7 @@ func TestEventsAreMergedAndFiltered(t *testing.T) {
 	var followed []string
 	for cursor := start; ; {
 		var page []string
-		if page, cursor = lines(t, history, bus.EventsRequest{After: cursor, Limit: 1}); page == nil {
+		if page, cursor = lines(t, history, api.EventsRequest{After: cursor, Limit: 1}); page == nil {
 			break
 		}
 		followed = append(followed, page...)
@@ -79,8 +81,8 @@ func TestEventsAreMergedAndFiltered(t *testing.T) {
 	if !slices.Equal(followed, all) {
 		t.Errorf("following gave %q", followed)
 	}
-	_, end := lines(t, history, bus.EventsRequest{Limit: 1})
-	if got, _ := lines(t, history, bus.EventsRequest{After: end}); got != nil {
+	_, end := lines(t, history, api.EventsRequest{Limit: 1})
+	if got, _ := lines(t, history, api.EventsRequest{After: end}); got != nil {
 		t.Errorf("after the latest event came %q", got)
 	}
 }
@@ -94,31 +96,31 @@ func TestARareEventIsFoundAmongManyAndOldOnesGo(t *testing.T) {
 		if i%500 == 0 {
 			name = "rare"
 		}
-		s.History().Record(bus.Audit{Type: bus.AuditWrite, Kind: spec.KindVM, Name: name, Message: fmt.Sprint(i)})
+		s.History().Record(api.Audit{Type: api.AuditWrite, Kind: spec.KindVM, Name: name, Message: fmt.Sprint(i)})
 	}
 	check(t, s.History().Flush(t.Context()))
-	got, _ := lines(t, s.History(), bus.EventsRequest{Name: "rare", Limit: 2})
+	got, _ := lines(t, s.History(), api.EventsRequest{Name: "rare", Limit: 2})
 	if want := []string{"vm rare: 2000", "vm rare: 2500"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if got, _ = lines(t, s.History(), bus.EventsRequest{Limit: 3000}); len(got) < 1500 || len(got) == 3000 {
+	if got, _ = lines(t, s.History(), api.EventsRequest{Limit: 3000}); len(got) < 1500 || len(got) == 3000 {
 		t.Errorf("%d of 3000 events were kept in 300 KiB", len(got))
 	}
 }
 
 func TestALongEventIsCutAndKept(t *testing.T) {
 	history := open(t, bustest.Start(t).Connect()).History()
-	history.Record(bus.Audit{Type: bus.AuditRejected, Message: strings.Repeat("é", 1<<20)})
-	if got, _ := lines(t, history, bus.EventsRequest{}); len(got) != 1 || !strings.HasSuffix(got[0], "é…") {
+	history.Record(api.Audit{Type: api.AuditRejected, Message: strings.Repeat("é", 1<<20)})
+	if got, _ := lines(t, history, api.EventsRequest{}); len(got) != 1 || !strings.HasSuffix(got[0], "é…") {
 		t.Errorf("got %.100q", got)
 	}
 }
 
 func TestBadRequestsForEventsAreRefused(t *testing.T) {
 	history := open(t, bustest.Start(t).Connect()).History()
-	for _, request := range []bus.EventsRequest{{Kind: "cat"}, {Name: ">"}, {Limit: -1}, {Limit: 1 << 30}, {After: "x"}, {After: "1.2.3.4"}} {
+	for _, request := range []api.EventsRequest{{Kind: "cat"}, {Name: ">"}, {Limit: -1}, {Limit: 1 << 30}, {After: "x"}, {After: "1.2.3.4"}} {
 		_, err := history.Events(t.Context(), request)
-		if refusal, ok := errors.AsType[*bus.APIError](err); !ok || refusal.Code != bus.CodeInvalid {
+		if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.Code != api.CodeInvalid {
 			t.Errorf("%+v gave %v", request, err)
 		}
 	}
@@ -129,12 +131,12 @@ func TestAClosedHistoryKeepsItsLastEventAndNoSubscription(t *testing.T) {
 	conn := bustest.Start(t).Connect()
 	history := open(t, conn).History()
 	before := conn.NumSubscriptions()
-	history.Record(bus.Audit{Type: bus.AuditAccepted, Kind: spec.KindVM, Name: "web", Message: "created"})
+	history.Record(api.Audit{Type: api.AuditAccepted, Kind: spec.KindVM, Name: "web", Message: "created"})
 	history.Close(t.Context())
 	if after := conn.NumSubscriptions(); after != before {
 		t.Errorf("%d subscriptions became %d", before, after)
 	}
-	if got, _ := lines(t, history, bus.EventsRequest{}); !slices.Equal(got, []string{"vm web: created"}) {
+	if got, _ := lines(t, history, api.EventsRequest{}); !slices.Equal(got, []string{"vm web: created"}) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -37,9 +39,9 @@ type History struct {
 
 func openHistory(ctx context.Context, s *Store, options Options) (*History, error) {
 	for _, config := range []jetstream.StreamConfig{
-		{Name: bus.AuditStream, Description: "What pve-orchestrator was asked, and did", Subjects: []string{bus.AuditSubjects}},
+		{Name: api.AuditStream, Description: "What pve-orchestrator was asked, and did", Subjects: []string{api.AuditSubjects}},
 		// An ack would go wherever an agent's reply subject points.
-		{Name: bus.EventStream, Description: "Images that agents saw come and go", Subjects: []string{imageEvents}, NoAck: true},
+		{Name: api.EventStream, Description: "Images that agents saw come and go", Subjects: []string{imageEvents}, NoAck: true},
 	} {
 		config.MaxAge = cmp.Or(options.HistoryAge, defaultHistoryAge)
 		config.MaxBytes = cmp.Or(options.HistoryBytes, defaultHistoryBytes)
@@ -60,8 +62,8 @@ func openHistory(ctx context.Context, s *Store, options Options) (*History, erro
 // Record publishes an audit event, in order, without waiting for the disk. It
 // fills in Version, and Time if that is zero, and cuts very long texts. An event
 // that cannot be stored goes to the log.
-func (h *History) Record(audit bus.Audit) {
-	audit.Version = bus.AuditVersion
+func (h *History) Record(audit api.Audit) {
+	audit.Version = api.AuditVersion
 	if audit.Time.IsZero() {
 		audit.Time = time.Now().UTC()
 	}
@@ -71,7 +73,7 @@ func (h *History) Record(audit bus.Audit) {
 	audit.Problems = audit.Problems[:min(len(audit.Problems), maxAuditProblem)]
 	subject := audit.Subject()
 	if !isToken(audit.Name) || !isToken(audit.Kind.Word()) {
-		subject = bus.Audit{Type: audit.Type}.Subject()
+		subject = api.Audit{Type: audit.Type}.Subject()
 	}
 	data, err := json.Marshal(audit)
 	if err == nil {
@@ -115,12 +117,12 @@ func isToken(text string) bool {
 		!strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(".*>", r) })
 }
 
-func describeAudit(message *jetstream.RawStreamMsg) (bus.Event, bool) {
-	var audit bus.Audit
+func describeAudit(message *jetstream.RawStreamMsg) (api.Event, bool) {
+	var audit api.Audit
 	if json.Unmarshal(message.Data, &audit) != nil || audit.Type == "" {
-		return bus.Event{}, false
+		return api.Event{}, false
 	}
-	event := bus.Event{Time: audit.Time, Subject: message.Subject, Message: audit.Message, Data: message.Data}
+	event := api.Event{Time: audit.Time, Subject: message.Subject, Message: audit.Message, Data: message.Data}
 	if audit.Name != "" {
 		event.About = strings.TrimSpace(audit.Kind.Word() + " " + audit.Name)
 	}
@@ -139,11 +141,11 @@ func describeAudit(message *jetstream.RawStreamMsg) (bus.Event, bool) {
 	return event, true
 }
 
-func describeImageEvent(message *jetstream.RawStreamMsg) (bus.Event, bool) {
+func describeImageEvent(message *jetstream.RawStreamMsg) (api.Event, bool) {
 	var published bus.AgentEvent
 	node, kind, ok := bus.ParseAgentEventSubject(message.Subject)
 	if !ok || json.Unmarshal(message.Data, &published) != nil || published.File == nil {
-		return bus.Event{}, false
+		return api.Event{}, false
 	}
 	file := published.File
 	text := strings.ReplaceAll(string(kind), ".", " ") + ": " + file.Volume
@@ -153,28 +155,28 @@ func describeImageEvent(message *jetstream.RawStreamMsg) (bus.Event, bool) {
 		text += fmt.Sprintf(" (%.19s)", string(file.Digest))
 	}
 	// The server's clock, since a node's may be wrong.
-	return bus.Event{Time: message.Time, Subject: message.Subject, About: "node " + node, Message: text, Data: message.Data}, true
+	return api.Event{Time: message.Time, Subject: message.Subject, About: "node " + node, Message: text, Data: message.Data}, true
 }
 
 // subjects returns the filters for the audit trail and for image events that a
 // request asks for. An empty one selects nothing.
-func subjects(request bus.EventsRequest) (audits, images string, err error) {
+func subjects(request api.EventsRequest) (audits, images string, err error) {
 	kind, name := strings.ToLower(request.Kind), cmp.Or(request.Name, "*")
 	switch {
 	case request.Name != "" && !isToken(request.Name):
-		return "", "", bus.Errorf(bus.CodeInvalid, "%.80q is not a name", request.Name)
+		return "", "", api.Errorf(api.CodeInvalid, "%.80q is not a name", request.Name)
 	case kind == "" && request.Name == "":
-		return bus.AuditSubjects, imageEvents, nil
+		return api.AuditSubjects, imageEvents, nil
 	case kind == "":
 		return "pve.audit.*.*." + name, "", nil
 	case kind == "node":
 		return "", "pve.event." + name + ".image.*", nil
-	case kind == bus.KindFile && request.Name == "":
+	case kind == api.KindFile && request.Name == "":
 		return "", imageEvents, nil
 	}
 	parsed, err := spec.ParseKind(request.Kind)
 	if err != nil {
-		return "", "", bus.Errorf(bus.CodeInvalid, "%v", err)
+		return "", "", api.Errorf(api.CodeInvalid, "%v", err)
 	}
 	if parsed == spec.KindImage && request.Name == "" {
 		images = imageEvents

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -33,7 +35,7 @@ const (
 	batchBytes    = 32 << 20
 )
 
-// Message is one publish on bus.DesiredSubject.
+// Message is one publish on api.DesiredSubject.
 type Message struct {
 	// Sequence rises with each message, and is the same if one is handed over again.
 	Sequence uint64
@@ -43,7 +45,7 @@ type Message struct {
 	Data     []byte
 }
 
-// Inbox queues what is published on bus.DesiredSubject, whether or not an
+// Inbox queues what is published on api.DesiredSubject, whether or not an
 // orchestrator runs. When it is full it refuses new messages and drops none.
 //
 // A message is acknowledged by deleting it. A consumer would hold back the
@@ -63,13 +65,13 @@ type Inbox struct {
 
 func openInbox(ctx context.Context, s *Store) (*Inbox, error) {
 	stream, err := s.ensureStream(ctx, jetstream.StreamConfig{
-		Name:        bus.DesiredStream,
+		Name:        api.DesiredStream,
 		Description: "Documents that pve-orchestrator has yet to judge",
-		Subjects:    []string{bus.DesiredSubject, bus.LimitedDesired + "*", barrierSubject},
+		Subjects:    []string{api.DesiredSubject, bus.LimitedDesired + "*", barrierSubject},
 		MaxBytes:    inboxBytes,
 		Discard:     jetstream.DiscardNew,
 		AllowDirect: true,
-		RePublish:   &jetstream.RePublish{Source: bus.DesiredSubject, Destination: storedSubject, HeadersOnly: true},
+		RePublish:   &jetstream.RePublish{Source: api.DesiredSubject, Destination: storedSubject, HeadersOnly: true},
 	})
 	return &Inbox{store: s, stream: stream, wake: latch.NewNotifier(), progress: make(chan struct{})}, err
 }
@@ -140,7 +142,7 @@ func (in *Inbox) empty(ctx context.Context, handle func(context.Context, []Messa
 // gather returns the next batch, and its last sequence or zero. A message that comes
 // alone is not kept waiting for more.
 func (in *Inbox) gather(ctx context.Context) (batch []Message, last uint64, err error) {
-	first, err := in.store.fromLeader(ctx, bus.DesiredStream, 1)
+	first, err := in.store.fromLeader(ctx, api.DesiredStream, 1)
 	if err != nil || first == nil {
 		return nil, 0, err
 	}
@@ -155,7 +157,7 @@ func (in *Inbox) gather(ctx context.Context) (batch []Message, last uint64, err 
 	add(first)
 	for waited := false; !full(); waited = true {
 		before := len(batch)
-		if err := in.store.scan(ctx, span{stream: bus.DesiredStream, first: last + 1, last: last + batchMessages}, add); err != nil {
+		if err := in.store.scan(ctx, span{stream: api.DesiredStream, first: last + 1, last: last + batchMessages}, add); err != nil {
 			return nil, 0, err
 		}
 		streaming := len(batch) > before || (!waited && len(batch) > 0 && began.Sub(in.ended) < batchGap)
@@ -196,7 +198,7 @@ func (in *Inbox) drain(ctx context.Context) error {
 	if err := in.barrier(ctx); err != nil {
 		return err
 	}
-	state, err := in.store.stateOf(ctx, bus.DesiredStream)
+	state, err := in.store.stateOf(ctx, api.DesiredStream)
 	if err != nil || state.Msgs == 0 {
 		return err
 	}

@@ -8,7 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/orchestrator/store"
 )
@@ -62,13 +63,13 @@ func TestDrainCoversPublishesThatAreNotStoredYet(t *testing.T) {
 	var want []string
 	for i := range 30 {
 		want = append(want, fmt.Sprint(i))
-		check(t, conn.Publish(bus.DesiredSubject, []byte(want[i])))
+		check(t, conn.Publish(api.DesiredSubject, []byte(want[i])))
 	}
 	check(t, inbox.Drain(t.Context()))
 	r.want(t, want...)
 
 	check(t, inbox.Drain(t.Context()))
-	if state := streamOf(t, conn, bus.DesiredStream).CachedInfo().State; state.Msgs != 0 || state.LastSeq != 30 {
+	if state := streamOf(t, conn, api.DesiredStream).CachedInfo().State; state.Msgs != 0 || state.LastSeq != 30 {
 		t.Errorf("the stream holds %d messages and ends at %d, want 0 and 30", state.Msgs, state.LastSeq)
 	}
 }
@@ -86,7 +87,7 @@ func TestAMessageStaysUntilItIsHandled(t *testing.T) {
 		return ctx.Err()
 	})
 	for _, body := range []string{"a", "b", "c"} {
-		_, err := conn.RequestWithContext(t.Context(), bus.DesiredSubject, []byte(body))
+		_, err := conn.RequestWithContext(t.Context(), api.DesiredSubject, []byte(body))
 		if check(t, err); body == "a" {
 			check(t, earlier.Drain(t.Context())) // Or it could be in the batch that fails.
 		}
@@ -116,7 +117,7 @@ func TestAClusterOutlivesAServer(t *testing.T) {
 	check(t, err)
 	table, want := store.NewTable[string](s, "notes", 1), documents(20, 10, "a")
 	check(t, table.PutAll(t.Context(), want))
-	_, err = conn.RequestWithContext(t.Context(), bus.DesiredSubject, []byte("before"))
+	_, err = conn.RequestWithContext(t.Context(), api.DesiredSubject, []byte("before"))
 	check(t, err)
 
 	var leader int
@@ -138,7 +139,7 @@ func TestAClusterOutlivesAServer(t *testing.T) {
 	}
 	r := read(t, next.Inbox(), accept)
 	check(t, next.Inbox().Drain(t.Context()))
-	check(t, conn.Publish(bus.DesiredSubject, []byte("after")))
+	check(t, conn.Publish(api.DesiredSubject, []byte("after")))
 	check(t, next.Inbox().Drain(t.Context()))
 	r.want(t, "before", "after")
 }

@@ -125,7 +125,7 @@ func halfOfRest(account *jetstream.AccountInfo, replicas int) int64 {
 	return math.MaxInt64 // The account has no limit, or NATS will say that it is full.
 }
 
-// Inbox returns the queue of what was published on bus.DesiredSubject.
+// Inbox returns the queue of what was published on api.DesiredSubject.
 func (s *Store) Inbox() *Inbox { return s.inbox }
 
 // History returns the audit trail and the agents' image events.

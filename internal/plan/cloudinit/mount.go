@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
@@ -17,7 +18,6 @@ import (
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 	"pve-operator/internal/vendordata"
 )
 

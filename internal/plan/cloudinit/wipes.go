@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // A snippet runs again on each new boot disk, and on the old one when the instance

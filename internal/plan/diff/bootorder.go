@@ -3,10 +3,10 @@ package diff
 import (
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // completeBootOrder is for a new VM whose first disk was attached after it was made.

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // passwordPrint is all that tells a changed password, since Proxmox reads one back as asterisks.

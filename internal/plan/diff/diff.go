@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
@@ -16,7 +17,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Diff is how a guest differs from its document. Its methods only answer questions.

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // How a change of a VM's mounts shows in a plan, and when it takes effect.

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/plantest"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 func mounted(options, top string) string {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
@@ -12,7 +13,6 @@ import (
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // OfNew returns the Diff of a guest that is yet to be made: all that its document names.

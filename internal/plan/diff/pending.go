@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Proxmox does not say who left a change pending. One is ours if it is what the

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // compareNode migrates a guest when its document names another node than

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // What waits while a snippet would format a kept volume.

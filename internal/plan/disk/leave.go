@@ -3,11 +3,11 @@ package disk
 import (
 	"cmp"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // named keeps a Disk for as long as a guest's document has it in a slot.

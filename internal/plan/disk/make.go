@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // How a Disk gets its holder, and the holder its volume.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guesttype"
@@ -15,7 +16,6 @@ import (
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Context is a VM or Container document with all that belongs to it. Its methods

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
@@ -12,7 +13,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // BootImage is the Image that a guest follows: that of its boot disk, or else

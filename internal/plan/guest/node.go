@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // wanted returns the document with its secrets, and with the node that the guest is to be on

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Unreachable waits for a node that does not answer.

@@ -3,12 +3,12 @@ package input
 import (
 	"cmp"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Each of these returns an answer or, until there is one, the query that gets it.

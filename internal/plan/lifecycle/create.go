@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
@@ -14,7 +15,6 @@ import (
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // create makes the guest in one call, with its mark. What that call cannot do

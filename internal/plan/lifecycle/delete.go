@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
@@ -15,7 +16,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
-	"pve-operator/internal/status"
 )
 
 // leaving is a guest, which may be gone, that is being deleted or released.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
@@ -16,7 +17,6 @@ import (
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Twins waits when it is not clear which guest the document means.

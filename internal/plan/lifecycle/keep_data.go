@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
@@ -17,7 +18,6 @@ import (
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // keeper is where the data of a guest goes that is deleted with --keep-data.

@@ -5,13 +5,13 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Begin writes an operation down.

@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/plantest"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/status"
 )
 
 const newDisk = "data:vm-100-disk-2"

@@ -3,10 +3,10 @@ package operation
 import (
 	"cmp"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/status"
 )
 
 // The stages that stop a guest, and bring it up again.

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // The stages of a restart, and of a guest's first start.

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // How an operation turns back.

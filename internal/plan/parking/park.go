@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/operation"
@@ -13,7 +14,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Volumes on their way to the parking guest. A VM's go slot to slot, so that they

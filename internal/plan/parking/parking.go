@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
@@ -17,7 +18,6 @@ import (
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // recreation is a guest, which may be gone, with its parking guest's notes.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
@@ -13,7 +14,6 @@ import (
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Misfit says why a guest cannot be made on a node, or moved to it. It is nil if it can, and

@@ -5,11 +5,11 @@ import (
 	"reflect"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Case is an input with what the planner made of it.

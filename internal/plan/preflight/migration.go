@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Migration refuses a node that the guest cannot move to, or would not be left on.

@@ -5,10 +5,10 @@ import (
 	"strconv"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // What a document names, and someone else has to provide.

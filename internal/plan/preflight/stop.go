@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // BeforeStop waits while a running guest would not start again. It leaves out the options

@@ -11,11 +11,11 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // Track returns how the guest's replicas stand, given the volumes that it has now.

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/status"
 )
 
 // Converge makes the next edit. The guests of a group migrate one at a time.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
@@ -15,7 +16,6 @@ import (
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // work is something that a rule wants done to a guest.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
@@ -11,7 +12,6 @@ import (
 	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // RollBack begins to put the previous boot disk back, on request.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // A guest that has passed its check keeps its place in the rollout for the

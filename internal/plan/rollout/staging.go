@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
@@ -15,7 +16,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // A staging guest is where an image is copied while the real guest serves. It

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // The small steps that many packages share.

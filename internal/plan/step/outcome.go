@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
@@ -14,7 +15,6 @@ import (
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Outcome is what a function of the planner decided. Nil means that it has nothing

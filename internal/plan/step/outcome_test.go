@@ -9,11 +9,11 @@ import (
 
 	"pgregory.net/rapid"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/plantest"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/status"
 )
 
 func TestAStepKeepsItsIDWhateverItsWords(t *testing.T) {

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // When the records cannot be brought in line with the config, and how a person ends that.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
@@ -12,7 +13,6 @@ import (
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // Detached is a volume that no guest uses, and that we keep until a request names it.

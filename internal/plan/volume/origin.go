@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
@@ -12,7 +13,6 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Only the boot disk that the notes describe may ever be discarded. A VM's has a

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/status"
 )
 
 // A restore makes a container's mount point anew, empty, if the backup left it out. Its key,

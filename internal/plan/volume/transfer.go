@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
-	"pve-operator/internal/status"
 )
 
 // Transfer is a volume on its way to another guest. Its caller has it in some guest's

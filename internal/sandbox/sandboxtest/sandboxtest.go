@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -100,11 +102,11 @@ func (b *Box) succeed(stdin string, args []string) string {
 }
 
 // Get returns one resource as the API has it.
-func (b *Box) Get(kind, name string) bus.Resource {
+func (b *Box) Get(kind, name string) api.Resource {
 	b.tb.Helper()
 	conn := b.Connect()
 	defer conn.Close()
-	reply, err := bus.Call[bus.GetReply](b.tb.Context(), conn, bus.VerbGet, bus.GetRequest{Kind: kind, Name: name})
+	reply, err := bus.Call[api.GetReply](b.tb.Context(), conn, api.VerbGet, api.GetRequest{Kind: kind, Name: name})
 	if err != nil || len(reply.Resources) != 1 {
 		b.tb.Fatalf("get %s %s: %+v, %v", kind, name, reply, err)
 	}

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // trouble is one wait, failure or refusal, with the ways out that its advice offers.

@@ -6,11 +6,12 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 var (
@@ -119,7 +120,7 @@ var guestTroubles = []trouble{{
 	cause: func(s *site) { s.change(" ide2: {cloudinit: data}", " cipassword: {secret: admin}") },
 	ways: []way{{byHand("put a file of that name in the orchestrator's secrets folder", func(s *site) { s.AddSecret("admin", "secret") })},
 		{byHand("pvectl secret set admin", func(s *site) {
-			_, err := rig.Call[bus.SecretReply](s.Rig, bus.VerbSecret, bus.SecretRequest{Set: "admin", Value: "secret"})
+			_, err := rig.Call[api.SecretReply](s.Rig, api.VerbSecret, api.SecretRequest{Set: "admin", Value: "secret"})
 			s.Must(err)
 		})}},
 }, {

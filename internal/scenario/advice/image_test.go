@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const app = "image app"

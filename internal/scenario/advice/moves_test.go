@@ -10,9 +10,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cli"
-	"pve-operator/internal/status"
 )
 
 // move is one thing that a person does, because the advice has these words.

@@ -1,10 +1,10 @@
 package advice
 
 import (
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 var twoNodes = pvesim.Options{Nodes: 2}
@@ -36,6 +36,6 @@ var nodeTroubles = []trouble{{
 func addBridge(s *site) { s.Sim.SetBridges("pve2", "vmbr0", "vmbr1") }
 
 func (s *site) drain(node string) {
-	_, err := rig.Call[bus.NodeReply](s.Rig, bus.VerbDrain, bus.NodeRequest{Node: node})
+	_, err := rig.Call[api.NodeReply](s.Rig, api.VerbDrain, api.NodeRequest{Node: node})
 	s.Must(err)
 }

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 const ops = "notifier ops"

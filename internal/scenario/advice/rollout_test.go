@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 var (

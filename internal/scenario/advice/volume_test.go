@@ -3,8 +3,8 @@ package advice
 import (
 	"net/http"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 var root = pvesim.FileSystem{Slot: "scsi0", Path: "/", Type: "ext4"}

@@ -11,7 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
@@ -47,8 +48,8 @@ func TestARolloutThatStallsFiresAnAlertWithinTheHour(t *testing.T) {
 		config.Timing.Survey, config.Timing.Sweep = time.Minute, time.Minute
 	}}
 	lock := func(r *rig.Rig) { r.Must(r.Sim.SetLock(r.Status("vm a").VMID, "backup")) }
-	pause := func(request bus.ActionRequest) func(*rig.Rig) {
-		return func(r *rig.Rig) { lock(r); r.Do(bus.VerbPause, request) }
+	pause := func(request api.ActionRequest) func(*rig.Rig) {
+		return func(r *rig.Rig) { lock(r); r.Do(api.VerbPause, request) }
 	}
 	for name, c := range map[string]struct {
 		image, guest, file, text string
@@ -62,7 +63,7 @@ func TestARolloutThatStallsFiresAnAlertWithinTheHour(t *testing.T) {
 		"an ambiguous order":    {file: "os-latest.raw", fires: stalled},
 		"a halt":                {text: pvesim.WordCrash, fires: halted},
 		"a rollout that ends":   {},
-		"a pause of everything": {before: pause(bus.ActionRequest{All: true})},
+		"a pause of everything": {before: pause(api.ActionRequest{All: true})},
 		"a pause of the Image":  {before: pause(rig.On("image os"))},
 		"a pause of the guest":  {before: pause(rig.On("vm a"))},
 		"a closed window":       {image: `rollout: {window: "12:00-13:00"}`},

@@ -5,12 +5,13 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestAVolumeDeleteIsAuditedOnlyOnceItIsAccepted(t *testing.T) {
@@ -18,8 +19,8 @@ func TestAVolumeDeleteIsAuditedOnlyOnceItIsAccepted(t *testing.T) {
 		r.AddImage("pve1", "os-1.raw", "v1")
 		r.Converge(image + vm("db", withData))
 		r.Converge(vm("db", "cores: 1"))
-		volume := r.Get(bus.KindVolume).Volumes[0]
-		trail := func() (types []bus.AuditType) {
+		volume := r.Get(api.KindVolume).Volumes[0]
+		trail := func() (types []api.AuditType) {
 			r.Settle()
 			for _, a := range r.Audits() {
 				if strings.Contains(a.Message+a.Why, "delete") {
@@ -29,17 +30,17 @@ func TestAVolumeDeleteIsAuditedOnlyOnceItIsAccepted(t *testing.T) {
 			return slices.Compact(types)
 		}
 
-		_, err := r.TryDo(bus.VerbDelete, rig.On("volume data:100/vm-100-disk-9.raw"))
-		refusal(r, err, bus.CodeNotFound)
+		_, err := r.TryDo(api.VerbDelete, rig.On("volume data:100/vm-100-disk-9.raw"))
+		refusal(r, err, api.CodeNotFound)
 		r.Must(r.Sim.SetLock(volume.VMID, "backup"))
-		_, err = r.TryDo(bus.VerbDelete, rig.On("volume "+volume.Volume))
-		refusal(r, err, bus.CodeRefused, "locked")
+		_, err = r.TryDo(api.VerbDelete, rig.On("volume "+volume.Volume))
+		refusal(r, err, api.CodeRefused, "locked")
 		r.Must(r.Sim.SetLock(volume.VMID, ""))
 		if got := trail(); len(got) > 0 {
 			t.Errorf("the refusals left the events %v", got)
 		}
-		r.Do(bus.VerbDelete, rig.On("volume "+volume.Volume))
-		if got := trail(); !slices.Equal(got, []bus.AuditType{bus.AuditAccepted, bus.AuditWrite}) {
+		r.Do(api.VerbDelete, rig.On("volume "+volume.Volume))
+		if got := trail(); !slices.Equal(got, []api.AuditType{api.AuditAccepted, api.AuditWrite}) {
 			t.Errorf("the delete left the events %v", got)
 		}
 	})

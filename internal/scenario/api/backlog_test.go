@@ -7,7 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
@@ -31,7 +32,7 @@ func countRequests(r *rig.Rig) *atomic.Int64 {
 func verdicts(r *rig.Rig) string {
 	var signs strings.Builder
 	for _, a := range r.Audits() {
-		if a.Type == bus.AuditRejected {
+		if a.Type == api.AuditRejected {
 			signs.WriteString("-")
 		} else if strings.HasPrefix(a.Message, "applied:") {
 			signs.WriteString("+")
@@ -50,7 +51,7 @@ func TestAFloodOfPublishesCostsProxmoxFewRequests(t *testing.T) {
 				r.Converge(fmt.Sprintf("%s\n---\n%s\n---\n%s", tagged(0), tagged(1), tagged(2)))
 				requests := countRequests(r)
 				for n := range flood.messages {
-					r.Must(r.Conn.Publish(bus.DesiredSubject, tagged(n)))
+					r.Must(r.Conn.Publish(api.DesiredSubject, tagged(n)))
 					time.Sleep(flood.pause)
 				}
 				r.Until("all are judged", func() bool { return !r.Get("").Backlog })
@@ -78,18 +79,18 @@ func TestCommandsThatLookOrHoldBackOvertakeABacklog(t *testing.T) {
 		})
 		writes := r.Writes()
 		for n := 1; n <= 300; n++ {
-			r.Must(r.Conn.Publish(bus.DesiredSubject, tagged(n)))
+			r.Must(r.Conn.Publish(api.DesiredSubject, tagged(n)))
 		}
-		r.Do(bus.VerbPause, bus.ActionRequest{All: true})
-		r.Do(bus.VerbPause, rig.On("vm web-0"))
+		r.Do(api.VerbPause, api.ActionRequest{All: true})
+		r.Do(api.VerbPause, rig.On("vm web-0"))
 		if got := r.Get(""); !got.Paused || !got.Backlog || len(got.Resources) != 1 {
 			t.Errorf("got %+v", got)
 		}
-		_, err := r.TryDo(bus.VerbPause, rig.On("vm web-1"))
-		refusal(r, err, bus.CodeUnavailable, "not been judged yet")
+		_, err := r.TryDo(api.VerbPause, rig.On("vm web-1"))
+		refusal(r, err, api.CodeUnavailable, "not been judged yet")
 
 		close(answer)
-		r.Do(bus.VerbResume, bus.ActionRequest{All: true})
+		r.Do(api.VerbResume, api.ActionRequest{All: true})
 		if got := r.Get(""); got.Backlog || len(got.Resources) != 3 || !got.Resources[0].Status.Paused {
 			t.Errorf("got %+v", got)
 		}
@@ -112,7 +113,7 @@ func TestEachMessageOfABatchIsJudgedAfterThoseBeforeIt(t *testing.T) {
 			vm("db", "scsi1: {storage: data, size: 3G}"),
 			`{"adopt": true, "sources": [{"text": "{kind: Profile, name: other}"}]}`,
 		} {
-			_, err := r.Conn.Request(bus.DesiredSubject, []byte(body), time.Minute)
+			_, err := r.Conn.Request(api.DesiredSubject, []byte(body), time.Minute)
 			r.Must(err)
 		}
 		r.Restart()

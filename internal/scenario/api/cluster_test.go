@@ -6,10 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestNoGuestGetsAVMIDAboveTheDatacentersRange(t *testing.T) {
@@ -23,7 +24,7 @@ func TestNoGuestGetsAVMIDAboveTheDatacentersRange(t *testing.T) {
 		named := func(name string) string { return fmt.Sprintf("{kind: VM, name: %s, node: pve1}\n---\n", name) }
 		r.Converge(named("a"))
 		r.Converge(named("b") + named("c"))
-		r.Do(bus.VerbDelete, rig.On("vm a"))
+		r.Do(api.VerbDelete, rig.On("vm a"))
 		r.AwaitGone("vm a")
 		r.Converge(named("d"))
 		r.Apply(named("e"))

@@ -4,9 +4,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestCommandsThatMakeNoSenseChangeNothing(t *testing.T) {
@@ -14,33 +15,33 @@ func TestCommandsThatMakeNoSenseChangeNothing(t *testing.T) {
 		r.AddImage("pve1", "os-1.raw", "v1")
 		r.Converge(image + vm("db", withData))
 		writes := r.Writes()
-		type request = bus.ActionRequest
+		type request = api.ActionRequest
 		for _, c := range []struct {
-			verb    bus.Verb
+			verb    api.Verb
 			request request
 			code    int
 			says    string
 		}{
-			{bus.VerbDelete, request{}, bus.CodeInvalid, "a kind and a name"},
-			{bus.VerbDelete, request{All: true}, bus.CodeInvalid, "not all"},
-			{bus.VerbDelete, request{Kind: "vm", Name: "db", KeepData: true, DeleteData: true}, bus.CodeInvalid, "exclude each other"},
-			{bus.VerbDelete, request{Kind: "vm", Name: "db"}, bus.CodeRefused, "--keep-data or --delete-data"},
-			{bus.VerbDelete, request{Kind: "vm", Name: "dv"}, bus.CodeNotFound, "no vm dv"},
-			{bus.VerbDelete, request{Kind: "container", Name: "db"}, bus.CodeNotFound, "no container db"},
-			{bus.VerbDelete, request{Kind: "image", Name: "os"}, bus.CodeRefused, "in use by vm db"},
-			{bus.VerbDelete, request{Kind: "volume", Name: "data:100/vm-100-disk-1.raw"}, bus.CodeNotFound, "not a detached volume"},
-			{bus.VerbPause, request{Kind: "vm", Name: "db", All: true}, bus.CodeInvalid, "not both"},
-			{bus.VerbRestart, request{Kind: "image", Name: "os"}, bus.CodeInvalid, "does not apply"},
-			{bus.VerbRestart, request{Kind: "vm", Name: "db", Recreate: true}, bus.CodeInvalid, "does not take"},
-			{bus.VerbRebuild, request{Kind: "pod", Name: "db"}, bus.CodeInvalid, "pod"},
-			{bus.VerbRollback, request{Kind: "vm", Name: "db"}, bus.CodeRefused, "no previous boot disk"},
-			{bus.VerbAbort, request{Kind: "vm", Name: "db"}, bus.CodeRefused, "to abort"},
+			{api.VerbDelete, request{}, api.CodeInvalid, "a kind and a name"},
+			{api.VerbDelete, request{All: true}, api.CodeInvalid, "not all"},
+			{api.VerbDelete, request{Kind: "vm", Name: "db", KeepData: true, DeleteData: true}, api.CodeInvalid, "exclude each other"},
+			{api.VerbDelete, request{Kind: "vm", Name: "db"}, api.CodeRefused, "--keep-data or --delete-data"},
+			{api.VerbDelete, request{Kind: "vm", Name: "dv"}, api.CodeNotFound, "no vm dv"},
+			{api.VerbDelete, request{Kind: "container", Name: "db"}, api.CodeNotFound, "no container db"},
+			{api.VerbDelete, request{Kind: "image", Name: "os"}, api.CodeRefused, "in use by vm db"},
+			{api.VerbDelete, request{Kind: "volume", Name: "data:100/vm-100-disk-1.raw"}, api.CodeNotFound, "not a detached volume"},
+			{api.VerbPause, request{Kind: "vm", Name: "db", All: true}, api.CodeInvalid, "not both"},
+			{api.VerbRestart, request{Kind: "image", Name: "os"}, api.CodeInvalid, "does not apply"},
+			{api.VerbRestart, request{Kind: "vm", Name: "db", Recreate: true}, api.CodeInvalid, "does not take"},
+			{api.VerbRebuild, request{Kind: "pod", Name: "db"}, api.CodeInvalid, "pod"},
+			{api.VerbRollback, request{Kind: "vm", Name: "db"}, api.CodeRefused, "no previous boot disk"},
+			{api.VerbAbort, request{Kind: "vm", Name: "db"}, api.CodeRefused, "to abort"},
 		} {
 			_, err := r.TryDo(c.verb, c.request)
 			refusal(r, err, c.code, c.says)
 		}
-		_, err := rig.Call[bus.ActionReply](r, bus.VerbDelete, map[string]string{"kind": "vm", "name": "db", "keep_data": "yes"})
-		refusal(r, err, bus.CodeInvalid, "keep_data")
+		_, err := rig.Call[api.ActionReply](r, api.VerbDelete, map[string]string{"kind": "vm", "name": "db", "keep_data": "yes"})
+		refusal(r, err, api.CodeInvalid, "keep_data")
 		r.Settle()
 		if len(writes()) > 0 {
 			t.Errorf("wrote %q", writes())
@@ -55,7 +56,7 @@ func heldDelete(r *rig.Rig) (unlock func()) {
 	r.Mark("vm db", "scsi1", "precious")
 	vmid := r.Status("vm db").VMID
 	r.Must(r.Sim.SetLock(vmid, "backup"))
-	r.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "db", DeleteData: true})
+	r.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "db", DeleteData: true})
 	r.Await("vm db", status.Locked)
 	return func() { r.Must(r.Sim.SetLock(vmid, "")) }
 }
@@ -77,7 +78,7 @@ func TestAnAbortCancelsADelete(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		unlock := heldDelete(r)
 		writes := r.Writes()
-		r.Do(bus.VerbAbort, rig.On("vm db"))
+		r.Do(api.VerbAbort, rig.On("vm db"))
 		unlock()
 		time.Sleep(time.Minute)
 		r.Await("vm db", status.Converged)
@@ -98,8 +99,8 @@ func TestReleasingEverythingLeavesGuestsThatRunWithoutUs(t *testing.T) {
 `)
 		r.Mark("vm db", "scsi1", "precious")
 		vmid := r.Status("vm db").VMID
-		r.Do(bus.VerbPause, bus.ActionRequest{All: true})
-		if reply := r.Do(bus.VerbRelease, bus.ActionRequest{All: true}); len(reply.Notes) == 0 {
+		r.Do(api.VerbPause, api.ActionRequest{All: true})
+		if reply := r.Do(api.VerbRelease, api.ActionRequest{All: true}); len(reply.Notes) == 0 {
 			t.Error("the reply does not say that the Disk's holder remains")
 		}
 		r.Until("nothing is stored", func() bool { return len(r.Get("").Resources) == 0 })

@@ -10,10 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const image = "kind: Image\nname: os\nmatch: os-*.raw\n---\n"
@@ -26,7 +27,7 @@ const withData = "scsi1: {storage: data, size: 2G}"
 
 func refusal(r *rig.Rig, err error, code int, words ...string) []spec.Problem {
 	r.T.Helper()
-	refused, ok := errors.AsType[*bus.APIError](err)
+	refused, ok := errors.AsType[*api.Error](err)
 	if !ok || refused.Code != code {
 		r.T.Fatalf("got %v, want a refusal with code %d", err, code)
 	}
@@ -41,7 +42,7 @@ func refusal(r *rig.Rig, err error, code int, words ...string) []spec.Problem {
 func TestEveryMistakeIsListedAndNothingIsStored(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		_, err := r.TryApply(image+vm("sound", "cores: 1")+vm("a", "memroy: 512")+vm("b", "cores: many"), false)
-		problems := refusal(r, err, bus.CodeInvalid, `did you mean "memory"`)
+		problems := refusal(r, err, api.CodeInvalid, `did you mean "memory"`)
 		if len(problems) != 2 || problems[0].Line != 17 || problems[1].Field != "config.cores" {
 			t.Errorf("the problems are %+v", problems)
 		}
@@ -57,7 +58,7 @@ func TestOneRefusedDocumentKeepsTheOthersOut(t *testing.T) {
 		r.Converge(image + vm("db", withData))
 		writes := r.Writes()
 		_, err := r.TryApply(vm("new", "cores: 1")+vm("db", "scsi1: {storage: data, size: 1G}"), false)
-		problem := refusal(r, err, bus.CodeRefused, "never shrinks")[0]
+		problem := refusal(r, err, api.CodeRefused, "never shrinks")[0]
 		if problem.Line != 13 || problem.Field != "config.scsi1.size" {
 			t.Errorf("the problem is placed at %+v", problem)
 		}
@@ -71,11 +72,11 @@ func TestOneRefusedDocumentKeepsTheOthersOut(t *testing.T) {
 func TestBodiesThatAreNoDocuments(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		for _, body := range []string{"", "# only a comment", "{}", "[]", "null", "\x00\xff", `{"sources": 1}`, `{"sources": [], "adpot": true}`, "kind: [VM"} {
-			for _, verb := range []bus.Verb{bus.VerbApply, bus.VerbPlan} {
+			for _, verb := range []api.Verb{api.VerbApply, api.VerbPlan} {
 				reply, err := r.Conn.Request(verb.Subject(), []byte(body), time.Minute)
 				r.Must(err)
-				var refused bus.APIError
-				if json.Unmarshal(reply.Data, &refused) != nil || refused.Code != bus.CodeInvalid || refused.Message == "" {
+				var refused api.Error
+				if json.Unmarshal(reply.Data, &refused) != nil || refused.Code != api.CodeInvalid || refused.Message == "" {
 					t.Errorf("%s of %q got %s", verb, body, reply.Data)
 				}
 			}
@@ -85,13 +86,13 @@ func TestBodiesThatAreNoDocuments(t *testing.T) {
 
 func TestAPublishGetsItsVerdictAsAnEventAndBlocksNoLaterOne(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
-		r.Must(r.Conn.Publish(bus.DesiredSubject, []byte(vm("bad", "memroy: 512"))))
-		r.Must(r.Conn.Publish(bus.DesiredSubject, []byte("\uFEFF"+strings.ReplaceAll(image+vm("good", "cores: 1"), "\n", "\r\n"))))
+		r.Must(r.Conn.Publish(api.DesiredSubject, []byte(vm("bad", "memroy: 512"))))
+		r.Must(r.Conn.Publish(api.DesiredSubject, []byte("\uFEFF"+strings.ReplaceAll(image+vm("good", "cores: 1"), "\n", "\r\n"))))
 		if !r.Has("vm good") || r.Has("vm bad") {
 			t.Fatalf("right after the publishes, there is:\n%s", r.Statuses())
 		}
 		r.Await("vm good", status.ImageMissing)
-		if !slices.ContainsFunc(r.Audits(), func(a bus.Audit) bool { return a.Type == bus.AuditRejected && a.Problems[0].Name == "bad" }) {
+		if !slices.ContainsFunc(r.Audits(), func(a api.Audit) bool { return a.Type == api.AuditRejected && a.Problems[0].Name == "bad" }) {
 			t.Error("no event tells of the rejection")
 		}
 	})
@@ -101,7 +102,7 @@ func TestAPublishWaitsForAnOrchestrator(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		r.AddImage("pve1", "os-1.raw", "v1")
 		r.Crash()
-		_, err := r.Conn.Request(bus.DesiredSubject, []byte(image+vm("web", "cores: 1")), time.Minute)
+		_, err := r.Conn.Request(api.DesiredSubject, []byte(image+vm("web", "cores: 1")), time.Minute)
 		r.Must(err)
 		r.Restart()
 		r.Await("vm web", status.Converged)
@@ -127,7 +128,7 @@ func TestADumpAppliesBackUnchangedAndHoldsNoPassword(t *testing.T) {
 	rig.Run(t, rig.Options{}, func(r *rig.Rig) {
 		r.AddImage("pve1", "os-1.raw", "v1")
 		r.Converge(image + vm("web", "cipassword: correct-horse\n  ide2: {cloudinit: data}"))
-		dump, err := rig.Call[bus.DocumentsReply](r, bus.VerbDump, struct{}{})
+		dump, err := rig.Call[api.DocumentsReply](r, api.VerbDump, struct{}{})
 		r.Must(err)
 		if strings.Contains(dump.YAML, "correct-horse") || len(dump.Notes) != 1 {
 			t.Errorf("the dump is %+v", dump)
@@ -135,7 +136,7 @@ func TestADumpAppliesBackUnchangedAndHoldsNoPassword(t *testing.T) {
 		writes := r.Writes()
 		reply, err := r.TryApply(dump.YAML, false)
 		r.Must(err)
-		if slices.ContainsFunc(reply.Results, func(a bus.Applied) bool { return a.Result != bus.Unchanged }) {
+		if slices.ContainsFunc(reply.Results, func(a api.Applied) bool { return a.Result != api.Unchanged }) {
 			t.Errorf("the results are %v", reply.Results)
 		}
 		r.RestartEmpty()
@@ -154,7 +155,7 @@ func TestDocumentsAreStoredWhileProxmoxIsAway(t *testing.T) {
 		r.Apply(vm("web", "tags: new"))
 		r.Await("vm web", status.Unreachable)
 		_, err := r.TryPlan(vm("web", "tags: new"), false)
-		refusal(r, err, bus.CodeUnavailable, "Proxmox cannot be read")
+		refusal(r, err, api.CodeUnavailable, "Proxmox cannot be read")
 
 		r.Sim.ReturnNode("pve1")
 		r.Await("vm web", status.Converged)

@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestAWriteThatProxmoxAcceptsAndIgnoresIsReportedAndBacksOff(t *testing.T) {
@@ -59,8 +60,8 @@ func TestAChangedProfileEndsAFailureAsAChangedDocumentDoes(t *testing.T) {
 		if r.Status("vm web").Digest != next {
 			t.Errorf("it is %+v", r.Status("vm web"))
 		}
-		if !slices.ContainsFunc(r.Audits(), func(a bus.Audit) bool {
-			return a.Type == bus.AuditRollout && strings.Contains(a.Message, "1 of 1 guests are up to date with os-2.raw")
+		if !slices.ContainsFunc(r.Audits(), func(a api.Audit) bool {
+			return a.Type == api.AuditRollout && strings.Contains(a.Message, "1 of 1 guests are up to date with os-2.raw")
 		}) {
 			t.Error("no event tells of the rollout's end")
 		}

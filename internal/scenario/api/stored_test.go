@@ -8,10 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // The file is what version 1 stores. It never changes: every later release must open it.
@@ -39,7 +40,7 @@ func TestStateOfVersion1OpensWhole(t *testing.T) {
 		if !r.Get("").Paused {
 			t.Error("the pause of everything is forgotten")
 		}
-		r.Do(bus.VerbResume, bus.ActionRequest{All: true})
+		r.Do(api.VerbResume, api.ActionRequest{All: true})
 		r.AwaitGone("vm leaving")
 		r.Await("vm again", status.Converged)
 		r.Await("vm gone", status.GuestGone)

@@ -7,16 +7,18 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // rival is a second orchestrator on the rig's cluster, with a store of its own.
@@ -62,13 +64,13 @@ func startRival(r *rig.Rig) *rival {
 
 // apply returns once both orchestrators have had the time to notice each other.
 func (v *rival) apply(documents string, adopt bool) {
-	_, err := bus.Call[bus.ApplyReply](v.r.T.Context(), v.conn, bus.VerbApply, bus.ApplyRequest{Sources: []spec.Source{{Text: documents}}, Adopt: adopt})
+	_, err := bus.Call[api.ApplyReply](v.r.T.Context(), v.conn, api.VerbApply, api.ApplyRequest{Sources: []spec.Source{{Text: documents}}, Adopt: adopt})
 	v.r.Must(err)
 	time.Sleep(3 * time.Minute)
 }
 
-func (v *rival) resources() []bus.Resource {
-	reply, err := bus.Call[bus.GetReply](v.r.T.Context(), v.conn, bus.VerbGet, bus.GetRequest{})
+func (v *rival) resources() []api.Resource {
+	reply, err := bus.Call[api.GetReply](v.r.T.Context(), v.conn, api.VerbGet, api.GetRequest{})
 	v.r.Must(err)
 	return reply.Resources
 }
@@ -105,9 +107,9 @@ func TestASecondStoreWithAnotherDocumentWritesNothing(t *testing.T) {
 					second.want(status.OtherStore)
 
 					ref := second.resources()[0].Ref
-					_, err := bus.Call[bus.ActionReply](r.T.Context(), second.conn, bus.VerbDelete, bus.ActionRequest{Kind: ref.Kind.Word(), Name: ref.Name, DeleteData: true})
-					refusal(r, err, bus.CodeRefused, "another store")
-					_, err = bus.Call[bus.ActionReply](r.T.Context(), second.conn, bus.VerbRelease, rig.On(ref.String()))
+					_, err := bus.Call[api.ActionReply](r.T.Context(), second.conn, api.VerbDelete, api.ActionRequest{Kind: ref.Kind.Word(), Name: ref.Name, DeleteData: true})
+					refusal(r, err, api.CodeRefused, "another store")
+					_, err = bus.Call[api.ActionReply](r.T.Context(), second.conn, api.VerbRelease, rig.On(ref.String()))
 					r.Must(err)
 					r.Until("the second has let go", func() bool { return len(second.resources()) == 0 })
 					if r.Await(ref.String(), status.Converged); second.writes.Load() > 0 || len(writes()) > 0 {

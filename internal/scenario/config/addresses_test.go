@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
@@ -86,7 +87,7 @@ func TestAGuestsStatusHasTheAddressesOnItsOwnNICs(t *testing.T) {
 				s.hasAddresses(ref, "192.0.2.8")
 
 				report(firstMAC + " 192.0.2.9")
-				s.Do(bus.VerbRestart, rig.On(ref))
+				s.Do(api.VerbRestart, rig.On(ref))
 				s.Until("it is ready", func() bool { return s.Status(ref).Phase == "Ready" })
 				s.hasAddresses(ref, "192.0.2.9")
 

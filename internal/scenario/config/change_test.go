@@ -5,10 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const nic = " net0: virtio,bridge=vmbr0"
@@ -43,7 +44,7 @@ func TestAChangeThatNeedsARestartWaitsForOne(t *testing.T) {
 		s.writesNothing(func() { s.Apply(changed) })
 		s.ran(web, 1)
 
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.reach(changed)
 		s.has(web, "cores", "2", "memory", "1024")
 		s.ran(web, 2)
@@ -107,7 +108,7 @@ func TestANewMountPathWaitsForARestart(t *testing.T) {
 		s.has(dns, "mp0", "~mp=/old")
 		s.ran(dns, 1)
 
-		s.Do(bus.VerbRestart, rig.On(dns))
+		s.Do(api.VerbRestart, rig.On(dns))
 		s.reach(moved)
 		s.has(dns, "mp0", "~mp=/new")
 		if s.Marker(dns, "mp0") != "zones" {

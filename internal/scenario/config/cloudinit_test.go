@@ -11,12 +11,13 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/GehirnInc/crypt/sha256_crypt"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -46,7 +47,7 @@ func TestCloudInitChangesNeitherRestartNorRebuild(t *testing.T) {
 			s.T.Errorf("status says %q", notes)
 		}
 
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.expect(web, status.Converged)
 		if notes := s.Status(web).Notes; len(notes) > 0 || len(s.Sim.Imports()) != 1 {
 			s.T.Errorf("status says %q, after the imports %v", notes, s.Sim.Imports())
@@ -94,7 +95,7 @@ func TestASnippetIsOnEveryNodeBeforeTheVMNeedsIt(t *testing.T) {
 		}
 
 		s.RemoveFile("pve2", strings.TrimPrefix(s.Guest(web).Config["cicustom"], "user="))
-		s.Do(bus.VerbRetry, rig.On(web))
+		s.Do(api.VerbRetry, rig.On(web))
 		everywhere(cloudConfig, "pve2")
 
 		s.reach(vm(cloudInit))
@@ -147,7 +148,7 @@ func TestAPasswordIsSentOnlyWhenItHasChanged(t *testing.T) {
 		s.AddSecret("admin", "first")
 		s.Await(web, status.Converged)
 		s.Restart()
-		s.Do(bus.VerbRebuild, rig.On(web))
+		s.Do(api.VerbRebuild, rig.On(web))
 		s.reach(vm(cloudInit, " cipassword: first", " ciuser: admin"))
 		s.steady(s.dump())
 		s.reach(named)
@@ -182,7 +183,7 @@ func TestAPasswordShowsNowhere(t *testing.T) {
 			shown = append(shown, refusal, refusal.Error())
 		}
 		for _, kind := range [][2]string{{"vm", "web"}, {"container", "dns"}} {
-			s.Do(bus.VerbRebuild, bus.ActionRequest{Kind: kind[0], Name: kind[1], Recreate: true})
+			s.Do(api.VerbRebuild, api.ActionRequest{Kind: kind[0], Name: kind[1], Recreate: true})
 			s.expect(kind[0]+" "+kind[1], status.Converged)
 		}
 		if login := s.Sim.ContainerLogin(s.Guest(dns).VMID); login.Password != word+"-second" || s.Guest(web).Config["cipassword"] == "" {
@@ -192,7 +193,7 @@ func TestAPasswordShowsNowhere(t *testing.T) {
 			s.T.Errorf("sent %q", s.passwordsSent())
 		}
 
-		events, err := rig.Call[bus.EventsReply](s.Rig, bus.VerbEvents, bus.EventsRequest{Limit: 1000})
+		events, err := rig.Call[api.EventsReply](s.Rig, api.VerbEvents, api.EventsRequest{Limit: 1000})
 		s.Must(err)
 		metrics, err := s.Metrics.Gather()
 		s.Must(err)

@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestDriftIsCorrectedAndLoggedAndAllElseLeftAlone(t *testing.T) {
@@ -25,7 +26,7 @@ func TestDriftIsCorrectedAndLoggedAndAllElseLeftAlone(t *testing.T) {
 		s.has(web, "onboot", "1", "cores", "2", "net0", "~tag=10", "net0", "~rate=5", "tags", "mine", "scsi5", "~data:", "net3", "~e1000", "description", "~Mine.")
 		s.nothingPending(web)
 		s.ran(web, 1)
-		if !slices.ContainsFunc(s.Audits()[logged:], func(audit bus.Audit) bool {
+		if !slices.ContainsFunc(s.Audits()[logged:], func(audit api.Audit) bool {
 			return strings.Contains(audit.Message, "cores, net0, onboot") && strings.Contains(audit.Why, "differs")
 		}) {
 			s.T.Error("no event tells of the correction")
@@ -61,7 +62,7 @@ func TestARootOnlyOptionWaitsWithTheCommandToRun(t *testing.T) {
 
 		s.change(web, "args", "-smbios 'type=0'")
 		s.expect(web, status.RestartNeeded, "args")
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.reach(changed)
 
 		s.Apply(vm("vmid: 120"))

@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -181,7 +182,7 @@ func (s site) writesNothing(act func()) {
 func (s site) steady(documents string) {
 	s.T.Helper()
 	for ref, planned := range s.Plan(documents) {
-		if planned.Action != bus.PlanNone || planned.Wait != nil {
+		if planned.Action != api.PlanNone || planned.Wait != nil {
 			s.T.Errorf("the plan for %s is not empty: %+v, waiting for %+v", ref, planned, planned.Wait)
 		}
 	}
@@ -221,14 +222,14 @@ func (s site) refuses(documents string, words ...string) {
 
 func (s site) dump() string {
 	s.T.Helper()
-	reply, err := rig.Call[bus.DocumentsReply](s.Rig, bus.VerbDump, struct{}{})
+	reply, err := rig.Call[api.DocumentsReply](s.Rig, api.VerbDump, struct{}{})
 	s.Must(err)
 	return reply.YAML
 }
 
 func (s site) export(vmids ...int) string {
 	s.T.Helper()
-	reply, err := rig.Call[bus.DocumentsReply](s.Rig, bus.VerbExport, bus.ExportRequest{VMIDs: vmids})
+	reply, err := rig.Call[api.DocumentsReply](s.Rig, api.VerbExport, api.ExportRequest{VMIDs: vmids})
 	s.Must(err)
 	return reply.YAML
 }

@@ -9,10 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const stranger = "name: stranger\ncores: 3\nsmbios1: uuid=0b7e6c1a-2f4d-4e8b-9a35-6c1d8e2f7a90\n"
@@ -34,7 +35,7 @@ func TestDeletingADocumentWhoseCreateFailedSparesTheStrangerInItsPlace(t *testin
 		s.seed(pvesim.Seed{VMID: 120, Config: stranger})
 		s.writesNothing(func() {
 			s.expect(web, status.NotOurs, "VM 120")
-			s.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
+			s.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
 			s.AwaitGone(web)
 		})
 	})
@@ -145,7 +146,7 @@ func TestACloneOfOurGuestIsAStranger(t *testing.T) {
 		untouched := s.watch(500)
 		s.AddImage("pve1", "os-2.raw", "version 2")
 		s.reach(vm("onNewImage: replace", " onboot: true"))
-		s.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
+		s.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
 		s.AwaitGone(web)
 		untouched()
 
@@ -172,7 +173,7 @@ func TestAStrangerThatReusesOurVMIDIsLeftAlone(t *testing.T) {
 				s.Must(err)
 				s.expect(web, status.GuestGone, "--recreate")
 
-				s.Do(bus.VerbRebuild, bus.ActionRequest{Kind: "vm", Name: "web", Recreate: true})
+				s.Do(api.VerbRebuild, api.ActionRequest{Kind: "vm", Name: "web", Recreate: true})
 				s.expect(web, status.Converged)
 				untouched()
 				s.guestCount(2)

@@ -7,7 +7,8 @@ import (
 	"regexp"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
@@ -25,8 +26,8 @@ func TestNoDocumentInTheManualIsRefused(t *testing.T) {
 			r.Must(err)
 			for _, block := range yamlBlock.FindAllSubmatch(text, -1) {
 				source, _ := spec.NewSource(page, block[1], func(string) ([]byte, error) { return []byte("#cloud-config"), nil })
-				_, err := rig.Call[bus.PlanReply](r, bus.VerbPlan, bus.ApplyRequest{Sources: []spec.Source{source}})
-				if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code == bus.CodeRefused {
+				_, err := rig.Call[api.PlanReply](r, api.VerbPlan, api.ApplyRequest{Sources: []spec.Source{source}})
+				if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeRefused {
 					t.Errorf("%s\n%s", refusal.Problems, block[1])
 				} else if err == nil {
 					planned++

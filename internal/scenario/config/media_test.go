@@ -5,10 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -33,7 +34,7 @@ func TestAMediumIsChangedLiveAndIsNeverADisk(t *testing.T) {
 
 		s.reach(vm("restart: auto"))
 		s.has(web, "ide2", "", "unused0", "")
-		s.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
+		s.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
 		s.AwaitGone(web)
 		if slices.ContainsFunc(s.Sim.Freed(), func(freed pvesim.FreedVolume) bool { return strings.HasSuffix(freed.VolID, ".iso") }) {
 			s.T.Errorf("freed %v", s.Sim.Freed())
@@ -203,7 +204,7 @@ func TestAnEFIDiskAndATPMAreAddedInPlaceAndKeptThroughARebuild(t *testing.T) {
 		s.Mark(web, "tpmstate0", "keys")
 
 		for _, recreate := range []bool{false, true} {
-			s.Do(bus.VerbRebuild, bus.ActionRequest{Kind: "vm", Name: "web", Recreate: recreate})
+			s.Do(api.VerbRebuild, api.ActionRequest{Kind: "vm", Name: "web", Recreate: recreate})
 			s.expect(web, status.Converged)
 			s.has(web, "efidisk0", "~efitype=4m", "tpmstate0", "~version=v2.0")
 			if s.Marker(web, "efidisk0") != "variables" || s.Marker(web, "tpmstate0") != "keys" {
@@ -239,7 +240,7 @@ func TestThereIsOneCloudInitDriveAfterARollAndAfterAMove(t *testing.T) {
 		s.Apply(moved)
 		s.expect(web, status.RestartNeeded)
 		only("ide0")
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.reach(moved)
 		only("ide2")
 		s.ran(web, 3)

@@ -7,9 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -32,7 +33,7 @@ func (s site) mounted(ref string, want ...string) {
 
 func (s site) restart() {
 	s.T.Helper()
-	s.Do(bus.VerbRestart, rig.On(web))
+	s.Do(api.VerbRestart, rig.On(web))
 	s.expect(web, status.Converged)
 }
 
@@ -117,7 +118,7 @@ func TestANewMountIsInForceBeforeTheBootDiskIsDiscarded(t *testing.T) {
 		s.Apply(documents)
 		s.AddImage("pve1", "os-2.raw", "version 2")
 		s.expect(web, status.RestartNeeded, "before its boot disk is discarded", "pvectl restart vm web")
-		if _, err := s.TryDo(bus.VerbRebuild, rig.On(web)); err == nil || !strings.Contains(err.Error(), "pvectl restart") {
+		if _, err := s.TryDo(api.VerbRebuild, rig.On(web)); err == nil || !strings.Contains(err.Error(), "pvectl restart") {
 			s.T.Errorf("a rebuild gave %v", err)
 		}
 		s.has(web, "cicustom", "")
@@ -305,7 +306,7 @@ func TestThePlanSaysWhatARebuildKeeps(t *testing.T) {
 
 		s.reach(vm(plainData))
 		s.plansNotes(vm(follows, plainData), "keeps no path")
-		if reply := s.Do(bus.VerbRebuild, rig.On(web)); !strings.Contains(strings.Join(reply.Notes, " "), "sets all that is on its boot disk aside") {
+		if reply := s.Do(api.VerbRebuild, rig.On(web)); !strings.Contains(strings.Join(reply.Notes, " "), "sets all that is on its boot disk aside") {
 			s.T.Errorf("the reply says %q", reply.Notes)
 		}
 	})
@@ -342,7 +343,7 @@ func TestAnOlderVMStopsUpgradingAtItsNextRebuildOnly(t *testing.T) {
 		s.AddImage("pve1", "os-3.raw", "version 3")
 		s.Await(web, status.Converged)
 		s.has(web, "ciupgrade", "0", "scsihw", "", "cpu", "")
-		s.Do(bus.VerbRollback, rig.On(web))
+		s.Do(api.VerbRollback, rig.On(web))
 		s.Settle()
 		s.has(web, "ciupgrade", "")
 	})

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 func TestAGuestThatItsNodeStopsIsNotStartedIntoTheShutdown(t *testing.T) {

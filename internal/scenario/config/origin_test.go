@@ -6,9 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func TestClonesComeFromATemplateOfTheSameApply(t *testing.T) {
@@ -244,7 +245,7 @@ func TestWhatCannotBeMadeWaitsBeforeAnythingIsAllocated(t *testing.T) {
 func TestThePlanForANewGuestListsAllThatItGets(t *testing.T) {
 	run(t, func(s site) {
 		documents := vm("pool: prod", "ha: {}", "extra: {warp: 9}", cloudInit, " cipassword: secret", " cicustom: {meta: {text: x}}", " cores: 2")
-		if action := s.Plan(documents)[web].Action; action != bus.PlanCreate {
+		if action := s.Plan(documents)[web].Action; action != api.PlanCreate {
 			s.T.Errorf("the plan is to %s", action)
 		}
 		for _, field := range []string{"pool", "ha", "warp", "ide0", "cipassword", "cicustom.meta", "cores", "scsi0"} {

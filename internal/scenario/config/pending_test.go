@@ -4,9 +4,10 @@ import (
 	"slices"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestAPendingChangeThatTheDocumentTakesBackIsCancelled(t *testing.T) {
@@ -71,7 +72,7 @@ func TestAPendingChangeIsAppliedBeforeAResize(t *testing.T) {
 		s.expect(web, status.RestartNeeded, "scsi1")
 		s.has(web, "scsi1", "~size=1G")
 
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.reach(grown)
 		s.has(web, "scsi1", "~cache=writeback", "scsi1", "~size=3G")
 		s.ran(web, 2)

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/rig"
 )
 
@@ -46,7 +47,7 @@ func TestTheNotesBeginWithOneSentenceForAColleague(t *testing.T) {
 				s.steady(managed)
 
 				vmid := s.Guest(ref).VMID
-				s.Do(bus.VerbRelease, rig.On(ref))
+				s.Do(api.VerbRelease, rig.On(ref))
 				s.AwaitGone(ref)
 				if left, _ := s.Sim.Guest(vmid); strings.TrimSpace(left.Config["description"]) != "Ask Ops." {
 					s.T.Errorf("a release left the notes %q", left.Config["description"])

@@ -8,14 +8,15 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"pgregory.net/rapid"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/spec/spectest"
-	"pve-operator/internal/status"
 )
 
 // For a long run: go test -run Random -rapid.checks 1000 -rapid.seed 0
@@ -112,7 +113,7 @@ func (s site) settlesOn(document *spec.Document, end ending) error {
 			s.Sim.Crash(s.Guest(ref).VMID)
 			time.Sleep(3 * rig.Survey)
 		case restarted:
-			s.Do(bus.VerbRestart, rig.On(ref))
+			s.Do(api.VerbRestart, rig.On(ref))
 		}
 		s.Settle()
 	}
@@ -125,7 +126,7 @@ func (s site) settlesOn(document *spec.Document, end ending) error {
 		return fmt.Errorf("the imports are %v, and the orphans %v", s.Sim.Imports(), s.Orphans())
 	}
 
-	if planned := s.Plan(text)[ref]; planned.Action != bus.PlanNone || planned.Wait != nil {
+	if planned := s.Plan(text)[ref]; planned.Action != api.PlanNone || planned.Wait != nil {
 		return fmt.Errorf("the plan is not empty: %+v", planned)
 	}
 	return s.staysPut(text)

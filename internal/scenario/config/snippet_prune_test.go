@@ -9,10 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // pruned outlasts the time in which a snippet that nothing uses is deleted.
@@ -66,7 +67,7 @@ func TestASnippetThatNothingUsesIsDeletedFromEveryNode(t *testing.T) {
 		s.keepsSnippets("pve2", "b")
 
 		s.AddFile("pve2", strings.TrimPrefix(s.Guest(web).Config["cicustom"], "user="), []byte("edited"))
-		s.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
+		s.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "web", DeleteData: true})
 		s.AwaitGone(web)
 		time.Sleep(pruned)
 		s.keepsSnippets("pve1", "mine")
@@ -87,7 +88,7 @@ func TestASnippetStaysWhileASnapshotOrAnyGuestNamesIt(t *testing.T) {
 
 		s.AsRoot(http.MethodDelete, s.path(web)+"/snapshot/before")
 		s.AsRoot(http.MethodDelete, "/nodes/pve1/qemu/500")
-		s.Do(bus.VerbRelease, rig.On(web))
+		s.Do(api.VerbRelease, rig.On(web))
 		time.Sleep(10*time.Minute + pruned)
 		s.keepsSnippets("pve1", "c")
 	})

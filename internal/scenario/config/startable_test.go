@@ -5,10 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestOptionsWithWhichProxmoxStartsNoVMAreRefused(t *testing.T) {
@@ -69,7 +70,7 @@ func TestThePlanPointsOutWhatMayNotWork(t *testing.T) {
 		notes(vm(cloudInit, " ciuser: admin"), "cloud-init starts over")
 		notes(vm(cloudInit, ` cicustom: {vendor: {text: "#cloud-config"}}`), "only on a new boot disk")
 		notes(vm(cloudInit), "no guest agent tells whether it is mounted")
-		s.Do(bus.VerbPause, rig.On(web))
+		s.Do(api.VerbPause, rig.On(web))
 		old := s.Status(web).Digest
 		notes(vm(cloudInit, "onNewImage: replace"), old.Prefix(12)+" to "+s.AddImage("pve1", "os-1.raw", "other bytes").Prefix(12))
 	})

@@ -4,10 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestAnotherSpellingOfTheSameMeaningWritesNothing(t *testing.T) {
@@ -78,7 +79,7 @@ func TestAVMWithAnISOExportsAdoptsAndIsReleasedAsItWas(t *testing.T) {
 		const ref = "vm talos-worker-1"
 		reply, err := s.TryPlan(exported, true)
 		s.Must(err)
-		if planned := reply.Resources[0]; planned.Action != bus.PlanAdopt || len(planned.Changes) > 0 {
+		if planned := reply.Resources[0]; planned.Action != api.PlanAdopt || len(planned.Changes) > 0 {
 			s.T.Errorf("the plan is %+v", planned)
 		}
 		writes := s.Writes()
@@ -88,7 +89,7 @@ func TestAVMWithAnISOExportsAdoptsAndIsReleasedAsItWas(t *testing.T) {
 		s.steady(exported)
 		s.ran(ref, 1)
 
-		s.Do(bus.VerbRelease, rig.On(ref))
+		s.Do(api.VerbRelease, rig.On(ref))
 		s.AwaitGone(ref)
 		untouched()
 	})

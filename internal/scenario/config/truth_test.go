@@ -6,10 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // A guest is not Ready while we know better.
@@ -32,7 +33,7 @@ func TestAContainerWhoseFileSystemDidNotGrowIsNotReady(t *testing.T) {
 		s.Sim.NextTask("resize", pvesim.Fate{FileSystemFails: true})
 		s.Apply(sized("2G"))
 		s.expect(dns, status.SizeMismatch, "failed to grow its file system")
-		s.Do(bus.VerbRetry, rig.On(dns))
+		s.Do(api.VerbRetry, rig.On(dns))
 		s.expect(dns, status.Converged)
 		s.Sim.NextTask("resize", pvesim.Fate{FileSystemFails: true})
 		s.Apply(sized("3G"))

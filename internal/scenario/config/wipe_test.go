@@ -10,11 +10,12 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -98,13 +99,13 @@ func TestASnippetThatFormatsIsRefusedAtEveryDoor(t *testing.T) {
 		}
 		rejections := func() (count int) {
 			for _, audit := range s.Audits() {
-				if audit.Type == bus.AuditRejected && strings.Contains(audit.Error, advice) {
+				if audit.Type == api.AuditRejected && strings.Contains(audit.Error, advice) {
 					count++
 				}
 			}
 			return count
 		}
-		s.Must(s.Conn.Publish(bus.DesiredSubject, []byte(direct)))
+		s.Must(s.Conn.Publish(api.DesiredSubject, []byte(direct)))
 		s.Until("the published document is rejected too", func() bool { return rejections() == 3 })
 		if s.Has(web) {
 			s.T.Error("it was stored")
@@ -130,7 +131,7 @@ func TestAStoredSnippetThatFormatsHoldsOnlyItsOwnRebuild(t *testing.T) {
 					s.AddImage("pve1", "os-2.raw", "version 2")
 					s.expect(web, status.SnippetFormats, "vendor snippet, line 2", "scsi1", advice)
 					s.wantVersion("vm zed", "version 2")
-					s.Do(bus.VerbRetry, rig.On(web))
+					s.Do(api.VerbRetry, rig.On(web))
 					s.Restart()
 					s.expect(web, status.SnippetFormats)
 					s.wantVersion(web, "version 1")
@@ -154,7 +155,7 @@ func TestARequestedRebuildWaitsUntilTheMendedSnippetIsInPlace(t *testing.T) {
 			run(t, func(s site) {
 				fixed := s.inherit(formatting)
 				boots := s.bootsWith()
-				s.Do(bus.VerbRebuild, bus.ActionRequest{Kind: "vm", Name: "web", Recreate: recreate})
+				s.Do(api.VerbRebuild, api.ActionRequest{Kind: "vm", Name: "web", Recreate: recreate})
 				s.expect(web, status.SnippetFormats, advice)
 
 				s.AsRoot(http.MethodPut, "/storage/local", "content", "import,iso,vztmpl")
@@ -187,7 +188,7 @@ func TestANewInstanceIDWaitsForTheMendedSnippet(t *testing.T) {
 
 		// The instance id is as it was, so neither of these runs the snippet.
 		s.change(web, "cores", "1")
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.expect(web, status.SnippetFormats)
 		s.has(web, "cores", "2")
 		s.ran(web, 2)
@@ -203,7 +204,7 @@ func TestACommandThatFormatsAtEveryBootHoldsARestart(t *testing.T) {
 	run(t, func(s site) {
 		fixed := s.inherit("#cloud-config\nbootcmd: [mkfs.ext4 /dev/sdb]\n")
 		boots := s.bootsWith()
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.expect(web, status.SnippetFormats, "blkid")
 		s.reach(fixed)
 		s.wantBoots(boots(), 1)
@@ -229,7 +230,7 @@ func TestARollbackWaitsForTheMendedSnippet(t *testing.T) {
 		s.editStored(storedVolume)
 		s.Settle()
 		boots := s.bootsWith()
-		s.Do(bus.VerbRollback, rig.On(web))
+		s.Do(api.VerbRollback, rig.On(web))
 		s.expect(web, status.SnippetFormats, "rollback")
 		s.Apply(vm("onNewImage: replace", cloudInit, keptVolume, vendorData(mended)))
 		s.Settle()
@@ -248,7 +249,7 @@ func TestAGuestIsNotMadeAgainAroundADiskThatItsSnippetFormats(t *testing.T) {
 		s.destroy(web)
 		s.Settle()
 		if s.Status(web).Reason == status.GuestGone {
-			s.Do(bus.VerbRebuild, bus.ActionRequest{Kind: "vm", Name: "web", Recreate: true})
+			s.Do(api.VerbRebuild, api.ActionRequest{Kind: "vm", Name: "web", Recreate: true})
 		}
 		s.expect(web, status.SnippetFormats, "first start", advice)
 		s.has(web, "cicustom", "")
@@ -328,7 +329,7 @@ func TestMovingFromTheSnippetToMPNeverRunsItAgain(t *testing.T) {
 		s.Apply(vm("onNewImage: replace", cloudInit, " ciuser: ops", " scsi1: {storage: data, size: 1G, mp: /srv}"))
 		s.expect(web, status.RestartNeeded)
 		s.has(web, "ciuser", "")
-		s.Do(bus.VerbRestart, rig.On(web))
+		s.Do(api.VerbRestart, rig.On(web))
 		s.expect(web, status.Converged)
 		s.has(web, "ciuser", "ops")
 		s.wantVersion(web, "version 2")

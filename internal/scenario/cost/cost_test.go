@@ -10,7 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
@@ -66,7 +67,7 @@ func TestAFleetAtRestCostsFewRequests(t *testing.T) {
 		}
 		wantAtMost(r, "a plan with no changes", 3, func() {
 			for name, planned := range r.Plan(documents) {
-				if planned.Action != bus.PlanNone {
+				if planned.Action != api.PlanNone {
 					r.T.Errorf("the plan for %s is %+v", name, planned)
 				}
 			}

@@ -5,10 +5,11 @@ import (
 	"net/http"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // operation is one thing that the product does, from a settled cluster to another.
@@ -44,8 +45,8 @@ type operation struct {
 type file struct{ name, text string }
 
 type command struct {
-	verb    bus.Verb
-	request bus.ActionRequest
+	verb    api.Verb
+	request api.ActionRequest
 }
 
 const images = `
@@ -190,14 +191,14 @@ func withdrawal(name, ref, document string, broken file, boot, data string) oper
 	return operation{
 		name: name, before: images + document + strings.Replace(document, "name: "+own, "name: cold\nstate: stopped", 1), stopped: twin,
 		prepare: func(r *rig.Rig) {
-			r.Do(bus.VerbPause, rig.On(ref))
+			r.Do(api.VerbPause, rig.On(ref))
 			updatedTo(broken)(r)
-			r.Do(bus.VerbPause, rig.On(twin))
-			r.Do(bus.VerbResume, rig.On(ref))
+			r.Do(api.VerbPause, rig.On(twin))
+			r.Do(api.VerbResume, rig.On(ref))
 			r.Await(ref, status.RolledBack)
 			r.Settle()
 		},
-		command: command{bus.VerbResume, rig.On(twin)},
+		command: command{api.VerbResume, rig.On(twin)},
 		ends:    map[string]status.Reason{ref: status.RolledBack, twin: status.RolloutHalted},
 		holds:   map[string]string{twin + " " + boot: "system 1", twin + " " + data: twin + " " + data},
 	}
@@ -226,7 +227,7 @@ func containerRuns(system string) map[string]string {
 func deletion(ref string, keepData bool) command {
 	request := rig.On(ref)
 	request.KeepData, request.DeleteData = keepData, !keepData
-	return command{bus.VerbDelete, request}
+	return command{api.VerbDelete, request}
 }
 
 // scaling changes the count of a fleet that has had two replicas.
@@ -262,7 +263,7 @@ var operations = []operation{
 		image: brokenDisk, ends: only("vm web", status.RolledBack), holds: vmAloneRuns("system 1"),
 	},
 	{
-		name: "roll back VM", before: vmAndDisk, prepare: updatedTo(newDisk), command: command{bus.VerbRollback, rig.On("vm web")},
+		name: "roll back VM", before: vmAndDisk, prepare: updatedTo(newDisk), command: command{api.VerbRollback, rig.On("vm web")},
 		ends: vmEnds(status.Outdated), holds: vmRuns("system 1"),
 	},
 	{
@@ -272,12 +273,12 @@ var operations = []operation{
 			r.Must(r.Sim.AddReplication(100, "pve2"))
 			updatedTo(newDisk)(r)
 		},
-		command: command{bus.VerbRollback, rig.On("vm web")}, ends: only("vm web", status.Outdated), holds: vmAloneRuns("system 1"),
+		command: command{api.VerbRollback, rig.On("vm web")}, ends: only("vm web", status.Outdated), holds: vmAloneRuns("system 1"),
 	},
 	withdrawal("withdraw from a stopped VM", "vm web", vm, brokenDisk, "scsi0", "scsi1"),
 	{name: "boot VM from a new ISO", before: fromISO, image: file{"live-2.iso", "system 2"}, ends: only("vm web", status.Converged),
 		holds: map[string]string{"vm web scsi1": "vm web scsi1"}, early: func(r *rig.Rig) { r.AddImage("pve1", "live-1.iso", "system 1") }},
-	{name: "restart VM", before: vmAndDisk, command: command{bus.VerbRestart, rig.On("vm web")}, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
+	{name: "restart VM", before: vmAndDisk, command: command{api.VerbRestart, rig.On("vm web")}, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
 	{
 		name: "delete VM and keep data", before: vmAndDisk, command: deletion("vm web", true),
 		ends: map[string]status.Reason{"disk pg": status.Converged, "disk web-scsi1": status.Converged},
@@ -312,7 +313,7 @@ var operations = []operation{
 		image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"), early: lend,
 	},
 	{
-		name: "roll back container", before: containerDoc, prepare: updatedTo(newRoot), command: command{bus.VerbRollback, rig.On("container dns")},
+		name: "roll back container", before: containerDoc, prepare: updatedTo(newRoot), command: command{api.VerbRollback, rig.On("container dns")},
 		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),
 	},
 	withdrawal("withdraw from a stopped container", "container dns", container, brokenRoot, "rootfs", "mp0"),

@@ -6,10 +6,11 @@ import (
 	"sync"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const dns = "container dns"
@@ -80,7 +81,7 @@ func TestAMoveTurnsARecreationBackAndLeavesTheGuestRunning(t *testing.T) {
 				if s := r.Status(dns); s.Reason != status.StepFailed || !strings.Contains(s.Message, "someone moved") {
 					r.T.Fatal(r.Statuses())
 				}
-				r.Do(bus.VerbRetry, rig.On(dns))
+				r.Do(api.VerbRetry, rig.On(dns))
 				r.Await(dns, status.Converged)
 				if !r.Holds(dns, "rootfs", "system 2") || r.Marker(dns, "mp0") != "container dns mp0" || len(r.Orphans()) > 0 {
 					r.T.Errorf("after a retry the guest is %v, among %v", r.Guest(dns).Config, r.Sim.Volumes())

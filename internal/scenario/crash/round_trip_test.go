@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const twoDataDisks = images + vm + "  scsi2: {storage: data, size: 1G}\n"
@@ -71,7 +72,7 @@ func (tr *trial) shuffleIDs() {
 	tr.Mark("vm web", "scsi3", "detached")
 	tr.markers = append(tr.markers, "detached")
 	tr.Converge(tr.before)
-	tr.Do(bus.VerbRebuild, rig.On("vm web"))
+	tr.Do(api.VerbRebuild, rig.On("vm web"))
 	tr.Settle()
 }
 
@@ -129,7 +130,7 @@ func (tr *trial) travel(ref string, tp trip) {
 	tr.Restart()
 	tr.Settle()
 	if tr.Status(ref).Reason == status.StepFailed {
-		tr.Do(bus.VerbRetry, rig.On(ref))
+		tr.Do(api.VerbRetry, rig.On(ref))
 		tr.Settle()
 	}
 	tr.check()

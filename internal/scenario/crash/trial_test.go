@@ -10,13 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 // taskTime outlasts a restart, so the next orchestrator finds the task running.
@@ -106,7 +107,7 @@ func newTrial(r *rig.Rig, op operation) *trial {
 		volid, content := rig.Image(f.name, f.text)
 		tr.AddFile("pve1", volid, content)
 	}
-	tr.Until("the images are listed", func() bool { return len(tr.Get(bus.KindFile).Files) == len(oldFiles) })
+	tr.Until("the images are listed", func() bool { return len(tr.Get(api.KindFile).Files) == len(oldFiles) })
 	if tr.early != nil {
 		tr.early(r)
 	}
@@ -146,7 +147,7 @@ func (tr *trial) begin() {
 		volid, content := rig.Image(tr.image.name, tr.image.text)
 		tr.AddFile("pve1", volid, content)
 	case tr.drain != "":
-		_, err = rig.Call[bus.NodeReply](tr.Rig, bus.VerbDrain, bus.NodeRequest{Node: tr.drain})
+		_, err = rig.Call[api.NodeReply](tr.Rig, api.VerbDrain, api.NodeRequest{Node: tr.drain})
 	case tr.apply != "":
 		_, err = tr.TryApply(tr.apply, false)
 	default:
@@ -234,20 +235,20 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 		ref, s := resource.String(), resource.Status
 		switch {
 		case resource.Kind == spec.KindImage || s.Replicas != nil:
-		case (tr.command.verb == bus.VerbRollback || ref == tr.stopped) && strings.Contains(s.Message, "rescan"):
+		case (tr.command.verb == api.VerbRollback || ref == tr.stopped) && strings.Contains(s.Message, "rescan"):
 			return false // The disk to go back to is in no config.
 		case h == killTask && s.Reason == status.RestartNeeded:
-			tr.Do(bus.VerbRestart, rig.On(ref)) // A hot-plug that died stays pending.
+			tr.Do(api.VerbRestart, rig.On(ref)) // A hot-plug that died stays pending.
 		case s.Phase == status.Failed && (s.Reason != tr.ends[ref] || strings.Contains(s.Message, " on pve1: ")):
 			if s.Reason == status.StepFailed && resource.Kind.IsGuest() && s.Down {
 				tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
 			}
-			tr.Do(bus.VerbRetry, rig.On(ref))
+			tr.Do(api.VerbRetry, rig.On(ref))
 			switch tr.Settle(); {
-			case tr.command.verb == bus.VerbRollback:
+			case tr.command.verb == api.VerbRollback:
 				tr.begin()
 			case tr.ends[ref] == status.RolledBack && tr.Status(ref).Reason == status.RolloutHalted:
-				tr.Do(bus.VerbRetry, rig.On("image "+s.Image)) // The first retry only brought the guest back up.
+				tr.Do(api.VerbRetry, rig.On("image "+s.Image)) // The first retry only brought the guest back up.
 			}
 		}
 	}
@@ -262,7 +263,7 @@ func (tr *trial) reasons() map[string]status.Reason {
 }
 
 func (tr *trial) tryReasons() (map[string]status.Reason, error) {
-	reply, err := rig.Call[bus.GetReply](tr.Rig, bus.VerbGet, bus.GetRequest{})
+	reply, err := rig.Call[api.GetReply](tr.Rig, api.VerbGet, api.GetRequest{})
 	reasons := map[string]status.Reason{}
 	for _, resource := range reply.Resources {
 		if resource.Kind != spec.KindImage {

@@ -5,9 +5,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // A guest that has not opted in with onNewImage may keep its data on its boot disk.
@@ -34,13 +35,13 @@ func onEachAppliance(t *testing.T, scenario func(site, appliance)) {
 
 func TestABootDiskIsDataAtADeleteUnlessItsGuestOptedIn(t *testing.T) {
 	onEachAppliance(t, func(s site, a appliance) {
-		s.declines(bus.VerbDelete, rig.On(a.ref), a.slot, "onNewImage", "--keep-data", "--delete-data")
-		s.do(bus.VerbDelete, deleteData(a.ref))
+		s.declines(api.VerbDelete, rig.On(a.ref), a.slot, "onNewImage", "--keep-data", "--delete-data")
+		s.do(api.VerbDelete, deleteData(a.ref))
 		s.nothingLeft()
 
 		for _, policy := range []string{"replace", "recreate"} {
 			s.Converge(a.document("^onNewImage: " + policy))
-			s.do(bus.VerbDelete, rig.On(a.ref))
+			s.do(api.VerbDelete, rig.On(a.ref))
 			s.nothingLeft()
 		}
 	})
@@ -48,7 +49,7 @@ func TestABootDiskIsDataAtADeleteUnlessItsGuestOptedIn(t *testing.T) {
 
 func TestKeepDataKeepsTheBootDiskOfAGuestThatDidNotOptIn(t *testing.T) {
 	onEachAppliance(t, func(s site, a appliance) {
-		s.do(bus.VerbDelete, keepData(a.ref))
+		s.do(api.VerbDelete, keepData(a.ref))
 		id := s.only("settings").VolID
 		s.expect(!s.Has(a.ref), "%s is still there", a.ref)
 		if a.ref == ct {
@@ -67,24 +68,24 @@ func TestKeepDataKeepsTheBootDiskOfAGuestThatDidNotOptIn(t *testing.T) {
 }
 
 func TestARebuildKeepsTheBootDiskOfAGuestThatDidNotOptIn(t *testing.T) {
-	for name, request := range map[string]func(string) bus.ActionRequest{"replace": rig.On, "recreate": recreate} {
+	for name, request := range map[string]func(string) api.ActionRequest{"replace": rig.On, "recreate": recreate} {
 		t.Run(name, func(t *testing.T) {
 			onEachAppliance(t, func(s site, a appliance) {
 				s.release(2, "")
-				s.do(bus.VerbRebuild, request(a.ref))
+				s.do(api.VerbRebuild, request(a.ref))
 				s.Mark(a.ref, a.slot, "later settings")
-				s.do(bus.VerbRebuild, request(a.ref))
+				s.do(api.VerbRebuild, request(a.ref))
 				s.Mark(a.ref, a.slot, "latest settings")
 				id := s.only("settings").VolID
 				s.says(s.notes(a.ref), "pvectl delete volume "+id)
 				s.expect(s.Status(a.ref).Previous.Until.IsZero(), "the previous disk is %+v", s.Status(a.ref).Previous)
 
-				s.do(bus.VerbRollback, rig.On(a.ref))
+				s.do(api.VerbRollback, rig.On(a.ref))
 				s.has(a.ref, a.slot, "later settings")
 				s.only("latest settings")
-				s.do(bus.VerbDelete, rig.On("volume "+id))
+				s.do(api.VerbDelete, rig.On("volume "+id))
 				s.expect(len(s.Marked("settings")) == 0, "%s is still there", id)
-				s.do(bus.VerbDelete, deleteData(a.ref))
+				s.do(api.VerbDelete, deleteData(a.ref))
 				s.nothingLeft()
 			})
 		})
@@ -94,7 +95,7 @@ func TestARebuildKeepsTheBootDiskOfAGuestThatDidNotOptIn(t *testing.T) {
 func TestKeepPreviousLetsARebuildFreeTheBootDisk(t *testing.T) {
 	onEachAppliance(t, func(s site, a appliance) {
 		s.Converge(a.document("^keepPrevious: 30s"))
-		s.do(bus.VerbRebuild, rig.On(a.ref))
+		s.do(api.VerbRebuild, rig.On(a.ref))
 		s.only("settings")
 		time.Sleep(time.Minute)
 		s.expect(len(s.Marked("settings")) == 0, "the previous disk is still there")
@@ -106,11 +107,11 @@ func TestKeepDataKeepsThePreviousDiskOfAGuestThatDidNotOptIn(t *testing.T) {
 		t.Run(line, func(t *testing.T) {
 			onEachAppliance(t, func(s site, a appliance) {
 				s.Converge(a.document(line))
-				s.do(bus.VerbRebuild, rig.On(a.ref))
-				s.says(strings.Join(s.do(bus.VerbDelete, keepData(a.ref)).Notes, "\n"), "pvectl get volume")
+				s.do(api.VerbRebuild, rig.On(a.ref))
+				s.says(strings.Join(s.do(api.VerbDelete, keepData(a.ref)).Notes, "\n"), "pvectl get volume")
 				id := s.only("settings").VolID
 				s.expect(!s.Has(a.ref) && s.detached()["an earlier boot disk"] == id, "detached: %v", s.detached())
-				s.do(bus.VerbDelete, rig.On("volume "+id))
+				s.do(api.VerbDelete, rig.On("volume "+id))
 				s.expect(len(s.Marked("settings")) == 0, "%s is still there", id)
 			})
 		})
@@ -121,7 +122,7 @@ func TestADestroyedGuestThatDidNotOptInGetsNoBlankBootDiskUnasked(t *testing.T) 
 	onEachAppliance(t, func(s site, a appliance) {
 		s.writesNothing(func() { s.unseen(func() { s.destroy(s.Sim.Guests()[0]) }) })
 		s.is(a.ref, status.GuestGone, "restore", "--recreate")
-		s.do(bus.VerbRebuild, recreate(a.ref))
+		s.do(api.VerbRebuild, recreate(a.ref))
 		s.runs(a.ref, 1)
 
 		s.Converge(a.document("^onNewImage: replace"))

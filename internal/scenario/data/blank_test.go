@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // A blank volume never passes for data under a known name.

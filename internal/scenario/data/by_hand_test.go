@@ -4,9 +4,10 @@ import (
 	"net/http"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestAMissingVolumeIsNeverReplacedByABlankOne(t *testing.T) {
@@ -47,7 +48,7 @@ func TestAVolumeThatWasMovedAndDetachedUnseenIsNotForgotten(t *testing.T) {
 
 		// A name is free again once its volume was deleted on request.
 		s.Converge(vm("a"))
-		s.do(bus.VerbDelete, rig.On("volume "+s.detached()["y"]))
+		s.do(api.VerbDelete, rig.On("volume "+s.detached()["y"]))
 		s.Converge(vm("a", named("scsi2", "y")))
 
 		s.Apply(vm("a", back))
@@ -199,12 +200,12 @@ func TestARollbackNeverTakesADataVolumeForTheEarlierBootDisk(t *testing.T) {
 		s.release(2, "")
 		s.Settle()
 		s.byHand(a, http.MethodDelete, "/snapshot/before")
-		s.do(bus.VerbDelete, rig.On("volume "+s.detached()["an earlier boot disk"]))
+		s.do(api.VerbDelete, rig.On("volume "+s.detached()["an earlier boot disk"]))
 
 		s.withMarkedNames("vm a", vm("a", named("scsi1", "x")), "scsi1", "x")
 		s.expect(s.only("x").VolID == a.Volumes["scsi0"], "the id was not used again")
 		s.Converge(vm("a"))
-		s.declines(bus.VerbRollback, rig.On("vm a"), "no previous boot disk")
+		s.declines(api.VerbRollback, rig.On("vm a"), "no previous boot disk")
 	})
 }
 
@@ -236,8 +237,8 @@ func TestADetachedVolumeKeepsItsNameThroughARestoreFromBeforeARecreation(t *test
 		restore := s.backup(s.Guest("vm a"))
 		s.Converge(vm("a", named("sata0", "z"), named("virtio1", "x"), "scsi3: {disk: pg}", "^restart: auto"))
 		before := s.only("y").VolID
-		s.do(bus.VerbRebuild, rig.On("vm a"))
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, rig.On("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.expect(s.only("y").VolID == before, "the recreation renamed y")
 
 		restore()

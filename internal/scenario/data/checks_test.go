@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func (s site) expect(holds bool, format string, args ...any) {
@@ -114,7 +115,7 @@ func (s site) refuses(documents string, words ...string) {
 	})
 }
 
-func (s site) declines(verb bus.Verb, request bus.ActionRequest, words ...string) {
+func (s site) declines(verb api.Verb, request api.ActionRequest, words ...string) {
 	s.T.Helper()
 	s.writesNothing(func() {
 		_, err := s.TryDo(verb, request)
@@ -127,7 +128,7 @@ func (s site) declines(verb bus.Verb, request bus.ActionRequest, words ...string
 func (s site) detached() map[string]string {
 	s.T.Helper()
 	ids := map[string]string{}
-	for _, volume := range s.Get(bus.KindVolume).Volumes {
+	for _, volume := range s.Get(api.KindVolume).Volumes {
 		ids[cmp.Or(volume.Name, volume.Why)] = volume.Volume
 	}
 	return ids

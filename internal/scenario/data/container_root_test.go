@@ -5,10 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestANewTemplateSwapsOnlyTheRoot(t *testing.T) {
@@ -43,7 +44,7 @@ func TestANewTemplateSwapsOnlyTheRoot(t *testing.T) {
 		s.runs(ct, 2)
 		isAsBefore()
 
-		s.do(bus.VerbRollback, rig.On(ct))
+		s.do(api.VerbRollback, rig.On(ct))
 		s.has(ct, "rootfs", "first root")
 		s.runs(ct, 1)
 		isAsBefore()
@@ -62,9 +63,9 @@ func TestWhatOnlyRootMaySetIsNamedWithItsCommand(t *testing.T) {
 			s.configure(c, setting[0], setting[1])
 			s.Settle()
 		}
-		s.Do(bus.VerbRestart, rig.On(ct))
+		s.Do(api.VerbRestart, rig.On(ct))
 		s.is(ct, status.Converged)
-		s.do(bus.VerbRebuild, recreate(ct))
+		s.do(api.VerbRebuild, recreate(ct))
 		s.is(ct, status.Converged)
 
 		// A token could take a bind mount out, and never put it back.
@@ -98,7 +99,7 @@ func TestACreateOnlyChangeWaitsForARecreationThatKeepsTheVolumes(t *testing.T) {
 			s.runs(ct, version)
 			s.noOrphans()
 		}
-		s.says(strings.Join(s.Do(bus.VerbRebuild, recreate(ct)).Notes, "\n"), "owners of the files")
+		s.says(strings.Join(s.Do(api.VerbRebuild, recreate(ct)).Notes, "\n"), "owners of the files")
 		s.is(ct, status.Converged)
 		isAsBefore(1)
 
@@ -144,7 +145,7 @@ func TestAHandMadeContainerIsAdoptedAndNotRebuiltUntilAsked(t *testing.T) {
 			pvesim.Seed{VMID: 200, Container: true, Running: true, Volumes: true, Config: config(200, "")},
 			pvesim.Seed{VMID: 201, Container: true, Running: true, Volumes: true, Config: config(201, "lxc.idmap: u 0 200000 65536\n")},
 		))
-		exported, err := rig.Call[bus.DocumentsReply](s.Rig, bus.VerbExport, bus.ExportRequest{VMIDs: []int{200, 201}})
+		exported, err := rig.Call[api.DocumentsReply](s.Rig, api.VerbExport, api.ExportRequest{VMIDs: []int{200, 201}})
 		s.Must(err)
 		writes := s.Writes()
 		s.Adopt(exported.YAML)
@@ -161,17 +162,17 @@ func TestAHandMadeContainerIsAdoptedAndNotRebuiltUntilAsked(t *testing.T) {
 			s.is("container c200", status.RebuildNeeded)
 		})
 		s.expect(s.Status("container c200").Digest == "", "its image is not shown as unknown")
-		s.declines(bus.VerbRebuild, rig.On("container c201"), "idmap")
+		s.declines(api.VerbRebuild, rig.On("container c201"), "idmap")
 
-		s.do(bus.VerbRebuild, rig.On("container c200"))
+		s.do(api.VerbRebuild, rig.On("container c200"))
 		s.runs("container c200", 2)
 		s.has("container c200", "mp0", "mp0")
-		s.do(bus.VerbDelete, keepData("container c200"))
+		s.do(api.VerbDelete, keepData("container c200"))
 		s.expect(s.detached()["the original boot disk"] == s.only("rootfs").VolID && s.detached()["mp0"] == s.only("mp0").VolID, "detached: %v", s.detached())
 
 		// Here the root itself is data.
 		s.markAll("container c201", "rootfs")
-		s.do(bus.VerbDelete, keepData("container c201"))
+		s.do(api.VerbDelete, keepData("container c201"))
 		s.expect(!s.Has("container c201") && len(s.Marked("rootfs")) == 2, "the roots are %v", s.Marked("rootfs"))
 		s.noOrphans()
 	})
@@ -197,7 +198,7 @@ func TestAContainerIsMadeFromACloneOrABackup(t *testing.T) {
 			s.runs(ref, 1)
 			s.says(s.Guest(ref).Volumes["mp0"], storage)
 			s.expect(s.Guest(ref).Config["net0"] != c.Config["net0"] && s.Guest(ref).Name == name, "%s is %+v", ref, s.Guest(ref))
-			s.declines(bus.VerbDelete, rig.On(ref), "rootfs", "mp0")
+			s.declines(api.VerbDelete, rig.On(ref), "rootfs", "mp0")
 		}
 	})
 }
@@ -217,7 +218,7 @@ func TestACloneOfARunningContainerWaitsUntilThatStops(t *testing.T) {
 func TestARecreationDoesNotWarnOfOptionsThatProxmoxWrote(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(container("c"))
-		notes := strings.Join(s.do(bus.VerbRebuild, recreate(ct)).Notes, "\n")
+		notes := strings.Join(s.do(api.VerbRebuild, recreate(ct)).Notes, "\n")
 		s.expect(!strings.Contains(notes, "recreation discards"), "the notes are %q", notes)
 	})
 }
@@ -226,8 +227,8 @@ func TestARootWithTheOwnersOfAnotherUnprivilegedIsNoWayBack(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(container("c", optedIn))
 		s.Apply(container("c", optedIn, privileged))
-		s.do(bus.VerbRebuild, recreate(ct))
+		s.do(api.VerbRebuild, recreate(ct))
 		s.is(ct, status.Converged)
-		s.declines(bus.VerbRollback, rig.On(ct), "before unprivileged was changed", "--recreate")
+		s.declines(api.VerbRollback, rig.On(ct), "before unprivileged was changed", "--recreate")
 	})
 }

@@ -6,11 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (
@@ -24,7 +25,7 @@ func (s site) restartFor(document string, words ...string) {
 		s.Apply(document)
 		s.is(ct, status.RestartNeeded, append(words, "pvectl restart container c")...)
 	})
-	s.Do(bus.VerbRestart, rig.On(ct))
+	s.Do(api.VerbRestart, rig.On(ct))
 	s.is(ct, status.Converged)
 }
 
@@ -72,7 +73,7 @@ func TestAMountPointIsNotMountedOverOneThatIsStillThere(t *testing.T) {
 		s.Apply(container("c", "mp1: {name: y, storage: data, size: 1G, mp: /x}"))
 		s.is(ct, status.RestartNeeded)
 		s.lacks(ct, "mp1")
-		s.Do(bus.VerbRestart, rig.On(ct))
+		s.Do(api.VerbRestart, rig.On(ct))
 		s.is(ct, status.Converged)
 		s.has(ct, "mp1", "", "unused0", "x")
 	})
@@ -94,7 +95,7 @@ func TestARootIsGrownAndMovedAndStaysDisposable(t *testing.T) {
 		s.is(ct, status.Converged)
 		s.runs(ct, 2)
 		s.says(s.Guest(ct).Config["rootfs"], "local-zfs:", "size=2G")
-		s.do(bus.VerbDelete, rig.On(ct))
+		s.do(api.VerbDelete, rig.On(ct))
 		s.nothingLeft()
 	})
 }
@@ -139,12 +140,12 @@ func TestAContainerIsNeverPoweredOffUnlessItsDocumentAllows(t *testing.T) {
 		s.staysUp(ct, func() {
 			s.Apply(container("c", "^restart: auto", "tty: 4", named("mp0", "x")))
 			s.is(ct, status.ShutdownTimeout)
-			s.Do(bus.VerbDelete, keepData(ct))
+			s.Do(api.VerbDelete, keepData(ct))
 			s.Until("the shutdown has timed out again", func() bool { step := s.Status(ct).Step; return step != nil && step.Error != "" })
-			s.do(bus.VerbAbort, rig.On(ct))
+			s.do(api.VerbAbort, rig.On(ct))
 		})
 		s.Apply(container("c", "^restart: auto", "^shutdown: {force: true}", "tty: 4", named("mp0", "x")))
-		s.Do(bus.VerbRetry, rig.On(ct))
+		s.Do(api.VerbRetry, rig.On(ct))
 		s.is(ct, status.Converged)
 		s.expect(s.Guest(ct).Config["tty"] == "4", "the change is not in force")
 	})

@@ -6,19 +6,20 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestKeepDataMakesDisksOfAVMsVolumes(t *testing.T) {
 	onEachStorage(t, func(s site, storage string) {
 		s.withEverything(storage, "replace")
-		s.declines(bus.VerbDelete, rig.On("vm a"), "--keep-data or --delete-data", "scsi1", "tpmstate0", "virtio5", "unused0")
+		s.declines(api.VerbDelete, rig.On("vm a"), "--keep-data or --delete-data", "scsi1", "tpmstate0", "virtio5", "unused0")
 
-		s.says(strings.Join(s.do(bus.VerbDelete, keepData("vm a")).Notes, "\n"), "scsi1 becomes disk a-scsi1", "becomes disk a-old")
+		s.says(strings.Join(s.do(api.VerbDelete, keepData("vm a")).Notes, "\n"), "scsi1 becomes disk a-scsi1", "becomes disk a-old")
 		s.expect(!s.Has("vm a"), "it is not gone")
 		for name, marker := range map[string]string{"a-scsi1": "scsi1", "a-old": "old", "a-virtio5": "virtio5", "a-tpmstate0": "tpmstate0", "pg": "scsi2"} {
 			found := s.Status("disk " + name)
@@ -37,7 +38,7 @@ func TestDisksThatWereKeptFromOneVolumeIdStayApart(t *testing.T) {
 			s.withMarkedNames("vm a", document, "scsi1", marker)
 			id := s.only(marker).VolID
 			s.refuses(diskFrom("p", id)+diskFrom("q", id), "takes over the same volume")
-			s.do(bus.VerbDelete, keepData("vm a"))
+			s.do(api.VerbDelete, keepData("vm a"))
 		}
 		s.Converge(vm("b", "scsi1: {disk: a-x}", "scsi2: {disk: a-x-2}"))
 		s.has("vm b", "scsi1", "first", "scsi2", "second")
@@ -49,9 +50,9 @@ func TestAnApplyThatMakesABlankVolumeNamesTheDataThatWasKept(t *testing.T) {
 		document := vm("a", named("scsi1", "x"))
 		for range 2 {
 			s.Converge(document)
-			s.do(bus.VerbDelete, keepData("vm a"))
+			s.do(api.VerbDelete, keepData("vm a"))
 		}
-		s.do(bus.VerbDelete, rig.On("disk a-x"))
+		s.do(api.VerbDelete, rig.On("disk a-x"))
 		for _, wanted := range []bool{true, false} {
 			reply, err := s.TryApply(document, false)
 			s.Must(err)
@@ -64,7 +65,7 @@ func TestAnApplyThatMakesABlankVolumeNamesTheDataThatWasKept(t *testing.T) {
 func TestADiskInUseIsNotReleased(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(disk("pg", "ceph", "1G") + vm("a", "scsi1: {disk: pg}"))
-		s.declines(bus.VerbRelease, rig.On("disk pg"), "vm a has it in scsi1")
+		s.declines(api.VerbRelease, rig.On("disk pg"), "vm a has it in scsi1")
 	})
 }
 
@@ -73,7 +74,7 @@ func TestDeleteDataFreesOwnVolumesAndNoDisk(t *testing.T) {
 		s.withEverything("data", "replace")
 		s.release(2, "")
 		s.Settle()
-		s.do(bus.VerbDelete, deleteData("vm a"))
+		s.do(api.VerbDelete, deleteData("vm a"))
 		s.only("scsi2")
 		s.expect(len(s.Sim.Volumes()) == 1 && len(s.Sim.Guests()) == 1, "left over: %v and %v", s.Sim.Guests(), s.Sim.Volumes())
 	})
@@ -83,7 +84,7 @@ func TestADetachedVolumeAloneNeedsAFlag(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
 		s.Converge(vm("a"))
-		s.declines(bus.VerbDelete, rig.On("vm a"), "unused0", "unused1", "--keep-data")
+		s.declines(api.VerbDelete, rig.On("vm a"), "unused0", "unused1", "--keep-data")
 	})
 }
 
@@ -96,7 +97,7 @@ func TestADataVolumeWithTheBootDisksIdIsNotDisposable(t *testing.T) {
 			s.configure(a, "virtio0", "local-lvm:1")
 		})
 		s.expect(s.Guest("vm a").Volumes["virtio0"] == a.Volumes["scsi0"], "the id was not used again")
-		s.declines(bus.VerbDelete, rig.On("vm a"), "virtio0", "--keep-data")
+		s.declines(api.VerbDelete, rig.On("vm a"), "virtio0", "--keep-data")
 	})
 }
 
@@ -105,13 +106,13 @@ func TestARootAsSmallAsAPlaceholderIsStillData(t *testing.T) {
 		s.Converge(container("c", "rootfs: {image: ct, storage: data, size: 16M}"))
 		s.Mark(ct, "rootfs", "installed")
 		document := container("c", fmt.Sprint("^vmid: ", s.Guest(ct).VMID), "rootfs: {image: ct, storage: data, size: 16M}")
-		s.do(bus.VerbRelease, rig.On(ct))
+		s.do(api.VerbRelease, rig.On(ct))
 		_, err := s.TryApply(document, true)
 		s.Must(err)
 		s.Settle()
 
-		s.declines(bus.VerbDelete, rig.On(ct), "rootfs", "--keep-data")
-		s.do(bus.VerbRebuild, recreate(ct))
+		s.declines(api.VerbDelete, rig.On(ct), "rootfs", "--keep-data")
+		s.do(api.VerbRebuild, recreate(ct))
 		s.is(ct, status.Converged)
 		s.only("installed")
 	})
@@ -128,7 +129,7 @@ func TestAVolumeIsNotCalledDeletedWhenItsGuestSlipsAway(t *testing.T) {
 			}
 			return next()
 		})
-		_, err := s.TryDo(bus.VerbDelete, rig.On("volume "+volume))
+		_, err := s.TryDo(api.VerbDelete, rig.On("volume "+volume))
 		s.expect(err != nil && strings.Contains(err.Error(), "no longer bears our mark"), "the delete answered %v", err)
 		s.only("x")
 	})
@@ -139,19 +140,19 @@ func TestADeleteHandlesOrNamesWhatHoldsAGuest(t *testing.T) {
 		s.Must(s.Sim.AddPool("prod"))
 		lines := []string{"^ha: {}", "^pool: prod", "scsi0: {image: os, storage: ceph, size: 1G}", "scsi1: {storage: ceph, size: 1G}"}
 		s.Converge(vm("a", append(lines, "protection: true")...) + vm("b", "scsi0: {image: os, storage: local-zfs, size: 1G}"))
-		s.declines(bus.VerbDelete, deleteData("vm a"), "protected", "protection: false")
+		s.declines(api.VerbDelete, deleteData("vm a"), "protected", "protection: false")
 		s.Converge(vm("a", append(lines, "protection: false")...))
 		s.snapshot(s.Guest("vm a"))
-		s.declines(bus.VerbDelete, keepData("vm a"), "snapshot before")
+		s.declines(api.VerbDelete, keepData("vm a"), "snapshot before")
 		s.Must(s.Sim.AddReplication(s.Guest("vm b").VMID, "pve2"))
-		s.declines(bus.VerbDelete, rig.On("vm b"), "replication job")
+		s.declines(api.VerbDelete, rig.On("vm b"), "replication job")
 
 		const tries = 3
 		for range tries {
 			s.Sim.NextTask("qmdestroy", pvesim.Fate{Error: "rbd error: timed out"})
 		}
 		vmid := s.Guest("vm a").VMID
-		s.says(strings.Join(s.Do(bus.VerbDelete, deleteData("vm a")).Notes, "\n"), "pool prod", "out of HA", "firewall rules", "backup job")
+		s.says(strings.Join(s.Do(api.VerbDelete, deleteData("vm a")).Notes, "\n"), "pool prod", "out of HA", "firewall rules", "backup job")
 		s.says(s.Await("vm a", status.StepFailed).Message, "rbd error")
 		s.AwaitGone("vm a")
 		_, exists := s.Sim.Guest(vmid)
@@ -166,7 +167,7 @@ func TestAReleasedGuestKeepsAllThatItHas(t *testing.T) {
 		volumes := len(s.Sim.Volumes())
 		for _, ref := range []string{"vm a", "container c"} {
 			before := s.Guest(ref)
-			s.do(bus.VerbRelease, rig.On(ref))
+			s.do(api.VerbRelease, rig.On(ref))
 			after, _ := s.Sim.Guest(before.VMID)
 			s.expect(!s.Has(ref) && after.Running && !strings.Contains(after.Config["description"], "pve-operator"), "%s is %+v", ref, after)
 		}
@@ -175,8 +176,8 @@ func TestAReleasedGuestKeepsAllThatItHas(t *testing.T) {
 			s.only(slot)
 		}
 
-		_, err := s.TryDo(bus.VerbDelete, rig.On("disk pg"))
-		refusal, refused := errors.AsType[*bus.APIError](err)
+		_, err := s.TryDo(api.VerbDelete, rig.On("disk pg"))
+		refusal, refused := errors.AsType[*api.Error](err)
 		s.expect(refused && strings.Contains(refusal.Message, "attached to VM"), "deleting the Disk of a released guest: %v", err)
 	})
 }
@@ -189,9 +190,9 @@ func TestKeepDataLeavesAContainersVolumesOnAProtectedHolder(t *testing.T) {
 		}
 		s.withMarkedNames("container c", container("c", optedIn, root, mount("mp0", "x"), mount("mp1", "y")), "mp0", "x", "mp1", "y")
 		s.Converge(container("c", optedIn, "^restart: auto", root, mount("mp0", "x")))
-		s.declines(bus.VerbDelete, rig.On("container c"), "mp0", "unused0", "--keep-data")
+		s.declines(api.VerbDelete, rig.On("container c"), "mp0", "unused0", "--keep-data")
 
-		s.do(bus.VerbDelete, keepData("container c"))
+		s.do(api.VerbDelete, keepData("container c"))
 		holders, detached := s.Sim.Guests(), s.detached()
 		s.expect(len(holders) == 1 && holders[0].Config["protection"] == "1" && !holders[0].Running, "the guests are %+v", holders)
 		s.expect(len(detached) == 2 && detached["x"] == s.only("x").VolID && detached["y"] == s.only("y").VolID, "detached: %v", detached)
@@ -199,13 +200,13 @@ func TestKeepDataLeavesAContainersVolumesOnAProtectedHolder(t *testing.T) {
 		s.Converge(container("c", optedIn, root, "mp0: {volume: "+detached["x"]+", mp: /x}"))
 		s.has("container c", "mp0", "x")
 		s.expect(len(s.detached()) == 1, "detached: %v", s.detached())
-		s.declines(bus.VerbDelete, rig.On("volume "+detached["x"]), "container c")
-		s.do(bus.VerbDelete, rig.On("container c"))
+		s.declines(api.VerbDelete, rig.On("volume "+detached["x"]), "container c")
+		s.do(api.VerbDelete, rig.On("container c"))
 
-		s.do(bus.VerbDelete, rig.On("volume "+detached["y"]))
+		s.do(api.VerbDelete, rig.On("volume "+detached["y"]))
 		s.only("x")
 		s.expect(s.Sim.Guests()[0].Config["protection"] == "1", "the holder is left unprotected")
-		s.do(bus.VerbDelete, rig.On("volume "+detached["x"]))
+		s.do(api.VerbDelete, rig.On("volume "+detached["x"]))
 		s.nothingLeft()
 	})
 }
@@ -215,7 +216,7 @@ func TestAContainerWhoseVolumesCannotLeaveBecomesTheirHolder(t *testing.T) {
 		s.withMarkedNames("container c", container("c", "onboot: true", named("mp0", "x")), "mp0", "x")
 		c := s.Guest("container c")
 		s.snapshot(c)
-		s.do(bus.VerbDelete, keepData("container c"))
+		s.do(api.VerbDelete, keepData("container c"))
 		c, _ = s.Sim.Guest(c.VMID)
 		s.expect(!s.Has("container c") && !c.Running && c.Config["protection"] == "1" && c.Config["onboot"] == "0", "it is %+v", c)
 		s.expect(s.detached()["x"] == s.only("x").VolID, "detached: %v", s.detached())
@@ -229,9 +230,9 @@ func TestAReleaseSaysWhichBootDiskCannotBeMadeAgain(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(vm("a", "scsi0: {storage: local-lvm, size: 1G}"))
 		s.Converge(vm("a"))
-		s.do(bus.VerbRebuild, rig.On("vm a"))
-		s.do(bus.VerbRebuild, rig.On("vm a"))
-		s.says(strings.Join(s.do(bus.VerbRelease, rig.On("vm a")).Notes, "\n"), "the original boot disk of vm a", "had from os-1.raw")
+		s.do(api.VerbRebuild, rig.On("vm a"))
+		s.do(api.VerbRebuild, rig.On("vm a"))
+		s.says(strings.Join(s.do(api.VerbRelease, rig.On("vm a")).Notes, "\n"), "the original boot disk of vm a", "had from os-1.raw")
 	})
 }
 
@@ -240,14 +241,14 @@ func TestPlanAndStatusSayWhenABlankVolumeTakesTheNameOfKeptData(t *testing.T) {
 		documents := vm("a", named("scsi1", "x")) + container("c", named("mp0", "y"))
 		s.Converge(documents)
 		s.Mark(ct, "mp0", "y")
-		s.do(bus.VerbDelete, keepData("vm a"))
-		s.do(bus.VerbDelete, keepData(ct))
+		s.do(api.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData(ct))
 
 		s.says(s.planNotes(documents, "vm a"), "scsi1 does not hold", "{disk: a-x}")
 		s.says(s.planNotes(documents, ct), "mp0 does not hold", "{volume: "+s.only("y").VolID+", mp: /y}")
 
 		s.Converge(documents)
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData("vm a"))
 		s.Converge(documents)
 		s.says(s.notes("vm a"), "{disk: a-x}", "{disk: a-x-2}")
 	})
@@ -257,9 +258,9 @@ func TestADetachedVolumeIsListedWithItsSize(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(vm("a", named("scsi1", "x")) + container("c", "^state: stopped", named("mp0", "y"), named("mp1", "z")))
 		s.Converge(vm("a") + container("c", "^state: stopped", named("mp0", "y")))
-		s.do(bus.VerbDelete, keepData(ct))
+		s.do(api.VerbDelete, keepData(ct))
 
-		volumes := s.Get(bus.KindVolume).Volumes
+		volumes := s.Get(api.KindVolume).Volumes
 		s.expect(len(volumes) == 4, "the detached volumes are %+v", volumes)
 		for _, volume := range volumes {
 			s.expect(volume.SizeBytes == int64(option.GiB), "the size is wrong in %+v", volume)

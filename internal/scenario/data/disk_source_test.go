@@ -5,10 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // withWaitingDisk adds to withTwo the Disk pg, which waits for the VM to let go of x.
@@ -29,15 +30,15 @@ func (s site) pgHolds(marker string) {
 }
 
 func TestNoDeleteFreesAVolumeThatADiskWaitsFor(t *testing.T) {
-	for name, request := range map[string]bus.ActionRequest{"delete data": deleteData("vm a"), "keep data": keepData("vm a")} {
+	for name, request := range map[string]api.ActionRequest{"delete data": deleteData("vm a"), "keep data": keepData("vm a")} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s site) {
 				s.withWaitingDisk()
-				s.Do(bus.VerbPause, rig.On("disk pg"))
-				s.says(strings.Join(s.Do(bus.VerbDelete, request).Notes, "\n"), "scsi1 becomes disk pg")
+				s.Do(api.VerbPause, rig.On("disk pg"))
+				s.says(strings.Join(s.Do(api.VerbDelete, request).Notes, "\n"), "scsi1 becomes disk pg")
 				s.Until("the delete waits for the Disk", func() bool { return strings.Contains(s.Status("vm a").Message, "disk pg is taking over") })
 
-				s.do(bus.VerbResume, rig.On("disk pg"))
+				s.do(api.VerbResume, rig.On("disk pg"))
 				s.AwaitGone("vm a")
 				s.pgHolds("x")
 				s.expect((len(s.Marked("y")) == 1) == request.KeepData, "y is in %v", s.Marked("y"))
@@ -50,18 +51,18 @@ func TestADeleteIsRefusedWhileADiskCannotGetItsVolume(t *testing.T) {
 	run(t, func(s site) {
 		s.withWaitingDisk()
 		s.snapshot(s.Guest("vm a"))
-		s.declines(bus.VerbDelete, deleteData("vm a"), "snapshot before", "from becoming a Disk")
+		s.declines(api.VerbDelete, deleteData("vm a"), "snapshot before", "from becoming a Disk")
 	})
 }
 
 func TestAVMAndTheDiskThatItIsGivingAVolumeToAreDeletedTogether(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
-		s.Do(bus.VerbPause, bus.ActionRequest{All: true})
+		s.Do(api.VerbPause, api.ActionRequest{All: true})
 		s.Apply(diskFrom("pg", s.only("x").VolID) + vm("a", usesPG, named("scsi2", "y")))
-		s.Do(bus.VerbDelete, deleteData("vm a"))
-		s.Do(bus.VerbDelete, rig.On("disk pg"))
-		s.do(bus.VerbResume, bus.ActionRequest{All: true})
+		s.Do(api.VerbDelete, deleteData("vm a"))
+		s.Do(api.VerbDelete, rig.On("disk pg"))
+		s.do(api.VerbResume, api.ActionRequest{All: true})
 		s.AwaitGone("disk pg")
 		s.nothingLeft()
 	})
@@ -90,7 +91,7 @@ func TestNothingOfOursChangesAnIDThatADiskWaitsFor(t *testing.T) {
 func TestARecreationKeepsAnIDThatADiskWaitsFor(t *testing.T) {
 	run(t, func(s site) {
 		s.withWaitingDisk()
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.Converge(vm("a", named("scsi2", "y")))
 		s.pgHolds("x")
 		s.has("vm a", "scsi2", "y")
@@ -109,7 +110,7 @@ func TestADiskIsNotMadeOfAnIDThatADestroyOutdates(t *testing.T) {
 			}
 			return next()
 		})
-		s.do(bus.VerbRebuild, recreate(ct))
+		s.do(api.VerbRebuild, recreate(ct))
 		s.expect(len(answer) == 1, "the container was not destroyed")
 		err := <-answer
 		s.expect(err != nil && strings.Contains(err.Error(), "container c is being recreated"), "the apply answered %v", err)
@@ -135,7 +136,7 @@ func TestADiskDoubtsAnIDThatOthersMayHaveGivenToAnotherVolume(t *testing.T) {
 				s.is("disk pg", status.VolumeConflict, "may be other data", c.cause, "--adopt")
 				s.Apply(vm("a"))
 				s.is("disk pg", status.VolumeConflict)
-				s.declines(bus.VerbDelete, deleteData("vm a"), "disk pg", "not clear which")
+				s.declines(api.VerbDelete, deleteData("vm a"), "disk pg", "not clear which")
 
 				s.Converge(diskFrom("pg", s.only("y").VolID))
 				s.pgHolds("y")
@@ -158,7 +159,7 @@ func TestAnApplyWithAdoptSaysThatADoubtedIDIsRight(t *testing.T) {
 func TestALostDiskIsNotAdvisedToTakeItsOldIDAgain(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData("vm a"))
 		holder := s.Guest("disk a-x")
 		s.unseen(func() {
 			s.configure(holder, "protection", "0")

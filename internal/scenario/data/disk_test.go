@@ -7,11 +7,12 @@ import (
 	"sync"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const usesPG = "scsi1: {disk: pg}"
@@ -53,14 +54,14 @@ func TestADiskLivesThroughGrowthReassignmentAndTheEndOfItsUsers(t *testing.T) {
 		s.is("vm b", status.Converged)
 		s.has("vm b", "virtio3", "rows")
 
-		s.do(bus.VerbDelete, rig.On("vm b"))
+		s.do(api.VerbDelete, rig.On("vm b"))
 		s.Converge(disk("pg", storage, "3G"))
 		s.sized("rows", 3*option.GiB)
 		holder = s.Guest("disk pg")
 		s.expect(holder.Config["protection"] == "1" && len(holder.Volumes) == 0, "after growing, the holder is %+v", holder)
 
-		s.do(bus.VerbDelete, rig.On("disk pg"))
-		s.do(bus.VerbDelete, deleteData("vm a"))
+		s.do(api.VerbDelete, rig.On("disk pg"))
+		s.do(api.VerbDelete, deleteData("vm a"))
 		s.nothingLeft()
 	})
 }
@@ -79,8 +80,8 @@ func TestWhatWouldHarmADiskIsRefusedBeforeAnythingChanges(t *testing.T) {
 		s.refuses(disk("pg", "local-zfs", "512M"), "never shrinks", "1G")
 		s.refuses(disk("pg", "ceph", "1G"), "does not move to another storage")
 		s.refuses(strings.Replace(disk("pg", "local-zfs", "1G"), "pve1", "pve2", 1)+vm("a"), "does not move to another node")
-		s.declines(bus.VerbDelete, rig.On("disk pg"), "in use", "vm a")
-		s.declines(bus.VerbDelete, keepData("disk pg"), "release")
+		s.declines(api.VerbDelete, rig.On("disk pg"), "in use", "vm a")
+		s.declines(api.VerbDelete, keepData("disk pg"), "release")
 
 		s.Converge(vm("replica", "scsi0: {image: os, storage: local-zfs, size: 1G}"))
 		s.Must(s.Sim.AddReplication(s.Guest("vm replica").VMID, "pve2"))
@@ -114,7 +115,7 @@ func TestADiskThatAGuestWillNotLetGoOfGoesNowhereElse(t *testing.T) {
 		s.says(s.Await("vm b", status.DiskUnavailable).Message, "still attached to vm a")
 		s.lacks("vm b", "scsi1")
 
-		s.Do(bus.VerbRestart, rig.On("vm a"))
+		s.Do(api.VerbRestart, rig.On("vm a"))
 		s.is("vm b", status.Converged)
 		s.has("vm b", "scsi1", "rows")
 		s.lacks("vm a", "virtio1")
@@ -125,11 +126,11 @@ func TestADiskStaysWithTheSnapshotThatCouldBringItBack(t *testing.T) {
 	run(t, func(s site) {
 		s.withDisk("ceph")
 		a := s.Guest("vm a")
-		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Do(api.VerbPause, rig.On("vm a"))
 		s.Apply(vm("a") + vm("b", usesPG))
 		s.snapshot(a)
 		s.configure(a, "delete", "scsi1")
-		s.Do(bus.VerbResume, rig.On("vm a"))
+		s.Do(api.VerbResume, rig.On("vm a"))
 		s.is("vm a", status.DiskUnavailable, "snapshot before")
 		s.lacks("vm b", "scsi1")
 
@@ -143,7 +144,7 @@ func TestASnapshotThatComesJustAfterWeLookedStillKeepsItsDisk(t *testing.T) {
 	run(t, func(s site) {
 		s.withDisk("ceph")
 		a := s.Guest("vm a")
-		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Do(api.VerbPause, rig.On("vm a"))
 		s.Apply(vm("a") + vm("b", usesPG))
 		s.Settle()
 		var once sync.Once
@@ -154,7 +155,7 @@ func TestASnapshotThatComesJustAfterWeLookedStillKeepsItsDisk(t *testing.T) {
 			}
 			return response
 		})
-		s.Do(bus.VerbResume, rig.On("vm a"))
+		s.Do(api.VerbResume, rig.On("vm a"))
 		s.is("vm a", status.DiskUnavailable, "snapshot before")
 		s.expect(s.Guest("vm a").Config["scsi1"] != "", "the Disk was detached")
 	})
@@ -199,7 +200,7 @@ func TestVolumesThatNoGuestOwnsBecomeDisks(t *testing.T) {
 		s.Converge(diskFrom("x", "local-lvm:vm-900-a") + diskFrom("y", "local-lvm:vm-900-placeholder") + vm("a", "scsi1: {disk: x}", "scsi2: {disk: y}"))
 		s.markAll("vm a", "scsi1", "scsi2")
 		s.Converge(vm("a", "scsi2: {disk: y}"))
-		s.do(bus.VerbDelete, rig.On("disk x"))
+		s.do(api.VerbDelete, rig.On("disk x"))
 		s.has("vm a", "scsi2", "scsi2")
 		s.expect(len(s.Marked("scsi1")) == 0 && len(s.Sim.Volumes()) == 3, "the volumes are %v", s.Sim.Volumes())
 
@@ -214,17 +215,17 @@ func TestAVolumeThatCannotBecomeADiskStaysInItsGuest(t *testing.T) {
 		s.Converge(vm("a", own...))
 		s.markAll("vm a", "scsi1", "scsi2")
 		s.refuses(diskFrom("pg", s.only("scsi2").VolID)+vm("a", own[0], "scsi2: {disk: pg}"), "cannot rename", "another storage")
-		s.declines(bus.VerbDelete, keepData("vm a"), "cannot rename")
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.declines(api.VerbDelete, keepData("vm a"), "cannot rename")
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.has("vm a", "scsi1", "scsi1", "scsi2", "scsi2")
 
 		// The guest's document still wants the volume, which is detached only for the moment.
-		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Do(api.VerbPause, rig.On("vm a"))
 		s.configure(s.Guest("vm a"), "delete", "scsi1")
 		s.Apply(diskFrom("thief", s.only("scsi1").VolID))
 		s.is("disk thief", status.DiskUnavailable, "vm a has", "in scsi1")
-		s.do(bus.VerbResume, rig.On("vm a"))
-		s.do(bus.VerbDelete, rig.On("disk thief"))
+		s.do(api.VerbResume, rig.On("vm a"))
+		s.do(api.VerbDelete, rig.On("disk thief"))
 
 		s.snapshot(s.Guest("vm a"))
 		s.refuses(diskFrom("pg", s.only("scsi1").VolID)+vm("a", usesPG, own[1]), "snapshot before")
@@ -286,7 +287,7 @@ func TestAHolderThatADrainMovedIsBroughtBackToItsVolume(t *testing.T) {
 		s.sized("rows", 2*option.GiB)
 
 		s.Must(s.Sim.Migrate(s.Guest("disk pg").VMID, "pve2"))
-		s.do(bus.VerbDelete, rig.On("disk pg"))
+		s.do(api.VerbDelete, rig.On("disk pg"))
 		s.expect(!s.Has("disk pg") && len(s.Marked("rows")) == 0, "the volume is left: %v", s.Marked("rows"))
 	})
 }
@@ -300,7 +301,7 @@ func TestADiskIsFoundAgainAfterAReleaseOrALostStore(t *testing.T) {
 		s.RestartEmpty()
 		s.writesNothing(func() { newSite(s.Rig).Converge(documents) })
 
-		s.do(bus.VerbRelease, bus.ActionRequest{All: true})
+		s.do(api.VerbRelease, api.ActionRequest{All: true})
 		s.expect(len(s.Get("").Resources) == 0, "not all was released")
 		newSite(s.Rig).refuses(disk(name, "data", "1G"), "looks like the holder", "--adopt")
 		s.Adopt(documents)
@@ -323,8 +324,8 @@ func TestANewDiskNeverTakesAVolumeThatItsHoldersVMIDOwnedAlready(t *testing.T) {
 		s.Converge(disk("new", "local-lvm", "1G") + diskFrom("old", s.only("x").VolID))
 		s.expect(s.Status("disk old").Volume == s.only("x").VolID && s.Status("disk new").SizeBytes == int64(option.GiB), "the volumes are %v", s.Sim.Volumes())
 
-		s.do(bus.VerbDelete, rig.On("disk new"))
-		s.do(bus.VerbDelete, rig.On("disk old"))
+		s.do(api.VerbDelete, rig.On("disk new"))
+		s.do(api.VerbDelete, rig.On("disk old"))
 		s.expect(len(s.Orphans()) == 2, "the strangers that are left: %v", s.Orphans())
 	})
 }
@@ -332,10 +333,10 @@ func TestANewDiskNeverTakesAVolumeThatItsHoldersVMIDOwnedAlready(t *testing.T) {
 func TestADiskDoesNotClaimToBeGrowingWhileItsUserWaits(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(disk("pg", "ceph", "1G") + vm("a", usesPG))
-		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Do(api.VerbPause, rig.On("vm a"))
 		s.Apply(disk("pg", "ceph", "2G"))
 		s.is("disk pg", status.DiskUnavailable, "pvectl describe vm a")
-		s.do(bus.VerbResume, rig.On("vm a"))
+		s.do(api.VerbResume, rig.On("vm a"))
 		s.is("disk pg", status.Converged)
 	})
 }

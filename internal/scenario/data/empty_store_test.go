@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/rig"
 )
@@ -36,7 +37,7 @@ func TestAnExportSaysThatAnotherInstallationManagesAGuest(t *testing.T) {
 		s.Converge(vm("a"))
 		installation = "home"
 		s.RestartEmpty()
-		reply, err := rig.Call[bus.DocumentsReply](r, bus.VerbExport, bus.ExportRequest{All: true})
+		reply, err := rig.Call[api.DocumentsReply](r, api.VerbExport, api.ExportRequest{All: true})
 		s.Must(err)
 		told := slices.ContainsFunc(reply.Notes, func(note string) bool { return strings.Contains(note, `another installation manages it ("work")`) })
 		s.expect(told, "the notes are %q", reply.Notes)

@@ -6,9 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // Volumes that a document names by their id.
@@ -24,7 +25,7 @@ func TestTwoDocumentsDoNotBothAttachAnExistingVolume(t *testing.T) {
 		s.Apply(vm("b", "scsi1: {volume: "+s.Status("disk pg").Volume+"}"))
 		s.is("vm b", status.VolumeConflict, "{disk: NAME}")
 		s.Mark("vm a", "scsi1", "rows")
-		s.do(bus.VerbDelete, deleteData("vm a"))
+		s.do(api.VerbDelete, deleteData("vm a"))
 		s.only("rows")
 	})
 }
@@ -78,7 +79,7 @@ func TestAVolumeKeepsTheIdThatAnotherGuestWaitsFor(t *testing.T) {
 			s.is("vm a", status.VolumeConflict, "vm b names")
 			s.Apply(vm("a", named("scsi1", "x"), named("scsi2", "y")))
 		})
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.is("vm a", status.Converged)
 		s.Converge(vm("a"))
 		s.has("vm b", "scsi1", "x")
@@ -100,10 +101,10 @@ func TestAKeptTPMComesBackAsTheNoteSays(t *testing.T) {
 	run(t, func(s site) {
 		document := vm("a", "tpmstate0: {storage: local-lvm, version: v2.0}")
 		s.withMarkedNames("vm a", document, "tpmstate0", "keys")
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData("vm a"))
 		id := s.only("keys").VolID
 		s.says(s.planNotes(document, "vm a"), "pvectl release disk a-tpmstate0", "{volume: "+id+"}")
-		s.do(bus.VerbRelease, rig.On("disk a-tpmstate0"))
+		s.do(api.VerbRelease, rig.On("disk a-tpmstate0"))
 		s.Converge(vm("a", fmt.Sprintf("tpmstate0: {volume: %s, version: v2.0}", id)))
 		s.has("vm a", "tpmstate0", "keys")
 	})

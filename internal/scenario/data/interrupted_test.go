@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
@@ -25,7 +27,7 @@ func TestDeletingAVolumeEndsWithTheOrchestrator(t *testing.T) {
 		ctx, cancel := context.WithTimeout(s.T.Context(), time.Minute)
 		defer cancel()
 		// A handler that went on asking would keep the rig's clock, and this call, from moving.
-		_, err := bus.Call[bus.ActionReply](ctx, s.Conn, bus.VerbDelete, rig.On("volume "+volume))
+		_, err := bus.Call[api.ActionReply](ctx, s.Conn, api.VerbDelete, rig.On("volume "+volume))
 		s.expect(err != nil && len(s.Marked("x")) == 1, "the delete went on after the crash: %v", err)
 	})
 }

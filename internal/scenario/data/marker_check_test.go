@@ -7,10 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // The promises, checked after each of our writes and each step.
@@ -60,7 +61,7 @@ func (w *world) settle() {
 	for round := range patience {
 		writes := w.Writes()
 		time.Sleep(3 * rig.Survey)
-		working := slices.ContainsFunc(w.Get("").Resources, func(resource bus.Resource) bool {
+		working := slices.ContainsFunc(w.Get("").Resources, func(resource api.Resource) bool {
 			return resource.Status.Phase == status.Working && resource.Status.Reason != status.RollingOut
 		})
 		if len(writes()) == 0 && !working {

@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"regexp"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // Disks that are made of a VM's volumes. One that the VM still wants waits, while
@@ -53,7 +54,7 @@ func (w *world) checkClaims() {
 // dropClaims deletes the Disks that still wait, which must free nothing.
 func (w *world) dropClaims() {
 	for _, marker := range sortedKeys(w.claimed) {
-		if w.claimed[marker] && w.command(bus.VerbDelete, rig.On(claimOf(marker))) {
+		if w.claimed[marker] && w.command(api.VerbDelete, rig.On(claimOf(marker))) {
 			delete(w.claimed, marker)
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 // mend does what the messages tell a person to do: it makes the document say what
@@ -33,7 +34,7 @@ func (w *world) mend(g *subject) {
 	have, _ = w.Sim.Guest(g.vmid)
 	w.apply(true, func() { g.volumes, g.privileged = w.volumesIn(g, have), w.isPrivileged(g) }, g)
 	if w.settle(); !exists && w.Status(g.ref).Reason == status.GuestGone {
-		w.command(bus.VerbRebuild, recreate(g.ref))
+		w.command(api.VerbRebuild, recreate(g.ref))
 		w.settle()
 	}
 	if found := w.Status(g.ref); !w.rough && !slices.Contains(mended, found.Reason) {

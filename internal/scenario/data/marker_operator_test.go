@@ -9,11 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // What an operator does with documents and commands.
@@ -126,7 +127,7 @@ func (w *world) apply(adopt bool, change func(), guests ...*subject) {
 // unanswered restarts an orchestrator that crashed before its reply. The request
 // may have been stored all the same, so it has to be sent again.
 func (w *world) unanswered(err error) bool {
-	if _, refused := errors.AsType[*bus.APIError](err); err == nil || refused {
+	if _, refused := errors.AsType[*api.Error](err); err == nil || refused {
 		return false
 	}
 	w.tell("  no answer: %v", err)
@@ -134,12 +135,12 @@ func (w *world) unanswered(err error) bool {
 	return true
 }
 
-func (w *world) command(verb bus.Verb, request bus.ActionRequest) bool {
+func (w *world) command(verb api.Verb, request api.ActionRequest) bool {
 	w.tell("%s %+v", verb, request)
 	_, err := w.TryDo(verb, request)
 	if w.unanswered(err) {
 		_, err = w.TryDo(verb, request)
-		if refusal, ok := errors.AsType[*bus.APIError](err); ok && refusal.Code == bus.CodeNotFound {
+		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeNotFound {
 			return true // The first delete had been stored.
 		}
 	}
@@ -175,11 +176,11 @@ func (w *world) changeOrRebuild(g *subject) {
 			}
 		}, g)
 	case n < 7:
-		w.command(bus.VerbRebuild, rig.On(g.ref))
+		w.command(api.VerbRebuild, rig.On(g.ref))
 	case n < 8:
 		w.recreate(g)
 	case n < 9:
-		w.command(bus.VerbRollback, rig.On(g.ref))
+		w.command(api.VerbRollback, rig.On(g.ref))
 	default:
 		w.release(g)
 	}
@@ -230,12 +231,12 @@ func (w *world) recreate(g *subject) {
 	gone := w.Status(g.ref).Reason == status.GuestGone
 	if g.isContainer() && !gone {
 		w.apply(false, func() { g.privileged = !g.privileged }, g)
-		if w.command(bus.VerbRebuild, recreate(g.ref)) {
+		if w.command(api.VerbRebuild, recreate(g.ref)) {
 			return
 		}
 		w.apply(false, func() { g.privileged = w.isPrivileged(g) }, g)
 	}
-	if w.command(bus.VerbRebuild, recreate(g.ref)) && gone {
+	if w.command(api.VerbRebuild, recreate(g.ref)) && gone {
 		clear(g.markers)
 	}
 }
@@ -276,7 +277,7 @@ func (w *world) handOver() {
 }
 
 func (w *world) deleteVolume() {
-	volume := pick(w, w.Get(bus.KindVolume).Volumes)
+	volume := pick(w, w.Get(api.KindVolume).Volumes)
 	if volume.Volume == "" {
 		return
 	}
@@ -288,7 +289,7 @@ func (w *world) deleteVolume() {
 			w.breaks("%s is listed as %s, and holds the data of %s", volume.Volume, volume.Name, name)
 		}
 	}
-	if w.command(bus.VerbDelete, rig.On("volume "+volume.Volume)) {
+	if w.command(api.VerbDelete, rig.On("volume "+volume.Volume)) {
 		delete(w.alive, marker)
 		for _, g := range w.guests {
 			if volume.Guest == g.ref {
@@ -300,7 +301,7 @@ func (w *world) deleteVolume() {
 
 // delete deletes a guest with one of the flags or none, and makes it anew.
 func (w *world) delete(g *subject) {
-	request := pick(w, []bus.ActionRequest{rig.On(g.ref), keepData(g.ref), deleteData(g.ref)})
+	request := pick(w, []api.ActionRequest{rig.On(g.ref), keepData(g.ref), deleteData(g.ref)})
 	doomed := slices.DeleteFunc(w.Sim.Volumes(), func(volume pvesim.Volume) bool { return !request.DeleteData || volume.Owner != g.vmid })
 	var markers []string
 	for _, volume := range doomed {
@@ -308,7 +309,7 @@ func (w *world) delete(g *subject) {
 			markers = append(markers, marker)
 		}
 	}
-	if w.rough || !w.command(bus.VerbDelete, request) {
+	if w.rough || !w.command(api.VerbDelete, request) {
 		return
 	}
 	for _, marker := range markers {

@@ -11,9 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"pgregory.net/rapid"
 
-	"pve-operator/internal/bus"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/rig"
 )
@@ -152,12 +153,12 @@ func (w *world) step(g *subject) {
 
 // watchOnly lets a person act while a pause keeps the guest's notes from being written.
 func (w *world) watchOnly(g *subject) {
-	w.command(bus.VerbPause, rig.On(g.ref))
+	w.command(api.VerbPause, rig.On(g.ref))
 	for range 2 + w.random.IntN(3) {
 		w.meddle(g)
 		w.settle()
 	}
-	w.command(bus.VerbResume, rig.On(g.ref))
+	w.command(api.VerbResume, rig.On(g.ref))
 }
 
 // goBack has a person undo some of our changes, with a snapshot or a backup.
@@ -210,9 +211,9 @@ func (w *world) intervene(g *subject) {
 
 // begin starts an operation, which a pause keeps back until the caller is ready for it.
 func (w *world) begin(g *subject) {
-	w.command(bus.VerbPause, rig.On(g.ref))
+	w.command(api.VerbPause, rig.On(g.ref))
 	pick(w, []func(*subject){w.changeOrRebuild, w.recreate, w.release})(g)
-	w.command(bus.VerbResume, rig.On(g.ref))
+	w.command(api.VerbResume, rig.On(g.ref))
 }
 
 func pick[T any](w *world, among []T) (chosen T) {

@@ -4,9 +4,10 @@ import (
 	"net/http"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // leaveOnPVE2 takes some names there, as an aborted migration does. The next one
@@ -68,7 +69,7 @@ func TestDetachedVolumesAreNotKnownByTheirKeysAfterAMigrationAndARestore(t *test
 			s.Converge(vm("a")) // So x has the lower id, and y the lower key.
 			a := s.Guest("vm a")
 			s.leaveOnPVE2("vm-100-disk-0", "vm-100-disk-2")
-			s.Do(bus.VerbPause, rig.On("vm a"))
+			s.Do(api.VerbPause, rig.On("vm a"))
 			move := func() {
 				a.Node = "pve2"
 				s.Must(s.Sim.Migrate(a.VMID, a.Node))
@@ -82,7 +83,7 @@ func TestDetachedVolumesAreNotKnownByTheirKeysAfterAMigrationAndARestore(t *test
 				}
 				s.backup(a)()
 			})
-			s.Do(bus.VerbResume, rig.On("vm a"))
+			s.Do(api.VerbResume, rig.On("vm a"))
 			s.Apply(vm("a", named("scsi1", "x"), named("scsi2", "y")))
 			s.Settle()
 			s.lacks("vm a", "scsi1", "scsi2")

@@ -7,14 +7,15 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // backupDuring rebuilds a guest, and backs it up once it has been started on its new disk.
-func (s site) backupDuring(request bus.ActionRequest, ref string) (restore func()) {
+func (s site) backupDuring(request api.ActionRequest, ref string) (restore func()) {
 	s.T.Helper()
 	g := s.Guest(ref)
 	var once sync.Once
@@ -29,14 +30,14 @@ func (s site) backupDuring(request bus.ActionRequest, ref string) (restore func(
 		return next()
 	})
 	defer stop()
-	s.do(bus.VerbRebuild, request)
+	s.do(api.VerbRebuild, request)
 	return restore
 }
 
 func TestAnOperationThatABackupBringsBackTouchesNoVolume(t *testing.T) {
 	for _, c := range []struct {
 		name, ref, document, gap, slot string
-		request                        bus.ActionRequest
+		request                        api.ActionRequest
 	}{
 		{"replaced VM", "vm a", vm("a"), "scsi1", "scsi2", rig.On("vm a")},
 		{"recreated VM", "vm a", vm("a"), "scsi1", "scsi2", recreate("vm a")},
@@ -49,7 +50,7 @@ func TestAnOperationThatABackupBringsBackTouchesNoVolume(t *testing.T) {
 					document := c.document + "  " + named(c.slot, "x") + "\n"
 					s.withMarkedNames(c.ref, document+"  "+named(c.gap, "gap")+"\n", c.slot, "x")
 					s.Converge(document + "restart: auto\n")
-					s.do(bus.VerbDelete, rig.On("volume "+s.detached()["gap"]))
+					s.do(api.VerbDelete, rig.On("volume "+s.detached()["gap"]))
 					restore := s.backupDuring(c.request, c.ref)
 					g := s.Guest(c.ref)
 
@@ -70,11 +71,11 @@ func TestAnOperationThatABackupBringsBackTouchesNoVolume(t *testing.T) {
 					}
 
 					if s.Status(c.ref).Reason == status.OriginMismatch && store == "lost" {
-						s.do(bus.VerbAbort, rig.On(c.ref))
-						s.do(bus.VerbRetry, rig.On(c.ref))
+						s.do(api.VerbAbort, rig.On(c.ref))
+						s.do(api.VerbRetry, rig.On(c.ref))
 					}
-					s.do(bus.VerbRebuild, rig.On(c.ref))
-					s.do(bus.VerbRebuild, rig.On(c.ref))
+					s.do(api.VerbRebuild, rig.On(c.ref))
+					s.do(api.VerbRebuild, rig.On(c.ref))
 					s.is(c.ref, status.Converged)
 					s.has(c.ref, c.slot, "x")
 				})
@@ -88,17 +89,17 @@ func TestTheBootDiskThatOldNotesKeptIsNoWayBack(t *testing.T) {
 		s.Converge(vm("a"))
 		a := s.Guest("vm a")
 		s.snapshot(a) // It keeps the old boot disk on the guest.
-		s.do(bus.VerbRebuild, rig.On("vm a"))
+		s.do(api.VerbRebuild, rig.On("vm a"))
 		restore := s.backup(a)
 		s.byHand(a, http.MethodDelete, "/snapshot/before")
-		s.do(bus.VerbDelete, rig.On("volume "+a.Volumes["scsi0"]))
+		s.do(api.VerbDelete, rig.On("volume "+a.Volumes["scsi0"]))
 		s.configure(a, "scsi5", "local-lvm:1")
 		s.Mark("vm a", "scsi5", "undeclared")
 		s.Settle()
 
 		s.unseen(restore)
 		s.expect(s.only("undeclared").VolID == a.Volumes["scsi0"], "the data did not get the id of the old boot disk")
-		s.declines(bus.VerbRollback, rig.On("vm a"), "no previous boot disk")
+		s.declines(api.VerbRollback, rig.On("vm a"), "no previous boot disk")
 	})
 }
 
@@ -130,7 +131,7 @@ func TestARestoredVolumeDoesNotPassForTheUnnamedOneThatHadItsSlotSince(t *testin
 		s.withTwo()
 		restore := s.backup(s.Guest("vm a"))
 		s.Converge(vm("a", named("scsi2", "y")))
-		s.do(bus.VerbDelete, rig.On("volume "+s.detached()["x"]))
+		s.do(api.VerbDelete, rig.On("volume "+s.detached()["x"]))
 		s.Converge(vm("a", "scsi1: {storage: local-lvm, size: 1G}", named("scsi2", "y")))
 		s.unseen(restore)
 		s.is("vm a", status.VolumeMissing, "the volume scsi1 is gone")
@@ -145,7 +146,7 @@ func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 		a := s.Guest("vm a")
 		restore := s.backup(a)
 		s.Converge(vm("a", named("scsi3", "x"), named("scsi2", "y"))) // So the old x outlasts the restore, and keeps its id.
-		s.Do(bus.VerbPause, rig.On("vm a"))
+		s.Do(api.VerbPause, rig.On("vm a"))
 		restore()
 		s.Settle()
 		s.Mark("vm a", "scsi1", "restored x")
@@ -153,7 +154,7 @@ func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 		s.byHand(a, http.MethodPut, "/config", "delete", "scsi1,scsi2")
 		s.Settle()
 
-		s.do(bus.VerbResume, rig.On("vm a"))
+		s.do(api.VerbResume, rig.On("vm a"))
 		s.is("vm a", status.Converged)
 		s.has("vm a", "scsi3", "restored x", "scsi2", "restored y")
 	})
@@ -186,11 +187,11 @@ func TestARestoreFromBeforeTwoVolumesTradedSlotsIsNotTakenForAChangeByHand(t *te
 func TestARestoredContainerSaysWhyItsRootMayBeAnother(t *testing.T) {
 	run(t, func(s site) {
 		s.withMarkedNames(ct, container("c", "^onNewImage: replace", named("mp0", "x")), "mp0", "x")
-		s.do(bus.VerbRebuild, rig.On(ct)) // Its root then has an id that a restore would not give it.
+		s.do(api.VerbRebuild, rig.On(ct)) // Its root then has an id that a restore would not give it.
 		s.writesNothing(s.backup(s.Guest(ct)))
 		s.is(ct, status.OriginMismatch, "as after a restore", "no new image replaces", "pvectl rebuild container c")
 
-		s.do(bus.VerbRebuild, rig.On(ct))
+		s.do(api.VerbRebuild, rig.On(ct))
 		s.is(ct, status.Converged)
 		s.has(ct, "mp0", "x")
 		s.expect(s.Status(ct).Follows, "it does not follow its Image again")

@@ -4,10 +4,11 @@ import (
 	"regexp"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // naming is how a storage plugin names the volumes of the storage ceph. Proxmox
@@ -48,12 +49,12 @@ func TestAVolumeThatAPluginNamedCountsAsDataAtADelete(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s site) {
 				s.withPluginVolume(n)
-				s.declines(bus.VerbDelete, rig.On("vm a"), "scsi1", "--keep-data")
+				s.declines(api.VerbDelete, rig.On("vm a"), "scsi1", "--keep-data")
 				s.release(2, "")
 				s.is("vm a", status.Converged)
 				s.runs("vm a", 2)
 				s.has("vm a", "scsi1", "x")
-				s.do(bus.VerbDelete, deleteData("vm a"))
+				s.do(api.VerbDelete, deleteData("vm a"))
 				s.nothingLeft()
 			})
 		})
@@ -63,10 +64,10 @@ func TestAVolumeThatAPluginNamedCountsAsDataAtADelete(t *testing.T) {
 func TestALINSTORVolumeIsHandedOverAsAnyOther(t *testing.T) {
 	run(t, func(s site) {
 		s.withPluginVolume(linstor)
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.only("x")
 		s.has("vm a", "scsi1", "x")
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData("vm a"))
 		s.Converge(vm("b", "scsi1: {disk: a-x}"))
 		s.has("vm b", "scsi1", "x")
 	})
@@ -75,12 +76,12 @@ func TestALINSTORVolumeIsHandedOverAsAnyOther(t *testing.T) {
 func TestAVolumeWhoseNameShowsNoOwnerIsNotHandedOver(t *testing.T) {
 	run(t, func(s site) {
 		s.withPluginVolume(unknown)
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.has("vm a", "scsi1", "x")
-		s.declines(bus.VerbDelete, keepData("vm a"), "ceph:vol0of100", "another storage")
+		s.declines(api.VerbDelete, keepData("vm a"), "ceph:vol0of100", "another storage")
 
 		s.Converge(vm("a", "^onNewImage: replace", named("scsi1", "x")))
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData("vm a"))
 		s.expect(s.Status("disk a-x").Volume == s.only("x").VolID, "the Disk is %+v", s.Status("disk a-x"))
 	})
 }
@@ -91,8 +92,8 @@ func TestAContainerKeepsAVolumeWhoseNameShowsNoOwner(t *testing.T) {
 		s.withMarkedNames(ct, container("c", "^onNewImage: replace", "mp0: {name: x, storage: ceph, size: 1G, mp: /x}"), "mp0", "x")
 		s.Apply(container("c", "^onNewImage: replace", "mp0: {name: x, storage: ceph, size: 1G, mp: /x}", privileged))
 		s.Settle()
-		s.declines(bus.VerbRebuild, recreate(ct), "ceph:vol0of100", "another storage")
-		s.do(bus.VerbDelete, keepData(ct))
+		s.declines(api.VerbRebuild, recreate(ct), "ceph:vol0of100", "another storage")
+		s.do(api.VerbDelete, keepData(ct))
 		s.only("x")
 		s.expect(!s.Has(ct) && s.detached()["x"] == "ceph:vol0of100", "detached: %v", s.detached())
 	})
@@ -102,8 +103,8 @@ func TestAVolumeInAnUnknownOptionCountsAsData(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(vm("a", "^onNewImage: replace"))
 		s.Must(s.Sim.Edit(s.Guest("vm a").VMID, map[string]string{"nvme0": "file=local-lvm:vm-100-disk-7,size=1G"}))
-		s.declines(bus.VerbDelete, rig.On("vm a"), "nvme0", "--delete-data")
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.declines(api.VerbDelete, rig.On("vm a"), "nvme0", "--delete-data")
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.says(s.Guest("vm a").Config["nvme0"], "vm-100-disk-7")
 	})
 }

@@ -6,10 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // withEverything makes a VM that has a marked volume of every kind, and returns
@@ -95,7 +96,7 @@ func TestADestroyIsRefusedWhereSomethingCouldNotBeBroughtBack(t *testing.T) {
 		c := s.Guest(ct)
 		declined := func(words ...string) {
 			s.T.Helper()
-			s.declines(bus.VerbRebuild, recreate(ct), words...)
+			s.declines(api.VerbRebuild, recreate(ct), words...)
 		}
 		s.Must(s.Sim.AddFirewallRule(c.VMID))
 		declined("firewall")
@@ -119,7 +120,7 @@ func TestThePlanSaysWhatARecreationDiscards(t *testing.T) {
 		s.release(2, "")
 		s.is("vm a", status.Outdated)
 		s.says(s.planNotes(vm("a", "^onNewImage: recreate"), "vm a"), "discards", "cpuunits", "net3")
-		s.says(strings.Join(s.do(bus.VerbRebuild, recreate("vm a")).Notes, "\n"), "discards", "cpuunits", "net3")
+		s.says(strings.Join(s.do(api.VerbRebuild, recreate("vm a")).Notes, "\n"), "discards", "cpuunits", "net3")
 		s.runs("vm a", 2)
 	})
 }
@@ -141,7 +142,7 @@ func TestADestroyedGuestIsMadeAgainOnlyIfThatLosesNothing(t *testing.T) {
 		s.has("vm a", "scsi1", "x")
 
 		s.destroy(s.Guest("container stateless"))
-		s.Do(bus.VerbRebuild, recreate("container c"))
+		s.Do(api.VerbRebuild, recreate("container c"))
 		s.is("container c", status.Converged)
 		s.runs("container c", 1)
 		s.runs("container stateless", 1)
@@ -168,13 +169,13 @@ scsi3: data:105/vm-105-disk-3.raw,size=1G
 		s.markAll("vm a", "scsi0", "scsi1", "scsi2", "scsi3")
 		s.Must(s.Sim.Edit(105, map[string]string{"scsi3": ""}))
 
-		s.do(bus.VerbRebuild, rig.On("vm a"))
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, rig.On("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.runs("vm a", 1)
 		s.has("vm a", "scsi1", "scsi1", "scsi2", "scsi2")
-		s.declines(bus.VerbDelete, rig.On("vm a"), "scsi1", "scsi2", "the kept boot disk")
+		s.declines(api.VerbDelete, rig.On("vm a"), "scsi1", "scsi2", "the kept boot disk")
 
-		s.do(bus.VerbDelete, keepData("vm a"))
+		s.do(api.VerbDelete, keepData("vm a"))
 		s.expect(!s.Has("vm a") && s.Status("disk a-scsi2").Volume == s.only("scsi2").VolID, "scsi2 is not a Disk")
 		s.only("scsi1")
 		s.only("scsi3")
@@ -192,16 +193,16 @@ func TestARecreationThatWasAskedForEarlierIsNoLeaveForBlankVolumes(t *testing.T)
 	run(t, func(s site) {
 		s.withTwo()
 		restore := s.backup(s.Guest("vm a"))
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		imports := len(s.Sim.Imports())
 		restore()
 		s.is("vm a", status.Converged)
 		s.expect(len(s.Sim.Imports()) == imports, "the restore made the request count again")
 
-		s.Do(bus.VerbPause, rig.On("vm a"))
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.Do(api.VerbPause, rig.On("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.destroy(s.Guest("vm a"))
-		s.Do(bus.VerbResume, rig.On("vm a"))
+		s.Do(api.VerbResume, rig.On("vm a"))
 		s.is("vm a", status.GuestGone)
 	})
 }

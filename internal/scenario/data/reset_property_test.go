@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 // tinkering is what a document may name, and what a person may then set by hand. A

@@ -9,12 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/setup"
-	"pve-operator/internal/status"
 )
 
 // resettable is a guest with its root and its data on ZFS, which can be replicated.
@@ -98,7 +99,7 @@ func TestARecreationIsRefusedForWhatAnUndoCouldNotPutBack(t *testing.T) {
 		} {
 			vmid := s.Guest(c.ref).VMID
 			s.Must(s.Sim.Edit(vmid, map[string]string{c.key: c.text}))
-			s.declines(bus.VerbRebuild, recreate(c.ref), c.cause, c.key, "replace only its boot disk")
+			s.declines(api.VerbRebuild, recreate(c.ref), c.cause, c.key, "replace only its boot disk")
 			s.Must(s.Sim.Edit(vmid, map[string]string{c.key: ""}))
 		}
 	})
@@ -109,7 +110,7 @@ func TestARecreationKeepsTheRootOnlyOptionsThatItsDocumentNames(t *testing.T) {
 		s.Converge(vm("a"))
 		s.Must(s.Sim.Edit(100, map[string]string{"args": "-no-hpet", "cpuunits": "200"}))
 		s.Converge(vm("a", "args: -no-hpet"))
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.lacks("vm a", "cpuunits")
 		s.says(s.Guest("vm a").Config["args"], "-no-hpet")
 	})
@@ -183,7 +184,7 @@ func TestARecreationResetsAnOptionWhoseChangeIsPending(t *testing.T) {
 		s.Must(s.Sim.Edit(100, map[string]string{"vga": "std,memory=32"}))
 		s.Apply(vm("a", "vga: {type: qxl}"))
 		s.is("vm a", status.RestartNeeded)
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.is("vm a", status.Converged)
 		s.expect(s.Guest("vm a").Config["vga"] == "qxl", "vga is %s", s.Guest("vm a").Config["vga"])
 	})
@@ -210,7 +211,7 @@ func TestAnOptionThatIsChangedDuringARecreationIsLeftAlone(t *testing.T) {
 			}
 			return next()
 		})
-		s.do(bus.VerbRebuild, recreate("vm a"))
+		s.do(api.VerbRebuild, recreate("vm a"))
 		s.lacks("vm a", "sata0")
 		s.says(s.Guest("vm a").Config["cpuunits"], "300")
 	})
@@ -233,7 +234,7 @@ func TestAVMWithNoImageIsResetOnItsOwnDisk(t *testing.T) {
 						}
 						return next()
 					})
-					s.do(bus.VerbRebuild, recreate("vm a"))
+					s.do(api.VerbRebuild, recreate("vm a"))
 					if fails {
 						s.is("vm a", status.RolledBack, "the recreation was undone")
 						s.sameOptions("vm a", before)

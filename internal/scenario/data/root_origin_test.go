@@ -5,10 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func rootOn(storage string, lines ...string) string {
@@ -27,7 +28,7 @@ func (s site) withOriginalInASnapshot(storage string) (rollBack func()) {
 	c := s.Guest(ct)
 	s.snapshot(c)
 	s.Apply(rootOn(storage))
-	s.do(bus.VerbRebuild, rig.On(ct))
+	s.do(api.VerbRebuild, rig.On(ct))
 	s.expect(s.Holds(ct, "rootfs", "version 1"), "it has no new root")
 	return func() {
 		s.rollBack(c)
@@ -46,7 +47,7 @@ func (s site) keepsItsRoot(document string) {
 	s.Adopt(document)
 	s.is(ct, status.Converged)
 	s.has(ct, "rootfs", "original")
-	s.do(bus.VerbRebuild, rig.On(ct))
+	s.do(api.VerbRebuild, rig.On(ct))
 	time.Sleep(time.Minute)
 	s.expect(s.detached()["the original boot disk"] == s.only("original").VolID, "detached: %v", s.detached())
 }
@@ -83,10 +84,10 @@ func TestAnOriginalRootThatCameBackStaysDataOnAnotherNode(t *testing.T) {
 func TestAnOriginalRootThatCameBackIsNotTakenForOneThatWeMoved(t *testing.T) {
 	run(t, func(s site) {
 		rollBack := s.withOriginalInASnapshot("local-lvm")
-		s.Do(bus.VerbPause, rig.On(ct))
+		s.Do(api.VerbPause, rig.On(ct))
 		s.Apply(rootOn("local-zfs"))
 		rollBack()
-		s.Do(bus.VerbResume, rig.On(ct))
+		s.Do(api.VerbResume, rig.On(ct))
 		s.keepsItsRoot(rootOn("local-zfs"))
 	})
 }
@@ -126,13 +127,13 @@ func TestAnOriginalBootDiskThatCameBackIsNotTakenForOursByItsSerial(t *testing.T
 			onNodes(t, 2, func(s site) {
 				document := vm("a", "^vmid: 100", optedIn, "^keepPrevious: 1s")
 				s.Converge(document)
-				s.do(bus.VerbRelease, rig.On("vm a"))
+				s.do(api.VerbRelease, rig.On("vm a"))
 				s.Adopt(document)
 				s.is("vm a", status.Converged)
 				s.Mark("vm a", "scsi0", "original")
 				a := s.Guest("vm a")
 				s.snapshot(a)
-				s.do(bus.VerbRebuild, rig.On("vm a"))
+				s.do(api.VerbRebuild, rig.On("vm a"))
 
 				s.Crash()
 				s.rollBack(a)

@@ -4,10 +4,11 @@ import (
 	"net/http"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 // Proxmox leaves a change of an unusedN pending while a VM runs, and deleting
@@ -74,7 +75,7 @@ func TestKeptDataOutlivesAHolderThatIsStartedAtAnyMoment(t *testing.T) {
 					}
 					return next()
 				})
-				s.Do(bus.VerbDelete, keepData("vm a"))
+				s.Do(api.VerbDelete, keepData("vm a"))
 				s.waitsForItsHolder("disk a-x", "x")
 			})
 		})
@@ -89,7 +90,7 @@ func TestNoDetachedVolumeIsFreedInPlaceOfOneThatIsPendingOverIt(t *testing.T) {
 		s.AsRoot(http.MethodPost, "/nodes/pve1/storage/local-lvm/content", "vmid", "100", "filename", "vm-100-scrap", "size", "4M")
 		s.configure(a, "unused0", "local-lvm:vm-100-scrap")
 		s.Settle()
-		_, err := s.TryDo(bus.VerbDelete, bus.ActionRequest{Kind: bus.KindVolume, Name: "local-lvm:vm-100-scrap"})
+		_, err := s.TryDo(api.VerbDelete, api.ActionRequest{Kind: api.KindVolume, Name: "local-lvm:vm-100-scrap"})
 		s.only("x")
 		s.expect(err != nil, "the delete was accepted")
 		s.says(err.Error(), "unused0", "pending")

@@ -9,7 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
@@ -113,26 +114,26 @@ func diskFrom(name, volume string) string {
 	return fmt.Sprintf("---\n{kind: Disk, name: %s, node: pve1, volume: %q}\n", name, volume)
 }
 
-func keepData(ref string) bus.ActionRequest {
+func keepData(ref string) api.ActionRequest {
 	request := rig.On(ref)
 	request.KeepData = true
 	return request
 }
 
-func deleteData(ref string) bus.ActionRequest {
+func deleteData(ref string) api.ActionRequest {
 	request := rig.On(ref)
 	request.DeleteData = true
 	return request
 }
 
-func recreate(ref string) bus.ActionRequest {
+func recreate(ref string) api.ActionRequest {
 	request := rig.On(ref)
 	request.Recreate = true
 	return request
 }
 
 // do gives a command and settles.
-func (s site) do(verb bus.Verb, request bus.ActionRequest) bus.ActionReply {
+func (s site) do(verb api.Verb, request api.ActionRequest) api.ActionReply {
 	s.T.Helper()
 	reply := s.Do(verb, request)
 	s.Settle()

@@ -6,10 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // A boot disk that is out of its slot has no serial, so nothing but its id tells it from data.
@@ -55,7 +56,7 @@ func (s site) thereAndBack(g pvesim.Guest) {
 func (s site) outlivesTwoImages(markers ...string) {
 	s.T.Helper()
 	if found := s.Status("vm a"); strings.Contains(found.Next, "pvectl abort vm a") {
-		s.do(bus.VerbAbort, rig.On("vm a"))
+		s.do(api.VerbAbort, rig.On("vm a"))
 	}
 	for version := 3; version <= 4; version++ {
 		s.release(version, "")
@@ -105,7 +106,7 @@ func TestAnOldBootDiskThatWasOnlyInferredStaysAndCanBeRolledBackTo(t *testing.T)
 		s.expect(s.detached()["probably an earlier boot disk"] == id, "detached: %v", s.detached())
 		s.says(s.notes("vm a"), id, "look at")
 
-		s.do(bus.VerbRollback, rig.On("vm a"))
+		s.do(api.VerbRollback, rig.On("vm a"))
 		s.runs("vm a", 1)
 		s.says(s.notes("vm a"), "counts as data")
 		s.outlivesTwoImages("old boot disk")

@@ -3,10 +3,11 @@ package data_test
 import (
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestAStorageIsNotTakenForATemplateByItsName(t *testing.T) {
@@ -18,7 +19,7 @@ func TestAStorageIsNotTakenForATemplateByItsName(t *testing.T) {
 		s.Converge(container("c", data))
 		s.Mark(ct, "mp0", "x")
 		s.Apply(container("c", data, privileged))
-		s.do(bus.VerbRebuild, recreate(ct))
+		s.do(api.VerbRebuild, recreate(ct))
 		s.is(ct, status.Converged)
 		s.has(ct, "mp0", "x")
 	})

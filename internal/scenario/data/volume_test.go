@@ -6,10 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // named returns an own volume of 1G that snapshots can cover.
@@ -94,7 +95,7 @@ func TestNamedVolumesChangePlaces(t *testing.T) {
 		s.Apply(vm("a", named("scsi1", "y"), named("sata0", "x")))
 		s.is("vm a", status.RestartNeeded)
 		s.has("vm a", "scsi2", "x")
-		s.do(bus.VerbRestart, rig.On("vm a"))
+		s.do(api.VerbRestart, rig.On("vm a"))
 		s.has("vm a", "sata0", "x")
 
 		s.configure(s.Guest("vm a"), "scsi4", "data:1")
@@ -123,18 +124,18 @@ func TestAVolumeWithoutANameIsKnownByItsSlot(t *testing.T) {
 func TestOnlyTheDetachedVolumeThatIsNamedIsFreed(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
-		s.declines(bus.VerbDelete, rig.On("volume "+s.only("x").VolID), "not a detached volume")
+		s.declines(api.VerbDelete, rig.On("volume "+s.only("x").VolID), "not a detached volume")
 		s.snapshot(s.Guest("vm a"))
 		s.Converge(vm("a"))
 		detached := s.detached()
 		s.expect(len(detached) == 2 && detached["x"] == s.only("x").VolID && detached["y"] == s.only("y").VolID, "detached: %v", detached)
 
-		s.declines(bus.VerbDelete, rig.On("volume "+detached["x"]), "snapshot before")
+		s.declines(api.VerbDelete, rig.On("volume "+detached["x"]), "snapshot before")
 		s.byHand(s.Guest("vm a"), http.MethodDelete, "/snapshot/before")
 		s.Converge(vm("b", "scsi1: {volume: "+detached["y"]+"}"))
-		s.declines(bus.VerbDelete, rig.On("volume "+detached["y"]), "vm b")
+		s.declines(api.VerbDelete, rig.On("volume "+detached["y"]), "vm b")
 
-		s.do(bus.VerbDelete, rig.On("volume "+detached["x"]))
+		s.do(api.VerbDelete, rig.On("volume "+detached["x"]))
 		s.expect(len(s.Marked("x")) == 0, "x is not freed")
 		s.has("vm b", "scsi1", "y")
 

@@ -4,9 +4,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestFirstStartsKeepTheirOrder(t *testing.T) {
@@ -31,13 +32,13 @@ func TestOnlyAFirstStartWaits(t *testing.T) {
 			s.T.Error("it has started")
 		}
 		mend()
-		s.Do(bus.VerbRetry, rig.On("vm dns"))
+		s.Do(api.VerbRetry, rig.On("vm dns"))
 		s.Await("vm app", status.Converged)
 
 		s.refuses(vm.document("dns", "vmid: 100", "after: vm/app"), "none could ever start first")
 		s.deleteWithData("vm dns")
 		s.AwaitGone("vm dns")
-		s.Do(bus.VerbRestart, rig.On("vm app"))
+		s.Do(api.VerbRestart, rig.On("vm app"))
 		s.Converge(images)
 		s.refuses(vm.document("app", "after: vm/dns"), "there is no vm dns")
 	})

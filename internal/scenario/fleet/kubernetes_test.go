@@ -9,10 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const example = "../../../examples/kubernetes.yaml"
@@ -30,7 +31,7 @@ func TestTheKubernetesExampleThroughItsLife(t *testing.T) {
 			text = regexp.MustCompile(`health: .*`).ReplaceAllString(text, "health: agent")
 			source, problems := spec.NewSource(example, []byte(text), func(path string) ([]byte, error) { return os.ReadFile(filepath.Join(filepath.Dir(example), path)) })
 			s.Must(problems.Err())
-			_, err := rig.Call[bus.ApplyReply](s.Rig, bus.VerbApply, bus.ApplyRequest{Sources: []spec.Source{source}})
+			_, err := rig.Call[api.ApplyReply](s.Rig, api.VerbApply, api.ApplyRequest{Sources: []spec.Source{source}})
 			s.Must(err)
 			s.Converge(images)
 		}
@@ -78,12 +79,12 @@ func TestTheKubernetesExampleThroughItsLife(t *testing.T) {
 			apply(agents)
 			check("system 2", 3+agents)
 		}
-		s.onNode(bus.VerbDrain, "pve2")
+		s.onNode(api.VerbDrain, "pve2")
 		s.Converge(images)
 		if nodes := check("system 2", 9); nodes["pve2"] > 0 {
 			s.T.Errorf("after the drain they are on %v", nodes)
 		}
-		s.Do(bus.VerbRollback, rig.On("vm server-2"))
+		s.Do(api.VerbRollback, rig.On("vm server-2"))
 		s.Await("vm server-2", status.Outdated)
 		if !s.Holds("vm server-2", "scsi0", "system 1") || s.Marker("vm server-2", "scsi1") != "vm server-2" || !s.Guest("vm server-2").Running {
 			s.T.Errorf("the guest that the drain moved is not rolled back:\n%s", s.Statuses())

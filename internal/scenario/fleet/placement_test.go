@@ -5,10 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestFewestSiblingsComeFirstAndThenMostFreeMemory(t *testing.T) {
@@ -22,11 +23,11 @@ func TestFewestSiblingsComeFirstAndThenMostFreeMemory(t *testing.T) {
 		s.want("the nodes", s.nodes(k, 4), "pve2 pve3 pve1 pve2")
 
 		// Neither is made when the other is placed: pve2 has 16G left, and pve3 17G.
-		s.Do(bus.VerbPause, bus.ActionRequest{All: true})
+		s.Do(api.VerbPause, api.ActionRequest{All: true})
 		s.Apply(k.document("a", " memory: 4G"))
 		s.Apply(k.document("b", " memory: 4G"))
 		s.Restart()
-		s.Do(bus.VerbResume, bus.ActionRequest{All: true})
+		s.Do(api.VerbResume, api.ActionRequest{All: true})
 		s.Settle()
 		s.want("their nodes", s.Guest(k.word+" a").Node+" "+s.Guest(k.word+" b").Node, "pve3 pve2")
 

@@ -7,10 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestEachReplicaHasItsOwnVMIDAddressAndNode(t *testing.T) {
@@ -24,17 +25,17 @@ func TestEachReplicaHasItsOwnVMIDAddressAndNode(t *testing.T) {
 			if g.VMID != vmid || g.Name != fmt.Sprint("db-", i) || (g.Config["cores"] == "4") != (i == 2) || !g.Running {
 				s.T.Errorf("replica %d is %+v", i, g)
 			}
-			if p.Action != bus.PlanCreate || p.Node != g.Node || p.VMID != vmid || p.ReplicaOf != "db" {
+			if p.Action != api.PlanCreate || p.Node != g.Node || p.VMID != vmid || p.ReplicaOf != "db" {
 				s.T.Errorf("the plan said %+v of a guest on %s", p, g.Node)
 			}
 		}
 		s.want("the nodes", s.nodes(k, 3), "pve1 pve2 pve3")
-		if got := s.Status(k.fleet()); *got.Replicas != (bus.Replicas{Wanted: 3, Ready: 3}) || got.Reason != status.Converged {
+		if got := s.Status(k.fleet()); *got.Replicas != (api.Replicas{Wanted: 3, Ready: 3}) || got.Reason != status.Converged {
 			s.T.Errorf("the fleet is %+v", got)
 		}
 		writes := s.Writes()
 		for ref, p := range s.Plan(s.dump()) {
-			if p.Action != bus.PlanNone {
+			if p.Action != api.PlanNone {
 				s.T.Errorf("the dump would change %s: %+v", ref, p)
 			}
 		}
@@ -65,7 +66,7 @@ func TestAScaleInKeepsTheHighestAndAScaleOutBringsThemBack(t *testing.T) {
 
 		s.RestartEmpty()
 		s.Converge(images + k.db(2, logged, " onboot: true"))
-		if got := *s.Status(k.fleet()).Replicas; got != (bus.Replicas{Wanted: 2, Ready: 2, Spare: 3}) {
+		if got := *s.Status(k.fleet()).Replicas; got != (api.Replicas{Wanted: 2, Ready: 2, Spare: 3}) {
 			s.T.Errorf("after a lost store, the fleet has %+v", got)
 		}
 		s.Converge(k.db(4, logged, " onboot: true"))
@@ -109,7 +110,7 @@ func TestABrokenReplicaBlocksNoCorrection(t *testing.T) {
 				s.Converge(vm.db(4))
 				s.markAll(vm, 4)
 				mend := s.fail(fmt.Sprintf("/%d/status/start", 209+broken))
-				s.Do(bus.VerbRestart, rig.On(vm.replica(broken)))
+				s.Do(api.VerbRestart, rig.On(vm.replica(broken)))
 				s.Await(vm.replica(broken), status.Unhealthy)
 				s.want("the fleet's message", s.Await(vm.fleet(), status.Unhealthy).Message, "3 of 4", vm.replica(broken))
 
@@ -202,7 +203,7 @@ func TestCommandsTakeTheWholeOrOne(t *testing.T) {
 		hooks := s.logHooks()
 		s.Converge(k.db(2, logged))
 		hooks()
-		s.Do(bus.VerbRestart, rig.On(k.fleet()))
+		s.Do(api.VerbRestart, rig.On(k.fleet()))
 		if got := s.Status(k.fleet()); got.Phase != status.Working {
 			s.T.Errorf("a wait would not cover the restart: %+v", got)
 		}
@@ -212,16 +213,16 @@ func TestCommandsTakeTheWholeOrOne(t *testing.T) {
 		}
 		s.wantServing(k, 2, 4)
 
-		s.Do(bus.VerbPause, rig.On(k.fleet()))
+		s.Do(api.VerbPause, rig.On(k.fleet()))
 		s.Apply(k.db(5, logged))
 		s.Await(k.replica(5), status.Paused)
 		s.Apply(k.db(2, logged))
-		s.Do(bus.VerbResume, rig.On(k.fleet()))
+		s.Do(api.VerbResume, rig.On(k.fleet()))
 		if s.Await(k.replica(5), status.ScaledIn).VMID != 0 {
 			s.T.Error("a spare was made")
 		}
 
-		for verb, request := range map[bus.Verb]bus.ActionRequest{bus.VerbDelete: rig.On(k.fleet()), bus.VerbRelease: rig.On(k.replica(1))} {
+		for verb, request := range map[api.Verb]api.ActionRequest{api.VerbDelete: rig.On(k.fleet()), api.VerbRelease: rig.On(k.replica(1))} {
 			if _, err := s.TryDo(verb, request); err == nil {
 				s.T.Errorf("%s %+v is accepted", verb, request)
 			}
@@ -242,20 +243,20 @@ func TestCommandsTakeTheWholeOrOne(t *testing.T) {
 func (s site) deleteWithData(ref string) {
 	request := rig.On(ref)
 	request.DeleteData = true
-	s.Do(bus.VerbDelete, request)
+	s.Do(api.VerbDelete, request)
 }
 
 func TestReleasingEverythingEndsWithAnEmptyStore(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge("{kind: Profile, name: base, config: {cores: 2}}\n---\n{kind: Profile, name: big, profile: base}\n" + vm.db(2, "profile: big") + vm.document("none", "replicas: 0", "profile: big"))
 		for _, name := range []string{"base", "big"} {
-			if _, err := s.TryDo(bus.VerbDelete, rig.On("profile "+name)); err == nil {
+			if _, err := s.TryDo(api.VerbDelete, rig.On("profile "+name)); err == nil {
 				s.T.Errorf("profile %s is deleted while it is in use", name)
 			}
 		}
 		s.Converge("{kind: Profile, name: base, restart: auto, config: {cores: 3}}")
 		s.want("cores", s.Guest(vm.replica(2)).Config["cores"], "3")
-		s.Do(bus.VerbRelease, bus.ActionRequest{All: true})
+		s.Do(api.VerbRelease, api.ActionRequest{All: true})
 		if s.Settle(); len(s.Get("").Resources) > 0 || len(s.Sim.Guests()) != 2 {
 			s.T.Errorf("left over:\n%s", s.Statuses())
 		}

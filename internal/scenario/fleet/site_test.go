@@ -10,7 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
@@ -129,7 +130,7 @@ func (s site) refuses(documents string, words ...string) {
 	s.T.Helper()
 	before, writes := s.dump(), s.Writes()
 	_, err := s.TryApply(documents, false)
-	refusal, ok := errors.AsType[*bus.APIError](err)
+	refusal, ok := errors.AsType[*api.Error](err)
 	if !ok || len(refusal.Problems) != 1 {
 		s.T.Fatalf("want one problem about %q, got %v %+v", words, err, refusal)
 	}
@@ -140,14 +141,14 @@ func (s site) refuses(documents string, words ...string) {
 }
 
 func (s site) dump() string {
-	reply, err := rig.Call[bus.DocumentsReply](s.Rig, bus.VerbDump, bus.DumpRequest{Snippets: true})
+	reply, err := rig.Call[api.DocumentsReply](s.Rig, api.VerbDump, api.DumpRequest{Snippets: true})
 	s.Must(err)
 	return reply.YAML
 }
 
-func (s site) onNode(verb bus.Verb, node string) bus.NodeReply {
+func (s site) onNode(verb api.Verb, node string) api.NodeReply {
 	s.T.Helper()
-	reply, err := rig.Call[bus.NodeReply](s.Rig, verb, bus.NodeRequest{Node: node})
+	reply, err := rig.Call[api.NodeReply](s.Rig, verb, api.NodeRequest{Node: node})
 	s.Must(err)
 	return reply
 }

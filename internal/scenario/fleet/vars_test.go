@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 // snippet returns the vendor data that a VM's config names.

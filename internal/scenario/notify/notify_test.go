@@ -14,12 +14,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/orchestrator/notify"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const token = "s3cr3t"
@@ -77,7 +77,7 @@ func run(t *testing.T, test func(*site)) {
 	rig.Run(t, rig.Options{Configure: func(c *orchestrator.Config) { c.Webhooks, c.Timing.Survey = s, 5*time.Second }}, func(r *rig.Rig) {
 		s.Rig = r
 		test(s)
-		dump, err := rig.Call[bus.DocumentsReply](r, bus.VerbDump, bus.DumpRequest{Snippets: true})
+		dump, err := rig.Call[api.DocumentsReply](r, api.VerbDump, api.DumpRequest{Snippets: true})
 		r.Must(err)
 		if said := r.Said() + r.Trail() + r.Statuses() + dump.YAML + string(r.Get("notifier ops").Resources[0].Document); strings.Contains(said, token) {
 			r.T.Errorf("the URL shows in:\n%s", said)
@@ -162,7 +162,7 @@ func TestEachEventIsSentOnceWhateverRestarts(t *testing.T) {
 		s.want("late", 0)
 
 		s.forget()
-		s.Do(bus.VerbRetry, rig.On("image os"))
+		s.Do(api.VerbRetry, rig.On("image os"))
 		s.wantHalt(2 * time.Minute)
 
 		s.forget()
@@ -200,7 +200,7 @@ func TestADeadReceiverGetsAllInOrderLaterAndAHangingOneHoldsUpNothing(t *testing
 		s.Await("notifier ops", status.Converged)
 
 		// What a deleted Notifier left unsent is not the next one's.
-		s.Do(bus.VerbDelete, rig.On("notifier hangs"))
+		s.Do(api.VerbDelete, rig.On("notifier hangs"))
 		s.Apply(strings.Replace(s.notifier("hangs"), "/hangs/", "/mended/", 1))
 		s.want("mended", time.Minute)
 	})

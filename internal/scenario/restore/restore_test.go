@@ -9,14 +9,15 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const precious = "precious"
@@ -67,7 +68,7 @@ func (s *site) restore(tables store.Tables) (dropped []string) {
 	if s.Settle(); !s.Get("").Paused {
 		s.T.Error("the restored store is not paused")
 	}
-	s.Do(bus.VerbResume, bus.ActionRequest{All: true})
+	s.Do(api.VerbResume, api.ActionRequest{All: true})
 	if s.Settle(); len(writes()) > 0 {
 		s.T.Errorf("the restored store wrote %q\n%s", writes(), s.Statuses())
 	}
@@ -88,15 +89,15 @@ func TestACommandThatWasAbortedSinceIsNotServed(t *testing.T) {
 	run(t, func(s *site) {
 		s.Converge(vm("a", data) + vm("b", data) + disk)
 		s.Mark("vm a", "scsi1", precious)
-		s.Do(bus.VerbPause, bus.ActionRequest{All: true})
-		s.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
-		s.Do(bus.VerbRebuild, bus.ActionRequest{Kind: "vm", Name: "b", Recreate: true})
-		s.Do(bus.VerbDelete, bus.ActionRequest{Kind: "disk", Name: "pg", DeleteData: true})
+		s.Do(api.VerbPause, api.ActionRequest{All: true})
+		s.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+		s.Do(api.VerbRebuild, api.ActionRequest{Kind: "vm", Name: "b", Recreate: true})
+		s.Do(api.VerbDelete, api.ActionRequest{Kind: "disk", Name: "pg", DeleteData: true})
 		tables := s.backUp()
 		for _, ref := range []string{"vm a", "vm b", "disk pg"} {
-			s.Do(bus.VerbAbort, rig.On(ref))
+			s.Do(api.VerbAbort, rig.On(ref))
 		}
-		s.Do(bus.VerbResume, bus.ActionRequest{All: true})
+		s.Do(api.VerbResume, api.ActionRequest{All: true})
 		s.Settle()
 
 		if dropped := s.restore(tables); !slices.Equal(dropped, []string{"delete disk pg", "delete vm a", "recreate vm b"}) {
@@ -115,10 +116,10 @@ func TestWhatWasDeletedSinceIsMadeOnlyByAnApply(t *testing.T) {
 		for _, ref := range []string{"vm stateless", "vm db", "disk pg"} {
 			request := rig.On(ref)
 			request.DeleteData = true
-			s.Do(bus.VerbDelete, request)
+			s.Do(api.VerbDelete, request)
 			s.AwaitGone(ref)
 		}
-		s.Do(bus.VerbRelease, rig.On("vm released"))
+		s.Do(api.VerbRelease, rig.On("vm released"))
 		s.AwaitGone("vm released")
 
 		s.restore(tables)
@@ -128,7 +129,7 @@ func TestWhatWasDeletedSinceIsMadeOnlyByAnApply(t *testing.T) {
 		s.Apply(vm("stateless", ""))
 		s.Await("vm stateless", status.Converged)
 		for _, ref := range []string{"vm db", "disk pg"} {
-			s.Do(bus.VerbRelease, rig.On(ref))
+			s.Do(api.VerbRelease, rig.On(ref))
 			s.AwaitGone(ref)
 		}
 	})

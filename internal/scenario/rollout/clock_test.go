@@ -5,9 +5,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/status"
 )
 
 // asIfTheClockWentBack moves the times in a guest's notes a year on, and starts over from them.
@@ -36,12 +37,12 @@ func TestCommandsWorkAfterTheClockIsSetBack(t *testing.T) {
 		f.rolledOut(f.publish(2))
 		f.asIfTheClockWentBack("vm a")
 
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.want("vm a", status.Outdated)
 		f.wantServing(1, "vm a")
 
 		f.asIfTheClockWentBack("vm a")
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.want("vm a", status.Converged)
 		f.wantServing(2, "vm a")
 
@@ -50,7 +51,7 @@ func TestCommandsWorkAfterTheClockIsSetBack(t *testing.T) {
 		f.want("vm a", status.RolledBack)
 		f.wantServing(2, "vm a")
 
-		f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+		f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
 		f.AwaitGone("vm a")
 	})
 }

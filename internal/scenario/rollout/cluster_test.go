@@ -4,10 +4,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func (f *fleet) awaitOnPVE2(ref string) {
@@ -54,7 +55,7 @@ func TestAGuestThatMovesInTheMiddleOfItsRebuildEndsWhole(t *testing.T) {
 				f.awaitOnPVE2("vm a")
 				if name == "before the reassignment" {
 					f.want("vm a", status.StepFailed, "was migrated to pve2")
-					f.do(bus.VerbRetry, "vm a")
+					f.do(api.VerbRetry, "vm a")
 				}
 				f.rolledOut(digest)
 				f.wantServing(2, "vm a")
@@ -91,7 +92,7 @@ func TestAMigrationThatLeavesTheBootDisksInDoubtFreesNothing(t *testing.T) {
 				f.awaitOnPVE2("vm a")
 				if name == "during the check" {
 					f.want("vm a", status.OriginMismatch, "migrated", "pvectl abort vm a")
-					f.do(bus.VerbAbort, "vm a")
+					f.do(api.VerbAbort, "vm a")
 					f.Settle()
 				}
 				f.wantServing(2, "vm a")
@@ -120,7 +121,7 @@ func TestAChangeOfNodeMigratesOrIsRefused(t *testing.T) {
 		f.Apply(vm("a", "node: pve2") + dns("node: pve2"))
 		f.awaitOnPVE2("vm a")
 		f.want("container dns", status.RestartNeeded)
-		f.do(bus.VerbRestart, "container dns")
+		f.do(api.VerbRestart, "container dns")
 		f.awaitOnPVE2("container dns")
 		f.want("container dns", status.Converged)
 		f.wantServing(1, "vm a", "container dns")

@@ -6,31 +6,32 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestRollbackOfOneGuestBlocksTheImageForThatGuestAlone(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a")+vm("b"), "vm a", "vm b")
-		f.wantRefused(bus.VerbRollback, "vm a", "no previous boot disk")
+		f.wantRefused(api.VerbRollback, "vm a", "no previous boot disk")
 		f.Mark("vm a", "scsi0", "the old system")
 		digest := f.publish(2)
 		f.rolledOut(digest)
 
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.want("vm a", status.Outdated, "pvectl retry vm a")
 		f.wantServing(1, "vm a")
 		f.wantServing(2, "vm b")
 		if f.Marker("vm a", "scsi0") != "the old system" || !slices.Contains(f.Status("image os").Blocked, digest) {
 			t.Errorf("the old disk is not back, or a wait for the digest would pass:\n%s", f.Statuses())
 		}
-		f.wantRefused(bus.VerbRollback, "vm a", "no previous boot disk")
+		f.wantRefused(api.VerbRollback, "vm a", "no previous boot disk")
 		f.wantTidy(1)
 
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.want("vm a", status.Converged)
 		f.wantServing(2, "vm a")
 	})
@@ -43,7 +44,7 @@ func TestRollbackOfAnImageKeepsToItsPaceAndNotToItsSoak(t *testing.T) {
 		f.rolledOut(f.publish(2))
 		f.Apply(osImage("soak: 1h"))
 		f.Sim.SetTaskTime("qmstart", 3*time.Second)
-		f.do(bus.VerbRollback, "image os")
+		f.do(api.VerbRollback, "image os")
 		f.awaitStep("start", refs...)
 		f.Restart()
 		for _, ref := range refs {
@@ -54,7 +55,7 @@ func TestRollbackOfAnImageKeepsToItsPaceAndNotToItsSoak(t *testing.T) {
 		if most := f.mostDown(refs...); most != 1 {
 			t.Errorf("%d guests were down at once", most)
 		}
-		f.wantRefused(bus.VerbRollback, "image os", "no guest")
+		f.wantRefused(api.VerbRollback, "image os", "no guest")
 	})
 }
 
@@ -118,7 +119,7 @@ func atEachStage(t *testing.T, act func(f *fleet), check func(f *fleet, s stage)
 }
 
 func TestPauseAtEachStageLeavesTheGuestRunning(t *testing.T) {
-	atEachStage(t, func(f *fleet) { f.Do(bus.VerbPause, bus.ActionRequest{All: true}) }, func(f *fleet, s stage) {
+	atEachStage(t, func(f *fleet) { f.Do(api.VerbPause, api.ActionRequest{All: true}) }, func(f *fleet, s stage) {
 		f.Restart()
 		f.Apply(vm("a"))
 		if s.stopped {
@@ -128,7 +129,7 @@ func TestPauseAtEachStageLeavesTheGuestRunning(t *testing.T) {
 			f.want("vm a", status.Paused, "pvectl resume --all")
 			f.wantServing(2, "vm a")
 		}
-		f.Do(bus.VerbResume, bus.ActionRequest{All: true})
+		f.Do(api.VerbResume, api.ActionRequest{All: true})
 		f.want("vm a", status.Converged)
 		f.wantServing(3, "vm a")
 		f.wantStops(2, "vm a")
@@ -140,7 +141,7 @@ func TestPauseAtEachStageLeavesTheGuestRunning(t *testing.T) {
 }
 
 func TestAbortAtEachStage(t *testing.T) {
-	atEachStage(t, func(f *fleet) { f.do(bus.VerbAbort, "vm a") }, func(f *fleet, s stage) {
+	atEachStage(t, func(f *fleet) { f.do(api.VerbAbort, "vm a") }, func(f *fleet, s stage) {
 		if !s.done {
 			f.want("vm a", status.Aborted, "pvectl retry vm a")
 			f.wantServing(2, "vm a")
@@ -148,14 +149,14 @@ func TestAbortAtEachStage(t *testing.T) {
 			if !s.stopped {
 				f.wantStops(1, "vm a")
 			}
-			f.do(bus.VerbRetry, "vm a")
+			f.do(api.VerbRetry, "vm a")
 		}
 		if previous := f.want("vm a", status.Converged).Previous; previous == nil || previous.File != "os-2.raw" {
 			f.T.Errorf("the previous disk is %+v", previous)
 		}
 		f.wantServing(3, "vm a")
 		f.wantTidy(1)
-		f.wantRefused(bus.VerbAbort, "vm a", "no rebuild")
+		f.wantRefused(api.VerbAbort, "vm a", "no rebuild")
 	})
 }
 
@@ -163,7 +164,7 @@ func TestAbortAtEachStage(t *testing.T) {
 func TestRollbackAtEachStageGoesBackOneVersion(t *testing.T) {
 	for _, ref := range []string{"vm a", "image os"} {
 		t.Run(ref, func(t *testing.T) {
-			atEachStage(t, func(f *fleet) { f.do(bus.VerbRollback, ref) }, func(f *fleet, s stage) {
+			atEachStage(t, func(f *fleet) { f.do(api.VerbRollback, ref) }, func(f *fleet, s stage) {
 				f.wantServing(2, "vm a")
 				if !s.stopped {
 					f.wantStops(1, "vm a")
@@ -186,7 +187,7 @@ func TestRollbackDuringAFailingCheckDoesNotWaitForIt(t *testing.T) {
 		f.Converge(replaceAll(s.document, "state: stopped\n", ""))
 		f.publish(3)
 		f.awaitStep("TCP port 22", s.ref)
-		f.do(bus.VerbRollback, s.ref)
+		f.do(api.VerbRollback, s.ref)
 		f.Patience = time.Minute
 		// The old disk has no port 22 either.
 		f.awaitStep("1h0m0s, after the undo", s.ref)
@@ -204,19 +205,19 @@ func TestPauseAndAbortOfAnImage(t *testing.T) {
 		digest := f.publish(2)
 		first := f.awaitStep("start", refs...)
 		others := without(refs, first)
-		f.do(bus.VerbPause, "image os")
+		f.do(api.VerbPause, "image os")
 		f.want("image os", status.Paused, "pvectl resume image os")
 		f.want(others[0], status.Paused, "pvectl resume image os")
 		f.wantServing(2, first)
 
-		f.Do(bus.VerbAbort, rig.On("image os"))
+		f.Do(api.VerbAbort, rig.On("image os"))
 		f.Restart()
-		f.do(bus.VerbResume, "image os")
+		f.do(api.VerbResume, "image os")
 		f.want(others[0], status.RolloutHalted, "pvectl retry image os")
 		f.wantStops(0, others...)
 		f.wantTidy(1)
 
-		f.do(bus.VerbRetry, "image os")
+		f.do(api.VerbRetry, "image os")
 		f.rolledOut(digest)
 		f.wantServing(2, refs...)
 	})
@@ -226,12 +227,12 @@ func TestRebuildOfAnImageTakesTheGuestsThatDoNotFollowIt(t *testing.T) {
 	run(t, func(f *fleet) {
 		documents, refs := vms(2, "onNewImage: ignore")
 		f.start(osImage("")+documents, refs...)
-		f.wantRefused(bus.VerbRebuild, "image os", "no guest")
+		f.wantRefused(api.VerbRebuild, "image os", "no guest")
 		f.publish(2)
 		f.want("vm a", status.Outdated, "pvectl rebuild vm a")
 		f.want("image os", status.Converged)
 		f.Sim.SetTaskTime("qmstart", 3*time.Second)
-		f.do(bus.VerbRebuild, "image os")
+		f.do(api.VerbRebuild, "image os")
 		for _, ref := range refs {
 			f.want(ref, status.Converged)
 		}
@@ -248,14 +249,14 @@ func TestAbortDropsARollbackOnlyIfItIsStuck(t *testing.T) {
 		f.Sim.SetTaskTime("qmshutdown", 10*time.Second)
 		f.publish(2, pvesim.WordNoAgent)
 		f.awaitStep("to undo", "vm a")
-		f.do(bus.VerbAbort, "vm a")
+		f.do(api.VerbAbort, "vm a")
 		f.want("vm a", status.RolledBack)
 		f.wantServing(1, "vm a")
 
 		f.Mark("vm a", "scsi0", "the old system")
 		f.publish(3, pvesim.WordNoAgent, pvesim.WordNoShutdown)
 		f.want("vm a", status.RollbackFailed)
-		f.do(bus.VerbAbort, "vm a")
+		f.do(api.VerbAbort, "vm a")
 		f.want("vm a", status.Aborted, "left as they were")
 		f.wantServing(3, "vm a")
 		if len(f.Marked("the old system")) != 1 {
@@ -268,10 +269,10 @@ func TestAGuestThatIsGivenUpFreesItsTurn(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a")+vm("b", "onNewImage: ignore"), "vm a", "vm b")
 		f.leaveDown([]string{"vm a"})
-		f.do(bus.VerbRestart, "vm b")
+		f.do(api.VerbRestart, "vm b")
 		f.want("vm b", status.AwaitingTurn, "vm a")
 		f.Apply(vm("a", "state: stopped", "onNewImage: ignore"))
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.want("vm b", status.Outdated)
 		f.wantStops(1, "vm b")
 	})
@@ -283,19 +284,19 @@ func TestARetryOfOneGuestDoesNotTakeBackTheRollbackOfAnImage(t *testing.T) {
 		f.start(osImage("")+documents, refs...)
 		digest := f.publish(2)
 		f.rolledOut(digest)
-		f.do(bus.VerbPause, "vm a")
-		f.wantWords(bus.Status{Notes: f.Do(bus.VerbRollback, rig.On("image os")).Notes}, "vm a goes back to os-1.raw")
+		f.do(api.VerbPause, "vm a")
+		f.wantWords(api.Status{Notes: f.Do(api.VerbRollback, rig.On("image os")).Notes}, "vm a goes back to os-1.raw")
 		f.want("image os", status.RolledBack, "on request")
 		f.wantServing(1, refs...)
-		f.do(bus.VerbResume, "vm a")
+		f.do(api.VerbResume, "vm a")
 
 		for _, ref := range refs {
-			f.wantWords(bus.Status{Notes: f.Do(bus.VerbRetry, rig.On(ref)).Notes}, "pvectl retry image os")
+			f.wantWords(api.Status{Notes: f.Do(api.VerbRetry, rig.On(ref)).Notes}, "pvectl retry image os")
 			f.want(ref, status.RolloutHalted)
 		}
 		f.wantServing(1, refs...)
 
-		f.do(bus.VerbRetry, "image os")
+		f.do(api.VerbRetry, "image os")
 		f.rolledOut(digest)
 		f.wantServing(2, refs...)
 	})
@@ -306,7 +307,7 @@ func TestAnAbortWhileTheNewDiskIsReassignedLeavesNothingOver(t *testing.T) {
 		f.Sim.SetTaskTime("", 2*time.Second)
 		f.publish(2)
 		f.awaitStep("reassign", s.ref)
-		f.do(bus.VerbAbort, s.ref)
+		f.do(api.VerbAbort, s.ref)
 		f.want(s.ref, status.Aborted)
 		f.wantServing(1, s.ref)
 		f.wantStops(0, s.ref)

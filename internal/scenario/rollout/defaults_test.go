@@ -9,10 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // What must hold with no option set.
@@ -27,7 +28,7 @@ func TestThePreviousDiskStaysUntilTheNewOneHasPassedACheckWhoeverStartsIt(t *tes
 		f.AsRoot("POST", f.path("vm a", "status/start"))
 		f.want("vm a", status.Unhealthy)
 		time.Sleep(3 * time.Minute)
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.Settle()
 		f.wantServing(1, "vm a")
 	})
@@ -38,11 +39,11 @@ func TestAGuestThatNeverWorkedDoesNotHaltAnImage(t *testing.T) {
 		f.start(osImage("")+vm("a"), "vm a")
 		f.Apply(vm("broken", "health: {timeout: 5s, tcp: {host: 127.0.0.1, port: 1}}"))
 		f.want("vm broken", status.Unhealthy)
-		f.do(bus.VerbPause, "vm a")
+		f.do(api.VerbPause, "vm a")
 		f.publish(2)
 		f.Until("it has tried the image", func() bool { return len(f.Status("vm broken").Blocked) > 0 })
 		f.want("vm broken", status.Unhealthy, "never passed")
-		f.do(bus.VerbResume, "vm a")
+		f.do(api.VerbResume, "vm a")
 		f.Until("the guest that works has the image", func() bool { return f.Holds("vm a", "scsi0", "version 2") })
 	})
 }
@@ -150,7 +151,7 @@ func TestARollbackWorksOnTheNodeThatAGuestHasMovedTo(t *testing.T) {
 				f.Must(f.Sim.Migrate(100, "pve2"))
 				f.Until("the previous disk has followed", func() bool { return f.helpers()[0].Node == "pve2" })
 				f.Settle()
-				f.do(bus.VerbRollback, s.ref)
+				f.do(api.VerbRollback, s.ref)
 				f.want(s.ref, status.Outdated)
 				f.wantServing(1, s.ref)
 			})
@@ -181,7 +182,7 @@ func TestThePlanShowsEachFieldThatChangesAndThePreviousDiskThatGoes(t *testing.T
 				t.Errorf("%s does not say %q once", said, words)
 			}
 		}
-		if planned := f.Plan(vm("a", "keepPrevious: 0"))["vm a"]; planned.Action != bus.PlanUpdate || !strings.Contains(fmt.Sprint(planned.Notes), "the boot disk made from os-1") {
+		if planned := f.Plan(vm("a", "keepPrevious: 0"))["vm a"]; planned.Action != api.PlanUpdate || !strings.Contains(fmt.Sprint(planned.Notes), "the boot disk made from os-1") {
 			t.Errorf("the plan is %+v", planned)
 		}
 	})
@@ -193,7 +194,7 @@ func TestADeleteDoesNotWaitForTheChecksOfAGuestThatNeverWorked(t *testing.T) {
 		f.want("vm broken", status.Unhealthy)
 		f.publish(2)
 		f.awaitStep("after the replace", "vm broken")
-		f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "broken", DeleteData: true})
+		f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "broken", DeleteData: true})
 		f.Patience = 30 * time.Second
 		f.AwaitGone("vm broken")
 		f.wantTidy(0)
@@ -259,7 +260,7 @@ func TestVolumesThatProxmoxLeavesBehindAreListedUntilTheyAreGone(t *testing.T) {
 				f.Sim.NextTask(task, fate)
 				f.Apply(osImage("") + vm("a", "vmid: 300"))
 				f.want("vm a", status.Converged)
-				f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+				f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
 				f.AwaitGone("vm a")
 				f.Restart()
 				left := f.Orphans()
@@ -267,7 +268,7 @@ func TestVolumesThatProxmoxLeavesBehindAreListedUntilTheyAreGone(t *testing.T) {
 					t.Fatalf("%v are left, and %v listed", left, listed)
 				}
 				for _, volume := range left {
-					f.wantRefused(bus.VerbDelete, "volume "+volume.VolID, "pvesm free "+volume.VolID)
+					f.wantRefused(api.VerbDelete, "volume "+volume.VolID, "pvesm free "+volume.VolID)
 					f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+volume.VolID)
 				}
 				if listed := f.Get("volume").Volumes; len(listed) > 0 {

@@ -7,9 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func TestABadImageCostsOneGuestOneOutage(t *testing.T) {
@@ -31,7 +32,7 @@ func TestABadImageCostsOneGuestOneOutage(t *testing.T) {
 		f.wantTidy(0)
 
 		// The block outlasts the guest that it was found on, and holds for a new one.
-		f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: victim[len("vm "):], DeleteData: true})
+		f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: victim[len("vm "):], DeleteData: true})
 		f.AwaitGone(victim)
 		f.Restart()
 		f.Apply(vm("new"))
@@ -54,7 +55,7 @@ func TestEveryShapeIsRolledBackRetriedAndMovedOn(t *testing.T) {
 		f.wantServing(1, s.ref)
 		f.wantTidy(0)
 
-		f.do(bus.VerbRetry, "image os")
+		f.do(api.VerbRetry, "image os")
 		f.want(s.ref, status.RolledBack)
 		f.wantStops(4, s.ref)
 		if f.Marker(s.ref, boot) != "the old system" {
@@ -111,7 +112,7 @@ func TestAGuestThatWeLeftDownIsStartedByTheNextImage(t *testing.T) {
 }
 
 func TestAGuestThatWeLeftDownKeepsItsGroupUpUntilItPassesItsCheck(t *testing.T) {
-	for _, verb := range []bus.Verb{bus.VerbRetry, bus.VerbRestart} {
+	for _, verb := range []api.Verb{api.VerbRetry, api.VerbRestart} {
 		t.Run(string(verb), func(t *testing.T) {
 			run(t, func(f *fleet) {
 				f.start(osImage("")+vm("a", "group: db")+vm("b", "group: db", "onNewImage: ignore"), "vm a", "vm b")
@@ -119,7 +120,7 @@ func TestAGuestThatWeLeftDownKeepsItsGroupUpUntilItPassesItsCheck(t *testing.T) 
 				f.RemoveFile("pve1", "local:import/os-2.raw")
 				f.Apply(osImage("") + "pin: os-1.raw\n")
 				f.Restart()
-				f.do(bus.VerbRestart, "vm b")
+				f.do(api.VerbRestart, "vm b")
 				f.want("vm b", status.AwaitingTurn, "vm a")
 
 				f.Sim.SetTaskTime("qmstart", 3*time.Second)
@@ -145,7 +146,7 @@ func TestANewGuestThatNeverCameUpIsCheckedAgainAndThenMended(t *testing.T) {
 		f.want("image os", status.Unhealthy, "vm a")
 		f.Mark("vm a", "scsi1", precious)
 
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.want("vm a", status.Unhealthy)
 		f.wantStops(2, "vm a")
 		f.rolledOut(f.publish(3))
@@ -186,12 +187,12 @@ func TestAnImageThatCannotBeImportedFailsItsDigestAndStopsNoGuest(t *testing.T) 
 				for range 20 {
 					f.Sim.NextTask("qmcreate", pvesim.Fate{Error: "qemu-img: error while reading"})
 				}
-				f.do(bus.VerbPause, "vm a")
+				f.do(api.VerbPause, "vm a")
 				digest := f.publish(2)
 				if documents != "" {
 					f.Apply(documents)
 				}
-				f.do(bus.VerbResume, "vm a")
+				f.do(api.VerbResume, "vm a")
 				if s := f.Await("image os", status.StepFailed); s.Digest != digest || len(s.Rollout.FailedGuests) != 1 {
 					t.Errorf("the image is %+v with %+v", s, s.Rollout)
 				}
@@ -241,7 +242,7 @@ func TestAGuestThatAPersonStopsAfterAShutdownTimeoutStaysStopped(t *testing.T) {
 		f.AsRoot("POST", f.path("vm a", "status/stop"))
 		f.want("vm a", status.ShutdownTimeout)
 
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.rolledOut(digest)
 		f.wantDisks(3, "vm a")
 		if f.Guest("vm a").Running {
@@ -256,7 +257,7 @@ func TestAShutdownTimeoutIsNotReportedOnceForceIsAllowed(t *testing.T) {
 		f.start(osImage("")+vm("a"), "vm a")
 		f.publish(3)
 		f.want("vm a", status.ShutdownTimeout)
-		f.do(bus.VerbPause, "image os")
+		f.do(api.VerbPause, "image os")
 		f.Apply(vm("a", "shutdown: {force: true}"))
 		f.want("vm a", status.Paused)
 	})

@@ -7,12 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // fleet is a rig with the Image os, whose version 1 is on pve1.
@@ -222,7 +223,7 @@ func (f *fleet) helpers() []pvesim.Guest {
 }
 
 // want settles, and checks a resource's reason and that its status has some words.
-func (f *fleet) want(ref string, reason status.Reason, words ...string) bus.Status {
+func (f *fleet) want(ref string, reason status.Reason, words ...string) api.Status {
 	f.T.Helper()
 	f.Await(ref, reason)
 	f.Settle()
@@ -234,7 +235,7 @@ func (f *fleet) want(ref string, reason status.Reason, words ...string) bus.Stat
 	return s
 }
 
-func (f *fleet) wantWords(s bus.Status, words ...string) {
+func (f *fleet) wantWords(s api.Status, words ...string) {
 	f.T.Helper()
 	text := strings.Join(append([]string{s.Message, s.Next}, s.Notes...), "\n")
 	for _, word := range words {
@@ -267,9 +268,9 @@ func (f *fleet) awaitStep(summary string, refs ...string) (found string) {
 	return found
 }
 
-func (f *fleet) do(verb bus.Verb, ref string) { f.T.Helper(); f.Do(verb, rig.On(ref)) }
+func (f *fleet) do(verb api.Verb, ref string) { f.T.Helper(); f.Do(verb, rig.On(ref)) }
 
-func (f *fleet) wantRefused(verb bus.Verb, ref, words string) {
+func (f *fleet) wantRefused(verb api.Verb, ref, words string) {
 	f.T.Helper()
 	if _, err := f.TryDo(verb, rig.On(ref)); err == nil || !strings.Contains(err.Error(), words) {
 		f.T.Errorf("%s %s: got %v, want a refusal with %q", verb, ref, err, words)

@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // underHA runs a test on each release, with "vm a" on shared storage and under HA.
@@ -100,8 +101,8 @@ func TestARebuildKeepsWhatBelongsToAGuestAndADeleteNamesIt(t *testing.T) {
 			t.Error("the rebuild lost its pool, backup job, firewall rule or HA")
 		}
 
-		reply := f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
-		f.wantWords(bus.Status{Notes: reply.Notes}, "HA", "pool prod", "firewall")
+		reply := f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+		f.wantWords(api.Status{Notes: reply.Notes}, "HA", "pool prod", "firewall")
 		f.AwaitGone("vm a")
 		if guests := f.Sim.Guests(); len(guests) > 0 || f.read("/cluster/ha/resources") != "[]" {
 			t.Errorf("left %v", guests)
@@ -120,7 +121,7 @@ func TestAnHAGuestThatIgnoresShutdownIsNotForcedAndOneThatIsStoppedStaysSo(t *te
 		f.Must(f.Sim.SetHAState(100, "stopped"))
 		f.Sim.SettleHA()
 		f.Settle()
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.rolledOut(digest)
 		f.wantDisks(3, "vm a")
 		if resource := f.read("/cluster/ha/resources/vm:100"); f.Guest("vm a").Running || !strings.Contains(resource, "stopped") {
@@ -166,7 +167,7 @@ func TestARollbackWorksAfterAFailoverOnSharedStorage(t *testing.T) {
 		f.StopAgent("pve1")
 		f.Sim.FailOver("pve1")
 		f.awaitOnPVE2("vm a")
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.Until("it is back on the old disk", func() bool { return f.Holds("vm a", "scsi0", "version 1.") })
 		f.Settle()
 		f.wantServing(1, "vm a")
@@ -215,6 +216,6 @@ func TestARecreationKeepsEverySettingOfTheHAResource(t *testing.T) {
 	underHA(t, []string{"onNewImage: recreate"}, func(f *fleet) {
 		f.AsRoot(http.MethodPut, "/cluster/ha/resources/vm:100", "max_restart", "5", "max_relocate", "0", "comment", "keep-me")
 		f.rolledOut(f.publish(2))
-		f.wantWords(bus.Status{Message: f.read("/cluster/ha/resources/vm:100")}, `"max_restart":5`, `"max_relocate":0`, "keep-me")
+		f.wantWords(api.Status{Message: f.read("/cluster/ha/resources/vm:100")}, `"max_restart":5`, `"max_relocate":0`, "keep-me")
 	})
 }

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func TestEachCheckInTheGuestPassesAndFails(t *testing.T) {

@@ -5,10 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // hideAndRestart starts an orchestrator whose token does not see some guests.
@@ -28,8 +29,8 @@ func (f *fleet) hideAndRestart(vmids ...int) (reveal func()) {
 func TestAGuestThatIsHiddenWhenTheOrchestratorStartsIsNotTakenForDeleted(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+"---\nkind: Disk\nname: pg\nnode: pve1\nstorage: data\nsize: 1G\n"+vm("a")+vm("b"), "vm a", "vm b")
-		f.do(bus.VerbPause, "vm b")
-		f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "b", DeleteData: true})
+		f.do(api.VerbPause, "vm b")
+		f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "b", DeleteData: true})
 		writes := f.Writes()
 		reveal := f.hideAndRestart(f.Guest("vm a").VMID, f.Guest("vm b").VMID, f.Guest("disk pg").VMID)
 		for _, ref := range []string{"vm a", "vm b", "disk pg"} {

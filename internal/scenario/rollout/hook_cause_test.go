@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
 	"pve-operator/internal/rig"
 )
 
@@ -35,11 +36,11 @@ func TestAHookIsToldTheCauseAndTheAddresses(t *testing.T) {
 				want("afterStart:create")
 				r.AddImage("pve1", "os-2"+suffix, "version 2")
 				want("beforeStop:rebuild afterStart:rebuild")
-				r.Do(bus.VerbRestart, rig.On(ref))
+				r.Do(api.VerbRestart, rig.On(ref))
 				want("beforeStop:restart afterStart:restart")
 				request := rig.On(ref)
 				request.Recreate = true
-				r.Do(bus.VerbRebuild, request)
+				r.Do(api.VerbRebuild, request)
 				want("beforeStop:recreate afterStart:recreate")
 				r.Apply(document + "state: stopped\n")
 				want("beforeStop:stop")
@@ -47,9 +48,9 @@ func TestAHookIsToldTheCauseAndTheAddresses(t *testing.T) {
 				want("afterStart:resume")
 				r.AddImage("pve1", "os-3"+suffix, "version 3")
 				want("beforeStop:rebuild afterStart:rebuild")
-				r.Do(bus.VerbRollback, rig.On(ref))
+				r.Do(api.VerbRollback, rig.On(ref))
 				want("beforeStop:rollback afterStart:rollback")
-				r.Do(bus.VerbDelete, rig.On(ref))
+				r.Do(api.VerbDelete, rig.On(ref))
 				want("beforeStop:delete")
 			})
 		})

@@ -8,9 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 // loggedHooks is the field for the hooks that addHooks makes.
@@ -52,7 +53,7 @@ func TestHooksSurroundEachStop(t *testing.T) {
 		f.wantCalls(calls, "ready")
 		f.rolledOut(f.publish(2))
 		f.wantCalls(calls, "drain ready")
-		for _, verb := range []bus.Verb{bus.VerbRestart, bus.VerbRollback} {
+		for _, verb := range []api.Verb{api.VerbRestart, api.VerbRollback} {
 			f.do(verb, "vm a")
 			f.Settle()
 			f.wantCalls(calls, "drain ready")

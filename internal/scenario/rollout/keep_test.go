@@ -6,14 +6,15 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 // hasCopy reports whether pve2 has the file that its agent copied.
 func (f *fleet) hasCopy(name string) bool {
-	return slices.ContainsFunc(f.Get(bus.KindFile).Files, func(file bus.FileStatus) bool {
+	return slices.ContainsFunc(f.Get(api.KindFile).Files, func(file api.FileStatus) bool {
 		return file.Node == "pve2" && strings.HasSuffix(file.Volume, name)
 	})
 }
@@ -46,7 +47,7 @@ func TestKeepSparesTheImageOfAGuestThatCannotBeRead(t *testing.T) {
 				}
 				reveal()
 				f.Await("vm a", status.Outdated)
-				f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+				f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
 				f.Until("the file that nothing runs is deleted", func() bool { return !f.hasCopy("os-1.raw") })
 			})
 		})

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const (

@@ -6,10 +6,11 @@ import (
 	"sync"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // Someone overwrites a guest's notes, and with them our block.
@@ -42,7 +43,7 @@ func TestAFollowerWhoseBootDiskIsDataHoldsUpItsImageUntilItIsRebuilt(t *testing.
 		digest := f.publish(2)
 		f.want("container a", status.RebuildNeeded, "pvectl rebuild container a")
 		f.want("image os", status.RollingOut, "container a is RebuildNeeded")
-		f.do(bus.VerbRebuild, "container a")
+		f.do(api.VerbRebuild, "container a")
 		f.rolledOut(digest)
 		f.wantServing(2, "container a")
 	})

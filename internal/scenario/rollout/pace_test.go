@@ -7,11 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // disruption is a cause for us to stop every guest of a fleet once.
@@ -83,7 +84,7 @@ func TestAGroupSpansImagesAndCommands(t *testing.T) {
 		f.Sim.SetTaskTime("qmstart", 20*time.Second)
 		f.publish(2)
 		f.awaitStep("start", "vm a")
-		f.do(bus.VerbRestart, "vm b")
+		f.do(api.VerbRestart, "vm b")
 		f.wantWords(f.Await("vm b", status.AwaitingTurn), "vm a", "group db")
 		f.want("vm b", status.Converged)
 		f.wantStops(2, "vm a", "vm b")
@@ -136,9 +137,9 @@ func TestAWindowThatClosesEndsNoWorkAndDelaysNoRollback(t *testing.T) {
 
 		digest := f.publish(3)
 		f.want("vm a", status.WindowClosed)
-		f.do(bus.VerbRebuild, "vm a")
+		f.do(api.VerbRebuild, "vm a")
 		f.rolledOut(digest)
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.want("vm a", status.Outdated)
 		f.wantServing(1, "vm a")
 	})
@@ -214,7 +215,7 @@ func TestStuckGuestsHoldUpNoOther(t *testing.T) {
 		reason status.Reason
 	}{
 		"locked": {nil, func(f *fleet, ref string) { f.Must(f.Sim.SetLock(f.Guest(ref).VMID, "backup")) }, status.Locked},
-		"paused": {nil, func(f *fleet, ref string) { f.do(bus.VerbPause, ref) }, status.Paused},
+		"paused": {nil, func(f *fleet, ref string) { f.do(api.VerbPause, ref) }, status.Paused},
 		"hook":   {[]string{"hooks: {beforeStop: refuse}"}, func(*fleet, string) {}, status.HookFailed},
 		"pending": {nil, func(f *fleet, ref string) {
 			f.AsRoot("PUT", f.path(ref, "config"), "bios", "ovmf")

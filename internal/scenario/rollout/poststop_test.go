@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestARollbackOutwaitsThePostStopHookOfAContainerThatDied(t *testing.T) {

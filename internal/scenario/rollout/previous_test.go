@@ -7,11 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestOnlyTheLatestPreviousDiskIsKeptAndOnlyForItsTime(t *testing.T) {
@@ -33,7 +34,7 @@ func TestOnlyTheLatestPreviousDiskIsKeptAndOnlyForItsTime(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		f.wantTidy(0)
 		f.wantServing(3, s.ref)
-		f.wantRefused(bus.VerbRollback, s.ref, "no previous boot disk")
+		f.wantRefused(api.VerbRollback, s.ref, "no previous boot disk")
 	})
 }
 
@@ -46,7 +47,7 @@ func TestABootDiskThatASnapshotPinsIsKeptAndReported(t *testing.T) {
 		f.rolledOut(f.publish(2))
 		f.want("vm a", status.Converged, "snapshot", pinned)
 
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.want("vm a", status.Outdated)
 		f.wantServing(1, "vm a")
 		f.rolledOut(f.publish(3))
@@ -71,12 +72,12 @@ func TestAnAdoptedOriginalIsReplacedOnlyOnRequestAndThenKept(t *testing.T) {
 		f.publish(2, pvesim.WordCrash)
 		f.Settle()
 		f.wantStops(0, "vm a")
-		f.do(bus.VerbRebuild, "vm a")
+		f.do(api.VerbRebuild, "vm a")
 		f.want("vm a", status.RolledBack)
 		f.wantServing(0, "vm a")
 
 		f.publish(3)
-		f.do(bus.VerbRebuild, "vm a")
+		f.do(api.VerbRebuild, "vm a")
 		f.want("vm a", status.Converged, "original boot disk is kept")
 		f.wantServing(3, "vm a")
 		f.rolledOut(f.publish(4))
@@ -146,10 +147,10 @@ func TestTheOrchestratorNeverStopsItsOwnGuest(t *testing.T) {
 			f.Apply(vm("a", append(fields, "vmid: 120")...))
 			f.want("vm a", status.Unsupported, "never stops it")
 		}
-		for _, verb := range []bus.Verb{bus.VerbRestart, bus.VerbRebuild} {
+		for _, verb := range []api.Verb{api.VerbRestart, api.VerbRebuild} {
 			f.wantRefused(verb, "vm a", "never stops it")
 		}
-		_, _ = f.TryDo(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true}) // It may be refused, or wait.
+		_, _ = f.TryDo(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true}) // It may be refused, or wait.
 		f.Settle()
 		f.wantStops(0, "vm a")
 	})
@@ -180,7 +181,7 @@ func TestALostStoreCostsNoRebuildAndForgetsNoFailure(t *testing.T) {
 		}
 		f.wantServing(2, "vm a", "vm b")
 
-		f.do(bus.VerbRollback, "vm a")
+		f.do(api.VerbRollback, "vm a")
 		f.Settle()
 		f.wantServing(1, "vm a")
 	})

@@ -8,9 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
@@ -94,7 +95,7 @@ func TestEachOfSeveralOrphanedBootDisksIsNamedUntilItIsGone(t *testing.T) {
 // orphanNext aborts the rebuild to a version, whose boot disk is in no config just then.
 func (f *fleet) orphanNext(ref string, version int) {
 	f.T.Helper()
-	f.loseQuorumAt(1, false, func() { f.publish(version) }, func() { f.do(bus.VerbAbort, ref) })
+	f.loseQuorumAt(1, false, func() { f.publish(version) }, func() { f.do(api.VerbAbort, ref) })
 	f.want(ref, status.Aborted, "pvesm free")
 }
 
@@ -160,7 +161,7 @@ func (f *fleet) abortAfterBrokenReassignment(s shape, n int, sourceToo bool) {
 	}
 	f.start(osImage("")+s.document, s.ref)
 	f.loseQuorumAt(n, sourceToo, func() { f.publish(2) }, func() {
-		f.do(bus.VerbAbort, s.ref)
+		f.do(api.VerbAbort, s.ref)
 		f.Crash()
 	})
 	f.Restart()

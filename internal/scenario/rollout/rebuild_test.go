@@ -5,10 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 func TestTakingBackARebuildFromTheSameFileDoesNotBlockThatFile(t *testing.T) {
@@ -18,18 +19,18 @@ func TestTakingBackARebuildFromTheSameFileDoesNotBlockThatFile(t *testing.T) {
 		f.Sim.SetTaskTime("vzstart", 3*time.Second)
 		rebuildStaysOnTwo := func() {
 			f.T.Helper()
-			f.do(bus.VerbRebuild, s.ref)
+			f.do(api.VerbRebuild, s.ref)
 			f.want(s.ref, status.Converged)
 			f.wantServing(2, s.ref)
 		}
-		for verb, reason := range map[bus.Verb]status.Reason{bus.VerbAbort: status.Aborted, bus.VerbRollback: status.RolledBack} {
-			f.do(bus.VerbRebuild, s.ref)
+		for verb, reason := range map[api.Verb]status.Reason{api.VerbAbort: status.Aborted, api.VerbRollback: status.RolledBack} {
+			f.do(api.VerbRebuild, s.ref)
 			f.awaitStep("start", s.ref)
 			f.do(verb, s.ref)
 			f.want(s.ref, reason)
 			rebuildStaysOnTwo()
 		}
-		f.do(bus.VerbRollback, s.ref)
+		f.do(api.VerbRollback, s.ref)
 		f.want(s.ref, status.Converged)
 		rebuildStaysOnTwo()
 	})
@@ -41,7 +42,7 @@ func TestARebuildSaysThatItTakesAnOlderFile(t *testing.T) {
 		f.publish(2, pvesim.WordNoAgent)
 		f.want("vm a", status.RolledBack)
 		const note = "vm a gets the older os-1.raw, since os-2.raw is blocked"
-		if notes := f.Do(bus.VerbRebuild, rig.On("vm a")).Notes; !slices.Contains(notes, note) {
+		if notes := f.Do(api.VerbRebuild, rig.On("vm a")).Notes; !slices.Contains(notes, note) {
 			t.Errorf("the reply lacks %q: %q", note, notes)
 		}
 	})
@@ -55,11 +56,11 @@ func TestRebuildOfAHaltedImageTakesOnlyTheGuestsThatGetANewerFile(t *testing.T) 
 		f.want("vm a", status.RolledBack)
 		stops := len(f.stops("vm a"))
 
-		f.do(bus.VerbRebuild, "image os")
+		f.do(api.VerbRebuild, "image os")
 		f.want("vm b", status.Outdated)
 		f.wantServing(2, "vm a", "vm b")
 		f.wantStops(stops, "vm a")
-		f.wantRefused(bus.VerbRebuild, "image os", "os-3.raw is blocked; to allow it again: pvectl retry image os")
+		f.wantRefused(api.VerbRebuild, "image os", "os-3.raw is blocked; to allow it again: pvectl retry image os")
 	})
 }
 
@@ -70,13 +71,13 @@ func TestAPausedImageHoldsARebuildThatWasAskedFor(t *testing.T) {
 		f.publish(2)
 		f.want("vm a", status.Outdated)
 		f.Sim.SetTaskTime("qmstart", 3*time.Second)
-		f.do(bus.VerbRebuild, "image os")
+		f.do(api.VerbRebuild, "image os")
 		second := without(refs, f.awaitStep("start", refs...))[0]
-		f.do(bus.VerbPause, "image os")
+		f.do(api.VerbPause, "image os")
 		f.want(second, status.Paused, "pvectl resume image os")
 		f.wantStops(0, second)
 
-		f.do(bus.VerbResume, "image os")
+		f.do(api.VerbResume, "image os")
 		f.want(second, status.Converged)
 		f.wantServing(2, refs...)
 	})
@@ -89,9 +90,9 @@ func TestAGuestWhoseRebuildWaitsDoesNotShowAnEarlierFailure(t *testing.T) {
 		f.publish(2, pvesim.WordNoAgent)
 		f.want("vm a", status.RolledBack)
 		f.Sim.SetTaskTime("qmstart", 20*time.Second)
-		f.do(bus.VerbRebuild, "vm b")
+		f.do(api.VerbRebuild, "vm b")
 		f.awaitStep("start", "vm b")
-		f.do(bus.VerbRebuild, "vm a")
+		f.do(api.VerbRebuild, "vm a")
 		f.Await("vm a", status.AwaitingTurn)
 		f.Settle()
 		f.wantServing(1, "vm a", "vm b")
@@ -103,6 +104,6 @@ func TestAnAbortThatComesTooLateNamesTheRollback(t *testing.T) {
 		f.start(osImage("soak: 1m")+vm("a"), "vm a")
 		f.publish(2)
 		f.Until("the guest soaks", func() bool { return !f.Status("vm a").SoaksUntil.IsZero() })
-		f.wantRefused(bus.VerbAbort, "image os", "pvectl rollback image os")
+		f.wantRefused(api.VerbAbort, "image os", "pvectl rollback image os")
 	})
 }

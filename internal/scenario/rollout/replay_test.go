@@ -4,12 +4,13 @@ import (
 	"sync"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/plan/plantest"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 func TestEveryPlanOfARolloutReplaysFromItsSavedInput(t *testing.T) {
@@ -27,7 +28,7 @@ func TestEveryPlanOfARolloutReplaysFromItsSavedInput(t *testing.T) {
 		f.rolledOut(f.publish(2))
 		f.publish(3, "sim:no-agent")
 		f.want("vm a", status.RolledBack)
-		f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", KeepData: true})
+		f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", KeepData: true})
 		f.AwaitGone("vm a")
 	})
 	if len(cases) == 0 {

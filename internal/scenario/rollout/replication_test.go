@@ -6,10 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 var onZFS = []string{
@@ -54,7 +55,7 @@ func TestAReplicatedGuestStartsOnlyOnDisksThatItsTargetHasAndItsJobNeverBreaks(t
 				})
 				f.rolledOut(f.publish(2))
 				f.rolledOut(f.publish(3))
-				f.do(bus.VerbRollback, c.ref)
+				f.do(api.VerbRollback, c.ref)
 				f.want(c.ref, status.Outdated)
 				f.wantServing(2, c.ref)
 				f.wantStops(3, c.ref)
@@ -78,7 +79,7 @@ func TestAReplicatedGuestIsDrainedOnlyOnceItsNewDiskHasArrived(t *testing.T) {
 	replicated(t, pvesim.Release9, shape{ref: "vm a", document: zfsVM("hooks: {beforeStop: drain}")}, func(f *fleet) {
 		f.Sim.SetReplicationTime(time.Minute)
 		f.rolledOut(f.publish(2))
-		hooks := slices.DeleteFunc(f.Audits(), func(audit bus.Audit) bool { return audit.Type != bus.AuditHook })
+		hooks := slices.DeleteFunc(f.Audits(), func(audit api.Audit) bool { return audit.Type != api.AuditHook })
 		if stop := f.stops("vm a")[0]; len(hooks) != 1 || stop.Sub(hooks[0].Time).Abs() > 5*time.Second {
 			t.Errorf("it stopped at %v, after %v", stop, hooks)
 		}
@@ -106,7 +107,7 @@ func TestANewVolumeDoesNotGetTheNameOfAReplicaThatIsStillThere(t *testing.T) {
 	replicated(t, pvesim.Release9, shape{ref: "vm a", document: extra("old")}, func(f *fleet) {
 		time.Sleep(15 * rig.Survey)
 		f.Converge(zfsVM())
-		f.do(bus.VerbDelete, "volume "+f.Get("volume").Volumes[0].Volume)
+		f.do(api.VerbDelete, "volume "+f.Get("volume").Volumes[0].Volume)
 		f.Converge(extra("new"))
 		if !f.Sim.HasReplica("pve2", 100, "scsi2") {
 			t.Error("it is Ready, and could not fail over")

@@ -7,11 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 const soakTime = 40 * time.Second
@@ -98,7 +99,7 @@ func TestAGuestThatFailsItsCheckAfterItsSoakIsRolledBackUntilARetry(t *testing.T
 	duringSoak(t, rig.Options{}, []string{"ha: {state: started}"}, func(tr trial) {
 		tr.silence()
 		tr.wantRolledBack("guest agent")
-		tr.do(bus.VerbRetry, "image os")
+		tr.do(api.VerbRetry, "image os")
 		tr.rolledOut(tr.digest)
 		tr.wantServing(2, tr.first, tr.second)
 	})
@@ -229,7 +230,7 @@ func TestAGuestThatDiesAfterAnAutomaticRestartHoldsUpTheNext(t *testing.T) {
 		time.Sleep(soakTime)
 		f.wantStops(0, refs[1])
 
-		f.do(bus.VerbRetry, refs[0])
+		f.do(api.VerbRetry, refs[0])
 		f.Await(refs[1], status.Converged)
 		f.wantServing(1, refs...)
 	})
@@ -249,11 +250,11 @@ func TestAnImageIsNotDoneUntilItsLastGuestHasSoaked(t *testing.T) {
 
 func TestASoakingGuestThatIsPausedOrReleasedIsNotChecked(t *testing.T) {
 	duringSoak(t, rig.Options{}, nil, func(tr trial) {
-		tr.do(bus.VerbPause, tr.first)
+		tr.do(api.VerbPause, tr.first)
 		tr.silence()
 		tr.want(tr.first, status.Paused)
 		tr.want(tr.second, status.AwaitingTurn, tr.first+" has yet to pass its check")
-		tr.do(bus.VerbRelease, tr.first)
+		tr.do(api.VerbRelease, tr.first)
 		tr.rolledOut(tr.digest)
 	})
 }

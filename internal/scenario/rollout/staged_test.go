@@ -4,8 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
-	"pve-operator/internal/status"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 )
 
 // stageForTheWindow leaves a guest waiting with its next boot disk copied, and returns its documents.
@@ -39,7 +40,7 @@ func TestAStagedDiskIsKeptWhileItsImageIsUnknown(t *testing.T) {
 				if wrote := writes(); len(wrote) > 0 {
 					f.T.Errorf("wrote %q", wrote)
 				}
-				f.do(bus.VerbRebuild, s.ref)
+				f.do(api.VerbRebuild, s.ref)
 				f.rolledOut(digest)
 				f.wantServing(2, s.ref)
 				f.wantTidy(1)

@@ -6,9 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
-	"pve-operator/internal/status"
 )
 
 func TestAStoppedGuestStaysStopped(t *testing.T) {
@@ -17,7 +18,7 @@ func TestAStoppedGuestStaysStopped(t *testing.T) {
 		f.Settle()
 		f.rolledOut(f.publish(2))
 		f.wantDisks(2, s.ref)
-		f.do(bus.VerbRollback, s.ref)
+		f.do(api.VerbRollback, s.ref)
 		f.want(s.ref, status.Outdated)
 		f.wantDisks(1, s.ref)
 		if events := f.power(s.ref); len(events) != 1 {
@@ -34,7 +35,7 @@ func (f *fleet) getsBadImageFirst(s shape) (witness string) {
 	witness = strings.TrimSuffix(s.ref, "a") + "b"
 	f.start(s.document+"---"+replaceAll(document, "name: a", "name: b"), witness)
 	f.AsRoot("POST", f.path(s.ref, "status/stop"))
-	f.do(bus.VerbPause, witness)
+	f.do(api.VerbPause, witness)
 	f.Settle()
 	time.Sleep(2 * time.Second) // Proxmox tells the time of a start in whole seconds.
 	bad := f.publish(2, pvesim.WordCrash)
@@ -46,7 +47,7 @@ func (f *fleet) getsBadImageFirst(s shape) (witness string) {
 func TestAStoppedGuestGivesUpAnImageThatItNeverRanOnceThatFailsElsewhere(t *testing.T) {
 	eachOf(t, shapesInPlace(nil), func(f *fleet, s shape) {
 		witness := f.getsBadImageFirst(s)
-		f.do(bus.VerbResume, witness)
+		f.do(api.VerbResume, witness)
 		f.want(witness, status.RolledBack)
 		f.want(s.ref, status.RolloutHalted)
 		f.wantDisks(1, s.ref)
@@ -68,12 +69,12 @@ func TestAStoppedGuestKeepsAFailedImageThatSomeoneHasRun(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		f.AsRoot("POST", f.path(s.ref, "status/start"))
 		f.Until("it has crashed", func() bool { return !f.Guest(s.ref).Running })
-		f.do(bus.VerbResume, witness)
+		f.do(api.VerbResume, witness)
 		f.want(witness, status.RolledBack)
 		f.want(s.ref, status.Converged, "rolled back on vm b", "pvectl rollback vm a")
 		f.wantDisks(2, s.ref)
 
-		f.do(bus.VerbRollback, "image os")
+		f.do(api.VerbRollback, "image os")
 		f.want(s.ref, status.RolloutHalted)
 		f.wantDisks(1, s.ref)
 	})
@@ -84,7 +85,7 @@ func TestAStoppedGuestKeepsAnImageWhoseRolloutIsAborted(t *testing.T) {
 		s := shape{ref: "vm a", document: osImage("") + vm("a")}
 		f.start(s.document, s.ref)
 		f.getsBadImageFirst(s)
-		f.do(bus.VerbAbort, "image os")
+		f.do(api.VerbAbort, "image os")
 		f.want(s.ref, status.Converged, "pvectl rollback vm a")
 		f.wantDisks(2, s.ref)
 	})
@@ -100,7 +101,7 @@ func TestAStoppedGuestKeepsAFailedImageThatItMayHaveRunOnAnotherNode(t *testing.
 		f.Must(f.Sim.Migrate(vmid, "pve2"))
 		f.Must(f.Sim.Migrate(vmid, "pve1"))
 		f.Restart()
-		f.do(bus.VerbResume, witness)
+		f.do(api.VerbResume, witness)
 		f.want(witness, status.RolledBack)
 		f.want(s.ref, status.Converged, "pvectl rollback vm a")
 	})
@@ -144,14 +145,14 @@ func TestAStoppedGuestGoesBackBeforeWeStartIt(t *testing.T) {
 		s := shape{ref: "vm a", document: osImage("") + vm("a")}
 		f.start(s.document, s.ref)
 		witness := f.getsBadImageFirst(s)
-		f.do(bus.VerbPause, s.ref)
-		f.do(bus.VerbResume, witness)
+		f.do(api.VerbPause, s.ref)
+		f.do(api.VerbResume, witness)
 		f.want(witness, status.RolledBack)
 		f.Apply(vm("a", "state: running"))
 		if f.want(s.ref, status.Paused).Down {
 			t.Error("it counts as one that we stopped")
 		}
-		f.do(bus.VerbResume, s.ref)
+		f.do(api.VerbResume, s.ref)
 		f.want(s.ref, status.RolloutHalted)
 		f.wantServing(1, s.ref)
 		f.wantStops(1, s.ref)
@@ -164,7 +165,7 @@ func TestAStoppedGuestKeepsTheDiskThatItLastRanThroughSeveralImages(t *testing.T
 		worse := f.publish(3, pvesim.WordCrash)
 		f.Until("the stopped guest has the next image", func() bool { return f.Status(s.ref).Digest == worse })
 		f.Settle()
-		f.do(bus.VerbResume, witness)
+		f.do(api.VerbResume, witness)
 		f.want(s.ref, status.RolloutHalted)
 		f.wantDisks(1, s.ref)
 		f.wantTidy(0)
@@ -178,10 +179,10 @@ func TestAGuestWithNoDiskToGoBackToSaysThatItsImageFailed(t *testing.T) {
 		witness := f.getsBadImageFirst(s)
 		f.AsRoot("DELETE", fmt.Sprintf("/nodes/pve1/qemu/%d", f.helpers()[0].VMID))
 		f.Settle()
-		f.do(bus.VerbResume, witness)
+		f.do(api.VerbResume, witness)
 		f.want("vm b", status.RolledBack)
 		f.want(s.ref, status.Converged, "rolled back on vm b", "pvectl rebuild vm a")
-		f.do(bus.VerbRebuild, s.ref)
+		f.do(api.VerbRebuild, s.ref)
 		f.want(s.ref, status.RolloutHalted)
 		f.wantDisks(1, s.ref)
 	})
@@ -193,9 +194,9 @@ func TestAnAbortOfAFirstStartPassesNoDisk(t *testing.T) {
 		f.rolledOut(f.publish(2, pvesim.WordNoAgent))
 		f.Apply(vm("a", "state: running"))
 		f.awaitStep("guest agent", "vm a")
-		f.do(bus.VerbAbort, "vm a")
+		f.do(api.VerbAbort, "vm a")
 		f.want("image os", status.Aborted)
-		f.do(bus.VerbRetry, "vm a")
+		f.do(api.VerbRetry, "vm a")
 		f.want("vm a", status.RolledBack)
 		f.wantServing(1, "vm a")
 	})

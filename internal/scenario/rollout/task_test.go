@@ -7,12 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/setup"
-	"pve-operator/internal/status"
 )
 
 func (f *fleet) lastTask(taskType string) (last pvesim.Task) {
@@ -120,7 +121,7 @@ func TestADeleteLastsUntilTheGuestIsGoneAndItsVMIDIsUsedAfterIt(t *testing.T) {
 		f.start(osImage("")+vm("a", "vmid: 120"), "vm a")
 		f.Sim.NextTask("qmdestroy", pvesim.Fate{Error: "storage is busy"})
 		f.Sim.NextTask("qmdestroy", pvesim.Fate{Time: 30 * time.Second})
-		f.Do(bus.VerbDelete, bus.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+		f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
 		f.Until("the failure shows", func() bool { return strings.Contains(f.Statuses(), "storage is busy") })
 		time.Sleep(5 * time.Second)
 		f.Converge(vm("a", "vmid: 120"))

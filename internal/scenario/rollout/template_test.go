@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 // runRecreated runs a test on a container that a new template destroys and makes again.

@@ -6,11 +6,12 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // Proxmox gives the id of a volume that has left to the next one. These tests
@@ -85,7 +86,7 @@ func (f *fleet) keptAs(ref, key string) string {
 func (f *fleet) deleteKeepingData(ref string) {
 	request := rig.On(ref)
 	request.KeepData = true
-	f.Do(bus.VerbDelete, request)
+	f.Do(api.VerbDelete, request)
 }
 
 // loseQuorumAt breaks the nth reassignment after begin, and refuses writes until meanwhile has run.
@@ -112,7 +113,7 @@ func (f *fleet) loseQuorumAt(n int, sourceToo bool, begin, meanwhile func()) {
 func TestABrokenReassignmentIsFoundAfterItsDeleteHasEnded(t *testing.T) {
 	for _, s := range []shape{{"VM", "vm a", vm("a")}, {"container", "container a", container("a")}} {
 		for name, end := range map[string]func(*fleet){
-			"abort":      func(f *fleet) { f.do(bus.VerbAbort, s.ref) },
+			"abort":      func(f *fleet) { f.do(api.VerbAbort, s.ref) },
 			"lost store": func(f *fleet) { f.RestartEmpty(); f.Apply(osImage("") + s.document) },
 		} {
 			begin := func(f *fleet, sourceToo bool) {
@@ -158,7 +159,7 @@ func TestDataThatGetsTheIDOfAFreedOrphanIsNoOrphan(t *testing.T) {
 				f.start(osImage("")+container("a"), ref)
 				f.rolledOut(f.publish(2)) // The lowest id is free now.
 				f.orphanNext(ref, 3)
-				f.do(bus.VerbRetry, ref)
+				f.do(api.VerbRetry, ref)
 				f.want(ref, status.Converged)
 				f.Settle()
 				f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+f.Orphans()[0].VolID)
@@ -167,9 +168,9 @@ func TestDataThatGetsTheIDOfAFreedOrphanIsNoOrphan(t *testing.T) {
 				recreate, end := rig.On(ref), status.Converged
 				recreate.Recreate = true
 				const dataComesBack = 3
-				f.loseQuorumAt(dataComesBack, false, func() { f.Do(bus.VerbRebuild, recreate) }, func() {
+				f.loseQuorumAt(dataComesBack, false, func() { f.Do(api.VerbRebuild, recreate) }, func() {
 					if aborts {
-						f.do(bus.VerbAbort, ref)
+						f.do(api.VerbAbort, ref)
 						end = status.Aborted
 					}
 				})
@@ -191,11 +192,11 @@ func TestAnOriginalRootThatABrokenRollbackLeftIsNoOrphan(t *testing.T) {
 		f.Adopt(osImage("") + container("a", "vmid: 100"))
 		f.Settle()
 		f.Mark(ref, "rootfs", "original")
-		f.do(bus.VerbRebuild, ref)
+		f.do(api.VerbRebuild, ref)
 		f.want(ref, status.Converged, "its original boot disk is kept")
 
 		f.breakReassignments(1)
-		f.do(bus.VerbRollback, ref)
+		f.do(api.VerbRollback, ref)
 		f.want(ref, status.VolumeMissing, "shut it down")
 		f.AsRoot("POST", "/nodes/pve1/lxc/100/status/shutdown")
 		f.Until("the original is back", func() bool { return f.Marker(ref, "rootfs") == "original" && f.Guest(ref).Running })
@@ -227,7 +228,7 @@ func TestAVolumeThatIsAddedToTheNewGuestTakesNoNameInTheUndo(t *testing.T) {
 		f.Mark(ref, "mp3", "old")
 		id := f.Guest(ref).Volumes["mp2"]
 		f.Converge(with())
-		f.do(bus.VerbDelete, "volume "+id) // So that the new guest's next id is the one that old has now.
+		f.do(api.VerbDelete, "volume "+id) // So that the new guest's next id is the one that old has now.
 		f.Settle()
 
 		f.Apply(with(privileged))

@@ -11,11 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // eachFleet runs a test on guests of one kind with each policy, which have been rebuilt

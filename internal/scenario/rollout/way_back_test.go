@@ -7,15 +7,16 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // tellsFailure reports whether an Image's status would end a wait for a digest.
-func tellsFailure(s bus.Status, digest image.Digest) bool {
+func tellsFailure(s api.Status, digest image.Digest) bool {
 	return s.Reason != status.RollingBack && (s.Phase == status.Failed || slices.Contains(s.Blocked, digest))
 }
 
@@ -42,7 +43,7 @@ func (f *fleet) slowWrites(fail bool) {
 }
 
 // awaitFailure polls as a wait does, and returns at the first status that would end it.
-func (f *fleet) awaitFailure(digest image.Digest) bus.Status {
+func (f *fleet) awaitFailure(digest image.Digest) api.Status {
 	f.T.Helper()
 	for range 2000 {
 		if s := f.Status("image os"); tellsFailure(s, digest) {
@@ -51,7 +52,7 @@ func (f *fleet) awaitFailure(digest image.Digest) bus.Status {
 		time.Sleep(300 * time.Millisecond)
 	}
 	f.T.Fatalf("no failure is told:\n%s", f.Statuses())
-	return bus.Status{}
+	return api.Status{}
 }
 
 func (f *fleet) wantBack(refs ...string) {

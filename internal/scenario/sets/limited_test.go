@@ -4,10 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 // theirs is what the set bank has. Its VM is 300, its Disk's holder 900000, and VM 400 is nobody's.
@@ -33,7 +34,7 @@ func (s site) reaches() map[string]string {
 		"vault is not in the set":           "---\n{kind: Profile, name: x, profile: vault}\n",
 		"the secret bank.root":              vm("x", "shop", "  ide2: {cloudinit: data}", "  cipassword: {secret: bank.root}"),
 		"secret shop does not":              vm("x", "shop", "  ide2: {cloudinit: data}", "  cicustom: {vendor: {text: 'a: ${{ a }}', vars: {a: {secret: shop}}}}"),
-		"secret bank.root does not":         "---\n{kind: Notifier, name: x, url: {secret: bank.root}}\n",
+		"tells of every set":                "---\n{kind: Notifier, name: x, url: {secret: bank.root}}\n",
 		"whose file or volume":              vm("x", "shop", "  cicustom: user=local:snippets/teller-user.yaml"),
 		"shows whose file":                  container("x", "shop", "create: {restore: 'local:backup/vzdump-lxc-100.tar'}"),
 		"nothing shows whose":               vm("x", "shop", "extra: {later0: '"+volume+"'}"),
@@ -55,40 +56,40 @@ func TestLimitedCredentialsReachNothingOutsideTheirSet(t *testing.T) {
 		s.addTheirs()
 		s.AddSecret("shop.root", "secret")
 		own := images("shop") + disk("pg") + vm("web", "shop", "  scsi2: {disk: pg}", "  ide2: {cloudinit: data}", "  cipassword: {secret: shop.root}")
-		_, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(own, ""))
+		_, err := as[api.ApplyReply](s, "shop", api.VerbApply, request(own, ""))
 		s.Must(err)
 		s.Await("vm web", status.Converged)
 		s.Settle()
 		writes := s.Writes()
 		for words, document := range s.reaches() {
-			if _, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(own+document, "shop adopt")); err == nil || !strings.Contains(err.Error(), words) {
+			if _, err := as[api.ApplyReply](s, "shop", api.VerbApply, request(own+document, "shop adopt")); err == nil || !strings.Contains(err.Error(), words) {
 				s.T.Errorf("%s\ngives %v, want %q", document, err, words)
 			}
 		}
-		_, err = as[bus.ApplyReply](s, "shop", bus.VerbApply, request(own, "bank prune"))
-		s.wantRefusal(err, bus.CodeForbidden, "limited to the set shop")
-		for _, verb := range []bus.Verb{bus.VerbDelete, bus.VerbRelease, bus.VerbRebuild, bus.VerbRollback, bus.VerbRestart, bus.VerbPause, bus.VerbAbort, bus.VerbRetry} {
-			_, err = as[bus.ActionReply](s, "shop", verb, rig.On("vm teller"))
-			s.wantRefusal(err, bus.CodeForbidden, "vm teller")
+		_, err = as[api.ApplyReply](s, "shop", api.VerbApply, request(own, "bank prune"))
+		s.wantRefusal(err, api.CodeForbidden, "limited to the set shop")
+		for _, verb := range []api.Verb{api.VerbDelete, api.VerbRelease, api.VerbRebuild, api.VerbRollback, api.VerbRestart, api.VerbPause, api.VerbAbort, api.VerbRetry} {
+			_, err = as[api.ActionReply](s, "shop", verb, rig.On("vm teller"))
+			s.wantRefusal(err, api.CodeForbidden, "vm teller")
 		}
-		_, err = as[bus.ActionReply](s, "shop", bus.VerbPause, bus.ActionRequest{All: true})
-		s.wantRefusal(err, bus.CodeForbidden, "everything")
-		_, err = as[bus.NodeReply](s, "shop", bus.VerbDrain, bus.NodeRequest{Node: "pve1"})
-		s.wantRefusal(err, bus.CodeForbidden, "everything")
-		_, err = as[bus.PushReply](s, "shop", bus.VerbPush, bus.PushRequest{Name: "os-9.raw"})
-		s.wantRefusal(err, bus.CodeForbidden, "os-9.raw")
-		_, err = as[bus.SecretReply](s, "shop", bus.VerbSecret, bus.SecretRequest{Set: "bank.root", Value: "mine"})
-		s.wantRefusal(err, bus.CodeForbidden, "secret bank.root")
+		_, err = as[api.ActionReply](s, "shop", api.VerbPause, api.ActionRequest{All: true})
+		s.wantRefusal(err, api.CodeForbidden, "everything")
+		_, err = as[api.NodeReply](s, "shop", api.VerbDrain, api.NodeRequest{Node: "pve1"})
+		s.wantRefusal(err, api.CodeForbidden, "everything")
+		_, err = as[api.PushReply](s, "shop", api.VerbPush, api.PushRequest{Name: "os-9.raw"})
+		s.wantRefusal(err, api.CodeForbidden, "os-9.raw")
+		_, err = as[api.SecretReply](s, "shop", api.VerbSecret, api.SecretRequest{Set: "bank.root", Value: "mine"})
+		s.wantRefusal(err, api.CodeForbidden, "secret bank.root")
 		if s.Settle(); len(writes()) > 0 {
 			s.T.Errorf("wrote %v", writes())
 		}
 
 		// Once a guest outside names one of its documents, that is no longer the set's alone to change.
 		s.apply(vm("guest", "shop"), "")
-		_, err = as[bus.ApplyReply](s, "shop", bus.VerbApply, request(strings.Replace(own, "os-*.raw", "os-1.raw", 1), ""))
-		s.wantRefusal(err, bus.CodeForbidden, "vm guest: it names one of these documents")
-		_, err = as[bus.ActionReply](s, "shop", bus.VerbPause, rig.On("image shop"))
-		s.wantRefusal(err, bus.CodeForbidden, "vm guest")
+		_, err = as[api.ApplyReply](s, "shop", api.VerbApply, request(strings.Replace(own, "os-*.raw", "os-1.raw", 1), ""))
+		s.wantRefusal(err, api.CodeForbidden, "vm guest: it names one of these documents")
+		_, err = as[api.ActionReply](s, "shop", api.VerbPause, rig.On("image shop"))
+		s.wantRefusal(err, api.CodeForbidden, "vm guest")
 	})
 }
 
@@ -98,28 +99,28 @@ func TestWhatAnotherSetHasLeftIsOutOfReachToo(t *testing.T) {
 		s.apply(strings.TrimSuffix(theirs, container("atm", "bank")), "bank prune")
 		s.RestartEmpty()
 		for _, document := range []string{container("atm", "shop"), vm("teller", "shop")} {
-			_, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(images("shop")+document, "adopt"))
-			s.wantRefusal(err, bus.CodeForbidden, "that name is taken")
+			_, err := as[api.ApplyReply](s, "shop", api.VerbApply, request(images("shop")+document, "adopt"))
+			s.wantRefusal(err, api.CodeForbidden, "that name is taken")
 		}
-		_, err := as[bus.ActionReply](s, "shop", bus.VerbDelete, rig.On("volume "+s.Get("volume").Volumes[0].Volume))
-		s.wantRefusal(err, bus.CodeForbidden, "container atm")
+		_, err := as[api.ActionReply](s, "shop", api.VerbDelete, rig.On("volume "+s.Get("volume").Volumes[0].Volume))
+		s.wantRefusal(err, api.CodeForbidden, "container atm")
 	})
 }
 
 func TestAFailureInALimitedSetHaltsNoOtherSetsImage(t *testing.T) {
 	run(t, func(s site) {
 		s.addTheirs()
-		s.Do(bus.VerbPause, rig.On("image bank"))
-		_, err := as[bus.ApplyReply](s, "shop", bus.VerbApply, request(images("shop")+vm("web", "shop"), ""))
+		s.Do(api.VerbPause, rig.On("image bank"))
+		_, err := as[api.ApplyReply](s, "shop", api.VerbApply, request(images("shop")+vm("web", "shop"), ""))
 		s.Must(err)
 		s.Settle()
 		s.AddImage("pve1", "os-2.raw", "system 2")
 		s.Settle()
-		_, err = as[bus.ActionReply](s, "shop", bus.VerbRollback, rig.On("image shop"))
+		_, err = as[api.ActionReply](s, "shop", api.VerbRollback, rig.On("image shop"))
 		s.Must(err)
 		s.Await("image shop", status.RolledBack)
 		s.Restart()
-		s.Do(bus.VerbResume, rig.On("image bank"))
+		s.Do(api.VerbResume, rig.On("image bank"))
 		if s.Settle(); !s.Holds("vm teller", "scsi0", "system 2") || !s.Holds("vm web", "scsi0", "system 1") {
 			s.T.Errorf("the images are wrong:\n%s", s.Statuses())
 		}

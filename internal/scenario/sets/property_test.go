@@ -10,12 +10,14 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/google/go-cmp/cmp"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/rig"
-	"pve-operator/internal/status"
 )
 
 var (
@@ -77,7 +79,7 @@ func (p *script) step() {
 		p.RestartEmpty()
 	case lot < 4:
 		p.Note("the administrator applies %+v", r)
-		_, _ = as[bus.ApplyReply](p.site, "", bus.VerbApply, r)
+		_, _ = as[api.ApplyReply](p.site, "", api.VerbApply, r)
 		time.Sleep(time.Duration(p.random.IntN(3000)) * time.Millisecond)
 	default:
 		p.rest()
@@ -86,7 +88,7 @@ func (p *script) step() {
 		if lot%2 == 0 {
 			body, _ := json.Marshal(r)
 			p.Must(p.Conn.Publish(bus.LimitedDesired+"ci@apply@"+set, body))
-		} else if _, err := as[bus.ApplyReply](p.site, set, bus.VerbApply, r); err == nil {
+		} else if _, err := as[api.ApplyReply](p.site, set, api.VerbApply, r); err == nil {
 			p.accepted++
 		}
 		p.rest()
@@ -100,7 +102,7 @@ func (p *script) step() {
 func (p *script) rest() {
 	time.Sleep(20 * time.Second) // A delete looks at its Disks every 15 s.
 	p.Until("only waits are left", func() bool {
-		return !slices.ContainsFunc(p.Get("").Resources, func(r bus.Resource) bool {
+		return !slices.ContainsFunc(p.Get("").Resources, func(r api.Resource) bool {
 			return r.Status.Phase == status.Working && r.Status.Reason != status.RollingOut
 		})
 	})

@@ -6,8 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/bus"
-	"pve-operator/internal/status"
+	"pve-operator/api"
+
+	"pve-operator/api/status"
 )
 
 func TestWhatASetNoLongerNamesIsOrphanedAndThenPrunedWithItsDataKept(t *testing.T) {
@@ -53,11 +54,11 @@ func TestNothingIsPrunedByAccident(t *testing.T) {
 	run(t, func(s site) {
 		s.apply(images("os")+vm("web", "os")+vm("db", "os", "  protection: true"), "shop")
 		s.apply(vm("blog", "os"), "")
-		s.wantRefusal(s.try("# nothing\n", "shop prune"), bus.CodeInvalid, "nothing is pruned")
-		s.wantRefusal(s.try(vm("web", "os"), "prune"), bus.CodeInvalid, "name the set")
-		s.wantRefusal(s.try(vm("web", "os"), "Shop.* prune"), bus.CodeInvalid, "cannot name a set")
-		s.wantRefusal(s.try(vm("web", "os"), "shop prune"), bus.CodeRefused, "vm db: it cannot be removed: VM 100 is protected")
-		s.wantRefusal(s.try(vm("web", "os"), "store prune"), bus.CodeRefused, "belongs to the set shop")
+		s.wantRefusal(s.try("# nothing\n", "shop prune"), api.CodeInvalid, "nothing is pruned")
+		s.wantRefusal(s.try(vm("web", "os"), "prune"), api.CodeInvalid, "name the set")
+		s.wantRefusal(s.try(vm("web", "os"), "Shop.* prune"), api.CodeInvalid, "cannot name a set")
+		s.wantRefusal(s.try(vm("web", "os"), "shop prune"), api.CodeRefused, "vm db: it cannot be removed: VM 100 is protected")
+		s.wantRefusal(s.try(vm("web", "os"), "store prune"), api.CodeRefused, "belongs to the set shop")
 		s.wantStored("image os@shop, image os-root@shop, vm blog@, vm db@shop, vm web@shop")
 
 		s.apply(vm("web", "os"), "store prune adopt")
@@ -70,18 +71,18 @@ func TestADocumentChangesItsSetOnlyOnPurpose(t *testing.T) {
 	run(t, func(s site) {
 		all, changed := images("os")+disk("pg")+vm("web", "os"), vm("web", "os", "  cores: 2")
 		s.apply(all, "")
-		s.wantRefusal(s.try(changed, "shop"), bus.CodeRefused, "stored in no set")
+		s.wantRefusal(s.try(changed, "shop"), api.CodeRefused, "stored in no set")
 		s.wantPlan(all, "shop", "update image os, update image os-root, update disk pg, update vm web")
 		s.apply(all, "shop")
-		s.wantRefusal(s.try(changed, ""), bus.CodeRefused, "--set shop")
-		s.wantRefusal(s.try("{kind: VM, name: web, state: absent}", "blog"), bus.CodeRefused, "belongs to the set shop")
+		s.wantRefusal(s.try(changed, ""), api.CodeRefused, "--set shop")
+		s.wantRefusal(s.try("{kind: VM, name: web, state: absent}", "blog"), api.CodeRefused, "belongs to the set shop")
 		s.apply(all, "")
 		s.wantStored("image os@shop, image os-root@shop, disk pg@shop, vm web@shop")
 
 		s.RestartEmpty()
 		writes := s.Writes()
 		for _, document := range []string{vm("web", "os"), disk("pg")} {
-			s.wantRefusal(s.try(document, "blog"), bus.CodeRefused, "belongs to the set shop")
+			s.wantRefusal(s.try(document, "blog"), api.CodeRefused, "belongs to the set shop")
 		}
 		s.apply(all, "")
 		if s.wantStored("image os@, image os-root@, disk pg@shop, vm web@shop"); len(writes()) > 0 {
@@ -132,9 +133,9 @@ func TestAnApplyIsRefusedOnceItsPlanHasMoved(t *testing.T) {
 				expecting := request(c.documents, c.flags)
 				expecting.Expect, _ = s.plan(after, "shop prune")
 				c.move(s)
-				_, err := as[bus.ApplyReply](s, "", bus.VerbApply, expecting)
+				_, err := as[api.ApplyReply](s, "", api.VerbApply, expecting)
 				if s.Settle(); c.stale {
-					s.wantRefusal(err, bus.CodeStale, "plan again")
+					s.wantRefusal(err, api.CodeStale, "plan again")
 				}
 				if s.Has("vm new") == c.stale || s.Has("vm old") != c.stale {
 					s.T.Errorf("%v:\n%s", err, s.Statuses())

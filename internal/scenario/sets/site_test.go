@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 
 	"pve-operator/internal/bus"
@@ -47,8 +49,8 @@ func disk(name string) string {
 }
 
 // request takes its options as words: a set's name, prune and adopt.
-func request(documents, options string) bus.ApplyRequest {
-	r := bus.ApplyRequest{Sources: []spec.Source{{Name: "test.yaml", Text: documents}}}
+func request(documents, options string) api.ApplyRequest {
+	r := api.ApplyRequest{Sources: []spec.Source{{Name: "test.yaml", Text: documents}}}
 	for word := range strings.FieldsSeq(options) {
 		if r.Prune, r.Adopt = r.Prune || word == "prune", r.Adopt || word == "adopt"; word != "prune" && word != "adopt" {
 			r.Set = word
@@ -58,7 +60,7 @@ func request(documents, options string) bus.ApplyRequest {
 }
 
 // as sends a request with credentials that are limited to a set, or with "" are not.
-func as[Reply, Request any](s site, set string, verb bus.Verb, request Request) (reply Reply, err error) {
+func as[Reply, Request any](s site, set string, verb api.Verb, request Request) (reply Reply, err error) {
 	body, err := json.Marshal(request)
 	s.Must(err)
 	message := &nats.Msg{Subject: verb.Subject(), Data: body, Header: nats.Header{}}
@@ -68,7 +70,7 @@ func as[Reply, Request any](s site, set string, verb bus.Verb, request Request) 
 	answer, err := s.Conn.RequestMsg(message, s.Patience)
 	s.Must(err)
 	if answer.Header.Get("Nats-Service-Error-Code") != "" {
-		refusal := &bus.APIError{}
+		refusal := &api.Error{}
 		s.Must(json.Unmarshal(answer.Data, refusal))
 		return reply, refusal
 	}
@@ -76,7 +78,7 @@ func as[Reply, Request any](s site, set string, verb bus.Verb, request Request) 
 }
 
 func (s site) try(documents, options string) error {
-	_, err := as[bus.ApplyReply](s, "", bus.VerbApply, request(documents, options))
+	_, err := as[api.ApplyReply](s, "", api.VerbApply, request(documents, options))
 	return err
 }
 
@@ -89,11 +91,11 @@ func (s site) apply(documents, options string) {
 // plan returns the id, and each action but none.
 func (s site) plan(documents, options string) (id, actions string) {
 	s.T.Helper()
-	reply, err := as[bus.PlanReply](s, "", bus.VerbPlan, request(documents, options))
+	reply, err := as[api.PlanReply](s, "", api.VerbPlan, request(documents, options))
 	s.Must(err)
 	var parts []string
 	for _, p := range reply.Resources {
-		if p.Action != bus.PlanNone {
+		if p.Action != api.PlanNone {
 			parts = append(parts, fmt.Sprint(p.Action, " ", p.Ref))
 		}
 	}
@@ -121,7 +123,7 @@ func (s site) wantStored(want string) {
 
 func (s site) wantRefusal(err error, code int, words string) {
 	s.T.Helper()
-	if refusal, ok := errors.AsType[*bus.APIError](err); !ok || refusal.Code != code || !strings.Contains(refusal.Message, words) {
+	if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.Code != code || !strings.Contains(refusal.Message, words) {
 		s.T.Errorf("got %#v, want %d with %q", err, code, words)
 	}
 }

@@ -12,9 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"pve-operator/api"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/agent"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"
@@ -26,7 +29,6 @@ import (
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
 )
 
 const documents = `
@@ -129,13 +131,13 @@ func (s *site) until(what string, holds func() bool) {
 	s.t.Helper()
 	for deadline := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) || s.t.Failed() {
-			reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{})
+			reply, err := call[api.GetReply](s, api.VerbGet, api.GetRequest{})
 			s.t.Fatalf("still waiting until %s: %+v, %v", what, reply.Resources, err)
 		}
 	}
 }
 
-func call[Reply, Request any](s *site, verb bus.Verb, request Request) (Reply, error) {
+func call[Reply, Request any](s *site, verb api.Verb, request Request) (Reply, error) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Second)
 	defer cancel()
 	return bus.Call[Reply](ctx, s.conn, verb, request)
@@ -150,8 +152,8 @@ func (s *site) publish(version int) image.Digest {
 func (s *site) awaitRollout(digest image.Digest) {
 	s.t.Helper()
 	s.until("both guests run "+digest.Short(), func() bool {
-		reply, err := call[bus.GetReply](s, bus.VerbGet, bus.GetRequest{Kind: "vm"})
-		return err == nil && len(reply.Resources) == len(vmids) && !slices.ContainsFunc(reply.Resources, func(r bus.Resource) bool {
+		reply, err := call[api.GetReply](s, api.VerbGet, api.GetRequest{Kind: "vm"})
+		return err == nil && len(reply.Resources) == len(vmids) && !slices.ContainsFunc(reply.Resources, func(r api.Resource) bool {
 			return r.Status.Digest != digest || r.Status.Reason != status.Converged
 		})
 	})
@@ -179,7 +181,7 @@ func TestTheStandbyFinishesARebuildAfterTheLeaderAndAServerAreLost(t *testing.T)
 	s.startAgent()
 	leader := s.startOrchestrator()
 	s.until("the documents are stored", func() bool {
-		_, err := call[bus.ApplyReply](s, bus.VerbApply, bus.ApplyRequest{Sources: []spec.Source{{Name: "site.yaml", Text: documents}}})
+		_, err := call[api.ApplyReply](s, api.VerbApply, api.ApplyRequest{Sources: []spec.Source{{Name: "site.yaml", Text: documents}}})
 		return err == nil
 	})
 	standby := s.startOrchestrator()

@@ -1,9 +1,7 @@
-package bus
+package api
 
 import (
 	"net/netip"
-
-	"pve-operator/internal/spec"
 )
 
 // InventoryReply answers VerbInventory, whose request is empty.
@@ -13,7 +11,7 @@ type InventoryReply struct {
 
 // Host is a guest that exists and is meant to run, whether it does or not.
 type Host struct {
-	spec.Ref
+	Ref
 	VMID      int          `json:"vmid"`
 	Node      string       `json:"node"`
 	Power     string       `json:"power"`

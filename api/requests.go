@@ -1,17 +1,16 @@
-package bus
+package api
 
 import (
 	"encoding/json"
 	"time"
 
-	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 // ApplyRequest is the body of VerbApply and VerbPlan, and of a message on
 // DesiredSubject. Bare YAML or JSON documents are accepted in its place.
 type ApplyRequest struct {
-	Sources []spec.Source `json:"sources"`
+	Sources []Source `json:"sources"`
 	// Adopt lets the documents take over guests that exist already, and documents of another set.
 	Adopt bool `json:"adopt,omitempty"`
 	// Set is to own the documents, which are then all that it has. Prune removes the others, and keeps their data.
@@ -34,7 +33,7 @@ type ApplyReply struct {
 
 // Applied is the outcome for one document.
 type Applied struct {
-	spec.Ref
+	Ref
 	Result ApplyResult `json:"result"`
 	// Generation is that of the stored document. A status is about it once its ObservedGeneration is as high.
 	Generation int64 `json:"generation,omitempty"`
@@ -68,7 +67,7 @@ type PlanReply struct {
 
 // Planned is the plan for one resource.
 type Planned struct {
-	spec.Ref
+	Ref
 	Action  PlanAction      `json:"action"`
 	VMID    int             `json:"vmid,omitempty"`
 	Node    string          `json:"node,omitempty"`

@@ -1,4 +1,4 @@
-package bus
+package api
 
 // DoctorReply answers VerbDoctor, which takes no body.
 type DoctorReply struct {

@@ -1,9 +1,7 @@
-package bus
+package api
 
 import (
 	"time"
-
-	"pve-operator/internal/spec"
 )
 
 // AuditVersion is the format of Audit.
@@ -14,18 +12,18 @@ type Audit struct {
 	Version int       `json:"version"`
 	Time    time.Time `json:"time"`
 	Type    AuditType `json:"type"`
-	Kind    spec.Kind `json:"kind,omitempty"`
+	Kind    Kind      `json:"kind,omitempty"`
 	Name    string    `json:"name,omitempty"`
 	Message string    `json:"message"`
 	// By is the credential that asked, where NATS lets us know.
 	By string `json:"by,omitempty"`
 	// Why is the cause of a write.
-	Why      string        `json:"why,omitempty"`
-	VMID     int           `json:"vmid,omitempty"`
-	Node     string        `json:"node,omitempty"`
-	Task     string        `json:"task,omitempty"`
-	Error    string        `json:"error,omitempty"`
-	Problems spec.Problems `json:"problems,omitempty"`
+	Why      string   `json:"why,omitempty"`
+	VMID     int      `json:"vmid,omitempty"`
+	Node     string   `json:"node,omitempty"`
+	Task     string   `json:"task,omitempty"`
+	Error    string   `json:"error,omitempty"`
+	Problems Problems `json:"problems,omitempty"`
 
 	// A verdict has the Nats-Msg-Id of its message and, for a publish, its Sequence in DesiredStream.
 	ID       string `json:"id,omitempty"`

@@ -1,15 +1,13 @@
-package bus
+package api
 
 import (
 	"fmt"
 	"strings"
-
-	"pve-operator/internal/spec"
 )
 
 // Undocumented is a guest or Disk that bears our mark and has no stored document, as after a lost store.
 type Undocumented struct {
-	spec.Ref
+	Ref
 	VMID int    `json:"vmid"`
 	Node string `json:"node"`
 	Set  string `json:"set,omitempty"`

@@ -1,6 +1,4 @@
-package bus
-
-import "pve-operator/internal/spec"
+package api
 
 // Subjects that people and scripts use.
 const (
@@ -25,7 +23,7 @@ const (
 )
 
 // StatusSubject is where changes of one resource's status are published.
-func StatusSubject(ref spec.Ref) string { return "pve.status." + ref.Kind.Word() + "." + ref.Name }
+func StatusSubject(ref Ref) string { return "pve.status." + ref.Kind.Word() + "." + ref.Name }
 
 // Verb names one request of the API.
 type Verb string

@@ -1,6 +1,4 @@
-package bus
-
-import "pve-operator/internal/spec"
+package api
 
 // Replicas counts a fleet's replicas, each of which is a resource of its own.
 type Replicas struct {
@@ -25,7 +23,7 @@ type NodeReply struct {
 
 // Move says where a guest goes or, with no To, why it stays.
 type Move struct {
-	spec.Ref
+	Ref
 	To       string `json:"to,omitempty"`
 	Obstacle string `json:"obstacle,omitempty"`
 }

@@ -1,18 +1,16 @@
-package bus
+package api
 
 import (
 	"encoding/json"
 	"net/netip"
 	"time"
 
-	"pve-operator/internal/image"
-	"pve-operator/internal/spec"
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 // Resource is a document's name and how it stands.
 type Resource struct {
-	spec.Ref
+	Ref
 	// Document is the stored document without its passwords and snippets. It is
 	// set only when one resource is asked for by name.
 	Document json.RawMessage `json:"document,omitempty"`
@@ -42,11 +40,11 @@ type Status struct {
 	VMID int    `json:"vmid,omitempty"`
 	Node string `json:"node,omitempty"`
 	// Digest and File are what a guest runs, or what an Image resolves to.
-	Digest image.Digest `json:"digest,omitempty"`
-	File   string       `json:"file,omitempty"`
+	Digest Digest `json:"digest,omitempty"`
+	File   string `json:"file,omitempty"`
 	// Blocked are the digests that failed or were rolled back: on this guest, or
 	// on any guest of this Image.
-	Blocked []image.Digest `json:"blocked,omitempty"`
+	Blocked []Digest `json:"blocked,omitempty"`
 	// GoingBack is true while a guest, or a guest of an Image, is being rolled back to its
 	// previous boot disk, even if that waits or is stuck.
 	GoingBack bool `json:"goingBack,omitempty"`
@@ -67,9 +65,9 @@ type Status struct {
 	// Requested is a command, such as rebuild or delete, that is yet to be served.
 	Requested string `json:"requested,omitempty"`
 	// Target is the image that a rebuild under way puts in place.
-	Target image.Digest `json:"target,omitempty"`
+	Target Digest `json:"target,omitempty"`
 	// FailedDigest is the image that phase Failed is about, if it is about one.
-	FailedDigest image.Digest `json:"failedDigest,omitempty"`
+	FailedDigest Digest `json:"failedDigest,omitempty"`
 	// SoaksUntil is set until a new image has passed the check at the end of its soak.
 	SoaksUntil time.Time `json:"soaksUntil,omitzero"`
 	// Changes are the differences from the document that remain.
@@ -113,10 +111,10 @@ type StepStatus struct {
 
 // PreviousDisk is the boot disk that a rollback would put back.
 type PreviousDisk struct {
-	Digest    image.Digest `json:"digest,omitempty"`
-	File      string       `json:"file,omitempty"`
-	Volume    string       `json:"volume"`
-	SizeBytes int64        `json:"sizeBytes,omitempty"`
+	Digest    Digest `json:"digest,omitempty"`
+	File      string `json:"file,omitempty"`
+	Volume    string `json:"volume"`
+	SizeBytes int64  `json:"sizeBytes,omitempty"`
 	// Until is when it is freed; zero when it is kept until someone deletes it.
 	Until time.Time `json:"until,omitzero"`
 }
@@ -145,10 +143,10 @@ type ImageDetail struct {
 
 // Candidate is a file that matches an Image.
 type Candidate struct {
-	File   string       `json:"file"`
-	Digest image.Digest `json:"digest,omitempty"`
-	Nodes  []string     `json:"nodes,omitempty"`
-	Chosen bool         `json:"chosen,omitempty"`
+	File   string   `json:"file"`
+	Digest Digest   `json:"digest,omitempty"`
+	Nodes  []string `json:"nodes,omitempty"`
+	Chosen bool     `json:"chosen,omitempty"`
 	// Rejected is true for a file that can never be used as it is.
 	Rejected bool `json:"rejected,omitempty"`
 	// FailsChecksum is true while a checksum file contradicts it.
@@ -161,14 +159,14 @@ type Candidate struct {
 
 // FileStatus is an image file on one node.
 type FileStatus struct {
-	Node             string       `json:"node"`
-	Volume           string       `json:"volume"`
-	Shared           bool         `json:"shared,omitempty"`
-	SizeBytes        int64        `json:"sizeBytes"`
-	VirtualSizeBytes int64        `json:"virtualSizeBytes,omitempty"`
-	Format           string       `json:"format,omitempty"`
-	Compression      string       `json:"compression,omitempty"`
-	Digest           image.Digest `json:"digest,omitempty"`
+	Node             string `json:"node"`
+	Volume           string `json:"volume"`
+	Shared           bool   `json:"shared,omitempty"`
+	SizeBytes        int64  `json:"sizeBytes"`
+	VirtualSizeBytes int64  `json:"virtualSizeBytes,omitempty"`
+	Format           string `json:"format,omitempty"`
+	Compression      string `json:"compression,omitempty"`
+	Digest           Digest `json:"digest,omitempty"`
 	// Checksum is the verdict of the checksum files beside it.
 	Checksum string `json:"checksum,omitempty"`
 	// MadeByAgent is true for a download, a copy or an unpacked file.

@@ -1,4 +1,4 @@
-package bus
+package api
 
 import (
 	"errors"
@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"pve-operator/internal/spec"
 )
 
 // The limits on secrets.
@@ -38,8 +36,8 @@ type Secret struct {
 	// Stored is when its value was put in the store, and zero if it is not there.
 	Stored time.Time `json:"stored,omitzero"`
 	// File is the file of that name on the orchestrator, which wins over a stored value.
-	File   string     `json:"file,omitempty"`
-	UsedBy []spec.Ref `json:"usedBy,omitempty"`
+	File   string `json:"file,omitempty"`
+	UsedBy []Ref  `json:"usedBy,omitempty"`
 }
 
 var secretName = regexp.MustCompile(`^\w[\w.-]{0,127}$`)

@@ -1,9 +1,8 @@
-package bus
+package api
 
 import (
+	"slices"
 	"time"
-
-	"pve-operator/internal/bus/credential"
 )
 
 // CredentialsRequest is the body of VerbCredentials. An empty one only lists.
@@ -16,8 +15,8 @@ type CredentialsRequest struct {
 
 // Credential is what the server knows of a client. It holds no secret.
 type Credential struct {
-	Name string          `json:"name"`
-	Role credential.Role `json:"role"`
+	Name string `json:"name"`
+	Role Role   `json:"role"`
 	// Sets limits the role apply to those sets.
 	Sets      []string  `json:"sets,omitempty"`
 	PublicKey string    `json:"publicKey"`
@@ -26,7 +25,7 @@ type Credential struct {
 
 // Equal reports whether two credentials are one.
 func (c Credential) Equal(other Credential) bool {
-	return c.Account() == other.Account() && c.PublicKey == other.PublicKey && c.Created.Equal(other.Created)
+	return c.Name == other.Name && c.Role == other.Role && slices.Equal(c.Sets, other.Sets) && c.PublicKey == other.PublicKey && c.Created.Equal(other.Created)
 }
 
 // CredentialsReply lists the credentials as they are after the request, with
@@ -36,3 +35,14 @@ type CredentialsReply struct {
 	URL         string       `json:"url"`
 	CA          string       `json:"ca,omitempty"`
 }
+
+// Role is what a credential may do.
+type Role string
+
+// Each operator's role includes the ones before it.
+const (
+	RoleRead  Role = "read"  // get, plan, events
+	RoleApply Role = "apply" // also changes documents and guests
+	RoleAdmin Role = "admin" // also dumps the store, and manages credentials
+	RoleAgent Role = "agent" // speaks for the node that the credential is named after
+)

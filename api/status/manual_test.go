@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/internal/status"
+	"pve-operator/api/status"
 )
 
 var update = flag.Bool("update", false, "write the table of reasons in docs/status.md again")
@@ -29,6 +29,6 @@ func TestTheManualListsEveryReason(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if want.String() != string(text) {
-		t.Errorf("%s is stale; run: go test ./internal/status -update", page)
+		t.Errorf("%s is stale; run: go test ./api/status -update", page)
 	}
 }
