@@ -3,7 +3,6 @@ package spec
 import (
 	"errors"
 	"net/url"
-	"slices"
 )
 
 // Notifier is a webhook that is told what a person should know.
@@ -36,22 +35,6 @@ func ParseWebhookURL(text string) (*url.URL, error) {
 		return nil, errors.New("this is not an address that starts with https:// or http://")
 	}
 	return u, nil
-}
-
-// SecretNames returns each {secret: NAME} that is written in the document itself, in order.
-// Those of a guest's Profile are not among them.
-func (d *Document) SecretNames() (names []string) {
-	if n := d.Notifier; n != nil && n.URL != nil && n.URL.Name != "" {
-		return []string{n.URL.Name}
-	}
-	if d.Guest != nil {
-		names = append(names, d.Guest.SecretNames()...)
-		for _, replica := range d.Guest.Each {
-			names = append(names, replica.SecretNames()...)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
 }
 
 var notifierFields = withHeader("url", "format")

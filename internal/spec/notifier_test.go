@@ -2,7 +2,6 @@ package spec_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -49,23 +48,6 @@ func TestAWrongNotifierIsRefusedWithoutItsURL(t *testing.T) {
 		_, problems := spec.Parse(spec.Source{Text: "{kind: Notifier, name: ops, " + fields + "}"})
 		if got := problems.Error(); !strings.Contains(got, want) || strings.Contains(got, "s3cr3t") {
 			t.Errorf("%s: got %q, want %q", fields, got, want)
-		}
-	}
-}
-
-func TestADocumentListsItsSecrets(t *testing.T) {
-	for text, want := range map[string][]string{
-		"{kind: Notifier, name: a, url: {secret: hook}}":        {"hook"},
-		"{kind: Notifier, name: a, url: 'https://example.com'}": nil,
-		"{kind: Image, name: a, match: a.qcow2}":                nil,
-		"{kind: VM, name: a, node: pve1, replicas: 2, config: {ide2: {cloudinit: data}, cipassword: {secret: b}}, each: {2: {config: {cipassword: {secret: a}}}}}": {"a", "b"},
-	} {
-		documents, problems := spec.Parse(spec.Source{Text: text})
-		if problems != nil {
-			t.Fatal(problems)
-		}
-		if got := documents[0].SecretNames(); !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, want %q", text, got, want)
 		}
 	}
 }
