@@ -46,11 +46,12 @@ does the work. Documents that are left out stay. With --set they show as orphane
 
 func (a *App) printApplied(results []api.Applied) {
 	for _, applied := range results {
-		if applied.Adopts {
+		switch {
+		case applied.Adopts:
 			a.Out.Linef("%s is being adopted", applied.Ref)
-		} else if applied.Result == api.Deleted {
+		case applied.Result == api.Deleted:
 			a.Out.Linef("%s is being deleted", applied.Ref)
-		} else {
+		default:
 			a.Out.Linef("%s %s", applied.Ref, applied.Result)
 		}
 		for _, note := range applied.Notes {
