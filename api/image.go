@@ -39,3 +39,32 @@ func (u Use) Noun() string { return useNouns[u] }
 
 // Valid reports whether u is one of the uses.
 func (u Use) Valid() bool { return useNouns[u] != "" }
+
+// Trust says what vouches for an image's bytes.
+type Trust struct {
+	Basis TrustBasis `json:"basis"`
+	// Fingerprint and UserID are those of the Image's key that signed, or whose subkey did.
+	Fingerprint string `json:"fingerprint,omitempty"`
+	UserID      string `json:"userID,omitempty"`
+}
+
+// TrustBasis is what trust in an image rests on.
+type TrustBasis string
+
+// The bases, weakest first.
+const (
+	TrustNone      TrustBasis = "none"
+	TrustChecksum  TrustBasis = "checksum"
+	TrustSignature TrustBasis = "signature"
+)
+
+func (t Trust) String() string {
+	switch t.Basis {
+	case TrustNone:
+		return "unverified"
+	case TrustSignature:
+		return "signed by " + t.Fingerprint + " (" + t.UserID + ")"
+	default:
+		return string(t.Basis)
+	}
+}

@@ -151,6 +151,8 @@ type Candidate struct {
 	Rejected bool `json:"rejected,omitempty"`
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool `json:"failsChecksum,omitempty"`
+	// Trust is empty for a file that is no image.
+	Trust Trust `json:"trust,omitzero"`
 	// Lost says why this file cannot be chosen while the Image stays as it is, if that is so.
 	Lost string `json:"lost,omitempty"`
 	// Note says why the file lost, waits or was rejected.

@@ -42,6 +42,9 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 		return nothing{}, nil
 	})
 	serve(a, routes, bus.AgentConfirm, a.confirm)
+	serve(a, routes, bus.AgentCheckSignature, func(_ context.Context, request bus.SignatureRequest) (bus.SignatureVerdict, error) {
+		return a.inventory.CheckSignature(request)
+	})
 	serve(a, routes, bus.AgentGrant, a.grant)
 	serve(a, routes, bus.AgentRunJob, func(_ context.Context, job bus.AgentJob) (bus.AgentJobStatus, error) {
 		return a.jobs.Run(job)

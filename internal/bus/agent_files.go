@@ -27,10 +27,12 @@ type ImageFile struct {
 	ReadyFor image.Use `json:"readyFor,omitempty"`
 	// Checksum follows the checksum files as they come, change and go. A copy or
 	// a derived file has none beside it: judge an image by all its files.
-	Checksum  image.Verification `json:"checksum"`
-	Made      *Provenance        `json:"made,omitempty"`      // nil: not an agent's, so never pruned
-	Rejection *image.Rejection   `json:"rejection,omitempty"` // nil: usable
-	Note      string             `json:"note,omitempty"`      // an oddity that does no harm
+	Checksum image.Verification `json:"checksum"`
+	// Signatures changes with the signed lists that have the file's checksum, and is empty if there are none.
+	Signatures string           `json:"signatures,omitempty"`
+	Made       *Provenance      `json:"made,omitempty"`      // nil: not an agent's, so never pruned
+	Rejection  *image.Rejection `json:"rejection,omitempty"` // nil: usable
+	Note       string           `json:"note,omitempty"`      // an oddity that does no harm
 }
 
 // Derived reports whether an agent made f from another image. Such a file is

@@ -38,10 +38,13 @@ type CopyJob struct {
 // since the file that the agent already has. An empty To.Name is the last part
 // of the URL's path.
 type DownloadJob struct {
-	URL         string     `json:"url"`
-	Checksum    string     `json:"checksum,omitempty"` // sha256:HEX or sha512:HEX
-	ChecksumURL string     `json:"checksumURL,omitempty"`
-	To          FileTarget `json:"to"`
+	URL         string `json:"url"`
+	Checksum    string `json:"checksum,omitempty"` // sha256:HEX or sha512:HEX
+	ChecksumURL string `json:"checksumURL,omitempty"`
+	// Keys, if given, must have signed that list: inline, or by the file at SignatureURL.
+	Keys         string     `json:"keys,omitempty"`
+	SignatureURL string     `json:"signatureURL,omitempty"`
+	To           FileTarget `json:"to"`
 }
 
 // CancelAgentJobRequest stops a job, if it still runs.

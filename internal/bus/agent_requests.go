@@ -28,6 +28,8 @@ const (
 	AgentGrant       AgentCall[GrantRequest, api.TransferGrant]       = "grant"
 	AgentRunJob      AgentCall[AgentJob, AgentJobStatus]              = "job.run"
 	AgentCancelJob   AgentCall[CancelAgentJobRequest, struct{}]       = "job.cancel"
+	// AgentCheckSignature judges the signed lists that lie beside a file.
+	AgentCheckSignature AgentCall[SignatureRequest, SignatureVerdict] = "check-signature"
 	// AgentPrune deletes a file that an agent made, if it still has the stamp
 	// and no guest's config names it. A file that is already gone is success.
 	AgentPrune AgentCall[StampedVolume, struct{}] = "prune"
@@ -132,6 +134,20 @@ type StampedVolume struct {
 type Confirmation struct {
 	Unchanged bool   `json:"unchanged"`
 	Reason    string `json:"reason,omitempty"`
+}
+
+// SignatureRequest names an announced file, and OpenPGP public keys in armour.
+type SignatureRequest struct {
+	Volume string       `json:"volume"`
+	Digest image.Digest `json:"digest"`
+	Keys   string       `json:"keys"`
+}
+
+// SignatureVerdict has a Signer, or a List with its Fault, or nothing if no signed list has the file.
+type SignatureVerdict struct {
+	Signer *image.Signer         `json:"signer,omitempty"`
+	List   string                `json:"list,omitempty"`
+	Fault  *image.SignatureFault `json:"fault,omitempty"`
 }
 
 // MaxSnippetSize bounds a snippet, so that it fits one NATS message.

@@ -200,7 +200,7 @@ func digestTexts(digests []image.Digest) []string {
 func candidateRows(candidates []api.Candidate) []display.Row {
 	var rows []display.Row
 	for _, c := range candidates {
-		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), c.Note)
+		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), dash(c.Trust.String()), c.Note)
 		switch {
 		case c.Chosen:
 			row[0] = display.Green.In("chosen")

@@ -92,6 +92,8 @@ type Verification struct {
 	// Expected is the checksum that a mismatched file should have had.
 	Expected string `json:"expected,omitempty"`
 	Message  string `json:"message,omitempty"`
+	// Signer signed the list. Only the result of a download with a key has it.
+	Signer *Signer `json:"signer,omitempty"`
 }
 
 // NeedsSHA512 reports whether verifying the named file takes its SHA-512.

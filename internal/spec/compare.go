@@ -38,6 +38,8 @@ func (d *Document) fields() map[string]string {
 	var add func(path string, n *node)
 	add = func(path string, n *node) {
 		switch {
+		case d.Image != nil && strings.HasSuffix(path, "key"):
+			fields[path] = keyNames(d.Image.Key)
 		case n.shape == scalar:
 			fields[path] = n.text
 		case n.shape != mapping || len(n.children) == 0:

@@ -1,12 +1,16 @@
 package spec_test
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/ProtonMail/go-crypto/openpgp"
+	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
 	"pve-operator/internal/spec"
 )
@@ -68,6 +72,19 @@ var (
 	hasKind   = regexp.MustCompile(`(?m)^kind: `)
 )
 
+// standInFile returns a snippet, or a key for a name that ends in .asc.
+func standInFile(path string) ([]byte, error) {
+	if !strings.HasSuffix(path, ".asc") {
+		return []byte("#cloud-config"), nil
+	}
+	var public bytes.Buffer
+	key, err := openpgp.NewEntity("publisher", "", "", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
+	if err == nil {
+		err = key.Serialize(&public)
+	}
+	return public.Bytes(), err
+}
+
 // A block of YAML without a kind is a fragment, or another program's.
 func TestTheDocumentsInTheManualAreValid(t *testing.T) {
 	checked := 0
@@ -80,7 +97,7 @@ func TestTheDocumentsInTheManualAreValid(t *testing.T) {
 			}
 			checked++
 			inPlace := strings.Repeat("\n", strings.Count(text[:at[2]], "\n")) + block
-			source, _ := spec.NewSource(page, []byte(inPlace), func(string) ([]byte, error) { return []byte("#cloud-config"), nil })
+			source, _ := spec.NewSource(page, []byte(inPlace), standInFile)
 			if _, problems := spec.Parse(source); problems != nil {
 				t.Error(problems)
 			}

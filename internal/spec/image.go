@@ -16,6 +16,7 @@ type Image struct {
 	PinFile   string
 	PinDigest image.DigestPrefix
 	Verify    Verify
+	Key       string // with VerifySigned: OpenPGP public keys, in armour
 	Source    *ImageSource
 	Keep      int // of the files that agents made; zero deletes none
 	Rollout   Rollout
@@ -37,15 +38,17 @@ type Verify string
 const (
 	VerifyIfPresent Verify = "ifPresent"
 	VerifyRequired  Verify = "required"
+	VerifySigned    Verify = "signed"
 )
 
 // ImageSource is where an agent downloads an Image's file from.
 type ImageSource struct {
-	URL         string
-	Filename    string // empty: the last part of the URL
-	Checksum    string // "sha256:HEX" or "sha512:HEX"
-	ChecksumURL string
-	Every       time.Duration // zero: once
+	URL          string
+	Filename     string // empty: the last part of the URL
+	Checksum     string // "sha256:HEX" or "sha512:HEX"
+	ChecksumURL  string
+	SignatureURL string        // empty: a signed list holds its own signature
+	Every        time.Duration // zero: once
 }
 
 // Rollout is the pace at which an Image's guests are disturbed.

@@ -16,7 +16,7 @@ const (
 	maxFileNameBytes = 255
 )
 
-var imageFields = withHeader("match", "storage", "order", "pin", "verify", "source", "keep", "rollout")
+var imageFields = withHeader("match", "storage", "order", "pin", "verify", "key", "source", "keep", "rollout")
 
 func (r *reader) image(root *node) *Image {
 	i := &Image{Name: r.ref.Name}
@@ -35,9 +35,11 @@ func (r *reader) image(root *node) *Image {
 				i.PinFile = parsed(r, n, parseFileName)
 			}
 		case "verify":
-			i.Verify = choice(r, n, VerifyIfPresent, VerifyRequired)
+			i.Verify = choice(r, n, VerifyIfPresent, VerifyRequired, VerifySigned)
+		case "key":
+			r.imageKey(n, i)
 		case "source":
-			i.Source = r.imageSource(n)
+			i.Source = r.imageSource(n, i)
 		case "keep":
 			i.Keep = r.integer(n, 1, maxCount)
 		case "rollout":
@@ -48,6 +50,7 @@ func (r *reader) image(root *node) *Image {
 	if len(r.problems) > 0 {
 		return i
 	}
+	r.signing(root, i)
 	if i.PinFile != "" && !image.Matches(i.Match, i.PinFile) {
 		r.fail(root.child("pin"), "%s does not fit match, %s; pin one of the Image's files, or sha256:DIGEST", quote(i.PinFile), quote(i.Match))
 	}
@@ -64,13 +67,13 @@ func isDigest(text string) bool {
 	return err == nil
 }
 
-func (r *reader) imageSource(root *node) *ImageSource {
+func (r *reader) imageSource(root *node, i *Image) *ImageSource {
 	s := &ImageSource{}
 	if root.shape == scalar {
 		s.URL = parsed(r, root, parseDownloadURL)
 		return s
 	}
-	for field, n := range r.fields(root, "url", "filename", "checksum", "checksumURL", "every") {
+	for field, n := range r.fields(root, "url", "filename", "checksum", "checksumURL", "signatureURL", "key", "every") {
 		switch field {
 		case "url":
 			s.URL = parsed(r, n, parseDownloadURL)
@@ -82,6 +85,10 @@ func (r *reader) imageSource(root *node) *ImageSource {
 			}
 		case "checksumURL":
 			s.ChecksumURL = parsed(r, n, parseDownloadURL)
+		case "signatureURL":
+			s.SignatureURL = parsed(r, n, parseDownloadURL)
+		case "key":
+			r.imageKey(n, i)
 		case "every":
 			s.Every = r.durationFrom(n, time.Second)
 		}

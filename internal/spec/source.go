@@ -17,7 +17,7 @@ func NewSource(name string, data []byte, readFile func(path string) ([]byte, err
 		return Source{Name: name}, Problems{err.in(name)}
 	}
 	r := reader{source: Source{Name: name, Text: text}}
-	if readFile == nil || !strings.Contains(strings.ToLower(text), "cicustom") {
+	if readFile == nil || !strings.Contains(strings.ToLower(text), "file") {
 		return r.source, nil
 	}
 	size := len(text)
@@ -26,7 +26,12 @@ func NewSource(name string, data []byte, readFile func(path string) ([]byte, err
 			break
 		}
 		for _, path := range snippetPaths(root) {
-			if size += r.attach(path, readFile); size > MaxInputBytes {
+			if size += r.attach(path, readSnippet, readFile); size > MaxInputBytes {
+				return Source{Name: name}, Problems{inputTooLarge(name)}
+			}
+		}
+		for _, path := range keyPaths(root) {
+			if size += r.attach(path, readKey, readFile); size > MaxInputBytes {
 				return Source{Name: name}, Problems{inputTooLarge(name)}
 			}
 		}
@@ -56,13 +61,16 @@ func snippetPaths(n *node) (paths []*node) {
 	return paths
 }
 
+// fileReader returns the bytes of a file that a document names.
+type fileReader = func(path string) ([]byte, error)
+
 // attach adds the file that n names to the source, and returns the bytes added.
-func (r *reader) attach(n *node, readFile func(string) ([]byte, error)) int {
+func (r *reader) attach(n *node, asText func(string, fileReader) (string, error), readFile fileReader) int {
 	path := strings.TrimSpace(n.text)
 	if _, known := r.source.Files[path]; known {
 		return 0
 	}
-	text, err := readSnippet(path, readFile)
+	text, err := asText(path, readFile)
 	if err != nil {
 		r.fail(n, "%v", err)
 		return 0
@@ -74,7 +82,7 @@ func (r *reader) attach(n *node, readFile func(string) ([]byte, error)) int {
 	return len(text)
 }
 
-func readSnippet(path string, readFile func(string) ([]byte, error)) (string, error) {
+func readSnippet(path string, readFile fileReader) (string, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return "", fmt.Errorf("cannot read the snippet: %w", err)

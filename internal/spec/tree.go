@@ -117,9 +117,13 @@ func (d *Document) tree(style notation) *node {
 func (i *Image) addTo(root *node) {
 	root.with("match", text(i.Match)).with("storage", text(i.Storage)).with("order", text(i.Order)).
 		with("pin", text(i.PinFile+string(i.PinDigest))).with("verify", text(i.Verify))
-	if s := i.Source; s != nil {
+	key := blockMap().with("text", text(i.Key)).orNil()
+	if s := i.Source; s == nil {
+		root.with("key", key)
+	} else {
 		root.with("source", blockMap().with("url", text(s.URL)).with("filename", text(s.Filename)).
-			with("checksum", text(s.Checksum)).with("checksumURL", text(s.ChecksumURL)).with("every", duration(s.Every)))
+			with("checksum", text(s.Checksum)).with("checksumURL", text(s.ChecksumURL)).
+			with("signatureURL", text(s.SignatureURL)).with("key", key).with("every", duration(s.Every)))
 	}
 	root.with("keep", number(i.Keep)).with("rollout", blockMap().with("maxUnavailable", number(i.Rollout.MaxUnavailable)).
 		with("soak", duration(i.Rollout.Soak)).with("window", text(i.Rollout.Window.String())).orNil())

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"pve-operator/internal/agent/folder"
 	"pve-operator/internal/image"
+	"pve-operator/internal/image/signature"
 )
 
 // maxChecksums bounds the memory that one folder's checksum files take.
@@ -32,6 +34,9 @@ type checksumFile struct {
 	stamp   folder.Stamp // zero if it is to be read again
 	entries []image.ChecksumEntry
 	problem error
+	// sum is that of a list or a detached signature.
+	sum                       [sha256.Size]byte
+	signedInline, isSignature bool
 }
 
 func newChecksums() *checksums { return &checksums{files: map[string]checksumFile{}} }
@@ -40,8 +45,8 @@ func (c *checksums) covering(name string) []image.ChecksumFile { return c.byImag
 
 func (c *checksums) isList(name string) bool { return len(c.files[name].entries) > 0 }
 
-// matters reports whether the file adds a checksum or a warning to its folder.
-func (f checksumFile) matters() bool { return len(f.entries) > 0 || f.problem != nil }
+// matters reports whether the file adds a checksum, a signature or a warning to its folder.
+func (f checksumFile) matters() bool { return len(f.entries) > 0 || f.isSignature || f.problem != nil }
 
 // refresh reads a checksum file if it has changed, and forgets it if it is gone.
 // It reports false if the file may still be changing. dir may be nil.
@@ -67,6 +72,10 @@ func (c *checksums) refresh(dir *folder.Folder, name string) (settled bool) {
 	var next checksumFile
 	if err == nil {
 		next.entries = image.ParseChecksumFile(name, text).Entries
+		next.isSignature = len(text) > 0 && len(next.entries) == 0 && slices.Contains(signature.Suffixes, path.Ext(name))
+		if next.matters() {
+			next.sum, next.signedInline = sha256.Sum256(text), signature.IsInline(text)
+		}
 	} else if image.IsChecksumFile(name) { // any other may be an image, or a log
 		next.problem = err
 	}

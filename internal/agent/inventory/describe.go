@@ -19,6 +19,7 @@ func (s *storage) describe(at place, r *reading, record *folder.Record) bus.Imag
 		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection,
 		Note: cmp.Or(info.Note, info.Misnamed(at.name)),
 	}
+	_, file.Signatures = s.checksums[at.content].signedLists(at.name, info)
 	derivation, derived := folder.ParseDerivedName(at.name)
 	switch {
 	case derived && derivation.Intact(info.Digest):

@@ -29,6 +29,7 @@ type entry struct {
 	// Changed under the storage's lock.
 	reading       *reading       // the latest; it may be of bytes that are gone
 	announced     *bus.ImageFile // likewise; never nil unless pending
+	signedLists   []signedList
 	pending       bool
 	listedPending bool // the last inventory listed it as pending, so another is due
 }
@@ -162,6 +163,7 @@ func (s *storage) conclude(dir *folder.Folder, at place, e *entry) {
 		return
 	}
 	e.inPieces, e.checksumGeneration = false, s.checksums[at.content].generation
+	s.setSignedLists(at, e)
 	s.announce(e, s.describe(at, e.reading, e.record))
 	if e.reading.outdated {
 		e.reading.retryAt = time.Now()

@@ -20,6 +20,8 @@ type File struct {
 	Info    image.Info
 	// Announced is how events describe it.
 	Announced bus.ImageFile
+
+	signedLists []signedList
 }
 
 // Find returns the usable files that match, on the storages that this agent
@@ -56,7 +58,7 @@ func (s *storage) find(match func(*bus.ImageFile) bool) (files []File) {
 	}
 	for at, e := range s.entries {
 		if !e.pending && e.announced.Rejection == nil && match(e.announced) {
-			files = append(files, File{s.config, at.content, at.name, e.reading.Stamp, e.reading.Info, *e.announced})
+			files = append(files, File{s.config, at.content, at.name, e.reading.Stamp, e.reading.Info, *e.announced, e.signedLists})
 		}
 	}
 	return files

@@ -44,9 +44,11 @@ func (r *Runner) download(ctx context.Context, job bus.DownloadJob, progress *pr
 		return file, err
 	}
 	defer d.client.CloseIdleConnections()
-	if d.expected, err = expectedChecksums(ctx, d.client, job, path.Base(d.url.Path)); err != nil {
+	var signer *image.Signer
+	if d.expected, signer, err = expectedChecksums(ctx, d.client, job, path.Base(d.url.Path)); err != nil {
 		return file, err
 	}
+	defer func() { file.Checksum.Signer = signer }()
 	verified := len(d.expected) > 0
 	d.withSHA512 = slices.ContainsFunc(d.expected, func(c image.Checksum) bool { return c.Algorithm == image.SHA512 })
 	d.cache = r.loadDownloadCache(d.dir.Storage.ID + " " + key)

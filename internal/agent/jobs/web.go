@@ -9,14 +9,11 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path"
-	"slices"
 	"strings"
 
 	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
-	"pve-operator/internal/image"
 )
 
 const maxRedirects = 10
@@ -80,54 +77,25 @@ func refusal(response *http.Response) error {
 	return bus.AgentNotFound.Errorf("the server answered %s; check the address", status)
 }
 
-// expectedChecksums returns what the job and its list say of the file that the
-// server calls name.
-func expectedChecksums(ctx context.Context, client *http.Client, job bus.DownloadJob, name string) (expected []image.Checksum, err error) {
-	if job.Checksum != "" {
-		checksum, err := image.ParseChecksum(job.Checksum)
+// fetch returns a small file. what names its kind, for one that is larger than the limit.
+func fetch(ctx context.Context, client *http.Client, address *url.URL, limit int, what string) (text []byte, err error) {
+	defer func() {
 		if err != nil {
-			return nil, bus.AgentInvalid.Errorf("%v", err)
+			err = fmt.Errorf("download %s: %w", withoutSecrets(address), err)
 		}
-		expected = append(expected, checksum)
-	}
-	if job.ChecksumURL == "" {
-		return expected, nil
-	}
-	address, err := parseURL(job.ChecksumURL)
-	if err != nil {
-		return nil, err
-	}
-	list, err := fetchChecksums(ctx, client, address)
-	if err != nil {
-		return nil, fmt.Errorf("download %s: %w", withoutSecrets(address), err)
-	}
-	entries := slices.Concat(list.For(name), list.For(job.To.Name))
-	if len(list.Entries) == 1 && list.Entries[0].File == "" {
-		entries = list.Entries
-	}
-	switch {
-	case len(entries) == 0:
-		return nil, bus.AgentBadImage.Errorf("%s has no SHA-256 or SHA-512 for %s; check both addresses", withoutSecrets(address), name)
-	case entries[0].Err != nil:
-		return nil, bus.AgentBadImage.Errorf("%s: %v", withoutSecrets(address), entries[0].Err)
-	}
-	return append(expected, entries[0].Checksum), nil
-}
-
-func fetchChecksums(ctx context.Context, client *http.Client, address *url.URL) (image.ChecksumFile, error) {
+	}()
 	ctx, cancel := context.WithTimeout(ctx, transfer.StallLimit)
 	defer cancel()
 	response, err := get(ctx, client, address, http.Header{})
 	if err != nil {
-		return image.ChecksumFile{}, err
+		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return image.ChecksumFile{}, refusal(response)
+		return nil, refusal(response)
 	}
-	text, err := io.ReadAll(io.LimitReader(response.Body, image.MaxChecksumFileSize+1))
-	if len(text) > image.MaxChecksumFileSize {
-		return image.ChecksumFile{}, bus.AgentInvalid.Errorf("it is larger than %d MiB, and so no list of checksums; check the address", image.MaxChecksumFileSize>>20)
+	if text, err = io.ReadAll(io.LimitReader(response.Body, int64(limit)+1)); len(text) > limit {
+		return nil, bus.AgentInvalid.Errorf("it is larger than %d KiB, and so no %s; check the address", limit>>10, what)
 	}
-	return image.ParseChecksumFile(path.Base(address.Path), text), err
+	return text, err
 }

@@ -3,6 +3,7 @@
 package supply
 
 import (
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/image"
 )
@@ -38,6 +39,7 @@ type Candidate struct {
 	Rejected bool
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool
+	Trust         api.Trust
 	// Lost says why it cannot be chosen while the Image stays as it is, if that is so.
 	Lost string
 	// Note says why it lost, waits or was rejected.

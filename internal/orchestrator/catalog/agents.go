@@ -50,6 +50,8 @@ type agent struct {
 	// missedEvents means that events were missed, and nothing has been done about it yet.
 	missedEvents bool
 	guests       bus.GuestChanges
+	// checksSignature is true while such a request awaits its answer.
+	checksSignature bool
 
 	asked, assigned, warned time.Time
 	events, beats           *rate.Limiter

@@ -53,6 +53,9 @@ type selection struct {
 	candidates []*candidate
 	current    *candidate
 	chosen     *candidate
+	// toCheck are the files with signatures that have not passed, and checking tells of one that has no verdict yet.
+	toCheck  []*file
+	checking *status.Condition
 }
 
 func (c *Catalog) newSelection(within scope, entry imageRecord) *selection {
@@ -115,6 +118,12 @@ func (c *Catalog) newSelection(within scope, entry imageRecord) *selection {
 		c.applyChecksums(cand)
 	}
 	slices.SortFunc(sel.candidates, func(a, b *candidate) int { return compare(doc.Order, b, a) })
+	ring := c.keyringOf(doc)
+	for _, cand := range sel.candidates {
+		if !cand.Rejected {
+			c.applyTrust(sel, ring, cand)
+		}
+	}
 	return sel
 }
 

@@ -120,7 +120,8 @@ func empty(cfg Config) *Catalog {
 		changes:        changes{digests: map[image.Digest]bool{}, images: map[string]bool{}},
 		records: records{
 			nodes: map[string]bool{}, storages: map[storageID]bool{}, arrivals: map[image.Digest]arrival{},
-			images: map[string]imageRecord{}, snippets: map[string]Snippet{}, unsaved: map[string]*record{},
+			images: map[string]imageRecord{}, snippets: map[string]Snippet{},
+			signers: map[image.Digest][]image.Signer{}, unsaved: map[string]*record{},
 		},
 	}
 }
@@ -183,6 +184,7 @@ func (c *Catalog) pass(ctx context.Context, started time.Time) {
 	c.refresh()
 	c.startDeliveries(ctx)
 	if c.isSettled() {
+		c.startSignatureChecks(ctx, now)
 		c.startDownloads(ctx, now)
 		c.startPruning(ctx, now)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/spec"
@@ -55,7 +56,7 @@ func (sel *selection) decide(unread *status.Condition) supply.Choice {
 	return choice
 }
 
-// blockUnverified blocks the candidates that fail or lack a checksum, or whose name is in conflict.
+// blockUnverified blocks the candidates that fail or lack a checksum or its signature, or whose name is in conflict.
 func (sel *selection) blockUnverified() {
 	for _, cand := range sel.candidates {
 		switch {
@@ -67,6 +68,8 @@ func (sel *selection) blockUnverified() {
 				Message: fmt.Sprintf("%s fails its checksum: %s", cand.File, cand.mismatch),
 				Next:    "copy the image again, or update its checksum file",
 			}
+		case sel.doc.Verify == spec.VerifySigned && cand.Trust.Basis != api.TrustSignature:
+			cand.blocked = sel.unsigned(cand)
 		case sel.doc.Verify == spec.VerifyRequired && !cand.verified:
 			cand.blocked = &status.Condition{
 				Reason:  status.ImageUnverified,

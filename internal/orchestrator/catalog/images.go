@@ -18,8 +18,10 @@ type imageState struct {
 	doc    spec.Image
 	choice supply.Choice
 	// stale means that choice is out of date, though no file changed.
-	stale bool
-	fetch fetch
+	stale   bool
+	fetch   fetch
+	keyring *keyring
+	toCheck []*file
 }
 
 func (img *imageState) involves(digests map[image.Digest]bool) bool {
@@ -35,7 +37,8 @@ func (c *Catalog) SetImages(docs []spec.Image) {
 			if img == nil {
 				img = &imageState{}
 			}
-			if sourceHash(doc) != sourceHash(img.doc) {
+			img.keyring = c.keyringOf(doc)
+			if !sameDownload(doc, img.doc) {
 				img.fetch.abandon()
 			}
 			if entry := c.recordUnder(doc); entry != c.recordOf(doc.Name) {
@@ -74,10 +77,10 @@ func (c *Catalog) Preview(doc spec.Image) supply.Choice {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	var state fetch
-	if img := c.images[doc.Name]; img != nil && sourceHash(img.doc) == sourceHash(doc) {
+	if img := c.images[doc.Name]; img != nil && sameDownload(doc, img.doc) {
 		state = img.fetch
 	}
-	choice, _ := c.resolve(doc, state)
+	choice, _, _ := c.resolve(doc, state)
 	return choice
 }
 
@@ -91,7 +94,7 @@ func (c *Catalog) refresh() {
 		if !c.changes.files && !c.changes.reachability && !img.stale {
 			continue
 		}
-		choice, entry := c.resolve(img.doc, img.fetch)
+		choice, entry, toCheck := c.resolve(img.doc, img.fetch)
 		if chosen := entry.Chosen; chosen.Digest != "" {
 			if chosen.Digest != c.recordOf(name).Chosen.Digest {
 				c.cfg.Log.Info("chose a file", "image", name, "file", chosen.File, "digest", chosen.Digest, "why", choice.Why)
@@ -101,7 +104,7 @@ func (c *Catalog) refresh() {
 		if img.stale || !reflect.DeepEqual(choice, img.choice) {
 			c.changes.images[name] = true
 		}
-		img.choice, img.stale = choice, false
+		img.choice, img.toCheck, img.stale = choice, toCheck, false
 	}
 	c.changes.files = false
 }
@@ -116,7 +119,7 @@ func (c *Catalog) recordOf(name string) imageRecord {
 func (c *Catalog) recordUnder(doc spec.Image) imageRecord {
 	entry := c.recordOf(doc.Name)
 	choosing := func(d spec.Image) spec.Image {
-		return spec.Image{Match: d.Match, Storage: d.Storage, Order: d.Order, PinFile: d.PinFile, PinDigest: d.PinDigest, Verify: d.Verify}
+		return spec.Image{Match: d.Match, Storage: d.Storage, Order: d.Order, PinFile: d.PinFile, PinDigest: d.PinDigest, Verify: d.Verify, Key: d.Key}
 	}
 	if img := c.images[doc.Name]; img != nil && (choosing(img.doc) != choosing(doc) || sourceHash(img.doc) != sourceHash(doc)) {
 		entry.Inherited = time.Time{}
@@ -124,8 +127,9 @@ func (c *Catalog) recordUnder(doc spec.Image) imageRecord {
 	return entry
 }
 
-// resolve returns the choice, and the Image's record with what is to be remembered of it.
-func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, imageRecord) {
+// resolve returns the choice, the Image's record with what is to be remembered of it, and
+// the files whose signatures are to be checked.
+func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, imageRecord, []*file) {
 	entry := c.recordUnder(doc)
 	within := c.scopeOf(doc, entry)
 	within.awaitsSource = within.bySource() && (state.cancel != nil || within.downloads == nil)
@@ -147,10 +151,10 @@ func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, imageReco
 	choice.Source = state.describe(doc, entry.Download)
 	if choice.Wait == nil {
 		choice.Wait = state.failure
-	} else if choice.Wait.Reason == status.ImageMissing && doc.Source != nil {
+	} else if choice.Wait.Reason == status.ImageMissing && doc.Source != nil || within.bySource() && c.lacksSignature(doc, entry.Download) {
 		choice.Wait = cmp.Or(state.failure, state.wait(doc, entry.Download), choice.Wait)
 	}
-	return choice, entry
+	return choice, entry, sel.toCheck
 }
 
 // unread says why it is too early to take a new file: a better one may be among
@@ -161,6 +165,9 @@ func (c *Catalog) unread(sel *selection) *status.Condition {
 	}
 	if sel.bySource() {
 		return nil
+	}
+	if sel.checking != nil {
+		return sel.checking
 	}
 	best := sel.best()
 	var first string

@@ -172,7 +172,7 @@ func checkFile(announced *bus.ImageFile, storage string) error {
 	if announced.Rejection == nil && (!isDigest(announced.Digest) || !isDigest(announced.Identity()) || announced.Format.Use() == "") {
 		return fmt.Errorf("%q has no proper digest or format", announced.Volume)
 	}
-	if len(announced.Stamp) > maxText || len(announced.Digest) > maxText {
+	if len(announced.Stamp) > maxText || len(announced.Signatures) > maxText || len(announced.Digest) > maxText {
 		return fmt.Errorf("%q has an overlong stamp or digest", announced.Volume)
 	}
 	info := image.Info{Format: announced.Format, Compression: announced.Compression, Rejection: announced.Rejection}

@@ -39,6 +39,7 @@ type record struct {
 	Arrival *arrival       `json:"arrival,omitempty"`
 	Image   *imageRecord   `json:"image,omitempty"`
 	Snippet *Snippet       `json:"snippet,omitempty"`
+	Signed  *signedRecord  `json:"signed,omitempty"`
 }
 
 // storageRecord says that a storage has once been read in full.
@@ -75,6 +76,7 @@ type records struct {
 	arrivals map[image.Digest]arrival
 	images   map[string]imageRecord
 	snippets map[string]Snippet
+	signers  map[image.Digest][]image.Signer
 
 	knewAgents  bool // at the start
 	lastArrival time.Time
@@ -107,6 +109,8 @@ func (c *Catalog) load(ctx context.Context) error {
 			r.images[entry.Image.Name] = *entry.Image
 		case entry.Snippet != nil:
 			r.snippets[entry.Snippet.Volume()] = *entry.Snippet
+		case entry.Signed != nil:
+			r.signers[entry.Signed.Digest] = append(r.signers[entry.Signed.Digest], entry.Signed.Signer)
 		}
 	}
 	for _, entry := range r.images {
@@ -180,9 +184,18 @@ func (c *Catalog) forgetOldArrivals() {
 	absent := slices.DeleteFunc(slices.Collect(maps.Values(r.arrivals)), func(a arrival) bool { return c.index.byImage[a.Digest] != nil })
 	slices.SortFunc(absent, func(a, b arrival) int { return a.Time.Compare(b.Time) })
 	for _, old := range absent[:len(absent)/2] {
-		delete(r.arrivals, old.Digest)
-		c.save(arrivalKey(old.Digest), nil)
+		c.forgetDigest(old.Digest)
 	}
+}
+
+// forgetDigest drops when an image arrived, and who signed it.
+func (c *Catalog) forgetDigest(digest image.Digest) {
+	delete(c.records.arrivals, digest)
+	c.save(arrivalKey(digest), nil)
+	for _, signer := range c.records.signers[digest] {
+		c.save(signedRecord{digest, signer}.key(), nil)
+	}
+	delete(c.records.signers, digest)
 }
 
 func (c *Catalog) save(key string, entry *record) {

@@ -41,13 +41,19 @@ type fetch struct {
 	retry    time.Time
 }
 
-// sourceHash hashes the fields that identify a download. It is empty for no source.
+// sourceHash hashes the fields that identify a download. It is empty for no source. It leaves
+// out the key, since the last download stays good for as long as its signer is among the keys.
 func sourceHash(doc spec.Image) string {
 	s := doc.Source
 	if s == nil {
 		return ""
 	}
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{s.URL, s.Filename, s.Checksum, s.ChecksumURL, doc.Storage})))
+}
+
+// sameDownload reports whether an attempt for one document serves the other.
+func sameDownload(a, b spec.Image) bool {
+	return sourceHash(a) == sourceHash(b) && a.Key == b.Key && (a.Source == nil || a.Source.SignatureURL == b.Source.SignatureURL)
 }
 
 func (f *fetch) abandon() {
@@ -119,15 +125,28 @@ func (c *Catalog) due(doc spec.Image, last download, now time.Time) bool {
 	if every := doc.Source.Every; last.SourceHash != sourceHash(doc) || every > 0 && now.Sub(last.Time) >= every {
 		return true
 	}
+	if c.lacksSignature(doc, last) {
+		return true
+	}
 	// Download again only if the file was deleted, not if its storage is merely unreadable.
 	s := c.storages[storageID{last.Node, last.Storage}]
 	return c.index.byImage[last.Digest] == nil && s != nil && c.unwritable(s) == nil && c.mountOf(s.reader, s.name).listed && len(s.pending) == 0
 }
 
+// lacksSignature reports whether the last download is not signed as its Image now requires.
+func (c *Catalog) lacksSignature(doc spec.Image, last download) bool {
+	if doc.Verify != spec.VerifySigned {
+		return false
+	}
+	_, signed := c.signedBy(c.keyringOf(doc), last.Digest)
+	return !signed
+}
+
 func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image, worker string, to storageID, target bus.FileTarget) {
 	summary := fmt.Sprintf("downloading %s to %s", target.Name, to)
 	job := &bus.DownloadJob{URL: doc.Source.URL, Checksum: doc.Source.Checksum, ChecksumURL: doc.Source.ChecksumURL, To: target}
-	announced, err := c.runJob(ctx, worker, doc.Name+sourceHash(doc), bus.AgentJob{Download: job}, func(progress string) {
+	job.Keys, job.SignatureURL = doc.Key, doc.Source.SignatureURL
+	announced, err := c.runJob(ctx, worker, doc.Name+sourceHash(doc)+doc.Key+job.SignatureURL, bus.AgentJob{Download: job}, func(progress string) {
 		c.update(func() {
 			if ctx.Err() == nil && (img.fetch.failures == 0 || progress != "") {
 				c.setFetchState(img, &status.Condition{Reason: status.ImagePreparing, Message: summary + progress})
@@ -141,6 +160,11 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 			return
 		}
 		img.stale = true
+		if err == nil && doc.Verify == spec.VerifySigned {
+			if err = checkSigner(img.keyring, worker, announced); err == nil {
+				c.rememberSigner(announced.Digest, *announced.Checksum.Signer)
+			}
+		}
 		if err != nil {
 			failures := img.fetch.failures + 1
 			state, failure := downloadFailed(summary, err, failures), img.fetch.failure

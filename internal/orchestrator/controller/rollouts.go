@@ -169,7 +169,7 @@ func (c *Controller) imageStatus(name string, t *tally) api.Status {
 	for _, candidate := range choice.Candidates {
 		s.Detail.Candidates = append(s.Detail.Candidates, api.Candidate{
 			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
-			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost,
+			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost, Trust: candidate.Trust,
 			Chosen: candidate.Digest == choice.Digest && candidate.Usable,
 		})
 		if t.halts[candidate.Digest] != "" && !slices.Contains(t.blocked, candidate.Digest) {

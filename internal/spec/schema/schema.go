@@ -162,17 +162,24 @@ func notifier() *schema {
 
 func image() *schema {
 	count := func() *schema { return &schema{Type: "integer", Minimum: new(1.0)} }
+	key := field{"key", object(
+		field{"file", str(), "A path, from the document's folder."},
+		field{"text", str(), "The keys in armour."},
+	), "The OpenPGP public keys, of which one must have signed a file's checksum."}
 	return requiring(document(spec.KindImage,
 		field{"match", str(), "A pattern of file names, such as debian-13-*.qcow2."},
 		field{"storage", str(), "Look on this storage alone; by default, on the one where the Image first resolved."},
 		field{"order", enum(spec.OrderVersion, spec.OrderArrival), "Which file is the newest: by the version in its name, or the last to arrive."},
 		field{"pin", str(), "A file's name, or 12 or more digits of its digest, in place of the newest."},
-		field{"verify", enum(spec.VerifyIfPresent, spec.VerifyRequired), "Whether a file needs a checksum beside it."},
+		field{"verify", enum(spec.VerifyIfPresent, spec.VerifyRequired, spec.VerifySigned), "Whether a file needs a checksum, or a signed one."},
+		key,
 		field{"source", either(str(), requiring(object(
 			field{"url", str(), "The address of the file."},
 			field{"filename", str(), "The name to save it under; the end of the address by default."},
 			field{"checksum", str(), "sha256:HEX or sha512:HEX."},
 			field{"checksumURL", str(), "The address of a list of checksums."},
+			field{"signatureURL", str(), "The address of that list's detached signature."},
+			key,
 			field{"every", ref("duration"), "How often to look for a new file; once by default."},
 		), "url")), "Where an agent downloads the image from."},
 		field{"keep", count(), "How many of the files that agents made to keep; all by default."},
