@@ -143,7 +143,7 @@ type DumpRequest struct {
 // ActionRequest is the body of the verbs delete, rebuild, rollback, restart,
 // retry, abort, pause, resume and release.
 type ActionRequest struct {
-	// Kind is as in GetRequest. With KindVolume, Name is a volume id.
+	// Kind is as in GetRequest. With KindVolume, Name is a volume id; with KindFile, a file's name, volume id or digest.
 	Kind string `json:"kind,omitempty"`
 	Name string `json:"name,omitempty"`
 	// All stands for Kind and Name in pause, resume and release.

@@ -33,6 +33,9 @@ const (
 	// AgentPrune deletes a file that an agent made, if it still has the stamp
 	// and no guest's config names it. A file that is already gone is success.
 	AgentPrune AgentCall[StampedVolume, struct{}] = "prune"
+	// AgentDeleteFiles deletes announced files, whoever made them, unless one has changed or a
+	// guest's config names it. A file that is already gone is success.
+	AgentDeleteFiles AgentCall[DeleteFilesRequest, struct{}] = "delete-files"
 	// AgentPruneSnippets deletes the snippets that are as they were written, and that no guest's config names.
 	AgentPruneSnippets AgentCall[PruneSnippetsRequest, PruneSnippetsResult] = "prune-snippets"
 )
@@ -127,6 +130,12 @@ type AssignRequest struct {
 type StampedVolume struct {
 	Volume string    `json:"volume"`
 	Stamp  FileStamp `json:"stamp"`
+}
+
+// DeleteFilesRequest names the files to delete or, with CheckOnly, asks whether that would be refused.
+type DeleteFilesRequest struct {
+	Files     []StampedVolume `json:"files"`
+	CheckOnly bool            `json:"checkOnly,omitempty"`
 }
 
 // Confirmation says whether a file is still exactly as it was. Ask the node

@@ -111,12 +111,16 @@ stay as they are; "pvectl apply --adopt" takes them back.`,
 	goal:  func(t target) goal { return &converged{target: t, known: true, released: true} },
 }, {
 	verb:  api.VerbDelete,
-	short: "Destroy a guest, Disk or detached volume, or forget an Image, Profile or Notifier",
+	short: "Destroy a guest, Disk, detached volume or image file, or forget an Image, Profile or Notifier",
 	long: `Destroy a guest, a Disk or a detached volume, or forget an Image or a Profile.
 A guest with data volumes of its own needs --keep-data or --delete-data. Its boot
-disk or root is one, unless its onNewImage is replace or recreate. Image files
-stay. A volume's NAME is its id, as "pvectl get volume" shows it.`,
-	kinds: documentKinds.and(api.KindVolume),
+disk or root is one, unless its onNewImage is replace or recreate. An Image's
+files stay. A volume's NAME is its id, as "pvectl get volume" shows it.
+
+A file's NAME is its name, its volume id or its digest, as "pvectl get file" shows
+them. It is removed on every node, with its unpacked copies, and no Image means it
+any more. That is refused while it is pinned, mounted or being imported.`,
+	kinds: documentKinds.and(api.KindFile, api.KindVolume),
 	flags: func(cmd *cobra.Command, request *api.ActionRequest) {
 		cmd.Flags().BoolVar(&request.KeepData, "keep-data", false, "keep the guest's data volumes; a VM's become Disks")
 		cmd.Flags().BoolVar(&request.DeleteData, "delete-data", false, "free the guest's data volumes for good")
@@ -133,6 +137,8 @@ func deletion(t target, request api.ActionRequest) string {
 		return fmt.Sprintf("destroy %s and all its data, for good", t)
 	case guest:
 		return fmt.Sprintf("destroy %s", t)
+	case t.kind == api.KindFile:
+		return fmt.Sprintf("remove %s and its copies from every node, for good", t)
 	case t.kind == api.KindVolume || t.kind == spec.KindDisk.Word():
 		return fmt.Sprintf("destroy %s and the data on it, for good", t)
 	}
@@ -181,7 +187,7 @@ func (act action) command(a *App) *cobra.Command {
 		if err := a.print(*output, reply, func() { a.Out.Linef("%s", reply.Message); a.notes(reply.Notes) }); err != nil {
 			return err
 		}
-		if !waiting.wanted() {
+		if !waiting.wanted() || t.kind == api.KindFile { // The reply to that comes once it is done.
 			return nil
 		}
 		if t.kind == api.KindVolume {

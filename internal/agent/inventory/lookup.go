@@ -41,6 +41,23 @@ func (inv *Inventory) WithDigest(digest image.Digest) []File {
 	return inv.Find(func(f *bus.ImageFile) bool { return f.Digest == digest })
 }
 
+// NamesWith returns the names under which a storage has announced a stamp, usable or not,
+// and whether the volume is among them.
+func (inv *Inventory) NamesWith(id string, stamp bus.FileStamp, volume string) (names []string, listed bool) {
+	s, err := inv.reachable(id)
+	if err != nil {
+		return nil, false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for at, e := range s.entries {
+		if e.announced != nil && e.announced.Stamp == stamp {
+			names, listed = append(names, at.name), listed || e.announced.Volume == volume
+		}
+	}
+	return names, listed
+}
+
 // Notice has a file looked at soon, whether or not inotify reports it.
 func (inv *Inventory) Notice(id string, content image.Use, name string) {
 	if s, err := inv.reachable(id); err == nil {

@@ -49,6 +49,23 @@ func (d Dir) GuestUsing(volume string) (user string, err error) {
 	return user, err
 }
 
+// GuestNaming returns the config file of a guest, on any node, that names one of the image files in any
+// section, by a volume id or a path. It leaves out their storages, since two can share a folder.
+func (d Dir) GuestNaming(names []string) (user string, err error) {
+	for _, name := range names {
+		pattern := regexp.MustCompile(`(:(iso|import|vztmpl)|[\s=]/[^,]*)/` + regexp.QuoteMeta(name) + `($|[,\s"'])`)
+		err := d.eachOption(func(config string, line []byte) {
+			if user == "" && bytes.Contains(line, []byte(name)) && pattern.Match(line) {
+				user = config
+			}
+		})
+		if err != nil {
+			return "", err
+		}
+	}
+	return user, nil
+}
+
 var snippetInOption = regexp.MustCompile(`:snippets/([^,\s]+)`)
 
 // NamedSnippets returns the names of the snippets that any guest, on any node, has in

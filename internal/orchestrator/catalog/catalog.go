@@ -77,6 +77,7 @@ type Catalog struct {
 	storages      map[storageID]*storage
 	images        map[string]*imageState
 	deliveries    map[deliveryID]*delivery
+	imports       map[image.Digest]int
 	jobEnds       map[string]latch.Notifier
 	records       records
 	index         index
@@ -115,13 +116,15 @@ func empty(cfg Config) *Catalog {
 		storages:       map[storageID]*storage{},
 		images:         map[string]*imageState{},
 		deliveries:     map[deliveryID]*delivery{},
+		imports:        map[image.Digest]int{},
 		jobEnds:        map[string]latch.Notifier{},
 		pruning:        pruning{refused: map[*file]time.Time{}},
 		changes:        changes{digests: map[image.Digest]bool{}, images: map[string]bool{}},
 		records: records{
 			nodes: map[string]bool{}, storages: map[storageID]bool{}, arrivals: map[image.Digest]arrival{},
 			images: map[string]imageRecord{}, snippets: map[string]Snippet{},
-			signers: map[image.Digest][]image.Signer{}, unsaved: map[string]*record{},
+			signers: map[image.Digest][]image.Signer{}, tombstones: map[string]*tombstone{},
+			unsaved: map[string]*record{},
 		},
 	}
 }
@@ -184,6 +187,7 @@ func (c *Catalog) pass(ctx context.Context, started time.Time) {
 	c.refresh()
 	c.startDeliveries(ctx)
 	if c.isSettled() {
+		c.startDeletions(ctx, now)
 		c.startSignatureChecks(ctx, now)
 		c.startDownloads(ctx, now)
 		c.startPruning(ctx, now)

@@ -14,6 +14,7 @@ import (
 // index finds files without a walk over the storages. Its lists are in the order
 // of node and volume id, so that equal facts give equal answers.
 type index struct {
+	// all alone has the deleted files that are yet to be removed.
 	all []*file
 	// byImage holds every form of an image, under its identity.
 	byImage map[image.Digest][]*file
@@ -21,7 +22,7 @@ type index struct {
 	byName map[string][]*file
 }
 
-func newIndex(storages map[storageID]*storage) index {
+func newIndex(storages map[storageID]*storage, isDeleted func(*file) bool) index {
 	x := index{byImage: map[image.Digest][]*file{}, byName: map[string][]*file{}}
 	for _, s := range storages {
 		for _, f := range s.files {
@@ -30,6 +31,9 @@ func newIndex(storages map[storageID]*storage) index {
 	}
 	slices.SortFunc(x.all, byLocation)
 	for _, f := range x.all {
+		if isDeleted(f) {
+			continue
+		}
 		if !f.broken() {
 			x.byImage[f.Identity()] = append(x.byImage[f.Identity()], f)
 		}
@@ -87,6 +91,9 @@ func (c *Catalog) Files() []api.FileStatus {
 		}
 		if f.isCopyOrDerived() && slices.ContainsFunc(c.index.byImage[f.Identity()], (*file).verified) {
 			files[i].Checksum = string(image.Verified)
+		}
+		if c.isDeleted(f) {
+			files[i].Note = "it is deleted, and goes once its agent answers and no guest has it mounted"
 		}
 		if f.Rejection != nil {
 			files[i].Rejected = f.Rejection.Message

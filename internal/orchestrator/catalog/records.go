@@ -40,6 +40,7 @@ type record struct {
 	Image   *imageRecord   `json:"image,omitempty"`
 	Snippet *Snippet       `json:"snippet,omitempty"`
 	Signed  *signedRecord  `json:"signed,omitempty"`
+	Deleted *tombstone     `json:"deleted,omitempty"`
 }
 
 // storageRecord says that a storage has once been read in full.
@@ -71,12 +72,13 @@ type imageRecord struct {
 }
 
 type records struct {
-	nodes    map[string]bool
-	storages map[storageID]bool
-	arrivals map[image.Digest]arrival
-	images   map[string]imageRecord
-	snippets map[string]Snippet
-	signers  map[image.Digest][]image.Signer
+	nodes      map[string]bool
+	storages   map[storageID]bool
+	arrivals   map[image.Digest]arrival
+	images     map[string]imageRecord
+	snippets   map[string]Snippet
+	signers    map[image.Digest][]image.Signer
+	tombstones map[string]*tombstone
 
 	knewAgents  bool // at the start
 	lastArrival time.Time
@@ -109,6 +111,8 @@ func (c *Catalog) load(ctx context.Context) error {
 			r.images[entry.Image.Name] = *entry.Image
 		case entry.Snippet != nil:
 			r.snippets[entry.Snippet.Volume()] = *entry.Snippet
+		case entry.Deleted != nil:
+			r.tombstones[entry.Deleted.key()] = entry.Deleted
 		case entry.Signed != nil:
 			r.signers[entry.Signed.Digest] = append(r.signers[entry.Signed.Digest], entry.Signed.Signer)
 		}

@@ -125,12 +125,15 @@ func (c *Catalog) due(doc spec.Image, last download, now time.Time) bool {
 	if every := doc.Source.Every; last.SourceHash != sourceHash(doc) || every > 0 && now.Sub(last.Time) >= every {
 		return true
 	}
+	if c.awaitsDeletion(last) {
+		return false
+	}
 	if c.lacksSignature(doc, last) {
 		return true
 	}
 	// Download again only if the file was deleted, not if its storage is merely unreadable.
 	s := c.storages[storageID{last.Node, last.Storage}]
-	return c.index.byImage[last.Digest] == nil && s != nil && c.unwritable(s) == nil && c.mountOf(s.reader, s.name).listed && len(s.pending) == 0
+	return c.index.byImage[last.Digest] == nil && s != nil && c.isListed(s) && len(s.pending) == 0
 }
 
 // lacksSignature reports whether the last download is not signed as its Image now requires.

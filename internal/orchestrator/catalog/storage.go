@@ -217,7 +217,9 @@ func (c *Catalog) putFile(s *storage, announced bus.ImageFile) {
 	c.removeFile(s, announced.Volume)
 	s.files[announced.Volume] = &file{ImageFile: announced, storage: s, announcer: s.reader}
 	c.changes.files, c.changes.digests[announced.Identity()] = true, true
-	c.rememberArrival(announced, s.storageID)
+	if !c.isDeleted(s.files[announced.Volume]) {
+		c.rememberArrival(announced, s.storageID)
+	}
 }
 
 func (c *Catalog) removeFile(s *storage, volume string) {

@@ -147,6 +147,9 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 	}
 	p.drifted = false
 
+	if create, ok := write.(step.Create); ok {
+		defer p.catalog.Importing(guests[0].Node, create.Params)()
+	}
 	result, err := p.executor.Write(ctx, write)
 	p.answers, p.warned = input.Answers{Reserved: p.answers.Reserved}, len(result.Warnings) > 0
 	if err != nil || p.warned {

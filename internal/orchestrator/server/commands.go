@@ -60,7 +60,11 @@ func (s *Server) command(ctx context.Context, verb api.Verb, request api.ActionR
 	}
 	audit := api.Audit{Type: api.AuditAccepted, Kind: ref.Kind, Name: ref.Name, By: caller.Name, Message: o.String()}
 	if ref.Kind == "" && !request.All {
-		return s.deleteVolume(ctx, caller, request.Name, sync.OnceFunc(func() { s.store.History().Record(audit) }))
+		accepted := sync.OnceFunc(func() { s.store.History().Record(audit) })
+		if strings.EqualFold(request.Kind, api.KindFile) {
+			return s.deleteFile(ctx, caller, request.Name, accepted)
+		}
+		return s.deleteVolume(ctx, caller, request.Name, accepted)
 	}
 
 	s.state.Intake.Lock()
@@ -107,7 +111,7 @@ func (o *order) String() string {
 	return "asked: " + strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 }
 
-// target returns the zero Ref for everything, and for a volume.
+// target returns the zero Ref for everything, and for a volume or a file.
 func (o *order) target() (spec.Ref, error) {
 	request, verb := o.request, o.verb
 	invalid := func(format string, args ...any) (spec.Ref, error) {
@@ -127,6 +131,11 @@ func (o *order) target() (spec.Ref, error) {
 	case request.Kind == "" || request.Name == "":
 		return invalid("%s needs a kind and a name", verb)
 	case verb == api.VerbDelete && strings.EqualFold(request.Kind, api.KindVolume) && !request.KeepData:
+		return spec.Ref{}, nil
+	case verb == api.VerbDelete && strings.EqualFold(request.Kind, api.KindFile):
+		if request.KeepData || request.DeleteData {
+			return invalid("a file has no data to keep or delete; leave that flag out")
+		}
 		return spec.Ref{}, nil
 	}
 	kind, err := parseKind(request.Kind)

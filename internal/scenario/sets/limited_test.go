@@ -107,6 +107,31 @@ func TestWhatAnotherSetHasLeftIsOutOfReachToo(t *testing.T) {
 	})
 }
 
+func TestLimitedCredentialsDeleteOnlyTheFilesThatTheyMayMake(t *testing.T) {
+	run(t, func(s site) {
+		s.addTheirs()
+		s.apply("{kind: Image, name: any, match: '*.taken.raw'}", "bank2")
+		theirs := s.AddImage("pve1", "os-1.raw", "system 1")
+		s.AddImage("pve1", "shop.taken.raw", "taken")
+		s.AddImage("pve1", "shop.own.raw", "own")
+		s.AddImage("pve1", "shop.twin.raw", "system 1")
+		for name, words := range map[string]string{
+			"os-1.raw": "os-1.raw does not begin", "local:import/os-1.raw": "os-1.raw does not begin",
+			theirs.Short(): "os-1.raw does not begin", "shop.taken.raw": "image any, which is not in the set",
+		} {
+			_, err := as[api.ActionReply](s, "shop", api.VerbDelete, rig.On("file "+name))
+			s.wantRefusal(err, api.CodeForbidden, words)
+		}
+		for _, name := range []string{"shop.own.raw", "shop.twin.raw"} {
+			_, err := as[api.ActionReply](s, "shop", api.VerbDelete, rig.On("file "+name))
+			s.Must(err)
+		}
+		if s.Settle(); len(s.Get("file").Files) != 3 || s.Status("image bank").Digest != theirs {
+			s.T.Errorf("left %+v\n%s", s.Get("file").Files, s.Statuses())
+		}
+	})
+}
+
 func TestAFailureInALimitedSetHaltsNoOtherSetsImage(t *testing.T) {
 	run(t, func(s site) {
 		s.addTheirs()
