@@ -33,7 +33,7 @@ func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *prog
 	}
 	defer release()
 	if ready, ok := r.present(func(f *bus.ImageFile) bool {
-		return (f.Digest == job.Digest || f.Identity() == job.Digest) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage) &&
+		return (f.Digest == job.Digest || f.Identity() == job.Digest && !job.Afresh) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage) &&
 			(!job.Compress || !f.IsPlainTar())
 	}); ok {
 		return ready, nil

@@ -123,7 +123,7 @@ func empty(cfg Config) *Catalog {
 		records: records{
 			nodes: map[string]bool{}, storages: map[storageID]bool{}, arrivals: map[image.Digest]arrival{},
 			images: map[string]imageRecord{}, snippets: map[string]Snippet{},
-			signers: map[image.Digest][]image.Signer{}, tombstones: map[string]*tombstone{},
+			signers: map[image.Digest][]image.Signer{}, unpacked: map[image.Digest][]image.Digest{}, tombstones: map[string]*tombstone{},
 			unsaved: map[string]*record{},
 		},
 	}

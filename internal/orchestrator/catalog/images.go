@@ -87,7 +87,7 @@ func (c *Catalog) Preview(doc spec.Image) supply.Choice {
 // refresh brings the index and the choices up to date.
 func (c *Catalog) refresh() {
 	if c.changes.files {
-		c.index = newIndex(c.storages, c.isDeleted)
+		c.index = newIndex(c.storages, func(f *file) bool { return c.isDeleted(f) || c.isUnproven(f) })
 		c.forgetOldArrivals()
 	}
 	for name, img := range c.images {

@@ -14,7 +14,7 @@ import (
 // index finds files without a walk over the storages. Its lists are in the order
 // of node and volume id, so that equal facts give equal answers.
 type index struct {
-	// all alone has the deleted files that are yet to be removed.
+	// all alone has the files that count for nothing, such as deleted ones that are yet to be removed.
 	all []*file
 	// byImage holds every form of an image, under its identity.
 	byImage map[image.Digest][]*file
@@ -22,7 +22,7 @@ type index struct {
 	byName map[string][]*file
 }
 
-func newIndex(storages map[storageID]*storage, isDeleted func(*file) bool) index {
+func newIndex(storages map[storageID]*storage, ignored func(*file) bool) index {
 	x := index{byImage: map[image.Digest][]*file{}, byName: map[string][]*file{}}
 	for _, s := range storages {
 		for _, f := range s.files {
@@ -31,7 +31,7 @@ func newIndex(storages map[storageID]*storage, isDeleted func(*file) bool) index
 	}
 	slices.SortFunc(x.all, byLocation)
 	for _, f := range x.all {
-		if isDeleted(f) {
+		if ignored(f) {
 			continue
 		}
 		if !f.broken() {
@@ -91,6 +91,9 @@ func (c *Catalog) Files() []api.FileStatus {
 		}
 		if f.isCopyOrDerived() && slices.ContainsFunc(c.index.byImage[f.Identity()], (*file).verified) {
 			files[i].Checksum = string(image.Verified)
+		}
+		if c.isUnproven(f) {
+			files[i].Checksum, files[i].Note = string(image.Unverified), "it is not used, since only its name says that it was unpacked from a signed image"
 		}
 		if c.isDeleted(f) {
 			files[i].Note = "it is deleted, and goes once its agent answers and no guest has it mounted"

@@ -22,10 +22,18 @@ const (
 	announceLimit = 10 * time.Second
 )
 
-// runJob has an agent do a job, and waits for its end and for the file's
-// announcement. Jobs with the same purpose are attempts at the same thing: one
-// that an earlier orchestrator began is followed, not begun again.
+// runJob is followJob that also waits for the file's announcement.
 func (c *Catalog) runJob(ctx context.Context, node, purpose string, job bus.AgentJob, progress func(string)) (bus.ImageFile, error) {
+	made, err := c.followJob(ctx, node, purpose, job, progress)
+	if err != nil {
+		return made, err
+	}
+	return made, c.awaitFile(ctx, node, made)
+}
+
+// followJob has an agent do a job, and waits for its end. Jobs with the same purpose are
+// attempts at the same thing: one that an earlier orchestrator began is followed, not begun again.
+func (c *Catalog) followJob(ctx context.Context, node, purpose string, job bus.AgentJob, progress func(string)) (bus.ImageFile, error) {
 	ended := latch.NewNotifier()
 	c.update(func() {
 		job.ID = c.jobID(node, purpose)
@@ -44,7 +52,7 @@ func (c *Catalog) runJob(ctx context.Context, node, purpose string, job bus.Agen
 		case err != nil:
 			return bus.ImageFile{}, err
 		case state.State == bus.AgentJobDone && state.File != nil:
-			return *state.File, c.awaitFile(ctx, node, *state.File)
+			return *state.File, nil
 		case state.State == bus.AgentJobFailed && state.Error != nil:
 			return bus.ImageFile{}, state.Error
 		case state.State != bus.AgentJobRunning:

@@ -33,14 +33,15 @@ const (
 
 // record is one stored value. Exactly one field beside Version is set.
 type record struct {
-	Version int            `json:"version"`
-	Node    string         `json:"node,omitempty"`
-	Storage *storageRecord `json:"storage,omitempty"`
-	Arrival *arrival       `json:"arrival,omitempty"`
-	Image   *imageRecord   `json:"image,omitempty"`
-	Snippet *Snippet       `json:"snippet,omitempty"`
-	Signed  *signedRecord  `json:"signed,omitempty"`
-	Deleted *tombstone     `json:"deleted,omitempty"`
+	Version  int             `json:"version"`
+	Node     string          `json:"node,omitempty"`
+	Storage  *storageRecord  `json:"storage,omitempty"`
+	Arrival  *arrival        `json:"arrival,omitempty"`
+	Image    *imageRecord    `json:"image,omitempty"`
+	Snippet  *Snippet        `json:"snippet,omitempty"`
+	Signed   *signedRecord   `json:"signed,omitempty"`
+	Unpacked *unpackedRecord `json:"unpacked,omitempty"`
+	Deleted  *tombstone      `json:"deleted,omitempty"`
 }
 
 // storageRecord says that a storage has once been read in full.
@@ -78,6 +79,7 @@ type records struct {
 	images     map[string]imageRecord
 	snippets   map[string]Snippet
 	signers    map[image.Digest][]image.Signer
+	unpacked   map[image.Digest][]image.Digest
 	tombstones map[string]*tombstone
 
 	knewAgents  bool // at the start
@@ -113,6 +115,8 @@ func (c *Catalog) load(ctx context.Context) error {
 			r.snippets[entry.Snippet.Volume()] = *entry.Snippet
 		case entry.Deleted != nil:
 			r.tombstones[entry.Deleted.key()] = entry.Deleted
+		case entry.Unpacked != nil:
+			r.unpacked[entry.Unpacked.From] = append(r.unpacked[entry.Unpacked.From], entry.Unpacked.Digest)
 		case entry.Signed != nil:
 			r.signers[entry.Signed.Digest] = append(r.signers[entry.Signed.Digest], entry.Signed.Signer)
 		}
@@ -192,7 +196,7 @@ func (c *Catalog) forgetOldArrivals() {
 	}
 }
 
-// forgetDigest drops when an image arrived, and who signed it.
+// forgetDigest drops when an image arrived, who signed it, and what it unpacks to.
 func (c *Catalog) forgetDigest(digest image.Digest) {
 	delete(c.records.arrivals, digest)
 	c.save(arrivalKey(digest), nil)
@@ -200,6 +204,10 @@ func (c *Catalog) forgetDigest(digest image.Digest) {
 		c.save(signedRecord{digest, signer}.key(), nil)
 	}
 	delete(c.records.signers, digest)
+	for _, unpacked := range c.records.unpacked[digest] {
+		c.save(unpackedRecord{digest, unpacked}.key(), nil)
+	}
+	delete(c.records.unpacked, digest)
 }
 
 func (c *Catalog) save(key string, entry *record) {

@@ -13,6 +13,7 @@ import (
 
 	"pve-operator/api"
 	"pve-operator/api/status"
+	agentfolder "pve-operator/internal/agent/folder"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/image/signature/gpgtest"
@@ -103,6 +104,26 @@ func TestTrustOutlastsTheListButNotTheKey(t *testing.T) {
 	key.Revoke()
 	c.follow("app.qcow2", signedBy(next, key))
 	c.awaitWait("app", status.ImageUnverified, "in no list")
+}
+
+func TestANameDoesNotPassOtherBytesOffAsASignedImage(t *testing.T) {
+	c, key := newCluster(t), gpgtest.New(t, "publisher")
+	packed := imagetest.Gzip(disk("v1"))
+	c.write("pve1/local/import/app.qcow2.gz", packed)
+	c.deliver("pve1", image.UseDisk, packed, disk("v1")) // before anyone asks for a signature
+	forged := agentfolder.DerivedName("a", imagetest.Digest(packed), imagetest.Digest(disk("forged")), ".qcow2")
+	c.write("pve1/local/import/"+forged, disk("forged"))
+	c.write("nfs/import/"+forged, disk("forged"))
+	c.write("pve1/local/import/CHECKSUM", key.ClearSign(fmt.Appendf(nil, "%s *app.qcow2.gz\n", imagetest.Digest(packed).Hex())))
+	c.await("the files", func() bool { return len(c.Files()) == 4 })
+	c.follow("app.qcow2.gz", signedBy(key))
+	c.awaitChosen(packed)
+	c.deliver("pve1", image.UseDisk, packed, disk("v1"))
+
+	c.check(os.Remove(filepath.Join(c.dir, "pve1/local/import/app.qcow2.gz")))
+	c.await("the removal", func() bool { return len(c.Files()) == 3 })
+	c.restart()
+	c.deliver("pve2", image.UseDisk, packed, disk("v1"))
 }
 
 func TestADownloadNeedsItsListSigned(t *testing.T) {
