@@ -150,6 +150,8 @@ type ActionRequest struct {
 	All bool `json:"all,omitempty"`
 	// Recreate makes a rebuild also reset what the document does not name.
 	Recreate bool `json:"recreate,omitempty"`
+	// Digest, or its first 12 digits, is the file that a promote is about. The default is the present one upstream.
+	Digest string `json:"digest,omitempty"`
 	// KeepData or DeleteData says what a delete does with the guest's data.
 	KeepData   bool `json:"keepData,omitempty"`
 	DeleteData bool `json:"deleteData,omitempty"`
@@ -159,6 +161,8 @@ type ActionRequest struct {
 // that follows covers the action. A resource that is deleted or released leaves VerbGet
 // when that is done.
 type ActionReply struct {
+	// Digest is the file that a promote took.
+	Digest  Digest   `json:"digest,omitempty"`
 	Message string   `json:"message"`
 	Notes   []string `json:"notes,omitempty"`
 }

@@ -82,6 +82,9 @@ type Status struct {
 	ReplicaOf string `json:"replicaOf,omitempty"`
 	Spare     bool   `json:"spare,omitempty"`
 
+	// Test is true for a guest that only tries a file of its Image, and is then deleted.
+	Test bool `json:"test,omitempty"`
+
 	// Replicas is set for a fleet, which has no guest of its own.
 	Replicas *Replicas `json:"replicas,omitempty"`
 
@@ -127,6 +130,8 @@ type Rollout struct {
 	Behind int `json:"behind"`
 	// FailedGuests names those that failed on the Image's present digest.
 	FailedGuests []string `json:"failedGuests,omitempty"`
+	// Order has the first 50 of the guests that follow it, as they take a new file.
+	Order []string `json:"order,omitempty"`
 	// Excluded names those that do not run it and cannot follow, although their documents say to.
 	Excluded []string `json:"excluded,omitempty"`
 }
@@ -137,8 +142,23 @@ type ImageDetail struct {
 	Why string `json:"why,omitempty"`
 	// Candidates are the matching files, best first.
 	Candidates []Candidate `json:"candidates,omitempty"`
+	// Promotion is set for an Image that takes its files from another.
+	Promotion *Promotion `json:"promotion,omitempty"`
 	// Source says how the download stands.
 	Source string `json:"source,omitempty"`
+}
+
+// Promotion is the file that an Image would take next. Without one, it has only From and NeededSeconds.
+type Promotion struct {
+	From   string `json:"from"`
+	File   string `json:"file,omitempty"`
+	Digest Digest `json:"digest,omitempty"`
+	// EarnedSeconds is how long the guests there have served it, up to a minute ago.
+	EarnedSeconds float64 `json:"earnedSeconds,omitempty"`
+	// NeededSeconds is zero if only a command promotes it.
+	NeededSeconds float64 `json:"neededSeconds,omitempty"`
+	// Held says why its time does not count now.
+	Held string `json:"held,omitempty"`
 }
 
 // Candidate is a file that matches an Image.
@@ -153,6 +173,9 @@ type Candidate struct {
 	FailsChecksum bool `json:"failsChecksum,omitempty"`
 	// Trust is empty for a file that is no image.
 	Trust Trust `json:"trust,omitzero"`
+	// Test is passed or failed once it has a verdict, and Guests counts those of the Image that have it.
+	Test   string `json:"test,omitempty"`
+	Guests int    `json:"guests,omitempty"`
 	// Lost says why this file cannot be chosen while the Image stays as it is, if that is so.
 	Lost string `json:"lost,omitempty"`
 	// Note says why the file lost, waits or was rejected.

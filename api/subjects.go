@@ -45,6 +45,7 @@ const (
 	VerbPause       Verb = "pause"
 	VerbResume      Verb = "resume"
 	VerbRelease     Verb = "release"
+	VerbPromote     Verb = "promote"
 	VerbDrain       Verb = "drain"
 	VerbUndrain     Verb = "undrain"
 	VerbPush        Verb = "push"
@@ -59,7 +60,7 @@ var (
 	ReadVerbs  = []Verb{VerbGet, VerbPlan, VerbEvents, VerbExport, VerbDoctor, VerbInventory}
 	ApplyVerbs = []Verb{
 		VerbApply, VerbDelete, VerbRebuild, VerbRollback, VerbRestart, VerbRetry,
-		VerbAbort, VerbPause, VerbResume, VerbRelease, VerbDrain, VerbUndrain, VerbPush, VerbSecret,
+		VerbAbort, VerbPause, VerbResume, VerbRelease, VerbPromote, VerbDrain, VerbUndrain, VerbPush, VerbSecret,
 	}
 	AdminVerbs = []Verb{VerbDump, VerbCredentials}
 )

@@ -60,6 +60,7 @@ var (
 	Releasing      = declare("Releasing", Working, "It is being released, which changes nothing but its notes.")
 	Soaking        = declare("Soaking", Working, "The guest is being checked again, at the end of its soak or since it stopped during it.")
 	RollingOut     = declare("RollingOut", Working, "Some of the Image's guests do not run it yet, or still soak.")
+	Testing        = declare("Testing", Working, "A new file is being tried in a test guest.")
 	ImagePreparing = declare("ImagePreparing", Working, "Agents are downloading, copying or unpacking the image.")
 	Replicating    = declare("Replicating", Working, "A replication job has yet to run since the guest's volumes changed.")
 	Retrying       = declare("Retrying", Working, "A step failed and will be tried again.")
@@ -69,6 +70,7 @@ var (
 	Unplaced           = declare("Unplaced", Waiting, "The guest fits on none of its nodes, or cannot leave one that is drained.")
 	WindowClosed       = declare("WindowClosed", Waiting, "The Image's rollout window is closed.")
 	RolloutHalted      = declare("RolloutHalted", Waiting, "The newest image is blocked, so the guest stays as it is.")
+	AwaitingPromotion  = declare("AwaitingPromotion", Waiting, "The Image has taken no file from the one that it comes from yet.")
 	ImageMissing       = declare("ImageMissing", Waiting, "No usable file matches the Image, or none has reached the guest's node.")
 	ImageUnverified    = declare("ImageUnverified", Waiting, "The file has no matching checksum yet, or no signed one.")
 	ImageConflict      = declare("ImageConflict", Waiting, "It is ambiguous which file the Image means.")
@@ -102,6 +104,7 @@ var (
 	Unsupported        = declare("Unsupported", Waiting, "Proxmox cannot do what is asked with the guest as it is.")
 
 	RolledBack      = declare("RolledBack", Failed, "The new image failed, or was rolled back on request, and its digest is blocked.")
+	TestFailed      = declare("TestFailed", Failed, "The Image's newest file failed in a test guest, so no other guest gets it.")
 	RollbackFailed  = declare("RollbackFailed", Failed, "The previous boot disk could not be put back, or did not come up.")
 	Unhealthy       = declare("Unhealthy", Failed, "The guest did not start, or failed its check, and there is nothing to roll back to.")
 	ShutdownTimeout = declare("ShutdownTimeout", Failed, "The guest ignored the shutdown, and its document does not allow force.")

@@ -54,6 +54,8 @@ type Mark struct {
 	Orphans []string `json:"strays,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`
+	// Test marks a guest that we made to try a file, and delete with all its volumes.
+	Test bool `json:"test,omitempty"`
 	// Spare is true from a scale-in until the replica is started again.
 	Spare bool `json:"spare,omitempty"`
 	// Returned is when the guest last passed its check after a rebuild or restart,
@@ -231,6 +233,8 @@ type Failure struct {
 	Digest  image.Digest  `json:"digest,omitempty"`
 	// Down is true when the guest served before, and does not now.
 	Down bool `json:"down,omitempty"`
+	// Unstarted is true when Proxmox did not start a VM, which says nothing of its image.
+	Unstarted bool `json:"unstarted,omitempty"`
 	// Revive is true while a shutdown that timed out may still take effect.
 	Revive bool `json:"revive,omitempty"`
 }

@@ -64,6 +64,8 @@ type Standing struct {
 	// Image is the name that the document follows, and Origin what the guest runs.
 	Image  string
 	Origin mark.Origin
+	// Newest is what the Image means.
+	Newest image.Digest
 	// Follows is true when a new image is put in place without being asked for.
 	Follows      bool
 	Outdated     bool

@@ -17,6 +17,7 @@ import (
 // report fills in what status shows of a guest whatever was decided.
 func (p *Plan) report(d *diff.Diff) {
 	p.Guest, p.Image, p.Follows, p.Outdated, p.AtRebuild = d.Have, d.Boot.Name, d.Boot.Follows, d.Outdated, d.AtRebuild()
+	p.Newest = d.Boot.Newest.Digest
 	// Whoever looks may not be the one who gave a command.
 	if request := d.Intent.Request; d.Asked(request.Type) {
 		if p.Requested = request.Type; request.Leaves() && p.Operating {

@@ -23,6 +23,9 @@ func checkGuest(d *Document, g *Guest, whole bool) Problems {
 	if whole {
 		c.completeness(slots)
 	}
+	if whole && g.IsCanary() && (g.BootSlot() == "" || (g.OnNewImage != Replace && g.OnNewImage != Recreate)) {
+		c.fail("canary", "only a guest whose boot disk follows its Image can go first; write onNewImage: replace, or leave canary out")
+	}
 	c.power()
 	c.origin()
 	c.volumes(slots)

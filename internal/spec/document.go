@@ -23,6 +23,10 @@ type Set struct {
 	Guests map[Ref]*Guest
 	// Fleets are the documents with replicas, which are in Guests.
 	Fleets map[Ref]*Fleet
+	// Followers are, by Image, the guests whose boot disks follow it, in the order of a rollout.
+	Followers map[string][]Ref
+	// Tests are the test guests. One may have left Guests since.
+	Tests []Ref
 	// Documents are all that the set was made from.
 	Documents map[Ref]*Document
 	// Borrowers are the guests that name a volume by its id. One may have left Guests since.

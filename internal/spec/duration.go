@@ -45,13 +45,13 @@ func parseDuration(text string) (time.Duration, error) {
 		rest = rest[len(term[0]):]
 	}
 	if total > float64(maxDuration.Milliseconds()) {
-		return 0, fmt.Errorf("%s is longer than the limit of %s", quote(text), formatDuration(maxDuration))
+		return 0, fmt.Errorf("%s is longer than the limit of %s", quote(text), FormatDuration(maxDuration))
 	}
 	return time.Duration(math.Round(total)) * time.Millisecond, nil
 }
 
-// formatDuration prints d in the largest unit that is exact, and days from two on.
-func formatDuration(d time.Duration) string {
+// FormatDuration prints d in the largest unit that is exact, and days from two on.
+func FormatDuration(d time.Duration) string {
 	for _, suffix := range []string{"d", "h", "m", "s"} {
 		if unit := durationUnits[suffix]; d%unit == 0 && (d != 0 || suffix == "s") && (d > day || suffix != "d") {
 			return strconv.FormatInt(int64(d/unit), 10) + suffix

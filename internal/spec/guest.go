@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"pve-operator/internal/image"
 	"pve-operator/internal/pve/option"
 )
 
@@ -36,6 +37,9 @@ type Guest struct {
 	Replicas *int
 	Each     map[int]*Guest
 	Replica  Replica
+	// Tests is the digest that a test guest tries. No file can give it.
+	Tests  image.Digest
+	Canary *bool
 	// ContainerProfile marks a Profile that was read with the options of
 	// containers, because it does not suit VMs.
 	ContainerProfile bool

@@ -19,7 +19,11 @@ type Image struct {
 	Key       string // with VerifySigned: OpenPGP public keys, in armour
 	Source    *ImageSource
 	Keep      int // of the files that agents made; zero deletes none
-	Rollout   Rollout
+	// TestProfile is that of the guest in which each file is tried first.
+	TestProfile string
+	// From stands in place of Match, and of all else that chooses a file.
+	From    Upstream
+	Rollout Rollout
 }
 
 // Order says which of an Image's files is the newest. Empty is OrderVersion.

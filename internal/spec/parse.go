@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
+
+	"pve-operator/internal/image"
 )
 
 // Parse reads the documents of all sources, and checks them as NewSet does, but
@@ -52,7 +55,12 @@ func ParseStored(data []byte) (*Document, error) {
 		return storedReplica(root)
 	}
 	var r reader
+	tests := root.child(testsField)
+	root.children = slices.DeleteFunc(root.children, func(n *node) bool { return n == tests })
 	if document := r.document(root); len(r.problems) == 0 {
+		if tests != nil && document.Guest != nil {
+			document.Guest.Tests = image.Digest(tests.text)
+		}
 		return document, nil
 	}
 	return nil, r.problems

@@ -157,7 +157,7 @@ func (c *combiner) checkRanges(set *Set, documents []*Document) {
 	}
 	for _, d := range documents {
 		g, owner := set.Guests[d.Ref], c.authorOf(d)
-		if g == nil || len(c.problems) > MaxProblems {
+		if g == nil || g.Tests != "" || len(c.problems) > MaxProblems {
 			continue
 		}
 		addresses := g.staticAddresses()

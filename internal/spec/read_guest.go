@@ -9,7 +9,7 @@ import (
 	"pve-operator/internal/pve/option"
 )
 
-var guestFields = withHeader("replicas", "each", "node", "vmid", "profile", "after", "onNewImage", "state", "restart", "group", "shutdown",
+var guestFields = withHeader("replicas", "each", "node", "vmid", "profile", "after", "canary", "onNewImage", "state", "restart", "group", "shutdown",
 	"health", "hooks", "keepPrevious", "persist", "pool", "ha", "create", "config", "extra")
 
 func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
@@ -24,6 +24,8 @@ func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
 			if g.Each = r.each(n, guestType); root.child("replicas") == nil {
 				r.failKey(n, "it sets some replicas apart, and there are none; give replicas too")
 			}
+		case "canary":
+			g.Canary = r.boolean(n)
 		case "after":
 			g.After = r.after(n)
 		case "vmid":

@@ -16,7 +16,7 @@ const (
 	maxFileNameBytes = 255
 )
 
-var imageFields = withHeader("match", "storage", "order", "pin", "verify", "key", "source", "keep", "rollout")
+var imageFields = withHeader("match", "storage", "order", "pin", "verify", "key", "source", "keep", "rollout", "test", "from")
 
 func (r *reader) image(root *node) *Image {
 	i := &Image{Name: r.ref.Name}
@@ -40,11 +40,18 @@ func (r *reader) image(root *node) *Image {
 			r.imageKey(n, i)
 		case "source":
 			i.Source = r.imageSource(n, i)
+		case "test":
+			i.TestProfile = r.test(n)
+		case "from":
+			i.From = r.upstream(n)
 		case "keep":
 			i.Keep = r.integer(n, 1, maxCount)
 		case "rollout":
 			i.Rollout = r.rollout(n)
 		}
+	}
+	if root.child("from") != nil {
+		return i
 	}
 	r.require(root, "match", "give a pattern of file names such as debian-13-*.qcow2")
 	if len(r.problems) > 0 {

@@ -202,7 +202,7 @@ func (r *reader) durationFrom(n *node, least time.Duration) time.Duration {
 	return parsed(r, n, func(text string) (time.Duration, error) {
 		d, err := parseDuration(text)
 		if err == nil && d < least {
-			err = fmt.Errorf("%s is too short; give %s or more", quote(text), formatDuration(least))
+			err = fmt.Errorf("%s is too short; give %s or more", quote(text), FormatDuration(least))
 		}
 		return d, err
 	})

@@ -82,6 +82,12 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 		}
 		c.problems = c.problems[:min(len(c.problems), MaxProblems+1)]
 	}
+	for _, d := range distinct {
+		if d.Image != nil {
+			c.checkStages(set, d)
+		}
+	}
+	set.orderFollowers()
 	c.checkAfter(set, distinct)
 	c.checkRanges(set, distinct)
 	slices.SortFunc(set.Borrowers, func(a, b Ref) int { return strings.Compare(a.String(), b.String()) })
@@ -95,6 +101,9 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 }
 
 func (s *Set) add(g *Guest) {
+	if g.Tests != "" {
+		s.Tests = append(s.Tests, g.Ref)
+	}
 	if s.Guests[g.Ref] = g; g.namesExisting() {
 		s.Borrowers = append(s.Borrowers, g.Ref)
 	}
@@ -103,7 +112,7 @@ func (s *Set) add(g *Guest) {
 // Without returns a copy of the set that lacks some documents.
 func (s *Set) Without(refs ...Ref) *Set {
 	set := Set{Images: maps.Clone(s.Images), Disks: maps.Clone(s.Disks), Guests: maps.Clone(s.Guests),
-		Fleets: maps.Clone(s.Fleets), Documents: maps.Clone(s.Documents), Borrowers: s.Borrowers}
+		Fleets: maps.Clone(s.Fleets), Documents: maps.Clone(s.Documents), Followers: maps.Clone(s.Followers), Borrowers: s.Borrowers, Tests: s.Tests}
 	for _, ref := range refs {
 		if d := s.Documents[ref]; d.IsReplica() && set.Fleets[d.Guest.Fleet()] != nil {
 			fleet := *set.Fleets[d.Guest.Fleet()]
@@ -118,6 +127,9 @@ func (s *Set) Without(refs ...Ref) *Set {
 		delete(set.Guests, ref)
 		delete(set.Fleets, ref)
 		delete(set.Documents, ref)
+	}
+	for name, followers := range set.Followers {
+		set.Followers[name] = slices.DeleteFunc(slices.Clone(followers), func(ref Ref) bool { return set.Guests[ref] == nil })
 	}
 	return &set
 }

@@ -54,7 +54,7 @@ func duration(d time.Duration) *node {
 	if d == 0 {
 		return nil
 	}
-	return text(formatDuration(d))
+	return text(FormatDuration(d))
 }
 
 func size(s option.Size) *node {
@@ -103,6 +103,7 @@ func (d *Document) tree(style notation) *node {
 	switch {
 	case d.Image != nil:
 		d.Image.addTo(root)
+		d.Image.addStagesTo(root)
 	case d.Disk != nil:
 		root.with("node", text(d.Disk.Node)).with("storage", text(d.Disk.Storage)).with("size", size(d.Disk.Size)).
 			with("format", text(d.Disk.Format)).with("volume", text(d.Disk.Volume))
@@ -135,11 +136,12 @@ func (g *Guest) addTo(root *node, style notation) {
 	}
 	root.with("node", g.nodeTree()).with("vmid", number(g.VMID)).with("profile", text(g.Profile)).with("after", g.afterTree()).
 		with("onNewImage", text(g.OnNewImage)).with("state", text(g.State)).with("restart", text(g.Restart)).with("group", text(g.Group))
+	root.with("canary", boolean(g.Canary))
 	root.with("shutdown", inlineMap().with("timeout", duration(g.Shutdown.Timeout)).with("force", boolean(g.Shutdown.Force)).orNil())
 	root.with("health", g.Health.tree())
 	root.with("hooks", inlineMap().with("beforeStop", text(g.Hooks.BeforeStop)).with("afterStart", text(g.Hooks.AfterStart)).orNil())
 	if g.KeepPrevious != nil {
-		root.with("keepPrevious", text(formatDuration(*g.KeepPrevious)))
+		root.with("keepPrevious", text(FormatDuration(*g.KeepPrevious)))
 	}
 	root.with("persist", inlineList(g.Persist)).with("pool", text(g.Pool))
 	if g.HA != nil {
@@ -150,7 +152,7 @@ func (g *Guest) addTo(root *node, style notation) {
 	for _, key := range sortedKeys(g.Extra) {
 		extra.with(key, text(g.Extra[key]))
 	}
-	root.with("extra", extra.orNil()).with("each", g.eachTree(style)).with(replicaOfField, text(g.Replica.Of))
+	root.with("extra", extra.orNil()).with("each", g.eachTree(style)).with(replicaOfField, text(g.Replica.Of)).with(testsField, text(g.Tests))
 }
 
 func (h Health) tree() *node {

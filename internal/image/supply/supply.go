@@ -40,6 +40,8 @@ type Candidate struct {
 	// FailsChecksum is true while a checksum file contradicts it.
 	FailsChecksum bool
 	Trust         api.Trust
+	// FailsTest is true for a file that the Image's test has stopped.
+	FailsTest bool
 	// Lost says why it cannot be chosen while the Image stays as it is, if that is so.
 	Lost string
 	// Note says why it lost, waits or was rejected.

@@ -30,9 +30,7 @@ func (c *Controller) publish(described api.Resource) {
 	if body, err := json.Marshal(described); err == nil {
 		_ = c.cfg.Conn.Publish(api.StatusSubject(described.Ref), body)
 	}
-	for waiter := range c.waiters.take(described.Ref) {
-		c.queue.wake(waiter)
-	}
+	c.wakeWaitersOf(described.Ref)
 }
 
 // announceGone publishes the last status of a document that has left the store.

@@ -25,6 +25,9 @@ func (c *Controller) Stamp(refs ...spec.Ref) time.Time {
 		concerned := []spec.Ref{ref}
 		if ref.Kind == spec.KindImage {
 			concerned = append(concerned, state.UsersOf(set, ref)...)
+			for _, verdict := range c.state.Image(ref.Name).Verdicts {
+				latest = stored.Latest(latest, verdict.At)
+			}
 		} else if fleet := set.Fleets[ref]; fleet != nil {
 			concerned = append(concerned, fleet.Members...)
 		}
@@ -64,6 +67,11 @@ func (c *Controller) WakeWaiters() { c.pending.waiters(onOthers...) }
 // Accepted follows DocumentsChanged, with the documents whose entries have changed. The caller holds Intake.
 func (c *Controller) Accepted(ctx context.Context, refs []spec.Ref) {
 	c.state.Share(refs)
+	for _, ref := range refs {
+		if ref.Kind == spec.KindImage {
+			c.pending.images([]string{ref.Name}) // The catalog sees no change of test or from.
+		}
+	}
 	for _, ref := range refs {
 		if !state.IsPlanned(ref) || c.state.IsFleet(ref) {
 			c.publish(c.state.Describe(c.state.Resource(ref)))

@@ -49,6 +49,7 @@ type Controller struct {
 	pending   *pendingEvents
 	vmids     *vmids
 	waiters   waiters
+	stageSoon latch.Notifier
 	placeSoon latch.Notifier
 
 	worksMu      sync.Mutex
@@ -66,7 +67,7 @@ type Controller struct {
 func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, documents *state.State, measures *metrics.Metrics) (*Controller, error) {
 	c := &Controller{
 		cfg: cfg, client: client, metrics: measures, store: st, state: documents,
-		observed: make(chan struct{}), pending: newPendingEvents(), vmids: newVMIDs(), works: map[spec.Ref]*work{}, placeSoon: latch.NewNotifier(),
+		observed: make(chan struct{}), pending: newPendingEvents(), vmids: newVMIDs(), works: map[spec.Ref]*work{}, placeSoon: latch.NewNotifier(), stageSoon: latch.NewNotifier(),
 	}
 	c.queue = newQueue(c.reconcile)
 	c.permits = pace.NewPermits(c.queue.wakeFirst)
@@ -129,6 +130,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	wg.Go(func() { c.dispatch(ctx) })
 	wg.Go(func() { c.watchToken(ctx) })
 	wg.Go(func() { c.keepPlaced(ctx) })
+	wg.Go(func() { c.keepStaged(ctx) })
 	wg.Go(func() { c.sweepAddresses(ctx) })
 	wg.Go(func() { c.pruneSnippets(ctx) })
 	c.queue.run(ctx)
@@ -203,7 +205,9 @@ func (c *Controller) shareImages() {
 	set := c.state.Set()
 	images := make([]spec.Image, 0, len(set.Images))
 	for _, image := range set.Images {
-		images = append(images, *image)
+		if image.From.Image == "" {
+			images = append(images, *image)
+		}
 	}
 	c.catalog.SetImages(images)
 	c.permits.SetImages(set.Images)

@@ -170,7 +170,7 @@ func (c *Controller) dispatch(ctx context.Context) {
 
 		renewed := map[string]bool{}
 		for name := range due.changed {
-			digest := c.catalog.Choose(name).Digest
+			digest := c.Choose(name).Digest
 			renewed[name], chosen[name] = digest != chosen[name], digest
 		}
 		woken := c.concerned(due, renewed)
@@ -179,6 +179,7 @@ func (c *Controller) dispatch(ctx context.Context) {
 		}
 		if due.sum {
 			c.SumUp()
+			c.stageSoon.Notify()
 		}
 		c.keepSettings(ctx, due)
 
@@ -247,7 +248,7 @@ func concerns(guest *spec.Guest, due events, renewed map[string]bool) bool {
 // imageInUse reports whether a guest runs an image, may go back to it or is about
 // to get it. Any image may be that of a guest whose mark cannot be read.
 func (c *Controller) imageInUse(digest image.Digest) bool {
-	if !c.HasObserved() || len(c.observer.Unread()) > 0 {
+	if !c.HasObserved() || len(c.observer.Unread()) > 0 || c.isStaged(digest) {
 		return true
 	}
 	return c.observer.Any(func(g *cluster.Guest) bool {

@@ -24,14 +24,20 @@ import (
 // Previews stand in for the Images that a dry run changes.
 func (c *Controller) Input(ref spec.Ref, previews map[string]supply.Choice) input.Input {
 	in, _ := c.input(cmp.Or(c.state.Resource(ref), &state.Resource{Ref: ref}))
-	in.Images = images{Catalog: c.catalog, state: c.state, previews: previews}
+	if want := in.Set.Guests[ref]; want == nil || want.Tests == "" {
+		in.Images = images{Catalog: c.catalog, controller: c, previews: previews}
+	}
 	return in
 }
 
 func (c *Controller) input(r *state.Resource) (input.Input, state.Version) {
 	held := c.permits.Held(r.Ref)
 	in, version := c.state.Input(r)
-	in.Site, in.Held, in.Images = c.site, held, images{Catalog: c.catalog, state: c.state}
+	in.Site, in.Held, in.Images = c.site, held, images{Catalog: c.catalog, controller: c}
+	if want := in.Set.Guests[r.Ref]; want != nil && want.Tests != "" {
+		in.Images = c.testing(want)
+	}
+	in.Peer = c.peer
 	return in, version
 }
 
@@ -77,21 +83,28 @@ func (c *Controller) readSecrets(guest *spec.Guest) func(name string) (string, e
 // images is the planner's view of the catalog and of the rollouts.
 type images struct {
 	*catalog.Catalog
-	state    *state.State
-	previews map[string]supply.Choice
+	controller *Controller
+	previews   map[string]supply.Choice
+	// tests is true for the view of a test guest, which no halt holds back.
+	tests bool
 }
 
 func (i images) Choose(name string) supply.Choice {
 	if choice, ok := i.previews[name]; ok {
 		return choice
 	}
-	return i.Catalog.Choose(name)
+	return i.controller.Choose(name)
 }
 
-func (i images) Intent(name string) stored.Intent { return i.state.Intent(state.ImageRef(name)) }
+func (i images) Intent(name string) stored.Intent {
+	return i.controller.state.Intent(state.ImageRef(name))
+}
 
 func (i images) HaltedBy(name string, digest image.Digest) string {
-	return i.state.HaltedBy(name, digest)
+	if i.tests {
+		return ""
+	}
+	return i.controller.state.HaltedBy(name, digest)
 }
 
 // SnippetPlace covers every node that can have the snippets now, since a guest

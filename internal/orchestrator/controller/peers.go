@@ -3,6 +3,7 @@ package controller
 import (
 	"sync"
 
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
 )
 
@@ -41,5 +42,18 @@ func (p *pass) await(awaited spec.Ref) {
 	p.waiters.add(p.Ref, awaited)
 	if p.next().Awaits != awaited { // It moved on between the plan and now.
 		p.queue.wake(p.Ref)
+	}
+}
+
+func (c *Controller) peer(ref spec.Ref) input.Peer {
+	p := c.state.Peer(ref)
+	p.Held = c.permits.Held(ref)
+	return p
+}
+
+// wakeWaitersOf follows any change of what peer says of a guest.
+func (c *Controller) wakeWaitersOf(ref spec.Ref) {
+	for waiter := range c.waiters.take(ref) {
+		c.queue.wake(waiter)
 	}
 }

@@ -289,6 +289,8 @@ func (p *pass) rest(next plan.Plan) {
 	p.permits.Rest(p.Ref, next.Permit, next.Asks)
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
 	p.queue.wakeAt(p.Ref, next.Wake)
+	p.state.SetNewest(p.Resource, next.Newest)
+	p.wakeWaitersOf(p.Ref)
 	p.await(next.Awaits)
 	if placement := p.state.Intent(p.Ref).Placement; next.Reason == status.Queued || (placement.From != "" && placement.Refuge == "" && placement.Obstacle == "") {
 		p.placeSoon.Notify() // It needs a node, or may be home again.

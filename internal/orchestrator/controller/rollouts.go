@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
 
@@ -29,6 +30,8 @@ type tally struct {
 	failure *api.Resource
 	// halts names the guest on which each halted file failed.
 	halts map[image.Digest]string
+	// runs counts the guests on each digest.
+	runs map[image.Digest]int
 	// undoing is true while a guest is at work on its way back, or on a file that is
 	// halted. stranded is one that waits or has failed there.
 	undoing  bool
@@ -39,6 +42,7 @@ type tally struct {
 
 func (t *tally) add(ref spec.Ref, s *api.Status) {
 	t.Guests++
+	t.runs[s.Digest]++
 	digest := t.choice.Digest
 	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero()
 	switch back := s.GoingBack || t.halts[s.Target] != ""; {
@@ -93,7 +97,7 @@ func (c *Controller) SumUp() {
 	tallies := map[string]*tally{}
 	for name := range c.state.Set().Images {
 		// Halts are read before the statuses, so that no status is older than a halt that it led to.
-		t := &tally{generation: c.state.Shared(state.ImageRef(name)), choice: c.catalog.Choose(name), halts: map[image.Digest]string{}}
+		t := &tally{generation: c.state.Shared(state.ImageRef(name)), choice: c.Choose(name), runs: map[image.Digest]int{}, halts: map[image.Digest]string{}}
 		for _, candidate := range append([]supply.Candidate{t.choice.Candidate}, t.choice.Candidates...) {
 			if guest := c.state.HaltedBy(name, candidate.Digest); guest != "" {
 				t.halts[candidate.Digest] = guest
@@ -103,7 +107,7 @@ func (c *Controller) SumUp() {
 	}
 	guests := c.state.Set().Guests
 	for ref, s := range c.state.Statuses() {
-		if t := tallies[s.Image]; t != nil {
+		if t := tallies[s.Image]; t != nil && (guests[ref] == nil || guests[ref].Tests == "") {
 			t.add(ref, s)
 			if want := guests[ref]; want != nil && asksToFollow(want) && (!s.Follows || s.Reason == status.RebuildNeeded) && s.Digest != t.choice.Digest && s.Phase != status.Working {
 				t.Excluded = append(t.Excluded, ref.String())
@@ -131,7 +135,9 @@ func (c *Controller) imageStatus(name string, t *tally) api.Status {
 	case t.undoing:
 		condition.Reason, condition.Message = status.RollingBack, "a guest is being rolled back, or is ending its try of a blocked file"
 	case choice.Wait != nil && (choice.Digest == "" || (haltedBy == "" && t.failure == nil)):
-		condition = *choice.Wait
+		if condition = *choice.Wait; condition.Reason == status.Testing {
+			condition = c.testHoldup(name, condition)
+		}
 	case haltedBy != "" && t.failure != nil && t.failure.Status.Reason == status.RollbackFailed:
 		condition = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
 			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
@@ -165,14 +171,16 @@ func (c *Controller) imageStatus(name string, t *tally) api.Status {
 	slices.Sort(t.FailedGuests)
 	slices.Sort(t.Excluded)
 	s.Digest, s.File, s.Rollout = choice.Digest, choice.File, &t.Rollout
-	s.Detail = &api.ImageDetail{Why: choice.Why, Source: choice.Source}
+	set, record, retried := c.state.Set(), c.state.Image(name), c.state.Intent(state.ImageRef(name)).Retried
+	s.Detail = &api.ImageDetail{Why: choice.Why, Source: choice.Source, Promotion: c.comingTo(cmp.Or(set.Images[name], &spec.Image{}))}
+	t.Order = OrderOf(set, name)
 	for _, candidate := range choice.Candidates {
 		s.Detail.Candidates = append(s.Detail.Candidates, api.Candidate{
 			File: candidate.File, Digest: candidate.Digest, Nodes: candidate.Nodes, Rejected: candidate.Rejected, Note: candidate.Note,
 			FailsChecksum: candidate.FailsChecksum, Lost: candidate.Lost, Trust: candidate.Trust,
-			Chosen: candidate.Digest == choice.Digest && candidate.Usable,
+			Chosen: candidate.Digest == choice.Digest && candidate.Usable, Guests: t.runs[candidate.Digest], Test: wordFor(record.VerdictOn(candidate.Digest, retried)),
 		})
-		if t.halts[candidate.Digest] != "" && !slices.Contains(t.blocked, candidate.Digest) {
+		if (t.halts[candidate.Digest] != "" || candidate.FailsTest) && !slices.Contains(t.blocked, candidate.Digest) {
 			t.blocked = append(t.blocked, candidate.Digest)
 		}
 	}
@@ -181,6 +189,27 @@ func (c *Controller) imageStatus(name string, t *tally) api.Status {
 		s.Blocked = t.blocked
 	}
 	return s
+}
+
+func wordFor(verdict *stored.Verdict) string {
+	switch {
+	case verdict == nil:
+		return ""
+	case verdict.Passed:
+		return "passed"
+	}
+	return "failed"
+}
+
+// OrderOf names the first guests of an Image's rollouts.
+func OrderOf(set *spec.Set, name string) (order []string) {
+	const most = 50
+	for _, ref := range set.Followers[name][:min(len(set.Followers[name]), most)] {
+		if order = append(order, ref.String()); set.Guests[ref].IsCanary() {
+			order[len(order)-1] += " (canary)"
+		}
+	}
+	return order
 }
 
 // timeRollout measures the time from a new file to its last guest.

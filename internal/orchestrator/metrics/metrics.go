@@ -52,7 +52,7 @@ type Metrics struct {
 	requests, steps, operations, rollbacks, drift           *prometheus.CounterVec
 	requestSeconds, stepSeconds, operationSeconds, downtime *prometheus.HistogramVec
 	outage                                                  *prometheus.HistogramVec
-	notifications, published                                *prometheus.CounterVec
+	notifications, published, tests                         *prometheus.CounterVec
 	rolloutSeconds                                          prometheus.Observer
 	state                                                   *state
 }
@@ -85,6 +85,7 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 		drift:            counters("drift_total", "Times that a converged resource was found changed by someone else.", "kind"),
 		notifications:    counters("notifications_total", "Messages of a Notifier: ok when delivered, failed for each try that was not, or dropped from a full queue.", "notifier", "result"),
 		published:        counters("published_total", "Messages on pve.desired, by verdict: accepted or rejected.", "verdict"),
+		tests:            counters("image_tests_total", "Verdicts of test guests, by result: ok or failed.", "image", "result"),
 		rolloutSeconds:   histograms("rollout_duration_seconds", "Time from a new image until all guests that follow it ran it.", days).WithLabelValues(),
 		state:            newState(options),
 	}
@@ -152,6 +153,15 @@ func (m *Metrics) Notification(notifier, result string) {
 // ForgetNotifier removes the series of a deleted Notifier.
 func (m *Metrics) ForgetNotifier(name string) {
 	m.notifications.DeletePartialMatch(prometheus.Labels{"notifier": name})
+}
+
+// Tested counts the verdict on one file of an Image.
+func (m *Metrics) Tested(image string, passed bool) {
+	result := "failed"
+	if passed {
+		result = OK
+	}
+	m.tests.WithLabelValues(image, result).Inc()
 }
 
 // Published counts the verdict on one published message.

@@ -189,6 +189,18 @@ func (o *Observer) All() []*cluster.Guest {
 	return guests
 }
 
+// Where returns the guests that pass a test, in no order.
+func (o *Observer) Where(test func(*cluster.Guest) bool) (guests []*cluster.Guest) {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for _, e := range o.guests {
+		if e.guest != nil && test(e.guest) {
+			guests = append(guests, e.guest)
+		}
+	}
+	return guests
+}
+
 // Any reports whether some guest that has been read passes a test.
 func (o *Observer) Any(test func(*cluster.Guest) bool) bool {
 	o.mu.RLock()

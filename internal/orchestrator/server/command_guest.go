@@ -81,7 +81,7 @@ func (o *order) unwanted(ref spec.Ref) image.Digest {
 	in := o.controller.Input(ref, nil)
 	p := o.controller.Plan(in)
 	if !p.Operating && p.Outdated && p.Follows && o.state.Status(ref).Reason == status.Rebuilding {
-		return o.catalog.Choose(p.Image).Digest
+		return o.controller.Choose(p.Image).Digest
 	}
 	return cmp.Or(p.Target, p.Origin.Digest)
 }

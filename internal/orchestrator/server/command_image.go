@@ -23,6 +23,8 @@ func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
 	switch o.verb {
 	case api.VerbPause, api.VerbResume:
 		o.setPaused(ref)
+	case api.VerbPromote:
+		return o.promote(ctx, ref)
 	case api.VerbRetry:
 		o.change(ref, func(e *state.Entry) { e.Intent.Retried = o.now })
 	case api.VerbDelete, api.VerbRelease:
@@ -42,7 +44,7 @@ func (o *order) onPassive(ctx context.Context, ref spec.Ref) error {
 // onGuestsOf passes a rebuild, rollback or abort on to an Image's guests.
 func (o *order) onGuestsOf(ctx context.Context, ref spec.Ref, guests []spec.Ref) error {
 	guests = slices.DeleteFunc(guests, func(guest spec.Ref) bool { return o.state.Intent(guest).Request.Leaves() })
-	choice := o.catalog.Choose(ref.Name)
+	choice := o.controller.Choose(ref.Name)
 	digest, request := choice.Digest, o.planRequest()
 	if o.verb != api.VerbRebuild {
 		request.Digest, request.Halts = digest, o.verb == api.VerbRollback

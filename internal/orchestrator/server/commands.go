@@ -29,6 +29,7 @@ var commands = map[api.Verb]struct {
 	api.VerbRollback: {guestsAndImages, "will be rolled back"},
 	api.VerbRestart:  {guestKinds, "will be restarted"},
 	api.VerbAbort:    {allButProfiles, "has its work aborted"},
+	api.VerbPromote:  {[]spec.Kind{spec.KindImage}, "is promoted to"},
 	api.VerbRetry:    {allButProfiles, "is tried again"},
 	api.VerbPause:    {allButProfiles, "is paused"},
 	api.VerbResume:   {allButProfiles, "is resumed"},
@@ -102,7 +103,7 @@ func (s *Server) command(ctx context.Context, verb api.Verb, request api.ActionR
 
 // String returns the command as a person would have typed it.
 func (o *order) String() string {
-	words := []string{string(o.verb), strings.ToLower(o.request.Kind), o.request.Name}
+	words := []string{string(o.verb), strings.ToLower(o.request.Kind), o.request.Name, o.request.Digest}
 	for i, given := range []bool{o.request.All, o.request.Recreate, o.request.KeepData, o.request.DeleteData} {
 		if given {
 			words = append(words, []string{"--all", "--recreate", "--keep-data", "--delete-data"}[i])
@@ -120,7 +121,7 @@ func (o *order) target() (spec.Ref, error) {
 	switch {
 	case request.KeepData && request.DeleteData:
 		return invalid("keepData and deleteData exclude each other")
-	case (request.KeepData || request.DeleteData) && verb != api.VerbDelete, request.Recreate && verb != api.VerbRebuild:
+	case (request.KeepData || request.DeleteData) && verb != api.VerbDelete, request.Recreate && verb != api.VerbRebuild, request.Digest != "" && verb != api.VerbPromote:
 		return invalid("%s does not take that flag", verb)
 	case request.All && (request.Kind != "" || request.Name != ""):
 		return invalid("give a kind and a name, or all, but not both")

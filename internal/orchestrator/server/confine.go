@@ -94,6 +94,18 @@ func (s *Server) confine(p *proposal) spec.Problems {
 			c.refuse(ref, "kind", "a Notifier tells of every set, from the orchestrator's own host")
 		}
 	}
+	// A change of any Profile could reach a test guest.
+	for _, name := range slices.Sorted(maps.Keys(p.set.Images)) {
+		ref, i := state.ImageRef(name), p.set.Images[name]
+		switch test := p.set.TestGuest(i, ""); {
+		case !c.owns(ref) && slices.ContainsFunc(slices.Concat(i.Names(), p.set.ProfilesOf(&spec.Guest{Profile: i.TestProfile})), func(named spec.Ref) bool { return p.results[named] == api.Updated }):
+			c.refuse(ref, "", "it names one of these documents, so it would change too")
+		case c.owns(ref) && i.TestProfile != "" && test != nil:
+			test.Guest.Ref, test.Guest.Profile = ref, i.TestProfile
+			c.guest(test.Guest, nil)
+			c.secrets(ref, "test", namedSecrets(test.Guest))
+		}
+	}
 	return once(c.problems)
 }
 
@@ -172,6 +184,7 @@ func (c *confinement) secrets(ref spec.Ref, field string, names []string) {
 
 // image keeps agents from making or removing files that other Images could mean.
 func (c *confinement) image(ref spec.Ref, i *spec.Image) {
+	c.documents(ref, "from", i.Names()...)
 	if i.Source != nil {
 		if why := c.cannotMakeFile(c.caller, i.Source.File()); why != "" {
 			c.refuse(ref, "source", "%s", why)

@@ -32,7 +32,7 @@ func (s *Server) dump(ctx context.Context, request api.DumpRequest, _ nats.Heade
 	var documents []*spec.Document
 	stored, unused := s.state.Documents(), sync.OnceValue(s.state.Departing)
 	for _, ref := range slices.SortedFunc(maps.Keys(stored), state.CompareRefs) {
-		if e, _ := s.state.Entry(ref); (e.Intent.Request.Leaves() && !e.Again && (state.IsPlanned(ref) || slices.Contains(unused(), ref))) || stored[ref].IsReplica() {
+		if e, _ := s.state.Entry(ref); (e.Intent.Request.Leaves() && !e.Again && (state.IsPlanned(ref) || slices.Contains(unused(), ref))) || stored[ref].IsReplica() || stored[ref].IsTest() {
 			continue
 		}
 		redacted := stored[ref].Redacted()

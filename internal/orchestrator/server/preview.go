@@ -13,6 +13,7 @@ import (
 	"pve-operator/api"
 
 	"pve-operator/api/status"
+	"pve-operator/internal/orchestrator/controller"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/spec"
@@ -93,6 +94,9 @@ func (v *preview) completed(planned api.Planned) api.Planned {
 	before, exists := v.state.Entry(ref)
 	after := p.entry(v.state, ref)
 	planned.Notes, planned.Orphaned = append(slices.Clip(planned.Notes), p.notes[ref]...), after.Orphaned
+	if order := controller.OrderOf(p.set, ref.Name); ref.Kind == spec.KindImage && len(order) > 1 && !slices.Equal(order, controller.OrderOf(v.state.Set(), ref.Name)) {
+		planned.Notes = append(planned.Notes, "its guests take a new file in this order: "+strings.Join(order, ", "))
+	}
 	switch {
 	case after.Intent.Request.Leaves() && p.left[ref] == api.Deleted && (!before.Intent.Request.Leaves() || before.Again):
 		planned.Action, planned.Changes = api.PlanDelete, nil
@@ -146,7 +150,7 @@ func (v *preview) id(resources []api.Planned) string {
 		if choice, previewed := v.p.previews[name]; previewed {
 			fmt.Fprintln(sum, name, choice.Digest)
 		} else if v.images[name] || v.p.results[state.ImageRef(name)] != "" {
-			fmt.Fprintln(sum, name, v.catalog.Choose(name).Digest)
+			fmt.Fprintln(sum, name, v.controller.Choose(name).Digest)
 		}
 	}
 	return hex.EncodeToString(sum.Sum(nil))[:digits]

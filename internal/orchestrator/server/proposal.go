@@ -220,7 +220,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 	for _, entries := range []map[spec.Ref]state.Entry{p.changed, p.batch.entries} {
 		for ref := range entries {
 			if ref.Kind == spec.KindImage && p.left[ref] == "" {
-				p.previews[ref.Name] = s.catalog.Preview(*p.set.Images[ref.Name])
+				p.previews[ref.Name] = s.controller.Preview(p.set.Images[ref.Name])
 			}
 		}
 	}

@@ -17,6 +17,8 @@ func (s *Server) withReplicas(p *proposal, offered []*spec.Document) (all []*spe
 	for _, d := range offered {
 		stored := p.documents[d.Ref]
 		switch all = append(all, d); {
+		case stored.IsTest():
+			problems = append(problems, d.Problem("name", "a test guest has that name; choose another"))
 		case stored.IsReplica():
 			problems = append(problems, d.Problem("name", fmt.Sprintf("it is a replica of %s; put what is particular to it under each there, or choose another name", stored.Guest.Fleet())))
 		case stored.IsFleet() && !d.IsFleet():

@@ -71,7 +71,7 @@ func (s *Server) leaveOut(p *proposal) (problems spec.Problems) {
 	var unnamed []spec.Ref
 	for ref, d := range p.documents {
 		e := p.entry(s.state, ref)
-		if e.Intent.Set != o.set || p.results[ref] != "" || p.left[ref] != "" || d.IsReplica() {
+		if e.Intent.Set != o.set || p.results[ref] != "" || p.left[ref] != "" || d.IsReplica() || d.IsTest() {
 			continue
 		}
 		if p.left[ref] = api.Orphaned; !e.Orphaned {

@@ -6,6 +6,7 @@ import (
 	"pve-operator/api"
 
 	"pve-operator/api/status"
+	"pve-operator/internal/image"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
 )
@@ -98,6 +99,20 @@ func weight(s *api.Status) int {
 
 // Peer returns how a guest stands, for another that waits for it.
 func (s *State) Peer(ref spec.Ref) input.Peer {
-	have := s.Status(ref)
-	return input.Peer{Reason: have.Reason, Running: have.Power == "running"}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	r := s.resources[ref]
+	if r == nil {
+		return input.Peer{}
+	}
+	have := &r.status
+	return input.Peer{Reason: have.Reason, Running: have.Power == "running", Digest: have.Digest, Newest: r.newest,
+		Busy: have.Down || have.Target != "" || have.GoingBack, Soaks: !have.SoaksUntil.IsZero(), Outdated: have.Outdated}
+}
+
+// SetNewest records what a guest's Image meant in the plan that its status is now about.
+func (s *State) SetNewest(r *Resource, digest image.Digest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.newest = digest
 }

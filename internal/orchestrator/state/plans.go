@@ -24,7 +24,7 @@ func (s *State) Input(r *Resource) (input.Input, Version) {
 	return input.Input{
 		Ref: r.Ref, Set: s.set, Intent: r.Intent, Stored: r.guest, Paused: r.Intent.Paused || s.settings.Paused,
 		Leaving: func(ref spec.Ref) bool { return s.Intent(ref).Request.Leaves() },
-		Recall:  s.Recall, Peer: s.Peer, Drained: s.settings.Drained,
+		Recall:  s.Recall, Drained: s.settings.Drained,
 	}, r.version
 }
 

@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"pve-operator/internal/spec"
 )
@@ -20,22 +19,18 @@ var Kinds = []spec.Kind{spec.KindProfile, spec.KindImage, spec.KindDisk, spec.Ki
 // CompareRefs orders by kind, and then by name.
 func CompareRefs(a, b spec.Ref) int {
 	if a.Kind == b.Kind {
-		return compareNames(a.Name, b.Name)
+		return spec.CompareNames(a.Name, b.Name)
 	}
 	return cmp.Compare(slices.Index(Kinds, a.Kind), slices.Index(Kinds, b.Kind))
 }
 
-// compareNames puts db-9 before db-10.
-func compareNames(a, b string) int {
-	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
-	return cmp.Or(strings.Compare(stemA, stemB), len(a)-len(b), strings.Compare(a, b))
-}
-
-// NamersOf is UsersOf with the fleets and Profiles that name it too, but no replica.
+// NamersOf is UsersOf with the fleets, Profiles and Images that name it too, but no replica.
 func NamersOf(set *spec.Set, named spec.Ref) []spec.Ref {
 	users := slices.DeleteFunc(UsersOf(set, named), func(ref spec.Ref) bool { return named.Kind == spec.KindProfile && set.Documents[ref].IsReplica() })
 	for ref, d := range set.Documents {
 		if (d.IsFleet() || ref.Kind == spec.KindProfile) && named.Kind == spec.KindProfile && d.Guest.Profile == named.Name {
+			users = append(users, ref)
+		} else if d.Image != nil && slices.Contains(d.Image.Names(), named) {
 			users = append(users, ref)
 		}
 	}
@@ -51,7 +46,7 @@ func UsersOf(set *spec.Set, named spec.Ref) []spec.Ref {
 		for _, volume := range guest.Volumes {
 			uses = uses || (named.Kind == spec.KindImage && volume.Image == named.Name)
 		}
-		if uses {
+		if uses && guest.Tests == "" {
 			users = append(users, ref)
 		}
 	}

@@ -11,13 +11,14 @@ import (
 
 	"pve-operator/api"
 
+	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
 
-// stateVersion is the format of the three tables below.
+// stateVersion is the format of the tables below.
 const stateVersion = 1
 
 const documentsTable, guestsTable, settingsTable = "documents", "guests", "settings"
@@ -51,6 +52,8 @@ type Resource struct {
 	guest   stored.GuestState
 	status  api.Status
 	version Version
+	// newest is what a guest's Image meant in its last plan.
+	newest image.Digest
 	// shared is the generation of an Image that the catalog has been told of.
 	shared int64
 	// interrupt ends a health check that is running.
@@ -59,9 +62,10 @@ type Resource struct {
 
 // State is the store, and its copy in memory.
 type State struct {
-	records *store.Table[record]
-	guests  *store.Table[stored.GuestState]
-	globals *store.Table[settings]
+	records    *store.Table[record]
+	guests     *store.Table[stored.GuestState]
+	globals    *store.Table[settings]
+	imageTable *store.Table[stored.Image]
 	// batcher gathers the writes to guests.
 	batcher store.Batcher[stored.GuestState]
 	// Intake is held from judging a change of documents until it is stored.
@@ -73,6 +77,7 @@ type State struct {
 	// set is replaced whole, never changed.
 	set      *spec.Set
 	settings settings
+	images   map[string]stored.Image
 	// unsettled holds the resources that are not Ready.
 	unsettled map[*Resource]bool
 	// claims maps each vmid that a document names, or was given, to that document.
@@ -84,10 +89,11 @@ func keyOf(ref spec.Ref) string { return string(ref.Kind) + "/" + ref.Name }
 // Load reads all that is stored. Each guest and Disk begins as Queued.
 func Load(ctx context.Context, st *store.Store) (*State, error) {
 	s := &State{
-		records:   store.NewTable[record](st, documentsTable, stateVersion),
-		guests:    store.NewTable[stored.GuestState](st, guestsTable, stateVersion),
-		globals:   store.NewTable[settings](st, settingsTable, stateVersion),
-		resources: map[spec.Ref]*Resource{}, unsettled: map[*Resource]bool{},
+		records:    store.NewTable[record](st, documentsTable, stateVersion),
+		guests:     store.NewTable[stored.GuestState](st, guestsTable, stateVersion),
+		globals:    store.NewTable[settings](st, settingsTable, stateVersion),
+		imageTable: store.NewTable[stored.Image](st, imagesTable, stateVersion),
+		resources:  map[spec.Ref]*Resource{}, unsettled: map[*Resource]bool{},
 	}
 	s.batcher.Table = s.guests
 	records, err := s.records.All(ctx)
@@ -100,6 +106,9 @@ func Load(ctx context.Context, st *store.Store) (*State, error) {
 	}
 	globals, err := s.globals.All(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if s.images, err = s.imageTable.All(ctx); err != nil {
 		return nil, err
 	}
 	s.settings = globals[settingsKey]

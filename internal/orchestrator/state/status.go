@@ -103,7 +103,7 @@ func (s *State) describe(r *Resource) api.Resource {
 		described.Status.ObservedGeneration = r.Generation
 	}
 	described.Status.Generation, described.Status.Set, described.Status.Orphaned = r.Generation, r.Intent.Set, r.Orphaned
-	if r.Document.IsReplica() {
+	if described.Status.Test = r.Document.IsTest(); r.Document.IsReplica() {
 		want := cmp.Or(s.set.Guests[r.Ref], r.Document.Guest)
 		described.Status.ReplicaOf, described.Status.Spare = want.Replica.Of, want.Replica.Spare
 	} else if r.Document.IsFleet() && r.status.Replicas == nil {

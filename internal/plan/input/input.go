@@ -49,6 +49,11 @@ type Input struct {
 type Peer struct {
 	Reason  status.Reason
 	Running bool
+	// Digest is what it has, and Newest what its Image meant when it was last planned for.
+	Digest, Newest image.Digest
+	// Busy is true while it is down, or on its way to another boot disk.
+	Busy, Soaks, Outdated bool
+	Held                  step.Level
 }
 
 // Site is what is the same for every document.

@@ -27,7 +27,7 @@ func create(d *diff.Diff) *step.Outcome {
 	g := &cluster.Guest{VMID: d.VMID(), Node: want.Node, Type: want.Type()}
 	m := d.NewMark(mark.RoleGuest, g.VMID)
 	stopsByHA := want.HA != nil && (want.HA.State == cluster.HAStopped || want.HA.State == cluster.HADisabled)
-	m.Operations, m.Served = 1, d.Intent.Request.At
+	m.Operations, m.Served, m.Test = 1, d.Intent.Request.At, want.Tests != ""
 	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: d.Now, Running: d.MayRun() && !stopsByHA}
 
 	var action func(notes string) *step.Outcome

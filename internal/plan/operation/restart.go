@@ -95,7 +95,8 @@ func failNew(c Context, failed *step.Outcome) *step.Outcome {
 			m.Block(mark.Block{Digest: c.Running(), At: c.Stamp(), Halts: true})
 		})
 	}
-	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: c.Cause(failed), At: c.Stamp(), Digest: c.Running()})
+	_, atStart := failed.Step.Action.(step.Start)
+	return c.Finish(&mark.Failure{Reason: status.Unhealthy, Message: c.Cause(failed), At: c.Stamp(), Digest: c.Running(), Unstarted: atStart && !c.Have.IsContainer()})
 }
 
 // changedMeanwhile is false for a change that the clock has not reached, since it

@@ -94,6 +94,8 @@ func (w work) withPermit(level step.Level, next func() *step.Outcome) *step.Outc
 		return step.Wait(status.Paused, w.ResumeCommand(), "paused, although %s", w.why).Holding(step.Permit{})
 	case w.Held >= level:
 		return next().Holding(permit)
+	case w.inOrder(level) != nil:
+		wait = w.inOrder(level)
 	case w.Answers.Denied != nil:
 		wait = step.WaitFor(*w.Answers.Denied).With(step.Report{Asks: permit})
 	default:
@@ -103,6 +105,14 @@ func (w work) withPermit(level step.Level, next func() *step.Outcome) *step.Outc
 		return wait.Holding(w.PermitAt(step.Prepare))
 	}
 	return wait
+}
+
+// inOrder keeps a rollout to its order. What someone asks for goes at once.
+func (w work) inOrder(level step.Level) *step.Outcome {
+	if w.asked || w.activity != status.Rebuilding {
+		return nil
+	}
+	return cmp.Or(w.AwaitCanaries(), w.AwaitEarlier(level))
 }
 
 func (w work) imagePaused() *step.Outcome {
@@ -197,6 +207,9 @@ func Drain(d *diff.Diff, cause step.Cause) *step.Outcome {
 		return nil
 	}
 	o := hook(d, "beforeStop", program, cause, true)
+	if d.Want.Tests != "" && d.Attempt(o).Failures > 0 {
+		return nil // Nothing keeps a test guest.
+	}
 	return o.Holding(step.Permit{}).If(!d.State.Drained || !d.Attempt(o).Done)
 }
 

@@ -97,6 +97,7 @@ func guestFields(config *schema) []field {
 		{"onNewImage", enum(spec.Ignore, spec.Replace, spec.Recreate), "What a new image does: nothing, a new boot disk, or a new boot disk and a reset of the options that the document does not name."},
 		{"state", enum(spec.Running, spec.Stopped, spec.Template, spec.Absent), "The state to keep. Without it the guest is started once, and then left alone. Absent deletes it, and keeps its data."},
 		{"restart", enum(spec.RestartManual, spec.RestartAuto), "Who restarts the guest for a change that needs it."},
+		{"canary", ref("boolean"), "It gets each new file before the other guests of its Image."},
 		{"group", text(), "Guests of one group are never taken down together."},
 		{"shutdown", ref("shutdown"), "How the guest is stopped."},
 		{"health", ref("health"), "What the guest must pass after a rebuild or restart."},
@@ -166,7 +167,7 @@ func image() *schema {
 		field{"file", str(), "A path, from the document's folder."},
 		field{"text", str(), "The keys in armour."},
 	), "The OpenPGP public keys, of which one must have signed a file's checksum."}
-	return requiring(document(spec.KindImage,
+	s := document(spec.KindImage,
 		field{"match", str(), "A pattern of file names, such as debian-13-*.qcow2."},
 		field{"storage", str(), "Look on this storage alone; by default, on the one where the Image first resolved."},
 		field{"order", enum(spec.OrderVersion, spec.OrderArrival), "Which file is the newest: by the version in its name, or the last to arrive."},
@@ -182,10 +183,17 @@ func image() *schema {
 			key,
 			field{"every", ref("duration"), "How often to look for a new file; once by default."},
 		), "url")), "Where an agent downloads the image from."},
+		field{"test", requiring(object(field{"profile", ref("name"), "The Profile of the test guest."}), "profile"), "Try each new file in a throwaway guest first."},
+		field{"from", either(ref("name"), requiring(object(
+			field{"image", ref("name"), "The Image whose files this one takes."},
+			field{"after", ref("duration"), "How long its guests must have served a file; without it, only pvectl promote takes one."},
+		), "image")), "Take files from another Image, in place of match."},
 		field{"keep", count(), "How many of the files that agents made to keep; all by default."},
 		field{"rollout", object(
 			field{"maxUnavailable", count(), "How many guests may be down at once."},
 			field{"soak", ref("duration"), "How long a guest must serve, and then pass its check again, before the next goes."},
 			field{"window", str(), "When disruptive work may start, such as Sat 02:00-06:00 Europe/Berlin."},
-		), "The pace at which guests move to a new image."}), "match")
+		), "The pace at which guests move to a new image."})
+	s.AnyOf = []*schema{{Required: []string{"match"}}, {Required: []string{"from"}}}
+	return s
 }
