@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -89,4 +90,22 @@ func (s *Set) cycleFrom(ref Ref, path []Ref, done map[Ref]bool) []Ref {
 	}
 	done[ref] = true
 	return nil
+}
+
+// WithoutAfter returns the document with the guests that are gone left out of after, where an apply would refuse them.
+func (d *Document) WithoutAfter(isGone func(Ref) bool) *Document {
+	if d.Guest == nil {
+		return d
+	}
+	without := func(g Guest) *Guest {
+		g.After = slices.DeleteFunc(slices.Clone(g.After), isGone)
+		return &g
+	}
+	next := *d
+	next.Guest = without(*d.Guest)
+	next.Guest.Each = maps.Clone(d.Guest.Each)
+	for index, own := range d.Guest.Each {
+		next.Guest.Each[index] = without(*own)
+	}
+	return &next
 }

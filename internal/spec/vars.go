@@ -130,6 +130,11 @@ func (g *Guest) fill(part string, snippet compiled) (err error) {
 			put(&s.secrets, name, secret)
 		}
 	}
+	for _, name := range sortedKeys(g.Vars[part]) {
+		if word := likelyWord(name, s.template.Names()); word != "" && !slices.Contains(s.template.Names(), name) {
+			return fmt.Errorf("the snippet has no ${{ %s }}; correct that var to %s, or take it out", name, word)
+		}
+	}
 	text, err := s.render(s.values)
 	if err != nil {
 		return err

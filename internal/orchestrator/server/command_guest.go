@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"pve-operator/api"
@@ -155,4 +156,17 @@ func (o *order) ask(ctx context.Context, ref spec.Ref, request stored.Request) e
 	}
 	o.change(ref, func(e *state.Entry) { e.Intent.Request, e.Again = request, false })
 	return nil
+}
+
+// noteSuccessors says which document will name, under after, a guest that is no more.
+func (o *order) noteSuccessors(ref spec.Ref) {
+	if e := o.changed[ref]; !ref.Kind.IsGuest() || !e.Intent.Request.Leaves() || e.Again {
+		return
+	}
+	documents := o.state.Documents()
+	for _, other := range slices.SortedFunc(maps.Keys(documents), state.CompareRefs) {
+		if g := documents[other].Guest; g != nil && slices.Contains(g.After, ref) {
+			o.reply.Notes = append(o.reply.Notes, fmt.Sprintf("%s names it under after; take that out of its file, or apply %s again", other, ref))
+		}
+	}
 }

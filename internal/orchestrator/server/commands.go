@@ -93,6 +93,7 @@ func (s *Server) command(ctx context.Context, verb api.Verb, request api.ActionR
 		err = o.onPassive(ctx, ref)
 	}
 	if err == nil {
+		o.noteSuccessors(ref)
 		err = o.commit(ctx)
 	}
 	if err == nil {

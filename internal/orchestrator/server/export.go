@@ -31,8 +31,12 @@ func (s *Server) dump(ctx context.Context, request api.DumpRequest, _ nats.Heade
 	}
 	var documents []*spec.Document
 	stored, unused := s.state.Documents(), sync.OnceValue(s.state.Departing)
+	isGone := func(ref spec.Ref) bool {
+		e, exists := s.state.Entry(ref)
+		return !exists || (e.Intent.Request.Leaves() && !e.Again && (state.IsPlanned(ref) || slices.Contains(unused(), ref)))
+	}
 	for _, ref := range slices.SortedFunc(maps.Keys(stored), state.CompareRefs) {
-		if e, _ := s.state.Entry(ref); (e.Intent.Request.Leaves() && !e.Again && (state.IsPlanned(ref) || slices.Contains(unused(), ref))) || stored[ref].IsReplica() || stored[ref].IsTest() {
+		if isGone(ref) || stored[ref].IsReplica() || stored[ref].IsTest() {
 			continue
 		}
 		redacted := stored[ref].Redacted()
@@ -46,7 +50,7 @@ func (s *Server) dump(ctx context.Context, request api.DumpRequest, _ nats.Heade
 					ref, strings.Join(hidden, ", ")))
 			}
 		}
-		documents = append(documents, redacted)
+		documents = append(documents, redacted.WithoutAfter(isGone))
 	}
 	reply.YAML = spec.YAML(documents...)
 	return reply, nil

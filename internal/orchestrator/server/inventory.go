@@ -17,7 +17,7 @@ func (s *Server) inventory(context.Context, struct{}, nats.Header) (api.Inventor
 	reply, set := api.InventoryReply{Hosts: []api.Host{}}, s.state.Set()
 	for _, r := range s.state.List("") {
 		want, have := set.Guests[r.Ref], s.observer.Guest(r.Status.VMID)
-		if want == nil || have == nil || have.IsTemplate() || want.Replica.Spare || want.State == spec.Stopped || want.State == spec.Template {
+		if want == nil || have == nil || have.IsTemplate() || want.Replica.Spare || want.Tests != "" || want.State == spec.Stopped || want.State == spec.Template {
 			continue
 		}
 		reply.Hosts = append(reply.Hosts, api.Host{

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"pve-operator/api"
@@ -108,11 +108,15 @@ func (s *Server) take(p *proposal, document *spec.Document) (refusal string) {
 		e.Generation++
 	}
 	e.Generation = max(e.Generation, p.offer.generations[ref])
-	// Whether a guest would change as a replica is for its plan to say.
-	e.Intent.Set, refusal = s.claim(p, document, p.replaced[ref] != nil && !document.IsReplica())
+	// Whether a guest of no set would change as a replica is for its plan to say.
+	e.Intent.Set, refusal = s.claim(p, document, p.replaced[ref] != nil && (!document.IsReplica() || e.Intent.Set != ""))
 	if e.Orphaned = e.Orphaned && p.offer.set == "" && e.Intent.Set != ""; document.IsReplica() {
 		fleet := p.entry(s.state, document.Guest.Fleet())
 		e.Intent.Set, e.Orphaned, e.Intent.Paused = cmp.Or(fleet.Intent.Set, e.Intent.Set), false, e.Intent.Paused || (!exists && fleet.Intent.Paused)
+		if fleet.Intent.Set != e.Intent.Set { // After a lost store, only the replicas' notes name it.
+			fleet.Intent.Set = e.Intent.Set
+			p.changed[document.Guest.Fleet()] = fleet
+		}
 	}
 	if !planned {
 		e.Intent.Request = stored.Request{}
@@ -230,7 +234,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 	}
 	var problems spec.Problems
 	adopted := map[int]bool{}
-	addresses := sync.OnceValue(p.addresses)
+	addresses := sync.OnceValue(func() addressBook { return s.addressBook(p) })
 	for _, ref := range p.guests {
 		in := s.controller.Input(ref, p.previews)
 		e, changed := p.changed[ref]
@@ -250,13 +254,9 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		if problems = append(problems, slices.Concat(p.takesOver(ref, foreseen), p.cannotRemove(ref, foreseen))...); foreseen.Guest != nil {
 			adopted[foreseen.Guest.VMID] = true
 		}
-		if guest := p.set.Guests[ref]; guest != nil && changed {
-			for _, address := range guest.Addresses() {
-				users := addresses()[address]
-				if i := slices.IndexFunc(users, func(other spec.Ref) bool { return other != ref }); i >= 0 {
-					foreseen.Notes = append(foreseen.Notes, fmt.Sprintf("%s has the address %s on %s too", users[i], address.IP, address.Bridge))
-				}
-			}
+		if guest := p.set.Guests[ref]; guest != nil && changed && p.left[ref] == "" {
+			notes, taken := addresses().clashes(p, guest)
+			foreseen.Notes, problems = append(foreseen.Notes, notes...), slices.Concat(problems, taken, s.unknownNodes(p, guest))
 		}
 		see(ref, foreseen)
 	}
@@ -266,15 +266,15 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 	return nil
 }
 
-// addresses returns the guests that have each static address, in order.
-func (p *proposal) addresses() map[spec.Address][]spec.Ref {
-	users := map[spec.Address][]spec.Ref{}
-	for _, ref := range slices.SortedFunc(maps.Keys(p.set.Guests), state.CompareRefs) {
-		for _, address := range p.set.Guests[ref].Addresses() {
-			users[address] = append(users[address], ref)
+// unknownNodes refuses a list with a node that the cluster lacks, which would quietly narrow the choice.
+func (s *Server) unknownNodes(p *proposal, guest *spec.Guest) spec.Problems {
+	nodes := s.observer.Nodes()
+	for _, node := range guest.Among.Nodes {
+		if !slices.Contains(nodes, node) {
+			return spec.Problems{p.problem(guest.Ref, "node", fmt.Sprintf("the cluster has no node %q; its nodes are %s", node, strings.Join(nodes, ", ")))}
 		}
 	}
-	return users
+	return nil
 }
 
 func (s *Server) vmidsToRead(p *proposal) []int {

@@ -2,7 +2,6 @@ package server
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 
 	"pve-operator/internal/mark"
@@ -69,28 +68,6 @@ func (p *proposal) takesOver(ref spec.Ref, foreseen plan.Plan) spec.Problems {
 	}
 	return spec.Problems{p.problem(ref, "name", fmt.Sprintf("it has a document of its own, and as a replica its %s would change; "+
 		"make the two agree, under each if need be, or apply with --adopt", foreseen.Changes[0].Field))}
-}
-
-// foreignAddresses refuses a range that holds the address of a guest which we do not manage.
-func (s *Server) foreignAddresses(p *proposal, adopted map[int]bool) (problems spec.Problems) {
-	for _, ref := range p.fleets {
-		ranges := p.set.Fleets[ref].Ranges
-		if len(ranges) == 0 || !p.affected[ref] {
-			continue
-		}
-		for _, g := range s.observer.All() {
-			if adopted[g.VMID] || g.IsTemplate() || (g.Mark != nil && (p.documents[g.Mark.Ref()] != nil || !g.HasRole(mark.RoleGuest))) {
-				continue
-			}
-			for _, address := range g.StaticAddresses() {
-				if i := slices.IndexFunc(ranges, func(r spec.Range) bool { return r.Holds(address) }); i >= 0 {
-					problems = append(problems, p.documents[ref].Problem(ranges[i].Field,
-						fmt.Sprintf("the range holds %s, which %s (%q) has; choose a range that is free", address.IP, g, g.Name())))
-				}
-			}
-		}
-	}
-	return problems
 }
 
 // once keeps the first of the problems that several replicas have with one field.

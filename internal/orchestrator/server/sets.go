@@ -9,6 +9,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
@@ -69,8 +70,16 @@ func (s *Server) leaveOut(p *proposal) (problems spec.Problems) {
 		return problems
 	}
 	var unnamed []spec.Ref
+	attached := p.attachedDisks()
 	for ref, d := range p.documents {
 		e := p.entry(s.state, ref)
+		if attached[ref] && e.Intent.Set == o.set {
+			if e.Orphaned {
+				e.Orphaned = false
+				p.changed[ref] = e
+			}
+			continue
+		}
 		if e.Intent.Set != o.set || p.results[ref] != "" || p.left[ref] != "" || d.IsReplica() || d.IsTest() {
 			continue
 		}
@@ -91,6 +100,19 @@ func (s *Server) leaveOut(p *proposal) (problems spec.Problems) {
 	}
 	s.removeUnused(p, unnamed)
 	return problems
+}
+
+// attachedDisks returns the Disks that the offered guests name, which are no orphans for want of a document in the files.
+func (p *proposal) attachedDisks() map[spec.Ref]bool {
+	attached := map[spec.Ref]bool{}
+	for ref := range p.results {
+		if guest := p.set.Guests[ref]; guest != nil {
+			for _, volume := range guest.Volumes {
+				attached[input.DiskRef(volume.Disk)] = true
+			}
+		}
+	}
+	return attached
 }
 
 // remove deletes a guest or a fleet as delete --keep-data does. A delete that is under way stays as it was asked for.

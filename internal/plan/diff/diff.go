@@ -130,7 +130,9 @@ func (p *Diff) Record(format string, args ...any) *step.Outcome {
 
 // Converge returns the next edit that the guest's power state allows.
 func (p *Diff) Converge() *step.Outcome {
-	if !p.Next.Equal(p.Have.Mark) {
+	if p.Next.Spare && !p.Have.Mark.Spare && p.Have.Running {
+		return p.Record("record that %s is scaled in, and then stop it", p.Have)
+	} else if !p.Next.Equal(p.Have.Mark) {
 		return cmp.Or(p.WouldApplyForeign(), p.Record("bring the notes of %s up to date", p.Have))
 	}
 	edits := slices.DeleteFunc(p.possibleEdits(), p.isForbidden)

@@ -57,7 +57,7 @@ func (p *builder) comparePower() {
 	case p.Have.Running:
 		have = spec.Running
 	}
-	if want := p.Want.State; want != "" && want != have && p.Next.Operation == nil {
+	if want := p.Want.State; want != "" && want != have && (p.Next.Operation == nil || have == spec.Running) {
 		p.change("state", string(have), string(want), status.Live, map[bool]string{true: "scaled in; it is kept"}[p.Want.Replica.Spare])
 		p.hold(step.Refuse("state", status.Unsupported, "set state: template, or clone it", "%s is a template, which Proxmox cannot undo", p.Have).If(have == spec.Template))
 	}

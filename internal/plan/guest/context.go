@@ -33,6 +33,8 @@ type Context struct {
 	// Holders have the data that deletes of a container of this name kept.
 	Holders []*cluster.Guest
 	Boot    BootImage
+	// Inherited are the blocks that a replica which is still to be made takes from its fleet.
+	Inherited []mark.Block
 	// State is Stored, and Next the guest's mark, as this plan has brought them up to
 	// date so far. Next is nil until the guest is compared.
 	State stored.GuestState
@@ -58,6 +60,7 @@ func Find(in *input.Input) Context {
 		}
 	}
 	c.Want, c.LacksSecret = c.wanted()
+	c.Inherited = c.fleetBlocks()
 	c.Boot = c.chooseImage()
 	// An id stays missed until the document drops it, or --adopt confirms it.
 	c.State.Missed = nil

@@ -63,9 +63,34 @@ func (c *Context) IsBlocked(name string, digest image.Digest) bool {
 	if c.Images.HaltedBy(name, digest) != "" {
 		return true
 	}
-	return c.Have != nil && slices.ContainsFunc(c.Have.Mark.Blocked, func(block mark.Block) bool {
+	blocks := c.Inherited
+	if c.Have != nil {
+		blocks = c.Have.Mark.Blocked
+	}
+	return slices.ContainsFunc(blocks, func(block mark.Block) bool {
 		return block.Digest == digest && !c.Intent.Retried.After(block.At) && !c.Images.Intent(name).Retried.After(block.At)
 	})
+}
+
+// fleetBlocks returns what each replica that serves has been rolled back from, so that a scale-out does not bring that back.
+func (c *Context) fleetBlocks() (blocks []mark.Block) {
+	if c.Have != nil || c.Want.Replica.Of == "" || c.Set.Fleets[c.Want.Fleet()] == nil {
+		return nil
+	}
+	for _, member := range c.Set.Fleets[c.Want.Fleet()].Members {
+		for _, g := range c.Cluster.Marked(member) {
+			if !g.HasRole(mark.RoleGuest) || g.Mark.Spare {
+				continue
+			}
+			if blocks == nil {
+				blocks = slices.Clone(g.Mark.Blocked)
+			}
+			if blocks = slices.DeleteFunc(blocks, func(block mark.Block) bool { return block.Halts || !g.Mark.Blocks(block.Digest) }); len(blocks) == 0 {
+				return nil
+			}
+		}
+	}
+	return blocks
 }
 
 // NoImage says why an Image gives the guest nothing to use.

@@ -27,7 +27,7 @@ func create(d *diff.Diff) *step.Outcome {
 	g := &cluster.Guest{VMID: d.VMID(), Node: want.Node, Type: want.Type()}
 	m := d.NewMark(mark.RoleGuest, g.VMID)
 	stopsByHA := want.HA != nil && (want.HA.State == cluster.HAStopped || want.HA.State == cluster.HADisabled)
-	m.Operations, m.Served, m.Test = 1, d.Intent.Request.At, want.Tests != ""
+	m.Operations, m.Served, m.Test, m.Blocked = 1, d.Intent.Request.At, want.Tests != "", d.Inherited
 	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: d.Now, Running: d.MayRun() && !stopsByHA}
 
 	var action func(notes string) *step.Outcome
@@ -36,7 +36,7 @@ func create(d *diff.Diff) *step.Outcome {
 	case want.Create.Clone != 0:
 		action, wait = cloning(d, g)
 	case want.Create.Restore != "":
-		action = creating(g, restoreParams(d), want.Create.Storage)
+		action = creating(d, g, restoreParams(d), want.Create.Storage)
 	default:
 		if d.Boot.Slot != "" {
 			m.Operation.Source, wait = d.BootFile(g.Node)
@@ -45,7 +45,7 @@ func create(d *diff.Diff) *step.Outcome {
 		}
 		params, lacksSecret := newParams(d, m)
 		m.Allocating = slices.DeleteFunc(option.Keys(want.Volumes), func(slot string) bool { return !d.IsDataDrive(slot) })
-		action, wait = creating(g, params, want.Volumes[d.Boot.Slot].Storage), cmp.Or(wait, lacksSecret)
+		action, wait = creating(d, g, params, want.Volumes[d.Boot.Slot].Storage), cmp.Or(wait, lacksSecret)
 	}
 	if wait == nil && g.VMID == 0 {
 		g.VMID, wait = d.Reserve(mark.RoleGuest, want.Node)
@@ -60,10 +60,10 @@ func create(d *diff.Diff) *step.Outcome {
 	})
 }
 
-func creating(g *cluster.Guest, params map[string]string, storage string) func(notes string) *step.Outcome {
+func creating(d *diff.Diff, g *cluster.Guest, params map[string]string, storage string) func(notes string) *step.Outcome {
 	return func(notes string) *step.Outcome {
 		params["description"] = notes
-		return step.Run(step.Create{On: step.On{Guest: g}, Params: params, Storage: storage}, "create %s on %s", g, g.Node)
+		return step.Run(step.Create{On: step.On{Guest: g}, Digest: d.Boot.Best.Digest, Params: params, Storage: storage}, "create %s on %s", g, g.Node)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -49,6 +50,8 @@ type (
 	// Create makes a guest. Only the VMID, Node and Type of its Guest are set.
 	Create struct {
 		On
+		// Digest is that of the file that its boot disk is made from, if any.
+		Digest image.Digest `json:",omitempty"`
 		Params map[string]string
 		// Storage takes the bulk of the bytes, if there are any.
 		Storage string

@@ -94,6 +94,9 @@ func (c CheckHealth) subject() string {
 	return stored.Fingerprint(parts...)
 }
 
+// subject has the file, so that one which fails is not held against the next.
+func (c Create) subject() string { return strings.TrimSpace(fmt.Sprint(c.Guest.VMID, " ", c.Digest)) }
+
 func (r Resize) subject() string         { return fmt.Sprint(r.Guest.VMID, r.Slot, r.Size) }
 func (m Move) subject() string           { return fmt.Sprint(m.Guest.VMID, m.Slot, m.Storage) }
 func (r Reassign) subject() string       { return fmt.Sprint(r.Guest.InForce(r.Slot).Volume, " ", r.To.VMID) }

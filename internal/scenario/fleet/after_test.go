@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -41,5 +42,14 @@ func TestOnlyAFirstStartWaits(t *testing.T) {
 		s.Do(api.VerbRestart, rig.On("vm app"))
 		s.Converge(images)
 		s.refuses(vm.document("app", "after: vm/dns"), "there is no vm dns")
+		s.Converge(s.dump())
+	})
+}
+
+func TestADeleteNamesThoseThatComeAfter(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm.document("dns") + vm.document("app", "after: vm/dns"))
+		reply := s.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "dns", KeepData: true})
+		s.want("the reply", strings.Join(reply.Notes, "; "), "vm app names it under after")
 	})
 }

@@ -68,8 +68,8 @@ func TestAGuestGoesWhereItHasAllThatItNames(t *testing.T) {
 
 func TestAGuestThatFitsNowhereGivesEachNodesReason(t *testing.T) {
 	run(t, func(s site) {
-		document := vm.document("web", "node: [pve1, pve2, pve3, pve9]", " scsi2: {storage: ssd, size: 1G}", " net1: virtio,bridge=vmbr7")
-		reasons := []string{`pve1 (node pve1 has no storage "ssd"`, "pve2, pve3 (the node has no bridge vmbr7", "pve9 (the cluster has no such node)"}
+		document := vm.document("web", "node: [pve1, pve2, pve3]", " scsi2: {storage: ssd, size: 1G}", " net1: virtio,bridge=vmbr7")
+		reasons := []string{`pve1 (node pve1 has no storage "ssd"`, "pve2, pve3 (the node has no bridge vmbr7"}
 		s.want("the plan", s.Plan(document)["vm web"].Wait.Message, reasons...)
 		s.Apply(document)
 		s.want("the status", s.Await("vm web", status.Unplaced).Message, reasons...)
@@ -89,4 +89,8 @@ func TestAGuestMovesOnlyWhenItsNodeLeavesTheList(t *testing.T) {
 		s.want("the nodes", s.nodes(vm, 2), "pve1 pve2")
 		s.wantServing(vm, 2, 2)
 	})
+}
+
+func TestANodeThatTheClusterLacksIsRefusedInAList(t *testing.T) {
+	run(t, func(s site) { s.refuses(vm.db(2, "node: [pve1, pve33]"), `no node "pve33"`, "pve1, pve2, pve3") })
 }

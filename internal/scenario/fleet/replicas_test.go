@@ -3,6 +3,7 @@ package fleet
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -259,6 +260,58 @@ func TestReleasingEverythingEndsWithAnEmptyStore(t *testing.T) {
 		s.Do(api.VerbRelease, api.ActionRequest{All: true})
 		if s.Settle(); len(s.Get("").Resources) > 0 || len(s.Sim.Guests()) != 2 {
 			s.T.Errorf("left over:\n%s", s.Statuses())
+		}
+	})
+}
+
+func TestARangeDoesNotShiftOntoReplicasThatRun(t *testing.T) {
+	forBoth(t, func(s site, k kind) {
+		s.Converge(k.db(2))
+		s.refuses(k.db(2, k.at("192.0.2.22-40/24")), "db-1: it would get 192.0.2.22, on which "+k.replica(2)+" runs")
+		s.Apply(k.db(2, k.at("192.0.2.23-40/24")))
+	})
+}
+
+func TestAPlanShowsTheStopOfAReplicaThatAwaitsItsFirstCheck(t *testing.T) {
+	run(t, func(s site) {
+		const slow = "health: {exec: [never], timeout: 5m}"
+		s.Apply(vm.db(2, slow))
+		s.Until("db-2 runs", func() bool { return s.Status("vm db-2").Power == "running" })
+		s.want("the plan", fmt.Sprint(s.Plan(vm.db(1, slow))["vm db-2"].Changes), "state running stopped")
+	})
+}
+
+func TestAScaleOutDoesNotBringBackWhatTheFleetWasRolledBackFrom(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(vm.db(2))
+		old := s.Status("vm db-1").Digest
+		for _, node := range s.Sim.Nodes() {
+			s.AddImage(node, "os-2.raw", "system 2")
+		}
+		s.Until("both have os-2", func() bool { return s.Status("vm db-1").Digest != old && s.Status("vm db-2").Digest != old })
+		s.Settle()
+		s.Do(api.VerbRollback, rig.On("vm db"))
+		s.Settle()
+		s.Apply(vm.db(3))
+		s.Await("vm db-3", status.Outdated)
+		if s.Settle(); !s.Holds("vm db-3", "scsi0", "system 1") {
+			s.T.Errorf("db-3 has the file that was rolled back:\n%s", s.Statuses())
+		}
+		s.Do(api.VerbRetry, rig.On("vm db"))
+		s.Until("db-3 has os-2", func() bool { return s.Status("vm db-3").Digest != old })
+	})
+}
+
+func TestAFileThatCannotBeUnpackedIsNotHeldAgainstTheNext(t *testing.T) {
+	run(t, func(s site) {
+		mend := s.fail("^POST /nodes/pve1/lxc$")
+		s.Apply(container.document("dns", "node: pve1"))
+		s.Await("container dns", status.StepFailed)
+		mend()
+		good := s.AddImage("pve1", "root-2.tar", "system 2")
+		s.Await("container dns", status.Converged)
+		if slices.ContainsFunc(s.History("container dns"), func(past api.Status) bool { return past.FailedDigest == good }) {
+			s.T.Error("the good file was blamed")
 		}
 	})
 }

@@ -44,3 +44,10 @@ func TestASecretReachesTheSnippetAndNothingElse(t *testing.T) {
 		}
 	})
 }
+
+func TestAMisspeltVarDoesNotLeaveTheProfilesInForce(t *testing.T) {
+	run(t, func(s site) {
+		profile := "{kind: Profile, name: base, config: {cicustom: {vendor: {text: \"#cloud-config\\nfqdn: ${{ zone }}\\n\", vars: {zone: a}}}}}\n"
+		s.refuses(profile+vm.document("web", "profile: base", " cicustom: {vendor: {vars: {zoen: b}}}"), "correct that var to zone")
+	})
+}

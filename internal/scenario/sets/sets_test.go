@@ -144,3 +144,25 @@ func TestAnApplyIsRefusedOnceItsPlanHasMoved(t *testing.T) {
 		})
 	}
 }
+
+func TestAFleetTakesNoGuestOutOfItsSet(t *testing.T) {
+	run(t, func(s site) {
+		s.apply(images("os")+vm("t-1", "os"), "shop")
+		fleet := vm("t", "os", "replicas: 1")
+		s.wantRefusal(s.try(fleet, ""), api.CodeRefused, "it belongs to the set shop")
+		s.apply(images("os")+fleet, "shop")
+		s.RestartEmpty()
+		s.apply(images("os")+fleet, "")
+		s.wantStored("image os@, image os-root@, vm t@shop, vm t-1@shop")
+	})
+}
+
+func TestADiskThatASetAttachesAgainIsNoOrphan(t *testing.T) {
+	run(t, func(s site) {
+		s.apply(images("os")+disk("pg"), "shop")
+		s.apply(images("os"), "shop")
+		s.wantStored("image os@shop, image os-root@shop, disk pg@shop?")
+		s.apply(images("os")+vm("db", "os", "  scsi2: {disk: pg}"), "shop prune")
+		s.wantStored("image os@shop, image os-root@shop, disk pg@shop, vm db@shop")
+	})
+}
