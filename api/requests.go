@@ -150,6 +150,10 @@ type ActionRequest struct {
 	All bool `json:"all,omitempty"`
 	// Recreate makes a rebuild also reset what the document does not name.
 	Recreate bool `json:"recreate,omitempty"`
+	// Data makes the rollback of one guest also rewind its data to its snapshot. All later writes are lost.
+	Data bool `json:"data,omitempty"`
+	// Snapshot, if given with Data, is the name that this snapshot must have.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Digest, or its first 12 digits, is the file that a promote is about. The default is the present one upstream.
 	Digest string `json:"digest,omitempty"`
 	// KeepData or DeleteData says what a delete does with the guest's data.

@@ -73,6 +73,7 @@ type Status struct {
 	// Changes are the differences from the document that remain.
 	Changes  []status.Change `json:"changes,omitempty"`
 	Previous *PreviousDisk   `json:"previous,omitempty"`
+	Snapshot *Snapshot       `json:"snapshot,omitempty"`
 	// DowntimeSeconds runs from our last shutdown request to the end of the start.
 	DowntimeSeconds float64 `json:"downtimeSeconds,omitempty"`
 	// OutageSeconds runs from that operation's first shutdown request until the guest passed its check.
@@ -110,6 +111,14 @@ type StepStatus struct {
 	Error    string   `json:"error,omitempty"`
 	Failures int      `json:"failures,omitempty"`
 	Log      []string `json:"log,omitempty"`
+}
+
+// Snapshot is the one to which a rollback can rewind a guest's data.
+type Snapshot struct {
+	Name  string    `json:"name"`
+	Taken time.Time `json:"taken"`
+	// Until is when it is deleted. It is left out while the guest has yet to pass a check.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // PreviousDisk is the boot disk that a rollback would put back.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"pve-operator/api"
 
@@ -64,15 +65,32 @@ Image, each of its guests that can get a newer file is rebuilt in turn.`,
 	verb:  api.VerbRollback,
 	short: "Put the previous boot disk back",
 	long: `Put back the previous boot disk of a guest, or of every guest of an Image. The
-digest that is given up stays blocked until "pvectl retry" or a newer image.`,
+digest that is given up stays blocked until "pvectl retry" or a newer image.
+With --data, one guest's data goes back too, to the snapshot from before its rebuild.`,
 	kinds: rolloutKinds,
-	confirmation: func(t target, _ api.ActionRequest) string {
-		if t.kind == spec.KindImage.Word() {
+	flags: func(cmd *cobra.Command, request *api.ActionRequest) {
+		cmd.Flags().BoolVar(&request.Data, "data", false, "also rewind its data; all writes since its snapshot are lost")
+	},
+	confirmation: func(t target, request api.ActionRequest) string {
+		if request.Data {
+			return fmt.Sprintf("stop %s and rewind its boot disk and all its data to snapshot %s", t, request.Snapshot)
+		} else if t.kind == spec.KindImage.Word() {
 			return fmt.Sprintf("stop each guest of %s in turn and put its previous boot disk back", t)
 		}
 		return fmt.Sprintf("stop %s and put its previous boot disk back", t)
 	},
 	goal: func(t target) goal { return rolledBack{t} },
+}, {
+	verb:  api.VerbPromote,
+	short: "Have an Image take a file now from the Image that it follows",
+	long: `Have an Image with "from" take the present file of that other Image, without
+waiting for "after". With --digest it takes another of that Image's files, or
+one that it had before. A file that was rolled back there is refused.`,
+	kinds: kinds{spec.KindImage.Word()},
+	flags: func(cmd *cobra.Command, request *api.ActionRequest) {
+		cmd.Flags().StringVar(&request.Digest, "digest", "", "the file's SHA-256, or its first 12 digits")
+	},
+	goal: untilConverged,
 }, {
 	verb:  api.VerbRestart,
 	short: "Shut a guest down and start it, so that pending changes take effect",
@@ -175,6 +193,11 @@ func (act action) command(a *App) *cobra.Command {
 			return err
 		}
 		request.Kind, request.Name = t.kind, t.name
+		if request.Data {
+			if request.Snapshot, err = a.warnOfRewind(cmd.Context(), t); err != nil {
+				return err
+			}
+		}
 		if act.confirmation != nil && !*yes {
 			if err := a.confirm(cmd.Context(), act.confirmation(t, request)+a.whereIs(cmd.Context(), act.verb, t)); err != nil {
 				return err
@@ -208,6 +231,22 @@ func (act action) target(cmd *cobra.Command, args []string, request api.ActionRe
 		return target{}, nil
 	}
 	return act.kinds.parseOne(cmd, args)
+}
+
+// warnOfRewind says how much a rewind loses, before anything is asked or sent. It returns the snapshot's name.
+func (a *App) warnOfRewind(ctx context.Context, t target) (string, error) {
+	resources, err := a.get(ctx, t)
+	switch {
+	case err != nil:
+		return "", err
+	case len(resources) != 1 || !resources[0].Kind.IsGuest():
+		return "", fmt.Errorf("data is rewound for one guest at a time, and %s is none; name a guest, or one replica", t)
+	case resources[0].Status.Snapshot == nil:
+		return "", fmt.Errorf("%s has no snapshot to rewind to; a rebuild takes one if its document says snapshot: true, and keeps it for keepPrevious", t)
+	}
+	s := resources[0].Status.Snapshot
+	a.notes([]string{fmt.Sprintf("%s of writes will be lost: all since %s", a.now().Sub(s.Taken).Round(time.Second), s.Taken.UTC().Format("2006-01-02 15:04:05 MST"))})
+	return s.Name, nil
 }
 
 // whereIs returns a guest's location or a fleet's replicas, so that a confirmation shows which guests are meant.

@@ -156,9 +156,13 @@ func detailFacts(s api.Status, now time.Time) facts {
 	if s.Detail != nil {
 		f.add("Chosen", s.Detail.Why)
 		f.add("Source", s.Detail.Source)
+		f.add("Next file", s.Detail.Promotion)
 	}
 	if r := s.Rollout; r != nil {
 		f.add("Guests", fmt.Sprintf("%d of %d up to date, %d to go", r.UpToDate, r.Guests, r.Behind))
+		if len(r.Order) > 1 {
+			f.add("Order", strings.Join(r.Order, ", "))
+		}
 		f.add("Failed on", strings.Join(r.FailedGuests, ", "))
 	}
 	f.add("Blocked", digestTexts(s.Blocked)...)
@@ -168,6 +172,13 @@ func detailFacts(s api.Status, now time.Time) facts {
 			kept = "kept until " + display.Moment(p.Until, now)
 		}
 		f.add("Previous disk", strings.Join(strings.Fields(p.Volume+" "+display.Bytes(p.SizeBytes)+" "+p.File+" "+p.Digest.Short()), " "), kept)
+	}
+	if p := s.Snapshot; p != nil {
+		kept := "kept until the guest has passed its check"
+		if !p.Until.IsZero() {
+			kept = "kept until " + display.Moment(p.Until, now)
+		}
+		f.add("Snapshot", p.Name+", from "+display.Moment(p.Taken, now), kept)
 	}
 	if s.OutageSeconds > 0 {
 		f.add("Last downtime", fmt.Sprintf("%.1fs until it passed its check", s.OutageSeconds), fmt.Sprintf("%.1fs until it was started", s.DowntimeSeconds))

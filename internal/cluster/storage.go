@@ -79,3 +79,16 @@ func (s Storage) HoldsFiles() bool {
 
 // Replicates reports whether a replication job can send the storage's volumes.
 func (s Storage) Replicates() bool { return s.Plugin == "zfspool" }
+
+// TakesSnapshots reports whether a volume of a format can have snapshots there. A plugin that we do not know may.
+func (s Storage) TakesSnapshots(format string) bool {
+	if s.HoldsFiles() || s.Plugin == "lvm" {
+		return format == "qcow2"
+	}
+	return s.Plugin != "iscsi" && s.Plugin != "iscsidirect"
+}
+
+// RewindsOnlyToNewest reports whether a later snapshot stands in the way of a rollback.
+func (s Storage) RewindsOnlyToNewest() bool {
+	return slices.Contains([]string{"zfspool", "zfs", "lvm"}, s.Plugin)
+}

@@ -70,6 +70,9 @@ type Mark struct {
 	// Previous is on a staging guest, or on the guest itself when a snapshot
 	// kept the disk from leaving it.
 	Previous *Previous `json:"previous,omitempty"`
+	// Snapshots are the ones that we took or are about to, oldest first. We touch no other.
+	Snapshots []Snapshot `json:"snapshots,omitempty"`
+	Freeing   *Freeing   `json:"freeing,omitempty"`
 
 	Staged     *Staged     `json:"staged,omitempty"`     // RoleStaging
 	Recreation *Recreation `json:"recreation,omitempty"` // RoleParking
@@ -107,6 +110,7 @@ func (m *Mark) Clone() *Mark {
 	clone.Volumes = slices.Clone(m.Volumes)
 	clone.Allocating = slices.Clone(m.Allocating)
 	clone.Blocked = slices.Clone(m.Blocked)
+	clone.Snapshots = slices.Clone(m.Snapshots)
 	clone.Orphans = slices.Clone(m.Orphans)
 	if m.Operation != nil {
 		clone.Operation = new(*m.Operation)

@@ -46,6 +46,10 @@ type Operation struct {
 	Replicated bool `json:"replicated,omitempty"`
 	// Reset is what a recreation does to the options, beside the new boot disk.
 	Reset *Reset `json:"reset,omitempty"`
+	// Snapshot is the one to take once the guest has stopped.
+	Snapshot string `json:"snapshot,omitempty"`
+	// Rewind is set until the data is back as a snapshot has it, or that is given up.
+	Rewind *Rewind `json:"rewind,omitempty"`
 	// Unused are the unused keys that held other volumes when it began.
 	Unused []string `json:"unused,omitempty"`
 	// Others is a fingerprint of the ids of the guest's other volumes.

@@ -88,6 +88,9 @@ type Standing struct {
 	// Down is true for a guest that served until we stopped it.
 	Down     bool
 	Previous *guest.Previous
+	// Snapshot is the one that a rollback can rewind the data to, until SnapshotUntil if that is set.
+	Snapshot      *mark.Snapshot
+	SnapshotUntil time.Time
 
 	Volume string
 	Size   int64

@@ -10,6 +10,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 )
@@ -30,7 +31,9 @@ func (p *Plan) report(d *diff.Diff) {
 	if d.Next == nil {
 		return
 	}
-	p.Previous = d.Previous()
+	if p.Previous, p.Snapshot = d.Previous(), d.Next.LatestSnapshot(); p.Snapshot != nil {
+		p.SnapshotUntil = snapshot.Until(&d.Context, *p.Snapshot)
+	}
 	p.Follows = p.Follows || slices.ContainsFunc(d.Holds, func(c status.Condition) bool { return c.Reason == status.RebuildNeeded })
 	p.reportImage(d)
 	p.reportFailure(d)

@@ -34,6 +34,7 @@ var rules = []rule{
 	{next: func(d *diff.Diff) *step.Outcome { return d.Unreachable(d.Have.Node) }},
 	{next: rollout.Abort},
 	{next: func(d *diff.Diff) *step.Outcome { return d.Blocker }},
+	{next: rollout.FreeGivenUp},
 	{next: rollout.Recheck},
 	{next: rollout.Soak},
 	{next: rollout.UndoFirstStart},
@@ -49,6 +50,7 @@ var rules = []rule{
 	{next: rollout.CheckRunning, yields: true},
 	{next: rollout.Undrain, yields: true},
 	{next: func(d *diff.Diff) *step.Outcome { return replication.Watch(&d.Context) }, yields: true},
+	{next: rollout.ExpireSnapshots},
 	{next: rollout.Tidy},
 }
 
@@ -168,6 +170,8 @@ func remedy(d *diff.Diff, failure *mark.Failure) string {
 		return "allow shutdown.force in its document; or mend the guest, and: " + retry
 	case failure.Reason == status.SnippetFormats && wiping != nil:
 		return wiping.Next
+	case failure.Reason == status.RollbackFailed && d.Next.LatestSnapshot() != nil:
+		return "to rewind its data to before the rebuild: " + d.Command("rollback") + " --data; or mend the guest, and: " + retry
 	case failure.Unproven():
 		return "mend the guest, and to have it checked again: " + retry
 	case failure.Reason == status.RolledBack && failure.Digest != "":

@@ -105,35 +105,6 @@ func (c *Client) runWithOptions(ctx context.Context, r request, options map[stri
 	return c.run(ctx, r)
 }
 
-// Snapshots returns the sorted names of a guest's snapshots.
-func (c *Client) Snapshots(ctx context.Context, guest Address) ([]string, error) {
-	rows, err := list[struct{ Name text }](ctx, c, guest.request("list the snapshots of", http.MethodGet, "/snapshot"))
-	var names []string
-	for _, row := range rows {
-		if row.Name != "current" { // the entry that stands for the guest itself
-			names = append(names, string(row.Name))
-		}
-	}
-	slices.Sort(names)
-	return names, err
-}
-
-// SnapshotConfig returns the options that a snapshot holds.
-func (c *Client) SnapshotConfig(ctx context.Context, guest Address, name string) (map[string]string, error) {
-	r := guest.request("read snapshot "+name+" of", http.MethodGet, "/config").with(form("snapshot", name))
-	values, err := fetch[map[string]text](ctx, c, r)
-	if err != nil {
-		return nil, err
-	}
-	options := map[string]string{}
-	for key, value := range values {
-		if key != "digest" && key != "lxc" {
-			options[key] = string(value)
-		}
-	}
-	return options, nil
-}
-
 // RegenerateCloudInit writes a VM's cloud-init drive anew from its options.
 func (c *Client) RegenerateCloudInit(ctx context.Context, vm Address) error {
 	return c.do(ctx, vm.request("regenerate the cloud-init drive of", http.MethodPut, "/cloudinit"))

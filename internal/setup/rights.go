@@ -25,6 +25,7 @@ var Extras = []Extra{
 	{"ha", "changes to HA resources", "/", "Sys.Console"},
 	{"mappings", "mapped PCI and USB devices", "/mapping", "Mapping.Use"},
 	{"restore", "containers made from a backup", "/vms", "VM.Backup"},
+	{"snapshot", "snapshots before a rebuild, and rewinding data to them", "/vms", "VM.Snapshot"},
 	{"system", "start-up order, registered tags, and making or rebuilding privileged containers", "/", "Sys.Modify"},
 }
 

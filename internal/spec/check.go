@@ -23,6 +23,9 @@ func checkGuest(d *Document, g *Guest, whole bool) Problems {
 	if whole {
 		c.completeness(slots)
 	}
+	if whole && g.Snapshot.Takes() && g.BootSlot() == "" {
+		c.fail("snapshot", "it is taken when a boot disk is replaced, and this guest has none from an Image; give its boot disk an image, or leave snapshot out")
+	}
 	if whole && g.IsCanary() && (g.BootSlot() == "" || (g.OnNewImage != Replace && g.OnNewImage != Recreate)) {
 		c.fail("canary", "only a guest whose boot disk follows its Image can go first; write onNewImage: replace, or leave canary out")
 	}

@@ -38,8 +38,9 @@ type Guest struct {
 	Each     map[int]*Guest
 	Replica  Replica
 	// Tests is the digest that a test guest tries. No file can give it.
-	Tests  image.Digest
-	Canary *bool
+	Tests    image.Digest
+	Canary   *bool
+	Snapshot Snapshot
 	// ContainerProfile marks a Profile that was read with the options of
 	// containers, because it does not suit VMs.
 	ContainerProfile bool
@@ -74,6 +75,20 @@ func (a Among) IsZero() bool { return !a.Any && len(a.Nodes) == 0 }
 
 // Has reports whether a node is one of them.
 func (a Among) Has(node string) bool { return node != "" && (a.Any || slices.Contains(a.Nodes, node)) }
+
+// Snapshot says whether a rebuild takes a snapshot of the data. Empty is NoSnapshot.
+type Snapshot string
+
+// What snapshot can be.
+const (
+	NoSnapshot   Snapshot = "false"
+	TakeSnapshot Snapshot = "true"
+	// Rewind also goes back to it when the first check fails.
+	Rewind Snapshot = "rewind"
+)
+
+// Takes reports whether a rebuild takes one.
+func (s Snapshot) Takes() bool { return s == TakeSnapshot || s == Rewind }
 
 // OnNewImage is a guest's consent to being rebuilt. Empty is Ignore.
 type OnNewImage string

@@ -25,7 +25,7 @@ func Resolve(guest, profile *Guest) *Guest {
 	g.OnNewImage = cmp.Or(g.OnNewImage, p.OnNewImage)
 	g.State = cmp.Or(g.State, p.State)
 	g.Restart = cmp.Or(g.Restart, p.Restart)
-	g.Group, g.Canary = cmp.Or(g.Group, p.Group), cmp.Or(g.Canary, p.Canary)
+	g.Group, g.Canary, g.Snapshot = cmp.Or(g.Group, p.Group), cmp.Or(g.Canary, p.Canary), cmp.Or(g.Snapshot, p.Snapshot)
 	g.Shutdown = Shutdown{cmp.Or(g.Shutdown.Timeout, p.Shutdown.Timeout), cmp.Or(g.Shutdown.Force, p.Shutdown.Force)}
 	g.Health = g.Health.over(p.Health)
 	g.Hooks = Hooks{cmp.Or(g.Hooks.BeforeStop, p.Hooks.BeforeStop), cmp.Or(g.Hooks.AfterStart, p.Hooks.AfterStart)}

@@ -3,13 +3,14 @@ package spec
 import (
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"pve-operator/internal/pve/option"
 )
 
-var guestFields = withHeader("replicas", "each", "node", "vmid", "profile", "after", "canary", "onNewImage", "state", "restart", "group", "shutdown",
+var guestFields = withHeader("replicas", "each", "node", "vmid", "profile", "after", "canary", "snapshot", "onNewImage", "state", "restart", "group", "shutdown",
 	"health", "hooks", "keepPrevious", "persist", "pool", "ha", "create", "config", "extra")
 
 func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
@@ -26,6 +27,8 @@ func (r *reader) guest(root *node, guestType option.GuestType) *Guest {
 			}
 		case "canary":
 			g.Canary = r.boolean(n)
+		case "snapshot":
+			g.Snapshot = r.snapshot(n)
 		case "after":
 			g.After = r.after(n)
 		case "vmid":
@@ -181,4 +184,11 @@ func (r *reader) create(root *node, guestType option.GuestType) Create {
 		}
 	}
 	return c
+}
+
+func (r *reader) snapshot(n *node) Snapshot {
+	if takes, err := parseBool(n.text); err == nil && n.shape == scalar {
+		return Snapshot(strconv.FormatBool(*takes))
+	}
+	return choice(r, n, TakeSnapshot, Rewind, NoSnapshot)
 }

@@ -136,7 +136,11 @@ func (g *Guest) addTo(root *node, style notation) {
 	}
 	root.with("node", g.nodeTree()).with("vmid", number(g.VMID)).with("profile", text(g.Profile)).with("after", g.afterTree()).
 		with("onNewImage", text(g.OnNewImage)).with("state", text(g.State)).with("restart", text(g.Restart)).with("group", text(g.Group))
-	root.with("canary", boolean(g.Canary))
+	if root.with("canary", boolean(g.Canary)); g.Snapshot == Rewind {
+		root.with("snapshot", text(g.Snapshot))
+	} else if g.Snapshot != "" {
+		root.with("snapshot", literal(string(g.Snapshot)))
+	}
 	root.with("shutdown", inlineMap().with("timeout", duration(g.Shutdown.Timeout)).with("force", boolean(g.Shutdown.Force)).orNil())
 	root.with("health", g.Health.tree())
 	root.with("hooks", inlineMap().with("beforeStop", text(g.Hooks.BeforeStop)).with("afterStart", text(g.Hooks.AfterStart)).orNil())

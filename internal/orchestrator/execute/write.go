@@ -91,6 +91,12 @@ func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, err
 		return pve.Result{}, e.thenReadHA(ctx, e.removeHA(ctx, g, w.KeepRules))
 	case step.Replicate:
 		return pve.Result{}, e.Client.ScheduleReplication(ctx, g.Node, w.Job)
+	case step.TakeSnapshot:
+		return e.Client.TakeSnapshot(ctx, at, w.Snapshot, w.Description)
+	case step.Rewind:
+		return e.Client.RollBack(ctx, at, w.Snapshot)
+	case step.DeleteSnapshot:
+		return e.Client.DeleteSnapshot(ctx, at, w.Snapshot, w.Force)
 	case step.RefreshCloudInit:
 		return pve.Result{}, e.Client.RegenerateCloudInit(ctx, at)
 	}

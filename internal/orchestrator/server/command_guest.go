@@ -43,12 +43,27 @@ func (o *order) onOne(ctx context.Context, ref spec.Ref) error {
 			return api.Errorf(api.CodeRefused, "%s is on its way out; to cancel that: pvectl abort %[1]s", ref)
 		}
 		request := o.planRequest()
-		if request.Type == stored.Rollback {
+		if o.request.Data {
+			return o.rewind(ctx, ref, request)
+		} else if request.Type == stored.Rollback {
 			request.Digest = o.unwanted(ref)
 		}
 		return o.ask(ctx, ref, request)
 	}
 	return nil
+}
+
+// rewind ties a rollback to the snapshot that it was asked about.
+func (o *order) rewind(ctx context.Context, ref spec.Ref, request stored.Request) error {
+	switch p := o.controller.Plan(o.controller.Input(ref, nil)); {
+	case p.Operating:
+		return api.Errorf(api.CodeRefused, "%s is in the middle of a %s; wait for its end, or first: pvectl abort %[1]s", ref, p.Operation)
+	case p.Snapshot == nil:
+		return api.Errorf(api.CodeRefused, "%s has no snapshot to rewind to; a rebuild takes one if its document says snapshot: true, and keeps it for keepPrevious", ref)
+	default:
+		request.Snapshot = cmp.Or(o.request.Snapshot, p.Snapshot.Name)
+	}
+	return o.ask(ctx, ref, request)
 }
 
 // liftHaltOf retries the Image of a guest whose failure halts it, unless a

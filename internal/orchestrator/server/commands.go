@@ -85,6 +85,8 @@ func (s *Server) command(ctx context.Context, verb api.Verb, request api.ActionR
 		err = o.onAll(ctx)
 	case s.state.Resource(ref) == nil:
 		err = notFound(ref)
+	case request.Data && (s.state.IsFleet(ref) || !ref.Kind.IsGuest()):
+		err = api.Errorf(api.CodeRefused, "data is rewound for one guest at a time; name one of the guests of %s", ref)
 	case s.state.IsFleet(ref):
 		err = o.onFleet(ctx, ref)
 	case state.IsPlanned(ref):
@@ -105,9 +107,9 @@ func (s *Server) command(ctx context.Context, verb api.Verb, request api.ActionR
 // String returns the command as a person would have typed it.
 func (o *order) String() string {
 	words := []string{string(o.verb), strings.ToLower(o.request.Kind), o.request.Name, o.request.Digest}
-	for i, given := range []bool{o.request.All, o.request.Recreate, o.request.KeepData, o.request.DeleteData} {
+	for i, given := range []bool{o.request.All, o.request.Recreate, o.request.KeepData, o.request.DeleteData, o.request.Data} {
 		if given {
-			words = append(words, []string{"--all", "--recreate", "--keep-data", "--delete-data"}[i])
+			words = append(words, []string{"--all", "--recreate", "--keep-data", "--delete-data", "--data"}[i])
 		}
 	}
 	return "asked: " + strings.Join(strings.Fields(strings.Join(words, " ")), " ")
@@ -122,7 +124,8 @@ func (o *order) target() (spec.Ref, error) {
 	switch {
 	case request.KeepData && request.DeleteData:
 		return invalid("keepData and deleteData exclude each other")
-	case (request.KeepData || request.DeleteData) && verb != api.VerbDelete, request.Recreate && verb != api.VerbRebuild, request.Digest != "" && verb != api.VerbPromote:
+	case (request.KeepData || request.DeleteData) && verb != api.VerbDelete, request.Recreate && verb != api.VerbRebuild, request.Digest != "" && verb != api.VerbPromote,
+		request.Data && verb != api.VerbRollback, request.Snapshot != "" && !request.Data:
 		return invalid("%s does not take that flag", verb)
 	case request.All && (request.Kind != "" || request.Name != ""):
 		return invalid("give a kind and a name, or all, but not both")

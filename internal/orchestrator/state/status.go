@@ -38,6 +38,9 @@ func StatusOf(p plan.Plan) api.Status {
 			}
 		}
 	}
+	if snapshot := p.Snapshot; snapshot != nil {
+		s.Snapshot = &api.Snapshot{Name: snapshot.Name, Taken: snapshot.Taken, Until: p.SnapshotUntil}
+	}
 	if previous := p.Previous; previous != nil {
 		s.Previous = &api.PreviousDisk{Digest: previous.Digest, File: previous.File, Volume: previous.ID, SizeBytes: previous.Size, Until: previous.Until}
 	}

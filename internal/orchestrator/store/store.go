@@ -96,7 +96,7 @@ func (s *Store) open(ctx context.Context, options Options) (err error) {
 // shareOf returns what each stream may take if the account requires a limit, which it
 // reserves whole. Otherwise it returns zero.
 func shareOf(account *jetstream.AccountInfo, replicas int) int64 {
-	const streams, most = 10, 256 << 20
+	const streams, most = 12, 256 << 20
 	limits, copies := account.Limits, int64(replicas)
 	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
 		limits, copies = tier.Limits, 1

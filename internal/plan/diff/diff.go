@@ -14,6 +14,7 @@ import (
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/replication"
+	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -102,10 +103,12 @@ func Compare(c guest.Context) *Diff {
 	slices.SortStableFunc(p.edits, func(a, b edit) int { return cmp.Compare(a.rank, b.rank) })
 	p.hold(p.protectionForbids())
 	p.hold(p.CannotCheck())
+	p.hold(snapshot.Unsupported(&p.Context).If(p.IsWhole()))
 	p.block(preflight.Unstartable(&p.Context))
 	if p.Next.Operation == nil {
 		p.hold(preflight.Ignored(&p.Context))
 		p.hold(preflight.Hooks(&p.Context))
+		p.hold(preflight.MaySnapshot(&p.Context))
 		p.hold(preflight.TooManyCPUs(&p.Context, p.Have.Node))
 	}
 	p.warnOfMemory(p.Have.Node)

@@ -9,6 +9,7 @@ import (
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
+	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -85,6 +86,7 @@ func (p *Diff) CannotCreate() *step.Outcome {
 	return cmp.Or(
 		p.UnknownNode(g.Node),
 		p.CannotCheck(),
+		snapshot.Unsupported(&p.Context),
 		preflight.Unstartable(&p.Context),
 		preflight.Ignored(&p.Context),
 		eachVolume(func(slot string, v spec.Volume) *step.Outcome {

@@ -29,7 +29,10 @@ func (in *Input) Snapshots(g *cluster.Guest) (cluster.Snapshots, *step.Outcome) 
 // Pinned waits, as wait words it, while a snapshot refers to a volume.
 func (in *Input) Pinned(g *cluster.Guest, volume string, wait func(snapshot string) *step.Outcome) *step.Outcome {
 	snapshots, query := in.Snapshots(g)
-	if name := snapshots.Pinning(g.Type, volume); name != "" {
+	if name := snapshots.Pinning(g.Type, volume); g.Mark.HasSnapshot(name) {
+		return step.Wait(status.Unsupported, "to have it deleted now, set keepPrevious: 0s in the document of "+g.Mark.Ref().String(),
+			"%s is in snapshot %s, which stays for as long as the previous boot disk", volume, name).Polling()
+	} else if name != "" {
 		return wait(name)
 	}
 	return query

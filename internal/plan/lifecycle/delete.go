@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/rollout"
+	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/plan/volume"
@@ -43,6 +44,9 @@ func (p leaving) release() *step.Outcome {
 	o := p.Forget()
 	if p.Have != nil {
 		o = cmp.Or(p.WouldApplyForeign(), step.Unmark(p.Have))
+		for _, s := range p.Have.Mark.Snapshots {
+			o = o.Noting("snapshot %s of %s stays; delete it when you no longer need it", s.Name, p.Have)
+		}
 	}
 	for _, s := range p.Stagings {
 		switch kept := s.Mark.Previous; {
@@ -91,7 +95,7 @@ func (p leaving) kept() []cluster.Drive {
 
 func (p leaving) delete() *step.Outcome {
 	g, kept, keeper := p.Have, p.kept(), p.keeper()
-	if o := cmp.Or(p.Unreachable(g.Node), p.cannotDelete(), keeper.cannotKeep(kept)); o != nil {
+	if o := cmp.Or(p.Unreachable(g.Node), p.cannotDelete(), snapshot.DropAll(&p.Context), keeper.cannotKeep(kept)); o != nil {
 		return o
 	}
 	var o *step.Outcome

@@ -41,9 +41,16 @@ func Open(d *diff.Diff, op mark.Operation) *mark.Mark {
 		}
 	}
 	op.Others = otherVolumes(g, &op)
-	op.Protected = g.IsProtected() && ((g.IsContainer() && op.Slot != "") || removesDrive(g, op.Reset))
+	op.Protected = g.IsProtected() && ((g.IsContainer() && op.Slot != "") || op.Rewind != nil || removesDrive(g, op.Reset))
 	m.Operation, m.Soak = &op, soakAfter(d, &op)
-	if m.Operations++; op.Failure == nil && d.Asked(requestsServedBy[op.Type]...) {
+	if op.Snapshot != "" {
+		taken := mark.Snapshot{Name: op.Snapshot, Taken: op.Started}
+		if !op.Old.IsData() {
+			taken.Disk = op.Old.Volume
+		}
+		m.Snapshots = append(m.Snapshots, taken)
+	}
+	if m.Operations++; op.Failure == nil && (d.Asked(requestsServedBy[op.Type]...) || op.Rewind != nil) {
 		m.Served = d.Intent.Request.At
 	}
 	return m
@@ -68,7 +75,7 @@ func soakAfter(d *diff.Diff, op *mark.Operation) *mark.Soak {
 		return nil
 	case d.Next.Boot.LacksCheck():
 		return &mark.Soak{Rebuilt: d.WayBack() != nil}
-	case d.Next.Soak != nil || d.Asked(stored.Restart) || (op.Stopped && d.OwesMountCheck()):
+	case d.Next.Soak != nil || d.Asked(stored.Restart) || op.Rewind != nil || (op.Stopped && d.OwesMountCheck()):
 		return d.Next.Soak
 	}
 	return &mark.Soak{}

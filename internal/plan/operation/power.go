@@ -62,7 +62,7 @@ func (c Context) stop() *step.Outcome {
 func (c Context) mayForce() bool {
 	op := c.Op
 	answersFailure := op.Type == mark.Rollback && op.Phase == mark.Forward && op.Failure != nil
-	if op.FailedCheck || answersFailure || (op.Slot != "" && c.Next.Failure.Unproven()) {
+	if op.FailedCheck || answersFailure || ((op.Slot != "" || op.Rewind != nil) && c.Next.Failure.Unproven()) {
 		return c.Want.MayForceFailed()
 	}
 	return c.Want.MayForce()

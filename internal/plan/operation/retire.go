@@ -6,6 +6,7 @@ import (
 
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -63,7 +64,12 @@ func (c Context) retire(boot mark.Boot, discarded bool) *step.Outcome {
 // keepingIfLeft records a boot disk that could not leave as a detached volume, until someone deletes it.
 func (c Context) keepingIfLeft(boot mark.Boot, discarded bool) Context {
 	if kept := c.leftover(boot, discarded); kept != nil {
-		return c.with(func(m *mark.Mark, _ *mark.Operation) { keepOnGuest(m, kept) })
+		return c.with(func(m *mark.Mark, op *mark.Operation) {
+			// A snapshot has kept the disk before it on the guest, so there is no staging guest to take this one.
+			if keepOnGuest(m, kept); op.Staging == 0 && op.Phase == mark.Commit && len(m.Snapshots) > 0 && kept.Discarded && !boot.IsData() {
+				m.Freeing = proof.Freeing(c.Have, boot.Volume)
+			}
+		})
 	}
 	return c
 }

@@ -51,7 +51,7 @@ func (c Context) turnBack(reason status.Reason, message string) *step.Outcome {
 func (c Context) Fail(m *mark.Mark, reason status.Reason, message string) {
 	op, request := m.Operation, c.Intent.Request
 	asked := c.Asked(stored.Rollback) && request.Digest == op.Digest()
-	op.Phase, op.FailedCheck = mark.Undo, reason == status.RollbackFailed || (reason == status.RolledBack && !asked)
+	op.Phase, op.Rewind, op.FailedCheck = mark.Undo, nil, reason == status.RollbackFailed || (reason == status.RolledBack && !asked)
 	op.Failure = &mark.Failure{Reason: reason, Message: message, At: c.Stamp(), Digest: blamed(op), Revive: reason == status.ShutdownTimeout && op.Running}
 	// A guest that did not work on its old disk either says nothing against the image.
 	halts := reason == status.RolledBack && ((!asked && !m.Failure.Unproven()) || (asked && request.Halts))
@@ -93,7 +93,10 @@ func failImage(c Context, failed *step.Outcome) *step.Outcome {
 	if c.Op.Type == mark.Rollback {
 		return c.turnBack(status.RollbackFailed, fmt.Sprintf("%s did not come up, so the rollback was undone: %s", c.Op.New.Name(), c.Cause(failed)))
 	}
-	return c.turnBack(status.RolledBack, c.RolledBack(failed))
+	return c.with(func(m *mark.Mark, op *mark.Operation) {
+		c.Fail(m, status.RolledBack, c.RolledBack(failed))
+		op.Rewind = c.rewindAfter(failed)
+	}).Record("record that the %s of %s is undone", c.Op.Type, c.Have)
 }
 
 // RolledBack words the failure of a rebuilt guest's start or check.

@@ -192,6 +192,7 @@ func Obstacle(d *diff.Diff) *step.Outcome {
 	belongings, belongingsQuery := d.Belongings(step.ReadBelongings{Guest: g})
 	_, lacksSecret := d.RootParams()
 	return cmp.Or(
+		refuse(d.Want.Snapshot.Takes(), "leave snapshot out for this once", "its document asks for a snapshot"),
 		refuse(g.IsProtected(), "lift the protection", "it is protected"),
 		refuse(d.IsReplicated(g.VMID), "remove the job", "it has a replication job"),
 		step.Each(option.Keys(g.Config), func(key string) *step.Outcome {

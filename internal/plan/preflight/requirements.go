@@ -24,6 +24,7 @@ func ForNew(c *guest.Context) *step.Outcome {
 		TooManyCPUs(c, want.Node), Hooks(c), Pool(c),
 		step.Each(option.Keys(want.Settings), func(key string) *step.Outcome { return ForOption(c, want.Node, key, want.Settings[key]) }),
 		onNewGuest(c, exec, "exec", "its health check").If(len(want.Health.Exec) > 0),
+		onNewGuest(c, "VM.Snapshot", "snapshot", "its snapshot").If(want.Snapshot.Takes()),
 		MayChangeHA(c).If(want.HA != nil), MayMakeRoot(c).If(!c.IsCopy()))
 }
 
@@ -65,6 +66,11 @@ func Hooks(c *guest.Context) *step.Outcome {
 			return step.Wait(status.HookFailed, "mend the hook, or take it out of the document", "hook %q: %s", program, cause)
 		}).If(program != "")
 	})
+}
+
+// MaySnapshot waits until the token may take the snapshots that a guest's document asks for.
+func MaySnapshot(c *guest.Context) *step.Outcome {
+	return privilege(c, "/vms/"+strconv.Itoa(c.Have.VMID), "VM.Snapshot", "snapshot", "its snapshot").If(c.Want.Snapshot.Takes())
 }
 
 // MayChangeHA waits until the token may write HA resources.

@@ -136,3 +136,20 @@ func StandInKey(r *mark.Recreation) string {
 func StandIn(g *cluster.Guest, r *mark.Recreation) []Disposable {
 	return those(g, func(d cluster.Drive) bool { return r.Phase == mark.Restore && d.Key == StandInKey(r) })
 }
+
+// Freeing returns the record that lets a detached boot disk be freed, while the guest's volumes stay as they are now.
+func Freeing(g *cluster.Guest, volume string) *mark.Freeing {
+	parts := []string{g.Node, g.Config["vmgenid"]}
+	for _, d := range g.OwnDisks() {
+		parts = append(parts, d.Key, d.Volume)
+	}
+	return &mark.Freeing{Volume: volume, Layout: stored.Fingerprint(parts...)[:16]}
+}
+
+// GivenUp is for the boot disk of such a record.
+func GivenUp(g *cluster.Guest, m *mark.Mark) []Disposable {
+	return those(g, func(d cluster.Drive) bool {
+		record := m.RecordOf(d.Volume)
+		return m.Freeing != nil && *m.Freeing == *Freeing(g, d.Volume) && d.IsUnused() && record != nil && mark.IsPrevious(record.Name) && !record.Inferred
+	})
+}

@@ -72,7 +72,7 @@ func (w work) rebuild(recreates bool) *step.Outcome {
 			w.privileges = operation.ResetPrivileges(w.Have, op.Reset)
 		}
 	}
-	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.awaitsMounts(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
+	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.cannotSnapshot(), w.awaitsMounts(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
 		return o
 	}
 	o := step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) })
@@ -151,7 +151,7 @@ func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
 		}
 		if slot := d.Boot.Slot; slot != "" {
 			op.Slot, op.Old, op.New = slot, presentBoot(d), w.stagedBoot()
-			op.Staging, op.Inbox = w.staging.VMID, d.Have.FreeUnused()
+			op.Staging, op.Inbox, op.Snapshot = w.staging.VMID, d.Have.FreeUnused(), snapshotBefore(d, op.Old)
 			if op.Type == mark.Recreate && op.New.Settings[guest.UpgradeKey] != "" && !d.Want.HasCloudInit() {
 				op.New.Settings[guest.UpgradeKey] = "" // The reset takes its cloud-init drive away.
 			}

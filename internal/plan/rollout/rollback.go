@@ -26,6 +26,8 @@ func RollBack(d *diff.Diff) *step.Outcome {
 		pin += ", and: " + d.Command("rebuild")
 	}
 	switch {
+	case request.Snapshot != "":
+		return w.report(w.rewind(request.Snapshot))
 	case request.Digest != "" && request.Digest != d.Running():
 		return w.report(forestall(d, status.RolledBack, "someone rolled back"))
 	case previous == nil || d.Boot.Slot == "":
@@ -42,12 +44,18 @@ func RollBack(d *diff.Diff) *step.Outcome {
 	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), awaitName(d, previous), w.beforeStop(func() *step.Outcome {
 		op := rollbackTo(d, previous)
 		op.Replicated = w.replicated
-		return operation.Begin(d.With(func(m *mark.Mark) {
-			if origin := op.Old.Origin; origin != nil && (request.Halts || !op.KeepsImage()) {
-				m.Block(mark.Block{Digest: origin.Digest, At: d.Stamp(), Halts: request.Halts, Asked: request.Halts})
-			}
-		}), op)
+		return beginRollback(d, op)
 	}))).Noting("%s goes back to %s", d.Ref, previous.Name())
+}
+
+// beginRollback blocks the file that a request gives up.
+func beginRollback(d *diff.Diff, op mark.Operation) *step.Outcome {
+	halts := d.Intent.Request.Halts
+	return operation.Begin(d.With(func(m *mark.Mark) {
+		if origin := op.Old.Origin; origin != nil && (halts || !op.KeepsImage()) {
+			m.Block(mark.Block{Digest: origin.Digest, At: d.Stamp(), Halts: halts, Asked: halts})
+		}
+	}), op)
 }
 
 // awaitName waits until the previous disk can have its old name again without breaking a replication job.

@@ -142,6 +142,22 @@ type (
 		On
 		Job string
 	}
+	// TakeSnapshot takes one of all the attached volumes of a guest, and of its options.
+	TakeSnapshot struct {
+		On
+		Snapshot, Description string
+	}
+	// Rewind puts those back as a snapshot has them. It detaches a volume that came later.
+	Rewind struct {
+		On
+		Snapshot string
+	}
+	// DeleteSnapshot frees no volume. Force is for one that was never finished.
+	DeleteSnapshot struct {
+		On
+		Snapshot string
+		Force    bool
+	}
 	// RefreshCloudInit writes the cloud-init drive anew.
 	RefreshCloudInit struct{ On }
 )

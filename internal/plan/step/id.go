@@ -49,6 +49,9 @@ func (SetPool) Name() string          { return "pool" }
 func (SetHA) Name() string            { return "ha" }
 func (RemoveHA) Name() string         { return "ha" }
 func (RefreshCloudInit) Name() string { return "cloudinit" }
+func (TakeSnapshot) Name() string     { return "snapshot" }
+func (DeleteSnapshot) Name() string   { return "snapshot" }
+func (Rewind) Name() string           { return "rewind" }
 func (Replicate) Name() string        { return "replicate" }
 func (ReadReplication) Name() string  { return "look" }
 func (ReadMounts) Name() string       { return "look" }
@@ -102,6 +105,9 @@ func (m Move) subject() string           { return fmt.Sprint(m.Guest.VMID, m.Slo
 func (r Reassign) subject() string       { return fmt.Sprint(r.Guest.InForce(r.Slot).Volume, " ", r.To.VMID) }
 func (a Allocate) subject() string       { return a.Storage + ":" + a.File }
 func (m Migrate) subject() string        { return fmt.Sprint(m.Guest.VMID, m.Node) }
+func (t TakeSnapshot) subject() string   { return "take " + t.Snapshot }
+func (d DeleteSnapshot) subject() string { return "delete " + d.Snapshot }
+func (r Rewind) subject() string         { return r.Snapshot }
 func (s SetPool) subject() string        { return s.Pool }
 func (s SetHA) subject() string          { return s.HA.String() }
 func (r Replicate) subject() string      { return r.Job }

@@ -61,6 +61,8 @@ type Request struct {
 	Digest image.Digest `json:"digest,omitempty"`
 	// Halts makes a rollback block its digest for every guest of the Image.
 	Halts bool `json:"halts,omitempty"`
+	// Snapshot is the one to which a rollback rewinds the data, if it does.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Blank is set on a recreation that was asked for when the guest was gone already.
 	Blank bool `json:"blank,omitempty"`
 	// KeepData and DeleteData say what a delete does with own volumes.

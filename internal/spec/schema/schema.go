@@ -98,6 +98,7 @@ func guestFields(config *schema) []field {
 		{"state", enum(spec.Running, spec.Stopped, spec.Template, spec.Absent), "The state to keep. Without it the guest is started once, and then left alone. Absent deletes it, and keeps its data."},
 		{"restart", enum(spec.RestartManual, spec.RestartAuto), "Who restarts the guest for a change that needs it."},
 		{"canary", ref("boolean"), "It gets each new file before the other guests of its Image."},
+		{"snapshot", either(ref("boolean"), enum(spec.Rewind)), "A rebuild takes a snapshot, to which a rollback can rewind the data. With rewind, a failed first check does so."},
 		{"group", text(), "Guests of one group are never taken down together."},
 		{"shutdown", ref("shutdown"), "How the guest is stopped."},
 		{"health", ref("health"), "What the guest must pass after a rebuild or restart."},
