@@ -12,6 +12,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/image"
+	"pve-operator/internal/spec"
 )
 
 func init() { register(groupInspect, describeCommand) }
@@ -156,7 +157,7 @@ func detailFacts(s api.Status, now time.Time) facts {
 	if s.Detail != nil {
 		f.add("Chosen", s.Detail.Why)
 		f.add("Source", s.Detail.Source)
-		f.add("Next file", s.Detail.Promotion)
+		f.add("Promotion", promotionLines(s.Detail.Promotion)...)
 	}
 	if r := s.Rollout; r != nil {
 		f.add("Guests", fmt.Sprintf("%d of %d up to date, %d to go", r.UpToDate, r.Guests, r.Behind))
@@ -211,7 +212,7 @@ func digestTexts(digests []image.Digest) []string {
 func candidateRows(candidates []api.Candidate) []display.Row {
 	var rows []display.Row
 	for _, c := range candidates {
-		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), dash(c.Trust.String()), c.Note)
+		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), dash(c.Trust.String()), wayOf(c), c.Note)
 		switch {
 		case c.Chosen:
 			row[0] = display.Green.In("chosen")
@@ -221,4 +222,29 @@ func candidateRows(candidates []api.Candidate) []display.Row {
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+func promotionLines(p *api.Promotion) []string {
+	seconds := func(s float64) string { return spec.FormatDuration(time.Duration(s) * time.Second) }
+	switch {
+	case p == nil:
+		return nil
+	case p.File == "":
+		return []string{"image " + p.From + " has no newer file"}
+	case p.NeededSeconds == 0:
+		return []string{p.File + " of image " + p.From + " waits for pvectl promote", p.Held}
+	}
+	return []string{fmt.Sprintf("%s has served %s of %s in image %s", p.File, seconds(p.EarnedSeconds), seconds(p.NeededSeconds), p.From), prefixed("its time does not count now: ", p.Held)}
+}
+
+// wayOf says how far a file has come.
+func wayOf(c api.Candidate) string {
+	var parts []string
+	if c.Test != "" {
+		parts = append(parts, c.Test+" its test")
+	}
+	if c.Guests > 0 {
+		parts = append(parts, fmt.Sprintf("on %d of its guests", c.Guests))
+	}
+	return strings.Join(parts, ", ")
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -124,6 +125,9 @@ func (f fitter) misfit(ctx context.Context, g placement.Guest, node string) stri
 	p, _ := f.dryRun(ctx, &in, func(in input.Input) plan.Plan {
 		return f.planWith(in, func(in input.Input) plan.Plan { return plan.Fit(in, node) })
 	})
+	if g.Have != nil && p.Reason == status.Unreachable {
+		p.Message = "" // A read may fail because the guest is on its way already, and a migration asks again.
+	}
 	f.misfits[key] = p.Message
 	return p.Message
 }

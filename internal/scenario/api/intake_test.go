@@ -92,9 +92,9 @@ func TestAPublishGetsItsVerdictAsAnEventAndBlocksNoLaterOne(t *testing.T) {
 			t.Fatalf("right after the publishes, there is:\n%s", r.Statuses())
 		}
 		r.Await("vm good", status.ImageMissing)
-		if !slices.ContainsFunc(r.Audits(), func(a api.Audit) bool { return a.Type == api.AuditRejected && a.Problems[0].Name == "bad" }) {
-			t.Error("no event tells of the rejection")
-		}
+		r.Until("an event tells of the rejection", func() bool {
+			return slices.ContainsFunc(r.Audits(), func(a api.Audit) bool { return a.Type == api.AuditRejected && a.Problems[0].Name == "bad" })
+		})
 	})
 }
 

@@ -3,6 +3,8 @@ package crash
 import (
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 
 	"pve-operator/api"
@@ -248,7 +250,58 @@ func scaling(name, ref, document, slot string, from, to int) operation {
 	return op
 }
 
-var operations = []operation{
+// snapshotting puts a guest on ZFS, with a word for snapshot.
+func snapshotting(word, documents string) string {
+	return strings.NewReplacer(": data", ": local-zfs", "config:", "snapshot: "+word+"\nconfig:").Replace(documents)
+}
+
+var onZFS = pvesim.Options{Storages: pvesim.BlockStorages()}
+
+// withSnapshots are the operations of a guest that takes snapshots.
+func withSnapshots(noun, ref, documents, volume string, good, broken file, runs func(string) map[string]string) []operation {
+	rewind := command{api.VerbRollback, rig.On(ref)}
+	rewind.request.Data = true
+	// The volume in the slot extra is written to after the snapshot, so only a rewind brings its data back.
+	extra, _, _ := strings.Cut(strings.TrimSpace(volume), ":")
+	later := func(f file) func(*rig.Rig) {
+		return func(r *rig.Rig) {
+			r.Mark(ref, extra, "early")
+			updatedTo(f)(r)
+			r.Mark(ref, extra, "late")
+			byHand(ref, "onboot", "1")(r)
+		}
+	}
+	documents, rewound := documents+volume, runs("system 1")
+	rewound[ref+" "+extra] = "early"
+	kept := snapshotting("true", documents)
+	operations := []operation{
+		{name: "snapshot and replace " + noun, before: kept, image: good, ends: only(ref, status.Converged), holds: runs("system 2")},
+		{name: "undo and rewind " + noun, before: snapshotting("rewind", documents), image: broken, ends: only(ref, status.RolledBack), holds: runs("system 1")},
+		{name: "roll back and rewind " + noun, before: kept, prepare: later(good), command: rewind, ends: only(ref, status.Outdated), holds: rewound},
+		{name: "rewind " + noun, before: kept, prepare: later(broken), command: rewind, ends: only(ref, status.RolloutHalted), holds: rewound},
+		{name: "expire the snapshot of a " + noun, before: kept, prepare: updatedTo(good), apply: strings.Replace(kept, "config:", "keepPrevious: 0s\nconfig:", 1),
+			ends: only(ref, status.Converged), holds: runs("system 2")},
+	}
+	for i := range operations {
+		operations[i].cluster = onZFS
+	}
+	return operations
+}
+
+// trying has the Image of a guest tested in a Profile like it.
+func trying(noun, ref, document string, f file, system string, runs func(string) map[string]string) operation {
+	tested := strings.Replace(images, "match: "+f.name[:strings.Index(f.name, "-")], "test: {profile: trial}\nmatch: "+f.name[:strings.Index(f.name, "-")], 1)
+	profile := regexp.MustCompile(`kind: \w+\nname: \w+`).ReplaceAllString(document, "kind: Profile\nname: trial")
+	return operation{name: "test " + noun, before: tested + profile + document, image: f, ends: only(ref, status.Converged), holds: runs(system)}
+}
+
+var operations = slices.Concat(plainOperations,
+	withSnapshots("VM", "vm web", images+vm, "  scsi3: {storage: data, size: 1G}\n", newDisk, brokenDisk, vmAloneRuns),
+	withSnapshots("container", "container dns", containerDoc, "  mp2: {storage: data, size: 1G, mp: /opt}\n", newRoot, brokenRoot, containerRuns))
+
+var plainOperations = []operation{
+	trying("a good image", "vm web", vm, newDisk, "system 2", vmAloneRuns), trying("a bad image", "vm web", vm, brokenDisk, "system 1", vmAloneRuns),
+	trying("a bad template", "container dns", container, brokenRoot, "system 1", containerRuns),
 	{name: "create VM", before: images, apply: vm, ends: only("vm web", status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
 	{name: "create VM with mounts", before: images + disk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}},
 	{name: "add mounts", before: vmAndDisk, apply: vmWithMounts, ends: vmEnds(status.Converged), holds: vmRuns("system 1")},
