@@ -88,11 +88,11 @@ func fingerprint(in *input.Input) string {
 // sign puts our signature in the notes that the step writes. A change that would
 // write none gets them added, or written first.
 func (p *Plan) sign(in *input.Input) {
-	if _, writes := p.Step.Action.(step.Write); !writes || in.Intent.Request.Leaves() {
+	if _, writes := p.Step.Action.(step.Write); !writes {
 		return
 	}
 	writer := mark.Writer{Store: in.Site.Store, Document: fingerprint(in)}
-	if p.needsSignature(writer) {
+	if p.needsSignature(writer) && !in.Intent.Request.Leaves() {
 		g := p.Guest
 		o := step.WriteMark(g, g.Mark, "record in the notes of %s that its document is ours", g)
 		switch update, updates := p.Step.Action.(step.Update); {

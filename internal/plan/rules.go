@@ -33,6 +33,7 @@ var rules = []rule{
 	{next: lifecycle.Leave},
 	{next: func(d *diff.Diff) *step.Outcome { return d.Unreachable(d.Have.Node) }},
 	{next: rollout.Abort},
+	{next: rollout.DeclineRewind},
 	{next: func(d *diff.Diff) *step.Outcome { return d.Blocker }},
 	{next: rollout.FreeGivenUp},
 	{next: rollout.Recheck},

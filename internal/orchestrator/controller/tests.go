@@ -38,7 +38,7 @@ func (c *Controller) advanceTests(ctx context.Context) (wake time.Time, err erro
 			}
 		}
 	}
-	// A Profile's address is for one test guest at a time.
+	// A Profile's address is for one test guest at a time. One that is left over may have any.
 	busy := map[string]bool{}
 	for _, ref := range set.Tests {
 		want := set.Guests[ref]
@@ -56,7 +56,7 @@ func (c *Controller) advanceTests(ctx context.Context) (wake time.Time, err erro
 		switch left := c.leftOverFrom(name); {
 		case left != nil:
 			return wake, errors.Join(err, c.storeTest(ctx, doc, left, true))
-		case wanted[name] != "" && !busy[doc.TestProfile] && !c.state.Intent(state.ImageRef(name)).Paused:
+		case wanted[name] != "" && !busy[doc.TestProfile] && !busy[""] && !c.state.Intent(state.ImageRef(name)).Paused:
 			busy[doc.TestProfile] = true
 			err = errors.Join(err, c.storeTest(ctx, doc, c.state.Set().TestGuest(doc, wanted[name]), false))
 		}
@@ -175,7 +175,7 @@ func (c *Controller) testHoldup(name string, condition status.Condition) status.
 	set := c.state.Set()
 	for _, ref := range set.Tests {
 		s := c.state.Status(ref)
-		if want := set.Guests[ref]; want == nil || want.TestedImage() != name || (s.Phase != status.Waiting && s.Phase != status.Failed) {
+		if want := set.Guests[ref]; want == nil || cmp.Or(want.TestedImage(), name) != name || (s.Phase != status.Waiting && s.Phase != status.Failed) {
 			continue
 		}
 		if s.Reason == status.Unhealthy {

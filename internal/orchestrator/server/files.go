@@ -25,6 +25,11 @@ func (s *Server) deleteFile(ctx context.Context, caller bus.Caller, name string,
 			return api.ActionReply{}, api.Errorf(api.CodeForbidden, "%s, and %s", why, caller.Limit())
 		}
 	}
+	for _, follower := range s.state.ImageNames() {
+		if promoted := s.state.Image(follower).Promotions; len(promoted) > 0 && promoted[0].Digest == deletion.Digest {
+			return api.ActionReply{}, api.Errorf(api.CodeRefused, "%s is the file of image %s; first give that another: pvectl promote image %[2]s --digest DIGEST", name, follower)
+		}
+	}
 	// Agents look at every config before they remove a file, but a silent one cannot be asked.
 	if err := s.lookAfresh(ctx, s.guestsMounting(deletion.Names)); err != nil {
 		return api.ActionReply{}, err

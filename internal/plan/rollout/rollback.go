@@ -27,7 +27,7 @@ func RollBack(d *diff.Diff) *step.Outcome {
 	}
 	switch {
 	case request.Snapshot != "":
-		return w.report(w.rewind(request.Snapshot))
+		return w.report(w.rewind())
 	case request.Digest != "" && request.Digest != d.Running():
 		return w.report(forestall(d, status.RolledBack, "someone rolled back"))
 	case previous == nil || d.Boot.Slot == "":

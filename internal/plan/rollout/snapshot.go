@@ -9,6 +9,7 @@ import (
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 )
 
 // snapshotBefore names the snapshot that a rebuild takes, or is "". A boot disk that has never
@@ -24,29 +25,39 @@ func (w work) cannotSnapshot() *step.Outcome {
 	return cmp.Or(snapshot.Unsupported(&w.Context), preflight.MaySnapshot(&w.Context))
 }
 
-// rewind begins a rollback of the data. The boot disk of that time comes back with it, unless it is back already.
-func (w work) rewind(name string) *step.Outcome {
-	d, g, latest := w.Diff, w.Have, w.Next.LatestSnapshot()
-	snapshots, query := d.Snapshots(g)
-	if query != nil {
-		return query
-	}
+// planRewind returns the operation for a rollback of the data. The boot disk of that time comes back with it, unless it is back already.
+func planRewind(d *diff.Diff) (mark.Operation, *step.Outcome) {
+	g, name, latest := d.Have, d.Intent.Request.Snapshot, d.Next.LatestSnapshot()
 	op, boot := mark.Operation{Type: mark.Restart, Running: shouldServe(d)}, g.InForce(d.Boot.Slot).Volume
 	if previous := d.WayBack(); previous != nil && previous.Holder == g && latest != nil && previous.Since.Equal(latest.Taken) {
-		op, boot, w.replaced = rollbackTo(d, previous), previous.ID, []string{d.Boot.Slot}
+		op, boot = rollbackTo(d, previous), previous.ID
 	}
+	snapshots, query := d.Snapshots(g)
 	cause := snapshot.Obstacle(&d.Context, snapshots, name, d.Boot.Slot, boot)
 	if latest == nil || latest.Name != name {
 		cause = "snapshot " + name + " is no longer the one to go back to"
 	}
-	if cause != "" {
-		return d.Decline("mend that, and ask again; or for the boot disk alone: "+d.Command("rollback"), "the data of %s is not rewound, since %s", d.Ref, cause)
-	}
-	op.Rewind, w.privileges = &mark.Rewind{Snapshot: name, Keep: snapshot.Changed(g, snapshots[name])}, []string{"VM.Snapshot"}
+	op.Rewind = &mark.Rewind{Snapshot: name, Keep: snapshot.Changed(g, snapshots[name])}
 	for key := range op.New.Settings {
 		delete(op.Rewind.Keep, key)
 	}
-	return cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), w.beforeStop(func() *step.Outcome { return beginRollback(d, op) }))
+	declined := d.Decline("mend that, and ask again; or for the boot disk alone: "+d.Command("rollback"), "the data of %s is not rewound, since %s", d.Ref, cause)
+	return op, cmp.Or(query, declined.If(cause != ""))
+}
+
+// DeclineRewind comes before any write, so that the command itself is refused.
+func DeclineRewind(d *diff.Diff) *step.Outcome {
+	if !d.Asked(stored.Rollback) || d.Intent.Request.Snapshot == "" {
+		return nil
+	}
+	_, o := planRewind(d)
+	return o
+}
+
+func (w work) rewind() *step.Outcome {
+	op, o := planRewind(w.Diff)
+	w.replaced, w.privileges = []string{op.Slot}, []string{"VM.Snapshot"}
+	return cmp.Or(o, unstoppable(w.Diff), w.WouldWipe("its rollback"), w.beforeStop(func() *step.Outcome { return beginRollback(w.Diff, op) }))
 }
 
 // FreeGivenUp comes before any edit, which would change the ids that it goes by.

@@ -13,7 +13,7 @@ import (
 	"pve-operator/internal/rig"
 )
 
-// staged makes the guest canary on os, and db on the Image prod, which takes from os.
+// staged makes the guest stage on os, and db on the Image prod, which takes from os.
 func (s site) staged(from string) string {
 	documents := osImage() + imageOf("prod", "from: "+from) + s.guest("stage") + s.document(s.word, "db", "prod")
 	s.Apply(documents)
@@ -91,6 +91,8 @@ func TestWithoutAfterOnlyACommandPromotesAndALostStoreChangesNothing(t *testing.
 		s.Do(api.VerbPromote, rig.On("image prod"))
 		s.pass(time.Minute)
 		s.wantRunning(2, "db")
+		_, err := s.TryDo(api.VerbDelete, api.ActionRequest{Kind: api.KindFile, Name: "os-2.raw"})
+		s.want("a delete of its file", fmt.Sprint(err), "is the file of image prod")
 		s.Do(api.VerbPromote, api.ActionRequest{Kind: "image", Name: "prod", Digest: first.Short()})
 		s.pass(time.Minute)
 		s.wantRunning(1, "db")
