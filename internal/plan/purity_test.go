@@ -19,7 +19,7 @@ var doesIO = []string{"os", "net", "syscall", "log", "io/ioutil", "path/filepath
 
 // harmless are the exceptions among those, and the only libraries. Of net itself,
 // a dependency may use SplitHostPort.
-var harmless = []string{"net/url", "net/netip", "go.yaml.in/yaml", "golang.org/x/text", "github.com/agnivade/levenshtein", "mvdan.cc/sh/v3/syntax"}
+var harmless = []string{"net/url", "net/netip", "go.yaml.in/yaml", "golang.org/x/text", "github.com/agnivade/levenshtein", "mvdan.cc/sh/v3/syntax", "github.com/ProtonMail/go-crypto/openpgp"}
 
 var readsTheClock = []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "Tick", "NewTimer", "NewTicker", "Local"}
 

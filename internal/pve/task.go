@@ -34,6 +34,8 @@ type Task struct {
 	// VMIDs are the guests that the task names: two for a reassignment, the
 	// source alone for a clone, and none for a backup of several guests.
 	VMIDs []int
+	// Succeeded is set by GuestTasks alone, for a task that has ended well.
+	Succeeded bool
 }
 
 // Concerns reports whether the task names the guest.

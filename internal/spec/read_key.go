@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"pve-operator/internal/image/signature"
+	"pve-operator/internal/image/signature/keyfile"
 )
 
 // imageKey reads the key of an Image, which may stand in its source too.
@@ -33,7 +33,7 @@ func (r *reader) key(root *node) (armored string) {
 		if !ok {
 			return ""
 		}
-		keys, err := signature.ParseKeys([]byte(text))
+		keys, err := keyfile.Parse([]byte(text))
 		if err != nil {
 			r.fail(n, "%v", err)
 			return ""
@@ -83,7 +83,7 @@ func readKey(path string, readFile fileReader) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot read the key: %w", err)
 	}
-	keys, err := signature.ParseKeys(data)
+	keys, err := keyfile.Parse(data)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", quote(path), err)
 	}
@@ -92,7 +92,7 @@ func readKey(path string, readFile fileReader) (string, error) {
 
 // keyNames stands for keys in a Difference. The digest tells a renewed key from what it was.
 func keyNames(armored string) string {
-	if keys, err := signature.ParseKeys([]byte(armored)); err == nil {
+	if keys, err := keyfile.Parse([]byte(armored)); err == nil {
 		return fmt.Sprintf("%s [%.4x]", keys, sha256.Sum256([]byte(armored)))
 	}
 	return armored

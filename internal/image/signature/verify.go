@@ -14,6 +14,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
 	"pve-operator/internal/image"
+	"pve-operator/internal/image/signature/keyfile"
 )
 
 // MaxSize bounds a detached signature.
@@ -26,21 +27,21 @@ const fetchAgain = "get the list and its signature from the publisher again, bot
 
 // IsInline reports whether a list claims to hold its own signature.
 func IsInline(list []byte) bool {
-	return bytes.Contains(textOf(list), []byte("-----BEGIN PGP SIGNED MESSAGE-----"))
+	return bytes.Contains(keyfile.Text(list), []byte("-----BEGIN PGP SIGNED MESSAGE-----"))
 }
 
 // Verify returns the part of a list that one of the keys has signed, and who did. An empty
 // detached means that the signature is inline. The fault is nil if it is good.
 func (k *Keys) Verify(list, detached []byte) (signed []byte, by image.Signer, fault *image.SignatureFault) {
 	if len(detached) > 0 {
-		packets, err := packetsOf(detached)
+		packets, err := keyfile.Packets(detached)
 		if err != nil || len(detached) > MaxSize {
 			return nil, by, errMalformed
 		}
 		by, fault = k.verify(list, packets)
 		signed = list
 	} else {
-		block, _ := clearsign.Decode(textOf(list))
+		block, _ := clearsign.Decode(keyfile.Text(list))
 		if block == nil {
 			return nil, by, errMalformed
 		}
@@ -74,7 +75,7 @@ func (k *Keys) verify(text, packets []byte) (image.Signer, *image.SignatureFault
 		if err != nil || !ok || sig.IssuerKeyId == nil {
 			continue
 		}
-		keys := k.entities.KeysByIdUsage(*sig.IssuerKeyId, packet.KeyFlagSign)
+		keys := k.Entities.KeysByIdUsage(*sig.IssuerKeyId, packet.KeyFlagSign)
 		if len(keys) == 0 {
 			others = k.stranger(sig)
 		}
@@ -85,7 +86,7 @@ func (k *Keys) verify(text, packets []byte) (image.Signer, *image.SignatureFault
 			if _, accepted := k.Accept(signerOf(key)); err == nil && !accepted {
 				err = pgperrors.ErrKeyRevoked
 			}
-			fault := faultOf(err, sig, nameOf(key.Entity))
+			fault := faultOf(err, sig, keyfile.Name(key.Entity))
 			if fault == nil {
 				return signerOf(key), nil
 			}
@@ -95,9 +96,9 @@ func (k *Keys) verify(text, packets []byte) (image.Signer, *image.SignatureFault
 }
 
 func signerOf(key openpgp.Key) image.Signer {
-	signer := image.Signer{Key: fingerprint(key.Entity.PrimaryKey)}
+	signer := image.Signer{Key: keyfile.Fingerprint(key.Entity.PrimaryKey)}
 	if key.PublicKey != key.Entity.PrimaryKey {
-		signer.Subkey = fingerprint(key.PublicKey)
+		signer.Subkey = keyfile.Fingerprint(key.PublicKey)
 	}
 	return signer
 }

@@ -91,7 +91,7 @@ func (c *Controller) judge(ctx context.Context, want *spec.Guest, wanted bool) (
 	g := c.observer.Guest(s.VMID)
 	ended := g != nil && g.Mark != nil && g.Mark.Operation == nil && s.Phase != status.Working
 	switch {
-	case !wanted || e.Intent.Request.Type != "": // Someone has interfered with it.
+	case !wanted || e.Intent.Request.Type != "" || s.Reason == status.GuestGone: // Someone has interfered with it.
 	case s.Phase == status.Waiting && c.isOutdated(want, name):
 	case !ended:
 		return wake, nil

@@ -32,6 +32,9 @@ func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h cluster.
 		if task.Type == "vzrestore" {
 			h.Restored = stored.Latest(h.Restored, task.Started)
 		}
+		if (task.Type == "qmrollback" || task.Type == "vzrollback") && task.Succeeded {
+			h.Rewound = stored.Latest(h.Rewound, task.Started)
+		}
 		switch {
 		case slices.Contains(startingTasks, task.Type):
 			h.Started = stored.Latest(h.Started, task.Started)

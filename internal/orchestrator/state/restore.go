@@ -40,6 +40,10 @@ func Disarm(tables store.Tables) (dropped []string, err error) {
 		// A new id fences the old host off. A leaked volume's id may name other data by now.
 		s.ID, s.Paused, s.Leaks, s.Coverage = "", true, nil, observer.Coverage{}
 	}))
+	err = errors.Join(err, store.Rewrite(tables, imagesTable, stateVersion, func(_ string, i *stored.Image) {
+		// An Image then takes what its guests run, and not the file that it had at the time.
+		*i = stored.Image{Verdicts: i.Verdicts}
+	}))
 	slices.Sort(dropped)
 	return dropped, err
 }

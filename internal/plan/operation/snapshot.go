@@ -44,20 +44,22 @@ func (c Context) hasReset() bool {
 	return c.Op.Reset != nil && !c.Have.Running && c.Have.Config["parent"] == c.Op.Snapshot
 }
 
-// rewind shows in the slot, if it changes the boot disk. Otherwise a crash may have it done
-// twice, with the guest stopped in between.
+// rewind shows in the slot, if it changes the boot disk, and otherwise in the node's tasks.
 func (c Context) rewind() *step.Outcome {
 	g, name := c.Have, c.Op.Rewind.Snapshot
-	in, _ := c.direction()
-	if c.Op.Slot == "" {
-		in.Volume = g.InForce(c.Boot.Slot).Volume
-	} else if g.InForce(c.Op.Slot).Volume == in.Volume {
-		return nil
-	}
 	o := c.Once(step.Run(step.Rewind{On: c.On(), Snapshot: name}, "rewind the data of %s to snapshot %s", g, name))
+	in, _ := c.direction()
+	if o == nil || (c.Op.Slot != "" && g.InForce(c.Op.Slot).Volume == in.Volume) {
+		return nil
+	} else if c.Op.Slot == "" {
+		in.Volume = g.InForce(c.Boot.Slot).Volume
+		if history, query := c.PowerHistory(g); query != nil || (history.Rewound.After(history.Started) && g.Config["parent"] == name) {
+			return query
+		}
+	}
 	snapshots, query := c.Snapshots(g)
-	if o == nil || query != nil {
-		return query.If(o != nil)
+	if query != nil {
+		return query
 	}
 	switch cause := snapshot.Obstacle(&c.Context, snapshots, name, cmp.Or(c.Op.Slot, c.Boot.Slot), in.Volume); {
 	case c.Op.Phase == mark.Undo:

@@ -67,7 +67,9 @@ func FreeGivenUp(d *diff.Diff) *step.Outcome { return tidying(d, snapshot.Free(&
 func ExpireSnapshots(d *diff.Diff) *step.Outcome {
 	o := tidying(d, snapshot.Expire(&d.Context))
 	for _, s := range d.Next.Snapshots {
-		o = cmp.Or(o, step.Pass()).Until(snapshot.Until(&d.Context, s))
+		if until := snapshot.Until(&d.Context, s); until.After(d.Now) {
+			o = cmp.Or(o, step.Pass()).With(step.Report{Wake: until})
+		}
 	}
 	return o
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"pve-operator/api/status"
@@ -14,6 +15,20 @@ import (
 const app = "image app"
 
 var imageTroubles = []trouble{{
+	name: "nothing promoted", reason: status.AwaitingPromotion, ref: app, cause: created("from: os"),
+	ways: []way{{run("pvectl promote image app")}},
+}, {
+	name: "a failed hook", reason: status.TestFailed, ref: app,
+	cause: func(s *site) {
+		s.AddHook("smoke", "exit 1")
+		addFile("app-1.raw")(s)
+		s.write("profile trial", slices.Concat(usual["vm"], []string{"kind: Profile", "hooks: {afterStart: smoke}"})...)
+		s.change("match: app-*", "test: {profile: trial}")
+		s.Await(app, status.TestFailed)
+		s.AddHook("smoke", "true")
+	},
+	ways: []way{{byHand("add a newer image", addFile("app-2.raw"))}, {run("pvectl retry image app")}},
+}, {
 	name: "no file", reason: status.ImageMissing, ref: app, cause: created("match: app-*"),
 	ways: []way{{byHand("copy one into a storage's import", addFile("app-1.raw")), run("pvectl get file")}},
 }, {

@@ -279,7 +279,7 @@ func withSnapshots(noun, ref, documents, volume string, good, broken file, runs 
 		{name: "undo and rewind " + noun, before: snapshotting("rewind", documents), image: broken, ends: only(ref, status.RolledBack), holds: runs("system 1")},
 		{name: "roll back and rewind " + noun, before: kept, prepare: later(good), command: rewind, ends: only(ref, status.Outdated), holds: rewound},
 		{name: "rewind " + noun, before: kept, prepare: later(broken), command: rewind, ends: only(ref, status.RolloutHalted), holds: rewound},
-		{name: "expire the snapshot of a " + noun, before: kept, prepare: updatedTo(good), apply: strings.Replace(kept, "config:", "keepPrevious: 0s\nconfig:", 1),
+		{name: "expire the snapshot of a " + noun, before: kept, prepare: updatedTo(good), apply: strings.Replace(strings.TrimPrefix(kept, images), "config:", "keepPrevious: 0s\nconfig:", 1),
 			ends: only(ref, status.Converged), holds: runs("system 2")},
 	}
 	for i := range operations {

@@ -32,12 +32,16 @@ func picture(r *rig.Rig) []string {
 		}
 		add("running %t, in pool %q, pending %v %v", guest.Running, guest.Pool, guest.Pending, guest.Deletes)
 		add("operating %t, recreating %t, %d blocked", m.Operation != nil, m.Recreation != nil, len(m.Blocked))
+		add("%d snapshots, of which the notes have %d", len(guest.Snapshots), len(m.Snapshots))
 		for _, record := range m.Volumes {
 			add("record %s in %q is %s", record.Name, record.Slot, contents(r, guest.Node, record.ID))
 		}
 		for key, value := range guest.Config {
 			if volid := guest.Volumes[key]; volid != "" {
 				value = strings.Replace(value, volid, contents(r, guest.Node, volid), 1)
+			}
+			if key == "parent" {
+				value = "a snapshot"
 			}
 			if key != "description" {
 				add("%s = %s", key, chance.ReplaceAllString(value, "…"))

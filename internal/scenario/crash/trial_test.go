@@ -239,6 +239,8 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 			return false // The disk to go back to is in no config.
 		case h == killTask && s.Reason == status.RestartNeeded:
 			tr.Do(api.VerbRestart, rig.On(ref)) // A hot-plug that died stays pending.
+		case s.Phase == status.Failed && tr.command.request.Data && s.Snapshot != nil:
+			tr.begin() // A retry would also try the image again.
 		case s.Phase == status.Failed && (s.Reason != tr.ends[ref] || strings.Contains(s.Message, " on pve1: ")):
 			if s.Reason == status.StepFailed && resource.Kind.IsGuest() && s.Down {
 				tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
@@ -266,7 +268,7 @@ func (tr *trial) tryReasons() (map[string]status.Reason, error) {
 	reply, err := rig.Call[api.GetReply](tr.Rig, api.VerbGet, api.GetRequest{})
 	reasons := map[string]status.Reason{}
 	for _, resource := range reply.Resources {
-		if resource.Kind != spec.KindImage {
+		if resource.Kind != spec.KindImage && resource.Kind != spec.KindProfile {
 			reasons[resource.String()] = resource.Status.Reason
 		}
 	}

@@ -229,3 +229,22 @@ func TestAStoreThatOutlivedTheHostIsKept(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEarlierPromotionTakesNoGuestBack(t *testing.T) {
+	run(t, func(s *site) {
+		s.Apply("{kind: Image, name: prod, from: os}\n---\n{kind: VM, name: db, node: pve1, onNewImage: replace, config: {agent: true, scsi0: {image: prod, storage: data, size: 1G}}}")
+		promote := func() {
+			s.Do(api.VerbPromote, rig.On("image prod"))
+			s.Until("db has the file", func() bool { return s.Status("vm db").Digest == s.Status("image os").Digest })
+			s.Settle()
+		}
+		promote()
+		tables := s.backUp()
+		s.publish(2)
+		s.Settle()
+		promote()
+		if s.restore(tables); !s.Holds("vm db", "scsi0", "os 2") {
+			s.T.Errorf("it went back:\n%s", s.Statuses())
+		}
+	})
+}

@@ -122,3 +122,19 @@ func TestALostStoreLeavesNoTestGuestAndTakesNoGuestBack(t *testing.T) {
 		}
 	})
 }
+
+func TestATestGuestThatSomeoneDestroysIsMadeAgain(t *testing.T) {
+	run(t, vm, func(s site) {
+		s.Apply(s.tested() + s.guest("db"))
+		s.Await("vm db", status.Converged)
+		name := "test-os-" + s.publish(2, s.broken).Prefix(8)
+		s.Until("it runs", func() bool { return s.Has("vm "+name) && s.Status("vm "+name).Power == "running" })
+		path := s.path(name, "")
+		s.Crash()
+		s.AsRoot(http.MethodPost, path+"status/stop")
+		s.AsRoot(http.MethodDelete, strings.TrimSuffix(path, "/"))
+		s.Restart()
+		s.Await("image os", status.TestFailed)
+		s.wantNoTestGuest(2)
+	})
+}
