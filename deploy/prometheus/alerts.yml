@@ -48,6 +48,14 @@ groups:
           summary: The rollout of image {{ $labels.image }} is halted.
           runbook: docs/alerts.md#pveoperatorrollouthalted
 
+      - alert: PveOperatorImageTestFailed
+        expr: max by (job, image) (pveop_orchestrator_image_test_failed) == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: The newest file of image {{ $labels.image }} failed its test.
+          runbook: docs/alerts.md#pveoperatorimagetestfailed
+
       # The ranges bridge a retry, and a restart of the orchestrator. A halt has the alert above.
       - alert: PveOperatorRolloutStalled
         expr: |

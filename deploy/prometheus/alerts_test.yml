@@ -107,6 +107,22 @@ tests:
               runbook: docs/alerts.md#pveoperatorrollouthalted
       - {eval_time: 16m, alertname: PveOperatorRolloutHalted, exp_alerts: []}
 
+  - name: a failed test, until a newer file arrives
+    interval: 1m
+    input_series:
+      - {series: 'pveop_orchestrator_image_test_failed{job="a", image="debian"}', values: 0x4 1x9 0x5}
+      - {series: 'pveop_orchestrator_image_test_failed{job="a", image="talos"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 7m, alertname: PveOperatorImageTestFailed, exp_alerts: []}
+      - eval_time: 12m
+        alertname: PveOperatorImageTestFailed
+        exp_alerts:
+          - exp_labels: {job: a, image: debian, severity: ticket}
+            exp_annotations:
+              summary: The newest file of image debian failed its test.
+              runbook: docs/alerts.md#pveoperatorimagetestfailed
+      - {eval_time: 16m, alertname: PveOperatorImageTestFailed, exp_alerts: []}
+
   - name: a hook that times out again and again while other guests go on, across a restart, until a pause
     interval: 1m
     input_series:

@@ -55,10 +55,22 @@ node: pve1
 profile: small
 `
 
+// stages have an Image with a test, and one that waits for its file.
+const stages = `
+kind: Image
+name: app
+match: app-*.raw
+test: {profile: small}
+---
+kind: Image
+name: production
+from: {image: app, after: 1h}
+`
+
 // figures are what some panels must show once the bad image is rolled back.
 var figures = map[string]string{
 	"Leaders": "1", "Left down": "0", "Halted rollouts": "1", "Silent agents": "0", "Pauses": "0",
-	"Longest outage": "0", "Not scraped": "0", "Disconnected": "0", "Rejected files": "2",
+	"Longest outage": "0", "Not scraped": "0", "Disconnected": "0", "Rejected files": "2", "Waiting for promotion": "1",
 }
 
 func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
@@ -82,6 +94,12 @@ func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
 		return s.File == "os-2.raw" && s.Phase == status.Ready && s.Rollout.UpToDate == 2
 	})
 
+	box.AddImage("pve1", "local", "import/app-1.raw", sandboxtest.Disk("good"))
+	box.Apply(stages)
+	p.await(`pveop_orchestrator_image_newest_info{file="app-1.raw", test="passed", trust="none"}`)
+	box.AddImage("pve1", "local", "import/app-2.raw", sandboxtest.Disk("bad "+pvesim.WordCrash))
+	p.await(`pveop_orchestrator_image_newest_info{file="app-2.raw", test="failed"}`)
+
 	box.AddImage("pve1", "local", "import/os-0.raw", []byte("<!DOCTYPE html><html>404 Not Found</html>"))
 	box.AddImage("pve1", "local", "import/os-1.5.raw.sha256", []byte(strings.Repeat("0", 64)))
 	box.AddImage("pve1", "local", "import/os-1.5.raw", sandboxtest.Disk("not what was published"))
@@ -91,11 +109,15 @@ func TestDashboardsAndAlertsThroughAGoodAndABadRollout(t *testing.T) {
 		`sum(pveop_orchestrator_rollbacks_total{result="ok"}) == 1`,
 		`sum(pveop_orchestrator_resources{phase="Working"}) == 0`,
 		`sum(pveop_orchestrator_operations_total{operation="replace", result="ok"}) == 2`,
-		`sum(pveop_orchestrator_steps_total{action="health", result="unhealthy"}) == 1`,
+		`sum(pveop_orchestrator_steps_total{action="health", result="unhealthy"}) == 2`,
 		`sum(pveop_orchestrator_previous_disks) >= 1`,
 		`sum(pveop_agent_rejected_files) == 2`,
 		`pveop_orchestrator_image_rejected_files == 2`,
 		`count(ALERTS{alertname=~"PveOperator(RolloutHalted|ImageRejected)", image="os"}) == 2`,
+		`ALERTS{alertname="PveOperatorImageTestFailed", image="app"}`,
+		`pveop_orchestrator_image_promotion_info{image="production", file="app-1.raw"}`,
+		`pveop_orchestrator_image_promotion_held == 1`, // no guest serves it
+		`absent(last_over_time(ALERTS{alertname="PveOperatorGuestFailed"}[1h]))`,
 		`absent(ALERTS{severity="page"})`,
 	}, " and on () "))
 

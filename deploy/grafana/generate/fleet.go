@@ -23,8 +23,8 @@ var fleet = board{
 				unit: count, expr: sum(orchestrator("resources", `phase="Failed"`)), colours: alarm("red", 1),
 			},
 			figure{
-				title: "Blocked", about: "Resources that wait for something other than their turn, their window or the end of a pause.",
-				unit: count, expr: sum(orchestrator("resources", `phase="Waiting"`, `reason!~"AwaitingTurn|WindowClosed|Paused"`)), colours: alarm("orange", 1),
+				title: "Blocked", about: "Resources that wait for something other than their turn, their window, a promotion or the end of a pause.",
+				unit: count, expr: sum(orchestrator("resources", `phase="Waiting"`, `reason!~"AwaitingTurn|AwaitingPromotion|WindowClosed|Paused"`)), colours: alarm("orange", 1),
 			},
 			figure{
 				title: "Halted rollouts", about: "Images whose newest digest is blocked.",
@@ -82,6 +82,35 @@ var fleet = board{
 				title: "Outdated guests", about: "The guests on old images, and the file that each runs." + needsGuestSeries,
 				unit: count, labels: []string{"kind", "name", "vmid", "node", "image", "file"},
 				queries: []query{{"outdated", largest(orchestrator("guest_info")+" and on (instance, kind, name) "+orchestrator("guest_outdated")+" == 1", "kind", "name", "vmid", "node", "image", "file")}},
+			},
+		}}},
+		{"Tests and promotions", [][]panel{{
+			list{
+				title: "Newest files", about: "How far each Image's newest file has come: the nodes that hold it, what trust in it rests on, its test's verdict, and the guests that have it.",
+				unit: count, labels: []string{"image", "file", "digest", "trust", "test"},
+				queries: []query{
+					{"nodes", largest(orchestrator("image_newest_nodes")+" * on (instance, image) group_left (file, digest, trust, test) "+orchestrator("image_newest_info"), "image", "file", "digest", "trust", "test")},
+					{"guests", largest(orchestrator("image_newest_guests"), "image")},
+				},
+			},
+			graph{
+				title: "Tests", about: "Verdicts of test guests.",
+				unit: count, style: bars, queries: []query{{"{{result}}", occurred(orchestrator("image_tests_total"), "result")}},
+				colours: [][2]string{{"ok", "green"}, {"failed", "red"}},
+			},
+		}, {
+			list{
+				title: "Waiting for promotion", about: "The file that each Image would take next. While it is held its time does not count; pvectl describe image says why.",
+				unit: count, labels: []string{"image", "from", "file", "digest"},
+				queries: []query{{"held", largest(orchestrator("image_promotion_held")+" * on (instance, image) group_left (from, file, digest) "+orchestrator("image_promotion_info"), "image", "from", "file", "digest")}},
+			},
+			list{
+				title: "Time served", about: "How long that file has served in the Image before, and how long it must. An Image that waits for pvectl promote is not listed.",
+				unit: seconds, labels: []string{"image"},
+				queries: []query{
+					{"earned", largest(orchestrator("image_promotion_earned_seconds"), "image")},
+					{"needed", largest(orchestrator("image_promotion_needed_seconds"), "image")},
+				},
 			},
 		}}},
 		{"Disks", [][]panel{{

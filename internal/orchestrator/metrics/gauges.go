@@ -34,6 +34,15 @@ var (
 	imageRejected    = declare("image_rejected_files", "Files that match an Image and are unusable, or do not match their checksum.", "image")
 	imageLastRollout = declare("image_last_rollout_seconds", "Time that an Image's latest finished rollout took.", "image")
 
+	imageTestFailed = declare("image_test_failed", "Whether an Image's newest file failed its test.", "image")
+	newestInfo      = declare("image_newest_info", "Always 1; the labels name an Image's newest file, what trust in it rests on, and its test's verdict.", "image", "file", "digest", "trust", "test")
+	newestNodes     = declare("image_newest_nodes", "Nodes on which an Image's newest file has arrived.", "image")
+	newestGuests    = declare("image_newest_guests", "Guests of an Image that have its newest file.", "image")
+	promotionInfo   = declare("image_promotion_info", "Always 1; the labels name the file that an Image would take next from another.", "image", "from", "file", "digest")
+	promotionHeld   = declare("image_promotion_held", "Whether the time of the file that awaits promotion does not count now.", "image")
+	promotionEarned = declare("image_promotion_earned_seconds", "Time for which the file that awaits promotion has served.", "image")
+	promotionNeeded = declare("image_promotion_needed_seconds", "Time for which a file must serve before it is promoted. Absent if only a command promotes it.", "image")
+
 	diskBytes       = declare("disks_bytes", "Size of all Disks, by whether a guest has them attached.", "state")
 	disks           = declare("disks", "Disks, by whether a guest has them attached.", "state")
 	detachedVolumes = declare("detached_volumes", "Volumes that no guest uses, kept until someone deletes them.")

@@ -144,6 +144,56 @@ func TestScrapeSaysHowThingsStand(t *testing.T) {
 	s.wantNo("free text", `contact_timestamp_seconds{node="pve2"}`, `name="web-1",phase`)
 }
 
+func TestScrapeShowsTheWayOfTheNewestFile(t *testing.T) {
+	signed := api.Trust{Basis: api.TrustSignature, UserID: "free text"}
+	s := leading(t, metrics.Options{PerGuest: true}, metrics.Snapshot{Resources: []api.Resource{
+		resource(spec.KindImage, "staging", status.TestFailed, api.Status{Detail: &api.ImageDetail{Candidates: []api.Candidate{
+			{File: "os-4.raw", Rejected: true},
+			{File: "os-3-arm.raw", Lost: "another kind"},
+			{File: "os-2.raw", Digest: newer, Nodes: []string{"pve1", "pve2"}, Trust: signed, Test: "failed"},
+			{File: "os-1.raw", Digest: older, Chosen: true, Test: "passed", Guests: 3},
+		}}}),
+		resource(spec.KindImage, "production", status.AwaitingPromotion, api.Status{Detail: &api.ImageDetail{
+			Promotion: &api.Promotion{From: "staging", File: "os-1.raw", Digest: older, EarnedSeconds: 60, NeededSeconds: 3600, Held: "free text"},
+		}}),
+		resource(spec.KindImage, "current", status.Converged, api.Status{Detail: &api.ImageDetail{
+			Candidates: []api.Candidate{{File: "os-1.raw", Digest: older, Chosen: true, Guests: 2}}, Promotion: &api.Promotion{From: "staging"},
+		}}),
+		resource(spec.KindVM, "db", status.AwaitingPromotion, api.Status{Image: "production", Follows: true}),
+	}})
+	s.want(`
+		image_test_failed{image="staging"} 1
+		image_test_failed{image="production"} 0
+		image_newest_info{digest="sha256:222222222222",file="os-2.raw",image="staging",test="failed",trust="signature"} 1
+		image_newest_nodes{image="staging"} 2
+		image_newest_guests{image="staging"} 0
+		image_newest_guests{image="current"} 2
+		image_promotion_info{digest="sha256:111111111111",file="os-1.raw",from="staging",image="production"} 1
+		image_promotion_earned_seconds{image="production"} 60
+		image_promotion_needed_seconds{image="production"} 3600
+		image_promotion_held{image="production"} 1
+		image_guests_due{image="production"} 0`)
+	s.wantNo("free text", "os-3", "os-4", `held{image="current"}`, `newest_guests{image="production"}`)
+}
+
+func TestATestGuestCountsOnlyForTroubleThatIsNoVerdict(t *testing.T) {
+	test := api.Status{Test: true, VMID: 100, Image: "os", Down: true, Outdated: true}
+	s := leading(t, metrics.Options{PerGuest: true}, metrics.Snapshot{Resources: []api.Resource{
+		resource(spec.KindImage, "os", status.Testing, api.Status{Digest: older}),
+		resource(spec.KindVM, "db", status.Converged, api.Status{Image: "os", Follows: true, Digest: older}),
+		resource(spec.KindVM, "test-os-1", status.Unhealthy, test),
+		resource(spec.KindVM, "test-os-2", status.StepFailed, test),
+	}})
+	s.want(`
+		resources{kind="vm",phase="Failed",reason="Unhealthy"} 0
+		resources{kind="vm",phase="Failed",reason="StepFailed"} 1
+		guests_down{phase="Failed"} 0
+		image_guests_outdated{image="os"} 0
+		image_guests_due{image="os"} 1
+		image_guests_stuck{image="os"} 0`)
+	s.wantNo("test-os-1", "guest_down")
+}
+
 func TestSeriesGoWithWhatTheyDescribe(t *testing.T) {
 	s := leading(t, metrics.Options{PerGuest: true}, halfwayThroughARollout())
 	s.ImageConverged("os", time.Minute)

@@ -16,7 +16,7 @@ type progress struct{ due, stuck int }
 
 // expectedWaits are those that a person or a document asked for. The guest that another
 // awaits counts in its place. Every other reason counts, so a new one needs no line here.
-var expectedWaits = []status.Reason{status.Paused, status.WindowClosed, status.AwaitingTurn}
+var expectedWaits = []status.Reason{status.Paused, status.WindowClosed, status.AwaitingTurn, status.AwaitingPromotion}
 
 func progressOf(all []api.Resource, now time.Time) map[string]progress {
 	images := map[string]*api.Status{}
@@ -29,7 +29,7 @@ func progressOf(all []api.Resource, now time.Time) map[string]progress {
 	for i := range all {
 		guest := &all[i].Status
 		image := images[guest.Image]
-		if image == nil || image.Paused || guest.Paused {
+		if image == nil || image.Paused || guest.Paused || image.Reason == status.AwaitingPromotion {
 			continue
 		}
 		p := rollouts[guest.Image]
@@ -42,6 +42,8 @@ func progressOf(all []api.Resource, now time.Time) map[string]progress {
 			if p.due++; guest.Phase != status.Working || guest.Reason == status.Retrying {
 				p.stuck++
 			}
+		case guest.Follows && (image.Reason == status.Testing || image.Reason == status.Retrying): // A test may never come to a verdict.
+			p.due++
 		}
 		rollouts[guest.Image] = p
 	}

@@ -79,6 +79,8 @@ func (out sink) images(all []api.Resource) {
 		out.count(imageStuck, rollouts[name].stuck, name)
 		out.flag(imageHalted, s.Reason == status.RolledBack || s.Reason == status.RolloutHalted, name)
 		out.count(imageRejected, rejected(s.Detail), name)
+		out.newestFile(name, s)
+		out.promotion(name, s.Detail)
 	}
 }
 

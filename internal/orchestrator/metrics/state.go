@@ -64,6 +64,7 @@ func (s *state) Collect(ch chan<- prometheus.Metric) {
 	if !leading {
 		return
 	}
+	snapshot.Resources = withoutTests(snapshot.Resources)
 	out.flag(pausedAll, snapshot.PausedAll)
 	out.count(queueDepth, snapshot.QueueDepth)
 	out.timestamp(tokenExpiry, snapshot.TokenExpires)
