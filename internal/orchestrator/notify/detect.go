@@ -21,7 +21,7 @@ const (
 )
 
 // expected are the waits that someone chose, that end by themselves, or that a halt has told of.
-var expected = []status.Reason{status.Paused, status.AwaitingTurn, status.WindowClosed, status.RolloutHalted}
+var expected = []status.Reason{status.Paused, status.AwaitingTurn, status.WindowClosed, status.RolloutHalted, status.AwaitingPromotion}
 
 // told is what has been an event of one resource. It is stored, since each term of
 // leadership finds all statuses anew.
@@ -92,10 +92,36 @@ func (d *detector) survey() survey {
 			if s.Rollout != nil {
 				one.rollout = *s.Rollout
 			}
+			if s.Reason == status.TestFailed {
+				one.failed = failedInTest(s.Detail)
+			}
 			v.seen[ref] = one
 		}
 	}
 	return v
+}
+
+// failedInTest returns the best of an Image's files that has failed its test.
+func failedInTest(detail *api.ImageDetail) image.Digest {
+	if detail != nil {
+		for _, file := range detail.Candidates {
+			if file.Test == "failed" {
+				return file.Digest
+			}
+		}
+	}
+	return ""
+}
+
+// ownsFailure reports whether a failure is told of this resource. A failed test is the
+// Image's, and so is a halt. An Image's other failures are a guest's.
+func (d *detector) ownsFailure(ref spec.Ref, reason status.Reason) bool {
+	if ref.Kind == spec.KindImage {
+		return reason == status.RolledBack || reason == status.TestFailed
+	}
+	entry, exists := d.state.Entry(ref)
+	isVerdict := reason == status.TestFailed || (reason == status.Unhealthy && entry.Document.IsTest())
+	return exists && !isVerdict
 }
 
 // look returns the events since the last look, oldest first, and notes them as told.
@@ -135,10 +161,10 @@ func (d *detector) look(now time.Time) (events []Event) {
 				t.Waits = append(slices.Clip(t.Waits), s.reason)
 				tell(Waiting, long, "")
 			}
-		case phase == status.Failed && (!isImage || s.reason == status.RolledBack): // An Image's other failures are a guest's.
+		case phase == status.Failed && d.ownsFailure(ref, s.reason):
 			asked := stored.Latest(time.Unix(0, 0), d.state.Intent(ref).Latest(), d.state.Intent(state.ImageRef(s.image)).Retried)
 			what, found := Failed, failure{s.reason, s.failed, asked.UnixNano()}
-			if isImage {
+			if isImage && s.reason == status.RolledBack {
 				what, found.Digest = Halted, s.digest
 			}
 			if failures[ref] = found; d.failures[ref] != found || t.Failure == found {

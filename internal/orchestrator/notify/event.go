@@ -22,7 +22,7 @@ type Type string
 
 // The types of Event.
 const (
-	Failed    Type = "failed"    // a guest or Disk has failed
+	Failed    Type = "failed"    // a guest or Disk has failed, or an Image's file has failed its test
 	Waiting   Type = "waiting"   // a resource has long waited for a person
 	Halted    Type = "halted"    // an Image's newest file is blocked
 	RolledOut Type = "rolledOut" // an Image's guests run its newest file

@@ -175,6 +175,38 @@ func TestEachEventIsSentOnceWhateverRestarts(t *testing.T) {
 	})
 }
 
+func TestAFailedTestIsOneFailureOfItsImage(t *testing.T) {
+	const tested = `---
+{kind: Image, name: os, match: os-*, test: {profile: web}}
+---
+{kind: Image, name: production, from: {image: os, after: 3d}}
+---
+{kind: Profile, name: web, node: pve1, onNewImage: replace, health: {agent: true, timeout: 10s}, config: {agent: true, scsi0: {image: os, storage: data, size: 1G}}}
+---
+{kind: VM, name: web, profile: web}
+`
+	const failedTest = "failed image 1"
+	run(t, func(s *site) {
+		s.Apply(s.notifier("ops"))
+		bad := s.AddImage("pve1", "os-1.raw", "1 "+pvesim.WordNoAgent)
+		s.Apply(tested)
+		s.Await("image os", status.TestFailed)
+		s.want("ops", time.Minute, failedTest)
+		s.Restart()
+		if e := s.want("ops", 20*time.Minute, failedTest)[0]; e.Reason != status.TestFailed || e.Digest != bad {
+			s.T.Errorf("got %+v", e)
+		}
+
+		s.rollOut(2)
+		time.Sleep(time.Minute)
+		s.forget()
+		s.halt(3)
+		s.want("ops", 6*time.Minute, failedTest)
+		s.Do(api.VerbRetry, rig.On("image os"))
+		s.want("ops", 6*time.Minute, failedTest, failedTest)
+	})
+}
+
 func TestADeadReceiverGetsAllInOrderLaterAndAHangingOneHoldsUpNothing(t *testing.T) {
 	run(t, func(s *site) {
 		s.AddSecret("hook", s.url+"/ops/"+token+"\n")
