@@ -283,6 +283,9 @@ func (g onDigest) filesOf(s api.Status) []api.Candidate {
 }
 
 func (g onDigest) notYetChosen(r api.Resource) api.Resource {
+	if files := g.filesOf(r.Status); len(files) > 0 && r.Status.Reason == status.Testing {
+		return r
+	}
 	if files := g.filesOf(r.Status); len(files) > 0 {
 		return withStatus(r, status.ImageMissing, "%s is not the chosen file: %s", files[0].File, files[0].Note)
 	}
@@ -290,6 +293,11 @@ func (g onDigest) notYetChosen(r api.Resource) api.Resource {
 }
 
 func (g onDigest) blocked(r api.Resource) api.Resource {
+	if files := g.filesOf(r.Status); len(files) > 0 && files[0].Test == "failed" {
+		r = withStatus(r, status.TestFailed, "%s: %s", files[0].File, files[0].Note)
+		r.Status.Next = "add a newer image; or, to test this one again: pvectl retry " + r.String()
+		return r
+	}
 	r = withStatus(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
 	r.Status.Next = "pvectl retry " + r.String()
 	return r

@@ -46,6 +46,8 @@ func TestWaitVerdicts(t *testing.T) {
 	older := api.Candidate{File: "d-0.qcow2", Digest: newDigest, Lost: "an older version"}
 	unverified := api.Candidate{File: "d-2.qcow2", Digest: newDigest, Note: "it has no checksum"}
 	blocked := api.Status{Digest: oldDigest, Blocked: []image.Digest{newDigest}}
+	tested := withFiles(api.Candidate{File: "d-2.qcow2", Digest: newDigest, Test: "failed", Note: "it failed its test: no tables"})
+	tested.Blocked = blocked.Blocked
 	goingBack := api.Status{Digest: oldDigest, Blocked: blocked.Blocked, GoingBack: true, Message: "it is locked"}
 	excluding := debian(status.Converged, api.Status{Digest: newDigest, Rollout: &api.Rollout{Guests: 1, Excluded: []string{"vm web"}}})
 	unrelated := resource(spec.KindImage, "alpine", status.RolledBack, onOld)
@@ -113,6 +115,7 @@ func TestWaitVerdicts(t *testing.T) {
 
 		"empty digest":    {"wait image debian --digest=", nil, 1, "not a SHA-256 digest"},
 		"short digest":    {"wait image debian --digest bbbb", nil, 1, "not a SHA-256 digest"},
+		"failed its test": {"wait image debian" + digest, world{debian(status.TestFailed, tested)}, 1, "(TestFailed) d-2.qcow2: it failed its test: no tables"},
 		"disk has none":   {"wait disk data" + digest, nil, 1, "--digest goes with"},
 		"unusable period": {"wait --timeout soon", nil, 1, "such as 90s"},
 
