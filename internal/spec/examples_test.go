@@ -12,6 +12,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
+	"pve-operator/internal/image/signature/gpgtest"
 	"pve-operator/internal/spec"
 )
 
@@ -41,8 +42,12 @@ func read(t *testing.T, file string) []byte {
 
 func TestEachExampleIsCompleteAndAllGoTogether(t *testing.T) {
 	var all []*spec.Document
+	key := gpgtest.New(t, "publisher").Public()
 	for _, file := range glob(t, "examples/*.yaml") {
 		source, problems := spec.NewSource(file, read(t, file), func(path string) ([]byte, error) {
+			if path == "ubuntu-cloud.asc" { // The example has its user fetch this.
+				return key, nil
+			}
 			return os.ReadFile(filepath.Join(filepath.Dir(file), path))
 		})
 		documents, mistakes := spec.Parse(source)
