@@ -80,6 +80,8 @@ func (g guest) succeeds(command []string) probe {
 	// The arguments may hold a password.
 	awaited := fmt.Sprintf("%q to succeed in the guest", command[0])
 	pid, started := 0, false
+	// The time may be up in the middle of a slow program's run, which says less than the run before.
+	running := "it is still running"
 	return func(ctx context.Context) (err error) {
 		if !started {
 			if pid, err = g.client.Exec(ctx, g.address, command); err != nil {
@@ -97,13 +99,14 @@ func (g guest) succeeds(command []string) probe {
 			case status.Exited && status.ExitCode == 0:
 				return nil
 			case status.Exited:
+				running = "it is still running, and last ended with " + describeExit(status)
 				return &miss{awaited, describeExit(status)}
 			}
 			if !clock.Sleep(ctx, execPause) {
 				return ctx.Err()
 			}
 		}
-		return &miss{awaited, "it is still running"}
+		return &miss{awaited, running}
 	}
 }
 

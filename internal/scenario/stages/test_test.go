@@ -138,3 +138,21 @@ func TestATestGuestThatSomeoneDestroysIsMadeAgain(t *testing.T) {
 		s.wantNoTestGuest(2)
 	})
 }
+
+func TestAVerdictTellsHowASlowCheckLastEnded(t *testing.T) {
+	run(t, vm, func(s site) {
+		polls, answered := pvesim.Matching("/exec-status"), false
+		defer s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if !polls(request) {
+				return next()
+			}
+			body := `{"data":{"exited":0}}`
+			if !answered {
+				answered, body = true, `{"data":{"exited":1,"exitcode":2,"out-data":"no response"}}`
+			}
+			return pvesim.Response{Status: http.StatusOK, Body: []byte(body)}
+		})()
+		s.Apply(strings.Replace(s.tested(), "health: {", "health: {exec: [pg_isready], ", 1))
+		s.want("the status", s.Await("image os", status.TestFailed).Message, "it is still running", `exit status 2, "no response"`)
+	})
+}
