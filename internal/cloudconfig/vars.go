@@ -112,7 +112,7 @@ func (c *compiler) locate() error {
 	case err != nil && isConfig:
 		return errors.New("it is not YAML, so no value can be put in as text; mend it, and have each Jinja branch hold whole entries")
 	case err != nil || len(document.Content) == 0 || document.Content[0].Kind == yaml.ScalarNode:
-		return nil
+		return nil //nolint:nilerr // Text that is no YAML, such as a script, takes its values as they are.
 	}
 	for _, i := range c.in(masked) {
 		c.placeholders[i].quoting = inComment // unless a scalar has it

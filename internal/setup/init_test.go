@@ -114,14 +114,14 @@ func TestTheTokenHasWhatItNeedsAndNothingDangerous(t *testing.T) {
 				}
 			}
 			for path, privileges := range held {
-				for _, privilege := range []string{"Datastore.Allocate", "Permissions.Modify", "User.Modify", "Sys.Console", "Sys.Modify", "VM.Console", "VM.GuestAgent.Unrestricted"} {
+				for _, privilege := range []string{"Datastore.Allocate", "Permissions.Modify", "User.Modify", "Sys.Console", "Sys.Modify", "VM.Console", "VM.Snapshot", "VM.GuestAgent.Unrestricted"} {
 					if _, ok := privileges[privilege]; ok {
 						t.Errorf("the token has %s on %s", privilege, path)
 					}
 				}
 			}
 
-			h.again("--allow", "exec,ha,mappings,restore,system")
+			h.again("--allow", "exec,ha,mappings,restore,snapshot,system")
 			h.again()
 			held = h.held()
 			for _, extra := range Extras {

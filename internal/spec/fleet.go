@@ -208,7 +208,7 @@ func (g *Guest) replica(r Replica) (*Guest, *Problem) {
 func tooShort(r Range, g *Guest) *Problem {
 	advice := "make the range longer, or lower replicas"
 	if g.Replica.Spare {
-		advice = "it keeps its address while it is scaled in, so make the range longer, or first: pvectl delete " + g.Ref.String()
+		advice = "it keeps its address while it is scaled in, so make the range longer, or first: pvectl delete " + g.String()
 	}
 	return &Problem{Field: r.Field, Message: fmt.Sprintf("the range ends at %s, and has no address for %s; %s", r.Last, g.Name, advice)}
 }

@@ -102,7 +102,7 @@ func TestEachMistakeInAFleetGivesOneProblem(t *testing.T) {
 		{vm + "after: [vm/a]", "after", "vm a, after vm a"},
 		{three + "after: vm/db", "after", "vm db, after vm db-1, after vm db"},
 		{"{kind: Profile, name: a, profile: a}", "profile", "builds on itself"},
-		{config + "cicustom: {user: {text: 'a: ${{ nmae }}'}}", "config.cicustom.user", "correct it to name"},
+		{config + "cicustom: {user: {text: 'a: ${{ namme }}'}}", "config.cicustom.user", "correct it to name"},
 		{config + "cicustom: {user: {text: 'a: ${{ address }}'}}", "config.cicustom.user", "it has none"},
 		{config + "cicustom: {user: {vars: {a: b}}}", "config.cicustom.user.vars", "no snippet"},
 		{config + "cicustom: {user: {text: a, vars: {name: b}}}", "config.cicustom.user.vars.name", "choose another name"},

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"pve-operator/internal/pve/option"
 )
@@ -110,7 +109,7 @@ func (r *reader) shutdown(root *node) Shutdown {
 	var s Shutdown
 	for field, n := range r.fields(root, "timeout", "force") {
 		if field == "timeout" {
-			s.Timeout = r.durationFrom(n, time.Second)
+			s.Timeout = r.positiveDuration(n)
 		} else {
 			s.Force = r.boolean(n)
 		}

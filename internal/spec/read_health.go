@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
-	"time"
 
 	"pve-operator/internal/pve/option"
 )
@@ -38,7 +37,7 @@ func (r *reader) health(root *node, guestType option.GuestType) Health {
 				r.failKey(n, noAgent)
 			}
 		case "timeout":
-			h.Timeout = r.durationFrom(n, time.Second)
+			h.Timeout = r.positiveDuration(n)
 		}
 	}
 	return h

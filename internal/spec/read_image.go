@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"path"
 	"strings"
-	"time"
 
 	"pve-operator/internal/image"
 )
@@ -97,7 +96,7 @@ func (r *reader) imageSource(root *node, i *Image) *ImageSource {
 		case "key":
 			r.imageKey(n, i)
 		case "every":
-			s.Every = r.durationFrom(n, time.Second)
+			s.Every = r.positiveDuration(n)
 		}
 	}
 	r.require(root, "url", "give the address to download the image from")

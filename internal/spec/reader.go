@@ -198,7 +198,8 @@ func (r *reader) integer(n *node, low, high int) int {
 
 func (r *reader) duration(n *node) time.Duration { return parsed(r, n, parseDuration) }
 
-func (r *reader) durationFrom(n *node, least time.Duration) time.Duration {
+func (r *reader) positiveDuration(n *node) time.Duration {
+	const least = time.Second
 	return parsed(r, n, func(text string) (time.Duration, error) {
 		d, err := parseDuration(text)
 		if err == nil && d < least {

@@ -119,10 +119,12 @@ func (s *Set) Without(refs ...Ref) *Set {
 			fleet.Members = slices.DeleteFunc(slices.Clone(fleet.Members), func(member Ref) bool { return member == ref })
 			set.Fleets[fleet.Ref] = &fleet
 		}
-		if ref.Kind == KindImage {
+		switch ref.Kind {
+		case KindImage:
 			delete(set.Images, ref.Name)
-		} else if ref.Kind == KindDisk {
+		case KindDisk:
 			delete(set.Disks, ref.Name)
+		default:
 		}
 		delete(set.Guests, ref)
 		delete(set.Fleets, ref)

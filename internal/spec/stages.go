@@ -39,7 +39,7 @@ func (r *reader) upstream(root *node) (u Upstream) {
 		if field == "image" {
 			u.Image = r.name(n, documentName)
 		} else {
-			u.After = r.durationFrom(n, time.Second)
+			u.After = r.positiveDuration(n)
 		}
 	}
 	r.require(root, "image", "name the Image whose files this one takes")

@@ -43,7 +43,7 @@ func (c *Controller) Preview(doc *spec.Image) supply.Choice {
 
 func (c *Controller) untested(doc *spec.Image) supply.Choice {
 	if doc.From.Image != "" {
-		return promotion.Promoted(doc, c.state.Image(doc.Name))
+		return promotion.WithOrigins(promotion.Promoted(doc, c.state.Image(doc.Name)), c.Choose(doc.From.Image))
 	}
 	return c.catalog.Choose(doc.Name)
 }

@@ -42,8 +42,9 @@ func (c Context) followBootDisks() *step.Outcome {
 	if !c.swapsDisks() {
 		return nil
 	}
-	g, found, sure := c.Have, *c.Op, true
+	g, found := c.Have, *c.Op
 	if stayed := c.Op.Node == g.Node || c.Op.Node == ""; (!stayed || !c.idsFit()) && (!c.IsShared(found.Old.Volume) || !c.IsShared(found.New.Volume)) {
+		var sure bool
 		if found, sure = c.findBootDisks(); !sure && !stayed {
 			return c.lostTrack("%s was migrated during its %s, which renamed its volumes", g, c.Op.Type)
 		} else if !sure || (stayed && g.IsContainer()) {

@@ -28,6 +28,16 @@ func Promoted(doc *spec.Image, record stored.Image) (choice supply.Choice) {
 	return choice
 }
 
+// WithOrigins adds to promoted files what the Image upstream knows of them.
+func WithOrigins(choice, upstream supply.Choice) supply.Choice {
+	for i, file := range choice.Candidates {
+		if at := slices.IndexFunc(upstream.Candidates, func(origin supply.Candidate) bool { return origin.Digest == file.Digest }); at >= 0 {
+			choice.Candidates[i].Nodes, choice.Candidates[i].Trust = upstream.Candidates[at].Nodes, upstream.Candidates[at].Trust
+		}
+	}
+	return choice
+}
+
 // Of returns the promotion of a file.
 func Of(file supply.Candidate, at time.Time, why string) stored.Promotion {
 	return stored.Promotion{Digest: file.Digest, File: file.File, Use: file.Use, VirtualSize: file.VirtualSize, Why: why, At: at}

@@ -34,10 +34,10 @@ func (s site) editStored(config map[string]any) {
 	ctx := s.T.Context()
 	opened, err := store.Open(ctx, s.Conn, store.Options{})
 	s.Must(err)
-	table := store.NewTable[map[string]map[string]any](opened, "documents", 1)
+	table := store.NewTable[map[string]any](opened, "documents", 1)
 	records, err := table.All(ctx)
 	s.Must(err)
-	maps.Copy(records["VM/web"]["document"]["config"].(map[string]any), config)
+	maps.Copy(records["VM/web"]["document"].(map[string]any)["config"].(map[string]any), config)
 	s.Must(table.Put(ctx, "VM/web", records["VM/web"]))
 	s.Restart()
 }

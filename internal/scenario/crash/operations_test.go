@@ -290,7 +290,8 @@ func withSnapshots(noun, ref, documents, volume string, good, broken file, runs 
 
 // trying has the Image of a guest tested in a Profile like it.
 func trying(noun, ref, document string, f file, system string, runs func(string) map[string]string) operation {
-	tested := strings.Replace(images, "match: "+f.name[:strings.Index(f.name, "-")], "test: {profile: trial}\nmatch: "+f.name[:strings.Index(f.name, "-")], 1)
+	stem, _, _ := strings.Cut(f.name, "-")
+	tested := strings.Replace(images, "match: "+stem, "test: {profile: trial}\nmatch: "+stem, 1)
 	profile := regexp.MustCompile(`kind: \w+\nname: \w+`).ReplaceAllString(document, "kind: Profile\nname: trial")
 	return operation{name: "test " + noun, before: tested + profile + document, image: f, ends: only(ref, status.Converged), holds: runs(system)}
 }

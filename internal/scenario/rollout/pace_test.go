@@ -157,10 +157,9 @@ func TestTheNextDiskIsPreparedWhileOneGuestIsChecked(t *testing.T) {
 		if prepared := len(f.helpers()); prepared != 2 {
 			t.Errorf("%d disks are copied while the first guest is checked, want its own and the next", prepared)
 		}
-		for _, ref := range without(refs, first) {
-			if s := f.Status(ref); s.Reason == status.AwaitingTurn {
-				f.wantWords(s, first)
-			}
+		// Each names the guest at work, or the one before it in the order if that waits too.
+		for i, ahead := range []string{first, first, refs[2]} {
+			f.wantWords(f.Await(refs[i+1], status.AwaitingTurn), ahead)
 		}
 		f.rolledOut(digest)
 		stops := f.stops(refs...)

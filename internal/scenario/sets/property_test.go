@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,16 +59,16 @@ type script struct {
 func pick[T any](p *script, items ...T) T { return items[p.random.IntN(len(items))] }
 
 func (p *script) documents(set string) string {
-	documents := images(set)
+	documents := []string{images(set)}
 	for range p.random.IntN(4) {
 		name := pick(p, "a", "b", "c", set+"-own")
-		documents += pick(p, vm(name, set), vm(name, set, "  cores: 2"), vm(name, set, "replicas: 2"), vm(name, set, "replicas: 1"), container(name, set),
-			disk(name)+vm(name, set, "  scsi2: {disk: "+name+"}"), disk(name), vm(name, set, "state: absent"), container(name, set, "state: absent"))
+		documents = append(documents, pick(p, vm(name, set), vm(name, set, "  cores: 2"), vm(name, set, "replicas: 2"), vm(name, set, "replicas: 1"), container(name, set),
+			disk(name)+vm(name, set, "  scsi2: {disk: "+name+"}"), disk(name), vm(name, set, "state: absent"), container(name, set, "state: absent")))
 	}
 	if p.random.IntN(6) == 0 {
-		documents += pick(p, p.reaching...)
+		documents = append(documents, pick(p, p.reaching...))
 	}
-	return documents
+	return strings.Join(documents, "")
 }
 
 func (p *script) step() {

@@ -42,6 +42,7 @@ func TestAFileIsPromotedWhenItsTimeIsUp(t *testing.T) {
 		}
 		s.pass(4 * time.Minute)
 		s.wantRunning(2, "db")
+		s.want("where its file is", fmt.Sprint(s.Status("image prod").Detail.Candidates[0].Nodes), "pve1")
 	})
 }
 

@@ -18,11 +18,12 @@ func (s site) tested(lines ...string) string {
 	return osImage("test: {profile: trial}") + s.document("Profile", "trial", "os", lines...)
 }
 
-func (s site) wantNoTestGuest(volumes int) {
+// wantNoTestGuest is for a site with one real guest.
+func (s site) wantNoTestGuest() {
 	s.T.Helper()
 	s.Until("the test guest is gone", func() bool { return !strings.Contains(s.Statuses(), " test-os-") })
-	if got := s.volumes(); len(got) != volumes {
-		s.T.Errorf("want %d volumes, got %v", volumes, got)
+	if got := s.volumes(); len(got) != 2 {
+		s.T.Errorf("want the two volumes of the real guest, got %v", got)
 	}
 }
 
@@ -30,12 +31,12 @@ func TestABadImageIsStoppedByItsTestAndAGoodOneFollows(t *testing.T) {
 	forBoth(t, func(s site) {
 		s.Apply(s.tested() + s.guest("db", "vmid: 200"))
 		s.Await(s.ref("db"), status.Converged)
-		s.wantNoTestGuest(2)
+		s.wantNoTestGuest()
 
 		bad := s.publish(2, s.broken)
 		failed := s.Await("image os", status.TestFailed)
 		s.want("the status", failed.Message, fmt.Sprintf(s.file, 2)+" failed its test: ")
-		s.wantNoTestGuest(2)
+		s.wantNoTestGuest()
 		s.Restart()
 		tasks := len(s.Sim.Tasks())
 		s.pass(time.Hour)
@@ -64,8 +65,8 @@ func TestATestGuestHasNothingOfARealGuest(t *testing.T) {
 		s.Mark("vm db", "scsi2", "rows")
 		name := "vm test-os-" + s.publish(2, s.broken).Prefix(8)
 		s.Until("it runs", func() bool { return s.Has(name) && s.Status(name).Power == "running" })
-		g, real := s.Guest(name), s.Guest("vm db")
-		if config := fmt.Sprint(g.Config); strings.Contains(config, "192.0.2.7") || strings.Contains(config, "00:00:07") || g.Config["onboot"] == "1" || g.Volumes["scsi2"] == "" || g.Volumes["scsi2"] == real.Volumes["scsi2"] {
+		g, db := s.Guest(name), s.Guest("vm db")
+		if config := fmt.Sprint(g.Config); strings.Contains(config, "192.0.2.7") || strings.Contains(config, "00:00:07") || g.Config["onboot"] == "1" || g.Volumes["scsi2"] == "" || g.Volumes["scsi2"] == db.Volumes["scsi2"] {
 			s.T.Errorf("the test guest has %s", config)
 		}
 		s.Await("image os", status.TestFailed)
@@ -78,7 +79,7 @@ func TestTroubleWithProxmoxIsNoVerdict(t *testing.T) {
 	run(t, vm, func(s site) {
 		s.Apply(s.tested() + s.guest("db"))
 		s.Await("vm db", status.Converged)
-		s.wantNoTestGuest(2)
+		s.wantNoTestGuest()
 		starts := pvesim.Matching("/status/start")
 		mend := s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
 			if starts(request) {
@@ -117,7 +118,7 @@ func TestALostStoreLeavesNoTestGuestAndTakesNoGuestBack(t *testing.T) {
 		s.RestartEmpty()
 		s.Apply(documents)
 		s.Await("image os", status.TestFailed)
-		if s.wantNoTestGuest(2); slices.Contains(s.stops(), "200") {
+		if s.wantNoTestGuest(); slices.Contains(s.stops(), "200") {
 			s.T.Error("the real guest was stopped")
 		}
 	})
@@ -135,7 +136,7 @@ func TestATestGuestThatSomeoneDestroysIsMadeAgain(t *testing.T) {
 		s.AsRoot(http.MethodDelete, strings.TrimSuffix(path, "/"))
 		s.Restart()
 		s.Await("image os", status.TestFailed)
-		s.wantNoTestGuest(2)
+		s.wantNoTestGuest()
 	})
 }
 
