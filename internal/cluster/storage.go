@@ -26,6 +26,11 @@ type StoredVolume struct {
 // Snapshots maps each of a guest's snapshots to its config.
 type Snapshots map[string]map[string]string
 
+// Holding returns the volume that a snapshot has in a slot, or "".
+func (s Snapshots) Holding(guest option.GuestType, name, slot string) string {
+	return (&Guest{Type: guest, Config: s[name]}).InForce(slot).Volume
+}
+
 // Pinning returns a snapshot that refers to a volume, or "".
 func (s Snapshots) Pinning(guest option.GuestType, volume string) string {
 	for _, name := range slices.Sorted(maps.Keys(s)) {

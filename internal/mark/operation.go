@@ -50,6 +50,8 @@ type Operation struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Rewind is set until the data is back as a snapshot has it, or that is given up.
 	Rewind *Rewind `json:"rewind,omitempty"`
+	// Rewound names that snapshot from then on.
+	Rewound string `json:"rewound,omitempty"`
 	// Unused are the unused keys that held other volumes when it began.
 	Unused []string `json:"unused,omitempty"`
 	// Others is a fingerprint of the ids of the guest's other volumes.

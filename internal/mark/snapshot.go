@@ -13,8 +13,9 @@ type Snapshot struct {
 	Name string `json:"name"`
 	// Taken is when that rebuild began.
 	Taken time.Time `json:"taken"`
-	// Disk is the boot disk in it, if that goes with it.
-	Disk string `json:"disk,omitempty"`
+	// Disk is the boot disk in it, which goes with it unless it is Kept as data.
+	Disk string `json:"disk"`
+	Kept bool   `json:"kept,omitempty"`
 	// Spent is true once it is only to be deleted.
 	Spent bool `json:"spent,omitempty"`
 }

@@ -204,7 +204,7 @@ func (c *Context) Previous() (latest *Previous) {
 		if origin := kept.Origin; origin != nil {
 			latest.Digest, latest.File = origin.Digest, origin.File
 		}
-		goes := g != c.Have || slices.ContainsFunc(g.Mark.Snapshots, func(s mark.Snapshot) bool { return s.Disk == d.Volume })
+		goes := g != c.Have || slices.ContainsFunc(g.Mark.Snapshots, func(s mark.Snapshot) bool { return s.Disk == d.Volume && !s.Kept })
 		if goes && !kept.IsData() && !c.Have.Mark.Boot.LacksCheck() {
 			latest.Until = kept.Since.Add(c.Want.KeepPreviousFor())
 		}

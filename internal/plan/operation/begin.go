@@ -44,11 +44,7 @@ func Open(d *diff.Diff, op mark.Operation) *mark.Mark {
 	op.Protected = g.IsProtected() && ((g.IsContainer() && op.Slot != "") || op.Rewind != nil || removesDrive(g, op.Reset))
 	m.Operation, m.Soak = &op, soakAfter(d, &op)
 	if op.Snapshot != "" {
-		taken := mark.Snapshot{Name: op.Snapshot, Taken: op.Started}
-		if !op.Old.IsData() {
-			taken.Disk = op.Old.Volume
-		}
-		m.Snapshots = append(m.Snapshots, taken)
+		m.Snapshots = append(m.Snapshots, mark.Snapshot{Name: op.Snapshot, Taken: op.Started, Disk: op.Old.Volume, Kept: op.Old.IsData()})
 	}
 	if m.Operations++; op.Failure == nil && (d.Asked(requestsServedBy[op.Type]...) || op.Rewind != nil) {
 		m.Served = d.Intent.Request.At
@@ -92,6 +88,12 @@ var (
 // Finish puts back what the operation set aside, and takes it out of the notes.
 func (c Context) Finish(failure *mark.Failure) *step.Outcome {
 	op, m := c.Op, c.Next.Clone()
+	if op.Rewound != "" && failure != nil {
+		failure = adding(failure, "its data was rewound to snapshot "+op.Rewound)
+	}
+	if failure == nil || op.Snapshot != "" { // After a rollback that failed, someone may ask again.
+		m.Spend(op.Rewound)
+	}
 	m.Operation, m.Failure = nil, failure
 	served := op.Running && op.Type != mark.Create
 	if failure == nil && served && op.Type != mark.Rollback {

@@ -22,7 +22,7 @@ var replace = Definition{
 		Stop.While(mustStop).OnFail(failUnstarted),
 		takeSnapshot.OnFail(failUnstarted),
 		rewind.OnFail(failUnstarted),
-		keepOptions.OnFail(GoOn),
+		keepOptions.OnFail(failKeep),
 		recordRewound,
 		resetOptions.While(mustStop).OnFail(failUnstarted),
 		resetBootOrder.While(mustStop).OnFail(failUnstarted),
@@ -57,7 +57,7 @@ var restart = Definition{
 	Forward: []Stage{
 		Stop.While(mustStop).OnFail(failUnstarted),
 		rewind.OnFail(failUnstarted),
-		keepOptions.OnFail(GoOn),
+		keepOptions.OnFail(failKeep),
 		recordRewound,
 		changeMedium.While(mustStop),
 		convergeStopped.While(mustStop),

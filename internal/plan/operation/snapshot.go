@@ -3,12 +3,14 @@ package operation
 import (
 	"cmp"
 	"maps"
+	"strings"
 	"time"
 
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 )
 
@@ -28,11 +30,8 @@ var (
 
 	recordRewound = Stage{Name: "recordRewound", Next: func(c Context) *step.Outcome {
 		name := c.Op.Rewind.Snapshot
-		return c.with(func(m *mark.Mark, op *mark.Operation) {
-			op.Rewind, op.Generation = nil, c.Have.ComingGeneration()
-			if m.Spend(name); op.Phase == mark.Undo {
-				op.Failure = adding(op.Failure, "its data was rewound to before the "+string(op.Type))
-			}
+		return c.with(func(_ *mark.Mark, op *mark.Operation) {
+			op.Rewind, op.Rewound, op.Generation = nil, name, c.Have.ComingGeneration()
 		}).Record("record that the data of %s is as in snapshot %s", c.Have, name)
 	}}.While(rewinds)
 )
@@ -88,6 +87,15 @@ func (c Context) tooLateToRewind() string {
 }
 
 const notRewound = "its data was not rewound, since "
+
+// failKeep has the guest come up all the same, and names what a person has to set again.
+func failKeep(c Context, failed *step.Outcome) *step.Outcome {
+	keys := strings.Join(option.Keys(c.Op.Rewind.Keep), ", ")
+	return c.with(func(_ *mark.Mark, op *mark.Operation) {
+		op.Rewind = &mark.Rewind{Snapshot: op.Rewind.Snapshot}
+		op.Failure = &mark.Failure{Reason: status.StepFailed, At: c.Stamp(), Message: keys + " went back with the snapshot, and could not be set again: " + c.Cause(failed)}
+	}).Record("record that %s has the options of its snapshot", c.Have)
+}
 
 func giveUpRewind(c Context, failed *step.Outcome) *step.Outcome {
 	return c.withoutRewind(c.Cause(failed))

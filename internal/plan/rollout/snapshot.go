@@ -29,10 +29,10 @@ func (w work) cannotSnapshot() *step.Outcome {
 func planRewind(d *diff.Diff) (mark.Operation, *step.Outcome) {
 	g, name, latest := d.Have, d.Intent.Request.Snapshot, d.Next.LatestSnapshot()
 	op, boot := mark.Operation{Type: mark.Restart, Running: shouldServe(d)}, g.InForce(d.Boot.Slot).Volume
-	if previous := d.WayBack(); previous != nil && previous.Holder == g && latest != nil && previous.Since.Equal(latest.Taken) {
+	snapshots, query := d.Snapshots(g)
+	if previous := d.WayBack(); previous != nil && previous.Holder == g && previous.ID == snapshots.Holding(g.Type, name, d.Boot.Slot) {
 		op, boot = rollbackTo(d, previous), previous.ID
 	}
-	snapshots, query := d.Snapshots(g)
 	cause := snapshot.Obstacle(&d.Context, snapshots, name, d.Boot.Slot, boot)
 	if latest == nil || latest.Name != name {
 		cause = "snapshot " + name + " is no longer the one to go back to"
@@ -74,9 +74,9 @@ func ExpireSnapshots(d *diff.Diff) *step.Outcome {
 	return o
 }
 
-// tidying makes a note of a wait, which must not keep the guest from being ready.
+// tidying makes a note of a wait, which must not keep the guest from being ready. A lock that a task of ours left does.
 func tidying(d *diff.Diff, o *step.Outcome) *step.Outcome {
-	if o = d.Admit(o.Because(status.Updating, "tidying up after a rebuild")); !o.Decides() || o.Runs() {
+	if o = d.Admit(o.Because(status.Updating, "tidying up after a rebuild")); !o.Decides() || o.Runs() || d.Have.Config["lock"] == "snapshot-delete" {
 		return o
 	}
 	return (&step.Outcome{Report: o.Report}).Noting("a snapshot or its boot disk is not tidied up yet: %s", o.Message)

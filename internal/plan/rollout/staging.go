@@ -136,7 +136,7 @@ func Tidy(d *diff.Diff) *step.Outcome {
 	for _, record := range d.Next.Volumes {
 		switch {
 		case record.Name != mark.PreviousPrefix+record.ID:
-		case slices.ContainsFunc(d.Next.Snapshots, func(s mark.Snapshot) bool { return s.Disk == record.ID }) && !record.Inferred:
+		case slices.ContainsFunc(d.Next.Snapshots, func(s mark.Snapshot) bool { return s.Disk == record.ID && !s.Kept }) && !record.Inferred:
 		case record.Inferred:
 			report = report.Noting("%s is probably an earlier boot disk, but someone migrated the guest or changed its volumes while that was detached; "+
 				"look at what it holds before: pvectl delete volume %[1]s", record.ID)

@@ -25,7 +25,7 @@ func Until(c *guest.Context, s mark.Snapshot) time.Time {
 func Expire(c *guest.Context) *step.Outcome {
 	return drop(c, func(s mark.Snapshot) bool {
 		until := Until(c, s)
-		replaced := c.Next.LatestSnapshot().Name != s.Name && (c.Next.Previous == nil || !c.Next.Previous.Since.Equal(s.Taken))
+		replaced := c.Next.LatestSnapshot().Name != s.Name && (c.Next.Previous == nil || c.Next.Previous.Volume != s.Disk)
 		return !until.IsZero() && (replaced || !c.Now.Before(until))
 	})
 }
@@ -54,7 +54,7 @@ func drop(c *guest.Context, isDue func(mark.Snapshot) bool) *step.Outcome {
 		}
 		return record(c, func(m *mark.Mark) {
 			m.Spend(s.Name)
-			if disk := c.Next.Record(mark.PreviousPrefix + s.Disk); disk != nil && s.Disk != "" && disk.ID == s.Disk {
+			if disk := c.Next.Record(mark.PreviousPrefix + s.Disk); disk != nil && !s.Kept && disk.ID == s.Disk {
 				// The snapshot has kept that id from naming anything else until now.
 				if _, pinned := (&cluster.Guest{Type: g.Type, Config: snapshots[s.Name]}).Find(s.Disk); pinned {
 					m.Freeing = proof.Freeing(g, s.Disk)

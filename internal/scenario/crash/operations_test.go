@@ -42,6 +42,8 @@ type operation struct {
 	replicated int
 	// stopped is a guest that must not be started.
 	stopped string
+	// tests is true if its Image has a test, which a lost store makes again.
+	tests bool
 }
 
 type file struct{ name, text string }
@@ -276,7 +278,7 @@ func withSnapshots(noun, ref, documents, volume string, good, broken file, runs 
 	kept := snapshotting("true", documents)
 	operations := []operation{
 		{name: "snapshot and replace " + noun, before: kept, image: good, ends: only(ref, status.Converged), holds: runs("system 2")},
-		{name: "undo and rewind " + noun, before: snapshotting("rewind", documents), image: broken, ends: only(ref, status.RolledBack), holds: runs("system 1")},
+		{name: "undo and rewind " + noun, before: snapshotting("rewind\nkeepPrevious: 0s", documents), image: broken, ends: only(ref, status.RolledBack), holds: runs("system 1")},
 		{name: "roll back and rewind " + noun, before: kept, prepare: later(good), command: rewind, ends: only(ref, status.Outdated), holds: rewound},
 		{name: "rewind " + noun, before: kept, prepare: later(broken), command: rewind, ends: only(ref, status.RolloutHalted), holds: rewound},
 		{name: "expire the snapshot of a " + noun, before: kept, prepare: updatedTo(good), apply: strings.Replace(strings.TrimPrefix(kept, images), "config:", "keepPrevious: 0s\nconfig:", 1),
@@ -293,7 +295,7 @@ func trying(noun, ref, document string, f file, system string, runs func(string)
 	stem, _, _ := strings.Cut(f.name, "-")
 	tested := strings.Replace(images, "match: "+stem, "test: {profile: trial}\nmatch: "+stem, 1)
 	profile := regexp.MustCompile(`kind: \w+\nname: \w+`).ReplaceAllString(document, "kind: Profile\nname: trial")
-	return operation{name: "test " + noun, before: tested + profile + document, image: f, ends: only(ref, status.Converged), holds: runs(system)}
+	return operation{name: "test " + noun, tests: true, before: tested + profile + document, image: f, ends: only(ref, status.Converged), holds: runs(system)}
 }
 
 var operations = slices.Concat(plainOperations,

@@ -219,7 +219,7 @@ func (tr *trial) latestDocuments() string {
 }
 
 // remains matches what status says of a volume or guest that a person has to remove.
-var remains = regexp.MustCompile(`could not leave the guest|half made|rescan`)
+var remains = regexp.MustCompile(`could not leave the guest|half made|rescan|could not be set again`)
 
 // lookAfterFailure lets the orchestrator give up, which must leave all safe, and
 // then does what its status asks. It reports whether the trial can go on.
@@ -326,7 +326,7 @@ func (tr *trial) compare(got, want outcome) {
 	if lines := difference(got.picture, want.picture); lines != "" && !tr.toldOfRemains {
 		tr.T.Errorf("the cluster differs from that of the unharmed run:\n%s", lines)
 	}
-	if slices.Contains(got.harms, refuse) || slices.Contains(got.harms, killTask) {
+	if slices.Contains(got.harms, refuse) || slices.Contains(got.harms, killTask) || (tr.tests && slices.Contains(got.harms, loseStore)) {
 		return // The operation may have been undone and begun again.
 	}
 	if got.imports != want.imports {

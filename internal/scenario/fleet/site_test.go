@@ -180,3 +180,8 @@ func (s site) wantOneAtATime(each time.Duration, types ...string) {
 		}
 	}
 }
+
+func TestMain(m *testing.M) {
+	rig.UnderRaceRunOnly("AScaleInKeeps", "ADrainMovesGuests", "FirstStartsKeep", "FewestSiblings")
+	m.Run()
+}

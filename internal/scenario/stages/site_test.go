@@ -129,3 +129,8 @@ func (s site) volumes() (ids []string) {
 	}
 	return ids
 }
+
+func TestMain(m *testing.M) {
+	rig.UnderRaceRunOnly("ABadImageIsStopped", "CanariesGoFirst", "WithoutAfter")
+	m.Run()
+}
