@@ -24,6 +24,9 @@ var scenarios = []struct {
 	{"vm-volumes", vmVolumes},
 	{"vm-recreate", vmRecreate},
 	{"vm-keep-data", vmKeepData},
+	{"vm-snapshot", func(s *scenario) { snapshot(s, s.vm("a")) }},
+	{"vm-rewind", func(s *scenario) { rewind(s, s.vm("a")) }},
+	{"vm-no-snapshot", func(s *scenario) { noSnapshot(s, s.vm("a")) }},
 	{"disk-handover", diskHandover},
 	{"disk-detached", diskFromDetachedVolume},
 	{"disk-orphan", diskFromOrphan},
@@ -32,6 +35,9 @@ var scenarios = []struct {
 	{"ct-replace", containerReplace},
 	{"ct-recreate", containerRecreate},
 	{"ct-adopt", containerAdopt},
+	{"ct-snapshot", func(s *scenario) { snapshot(s, s.container()) }},
+	{"ct-rewind", func(s *scenario) { rewind(s, s.container()) }},
+	{"ct-no-snapshot", func(s *scenario) { noSnapshot(s, s.container()) }},
 }
 
 func TestAcceptance(t *testing.T) {
@@ -62,6 +68,9 @@ func TestAcceptance(t *testing.T) {
 		})
 	}
 	_ = group.Wait()
+	// These have the range to themselves.
+	in.play(ctx, t, "vm-test", func(s *scenario) { testGuest(s, s.vm("a")) })
+	in.play(ctx, t, "ct-test", func(s *scenario) { testGuest(s, s.container()) })
 	// These measure time, so each has the node to itself.
 	in.play(ctx, t, "vm-downtime", func(s *scenario) { downtime(s, s.vm("a")) })
 	in.play(ctx, t, "ct-downtime", func(s *scenario) { downtime(s, s.container()) })

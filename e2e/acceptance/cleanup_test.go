@@ -76,10 +76,7 @@ func (a *admin) guests(ctx context.Context) ([]pve.Guest, error) {
 
 func (a *admin) volumes(ctx context.Context) ([]pve.Volume, error) {
 	var found []pve.Volume
-	for _, storage := range slices.Compact([]string{a.site.storage, a.site.otherStorage}) {
-		if storage == "" {
-			continue
-		}
+	for _, storage := range a.site.storages() {
 		volumes, err := a.Volumes(ctx, a.site.node, storage, 0)
 		if err != nil {
 			return nil, err

@@ -69,6 +69,25 @@ func (s *scenario) container() *guest {
 	return g
 }
 
+// dataSlot is where addData puts its volume.
+func (g *guest) dataSlot() string {
+	if g.address.Type == option.Container {
+		return "mp0"
+	}
+	return "scsi1"
+}
+
+// addData gives the document a data volume that a migrating release can write to.
+func (g *guest) addData(storage string) {
+	if g.address.Type == option.Container {
+		g.config["mp0"] = "{storage: " + storage + ", size: 16M, mp: /mnt/data}"
+		return
+	}
+	// The firmware knows only the disks in the boot order, and never flushes a qcow2 file's tables.
+	g.config["boot"] = "order=scsi0;scsi1"
+	g.config["scsi1"] = "{storage: " + storage + ", size: 8M, cache: writethrough}"
+}
+
 func (g *guest) ref() string { return g.kind + "/" + g.name }
 
 func (g *guest) yaml() string {

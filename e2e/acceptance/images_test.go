@@ -17,12 +17,15 @@ import (
 
 // The images are made here, so a run downloads nothing and its guests boot in moments.
 
+// quality is a set of what a release does beside booting.
 type quality int
 
 const (
-	good quality = iota
+	good quality = 0
 	// broken boots, and powers off.
-	broken
+	broken quality = 1
+	// migrating first writes its own marker to the guest's data volume.
+	migrating quality = 2
 )
 
 // imageFamily is the document of an Image.
@@ -32,6 +35,8 @@ type imageFamily struct {
 	guestType option.GuestType
 	releases  int
 	latest    release
+	// testProfile is empty if its files are not tested.
+	testProfile string
 }
 
 // release is one file of an imageFamily.
@@ -44,7 +49,11 @@ type release struct {
 func (f *imageFamily) ref() string { return "image/" + f.name }
 
 func (f *imageFamily) yaml() string {
-	return fmt.Sprintf("kind: Image\nname: %s\nstorage: %s\nmatch: %s\n", f.name, f.s.imageStorage, f.file("*"))
+	text := fmt.Sprintf("kind: Image\nname: %s\nstorage: %s\nmatch: %s\n", f.name, f.s.imageStorage, f.file("*"))
+	if f.testProfile != "" {
+		text += "test: {profile: " + f.testProfile + "}\n"
+	}
+	return text
 }
 
 func (f *imageFamily) file(version string) string {
@@ -58,8 +67,13 @@ func (f *imageFamily) file(version string) string {
 // release uploads the next version, as a person does in the web UI.
 func (f *imageFamily) release(q quality) release {
 	f.s.Helper()
+	return f.releaseMarked(q, newMarker())
+}
+
+func (f *imageFamily) releaseMarked(q quality, m marker) release {
+	f.s.Helper()
 	f.releases++
-	name, m := f.file(fmt.Sprint(f.releases)), newMarker()
+	name := f.file(fmt.Sprint(f.releases))
 	content, data := "import", bootDisk(m, q)
 	if f.guestType == option.Container {
 		content, data = "vztmpl", f.s.template(m, q)
@@ -81,7 +95,7 @@ func (g *guest) rollOut() release {
 }
 
 func simulatorWords(q quality) string {
-	if q == broken {
+	if q&broken != 0 {
 		return pvesim.WordCrash
 	}
 	return ""
@@ -104,7 +118,13 @@ var (
 		0xba, 0x00, 0x06, 0xfb, // mov dx, 0x600; sti
 		0xf4, 0xed, 0xf6, 0xc4, 0x01, 0x74, 0xf9, // hlt; in ax, dx; test ah, 1; jz back to hlt
 	}
-	powerOff = []byte{
+	migrate = []byte{
+		0x31, 0xc0, 0x8e, 0xd8, 0x52, 0xb2, 0x81, // xor ax, ax; mov ds, ax; push dx; mov dl, 0x81: the second disk
+		0xbe, 0x10, 0x7d, 0xb8, 0x00, 0x43, 0xcd, 0x13, 0x5a, // mov si, 0x7d10; mov ax, 0x4300; int 0x13; pop dx
+	}
+	// migrateRequest, at 0x7d10, is the boot sector itself to sector 1.
+	migrateRequest = []byte{0x10, 0, 1, 0, 0, 0x7c, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0}
+	powerOff       = []byte{
 		0xba, 0x04, 0x06, 0xb8, 0x00, 0x20, 0xef, // out 0x604, 0x2000
 		0xf4, 0xeb, 0xfd, // hlt, for ever
 	}
@@ -112,11 +132,15 @@ var (
 
 func bootDisk(m marker, q quality) []byte {
 	disk := make([]byte, option.MiB)
-	copy(disk, slices.Concat(writeToDisk, awaitPowerButton, powerOff))
-	copy(disk[0x100:], writeRequest)
-	if q == broken {
-		copy(disk, powerOff)
+	code := slices.Concat(writeToDisk, awaitPowerButton, powerOff)
+	if q&broken != 0 {
+		code = powerOff
 	}
+	if q&migrating != 0 {
+		code = slices.Concat(migrate, code)
+	}
+	copy(disk, code)
+	copy(disk[0x100:], slices.Concat(writeRequest, migrateRequest, []byte(m)))
 	copy(disk[510:], "\x55\xaa"+string(m)+simulatorWords(q))
 	return disk
 }
@@ -136,8 +160,11 @@ func (s *scenario) template(m marker, q quality) []byte {
 		s.must(err)
 	}
 	add("etc/motd", []byte(m))
-	if q == broken {
+	if q&broken != 0 {
 		add("etc/broken", []byte(simulatorWords(q)))
+	}
+	if q&migrating != 0 {
+		add("etc/migrating", []byte(m))
 	}
 	if s.simulator == nil {
 		program, err := os.ReadFile(filepath.Join(s.programs, "guestinit"))

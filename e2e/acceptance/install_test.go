@@ -46,6 +46,7 @@ func install(t *testing.T, a *admin) *installation {
 		"init", "--pve-url", here.url, "--pve-ca-file", here.caFile, "--admin-token-file", adminToken,
 		"--installation", here.name(), "--pool", here.name(), "--nats-listen", natsAddress,
 		"--config-dir", dir, "--state-dir", filepath.Join(dir, "state"),
+		"--allow", "snapshot",
 		"--pve-dir=", // On a node, init would replace the credentials of the node's own agent.
 	}
 	if here.limited {

@@ -6,10 +6,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"pve-operator/internal/pve"
 	"pve-operator/internal/pve/option"
 )
 
@@ -142,13 +143,15 @@ func (g *guest) holds(slot string, want marker) {
 // freed checks that a volume is gone.
 func (s *scenario) freed(volume string) {
 	s.Helper()
-	storage, _, _ := strings.Cut(volume, ":")
-	owner, _ := option.OwnerOf(volume)
-	volumes, err := s.admin.Volumes(s.ctx, s.node, storage, owner)
-	s.must(err)
-	for _, v := range volumes {
-		if v.ID == volume {
-			s.Fatalf("%s is still there", volume)
-		}
+	if s.isStored(volume) {
+		s.Fatalf("%s is still there", volume)
 	}
+}
+
+func (s *scenario) isStored(volume string) bool {
+	s.Helper()
+	owner, _ := option.OwnerOf(volume)
+	volumes, err := s.admin.Volumes(s.ctx, s.node, option.StorageOf(volume), owner)
+	s.must(err)
+	return slices.ContainsFunc(volumes, func(v pve.Volume) bool { return v.ID == volume })
 }

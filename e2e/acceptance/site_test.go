@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,8 +29,10 @@ type site struct {
 	vmids       vmids
 	// otherStorage is empty if nothing is to be moved between storages.
 	storage, otherStorage, imageStorage string
-	bridge                              string
-	programs                            string
+	// snapshotStorage is for the guests of which storage takes no snapshot, and may be empty.
+	snapshotStorage string
+	bridge          string
+	programs        string
 	// limited gives the orchestrator rights on the run's own pool only.
 	limited bool
 	// allowSystem gives it Sys.Modify, which a privileged container needs.
@@ -46,6 +49,16 @@ type site struct {
 
 // name is that of the installation, its pool and its image files.
 func (s site) name() string { return "acceptance-" + strconv.Itoa(s.vmids.first) }
+
+// storages returns those that may hold the guests' volumes.
+func (s site) storages() (names []string) {
+	for _, name := range []string{s.storage, s.otherStorage, s.snapshotStorage} {
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
 
 // vmids is the caller's range. The first half is for guests, and a quarter each
 // for holders and staging guests.
@@ -113,22 +126,23 @@ func realSite(s *settings) (site, error) {
 	s.errs = append(s.errs, err)
 	pveDir := s.optional("PVE_DIR", "/etc/pve")
 	here := site{
-		url:          s.required("URL"),
-		token:        pve.Token(s.required("TOKEN")),
-		vmids:        parsed(s, "VMIDS", s.required("VMIDS"), parseVMIDs),
-		storage:      s.required("STORAGE"),
-		imageStorage: s.required("IMAGE_STORAGE"),
-		otherStorage: s.optional("OTHER_STORAGE", ""),
-		bridge:       s.optional("BRIDGE", "vmbr0"),
-		node:         s.optional("NODE", host),
-		pveDir:       pveDir,
-		caFile:       s.optional("CA_FILE", filepath.Join(pveDir, "pve-root-ca.pem")),
-		programs:     filepath.Dir(self), // "make acceptance" puts them beside the test.
-		limited:      parsed(s, "LIMIT_TO_POOL", s.optional("LIMIT_TO_POOL", "0"), strconv.ParseBool),
-		allowSystem:  parsed(s, "ALLOW_SYSTEM", s.optional("ALLOW_SYSTEM", "0"), strconv.ParseBool),
-		stayUp:       parsed(s, "BOOT_TIME", s.optional("BOOT_TIME", "10s"), time.ParseDuration),
-		patience:     parsed(s, "TIMEOUT", s.optional("TIMEOUT", "5m"), time.ParseDuration),
-		parallel:     max(1, parsed(s, "PARALLEL", s.optional("PARALLEL", "3"), strconv.Atoi)),
+		url:             s.required("URL"),
+		token:           pve.Token(s.required("TOKEN")),
+		vmids:           parsed(s, "VMIDS", s.required("VMIDS"), parseVMIDs),
+		storage:         s.required("STORAGE"),
+		imageStorage:    s.required("IMAGE_STORAGE"),
+		otherStorage:    s.optional("OTHER_STORAGE", ""),
+		snapshotStorage: s.optional("SNAPSHOT_STORAGE", ""),
+		bridge:          s.optional("BRIDGE", "vmbr0"),
+		node:            s.optional("NODE", host),
+		pveDir:          pveDir,
+		caFile:          s.optional("CA_FILE", filepath.Join(pveDir, "pve-root-ca.pem")),
+		programs:        filepath.Dir(self), // "make acceptance" puts them beside the test.
+		limited:         parsed(s, "LIMIT_TO_POOL", s.optional("LIMIT_TO_POOL", "0"), strconv.ParseBool),
+		allowSystem:     parsed(s, "ALLOW_SYSTEM", s.optional("ALLOW_SYSTEM", "0"), strconv.ParseBool),
+		stayUp:          parsed(s, "BOOT_TIME", s.optional("BOOT_TIME", "10s"), time.ParseDuration),
+		patience:        parsed(s, "TIMEOUT", s.optional("TIMEOUT", "5m"), time.ParseDuration),
+		parallel:        max(1, parsed(s, "PARALLEL", s.optional("PARALLEL", "3"), strconv.Atoi)),
 	}
 	for name := range s.unread {
 		s.errs = append(s.errs, fmt.Errorf("%s%s is no setting", prefix, name))
@@ -167,7 +181,7 @@ func simulatedSite(t *testing.T) site {
 	here := site{
 		url: cluster.URL(), caFile: filepath.Join(dir, "ca.pem"), token: pve.Token(cluster.Token(pvesim.AdminToken)),
 		node: "pve1", vmids: vmids{9000, 9000 + fewestVMIDs - 1},
-		storage: *simulatedStorage, otherStorage: "fast", imageStorage: "local", bridge: "vmbr0",
+		storage: *simulatedStorage, otherStorage: "fast", snapshotStorage: "local-zfs", imageStorage: "local", bridge: "vmbr0",
 		programs: sandboxtest.Programs(t), stayUp: time.Second, patience: sandboxtest.Patience, parallel: len(scenarios),
 		allowSystem: *simulatedSystem, simulator: cluster,
 	}

@@ -16,6 +16,10 @@ import (
 const sigHalt = syscall.Signal(37)
 
 func main() {
+	if marker, err := os.ReadFile("/etc/migrating"); err == nil {
+		// In place, so that the volume's bytes keep no copy of the old marker.
+		write("/mnt/data", 0, string(marker))
+	}
 	if _, err := os.Stat("/etc/broken"); err == nil {
 		time.Sleep(time.Second) // Proxmox is to report a good start.
 		os.Exit(1)
@@ -26,7 +30,7 @@ func main() {
 		folders, _ := filepath.Glob("/mnt/*")
 		for _, folder := range folders {
 			if device(folder) != device("/") {
-				mark(folder)
+				write(folder, os.O_CREATE|os.O_EXCL, "<marker "+rand.Text()+">")
 			}
 		}
 		select {
@@ -43,11 +47,11 @@ func device(path string) uint64 {
 	return info.Dev
 }
 
-// mark ignores errors: the test misses the marker, and says so.
-func mark(folder string) {
-	file, err := os.OpenFile(filepath.Join(folder, "marker"), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_SYNC, 0o644)
+// write ignores errors: the test misses the marker, and says so.
+func write(folder string, flags int, marker string) {
+	file, err := os.OpenFile(filepath.Join(folder, "marker"), os.O_WRONLY|os.O_SYNC|flags, 0o644)
 	if err == nil {
-		_, _ = file.WriteString("<marker " + rand.Text() + ">")
+		_, _ = file.WriteString(marker)
 		_ = file.Close()
 	}
 }
