@@ -184,7 +184,8 @@ func (a snapshotAPI) remove(c *Cluster, r *request) (any, error) {
 			}
 			err := c.eachAttached(g, snapshot, func(v *volume) error {
 				v.dropSnapshot(name)
-				return f.keepIfLoose(g, v)
+				_, err := f.addUnused(v.id()) // Whoever owns it. The save drops the entries of attached volumes.
+				return err
 			})
 			if err != nil && !r.params.flag("force") {
 				return err
@@ -192,15 +193,6 @@ func (a snapshotAPI) remove(c *Cluster, r *request) (any, error) {
 			return g.driver().save(c, g, f)
 		})
 	}), nil
-}
-
-// keepIfLoose lists an owned volume as unused if the config does not name it.
-func (f *guestFile) keepIfLoose(g *guest, v *volume) (err error) {
-	named := slices.ContainsFunc(g.driver().disks(f.config), func(d disk) bool { return d.volid == v.id() })
-	if !named && v.owner == g.id {
-		_, err = f.addUnused(v.id())
-	}
-	return err
 }
 
 func (a snapshotAPI) rollBack(c *Cluster, r *request) (any, error) {
@@ -223,10 +215,11 @@ func (a snapshotAPI) rollBack(c *Cluster, r *request) (any, error) {
 	}), nil
 }
 
-// restoreSnapshot keeps the notes and the unused entries, and adds to those the disks that came later.
+// restoreSnapshot keeps the notes and the unused entries, and adds to those the disks that
+// came later, whoever owns them. Pending changes are lost.
 func (c *Cluster) restoreSnapshot(g *guest, name string) error {
 	f := g.edit()
-	f.config = g.snapshots[name].clone()
+	f.config, f.pending, f.deletes = g.snapshots[name].clone(), params{}, map[string]bool{}
 	delete(f.config, "snaptime")
 	delete(f.config, "description")
 	f.config["parent"] = name
@@ -239,8 +232,9 @@ func (c *Cluster) restoreSnapshot(g *guest, name string) error {
 		f.config["vmgenid"] = c.newUUID()
 	}
 	for _, d := range g.driver().disks(g.config) {
-		if v := c.ownedVolume(g, d.volid); v != nil && !d.cdrom {
-			if err := f.keepIfLoose(g, v); err != nil {
+		stays := slices.ContainsFunc(g.driver().disks(g.snapshots[name]), func(then disk) bool { return then.volid == d.volid })
+		if _, err := c.volume(g.node, d.volid); err == nil && !d.cdrom && !stays {
+			if _, err := f.addUnused(d.volid); err != nil {
 				return err
 			}
 		}

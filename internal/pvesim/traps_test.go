@@ -63,6 +63,37 @@ func TestRollbackRewindsAForeignVolumeToo(t *testing.T) {
 	})
 }
 
+func TestASnapshotLeavesAForeignVolumeAsUnused(t *testing.T) {
+	simulate(t, pvesim.Options{}, func(t *testing.T, b bench) {
+		const foreign = "data:900/vm-900-db.qcow2"
+		check(t, b.Seed(pvesim.Seed{VMID: 900, Config: "scsi0: " + foreign + ",size=1G", Volumes: true}))
+		b.must("POST", vms, "vmid", "100", "scsi0", "data:1,format=qcow2")
+		b.must("POST", vm100+"/snapshot", "snapname", "without")
+		b.must("PUT", vm100+"/config", "scsi1", foreign)
+		b.must("POST", vm100+"/snapshot", "snapname", "with")
+		b.must("POST", vm100+"/snapshot/without/rollback")
+		equal(t, "unused0 after the rollback", b.guest(100).Config["unused0"], foreign)
+
+		b.must("PUT", vm100+"/config", "scsi1", foreign)
+		b.must("PUT", vm100+"/config", "delete", "scsi1")
+		b.must("DELETE", vm100+"/snapshot/with")
+		equal(t, "unused0, which scsi0 took for a moment", b.guest(100).Config["unused0"], "")
+		equal(t, "unused1 after the delete", b.guest(100).Config["unused1"], foreign)
+	})
+}
+
+func TestRollbackDropsPendingChanges(t *testing.T) {
+	simulate(t, pvesim.Options{}, func(t *testing.T, b bench) {
+		b.must("POST", vms, "vmid", "100", "scsi0", "data:1,format=qcow2", "cores", "2")
+		b.must("POST", vm100+"/snapshot", "snapname", "before")
+		b.must("POST", vm100+"/status/start")
+		b.must("PUT", vm100+"/config", "cores", "3")
+		b.must("POST", vm100+"/snapshot/before/rollback")
+		b.must("POST", vm100+"/status/start")
+		equal(t, "cores", b.guest(100).Config["cores"], "2")
+	})
+}
+
 func TestAGuestObeysTheWordsOnItsBootVolume(t *testing.T) {
 	for words, test := range map[string]func(*testing.T, bench){
 		"healthy": func(t *testing.T, b bench) {
