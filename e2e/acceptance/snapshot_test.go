@@ -152,6 +152,9 @@ func (g *guest) createWithSnapshots() marker {
 	storage := s.storageOfType(types...)
 	s.step("create, on storage " + storage)
 	g.addData(storage)
+	if g.address.Type == option.VM {
+		g.config["ide0"], g.config["ciuser"] = "{cloudinit: "+storage+"}", "admin"
+	}
 	g.config[g.bootSlot] = strings.Replace(g.config[g.bootSlot], "$STORAGE", storage, 1)
 	g.fields["onNewImage"], g.fields["snapshot"] = "replace", "true"
 	s.apply(g)
@@ -232,8 +235,15 @@ func (g *guest) snapshotConfig(name string) map[string]string {
 // snapshotByHand takes a person's snapshot, and returns its config.
 func (g *guest) snapshotByHand() map[string]string {
 	g.s.Helper()
+	if g.address.Type == option.VM {
+		// Only Proxmox's own build of QEMU takes one of a running VM.
+		g.fields["state"] = "stopped"
+		g.s.apply(g)
+		g.fields["state"] = "running"
+	}
 	_, err := g.s.admin.TakeSnapshot(g.s.ctx, g.address, usersSnapshot, "Taken by hand")
 	g.s.must(err)
+	g.s.apply(g)
 	return g.snapshotConfig(usersSnapshot)
 }
 
