@@ -2,6 +2,7 @@ package diff
 
 import (
 	"cmp"
+	"slices"
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
@@ -80,6 +81,25 @@ func (p *builder) keepClaims() {
 		if pinned := volume.PinnedDisk(&p.Context, record); pinned != nil {
 			p.hold(pinned)
 			p.Next.Volumes = append(p.Next.Volumes, record)
+		}
+	}
+}
+
+// unlistDisks removes the unusedN entry that Proxmox makes for a detached Disk when a snapshot
+// goes, and that would keep it from its next guest. Proxmox frees only a guest's own volumes.
+func (p *builder) unlistDisks() {
+	g := p.Have
+	if p.Next.Operation != nil || !g.HasUnused() {
+		return
+	}
+	for _, d := range g.Drives() {
+		if !d.IsUnused() || g.Owns(d.Volume) || !p.IsDiskVolume(d.Volume) {
+			continue
+		}
+		isWanted := slices.ContainsFunc(option.Keys(p.Want.Volumes), func(slot string) bool { return p.BorrowedID(p.Want.Volumes[slot]) == d.Volume })
+		if !isWanted {
+			p.change(d.Key, d.Volume, "", p.cost(option.Live), "no longer listed; the Disk is kept")
+			p.queue(nil, edit{rank: rankDetach, key: d.Key, step: step.Remove(g, d.Key, "take %s off the unused disks of %s", d.Volume, g), unprotected: true})
 		}
 	}
 }

@@ -27,6 +27,7 @@ func (p *builder) compareVolumes() {
 		}
 	}
 	p.dropMedia()
+	p.unlistDisks()
 	op := p.Next.Operation
 	if op != nil && op.Type != mark.Restart && p.Have.IsPending(op.Slot) {
 		p.ours = append(p.ours, op.Slot) // The swap leaves nothing of it.

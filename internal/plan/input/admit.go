@@ -45,7 +45,7 @@ func (in *Input) obstacle(o *step.Outcome) *step.Outcome {
 // unproven is the one gate before freeing. It goes by the read whose digest the
 // write carries, and wants a proof for each volume that Proxmox would free.
 func (in *Input) unproven(s *step.Step) *step.Outcome {
-	g, freed, wait := wouldFree(s.Action)
+	g, freed, wait := in.wouldFree(s.Action)
 	return cmp.Or(wait, step.Each(freed, func(d cluster.Drive) *step.Outcome {
 		if !proof.Covers(s.Frees, d.Volume) {
 			return step.Wait(status.VolumeConflict, "look at what it holds, and move it to another guest or free it in Proxmox",
@@ -56,7 +56,7 @@ func (in *Input) unproven(s *step.Step) *step.Outcome {
 }
 
 // wouldFree returns the volumes that an action frees, or a wait if that cannot be told.
-func wouldFree(action step.Action) (g *cluster.Guest, freed []cluster.Drive, wait *step.Outcome) {
+func (in *Input) wouldFree(action step.Action) (g *cluster.Guest, freed []cluster.Drive, wait *step.Outcome) {
 	switch a := action.(type) {
 	case step.Destroy:
 		return a.Guest, a.Guest.OwnDisks(), nil
@@ -71,6 +71,7 @@ func wouldFree(action step.Action) (g *cluster.Guest, freed []cluster.Drive, wai
 			case g.IsPending(key):
 				return g, nil, step.Wait(status.PendingChanges, "revert that change in Proxmox, or stop and start the guest",
 					"a change of %s is pending on %s, so deleting that entry would free %s", key, g, d.Volume)
+			case !g.IsContainer() && !g.Owns(d.Volume) && in.IsDiskVolume(d.Volume): // Its holder owns it, so only the entry goes.
 			default:
 				freed = append(freed, d)
 			}

@@ -3,6 +3,7 @@ package stages
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -161,6 +162,27 @@ func TestADiskChangesHandsOnceTheSnapshotIsGone(t *testing.T) {
 		s.Converge(s.guest("db", "snapshot: true", "keepPrevious: 0s"))
 		s.Await("vm next", status.Converged)
 		s.want("the Disk", s.Marker("vm next", "scsi2"), "rows")
+	})
+}
+
+func TestADiskThatAnExpiredSnapshotLeavesAsUnusedChangesHands(t *testing.T) {
+	run(t, vm, func(s site) {
+		lines := []string{"snapshot: true", "keepPrevious: 1h", " protection: true"}
+		s.Apply("{kind: Disk, name: pg, node: pve1, storage: local-zfs, size: 1G}")
+		s.start(append(lines, " scsi2: {disk: pg}")...)
+		s.Mark("vm db", "scsi2", "rows")
+		s.upgrade(2)
+		s.Do(api.VerbPause, rig.On("vm db"))
+		s.Apply(s.guest("db", lines...) + s.guest("next", " scsi2: {disk: pg}"))
+		s.AsRoot(http.MethodPut, s.path("db", "config"), "protection", "0")
+		s.AsRoot(http.MethodPut, s.path("db", "config"), "delete", "scsi2")
+		s.Do(api.VerbResume, rig.On("vm db"))
+		s.pass(2 * time.Hour)
+		s.Await("vm next", status.Converged)
+		s.want("the Disk", s.Marker("vm next", "scsi2"), "rows")
+		if config := s.Guest("vm db").Config; strings.Contains(fmt.Sprint(config), "unused") || config["protection"] != "1" {
+			s.T.Errorf("db has %v", config)
+		}
 	})
 }
 
