@@ -18,7 +18,7 @@ import (
 var (
 	takeSnapshot = Stage{Name: "takeSnapshot", Next: func(c Context) *step.Outcome {
 		return snapshot.Take(&c.Context, c.Op.Snapshot)
-	}}.While(func(c Context) bool { return c.Op.Snapshot != "" && mustStop(c) && !c.hasReset() })
+	}}.While(func(c Context) bool { return c.Op.Snapshot != "" && mustStop(c) })
 
 	rewind = Stage{Name: "rewind", Next: Context.rewind}.While(rewinds)
 
@@ -37,11 +37,6 @@ var (
 )
 
 func rewinds(c Context) bool { return c.Op.Rewind != nil }
-
-// hasReset reports whether a recreation has begun to change the options, which its snapshot comes before.
-func (c Context) hasReset() bool {
-	return c.Op.Reset != nil && !c.Have.Running && c.Have.Config["parent"] == c.Op.Snapshot
-}
 
 // rewind shows in the slot, if it changes the boot disk, and otherwise in the node's tasks.
 func (c Context) rewind() *step.Outcome {
