@@ -34,6 +34,18 @@ other-ids)
 	inside adduser --quiet --system --group redis
 	add_packages postgresql-17 qemu-guest-agent
 	;;
+no-database)
+	add_packages postgresql-17 qemu-guest-agent
+	echo "shared_preload_libraries = 'not_installed'" | put /etc/postgresql/17/main/conf.d/extension.conf
+	;;
+drops-table)
+	add_packages postgresql-17 qemu-guest-agent
+	# The migration ends before the server listens, so no check sees the table first.
+	put /etc/systemd/system/postgresql@.service.d/migrate.conf <<-'EOF'
+		[Service]
+		ExecStartPre=sh -c 'echo "drop table if exists t" | runuser -u postgres -- /usr/lib/postgresql/17/bin/postgres --single -D /etc/postgresql/17/main postgres'
+	EOF
+	;;
 panic) init=/bin/false ;;
 worker)
 	add_packages qemu-guest-agent

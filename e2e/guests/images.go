@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 )
 
 // A Kind says what an image has on top of a stock cloud image.
@@ -25,6 +26,9 @@ const (
 	OtherIDs Kind = "other-ids" // the same, and other accounts have the ids that postgres has there
 	Panic    Kind = "panic"     // an init that exits, at which the kernel panics
 	Worker   Kind = "worker"    // the guest agent, and something that listens on the kubelet's port
+
+	NoDatabase Kind = "no-database" // as Postgres, with a setting at which the server does not start
+	DropsTable Kind = "drops-table" // as Postgres, with a migration that drops the table t at boot
 )
 
 var (
@@ -53,8 +57,13 @@ func Image(ctx context.Context, kind Kind, version string) (string, error) {
 	return image, build(ctx, image, imageScript, base, string(kind), version)
 }
 
+// building keeps parallel tests from writing the same file.
+var building sync.Mutex
+
 // build runs a script as root, with the file to write as its last argument, unless path exists.
 func build(ctx context.Context, path, script string, args ...string) error {
+	building.Lock()
+	defer building.Unlock()
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
