@@ -230,7 +230,7 @@ func promotionLines(p *api.Promotion) []string {
 	case p == nil:
 		return nil
 	case p.File == "":
-		return []string{"image " + p.From + " has no newer file"}
+		return []string{"image " + p.From + " has no file that it has not had"}
 	case p.NeededSeconds == 0:
 		return []string{p.File + " of image " + p.From + " waits for pvectl promote", p.Held}
 	}

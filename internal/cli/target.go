@@ -25,6 +25,9 @@ var (
 func (k kinds) and(more ...string) kinds { return slices.Concat(k, more) }
 
 func (k kinds) String() string {
+	if len(k) == 1 {
+		return k[0]
+	}
 	return strings.Join(k[:len(k)-1], ", ") + " or " + k[len(k)-1]
 }
 

@@ -176,7 +176,7 @@ func remedy(d *diff.Diff, failure *mark.Failure) string {
 	case failure.Unproven():
 		return "mend the guest, and to have it checked again: " + retry
 	case failure.Reason == status.RolledBack && failure.Digest != "":
-		return "add a newer image, pin another file, or: " + retry
+		return d.Set.Images[d.Boot.Name].OtherFile() + ", or: " + retry
 	}
 	return retry
 }

@@ -22,16 +22,25 @@ type Upstream struct {
 }
 
 func (r *reader) test(root *node) (profile string) {
+	if root.shape == scalar {
+		r.fail(root, "it must be a map; write test: {profile: NAME}")
+		return ""
+	}
 	for _, n := range r.fields(root, "profile") {
 		profile = r.name(n, documentName)
 	}
-	if root.shape != scalar && root.shape != list {
+	if root.shape != list {
 		r.require(root, "profile", "name the Profile of the guest in which each new file is tried")
 	}
 	return profile
 }
 
 func (r *reader) upstream(root *node) (u Upstream) {
+	for _, field := range []string{"match", "storage", "order", "pin", "verify", "key", "source", "keep"} {
+		if n := root.parent.child(field); n != nil {
+			r.failKey(n, "an Image with from chooses no file itself; give that in the Image that it takes from, or run pvectl promote --digest")
+		}
+	}
 	if root.shape == scalar {
 		return Upstream{Image: r.name(root, documentName)}
 	}
@@ -43,17 +52,20 @@ func (r *reader) upstream(root *node) (u Upstream) {
 		}
 	}
 	r.require(root, "image", "name the Image whose files this one takes")
-	for _, field := range []string{"match", "storage", "order", "pin", "verify", "key", "source", "keep"} {
-		if n := root.parent.child(field); n != nil {
-			r.failKey(n, "an Image with from chooses no file itself; give that in the Image that it takes from, or run pvectl promote --digest")
-		}
-	}
 	return u
 }
 
 func (i *Image) addStagesTo(root *node) {
 	root.with("from", inlineMap().with("image", text(i.From.Image)).with("after", duration(i.From.After)).orNil())
 	root.with("test", inlineMap().with("profile", text(i.TestProfile)).orNil())
+}
+
+// OtherFile says how a person gets an Image, which may be nil, off a bad file.
+func (i *Image) OtherFile() string {
+	if i != nil && i.From.Image != "" {
+		return "promote another file by its digest"
+	}
+	return "add a newer image, pin another file"
 }
 
 // Names returns the other documents that an Image needs.

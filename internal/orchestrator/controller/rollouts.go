@@ -143,7 +143,7 @@ func (c *Controller) imageStatus(name string, t *tally) api.Status {
 			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
 	case haltedBy != "":
 		condition = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, guest.HaltCause(haltedBy)),
-			Next: "add a newer image, pin another file, or: pvectl retry image " + name}
+			Next: c.state.Set().Images[name].OtherFile() + ", or: pvectl retry image " + name}
 	case t.failure != nil:
 		condition = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}
 	case t.Behind > 0 && c.state.Intent(state.ImageRef(name)).Paused:

@@ -39,7 +39,10 @@ func (o *order) promote(ctx context.Context, ref spec.Ref) error {
 	case !file.Usable:
 		return api.Errorf(api.CodeRefused, "image %s does not use %s: %s; see: pvectl describe image %[1]s", doc.From.Image, file.File, file.Note)
 	case o.controller.RolledBackIn(doc.From.Image, file.Digest):
-		return api.Errorf(api.CodeRefused, "%s was rolled back in image %s; to allow it again: pvectl retry image %[2]s", file.File, doc.From.Image)
+		return api.Errorf(api.CodeRefused, "%s was rolled back, and is blocked in image %s; to allow it again: pvectl retry image %[2]s", file.File, doc.From.Image)
+	}
+	if _, err := o.catalog.FindFile(string(file.Digest)); err != nil {
+		return err
 	}
 	if err := o.controller.Promote(ctx, ref.Name, file); err != nil {
 		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))

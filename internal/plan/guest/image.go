@@ -128,7 +128,7 @@ func (c *Context) Halted(name string, file supply.Candidate) *step.Outcome {
 
 func (c *Context) blocked(name string, file supply.Candidate) *step.Outcome {
 	cause := HaltCause(c.Images.HaltedBy(name, file.Digest))
-	return step.Wait(status.RolloutHalted, "add a newer image, pin another file, or: pvectl retry image "+name, "%s is blocked, since it %s", file.File, cause)
+	return step.Wait(status.RolloutHalted, c.Set.Images[name].OtherFile()+", or: pvectl retry image "+name, "%s is blocked, since it %s", file.File, cause)
 }
 
 // Locate returns where a node has an image.

@@ -16,6 +16,10 @@ func (c *Context) AwaitCanaries() *step.Outcome {
 		if c.Want.IsCanary() || !c.Set.Guests[ref].IsCanary() {
 			break
 		}
+		if p := c.Peer(ref); p.Reason == status.Outdated && p.Running && p.Newest == c.Boot.Best.Digest {
+			return step.Wait(status.RolloutHalted, c.Set.Images[c.Boot.Name].OtherFile()+", or: pvectl retry "+ref.String(),
+				"the canary %s was rolled back from %s", ref, c.Boot.Best.File).With(step.Report{Awaits: ref})
+		}
 		o := c.await(ref, "the canary %s goes first", func(p input.Peer) bool {
 			return (p.Running || p.Busy) && (p.Digest != c.Boot.Best.Digest || p.Busy || p.Soaks)
 		})

@@ -89,7 +89,7 @@ func (s Stage) Next(record stored.Image) (file supply.Candidate, held string) {
 	case file.Digest == "":
 		return file, ""
 	case s.Blocked[file.Digest]:
-		return file, "it was rolled back in image " + s.Name
+		return file, "it was rolled back, and is blocked in image " + s.Name
 	case s.Running == 0:
 		return file, "no guest of image " + s.Name + " runs"
 	case serving < s.Running:

@@ -56,7 +56,7 @@ func TestTimeCountsOnlyWhileEveryRunningGuestServes(t *testing.T) {
 		{[]api.Status{serving("3"), {Power: "stopped", Down: true}}, "3", "1 of the 2 running guests of image os serve it"},
 		{[]api.Status{serving("2")}, "2", ""},
 		{[]api.Status{serving("0")}, "3", "0 of the 1 running guests of image os serve it"},
-		{[]api.Status{serving("3"), {Power: "stopped", Blocked: []image.Digest{"3"}}}, "3", "it was rolled back in image os"},
+		{[]api.Status{serving("3"), {Power: "stopped", Blocked: []image.Digest{"3"}}}, "3", "it was rolled back, and is blocked in image os"},
 	} {
 		stage := Stage{Name: "os", Choice: choiceOf("3", "2", "1", "0"), Serving: map[image.Digest]int{}, Blocked: map[image.Digest]bool{}}
 		for _, guest := range c.guests {

@@ -60,7 +60,7 @@ func drop(c *guest.Context, isDue func(mark.Snapshot) bool) *step.Outcome {
 					m.Freeing = proof.Freeing(g, s.Disk)
 				}
 			}
-		}, "record that snapshot %s of %s is no longer needed", s.Name, g)
+		}, "record that snapshot %s of %s is no longer needed", s.Name, g).Noting("snapshot %s is deleted, so its data can no longer be rewound to that", s.Name)
 	}))
 }
 

@@ -77,7 +77,7 @@ func TestASupersededFileKeepsWhatItEarnedAndARolledBackOneIsHeld(t *testing.T) {
 		s.pass(5 * time.Hour)
 		s.wantRunning(2, "db")
 		_, err := s.TryDo(api.VerbPromote, rig.On("image prod"))
-		s.want("a promotion by hand", fmt.Sprint(err), "was rolled back in image os")
+		s.want("a promotion by hand", fmt.Sprint(err), "is blocked in image os")
 	})
 }
 
@@ -97,6 +97,34 @@ func TestWithoutAfterOnlyACommandPromotesAndALostStoreChangesNothing(t *testing.
 		s.Do(api.VerbPromote, api.ActionRequest{Kind: "image", Name: "prod", Digest: first.Short()})
 		s.pass(time.Minute)
 		s.wantRunning(1, "db")
+
+		second := s.Status("vm stage").Digest
+		s.Do(api.VerbDelete, api.ActionRequest{Kind: api.KindFile, Name: "os-2.raw"})
+		_, err = s.TryDo(api.VerbPromote, api.ActionRequest{Kind: "image", Name: "prod", Digest: second.Short()})
+		s.want("the promotion of a deleted file", fmt.Sprint(err), "no agent lists")
+	})
+}
+
+func TestAnImageWithFromChoosesNoFileItself(t *testing.T) {
+	run(t, vm, func(s site) {
+		for _, from := range []string{"from: os", "from: {image: os}"} {
+			for _, field := range []string{"pin: os-1.raw", "verify: required", "match: os-*"} {
+				_, err := s.TryApply(osImage()+imageOf("prod", from, field), false)
+				s.want(from+" with "+field, fmt.Sprint(err), "chooses no file itself")
+			}
+		}
+	})
+}
+
+func TestACanaryThatIsRolledBackHaltsTheOthers(t *testing.T) {
+	run(t, vm, func(s site) {
+		s.Converge(osImage("rollout: {soak: 2m}") + s.guest("a") + s.guest("z", "canary: true"))
+		digest := s.publish(2)
+		s.Until("the canary soaks", func() bool { return s.Status("vm z").Digest == digest && s.Status("vm z").Phase == status.Ready })
+		s.Do(api.VerbRollback, rig.On("vm z"))
+		s.want("the advice", s.Await("vm a", status.RolloutHalted).Next, "pvectl retry vm z")
+		s.Do(api.VerbRetry, rig.On("vm z"))
+		s.Until("the other has it", func() bool { return s.Status("vm a").Digest == digest })
 	})
 }
 
