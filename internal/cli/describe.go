@@ -161,9 +161,7 @@ func detailFacts(s api.Status, now time.Time) facts {
 	}
 	if r := s.Rollout; r != nil {
 		f.add("Guests", fmt.Sprintf("%d of %d up to date, %d to go", r.UpToDate, r.Guests, r.Behind))
-		if len(r.Order) > 1 {
-			f.add("Order", strings.Join(r.Order, ", "))
-		}
+		f.add("Order", strings.Join(r.Order, ", "))
 		f.add("Failed on", strings.Join(r.FailedGuests, ", "))
 	}
 	f.add("Blocked", digestTexts(s.Blocked)...)

@@ -201,9 +201,12 @@ func wordFor(verdict *stored.Verdict) string {
 	return "failed"
 }
 
-// OrderOf names the first guests of an Image's rollouts.
+// OrderOf names the first guests of an Image's rollouts, if there are several.
 func OrderOf(set *spec.Set, name string) (order []string) {
 	const most = 50
+	if len(set.Followers[name]) < 2 {
+		return nil
+	}
 	for _, ref := range set.Followers[name][:min(len(set.Followers[name]), most)] {
 		if order = append(order, ref.String()); set.Guests[ref].IsCanary() {
 			order[len(order)-1] += " (canary)"

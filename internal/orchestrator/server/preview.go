@@ -94,7 +94,7 @@ func (v *preview) completed(planned api.Planned) api.Planned {
 	before, exists := v.state.Entry(ref)
 	after := p.entry(v.state, ref)
 	planned.Notes, planned.Orphaned = append(slices.Clip(planned.Notes), p.notes[ref]...), after.Orphaned
-	if order := controller.OrderOf(p.set, ref.Name); ref.Kind == spec.KindImage && len(order) > 1 && !slices.Equal(order, controller.OrderOf(v.state.Set(), ref.Name)) {
+	if order := controller.OrderOf(p.set, ref.Name); ref.Kind == spec.KindImage && len(order) > 0 && !slices.Equal(order, controller.OrderOf(v.state.Set(), ref.Name)) {
 		planned.Notes = append(planned.Notes, "its guests take a new file in this order: "+strings.Join(order, ", "))
 	}
 	switch {

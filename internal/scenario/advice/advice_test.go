@@ -96,3 +96,8 @@ func (s *site) hasEnded() bool {
 	}
 	return s.Status(s.ref).Reason == s.endsAs
 }
+
+func TestMain(m *testing.M) {
+	rig.UnderRaceRunOnly("EveryReason")
+	m.Run()
+}

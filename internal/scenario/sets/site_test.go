@@ -127,3 +127,8 @@ func (s site) wantRefusal(err error, code int, words string) {
 		s.T.Errorf("got %#v, want %d with %q", err, code, words)
 	}
 }
+
+func TestMain(m *testing.M) {
+	rig.UnderRaceRunOnly("WhatASetNoLongerNames", "Limited")
+	m.Run()
+}
