@@ -26,15 +26,15 @@ type StoredVolume struct {
 // Snapshots maps each of a guest's snapshots to its config.
 type Snapshots map[string]map[string]string
 
-// Holding returns the volume that a snapshot has in a slot, or "".
-func (s Snapshots) Holding(guest option.GuestType, name, slot string) string {
-	return (&Guest{Type: guest, Config: s[name]}).InForce(slot).Volume
+// Guest returns a guest as one of its snapshots has it.
+func (s Snapshots) Guest(guest option.GuestType, name string) *Guest {
+	return &Guest{Type: guest, Config: s[name]}
 }
 
 // Pinning returns a snapshot that refers to a volume, or "".
 func (s Snapshots) Pinning(guest option.GuestType, volume string) string {
 	for _, name := range slices.Sorted(maps.Keys(s)) {
-		if _, found := (&Guest{Type: guest, Config: s[name]}).Find(volume); found {
+		if _, found := s.Guest(guest, name).Find(volume); found {
 			return name
 		}
 	}

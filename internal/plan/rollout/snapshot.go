@@ -30,7 +30,7 @@ func planRewind(d *diff.Diff) (mark.Operation, *step.Outcome) {
 	g, name, latest := d.Have, d.Intent.Request.Snapshot, d.Next.LatestSnapshot()
 	op, boot := mark.Operation{Type: mark.Restart, Running: shouldServe(d)}, g.InForce(d.Boot.Slot).Volume
 	snapshots, query := d.Snapshots(g)
-	if previous := d.WayBack(); previous != nil && previous.Holder == g && previous.ID == snapshots.Holding(g.Type, name, d.Boot.Slot) {
+	if previous := d.WayBack(); previous != nil && previous.Holder == g && previous.ID == snapshots.Guest(g.Type, name).InForce(d.Boot.Slot).Volume {
 		op, boot = rollbackTo(d, previous), previous.ID
 	}
 	cause := snapshot.Obstacle(&d.Context, snapshots, name, d.Boot.Slot, boot)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/input"
@@ -56,7 +55,7 @@ func drop(c *guest.Context, isDue func(mark.Snapshot) bool) *step.Outcome {
 			m.Spend(s.Name)
 			if disk := c.Next.Record(mark.PreviousPrefix + s.Disk); disk != nil && !s.Kept && disk.ID == s.Disk {
 				// The snapshot has kept that id from naming anything else until now.
-				if _, pinned := (&cluster.Guest{Type: g.Type, Config: snapshots[s.Name]}).Find(s.Disk); pinned {
+				if _, pinned := snapshots.Guest(g.Type, s.Name).Find(s.Disk); pinned {
 					m.Freeing = proof.Freeing(g, s.Disk)
 				}
 			}

@@ -15,7 +15,7 @@ import (
 // disk that the snapshot should have in the boot disk's slot.
 func Obstacle(c *guest.Context, snapshots cluster.Snapshots, name, slot, boot string) string {
 	g, config := c.Have, snapshots[name]
-	then := &cluster.Guest{Type: g.Type, Config: config}
+	then := snapshots.Guest(g.Type, name)
 	switch {
 	case config == nil || isUnfinished(config):
 		return "snapshot " + name + " is gone, or unfinished"
