@@ -10,11 +10,10 @@ import (
 	"syscall"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"pve-operator/api"
 	"pve-operator/internal/backup"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/server"

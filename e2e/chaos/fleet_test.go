@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/pvesim"

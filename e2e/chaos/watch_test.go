@@ -13,10 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"

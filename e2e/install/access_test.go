@@ -8,11 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 	"pve-operator/internal/pvesim"

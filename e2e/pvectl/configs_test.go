@@ -10,10 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/api"
-
 	"github.com/google/go-cmp/cmp"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"

@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/image/imagetest"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"

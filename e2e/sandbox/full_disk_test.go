@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"

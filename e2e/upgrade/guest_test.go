@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"

@@ -9,11 +9,10 @@ import (
 	"syscall"
 	"testing"
 
-	"pve-operator/api"
-
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/sandbox/sandboxtest"
 )

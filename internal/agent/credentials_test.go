@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 	"pve-operator/internal/bus/server"

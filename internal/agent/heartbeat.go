@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"

@@ -8,10 +8,9 @@ import (
 	"io/fs"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/agent/folder"
 	"pve-operator/internal/agent/metrics"
 	"pve-operator/internal/bus"

@@ -6,10 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/image"
 )
 

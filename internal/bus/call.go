@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strconv"
 
-	"pve-operator/api"
-
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
+
+	"pve-operator/api"
 )
 
 // A body larger than one NATS message travels in parts. Each part but the last

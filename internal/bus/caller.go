@@ -7,10 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/spec"
 )
 

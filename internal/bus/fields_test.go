@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/testkit/fields"
 )

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go/micro"
+
+	"pve-operator/api"
 )
 
 // Limits on the replies that wait to be asked for their next part.

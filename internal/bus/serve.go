@@ -11,10 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
+
+	"pve-operator/api"
 )
 
 // Limits on requests that arrive in parts.

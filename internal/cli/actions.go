@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/internal/spec"
 )
 

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/spec"
 )
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 )

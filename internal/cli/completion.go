@@ -3,10 +3,9 @@ package cli
 import (
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/internal/cli/display"
 )
 

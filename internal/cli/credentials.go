@@ -9,10 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus/credential"
 	"pve-operator/internal/cli/display"
 )

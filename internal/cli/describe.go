@@ -5,10 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/image"

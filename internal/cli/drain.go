@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"

@@ -5,10 +5,9 @@ import (
 	"context"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/clock"
 )

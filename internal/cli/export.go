@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strconv"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
+
+	"pve-operator/api"
 )
 
 func init() { register(groupDocuments, exportCommand, dumpCommand) }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"

@@ -6,11 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"

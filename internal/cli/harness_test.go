@@ -12,11 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"

@@ -8,10 +8,9 @@ import (
 	"strings"
 	"unicode"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 )
 

@@ -8,12 +8,11 @@ import (
 	"time"
 	"unicode"
 
-	"pve-operator/api"
-
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v4"
 	"pgregory.net/rapid"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"

@@ -9,13 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"pve-operator/api"
 	"pve-operator/internal/cli/display"
 )
 

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
+
+	"pve-operator/api"
 )
 
 // addRequestFlags returns the request that the flags of plan and apply fill in.

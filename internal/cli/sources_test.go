@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/spec"
 )
 

@@ -4,10 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/spf13/cobra"
 
+	"pve-operator/api"
 	"pve-operator/internal/spec"
 )
 

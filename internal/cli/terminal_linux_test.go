@@ -9,10 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/api"
-
 	"golang.org/x/sys/unix"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 )
 

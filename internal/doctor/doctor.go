@@ -14,10 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/pve"

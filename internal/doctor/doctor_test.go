@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"

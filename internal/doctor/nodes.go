@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/buildinfo"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"

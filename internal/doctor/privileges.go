@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/pve"
 	"pve-operator/internal/setup"
 )

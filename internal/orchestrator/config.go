@@ -7,11 +7,10 @@ import (
 	"net/http"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/orchestrator/controller"

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/imagetest"

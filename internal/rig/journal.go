@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
+
+	"pve-operator/api"
 )
 
 const trailLines = 200

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
-	"pve-operator/api"
-
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"pve-operator/api"
 )
 
 // natsServer is a server that clients find again after it has restarted.

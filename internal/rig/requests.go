@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/spec"
 )

@@ -10,10 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/server"
 	"pve-operator/internal/orchestrator"

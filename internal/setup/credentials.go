@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/access"
 	"pve-operator/internal/bus/credential"

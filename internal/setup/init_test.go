@@ -10,11 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/api"
-
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/access"
 	"pve-operator/internal/bus/credential"

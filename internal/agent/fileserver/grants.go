@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 )
 

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 )
 

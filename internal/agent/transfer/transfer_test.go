@@ -12,7 +12,6 @@ import (
 	"testing/synctest"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 )
 

@@ -10,10 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nkeys"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 )

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nkeys"
+
+	"pve-operator/api"
 )
 
 // The text is what version 1 writes. Every later release must open it.

@@ -10,9 +10,9 @@ import (
 	"os"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nkeys"
+
+	"pve-operator/api"
 )
 
 const (

@@ -6,11 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"pve-operator/api"
-
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 )
 

@@ -11,12 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
 )

@@ -15,10 +15,9 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/image"

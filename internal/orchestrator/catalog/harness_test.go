@@ -12,11 +12,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"pve-operator/api"
-
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/bustest"

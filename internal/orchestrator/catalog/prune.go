@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/spec"

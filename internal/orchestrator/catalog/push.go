@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 )

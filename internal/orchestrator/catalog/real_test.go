@@ -16,10 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/agent"
 	"pve-operator/internal/bus"

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"

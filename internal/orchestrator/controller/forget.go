@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"

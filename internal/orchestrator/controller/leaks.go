@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/health"

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/orchestrator/state"

@@ -6,11 +6,10 @@ package metrics
 import (
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/catalog"

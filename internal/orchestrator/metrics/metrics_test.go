@@ -10,11 +10,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/catalog"

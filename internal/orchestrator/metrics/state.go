@@ -6,10 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/prometheus/client_golang/prometheus"
 
+	"pve-operator/api"
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/spec"
 )

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/metrics"
 	"pve-operator/internal/spec"

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/controller"

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/stored"

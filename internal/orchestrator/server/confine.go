@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"

@@ -9,10 +9,9 @@ import (
 	"strings"
 	"sync"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/export"
 	"pve-operator/internal/mark"

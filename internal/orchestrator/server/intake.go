@@ -9,10 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go/jetstream"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/orchestrator/store"

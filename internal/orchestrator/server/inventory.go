@@ -4,10 +4,9 @@ import (
 	"context"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 )

@@ -7,10 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/spec"
 )

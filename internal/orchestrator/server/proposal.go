@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"

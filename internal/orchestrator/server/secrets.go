@@ -6,10 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/spec"
 )

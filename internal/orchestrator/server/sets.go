@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/volume"

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/plan/input"

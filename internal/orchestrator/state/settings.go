@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/plan/stored"

@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/latch"
 	"pve-operator/internal/orchestrator/store"

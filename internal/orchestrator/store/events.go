@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go/jetstream"
+
+	"pve-operator/api"
 )
 
 const (

@@ -8,11 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/orchestrator/jscode"

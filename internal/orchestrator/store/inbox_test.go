@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus/bustest"
 	"pve-operator/internal/orchestrator/store"
 )

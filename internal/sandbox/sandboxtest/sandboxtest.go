@@ -17,10 +17,9 @@ import (
 	"syscall"
 	"testing"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pvesim"

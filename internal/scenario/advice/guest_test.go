@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pvesim"

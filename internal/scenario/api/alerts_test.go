@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"

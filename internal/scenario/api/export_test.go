@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )

@@ -7,11 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	natsd "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator"

@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/GehirnInc/crypt/sha256_crypt"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 	"pve-operator/internal/spec"

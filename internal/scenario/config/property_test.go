@@ -8,10 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"pgregory.net/rapid"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"

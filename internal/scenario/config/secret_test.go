@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/rig"
 )

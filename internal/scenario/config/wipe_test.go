@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator/store"
 	"pve-operator/internal/pvesim"

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/bus"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"

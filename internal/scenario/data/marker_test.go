@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"pgregory.net/rapid"
 
+	"pve-operator/api"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/rig"
 )

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"

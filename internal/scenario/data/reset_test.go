@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/pvesim"

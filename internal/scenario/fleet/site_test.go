@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )

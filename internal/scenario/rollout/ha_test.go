@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"pve-operator/api"
-
 	"pve-operator/api/status"
 	"pve-operator/internal/image"
 	"pve-operator/internal/pvesim"

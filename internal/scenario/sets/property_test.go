@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/google/go-cmp/cmp"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/mark"

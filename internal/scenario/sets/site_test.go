@@ -7,10 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/orchestrator"
 	"pve-operator/internal/rig"

@@ -12,11 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"pve-operator/api"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/agent"
 	"pve-operator/internal/bus"
