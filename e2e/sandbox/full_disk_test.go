@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -15,30 +14,15 @@ import (
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/sandbox"
 	"pve-operator/internal/sandbox/sandboxtest"
+	"pve-operator/internal/testkit/shared"
 )
 
 // builtPrograms is set in the process that has mounts of its own.
 const builtPrograms = "PVE_TEST_PROGRAMS_WITH_OWN_MOUNTS"
 
-func runWithOwnMounts(t *testing.T) {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), builtPrograms+"="+sandboxtest.Programs(t))
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-	}
-	switch output, err := cmd.CombinedOutput(); {
-	case cmd.ProcessState == nil, strings.Contains(string(output), "--- SKIP"):
-		t.Skipf("cannot mount here: %v\n%s", err, output)
-	case err != nil:
-		t.Fatalf("%v\n%s", err, output)
-	}
-}
-
 func TestTheOrchestratorRecoversFromAFullDiskByItself(t *testing.T) {
 	if os.Getenv(builtPrograms) == "" {
-		runWithOwnMounts(t)
+		shared.RunWithOwnMounts(t, builtPrograms+"="+sandboxtest.Programs(t))
 		return
 	}
 	box := sandboxtest.Start(t, sandbox.Config{Programs: os.Getenv(builtPrograms), Cluster: pvesim.Options{Dir: t.TempDir()}})

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,6 +12,7 @@ import (
 
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
+	"pve-operator/internal/testkit/shared"
 )
 
 // withOwnMounts runs the test again in a process whose mounts nobody else sees.
@@ -23,19 +23,7 @@ func withOwnMounts(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
-	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), marker+"=1")
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-	}
-	switch output, err := cmd.CombinedOutput(); {
-	case cmd.ProcessState == nil, strings.Contains(string(output), "--- SKIP"):
-		t.Skipf("cannot mount here: %v\n%s", err, output)
-	case err != nil:
-		t.Fatalf("%v\n%s", err, output)
-	}
+	shared.RunWithOwnMounts(t, marker+"=1")
 	return false
 }
 
