@@ -229,12 +229,24 @@ func TestAnArchiveThatTheFirstReleaseTookForATemplateIsReadAgain(t *testing.T) {
 	want(t, "caches", len(caches), 1)
 	text, err := os.ReadFile(caches[0])
 	n.check(err)
-	text = regexp.MustCompile(`"checks":1,|,"member":"disk.qcow2"`).ReplaceAll(text, nil)
+	text = regexp.MustCompile(`"checks":\d+,|,"member":"disk.qcow2"`).ReplaceAll(text, nil)
 	text = regexp.MustCompile(`("name":"a.tar".*"format":)"qcow2"`).ReplaceAll(text, []byte(`$1"tar"`))
 	n.check(os.WriteFile(caches[0], text, 0o600))
 	n.start()
-	want(t, "format", n.file(bus.ImageChanged, "local:import/a.tar").Format, image.FormatQCOW2)
+	want(t, "format", n.inventory("local")[0].Format, image.FormatQCOW2)
 	want(t, "bytes hashed", n.metric("hashed_bytes_total"), float64(len(archive)))
+}
+
+func TestAnOCIArchiveInAnEarlierCacheIsNeverAnnouncedUndescribed(t *testing.T) {
+	n := startNode(t)
+	n.drop("app.tar", imagetest.OCI{Volumes: []string{"/data"}}.Archive())
+	n.shutDown()
+	const cache = "state/storages/local.jsonl"
+	text, err := os.ReadFile(n.path(cache))
+	n.check(err)
+	text = regexp.MustCompile(`,"oci":{.*?}`).ReplaceAll(text, nil)
+	n.write(cache, regexp.MustCompile(`"checks":\d+`).ReplaceAll(text, []byte(`"checks":1`)))
+	want(t, "description", n.start().inventory("local")[0].OCI, &image.OCI{Platform: "linux/amd64", Volumes: []string{"/data"}})
 }
 
 func TestADamagedCacheCostsOnlyTime(t *testing.T) {

@@ -22,6 +22,7 @@ type ImageFile struct {
 	Format      image.Format      `json:"format,omitempty"` // from the header, beneath any compression
 	Compression image.Compression `json:"compression,omitempty"`
 	VirtualSize int64             `json:"virtualSize,omitempty"`
+	OCI         *image.OCI        `json:"oci,omitempty"` // nil: no OCI archive
 	// ReadyFor is the use that Proxmox can make of Volume as it is. When it is
 	// empty, a PrepareJob makes a file that is ready.
 	ReadyFor image.Use `json:"readyFor,omitempty"`

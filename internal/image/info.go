@@ -53,6 +53,8 @@ type Info struct {
 	UnpackedSize int64 `json:"unpackedSize,omitempty"`
 	// Member is the name of the disk in an OVA or another tar archive.
 	Member string `json:"member,omitempty"`
+	// OCI is set for a template that is an OCI archive.
+	OCI *OCI `json:"oci,omitempty"`
 	// Note is something odd about a file that is usable all the same.
 	Note string `json:"note,omitempty"`
 	// Rejection is nil for a usable file. A rejected file has a Digest too.

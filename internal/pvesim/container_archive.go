@@ -57,12 +57,25 @@ func (e *containerEdit) unpack(volid string, root *volume, ignoreErrors bool) (a
 	var found archiveFiles
 	output := &boundedFile{file: target, room: cmp.Or(root.size(), storageSize)}
 	extract := func() { found, err = readOpenArchive(source, output) }
+	var image *ociConfig
+	oci := e.cluster.openOCI(source)
+	if oci != nil {
+		e.logf("Detected OCI archive")
+		extract = func() { found, image, err = oci.extract(output) }
+	}
 	if archive.size() <= quickCopy {
 		extract()
 	} else {
 		e.unlocked(extract)
 	}
-	if err != nil {
+	switch {
+	case oci != nil && err == nil:
+		if err := e.adoptOCI(image, found); err != nil {
+			return nil, err
+		}
+	case oci != nil:
+		return nil, err
+	case err != nil:
 		if e.logf("tar: %v", err); !ignoreErrors {
 			return nil, unpackError(archive, e.target.id, e.config.flag("unprivileged"))
 		}
@@ -92,7 +105,7 @@ func (b *boundedFile) Write(data []byte) (int, error) {
 type archiveFiles map[string]string
 
 var (
-	tellingFile = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|` + BackupConfigPath + `)$`)
+	tellingFile = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|etc/passwd|etc/group|` + BackupConfigPath + `)$`)
 	osReleaseID = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
 	osAliases   = params{"arch": "archlinux", "rocky": "centos", "almalinux": "centos", "rhel": "centos", "sles": "opensuse", "opensuse-leap": "opensuse", "opensuse-tumbleweed": "opensuse"}
 	osMarkers   = [][2]string{

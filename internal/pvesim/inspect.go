@@ -19,6 +19,8 @@ type Guest struct {
 	Config, Pending map[string]string
 	Deletes         []string
 	Snapshots       []string
+	// RawLXC are a container's lxc.* lines, as its config file has them.
+	RawLXC []string
 	// Volumes holds the volume id in each slot of Config, unused ones too.
 	Volumes map[string]string
 }
@@ -49,6 +51,9 @@ func (c *Cluster) view(g *guest) Guest {
 		VMID: g.id, Type: string(g.kind), Node: g.node.name, Pool: c.poolOf(g.id), Name: g.config[g.kind.pick("name", "hostname")],
 		Running: g.isRunning(), Digest: g.digest, Config: g.config.clone(), Pending: g.pending.clone(),
 		Deletes: slices.Sorted(maps.Keys(g.deletes)), Snapshots: slices.Sorted(maps.Keys(g.snapshots)), Volumes: map[string]string{},
+	}
+	for _, line := range g.rawLXC {
+		view.RawLXC = append(view.RawLXC, line[0]+": "+line[1])
 	}
 	for _, d := range g.driver().disks(g.config) {
 		if volidPattern.MatchString(d.volid) {

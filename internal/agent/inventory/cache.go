@@ -19,7 +19,9 @@ import (
 const (
 	cacheVersion = 1
 	// rawAndTarChecks counts the changes to what raw disks and tar archives are taken for.
-	rawAndTarChecks = 1
+	rawAndTarChecks = 2
+	// describesOCI is the first of those that tells an OCI archive from another template.
+	describesOCI = 2
 	// cacheSlack is how many outdated lines a cache may hold beyond one a file.
 	cacheSlack = 100
 	retryCache = time.Minute
@@ -96,8 +98,11 @@ func (c *cache) load(found func(place, reading)) {
 		if json.Unmarshal(lines.Bytes(), &line) != nil {
 			continue // cut short by a crash
 		}
+		if header.Checks < describesOCI && line.Info.Format == image.FormatTar && line.Info.Compression == "" {
+			continue // Until it is read again, an OCI archive would pass for one that declares no volume.
+		}
 		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && (line.Info.Rejection == nil || header.Checker == c.Checker) {
-			line.outdated = header.Checks != c.Checks && (line.Info.Format == image.FormatRaw || line.Info.Format == image.FormatTar)
+			line.outdated = (header.Checks == 0 && line.Info.Format == image.FormatRaw) || (header.Checks != c.Checks && line.Info.Format == image.FormatTar)
 			found(place{line.Content, line.Name}, line.reading)
 		}
 	}

@@ -15,7 +15,7 @@ func (s *storage) describe(at place, r *reading, record *folder.Record) bus.Imag
 	file := bus.ImageFile{
 		Volume: folder.Volume(s.config.ID, at.content, at.name), Storage: s.config.ID, Content: at.content, Name: at.name,
 		Size: r.Stamp.Size, Modified: time.Unix(0, r.Stamp.Modified).UTC(), Stamp: r.Stamp.Token(),
-		Digest: info.Digest, Format: info.Format, Compression: info.Compression, VirtualSize: info.VirtualSize,
+		Digest: info.Digest, Format: info.Format, Compression: info.Compression, VirtualSize: info.VirtualSize, OCI: info.OCI,
 		Checksum: image.Verify(at.name, info, s.checksums[at.content].covering(at.name)), Rejection: info.Rejection,
 		Note: cmp.Or(info.Note, info.Misnamed(at.name)),
 	}

@@ -2,6 +2,7 @@ package content
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"io"
 	"path"
@@ -37,6 +38,7 @@ func checkTar(info *image.Info, src source) error {
 	archive := tar.NewReader(input)
 	info.Format = image.FormatTar
 	var contents tarContents
+	layout := ociLayout{files: map[string]*io.SectionReader{}}
 	for {
 		member, err := archive.Next()
 		switch {
@@ -45,17 +47,17 @@ func checkTar(info *image.Info, src source) error {
 		case input.ranOut:
 			return image.Reject(image.ReasonTruncated, "the tar archive is cut short; copy it again")
 		case errors.Is(err, io.EOF):
-			return contents.describe(info)
+			return cmp.Or(contents.describe(info), layout.describe(info))
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return image.Reject(image.ReasonBrokenArchive, "the tar archive is damaged (%v); copy it again", err)
 		}
-		if !contents.add(member) {
+		start, _ := input.Seek(0, io.SeekCurrent)
+		if layout.add(member, src, start); !contents.add(member) {
 			continue
 		}
 		if isSparse(member) || !strings.EqualFold(path.Ext(member.Name), ".vmdk") {
 			err = checkMember(&contents.disk, member, archive)
 		} else {
-			start, _ := input.Seek(0, io.SeekCurrent)
 			err = checkOVADisk(&contents.disk, member, plain{io.NewSectionReader(src, start, member.Size), member.Size})
 		}
 		if err != nil && !errors.As(err, &contents.fault) {

@@ -115,6 +115,18 @@ func (c *Catalog) Identify(node, volume string) (image.Digest, bool) {
 	return s.files[volume].Identity(), true
 }
 
+// OCI returns what an image says of its container, or nil if no file shows it to be an OCI archive.
+func (c *Catalog) OCI(digest image.Digest) *image.OCI {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, f := range c.index.byImage[digest] {
+		if f.OCI != nil {
+			return f.OCI
+		}
+	}
+	return nil
+}
+
 // storageOfVolume returns the storage that a volume id means on node, or nil.
 func (c *Catalog) storageOfVolume(node, volume string) *storage {
 	storage, _, _ := strings.Cut(volume, ":")

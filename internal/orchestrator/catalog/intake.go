@@ -175,6 +175,9 @@ func checkFile(announced *bus.ImageFile, storage string) error {
 	if len(announced.Stamp) > maxText || len(announced.Signatures) > maxText || len(announced.Digest) > maxText {
 		return fmt.Errorf("%q has an overlong stamp or digest", announced.Volume)
 	}
+	if fault := announced.OCI.Check(); fault != nil {
+		return fmt.Errorf("%q: %w", announced.Volume, fault)
+	}
 	info := image.Info{Format: announced.Format, Compression: announced.Compression, Rejection: announced.Rejection}
 	if announced.ReadyFor != announced.Content || !info.UsableAs(announced.Content, name) {
 		announced.ReadyFor = ""
