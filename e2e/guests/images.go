@@ -1,5 +1,9 @@
 // Package guests tests the built programs with real guests: Debian cloud images
 // that it builds from Debian's packages, and boots in a sandbox. "make guests" runs it.
+//
+// The images resemble Debian's genericcloud, and boot by BIOS only. To boot sooner they
+// make no RSA host key, and run without CPU mitigations and some timers and generators.
+// They are built again when base.sh or image.sh changes.
 package guests
 
 import (

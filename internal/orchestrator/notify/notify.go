@@ -106,7 +106,7 @@ func (s *Service) Run(ctx context.Context) error {
 }
 
 func (s *Service) reportUnreadable(err error) {
-	condition := status.Condition{Reason: status.Retrying, Message: err.Error(), Next: "mend the store, as docs/state.md says"}
+	condition := status.Condition{Reason: status.Retrying, Message: err.Error(), Next: "mend the store, as docs/operating.md#the-store says"}
 	for _, ref := range s.notifiers {
 		if r := s.State.Resource(ref); r != nil && s.State.SetStatus(r, state.ConditionStatus(condition)) {
 			s.Announce(r)
