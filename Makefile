@@ -103,8 +103,8 @@ install: manuals ## Install programs, units and manuals under PREFIX (/usr/local
 	install -D -m 644 $(STAGE)/completion/bash $(ROOT)/share/bash-completion/completions/pvectl
 	install -D -m 644 $(STAGE)/completion/zsh $(ROOT)/share/zsh/site-functions/_pvectl
 	install -D -m 644 $(STAGE)/completion/fish $(ROOT)/share/fish/vendor_completions.d/pvectl.fish
-	install -D -m 644 -t $(ROOT)/lib/systemd/system deploy/systemd/*.service
-	sed -i 's|=/usr/bin/|=$(PREFIX)/bin/|' $(ROOT)/lib/systemd/system/pve-agent.service $(ROOT)/lib/systemd/system/pve-orchestrator.service
+	install -D -m 644 -t $(ROOT)/lib/systemd/system deploy/systemd/*.service deploy/systemd/*.socket
+	sed -i 's|=/usr/bin/|=$(PREFIX)/bin/|' $(addprefix $(ROOT)/lib/systemd/system/,pve-agent.service pve-agent-root.service pve-orchestrator.service)
 	install -D -m 644 deploy/systemd/pve-orchestrator.sysusers $(ROOT)/lib/sysusers.d/pve-orchestrator.conf
 	install -D -m 644 deploy/systemd/pve-orchestrator.tmpfiles $(ROOT)/lib/tmpfiles.d/pve-orchestrator.conf
 	install -D -m 644 -t $(ROOT)/share/pve-operator deploy/settings/*.env

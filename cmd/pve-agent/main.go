@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"pve-operator/internal/agent"
+	"pve-operator/internal/agent/rootunit"
 	"pve-operator/internal/daemon"
 )
 
@@ -23,6 +24,9 @@ func main() {
 }
 
 func run(args []string) int {
+	if len(args) > 0 && args[0] == "root-settings" {
+		return runRoot(args[1:])
+	}
 	d := daemon.New("pve-agent", "Announces this node's images and guest changes, and prepares and copies images.", ":9731")
 	config := agent.Config{Reserve: agent.DefaultReserve, UnpackLimit: agent.DefaultUnpackLimit}
 	flags := d.Flags
@@ -36,6 +40,7 @@ func run(args []string) int {
 	flags.Var((*size)(&config.Bandwidth), "bandwidth-limit", "most bytes a second for all copies and downloads together, such as 50M (default: no limit)")
 	flags.Var((*size)(&config.Reserve), "reserve", "space that the agent leaves free on a storage")
 	flags.Var((*size)(&config.UnpackLimit), "unpack-limit", "most that one file may unpack to, or a download bring")
+	rootSocket := flags.String("root-socket", rootunit.DefaultSocket, "`socket` of the unit that makes root-only settings")
 	config.NATS.AddFlags(flags)
 
 	return d.Main(args, func(ctx context.Context) error {
@@ -46,7 +51,7 @@ func run(args []string) int {
 		if strings.EqualFold(config.TransferListen, "off") {
 			config.TransferListen = ""
 		}
-		config.NATS = config.NATS.Resolve()
+		config.NATS, config.Root = config.NATS.Resolve(), rootunit.At(*rootSocket)
 		config.MetricsAddress, config.Metrics, config.Log = d.Address(), d.Metrics, d.Log
 		config.Ready, config.Beat = d.Ready, d.Heartbeat("heartbeat loop", time.Minute)
 		return agent.Run(ctx, config)

@@ -108,7 +108,7 @@ func serve(ctx context.Context, d *daemon.Daemon, s *settings) error {
 	config.Prepare, config.Leading = backups.TakeRestored, backups.Leading
 	config.Handlers = func(client *pve.Client, images *catalog.Catalog, undocumented func() []api.Undocumented) map[api.Verb]bus.Handler {
 		checkup := doctor.Doctor{
-			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents, Undocumented: undocumented,
+			Proxmox: config.Proxmox, Client: client, Pool: config.Pool, Conn: config.Conn, Agents: images.Agents, RootList: images.RootList, Undocumented: undocumented,
 		}
 		return map[api.Verb]bus.Handler{api.VerbDoctor: bus.JSON(checkup.Check), api.VerbCredentials: bus.JSON(credentials)}
 	}

@@ -46,6 +46,7 @@ on free loopback ports, until interrupted. All files are in DIR:
   env                     appears when all is ready; source it, and use pvectl
   NODE/{local,data,fast}  storages, as is shared/pve-shared; copy images into import/
   hooks/, secrets/        the orchestrator's folders for these
+  root/NODE/root.allow    write it to allow bind mounts, devices and features
   api.log, log/           each request to the API, and the daemons' logs
   run/                    the daemons' process ids; one that dies is restarted
   vms/VMID/serial.log     with --boot, what a VM wrote to its serial port

@@ -49,6 +49,7 @@ func TestFromPackagesToARebuild(t *testing.T) {
 	install := slices.Concat(dpkg, []string{"--install"}, must(filepath.Glob(filepath.Join(dist, "*.deb"))))
 	build(t, root, install...)
 	exist(t, root, true, "usr/lib/systemd/system/pve-agent.service", "usr/lib/systemd/system/pve-orchestrator.service",
+		"usr/lib/systemd/system/pve-agent-root.service", "usr/lib/systemd/system/pve-agent-root.socket",
 		"usr/share/bash-completion/completions/pvectl", "etc/pve-operator/agent.env", "usr/share/doc/pve-orchestrator/docs/security.md")
 	for _, program := range []string{"pve-agent", "pve-orchestrator", "pvectl"} {
 		path := filepath.Join(root, "usr/bin", program)
@@ -92,9 +93,12 @@ func TestFromAGitURLToARebuildInOnePoolOnProxmox8(t *testing.T) {
 	build(t, dir, "git", "clone", "--quiet", "--depth=1", "file://"+checkout, "clone")
 	build(t, filepath.Join(dir, "clone"), "make", "install", "PREFIX=/opt/pve", "DESTDIR="+dir)
 	check(os.RemoveAll(filepath.Join(dir, "clone")))
-	if unit := string(must(os.ReadFile(filepath.Join(dir, "opt/pve/lib/systemd/system/pve-agent.service")))); !strings.Contains(unit, "ExecStart=/opt/pve/bin/pve-agent\n") {
-		t.Errorf("the unit does not follow PREFIX:\n%s", unit)
+	for name, command := range map[string]string{"pve-agent.service": "pve-agent", "pve-agent-root.service": "pve-agent root-settings"} {
+		if unit := string(must(os.ReadFile(filepath.Join(dir, "opt/pve/lib/systemd/system", name)))); !strings.Contains(unit, "ExecStart=/opt/pve/bin/"+command+"\n") {
+			t.Errorf("%s does not follow PREFIX:\n%s", name, unit)
+		}
 	}
+	exist(t, dir, true, "opt/pve/lib/systemd/system/pve-agent-root.socket")
 
 	h := newHost(t, filepath.Join(dir, "opt/pve/bin"), pvesim.Release8)
 	must(h.cluster.Do("POST", "/pools", "poolid", "web"))

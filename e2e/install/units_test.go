@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/internal/agent/rootunit"
 	"pve-operator/internal/daemon"
+	"pve-operator/internal/rootonly"
 	"pve-operator/internal/sandbox/sandboxtest"
 	"pve-operator/internal/setup"
 	"pve-operator/internal/testkit/shared"
@@ -34,6 +36,24 @@ func TestUnitsAreValidAndConfined(t *testing.T) {
 	}
 }
 
+func TestTheRootUnitIsValidAndOnlyRootCanReachIt(t *testing.T) {
+	t.Parallel()
+	dir, verify := t.TempDir(), []string{"verify", "--man=no"}
+	for _, name := range []string{"pve-agent-root.socket", "pve-agent-root.service"} {
+		check(os.WriteFile(filepath.Join(dir, name), []byte(strings.ReplaceAll(repositoryFile(t, "deploy/systemd/"+name), "/usr/bin", sandboxtest.Programs(t))), 0o644))
+		verify = append(verify, filepath.Join(dir, name))
+	}
+	if got := sandboxtest.Run(t, nil, "", shared.Program(t, "systemd-analyze"), verify...); got.Code != 0 || strings.Contains(got.Stderr, "pve-agent-root") {
+		t.Errorf("verify: %s", got)
+	}
+	if socket := repositoryFile(t, "deploy/systemd/pve-agent-root.socket"); !strings.Contains(socket, "\nListenStream="+rootunit.DefaultSocket+"\nSocketMode=0600\n") {
+		t.Errorf("the socket is not where the agent looks, or is open to others:\n%s", socket)
+	}
+	if got := sandboxtest.Run(t, nil, "", filepath.Join(sandboxtest.Programs(t), "pve-agent"), "root-settings"); got.Code != daemon.ExitSettings || !strings.Contains(got.Stderr, "pve-agent-root.socket") {
+		t.Errorf("without systemd's socket: %s", got)
+	}
+}
+
 // systemd hides what is there when a unit starts, and the agent starts before init.
 func TestTheAgentsUnitHidesWhatInitMakesLater(t *testing.T) {
 	t.Parallel()
@@ -45,6 +65,9 @@ func TestTheAgentsUnitHidesWhatInitMakesLater(t *testing.T) {
 	}
 	if covered := listed("TemporaryFileSystem=", "pve-agent.service"); !slices.Contains(covered, setup.DefaultConfigDir) {
 		t.Errorf("the folder with the token is not among %q", covered)
+	}
+	if !strings.HasPrefix(rootonly.ListFile, setup.DefaultConfigDir+"/") {
+		t.Errorf("%s is not in that folder, so the agent may see it", rootonly.ListFile)
 	}
 	hidden, made := listed("InaccessiblePaths=", "pve-agent.service"), listed("d ", "pve-orchestrator.tmpfiles")
 	if !slices.Contains(hidden, setup.DefaultStateDir) || !slices.Contains(made, setup.DefaultStateDir) {

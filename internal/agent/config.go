@@ -14,6 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"pve-operator/internal/agent/pmxcfs"
+	"pve-operator/internal/agent/rootunit"
 	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/bus/credential"
@@ -23,7 +25,7 @@ import (
 
 // Defaults of the command's flags.
 const (
-	DefaultPVEDir         = "/etc/pve"
+	DefaultPVEDir         = pmxcfs.DefaultDir
 	DefaultStateDir       = "/var/lib/pve-agent"
 	DefaultTransferListen = ":9732"
 	DefaultRescan         = 30 * time.Second
@@ -52,6 +54,8 @@ type Config struct {
 	Advertise string
 	// MetricsAddress is where the caller serves Metrics; it is only announced.
 	MetricsAddress string
+	// Root reaches the unit that makes root-only settings.
+	Root rootunit.Client
 
 	// Rescan is the time between scans that no event asked for.
 	Rescan time.Duration

@@ -45,6 +45,9 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 		return a.inventory.CheckSignature(request)
 	})
 	serve(a, routes, bus.AgentGrant, a.grant)
+	serve(a, routes, bus.AgentRootList, a.Root.List)
+	serve(a, routes, bus.AgentRootJudge, a.Root.Judge)
+	serve(a, routes, bus.AgentRootSet, a.Root.Set)
 	serve(a, routes, bus.AgentRunJob, func(_ context.Context, job bus.AgentJob) (bus.AgentJobStatus, error) {
 		return a.jobs.Run(job)
 	})

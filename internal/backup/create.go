@@ -180,7 +180,7 @@ func (a *archive) checkSize() error {
 
 // isLeftOut is true of NATS's files, which change while they are read, and of what is no part of the orchestrator.
 func isLeftOut(name string) bool {
-	return name == stateRoot+"/nats" || name == configRoot+"/agent.env" || path.Base(name) == "lost+found" ||
+	return name == stateRoot+"/nats" || name == configRoot+"/agent.env" || name == configRoot+"/root.allow" || path.Base(name) == "lost+found" ||
 		(path.Dir(name) == stateRoot && path.Ext(name) == ".lock")
 }
 

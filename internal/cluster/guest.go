@@ -11,6 +11,7 @@ import (
 
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/rootonly"
 	"pve-operator/internal/spec"
 )
 
@@ -174,6 +175,11 @@ func (g *Guest) Coming(key string) option.Value {
 		return ReadOption(g.Type, key, text)
 	}
 	return g.Value(key)
+}
+
+// RootChange describes giving an option a value, for the node that is to do that as root.
+func (g *Guest) RootChange(key string, to option.Value) rootonly.Change {
+	return rootonly.Change{Guest: g.Type, Privileged: g.IsContainer() && g.Config["unprivileged"] != "1", Key: key, From: g.Coming(key), To: to}
 }
 
 func (g *Guest) IsPending(key string) bool {

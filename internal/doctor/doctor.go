@@ -37,6 +37,8 @@ type Doctor struct {
 	Pool    string
 	Conn    *nats.Conn
 	Agents  func() []catalog.Agent
+	// RootList asks a node what its root allows.
+	RootList func(ctx context.Context, node string) (bus.RootList, error)
 	// Undocumented lists what bears our mark and has no document.
 	Undocumented func() []api.Undocumented
 }

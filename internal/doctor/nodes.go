@@ -46,6 +46,9 @@ func (run *checkRun) nodes(ctx context.Context) {
 			continue
 		}
 		run.agent(node.Name, agents[node.Name], cluster.Storages)
+		if agents[node.Name].Alive {
+			run.rootList(ctx, node.Name)
+		}
 	}
 	if len(cluster.Storages) > 0 { // None is listed to a token that lacks a privilege, which is a finding already.
 		run.storages(cluster)
@@ -82,6 +85,24 @@ func (run *checkRun) agent(node string, agent catalog.Agent, known []pve.Storage
 		default:
 			run.find("storage", api.VerdictWarning, "pvesm status --storage "+storage.ID+on, "%s on %s: %s", storage.ID, node, storage.Reason)
 		}
+	}
+}
+
+// rootList shows which root-only settings a node makes. Most need none, so a unit that is not there is only a note.
+func (run *checkRun) rootList(ctx context.Context, node string) {
+	switch list, err := run.RootList(ctx, node); {
+	case err != nil:
+		run.find("root", api.VerdictNote, "systemctl start pve-agent-root.socket    # on "+node, "%s makes no root-only settings: %v", node, err)
+	case list.Fault != "":
+		run.find("root", api.VerdictWarning, "# "+list.Next, "%s", list.Fault)
+	case len(list.Entries) == 0:
+		run.find("root", api.VerdictOK, "", "%s allows no root-only settings, since %s lists none", node, list.File)
+	default:
+		var lines []string
+		for _, entry := range list.Entries {
+			lines = append(lines, entry.String())
+		}
+		run.find("root", api.VerdictOK, "", "%s allows: %s", node, strings.Join(lines, ", "))
 	}
 }
 

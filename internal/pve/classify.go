@@ -137,6 +137,13 @@ func (c *Client) failure(r request, status int, text string) *Error {
 	return &Error{Kind: kind, Op: r.op, Message: message, Status: status, MayHaveActed: r.mayHaveActed(status, kind, text)}
 }
 
+// CommandFailure returns the error for what a failed pct or qm has printed.
+func CommandFailure(op, output string) *Error {
+	message := oneLine(output)
+	message = strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+	return &Error{Kind: request{}.classify(0, output), Op: op, Message: message, MayHaveActed: true}
+}
+
 // refusal reads an answer other than 200. The cause is in the JSON body, else
 // in the reason phrase, else in a plain body.
 func (c *Client) refusal(r request, resp *http.Response, body []byte) *Error {

@@ -123,14 +123,18 @@ func (r *Rig) StartAgent(node string) {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &process{alive: ctx, kill: cancel, done: make(chan struct{})}
 	r.agents[node] = p
+	root, serveRoot := r.serveRoot(ctx, node, etc)
 	config := agent.Config{
-		Node: node, PVEDir: etc, StateDir: filepath.Join(r.dir, "agents", node), Settle: time.Second,
+		Node: node, PVEDir: etc, StateDir: filepath.Join(r.dir, "agents", node), Settle: time.Second, Root: root,
 		NATS:      bus.Settings{URL: "nats://in-process.invalid"},
 		InProcess: &agent.InProcess{NATS: r.nats, Transfers: r.network.listen(node), Dial: r.network.dial},
 		Log:       r.journal.logger(ctx, "agent "+node),
 	}
 	go func() {
 		defer close(p.done)
+		var unit sync.WaitGroup
+		defer unit.Wait()
+		unit.Go(serveRoot)
 		if err := agent.Run(ctx, config); err != nil {
 			r.T.Errorf("the agent of %s ended: %v", node, err)
 		}

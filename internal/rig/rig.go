@@ -63,6 +63,7 @@ type Rig struct {
 	options      Options
 	dir          string
 	hooksDir     string
+	nodeFolders  string
 	nats         *natsServer
 	network      *network
 	agents       map[string]*process
@@ -83,7 +84,7 @@ func Run(t *testing.T, options Options, test func(r *Rig)) {
 		options.Cluster.Dir = cmp.Or(options.Cluster.Dir, filepath.Join(dir, "cluster"))
 		r := &Rig{
 			T: t, Sim: pvetest.Start(t, options.Cluster), Patience: 10 * time.Minute,
-			options: options, dir: dir, hooksDir: t.TempDir(),
+			options: options, dir: dir, hooksDir: t.TempDir(), nodeFolders: t.TempDir(),
 			network: &network{}, agents: map[string]*process{}, journal: newJournal(),
 		}
 		t.Cleanup(r.close)

@@ -75,8 +75,12 @@ func (s *Sandbox) startDaemons(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		rootSocket, err := s.serveRoot(node, etc)
+		if err != nil {
+			return err
+		}
 		s.supervise("agent-"+node, agentProgram,
-			"--node", node, "--pve-dir", etc, "--state-dir", s.Path("agents", node),
+			"--node", node, "--pve-dir", etc, "--state-dir", s.Path("agents", node), "--root-socket", rootSocket,
 			"--nats-url", s.NATSURL, "--credentials", agentFile(node),
 			"--advertise", "127.0.0.1", "--metrics-listen", anyLoopbackPort, "--transfer-listen", anyLoopbackPort)
 	}

@@ -21,6 +21,9 @@ const maxFileSize = 16 << 20
 // Dir is the folder on which pmxcfs is mounted.
 type Dir string
 
+// DefaultDir is that folder on a real node.
+const DefaultDir = "/etc/pve"
+
 // StorageConfig returns the text of storage.cfg. A fresh installation has
 // none, which reads as empty; an unmounted Dir is an error.
 func (d Dir) StorageConfig() ([]byte, error) {

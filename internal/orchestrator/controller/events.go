@@ -150,7 +150,9 @@ func (c *Controller) surveyed(changedNodes []string) {
 
 func (c *Controller) agentChanged(string, bool) {
 	c.placeSoon.Notify()
-	c.pending.add(func(due *events) { due.agents, due.reasons[status.AgentSilent] = true, true })
+	c.pending.add(func(due *events) {
+		due.agents, due.reasons[status.AgentSilent], due.reasons[status.RootNeeded] = true, true, true
+	})
 }
 
 // dispatch turns the gathered events into wake-ups, until ctx ends.

@@ -55,6 +55,10 @@ func judge(action step.Action, err error, ref string) verdict {
 		return verdict{status.AgentSilent, "check that pve-agent runs on that node", passing}
 	case step.WriteSnippets:
 		return verdict{status.AgentSilent, "check that pve-agent runs on each node", passing}
+	case step.SetAsRoot:
+		if errors.Is(err, execute.ErrRootSilent) {
+			return verdict{status.AgentSilent, "check that pve-agent and pve-agent-root.socket run on " + a.Guest.Node, passing}
+		}
 	case step.RunHook:
 		if a.Hook == "afterStart" {
 			return verdict{status.Retrying, retried, final}

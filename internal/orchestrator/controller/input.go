@@ -17,6 +17,7 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/rootonly"
 	"pve-operator/internal/spec"
 )
 
@@ -165,4 +166,12 @@ func (p provider) MissingHook(program string) string {
 
 func (p provider) LacksSnippet(ctx context.Context, node, volume string) bool {
 	return p.catalog.LacksSnippet(ctx, node, volume)
+}
+
+func (p provider) JudgeRoot(ctx context.Context, node string, change rootonly.Change) rootonly.Verdict {
+	return p.catalog.JudgeRoot(ctx, node, change)
+}
+
+func (p provider) SetAsRoot(ctx context.Context, node string, request rootonly.Request) error {
+	return p.catalog.SetAsRoot(ctx, node, request)
 }

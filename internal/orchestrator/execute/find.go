@@ -12,14 +12,18 @@ import (
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/rootonly"
 )
 
-// Provider has the requirements that Proxmox's API does not show.
+// Provider has what Proxmox's API does not show or do.
 type Provider interface {
 	// MissingHook says why a hook cannot be run, or is "".
 	MissingHook(program string) string
 	// LacksSnippet is false also if the node's agent cannot tell.
 	LacksSnippet(ctx context.Context, node, volume string) bool
+	// JudgeRoot and SetAsRoot go to a node's unit for root-only settings.
+	JudgeRoot(ctx context.Context, node string, change rootonly.Change) rootonly.Verdict
+	SetAsRoot(ctx context.Context, node string, request rootonly.Request) error
 }
 
 // find says why something is missing, or returns "".

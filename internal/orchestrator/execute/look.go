@@ -50,6 +50,8 @@ func (e *Executor) Look(ctx context.Context, look step.Query, facts *input.Answe
 	case step.Find:
 		cause, err := e.find(ctx, l)
 		return learn(&facts.Missing, l.Key(), cause, err)
+	case step.AskRoot:
+		return learn(&facts.Verdicts, l.Key(), e.Provider.JudgeRoot(ctx, l.Node, l.Change), ctx.Err())
 	case step.ReadVolumes:
 		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
 		var stored []cluster.StoredVolume

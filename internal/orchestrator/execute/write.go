@@ -53,6 +53,8 @@ func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, err
 			return pve.Result{}, err
 		}
 		return e.Client.Update(ctx, at, pve.Update{Set: set, Delete: w.Delete, Revert: w.Revert, Digest: g.Digest, Slow: w.Slow})
+	case step.SetAsRoot:
+		return pve.Result{}, e.setAsRoot(ctx, w)
 	case step.Resize:
 		return e.Client.Resize(ctx, at, w.Slot, w.Size, g.Digest)
 	case step.Move:

@@ -140,6 +140,13 @@ func (c *confinement) guest(g *spec.Guest, groups map[string]spec.Ref) {
 			c.volume(ref, field, v.ID)
 		}
 	}
+	// A node's list does not say whose a device is, and one may be a disk.
+	before := cmp.Or(c.state.Set().Guests[ref], &spec.Guest{})
+	for _, key := range option.KeysOfFamily(g.Settings, "dev") {
+		if !maps.Equal(g.Settings[key], before.Settings[key]) {
+			c.refuse(ref, "config."+key, "%s is a device of the node, which only credentials with no such limit may give a guest", g.Settings[key]["path"])
+		}
+	}
 	if other, shared := groups[g.Group]; shared && g.Group != "" {
 		c.refuse(ref, "group", "%s is in the group %s too, and could be held up", other, g.Group)
 	}

@@ -114,16 +114,25 @@ func (p *builder) compareExisting(slot string, v spec.Volume) {
 	value := v.Options.With(o.VolumeKey(), v.ID)
 	effect := o.Effect(nil, value, g.Config)
 	p.change(slot, "", v.ID, p.cost(effect), "an existing volume")
-	beyondUs := p.beyondUs(slot, nil, value, effect)
-	if d, found := g.Find(v.ID); beyondUs == nil && found && !d.IsUnused() {
+	beyondUs, write := p.beyondUs(slot, nil, value, effect), step.Run(slowly(step.Setting(g, slot, o.Format(value))), "attach %s to %s of %s", v.ID, slot, g)
+	switch d, found := g.Find(v.ID); {
+	case beyondUs != nil:
+	case o.NeedsRoot(nil, value, g.Config): // One folder can be mounted at several paths.
+		p.noteRoot(slot)
+		write = step.AsRoot(g, slot, value)
+	case found && !d.IsUnused():
 		p.block(p.occupied(d.Key))
 		return
 	}
-	p.fill(cmp.Or(beyondUs, volume.Unattachable(&p.Context, g, slot, v.ID)), slot, step.Setting(g, slot, o.Format(value)), "attach %s to %s of %s", v.ID, slot, g)
+	p.fillBy(cmp.Or(beyondUs, volume.Unattachable(&p.Context, g, slot, v.ID)), slot, write)
 }
 
-// needsRoot reports whether only root could put in a slot what the document wants there.
-func (p *Diff) needsRoot(slot string) bool {
+// awaitsRoot reports whether what the document wants in a slot takes root, and the node has not agreed to it.
+func (p *Diff) awaitsRoot(slot string) bool {
 	v, o := p.Want.Volumes[slot], p.Option(slot)
-	return v.Source == spec.Existing && o.NeedsRoot(nil, v.Options.With(o.VolumeKey(), v.ID), p.Have.Config)
+	if v.Source != spec.Existing {
+		return false
+	}
+	value := v.Options.With(o.VolumeKey(), v.ID)
+	return o.NeedsRoot(nil, value, p.Have.Config) && p.RootNeeded(p.Have, slot, value) != nil
 }

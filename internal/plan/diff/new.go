@@ -42,6 +42,7 @@ func OfNew(c guest.Context) *Diff {
 		return &p.Diff
 	}
 	p.warnOfMemory(p.Want.Node)
+	p.noteNewRootChanges()
 	if len(p.Want.Snippets)+len(p.Mounting.Mounts) > 0 {
 		if wait := p.CannotWriteSnippets(); wait != nil {
 			p.notef("it will stay stopped for now: %s; %s", wait.Message, wait.Next)

@@ -2,7 +2,6 @@ package diff
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -93,19 +92,28 @@ func (p *builder) compareSetting(key string, o *option.Option, want option.Value
 	}
 	p.change(key, show(o, coming), show(o, target), p.cost(effect), "")
 	p.NeedsCreation = p.NeedsCreation || effect == option.CreateOnly
-	if obstacle := cmp.Or(p.unsupported(key, target), wouldApply("changing "+key, key).If(shared), p.beyondUs(key, inForce, target, effect),
+	// Proxmox checks the cancelling of a pending change as it would the option's removal.
+	reverts := g.IsPending(key) && same(inForce, target)
+	asRoot := o.NeedsRoot(inForce, target, g.Config) || (reverts && o.NeedsRoot(inForce, nil, g.Config))
+	if obstacle := cmp.Or(p.unsupported(key, target), wouldApply("changing "+key, key).If(shared), p.beyondUs(key, inForce, target, effect), p.RootNeeded(g, key, target).If(asRoot && reverts),
 		preflight.ForOption(&p.Context, g.Node, key, target).If(target["bridge"] == "" || target["bridge"] != coming["bridge"])); obstacle != nil {
 		p.hold(obstacle)
 		return
 	}
 	switch text := o.FormatRequest(target); {
+	case asRoot:
+		p.noteRoot(key)
+		p.queue(nil, edit{rank: rankSettings, key: key, step: step.AsRoot(g, key, target)})
+		if g.IsPending(key) {
+			p.ours = append(p.ours, key)
+		}
 	case key == "boot":
 		p.queueBootOrder(text)
 	case key == "protection" && text == "1":
 		p.queueAlone(rankProtect, key, text)
 	case key == "protection":
 		p.queueAlone(rankUnprotect, key, text)
-	case g.IsPending(key) && same(inForce, target):
+	case reverts:
 		p.batch.Revert = append(p.batch.Revert, key)
 	case text == "":
 		p.batch.Delete = append(p.batch.Delete, key)
@@ -190,16 +198,6 @@ func (p *builder) manage(key string, o *option.Option, inForce, want option.Valu
 	p.Next.Managed[key] = slices.Compact(subKeys)
 }
 
-func shellQuote(text string) string {
-	plain := func(r rune) bool {
-		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./:=,@+", r)
-	}
-	if strings.TrimFunc(text, plain) == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
-
 // compareNotes compares the user's part of the description.
 func (p *builder) compareNotes(want string, named bool) {
 	want = guest.TidyNotes(want)
@@ -263,7 +261,7 @@ func (p *Diff) unsupported(key string, want option.Value) *step.Outcome {
 	return step.Refuse("config."+key, status.Unsupported, "take it out of the document", "Proxmox VE %d has no %s", p.Site.Release, lacked)
 }
 
-// beyondUs waits for a change that a token cannot make in place.
+// beyondUs waits for a change that neither a token nor the guest's node makes in place.
 func (p *Diff) beyondUs(key string, have, want option.Value, effect option.Effect) *step.Outcome {
 	g, o := p.Have, p.Option(key)
 	switch {
@@ -281,9 +279,5 @@ func (p *Diff) beyondUs(key string, have, want option.Value, effect option.Effec
 	case !o.NeedsRoot(have, want, g.Config):
 		return nil
 	}
-	arguments := "--delete " + key
-	if text := o.Format(want); text != "" {
-		arguments = "--" + key + " " + shellQuote(text)
-	}
-	return step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: %s set %d %s", g.Node, g.Tool(), g.VMID, arguments), "only root@pam may change %s", key)
+	return p.RootNeeded(g, key, want)
 }

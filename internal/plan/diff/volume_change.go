@@ -87,8 +87,12 @@ func (p *builder) compareOptions(d cluster.Drive, want option.Value) {
 	}
 	// A pending serial would take effect before the vendor data that names it.
 	relabels := p.IsMounted(d) && inForce.Value["serial"] != "" && target["serial"] != inForce.Value["serial"]
-	p.queue(obstacle, edit{rank: rankOptions, key: d.Key, unprotected: g.IsContainer(), offline: relabels,
-		step: step.Set(g, d.Key, o.Format(target), "set the options of %s on %s", d.Key, g)})
+	write := step.Set(g, d.Key, o.Format(target), "set the options of %s on %s", d.Key, g)
+	if obstacle == nil && o.NeedsRoot(inForce.Value, target, g.Config) {
+		p.noteRoot(d.Key)
+		write = step.AsRoot(g, d.Key, target)
+	}
+	p.queue(obstacle, edit{rank: rankOptions, key: d.Key, unprotected: g.IsContainer(), offline: relabels, step: write})
 }
 
 func (p *builder) compareStorage(d cluster.Drive, want, movedFrom string) {
@@ -165,7 +169,7 @@ func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 		return
 	}
 	// It keeps its place until the next one is sure.
-	needsRoot := p.needsRoot(d.Key) || p.needsRoot(slot)
+	needsRoot := p.awaitsRoot(d.Key) || p.awaitsRoot(slot)
 	if obstacle := cmp.Or(volume.AwaitsClaimant(&p.Context, d), p.occupied(slot)); needsRoot || obstacle != nil {
 		p.hold(obstacle.If(!needsRoot))
 		p.keepManaged(d.Key)

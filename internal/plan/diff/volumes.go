@@ -166,6 +166,16 @@ func (p *builder) reattach(slot string, v spec.Volume, record mark.Volume, d clu
 
 // fill queues a write to a slot, once that slot is empty and nothing stands in the way.
 func (p *builder) fill(obstacle *step.Outcome, slot string, update step.Update, format string, args ...any) {
+	p.fillBy(obstacle, slot, step.Run(slowly(update), format, args...))
+}
+
+func slowly(update step.Update) step.Update {
+	update.Slow = true
+	return update
+}
+
+// fillBy is fill for any kind of write.
+func (p *builder) fillBy(obstacle *step.Outcome, slot string, write *step.Outcome) {
 	if obstacle == nil && p.Have.Drive(slot).Volume != "" {
 		p.block(p.occupied(slot))
 		return
@@ -174,9 +184,8 @@ func (p *builder) fill(obstacle *step.Outcome, slot string, update step.Update, 
 	if i := slices.IndexFunc(p.Changes, func(change status.Change) bool { return change.Field == slot && change.To != "" }); offline && i >= 0 {
 		p.Changes[i].Effect = p.cost(option.Restart)
 	}
-	update.Slow = true
 	p.queue(cmp.Or(obstacle, p.pathTaken(slot)),
-		edit{rank: rankAttach, key: slot, step: step.Run(update, format, args...), unprotected: p.Have.IsContainer(), offline: offline})
+		edit{rank: rankAttach, key: slot, step: write, unprotected: p.Have.IsContainer(), offline: offline})
 }
 
 func (p *Diff) mountPath(slot string) string {

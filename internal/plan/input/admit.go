@@ -62,6 +62,12 @@ func (in *Input) wouldFree(action step.Action) (g *cluster.Guest, freed []cluste
 		return a.Guest, a.Guest.OwnDisks(), nil
 	case step.Move:
 		return a.Guest, []cluster.Drive{a.Guest.InForce(a.Slot)}, nil
+	case step.SetAsRoot: // A volume would lose its slot, and nothing proves that it may.
+		for _, d := range []cluster.Drive{a.Guest.InForce(a.Key), a.Guest.Drive(a.Key)} {
+			if d.Storage() != "" {
+				return a.Guest, []cluster.Drive{d}, nil
+			}
+		}
 	case step.Update:
 		g = a.Guest
 		for _, key := range a.Delete {

@@ -11,6 +11,7 @@ import (
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/rootonly"
 	"pve-operator/internal/spec"
 )
 
@@ -117,6 +118,8 @@ type Answers struct {
 	Migrations  map[string]cluster.Migration        `json:",omitempty"`
 	// Missing says why something is not there. It is "" for what is, or may be.
 	Missing map[string]string `json:",omitempty"`
+	// Verdicts are what nodes say to changes that only root may make.
+	Verdicts map[string]rootonly.Verdict `json:",omitempty"`
 	// Privileges are the token's on the guest, and nil until they are read.
 	Privileges []string
 	// Power is the guest's, and nil until it is read.

@@ -20,7 +20,7 @@ import (
 // create makes the guest in one call, with its mark. What that call cannot do
 // is ordinary drift, which the operation corrects before the first start.
 func create(d *diff.Diff) *step.Outcome {
-	if o := step.First(d.Unplaced, d.CannotCreate); o != nil {
+	if o := step.First(d.Unplaced, d.CannotCreate, d.AskRoot); o != nil {
 		return o
 	}
 	want := d.Want

@@ -65,7 +65,9 @@ func (p recreation) makeOldGuest() *step.Outcome {
 	}
 	old := p.oldGuest()
 	params := maps.Clone(old.Config)
-	delete(params, "boot")
+	for _, key := range append(rootOnlyKeys(old), "boot") {
+		delete(params, key)
+	}
 	for _, d := range old.Drives() {
 		if d.IsCloudInit() {
 			params[d.Key] = d.Storage() + ":cloudinit"
@@ -195,10 +197,7 @@ func Obstacle(d *diff.Diff) *step.Outcome {
 		refuse(d.Want.Snapshot.Takes(), "leave snapshot out for this once", "its document asks for a snapshot"),
 		refuse(g.IsProtected(), "lift the protection", "it is protected"),
 		refuse(d.IsReplicated(g.VMID), "remove the job", "it has a replication job"),
-		step.Each(option.Keys(g.Config), func(key string) *step.Outcome {
-			o, known := option.For(g.Type).Lookup(key)
-			return refuse(known && !slices.Contains(madeAnew, key) && o.NeedsRoot(nil, g.Value(key), g.Config), "remove it", "only root@pam could set %s again", key)
-		}),
+		rootObstacle(d),
 		step.Each(g.OwnDisks(), func(drive cluster.Drive) *step.Outcome {
 			id, record := drive.Volume, d.Next.RecordOf(drive.Volume)
 			return cmp.Or(

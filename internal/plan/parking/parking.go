@@ -38,6 +38,7 @@ var (
 	unprotect    = stage("unprotect", recreation.unprotect).While(isFilling)
 	takeBack     = stage("takeBack", recreation.takeBack).While(isFilling)
 	restoreOrder = stage("restoreBootOrder", recreation.restoreBootOrder).While(isFilling)
+	restoreRoot  = stage("restoreRootOnly", recreation.restoreRootOnly).While(isFilling)
 	recordFilled = stage("recordFilled", recreation.recordFilled).While(isFilling)
 	rejoinHA     = stage("rejoinHA", recreation.rejoinHA)
 	stop         = stage("stop", recreation.stop).While(exists)
@@ -57,6 +58,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		unprotect,
 		takeBack.OnFail(failBuild),
 		stage("takeBootDisk", recreation.takeBootDisk).While(isFilling).OnFail(failBuild),
+		restoreRoot.OnFail(failBuild),
 		restoreOrder,
 		recordFilled,
 		stage("complete", recreation.complete),
@@ -72,6 +74,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		stage("makeOldGuest", recreation.makeOldGuest),
 		unprotect,
 		takeBack,
+		restoreRoot,
 		stage("attachBorrowed", recreation.attachBorrowed).While(isFilling),
 		restoreOrder,
 		recordFilled,

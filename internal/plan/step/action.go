@@ -8,6 +8,7 @@ import (
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/rootonly"
 	"pve-operator/internal/spec"
 	"pve-operator/internal/vendordata"
 )
@@ -79,6 +80,12 @@ type (
 		Storage string
 		// Salt, if set, is what the password is hashed with.
 		Salt string
+	}
+	// SetAsRoot has the guest's node change an option that no token may. An empty To removes it.
+	SetAsRoot struct {
+		On
+		Key string
+		To  option.Value
 	}
 	// Resize grows a slot's volume.
 	Resize struct {
@@ -209,6 +216,12 @@ type (
 		reads
 		Kind     Requirement
 		At, What string
+	}
+	// AskRoot fills Answers.Verdicts.
+	AskRoot struct {
+		reads
+		Node   string
+		Change rootonly.Change
 	}
 	// ReadVolumes fills Answers.Volumes with what one vmid owns on one storage.
 	ReadVolumes struct {

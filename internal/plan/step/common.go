@@ -24,6 +24,11 @@ func Set(g *cluster.Guest, key, text, format string, args ...any) *Outcome {
 	return Run(Setting(g, key, text), format, args...)
 }
 
+// AsRoot has a guest's node write one option.
+func AsRoot(g *cluster.Guest, key string, to option.Value) *Outcome {
+	return Run(SetAsRoot{On: On{g}, Key: key, To: to}, "set %s on %s, as root on %s", key, g, g.Node)
+}
+
 // Revert cancels the pending change of an option.
 func Revert(g *cluster.Guest, key string) *Outcome {
 	return Run(Update{On: On{g}, Revert: []string{key}}, "cancel the pending change of %s on %s", key, g)

@@ -36,6 +36,8 @@ func (id *ID) UnmarshalText(text []byte) error {
 func (Create) Name() string           { return "create" }
 func (Clone) Name() string            { return "clone" }
 func (Update) Name() string           { return "update" }
+func (SetAsRoot) Name() string        { return "root" }
+func (AskRoot) Name() string          { return "look" }
 func (Resize) Name() string           { return "resize" }
 func (Move) Name() string             { return "move" }
 func (Reassign) Name() string         { return "reassign" }
@@ -100,6 +102,8 @@ func (c CheckHealth) subject() string {
 // subject has the file, so that one which fails is not held against the next.
 func (c Create) subject() string { return strings.TrimSpace(fmt.Sprint(c.Guest.VMID, " ", c.Digest)) }
 
+func (s SetAsRoot) subject() string      { return fmt.Sprint(s.Guest.VMID, s.Key, s.To) }
+func (a AskRoot) subject() string        { return a.Key() }
 func (r Resize) subject() string         { return fmt.Sprint(r.Guest.VMID, r.Slot, r.Size) }
 func (m Move) subject() string           { return fmt.Sprint(m.Guest.VMID, m.Slot, m.Storage) }
 func (r Reassign) subject() string       { return fmt.Sprint(r.Guest.InForce(r.Slot).Volume, " ", r.To.VMID) }
@@ -135,3 +139,6 @@ func (r ReadVolumes) Key() string {
 
 // Key is where Answers.Missing has the answer.
 func (f Find) Key() string { return string(f.Kind) + " " + f.At + " " + f.What }
+
+// Key is where Answers.Verdicts has the answer.
+func (a AskRoot) Key() string { return a.Node + " " + a.Change.String() }

@@ -3,6 +3,7 @@ package advice
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -17,6 +18,8 @@ var (
 	threeNodes = pvesim.Options{Nodes: 3}
 	withZFS    = pvesim.Options{Nodes: 3, Storages: pvesim.BlockStorages()}
 )
+
+var addToList = byHand(`add "(.*)" to (\S+) on pve1`, func(s *site) { s.Must(os.WriteFile(s.said[2], []byte(s.said[1]+"\n"), 0o644)) })
 
 var guestTroubles = []trouble{{
 	name: "guest", reason: status.Paused,
@@ -38,7 +41,28 @@ var guestTroubles = []trouble{{
 }, {
 	name: "features", reason: status.RootNeeded, ref: dns,
 	cause: func(s *site) { s.start("restart: auto"); s.change(" features: {nesting: true, keyctl: true}") },
-	ways:  []way{{run("pct set")}},
+	ways:  []way{{run("pct set")}, {addToList}},
+}, {
+	name: "bind mount", reason: status.RootNeeded, ref: dns,
+	cause: func(s *site) { s.change(" mp5: {volume: '" + s.NodeFolder("our films") + "', mp: /films}") },
+	ways:  []way{{run("pct set")}, {addToList}},
+}, {
+	name: "link", reason: status.RootNeeded, ref: dns,
+	cause: func(s *site) {
+		media := s.NodeFolder("media")
+		s.Must(os.Symlink(s.NodeFolder("media/2026"), media+"/latest"))
+		s.Allow("pve1", "path "+media)
+		s.change(" mp5: {volume: " + media + "/latest, mp: /films}")
+	},
+	ways: []way{{edit(`write "(.*)" in the document`, " mp5: {volume: $1, mp: /films}")}},
+}, {
+	name: "open list", reason: status.RootNeeded, ref: dns,
+	cause: func(s *site) {
+		s.Allow("pve1", "device /dev/null")
+		s.Must(os.Chmod(s.ListFile("pve1"), 0o666))
+		s.change(" dev0: /dev/null")
+	},
+	ways: []way{{run("pct set")}, {byHand(`give (\S+) the owner root, and a mode such as .*0644`, func(s *site) { s.Must(os.Chmod(s.said[1], 0o644)) })}},
 }, {
 	name: "template", reason: status.RootNeeded,
 	cause: func(s *site) {

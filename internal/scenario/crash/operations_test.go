@@ -175,6 +175,18 @@ func destroying(name string, template file, reason status.Reason, system string)
 	}
 }
 
+// withRootOnly gives an operation's container what only its node can set.
+func withRootOnly(op operation) operation {
+	const settings = "  mp3: {volume: /usr, mp: /mnt/usr, ro: true}\n  dev0: /dev/null\n  features: keyctl=1\n"
+	for _, documents := range []*string{&op.before, &op.amended, &op.apply} {
+		if strings.Contains(*documents, "kind: Container") {
+			*documents += settings
+		}
+	}
+	op.early = func(r *rig.Rig) { r.Allow("pve1", "path /usr", "device /dev/null", "feature keyctl") }
+	return op
+}
+
 func ignoring(documents string) string {
 	return strings.ReplaceAll(documents, "onNewImage: replace", "onNewImage: ignore")
 }
@@ -363,6 +375,11 @@ var plainOperations = []operation{
 	},
 	destroying("destroy container", newRoot, status.Converged, "system 2"),
 	destroying("undo destroy container", brokenRoot, status.RolledBack, "system 1"),
+	withRootOnly(destroying("undo destroy container with root-only settings", brokenRoot, status.RolledBack, "system 1")),
+	withRootOnly(operation{
+		name: "create container with root-only settings", before: images, apply: container,
+		ends: only("container dns", status.Converged), holds: map[string]string{"container dns rootfs": "system 1"},
+	}),
 	{
 		name: "undo destroy container under HA", before: underHA(recreated(containerDoc)) + borrowed, amended: underHA(recreated(containerDoc)) + borrowed + privileged,
 		image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"), early: lend,

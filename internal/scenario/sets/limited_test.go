@@ -41,6 +41,7 @@ func (s site) reaches() map[string]string {
 		"no volume of a guest":              vm("x", "shop", "  ide1: {cdrom: '"+volume+"'}"),
 		"volume of a guest in":              "---\n{kind: Disk, name: x, node: pve1, volume: 'data:400/vm-400-disk-0.raw'}\n",
 		"/etc/pve is no":                    container("x", "shop", "  mp1: {volume: /etc/pve, mp: /mnt}"),
+		"/dev/sdb is a device":              container("x", "shop", "  dev0: /dev/sdb"),
 		"guest 300 is neither":              vm("x", "shop", "create: {clone: 300}"),
 		"in the group tellers":              vm("x", "shop", "group: tellers"),
 		"the file os-9.raw":                 "---\n{kind: Image, name: x, match: os-*.raw, source: 'https://example.org/os-9.raw'}\n",
