@@ -74,7 +74,7 @@ func install(t *testing.T, a *admin) *installation {
 		"--guest-vmids", strconv.Itoa(here.vmids.first), "--vmid-range-size", strconv.Itoa(here.vmids.quarter()),
 		"--holder-vmids", strconv.Itoa(here.vmids.holders()), "--staging-vmids", strconv.Itoa(here.vmids.stagings()))
 	in.daemon(t, logs, nil, "pve-agent", "--node", here.node, "--pve-dir", here.pveDir, "--state-dir", filepath.Join(dir, "agent"),
-		"--credentials", bus.AgentFile(filepath.Join(dir, "nodes"), here.node), "--settle", "1s",
+		"--credentials", bus.AgentFile(filepath.Join(dir, "nodes"), here.node), "--settle", "1s", "--root-socket", filepath.Join(dir, "no-unit"),
 		"--metrics-listen", anyLoopbackPort, "--transfer-listen", "off")
 	return in
 }

@@ -129,7 +129,7 @@ func (h *host) serve(env []string, program string, args ...string) {
 
 func (h *host) serveAgent(env ...string) {
 	h.t.Helper()
-	h.serve(env, "pve-agent", "--node", "pve1", "--pve-dir", h.pveDir, "--state-dir", h.path("agent"),
+	h.serve(env, "pve-agent", "--node", "pve1", "--pve-dir", h.pveDir, "--state-dir", h.path("agent"), "--root-socket", h.path("no-unit"),
 		"--metrics-listen", "off", "--transfer-listen", "off", "--reserve", "0")
 }
 

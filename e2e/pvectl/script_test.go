@@ -62,6 +62,7 @@ func TestScenarios(t *testing.T) {
 			box := sandboxtest.Start(tb, config)
 			env.Vars = append(env.Vars, box.Env()...)
 			env.Setenv("PVECTL", filepath.Join(programs, "pvectl"))
+			env.Setenv("LIST", box.ListFile("pve1"))
 			env.Values[scenario{}] = scenario{box: box}
 			return nil
 		},

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"pve-operator/internal/orchestrator/catalog"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rootonly"
 	"pve-operator/internal/setup"
 	"pve-operator/internal/spec"
 )
@@ -29,6 +31,7 @@ type patient struct {
 	admin   *pve.Client
 	agents  []catalog.Agent
 	marked  []api.Undocumented
+	lists   map[string]bus.RootList
 }
 
 func newPatient(t *testing.T, release pvesim.Release, pools ...string) *patient {
@@ -52,6 +55,7 @@ func newPatient(t *testing.T, release pvesim.Release, pools ...string) *patient 
 		p.agents = append(p.agents, catalog.Agent{Node: node, Alive: true, WatchesGuests: true, Release: buildinfo.Version()})
 	}
 	p.Doctor = Doctor{Proxmox: must(config.Proxmox.Options()), Pool: config.Pool, Conn: bustest.Start(t).Connect(), Agents: func() []catalog.Agent { return p.agents }}
+	p.RootList = func(_ context.Context, node string) (bus.RootList, error) { return p.lists[node], nil }
 	p.Undocumented = func() []api.Undocumented { return p.marked }
 	return p
 }
@@ -124,6 +128,19 @@ func TestAHostThatDoesNotResolve(t *testing.T) {
 	p := newPatient(t, pvesim.Release9)
 	p.Proxmox.URLs = append(p.Proxmox.URLs, "https://pve2..example:8006") // No resolver is asked for such a name.
 	p.expect("$ getent hosts pve2..example")
+}
+
+func TestEachNodesListIsShown(t *testing.T) {
+	p := newPatient(t, pvesim.Release9)
+	p.lists = map[string]bus.RootList{
+		"pve1": {Entries: must(rootonly.ParseList("path /srv/media\nfeature keyctl"))},
+		"pve2": {Fault: "others than root can write to it", Next: "change its mode"},
+	}
+	p.expect("others than root can write to it; change its mode")
+	findings := must(p.Check(t.Context(), struct{}{}, nil)).Findings
+	if !slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Message == "pve1 allows: path /srv/media, feature keyctl" }) {
+		t.Errorf("found %+v", findings)
+	}
 }
 
 func TestAgents(t *testing.T) {

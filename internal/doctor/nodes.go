@@ -94,7 +94,7 @@ func (run *checkRun) rootList(ctx context.Context, node string) {
 	case err != nil:
 		run.find("root", api.VerdictNote, "systemctl start pve-agent-root.socket    # on "+node, "%s makes no root-only settings: %v", node, err)
 	case list.Fault != "":
-		run.find("root", api.VerdictWarning, "# "+list.Next, "%s", list.Fault)
+		run.find("root", api.VerdictWarning, "", "%s; %s", list.Fault, list.Next)
 	case len(list.Entries) == 0:
 		run.find("root", api.VerdictOK, "", "%s allows no root-only settings, since %s lists none", node, list.File)
 	default:
