@@ -241,6 +241,9 @@ func (g *Guest) HasAgent() bool { return !g.IsContainer() && g.Value("agent")["e
 // ComingGeneration is the vmgenid that a stop of ours leaves the guest with.
 func (g *Guest) ComingGeneration() string { return g.Coming("vmgenid")[option.Scalar] }
 
+// ConfigFile is the path of a container's config on its node.
+func (g *Guest) ConfigFile() string { return fmt.Sprintf("/etc/pve/lxc/%d.conf", g.VMID) }
+
 // Version identifies the state of the config that was read.
 func (g *Guest) Version() string { return fmt.Sprintf("%d %s", g.VMID, g.Digest) }
 

@@ -51,6 +51,8 @@ type Belongings struct {
 	Firewall bool
 	// RawLXC are a container's lxc.* lines.
 	RawLXC []string
+	// RawLXCOnly is true if nothing else was read.
+	RawLXCOnly bool `json:",omitempty"`
 	// Privileges are those that our token would have on the guest, were it made anew.
 	Privileges []string
 }

@@ -38,6 +38,10 @@ type Mark struct {
 
 	// Boot is set while the boot disk is one that we made, and so may discard.
 	Boot *Origin `json:"boot,omitempty"`
+	// OCI is set while a container's root is from an OCI image. Overridden then has the image's
+	// value of each option or variable that the document names. It is never changed in place.
+	OCI        *OCI              `json:"oci,omitempty"`
+	Overridden map[string]string `json:"overridden,omitempty"`
 	// Media are the Images in CD drives, by slot.
 	Media map[string]Origin `json:"media,omitempty"`
 	// Home is the node that the document named when we last acted on it.

@@ -119,6 +119,8 @@ type Boot struct {
 	// Settings are the guest's options that belong to this disk, such as a
 	// container's ostype. An empty one is absent.
 	Settings map[string]string `json:"settings,omitempty"`
+	// OCI is set for a root from an OCI image.
+	OCI *OCI `json:"oci,omitempty"`
 	// Origin is nil for a disk that we did not make. Such a disk is data.
 	Origin *Origin `json:"origin,omitempty"`
 	// Inferred is true once Volume may name other data. It is then never freed.
@@ -164,6 +166,9 @@ type Recreation struct {
 	Parked  []Parked          `json:"parked"`
 	// StandIn is the root that a restored container has until its own is back.
 	StandIn string `json:"standIn,omitempty"`
+	// OldTemplate and NewTemplate are files that give a container the raw lines of the old root, and of a rollback's new one.
+	OldTemplate string `json:"oldTemplate,omitempty"`
+	NewTemplate string `json:"newTemplate,omitempty"`
 }
 
 // RecreationPhase is how far a Recreation has come.
@@ -188,4 +193,6 @@ type Parked struct {
 	At string `json:"at"`
 	// Stays is true for a volume that the new guest has a replacement for.
 	Stays bool `json:"stays,omitempty"`
+	// Incoming is true for the previous root that a rollback puts back. The parking guest had it from the start.
+	Incoming bool `json:"incoming,omitempty"`
 }

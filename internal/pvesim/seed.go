@@ -140,6 +140,16 @@ func (c *Cluster) Edit(vmid int, values map[string]string) error {
 	return c.store(g, f)
 }
 
+// SetRawLXC replaces a container's lxc.* lines, as root would in its config file.
+func (c *Cluster) SetRawLXC(vmid int, lines ...string) error {
+	c.lock()
+	defer c.unlock()
+	g := c.mustGuest(vmid)
+	f := g.edit()
+	f.rawLXC = parseGuestFile(kindContainer, strings.Join(lines, "\n")).rawLXC
+	return c.store(g, f)
+}
+
 // WriteFile puts a file under a volume id such as local:import/a.qcow2, by renaming it into place.
 func (c *Cluster) WriteFile(nodeName, volid string, data []byte) error {
 	path, err := c.VolumePath(nodeName, volid)

@@ -37,6 +37,17 @@ func Image(name, text string) (volid string, content []byte) {
 func (r *Rig) AddImage(node, name, text string) image.Digest {
 	r.T.Helper()
 	volid, content := Image(name, text)
+	return r.addListed(node, volid, content)
+}
+
+// AddOCI is AddImage for an OCI archive, whose name ends in .tar.
+func (r *Rig) AddOCI(node, name string, oci imagetest.OCI) image.Digest {
+	r.T.Helper()
+	return r.addListed(node, "local:vztmpl/"+name, oci.Archive())
+}
+
+func (r *Rig) addListed(node, volid string, content []byte) image.Digest {
+	r.T.Helper()
 	r.AddFile(node, volid, content)
 	digest := imagetest.Digest(content)
 	r.Until(volid+" is listed", func() bool {

@@ -93,7 +93,7 @@ func (e *Executor) snapshots(ctx context.Context, at pve.Address) (cluster.Snaps
 func (e *Executor) belongings(ctx context.Context, look step.ReadBelongings) (b cluster.Belongings, err error) {
 	g := look.Guest
 	at, path := observer.AddressOf(g), "/vms/"+strconv.Itoa(g.VMID)
-	if g.Type == option.Container {
+	if b.RawLXCOnly = look.RawLXCOnly; g.Type == option.Container {
 		if b.RawLXC, err = e.Client.RawLXC(ctx, at); err != nil || look.RawLXCOnly {
 			return b, err
 		}

@@ -35,6 +35,8 @@ type Diff struct {
 	NewMedium *mark.Operation
 	// NeedsCreation is true when an option differs that Proxmox takes only at creation.
 	NeedsCreation bool
+	// Destroying says why an image takes a new container, once a rule has found that it does.
+	Destroying string
 
 	edits []edit
 	// ours are the pending keys that we put there. incidental are those that Proxmox
@@ -88,6 +90,7 @@ func Compare(c guest.Context) *Diff {
 	if !tracked.Ambiguous && p.IsWhole() {
 		p.State = volume.Remember(&p.Context)
 	}
+	p.trackOCI()
 	p.compareSettings()
 	p.compareIncidental()
 	p.compareCloudInit()

@@ -195,7 +195,7 @@ func (p *builder) compareImage() {
 		p.notef("it stays on %s, which is newer than any file that the agents report", origin.File)
 	case b.Newest.Digest != "" && b.Newest.Digest != origin.Digest:
 		effect := status.Rebuild
-		if p.Want.OnNewImage == spec.Recreate {
+		if p.Want.OnNewImage == spec.Recreate || p.ForeseenDestroy() != "" {
 			effect = status.Recreate
 		}
 		if p.Outdated = true; p.IsDue() {

@@ -34,6 +34,7 @@ func OfNew(c guest.Context) *Diff {
 			p.notef("%s", note)
 		}
 	}
+	p.hold(p.CannotRunOCI())
 	others := p.otherFields()
 	for _, field := range option.Keys(others) {
 		p.change(field, "", others[field], status.Live, "")

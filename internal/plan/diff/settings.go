@@ -28,10 +28,11 @@ func (p *builder) compareSettings() {
 	}
 	p.addSnippets(wanted)
 	p.deferMounts(wanted)
+	p.compareOverlay(wanted)
 	keys := option.Keys(wanted)
 	table := option.For(p.Have.Type)
 	for _, key := range option.Keys(p.Have.Mark.Managed) {
-		if _, named := wanted[key]; !named && !strings.HasPrefix(key, "@") && key != cluster.PasswordKey {
+		if _, named := wanted[key]; !named && !strings.HasPrefix(key, "@") && key != cluster.PasswordKey && !p.isOverlaid(key) {
 			keys = append(keys, key)
 		}
 	}

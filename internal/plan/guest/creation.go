@@ -55,6 +55,7 @@ func (c *Context) CreationParams() map[string]string {
 		o, _ := option.For(want.Type()).Lookup(key)
 		// These wait until the guest has its drives, and is in its pool.
 		later := key == "boot" || key == "protection" || key == "tags"
+		later = later || (slices.Contains(ImageKeys, key) && c.NextOCI() != nil) // The image's values are recorded first.
 		if text := o.FormatRequest(value); !later && text != "" && !o.NeedsRoot(nil, value, params) {
 			params[key] = text
 		}

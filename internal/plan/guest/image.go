@@ -151,6 +151,9 @@ func (c *Context) BootFile(node string) (mark.Source, *step.Outcome) {
 	if b.Best.Digest == "" {
 		return mark.Source{}, c.NoImage(b.Name, b.Choice)
 	}
+	if refusal := c.CannotRunOCI(); refusal != nil {
+		return mark.Source{}, refusal
+	}
 	file, wait := c.Locate(b.Best, node, c.Type.ImageUse())
 	volume, needs := c.Want.Volumes[b.Slot], option.Size(file.VirtualSize)
 	tooSmall := step.Wait(status.SizeMismatch, "set size to "+needs.String()+" or more", "%s is %s, and %s needs %s", b.Slot, volume.Size, b.Best.File, needs)

@@ -44,12 +44,8 @@ func (Container) BootOptions(old option.Value, size option.Size, _ mark.Origin) 
 }
 
 func (Container) BootSettings(g *cluster.Guest) map[string]string {
-	keys := []string{"ostype", "arch"}
-	if g.Config["entrypoint"] != "" {
-		keys = append(keys, "entrypoint", "env", "cmode") // An OCI image brings its own.
-	}
 	settings := map[string]string{}
-	for _, key := range keys {
+	for _, key := range []string{"ostype", "arch"} {
 		if text := g.Config[key]; text != "" {
 			settings[key] = text
 		}

@@ -97,6 +97,8 @@ type Images interface {
 	Locate(supply.Need) supply.Delivery
 	// Identify returns the image that a volume holds, as a node sees it.
 	Identify(node, volume string) (image.Digest, bool)
+	// OCI describes an image that is an OCI archive, and is nil for any other.
+	OCI(image.Digest) *image.OCI
 	// Intent is what people have asked of the Image.
 	Intent(name string) stored.Intent
 	// HaltedBy names the guest on which a digest failed, or is "".

@@ -42,7 +42,10 @@ func (in *Input) Pinned(g *cluster.Guest, volume string, wait func(snapshot stri
 func (in *Input) Belongings(query step.ReadBelongings) (cluster.Belongings, *step.Outcome) {
 	g := query.Guest
 	belongings, known := in.Answers.Belongings[g.VMID]
-	return belongings, in.ask(known, g.Node, query, "read what belongs to %s", g)
+	if query.RawLXCOnly {
+		return belongings, in.ask(known, g.Node, query, "read the raw lines of %s", g)
+	}
+	return belongings, in.ask(known && !belongings.RawLXCOnly, g.Node, query, "read what belongs to %s", g)
 }
 
 // PowerHistory returns who last started, stopped and moved the document's guest.

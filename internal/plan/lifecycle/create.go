@@ -41,7 +41,7 @@ func create(d *diff.Diff) *step.Outcome {
 		if d.Boot.Slot != "" {
 			m.Operation.Source, wait = d.BootFile(g.Node)
 			m.Boot = d.Boot.Origin(d.Now)
-			m.Boot.Untried = !m.Operation.Running
+			m.Boot.Untried, m.OCI = !m.Operation.Running, mark.NewOCI(d.NextOCI(), nil)
 		}
 		params, lacksSecret := newParams(d, m)
 		m.Allocating = slices.DeleteFunc(option.Keys(want.Volumes), func(slot string) bool { return !d.IsDataDrive(slot) })

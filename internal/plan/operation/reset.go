@@ -53,7 +53,7 @@ func (c Context) setOptions(options map[string]string, keys []string, format str
 	for _, key := range keys {
 		chosen[key] = options[key]
 	}
-	update := c.writing(chosen)
+	update := c.Writing(chosen)
 	update.Slow = true
 	return step.Run(update, format, strings.Join(keys, ", "), c.Have).In(c.round()).If(len(keys) > 0)
 }
@@ -72,7 +72,7 @@ func (c Context) setBootOrder(options map[string]string, format string) *step.Ou
 	if disk, saved := options[bootDiskKey]; saved && !hasOption(g, bootDiskKey, disk) {
 		differing[bootDiskKey] = disk
 	}
-	return step.Run(c.writing(differing), format, g).In(c.round()).If(len(differing) > 0)
+	return step.Run(c.Writing(differing), format, g).In(c.round()).If(len(differing) > 0)
 }
 
 func bootLine(order []string) string {

@@ -86,6 +86,8 @@ func newOption(d *diff.Diff, key string) string {
 		return present
 	case !known:
 		return ""
+	case d.Next.OCI != nil && slices.Contains(guest.ImageKeys, key):
+		return present // It changes with the root.
 	case o.VolumeKey() != "":
 		return newDrive(d, key)
 	case o.Role == option.Internal || o.Generated(option.Scalar) || (key == "protection" && g.IsProtected()):
@@ -168,6 +170,9 @@ func removesDrive(g *cluster.Guest, reset *mark.Reset) bool {
 
 // CannotRecreate refuses a recreation.
 func CannotRecreate(d *diff.Diff, next, format string, args ...any) *step.Outcome {
+	if d.Destroying != "" {
+		return step.Refuse("onNewImage", status.Unsupported, next, "%s, which takes a new container, and %s cannot be made again: %s", d.Destroying, d.Have, fmt.Sprintf(format, args...))
+	}
 	if d.Boot.Slot != "" {
 		next += ", or replace only its boot disk"
 	}

@@ -163,16 +163,20 @@ func (c Context) swapBootDisk() *step.Outcome {
 	if in.Volume != "" {
 		options[slot] = strings.TrimSuffix(in.Volume+","+in.Options, ",")
 	}
-	maps.Copy(options, in.Settings)
+	if maps.Copy(options, in.Settings); c.Op.InvolvesOCI() {
+		maps.DeleteFunc(options, func(key, _ string) bool { return slices.Contains(guest.ImageKeys, key) })
+		maps.Copy(options, c.OptionsWith(in))
+		maps.Copy(options, c.NICsWith(in, out))
+	}
 	maps.Copy(options, c.Type.SwapOptions(g, c.Op, in, out))
 	if key := guest.UpgradeKey; c.Names(key) || options[key] == g.Config[key] {
 		delete(options, key)
 	}
-	return step.Run(c.writing(options), "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), slot, g)
+	return step.Run(c.Writing(options), "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), slot, g)
 }
 
-// writing returns the write that sets some options, and deletes the empty ones.
-func (c Context) writing(options map[string]string) step.Update {
+// Writing returns the write that sets some options, and deletes the empty ones.
+func (c Context) Writing(options map[string]string) step.Update {
 	update := step.Update{On: c.On(), Set: map[string]string{}}
 	for _, key := range option.Keys(options) {
 		if options[key] == "" {
@@ -193,6 +197,7 @@ func (c Context) Install(m *mark.Mark, boot mark.Boot, isNew bool) {
 		m.Media[op.Slot] = *boot.Origin
 		return
 	}
+	m.OCI, m.Overridden = boot.OCI, c.Overridden(boot)
 	if m.Boot = boot.Origin; boot.Inferred {
 		m.Boot = nil
 	}

@@ -91,7 +91,7 @@ const wasRolledBack = " was rolled back: "
 
 func failImage(c Context, failed *step.Outcome) *step.Outcome {
 	if c.Op.Type == mark.Rollback {
-		return c.turnBack(status.RollbackFailed, fmt.Sprintf("%s did not come up, so the rollback was undone: %s", c.Op.New.Name(), c.Cause(failed)))
+		return c.turnBack(status.RollbackFailed, c.RolledBack(failed))
 	}
 	return c.with(func(m *mark.Mark, op *mark.Operation) {
 		c.Fail(m, status.RolledBack, c.RolledBack(failed))
@@ -101,6 +101,9 @@ func failImage(c Context, failed *step.Outcome) *step.Outcome {
 
 // RolledBack words the failure of a rebuilt guest's start or check.
 func (c Context) RolledBack(failed *step.Outcome) string {
+	if c.Op.Type == mark.Rollback {
+		return fmt.Sprintf("%s did not come up, so the rollback was undone: %s", c.Op.New.Name(), c.Cause(failed))
+	}
 	if c.Op.Slot == "" {
 		return "the recreation was undone: " + c.Cause(failed)
 	}

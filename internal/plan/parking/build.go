@@ -38,6 +38,9 @@ func (p recreation) makeNewGuest() *step.Outcome {
 	if p.Have != nil {
 		return nil
 	}
+	if keepsOptions(p.Context) {
+		return p.remakeContainer()
+	}
 	old, params := p.oldGuest(), p.CreationParams()
 	keep := func(key, subKey string) {
 		o, _ := option.For(old.Type).Lookup(key)
@@ -56,13 +59,25 @@ func (p recreation) makeNewGuest() *step.Outcome {
 	if old.IsContainer() && !p.Names("unprivileged") {
 		params["unprivileged"] = cmp.Or(old.Config["unprivileged"], "0")
 	}
-	return p.makeGuest(params, func() (string, []supply.Need) { return p.Parking.Mark.Staged.Source.Volume, nil })
+	return p.makeGuest(params, p.stagedTemplate)
+}
+
+func (p recreation) stagedTemplate() (string, []supply.Need) {
+	return p.Parking.Mark.Staged.Source.Volume, nil
 }
 
 func (p recreation) makeOldGuest() *step.Outcome {
-	if p.Have != nil {
+	switch {
+	case p.Have != nil:
 		return nil
+	case p.Op.InvolvesOCI():
+		return p.makeGuest(p.oldParams(), p.templateOf(p.Op.Old, p.Op.New, p.r.OldTemplate))
 	}
+	return p.makeGuest(p.oldParams(), p.standInTemplate)
+}
+
+// oldParams returns the options of the old guest, without its volumes.
+func (p recreation) oldParams() map[string]string {
 	old := p.oldGuest()
 	params := maps.Clone(old.Config)
 	for _, key := range append(rootOnlyKeys(old), "boot") {
@@ -78,7 +93,7 @@ func (p recreation) makeOldGuest() *step.Outcome {
 	if old.IsContainer() {
 		params["unprivileged"] = cmp.Or(params["unprivileged"], "0")
 	}
-	return p.makeGuest(params, p.standInTemplate)
+	return params
 }
 
 // makeGuest makes the guest under its old vmid, without the volumes that it gets
@@ -90,8 +105,14 @@ func (p recreation) makeGuest(params map[string]string, template func() (string,
 	if maps.Copy(params, root); g.IsContainer() {
 		var file string
 		file, report.Needs = template()
-		options := cluster.ReadOption(g.Type, cluster.RootSlot, p.Op.New.Options)
-		v := spec.Volume{Storage: p.Parking.Mark.Staged.Storage, Size: option.ReadSize(options["size"]), Options: options.With("size", "")}
+		root, storage := p.Op.New, option.StorageOf(p.Op.Old.Volume)
+		if staged := p.Parking.Mark.Staged; staged != nil {
+			storage = staged.Storage
+		} else if p.r.Phase == mark.Restore {
+			root = p.Op.Old
+		}
+		options := cluster.ReadOption(g.Type, cluster.RootSlot, root.Options)
+		v := spec.Volume{Storage: storage, Size: option.ReadSize(options["size"]), Options: options.With("size", "")}
 		maps.Copy(params, p.Type.BootDiskParams(cluster.RootSlot, v, file, nil))
 	}
 	m.UUID = "" // It is read back, as for any new guest.
@@ -137,7 +158,7 @@ func Reconfirm(source mark.Source) *step.Outcome {
 // takeBootDisk gives a new VM the staged disk. A new container has its root already.
 func (p recreation) takeBootDisk() *step.Outcome {
 	g, slot, staged := p.Have, p.Op.Slot, p.Parking.Mark.Staged
-	if slot == "" {
+	if slot == "" || p.hasStandIn() {
 		return nil
 	}
 	if g.IsContainer() {
@@ -209,12 +230,16 @@ func Obstacle(d *diff.Diff) *step.Outcome {
 		refuse(len(snapshots) > 0, "delete them", "it has snapshots"),
 		refuse(belongings.ACLs > 0, "grant them on its pool instead", "it has permissions of its own"),
 		refuse(belongings.Firewall, "remove them", "it has firewall rules or options"),
-		refuse(len(belongings.RawLXC) > 0, "remove them", "it has lxc.* lines, which the API cannot write"),
+		refuse(len(personsLines(d, belongings.RawLXC)) > 0, "remove them", "it has lxc.* lines that are not its image's, which the API cannot write"),
 		input.HiddenData("onNewImage", g, " first"),
 		step.Each(creationPrivileges, func(privilege string) *step.Outcome {
 			return step.Wait(status.Forbidden, "pvectl doctor", "the token would lack %s to make %s again", privilege, g).If(!slices.Contains(belongings.Privileges, privilege))
 		}),
 		preflight.MayMakeRoot(&d.Context), lacksSecret)
+}
+
+func personsLines(d *diff.Diff, lines []string) []string {
+	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(d.Next.OCI.Lines(), line) })
 }
 
 var creationPrivileges = []string{"VM.Allocate", "VM.PowerMgmt", "VM.Config.Disk", "VM.Config.CPU", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options"}

@@ -134,7 +134,10 @@ func (p recreation) returned(v mark.Parked) cluster.Drive {
 	if d := p.Have.InForce(p.arrivalKey(v)); d.Volume != "" {
 		return d
 	}
-	return p.Have.InForce(v.Key)
+	if d := p.Have.InForce(v.Key); !v.Incoming || (p.r.StandIn != "" && d.Volume != p.r.StandIn) {
+		return d
+	}
+	return cluster.Drive{}
 }
 
 // reparked returns the parked volumes under the ids that they have in the new guest.
@@ -158,11 +161,20 @@ func (p recreation) settle() *step.Outcome {
 		return step.Each(p.r.Parked[max(first, 0):first+1], func(v mark.Parked) *step.Outcome { return p.departure(v).Settle(p.Input) })
 	case p.Next.Operation == nil || p.Op.Stopped:
 		return nil
+	case p.hasStandIn() && p.freeStandIn() != nil && !p.Attempt(p.freeStandIn()).GaveUp():
+		return p.freeStandIn()
 	default:
 		return cmp.Or(step.Each(p.r.Parked, func(v mark.Parked) *step.Outcome {
 			return p.arrival(v, p.arrivalKey(v)).Settle(p.Input).If(!v.Stays && p.returned(v).Volume == "")
-		}), p.bootDiskArrival().Settle(p.Input).If(slot != ""))
+		}), p.settleBootDisk().If(slot != ""))
 	}
+}
+
+func (p recreation) settleBootDisk() *step.Outcome {
+	if p.hasStandIn() {
+		return nil // It is among the parked volumes.
+	}
+	return p.bootDiskArrival().Settle(p.Input)
 }
 
 func (p recreation) bootDiskArrival() volume.Transfer {

@@ -33,15 +33,17 @@ func stage(name string, next func(recreation) *step.Outcome) operation.Stage {
 func within(c operation.Context) recreation { return recreation{c, c.Parking.Mark.Recreation} }
 
 var (
-	parkVolumes  = stage("parkVolumes", recreation.parkVolumes)
-	destroyGuest = stage("destroyGuest", recreation.destroyGuest).While(exists)
-	unprotect    = stage("unprotect", recreation.unprotect).While(isFilling)
-	takeBack     = stage("takeBack", recreation.takeBack).While(isFilling)
-	restoreOrder = stage("restoreBootOrder", recreation.restoreBootOrder).While(isFilling)
-	restoreRoot  = stage("restoreRootOnly", recreation.restoreRootOnly).While(isFilling)
-	recordFilled = stage("recordFilled", recreation.recordFilled).While(isFilling)
-	rejoinHA     = stage("rejoinHA", recreation.rejoinHA)
-	stop         = stage("stop", recreation.stop).While(exists)
+	parkVolumes    = stage("parkVolumes", recreation.parkVolumes)
+	destroyGuest   = stage("destroyGuest", recreation.destroyGuest).While(exists)
+	unprotect      = stage("unprotect", recreation.unprotect).While(isFilling)
+	takeBack       = stage("takeBack", recreation.takeBack).While(isFilling)
+	attachBorrowed = stage("attachBorrowed", recreation.attachBorrowed).While(isFilling)
+	imageOptions   = stage("takeImageOptions", recreation.takeImageOptions).While(isFilling)
+	restoreOrder   = stage("restoreBootOrder", recreation.restoreBootOrder).While(isFilling)
+	restoreRoot    = stage("restoreRootOnly", recreation.restoreRootOnly).While(isFilling)
+	recordFilled   = stage("recordFilled", recreation.recordFilled).While(isFilling)
+	rejoinHA       = stage("rejoinHA", recreation.rejoinHA)
+	stop           = stage("stop", recreation.stop).While(exists)
 )
 
 var phases = map[mark.RecreationPhase][]operation.Stage{
@@ -59,6 +61,8 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		takeBack.OnFail(failBuild),
 		stage("takeBootDisk", recreation.takeBootDisk).While(isFilling).OnFail(failBuild),
 		restoreRoot.OnFail(failBuild),
+		attachBorrowed.While(keepsOptions).OnFail(failBuild),
+		imageOptions.OnFail(failBuild),
 		restoreOrder,
 		recordFilled,
 		stage("complete", recreation.complete),
@@ -66,7 +70,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		operation.CheckHealth.OnFail(failImage),
 		operation.AfterStart.OnFail(failImage),
 		rejoinHA,
-		stage("finish", func(p recreation) *step.Outcome { return p.Checked().Finish(nil) }),
+		stage("finish", func(p recreation) *step.Outcome { return p.Checked().Finish(p.Op.Failure) }),
 	},
 	// The last two undo the first two.
 	mark.Repark: {stop.OnFail(operation.Stuck), parkVolumes, destroyGuest, enter(mark.Restore)},
@@ -75,7 +79,8 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		unprotect,
 		takeBack,
 		restoreRoot,
-		stage("attachBorrowed", recreation.attachBorrowed).While(isFilling),
+		attachBorrowed,
+		imageOptions,
 		restoreOrder,
 		recordFilled,
 		stage("restorePassword", recreation.MissingPassword).OnFail(operation.GoOn),
@@ -91,6 +96,9 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 
 func exists(c operation.Context) bool    { return c.Have != nil }
 func isFilling(c operation.Context) bool { return c.Next.Operation == nil || !c.Op.Stopped }
+
+// keepsOptions is true for a container that is destroyed only for the raw lines of an image.
+func keepsOptions(c operation.Context) bool { return c.Op.Type != mark.Recreate }
 
 func wasStopped(c operation.Context) bool {
 	return within(c).r.Guest.Operation.Failure.Reason != status.ShutdownTimeout
@@ -115,13 +123,20 @@ func Begin(d *diff.Diff, op mark.Operation, staging *cluster.Guest) *step.Outcom
 		}
 		op.Unlisted = append(op.Unlisted, unlisted...)
 	}
+	return step.WriteMark(staging, parkingMark(d, op, staging), "begin the recreation of %s", g)
+}
+
+func parkingMark(d *diff.Diff, op mark.Operation, staging *cluster.Guest) *mark.Mark {
+	g, m := d.Have, staging.Mark.Clone()
 	r := &mark.Recreation{Phase: mark.Park, Guest: operation.Open(d, op), Notes: g.Notes, Config: maps.Clone(g.Config), Pool: g.Pool,
 		Parked: assignKeys(g, staging, nil, op.Slot)}
 	if r.Guest.Operation.Others = ""; g.HA != nil {
 		r.Guest.Operation.HAState, r.HAGroup = g.HA.State, g.HA.Group
 	}
 	maps.DeleteFunc(r.Config, func(key, _ string) bool { return slices.Contains(madeAnew, key) })
-	return step.ChangeMark(staging, func(m *mark.Mark) { m.Role, m.Recreation = mark.RoleParking, r }, "begin the recreation of %s", g)
+	addOCI(d, r, staging)
+	m.Role, m.Recreation, m.Previous = mark.RoleParking, r, nil
+	return m
 }
 
 // Continue goes on with the recreation in the parking guest's notes.
@@ -136,7 +151,7 @@ func Continue(d *diff.Diff) *step.Outcome {
 		p.Op = d.Next.Operation
 	}
 	moved := g != nil && g.Node != d.Parking.Node
-	if r.Phase == mark.Repark || r.Phase == mark.Restore {
+	if r.Phase == mark.Repark || r.Phase == mark.Restore || p.Op.Type == mark.Rollback {
 		down.Activity = status.RollingBack
 	}
 	o := p.next(moved)
@@ -161,7 +176,7 @@ func (p recreation) next(moved bool) *step.Outcome {
 	if o := p.stranger(); o != nil {
 		return o
 	}
-	holds := slices.ContainsFunc(r.Parked, p.isParked)
+	holds := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return p.isParked(v) && (!v.Incoming || r.Phase == mark.Build) })
 	switch reason, message := p.CalledOff(); {
 	case r.Phase == mark.Park && ((moved && !holds) || p.exchanged()):
 		return p.fail(status.StepFailed, fmt.Sprintf("someone moved %s or one of its volumes during its recreation", p.Have))
@@ -238,6 +253,9 @@ func failBuild(c operation.Context, failed *step.Outcome) *step.Outcome {
 }
 
 func failImage(c operation.Context, failed *step.Outcome) *step.Outcome {
+	if c.Op.Type == mark.Rollback {
+		return within(c).fail(status.RollbackFailed, c.RolledBack(failed))
+	}
 	return within(c).fail(status.RolledBack, c.RolledBack(failed))
 }
 
@@ -266,18 +284,18 @@ func (p recreation) close() *step.Outcome {
 	s, op, m := p.Parking, p.Op, p.Parking.Mark.Clone()
 	m.Role, m.Recreation = mark.RoleStaging, nil
 	if p.r.Phase == mark.Build && op.Old.Volume != "" {
-		if staged, _ := s.Find(m.Staged.Volume); staged.IsUnused() && s.IsContainer() {
+		if staged, _ := s.Find(cmp.Or(m.Staged, &mark.Staged{}).Volume); staged.IsUnused() && s.IsContainer() {
 			// This root only proved that the template unpacks.
 			return cmp.Or(step.Unprotect(s), step.Remove(s, staged.Key, "free the trial root %s", staged.Volume).Freeing(proof.Staged(s)...))
 		}
-		m.Staged, m.Previous = nil, &mark.Previous{Boot: op.Old, Since: op.Started, Discarded: p.YieldsToPrevious(op.Old)}
+		m.Staged, m.Previous = nil, &mark.Previous{Boot: op.Old, Since: op.Started, Discarded: p.YieldsToPrevious(op.Old) || (op.Type == mark.Rollback && op.Old.Origin != nil)}
 		for _, v := range p.r.Parked {
 			if v.Stays {
 				m.Previous.Volume = s.InForce(v.At).Volume
 			}
 		}
 	}
-	if m.Staged == nil && m.Previous == nil {
+	if m.Previous = cmp.Or(m.Previous, p.incoming()); m.Staged == nil && m.Previous == nil {
 		m.Previous = &mark.Previous{Since: op.Started, Discarded: true}
 	}
 	return step.WriteMark(s, m, "end the parking of the volumes of %s", p.Have)

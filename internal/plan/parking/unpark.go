@@ -22,8 +22,13 @@ func (p recreation) arrivalKey(v mark.Parked) string {
 	return v.Key
 }
 
-// comesBack is false for the old boot disk, unless the old guest is restored.
-func (p recreation) comesBack(v mark.Parked) bool { return !v.Stays || p.r.Phase == mark.Restore }
+// comesBack is false for the boot disk of the other guest: the old one's in the new, and a rollback's in the old.
+func (p recreation) comesBack(v mark.Parked) bool {
+	if p.r.Phase == mark.Restore {
+		return !v.Incoming
+	}
+	return !v.Stays
+}
 
 // unprotect lifts, until the operation ends, a protection that someone gave a container
 // meanwhile. It would keep the container from getting its mount points back.
@@ -38,14 +43,19 @@ func (p recreation) unprotect() *step.Outcome {
 // takeBack gives the guest its parked volumes, in their slots and with their options.
 func (p recreation) takeBack() *step.Outcome {
 	g, key := p.Have, proof.StandInKey(p.r)
-	if o := step.Each(p.r.Parked, p.takeBackOne); o != nil || !g.IsContainer() || p.r.Phase != mark.Restore {
+	if o := step.Each(p.r.Parked, p.takeBackOne); o != nil || !g.IsContainer() || !p.hasStandIn() {
 		return o
 	}
 	if d := g.InForce(cluster.PlaceholderSlot); d.IsPlaceholder() {
 		return step.Run(step.Update{On: p.On(), Delete: []string{d.Key}, Set: map[string]string{key: d.Volume}}, "detach the placeholder of %s", g)
 	}
+	return p.freeStandIn()
+}
+
+func (p recreation) freeStandIn() *step.Outcome {
 	// Proxmox lists a detached placeholder a second time, and frees it with the last entry.
-	d, _ := g.Find(g.InForce(key).Volume)
+	g := p.Have
+	d, _ := g.Find(g.InForce(proof.StandInKey(p.r)).Volume)
 	return step.Remove(g, d.Key, "free the stand-in root %s in %s of %s", d.Volume, d.Key, g).Freeing(proof.StandIn(g, p.r)...).If(d.IsUnused())
 }
 
@@ -65,6 +75,9 @@ func (p recreation) takeBackOne(v mark.Parked) *step.Outcome {
 	case cluster.IsUnusedKey(v.Key) && waiting.Volume != "":
 	case waiting.IsUnused() && old.Option != nil:
 		update := step.Setting(g, v.Key, cluster.DriveLine(g.Type, v.Key, waiting.Volume, old.Options()))
+		if v.Incoming {
+			update.Set[v.Key] = cluster.DriveLine(g.Type, v.Key, waiting.Volume, cluster.ReadOption(g.Type, v.Key, p.Op.New.Options))
+		}
 		if isRoot {
 			update.Set[proof.StandInKey(p.r)] = root
 		}
@@ -80,7 +93,7 @@ func (p recreation) takeBackOne(v mark.Parked) *step.Outcome {
 // up. Its id alone does not tell: one that comes back may be given that id.
 func (p recreation) leftBehind(v mark.Parked) cluster.Drive {
 	d, _ := p.Have.Find(v.Volume)
-	arrived := slices.ContainsFunc(p.r.Parked, func(other mark.Parked) bool { return other.At == d.Key })
+	arrived := slices.ContainsFunc(p.r.Parked, func(other mark.Parked) bool { return other.At == d.Key && !other.Incoming })
 	if p.Next.Operation != nil || !d.IsUnused() || arrived || p.Have.Config[v.Key] != "" {
 		return cluster.Drive{}
 	}

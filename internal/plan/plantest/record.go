@@ -125,6 +125,10 @@ func (r imageRecorder) Identify(node, volume string) (image.Digest, bool) {
 	return keep(&r.saved.Digests, key(node, volume), digest), known
 }
 
+func (r imageRecorder) OCI(digest image.Digest) *image.OCI {
+	return keep(&r.saved.OCIs, string(digest), r.live.OCI(digest))
+}
+
 func (r imageRecorder) Intent(name string) stored.Intent {
 	return keep(&r.saved.Intents, name, r.live.Intent(name))
 }

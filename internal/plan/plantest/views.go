@@ -79,6 +79,7 @@ type Images struct {
 	Choices    map[string]supply.Choice   `json:",omitempty"`
 	Deliveries map[string]supply.Delivery `json:",omitempty"`
 	Digests    map[string]image.Digest    `json:",omitempty"`
+	OCIs       map[string]*image.OCI      `json:",omitempty"`
 	Intents    map[string]stored.Intent   `json:",omitempty"`
 	Halts      map[string]string          `json:",omitempty"`
 	Snippets   map[string]SnippetPlace    `json:",omitempty"`
@@ -97,6 +98,7 @@ func needKey(need supply.Need) string { return key(string(need.Digest), need.Nod
 
 func (i *Images) Choose(name string) supply.Choice        { return i.Choices[name] }
 func (i *Images) Locate(need supply.Need) supply.Delivery { return i.Deliveries[needKey(need)] }
+func (i *Images) OCI(digest image.Digest) *image.OCI      { return i.OCIs[string(digest)] }
 func (i *Images) Intent(name string) stored.Intent        { return i.Intents[name] }
 
 func (i *Images) Identify(node, volume string) (image.Digest, bool) {

@@ -113,11 +113,15 @@ func Staged(s *cluster.Guest) []Disposable {
 	})...)
 }
 
-// Remade is for the boot disk of a guest that a recreation made, and now undoes.
+// Remade is for the boot disk of a guest that a recreation made, and now undoes. In a
+// rollback that is the stand-in, and only while the previous root is on record as another volume.
 func Remade(g *cluster.Guest, r *mark.Recreation) []Disposable {
 	op := r.Guest.Operation
 	return those(g, func(d cluster.Drive) bool {
-		return r.Phase == mark.Repark && d.Key == op.Slot && d.Volume == g.InForce(op.Slot).Volume &&
+		isMade := op.Type != mark.Rollback || slices.ContainsFunc(r.Parked, func(v mark.Parked) bool {
+			return v.Incoming && v.Volume != d.Volume && cmp.Or(r.StandIn, d.Volume) == d.Volume
+		})
+		return isMade && r.Phase == mark.Repark && d.Key == op.Slot && d.Volume == g.InForce(op.Slot).Volume &&
 			(g.IsContainer() || d.Value["serial"] == op.New.Origin.Serial())
 	})
 }
@@ -134,7 +138,10 @@ func StandInKey(r *mark.Recreation) string {
 
 // StandIn is for what that key holds.
 func StandIn(g *cluster.Guest, r *mark.Recreation) []Disposable {
-	return those(g, func(d cluster.Drive) bool { return r.Phase == mark.Restore && d.Key == StandInKey(r) })
+	return those(g, func(d cluster.Drive) bool {
+		rollsBack := r.Phase == mark.Build && r.Guest.Operation.Type == mark.Rollback && d.Volume == r.StandIn
+		return (r.Phase == mark.Restore || rollsBack) && d.Key == StandInKey(r)
+	})
 }
 
 // Freeing returns the record that lets a detached boot disk be freed, while the guest's volumes stay as they are now.

@@ -72,10 +72,10 @@ func (w work) rebuild(recreates bool) *step.Outcome {
 			w.privileges = operation.ResetPrivileges(w.Have, op.Reset)
 		}
 	}
-	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.cannotSnapshot(), w.awaitsMounts(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
+	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.cannotSnapshot(), w.awaitsMounts(), w.unfitImage(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
 		return o
 	}
-	o := step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) })
+	o := w.foreseeDestroy(step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) }))
 	if discarded := operation.Discarded(w.Diff, op.Reset); len(discarded) > 0 {
 		return o.Noting("a recreation discards what the document does not name: %s", strings.Join(discarded, ", "))
 	}
@@ -125,6 +125,15 @@ func (w work) staleEntry() *step.Outcome {
 }
 
 func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
+	op, query := w.withRoots(op)
+	if query != nil {
+		return query
+	}
+	cause, obstacle := w.planOCI(op, destroys)
+	return cmp.Or(obstacle, w.noting(w.beginAs(op, destroys || cause != ""), op, cause))
+}
+
+func (w work) beginAs(op mark.Operation, destroys bool) *step.Outcome {
 	if w.replaced = []string{w.Boot.Slot}; op.Reset != nil {
 		w.replaced = append(w.replaced, option.Keys(op.Reset.To)...)
 	}
@@ -150,7 +159,9 @@ func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
 			}
 		}
 		if slot := d.Boot.Slot; slot != "" {
-			op.Slot, op.Old, op.New = slot, presentBoot(d), w.stagedBoot()
+			if op.Slot, op.Old.Origin = slot, d.Next.Boot; !op.InvolvesOCI() {
+				op.Old, op.New = presentBoot(d), w.stagedBoot()
+			}
 			op.Staging, op.Inbox, op.Snapshot = w.staging.VMID, d.Have.FreeUnused(), snapshotBefore(d, op.Old)
 			if op.Type == mark.Recreate && op.New.Settings[guest.UpgradeKey] != "" && !d.Want.HasCloudInit() {
 				op.New.Settings[guest.UpgradeKey] = "" // The reset takes its cloud-init drive away.
@@ -197,7 +208,7 @@ func presentBoot(d *diff.Diff) mark.Boot {
 		return mark.Boot{}
 	}
 	return mark.Boot{Volume: drive.Volume, Options: drive.Option.Format(drive.Options()), Settings: bootSettings(d, g, g.Config[guest.UpgradeKey]),
-		Origin: d.Next.Boot, Kept: d.KeepsReplacedDisk() && !d.IsCreating()}
+		OCI: d.Next.OCI, Origin: d.Next.Boot, Kept: d.KeepsReplacedDisk() && !d.IsCreating()}
 }
 
 // stagedBoot describes the staged disk as it is to stand in the guest: with the

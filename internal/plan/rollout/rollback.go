@@ -8,7 +8,6 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
-	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
@@ -41,21 +40,19 @@ func RollBack(d *diff.Diff) *step.Outcome {
 		return w.report(cmp.Or(follow(d, previous.Holder).If(d.Cluster.Online(previous.Holder.Node)), cannot))
 	}
 	w.staging, w.replaced, w.replicated = previous.Holder, []string{d.Boot.Slot}, previous.Holder != g && d.IsReplicated(g.VMID)
-	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), awaitName(d, previous), w.beforeStop(func() *step.Outcome {
-		op := rollbackTo(d, previous)
-		op.Replicated = w.replicated
-		return beginRollback(d, op)
-	}))).Noting("%s goes back to %s", d.Ref, previous.Name())
+	op := rollbackTo(d, previous)
+	op.Replicated, w.Diff = w.replicated, givingUp(d, op)
+	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), awaitName(d, previous), w.wayBack(op, w.beforeStop))).Noting("%s goes back to %s", d.Ref, previous.Name())
 }
 
-// beginRollback blocks the file that a request gives up.
-func beginRollback(d *diff.Diff, op mark.Operation) *step.Outcome {
+// givingUp blocks the file that a request for a rollback gives up.
+func givingUp(d *diff.Diff, op mark.Operation) *diff.Diff {
 	halts := d.Intent.Request.Halts
-	return operation.Begin(d.With(func(m *mark.Mark) {
+	return d.With(func(m *mark.Mark) {
 		if origin := op.Old.Origin; origin != nil && (halts || !op.KeepsImage()) {
 			m.Block(mark.Block{Digest: origin.Digest, At: d.Stamp(), Halts: halts, Asked: halts})
 		}
-	}), op)
+	})
 }
 
 // awaitName waits until the previous disk can have its old name again without breaking a replication job.
@@ -68,7 +65,7 @@ func rollbackTo(d *diff.Diff, previous *guest.Previous) mark.Operation {
 	if previous.Holder != d.Have {
 		op.New.Volume, op.Staging, op.Inbox = "", previous.Holder.VMID, d.Have.FreeUnused()
 	}
-	return op
+	return withPreviousRoot(d, op)
 }
 
 // goBack answers a check that failed after its rebuild had ended. As on the way back
@@ -78,8 +75,10 @@ func goBack(d *diff.Diff, previous *guest.Previous, why, cause string) *step.Out
 	op, digest := rollbackTo(d, previous), d.Next.Boot.Digest
 	op.Running = true
 	op.Failure = &mark.Failure{Reason: status.RolledBack, At: d.Stamp(), Digest: digest, Message: fmt.Sprintf("%s was rolled back, since %s: %s", op.Old.Name(), why, cause)}
-	begin := func() *step.Outcome { return operation.Begin(d, op) }
-	return w.report(cmp.Or(unstoppable(d), awaitName(d, previous), w.withPermit(step.Disrupt, begin).If(d.Have.Running), begin())).With(step.Report{FailedDigest: digest})
+	inTurn := func(begin func() *step.Outcome) *step.Outcome {
+		return cmp.Or(w.withPermit(step.Disrupt, begin).If(d.Have.Running), begin())
+	}
+	return w.report(cmp.Or(unstoppable(d), awaitName(d, previous), w.wayBack(op, inTurn))).With(step.Report{FailedDigest: digest})
 }
 
 // Abort serves an abort of a change that has not begun.
@@ -134,5 +133,6 @@ func WithdrawUntried(d *diff.Diff) *step.Outcome {
 		return query
 	}
 	w := work{Diff: d, activity: status.RollingBack, staging: previous.Holder, why: fmt.Sprintf("it has never run %s, which %s", origin.File, guest.HaltCause(failedOn))}
-	return w.report(cmp.Or(unstoppable(d), w.unprivileged(), awaitName(d, previous), operation.Begin(d, rollbackTo(d, previous))))
+	atOnce := func(begin func() *step.Outcome) *step.Outcome { return begin() }
+	return w.report(cmp.Or(unstoppable(d), w.unprivileged(), awaitName(d, previous), w.wayBack(rollbackTo(d, previous), atOnce)))
 }

@@ -6,6 +6,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
+	"pve-operator/internal/plan/operation"
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/snapshot"
 	"pve-operator/internal/plan/step"
@@ -57,7 +58,7 @@ func DeclineRewind(d *diff.Diff) *step.Outcome {
 func (w work) rewind() *step.Outcome {
 	op, o := planRewind(w.Diff)
 	w.replaced, w.privileges = []string{op.Slot}, []string{"VM.Snapshot"}
-	return cmp.Or(o, unstoppable(w.Diff), w.WouldWipe("its rollback"), w.beforeStop(func() *step.Outcome { return beginRollback(w.Diff, op) }))
+	return cmp.Or(o, unstoppable(w.Diff), w.WouldWipe("its rollback"), w.beforeStop(func() *step.Outcome { return operation.Begin(givingUp(w.Diff, op), op) }))
 }
 
 // FreeGivenUp comes before any edit, which would change the ids that it goes by.

@@ -193,7 +193,7 @@ func ignoring(documents string) string {
 
 func updatedTo(f file) func(*rig.Rig) {
 	return func(r *rig.Rig) {
-		r.AddImage("pve1", f.name, f.text)
+		f.add(r)
 		r.Settle()
 	}
 }
@@ -309,7 +309,7 @@ func trying(noun, ref, document string, f file, system string, runs func(string)
 	return operation{name: "test " + noun, tests: true, before: tested + profile + document, image: f, ends: only(ref, status.Converged), holds: runs(system)}
 }
 
-var operations = slices.Concat(plainOperations,
+var operations = slices.Concat(plainOperations, ociOperations,
 	withSnapshots("VM", "vm web", images+vm, "  scsi3: {storage: data, size: 1G}\n", newDisk, brokenDisk, vmAloneRuns),
 	withSnapshots("container", "container dns", containerDoc, "  mp2: {storage: data, size: 1G, mp: /opt}\n", newRoot, brokenRoot, containerRuns))
 

@@ -143,7 +143,7 @@ func (tr *trial) begin() {
 	var err error
 	switch {
 	case tr.image.name != "":
-		volid, content := rig.Image(tr.image.name, tr.image.text)
+		volid, content := tr.image.content()
 		tr.AddFile("pve1", volid, content)
 	case tr.drain != "":
 		_, err = rig.Call[api.NodeReply](tr.Rig, api.VerbDrain, api.NodeRequest{Node: tr.drain})
