@@ -37,6 +37,7 @@ func run(args []string) int {
 	flags.StringVar(&config.Advertise, "advertise", "", "`host` by which others reach this node (default: its address in the cluster)")
 	flags.DurationVar(&config.Rescan, "rescan", agent.DefaultRescan, "time between scans; they find what other hosts write to a share")
 	flags.DurationVar(&config.Settle, "settle", agent.DefaultSettle, "how long a file on a share must stay unchanged to count as complete")
+	flags.DurationVar(&config.StallLimit, "stall-limit", agent.DefaultStallLimit, "how long a download, a pull or a copy may bring nothing before it is tried again")
 	flags.Var((*size)(&config.Bandwidth), "bandwidth-limit", "most bytes a second for all copies and downloads together, such as 50M (default: no limit)")
 	flags.Var((*size)(&config.Reserve), "reserve", "space that the agent leaves free on a storage")
 	flags.Var((*size)(&config.UnpackLimit), "unpack-limit", "most that one file may unpack to, or a download bring")

@@ -110,7 +110,7 @@ func newAgent(ctx context.Context, config Config) (_ *agent, err error) {
 	})
 	a.jobs = jobs.New(ctx, jobs.Config{
 		Author: author, Inventory: a.inventory, PVE: a.pve, StateDir: downloadsDir,
-		Limit: a.UnpackLimit, Throttle: jobs.NewThrottle(a.Bandwidth), Log: a.Log, Metrics: a.metrics,
+		Limit: a.UnpackLimit, StallLimit: a.StallLimit, Throttle: jobs.NewThrottle(a.Bandwidth), Log: a.Log, Metrics: a.metrics,
 		JobEnded: func(job bus.AgentJobStatus) { a.publisher.publish(bus.AgentEvent{Kind: bus.AgentJobEnded, Job: &job}) },
 	})
 	if a.fileServer, err = fileserver.New(a.jobs); err != nil {

@@ -31,6 +31,7 @@ const (
 	DefaultRescan         = 30 * time.Second
 	DefaultSettle         = 5 * time.Second
 	DefaultHangLimit      = 15 * time.Second
+	DefaultStallLimit     = transfer.StallLimit
 	DefaultReserve        = 1 << 30
 	DefaultUnpackLimit    = content.DefaultLimit
 )
@@ -64,6 +65,8 @@ type Config struct {
 	Settle time.Duration
 	// HangLimit is how long a storage may take to answer before it counts as unknown.
 	HangLimit time.Duration
+	// StallLimit is how long a transfer may bring nothing.
+	StallLimit time.Duration
 
 	Bandwidth   int64 // bytes a second, for all copies and downloads together; zero is no limit
 	Reserve     int64 // bytes that a write leaves free on its storage
@@ -91,6 +94,7 @@ func (c Config) withDefaults() Config {
 	c.Rescan = cmp.Or(c.Rescan, DefaultRescan)
 	c.Settle = cmp.Or(c.Settle, DefaultSettle)
 	c.HangLimit = cmp.Or(c.HangLimit, DefaultHangLimit)
+	c.StallLimit = cmp.Or(c.StallLimit, DefaultStallLimit)
 	c.UnpackLimit = cmp.Or(c.UnpackLimit, DefaultUnpackLimit)
 	if c.Log == nil {
 		c.Log = slog.New(slog.DiscardHandler)
@@ -119,6 +123,8 @@ func (c Config) check() error {
 		return daemon.Settingf("rescan", "%s is too short; give at least %s", c.Rescan, minRescan)
 	case c.Advertise != "" && net.ParseIP(c.Advertise) == nil && !hostName.MatchString(c.Advertise):
 		return daemon.Settingf("advertise", "%q is not a host; give a name or an IP address, without a port", c.Advertise)
+	case c.StallLimit < 0:
+		return daemon.Settingf("stall-limit", "%s is negative", c.StallLimit)
 	case c.Settle < 0:
 		return daemon.Settingf("settle", "%s is negative", c.Settle)
 	}

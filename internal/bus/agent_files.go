@@ -34,6 +34,8 @@ type ImageFile struct {
 	Made       *Provenance      `json:"made,omitempty"`      // nil: not an agent's, so never pruned
 	Rejection  *image.Rejection `json:"rejection,omitempty"` // nil: usable
 	Note       string           `json:"note,omitempty"`      // an oddity that does no harm
+	// Pulled, only in the result of a PullJob, is the digest by which the registry knows the image.
+	Pulled image.Digest `json:"pulled,omitempty"`
 }
 
 // Derived reports whether an agent made f from another image. Such a file is

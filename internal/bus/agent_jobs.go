@@ -1,6 +1,9 @@
 package bus
 
 import (
+	"fmt"
+	"io"
+
 	"pve-operator/api"
 	"pve-operator/internal/image"
 )
@@ -16,6 +19,7 @@ type AgentJob struct {
 	Prepare  *PrepareJob  `json:"prepare,omitempty"`
 	Copy     *CopyJob     `json:"copy,omitempty"`
 	Download *DownloadJob `json:"download,omitempty"`
+	Pull     *PullJob     `json:"pull,omitempty"`
 }
 
 // PrepareJob makes a file that is ReadyFor a use from a file that the agent
@@ -48,6 +52,21 @@ type DownloadJob struct {
 	SignatureURL string     `json:"signatureURL,omitempty"`
 	To           FileTarget `json:"to"`
 }
+
+// PullJob fetches an image from a registry, for the node's platform, unless the agent
+// already has what the reference means. The result is an OCI archive at To or, for a
+// containerdisk, its disk, with the ending and the folder that fit that.
+type PullJob struct {
+	Reference string     `json:"reference"`
+	Login     Login      `json:"login,omitempty"`
+	To        FileTarget `json:"to"`
+}
+
+// Login is USER:PASSWORD.
+type Login string
+
+// Format keeps the text out of every verb of fmt.
+func (Login) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "(hidden)") }
 
 // CancelAgentJobRequest stops a job, if it still runs.
 type CancelAgentJobRequest struct {

@@ -89,12 +89,18 @@ const (
 	AgentConflict    AgentErrorCode = "conflict" // the file changed, is in use, or is not an agent's
 	AgentBadImage    AgentErrorCode = "badImage" // the bytes are unusable, or do not match their checksum
 	AgentCanceled    AgentErrorCode = "canceled"
+	AgentDenied      AgentErrorCode = "denied"  // a registry wants another login
+	AgentLimited     AgentErrorCode = "limited" // a registry wants to be left alone for a while
+	AgentStalled     AgentErrorCode = "stalled" // a registry has stopped sending
 )
 
 // AgentError is an agent's refusal of a request, or the failure of a job.
 type AgentError struct {
 	Code    AgentErrorCode `json:"code"`
 	Message string         `json:"message"`
+	// Next is the next move, where Message does not end in it.
+	Next              string `json:"next,omitempty"`
+	RetryAfterSeconds int64  `json:"retryAfterSeconds,omitempty"`
 }
 
 func (e *AgentError) Error() string { return e.Message }
@@ -104,19 +110,25 @@ func (c AgentErrorCode) Errorf(format string, args ...any) error {
 	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...)}
 }
 
+// Advise is Errorf with a next move.
+func (c AgentErrorCode) Advise(next, format string, args ...any) error {
+	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...), Next: next}
+}
+
 // AsAgentError returns err as the wire carries it, or nil. An error without a code counts
 // as transient.
 func AsAgentError(err error) *AgentError {
 	if err == nil {
 		return nil
 	}
-	code := AgentUnavailable
+	result := AgentError{Code: AgentUnavailable}
 	if coded, ok := errors.AsType[*AgentError](err); ok {
-		code = coded.Code
+		result = *coded
 	} else if _, rejected := errors.AsType[*image.Rejection](err); rejected {
-		code = AgentBadImage
+		result.Code = AgentBadImage
 	}
-	return &AgentError{Code: code, Message: err.Error()}
+	result.Message = err.Error()
+	return &result
 }
 
 // AssignRequest names all the shared storages that an agent is to read. An

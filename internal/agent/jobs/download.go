@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 )
@@ -40,9 +41,11 @@ func (r *Runner) download(ctx context.Context, job bus.DownloadJob, progress *pr
 		return file, err
 	}
 	defer func() { d.close(ctx, err) }()
-	if d.client, err = r.webClient(); err != nil {
+	transport, err := r.webTransport()
+	if err != nil {
 		return file, err
 	}
+	d.client = &http.Client{Transport: transport, CheckRedirect: transfer.CheckRedirect}
 	defer d.client.CloseIdleConnections()
 	var signer *image.Signer
 	if d.expected, signer, err = expectedChecksums(ctx, d.client, job, path.Base(d.url.Path)); err != nil {
@@ -66,7 +69,7 @@ func (r *Runner) download(ctx context.Context, job bus.DownloadJob, progress *pr
 	if errors.Is(err, errNotModified) {
 		return *d.have, nil
 	} else if err != nil {
-		return file, fmt.Errorf("download %s: %w", withoutSecrets(d.url), err)
+		return file, fmt.Errorf("download %s: %w", transfer.WithoutSecrets(d.url), err)
 	}
 	if file, err = d.keep(ctx, sums, verified); err == nil {
 		d.cache.Whole, d.cache.Digest, d.cache.SHA512, d.cache.Partial = validator, sums.Digest, sums.SHA512, ""

@@ -17,7 +17,7 @@ import (
 
 const downloadCacheVersion = 1
 
-// downloadCache is what the agent stores about one URL, so that it can ask whether the
+// downloadCache is what the agent stores about one URL or one digest in a registry, so that it can ask whether the
 // file has changed, and resume a partial one. Losing it costs a download.
 type downloadCache struct {
 	Version int          `json:"version"`

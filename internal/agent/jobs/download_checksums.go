@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 
+	"pve-operator/internal/agent/transfer"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/signature"
@@ -43,11 +44,11 @@ func expectedChecksums(ctx context.Context, client *http.Client, job bus.Downloa
 	}
 	switch {
 	case len(entries) == 0 && signer != nil:
-		return nil, nil, bus.AgentBadImage.Errorf("the signed text of %s has no SHA-256 or SHA-512 for %s; check both addresses", withoutSecrets(address), name)
+		return nil, nil, bus.AgentBadImage.Errorf("the signed text of %s has no SHA-256 or SHA-512 for %s; check both addresses", transfer.WithoutSecrets(address), name)
 	case len(entries) == 0:
-		return nil, nil, bus.AgentBadImage.Errorf("%s has no SHA-256 or SHA-512 for %s; check both addresses", withoutSecrets(address), name)
+		return nil, nil, bus.AgentBadImage.Errorf("%s has no SHA-256 or SHA-512 for %s; check both addresses", transfer.WithoutSecrets(address), name)
 	case entries[0].Err != nil:
-		return nil, nil, bus.AgentBadImage.Errorf("%s: %v", withoutSecrets(address), entries[0].Err)
+		return nil, nil, bus.AgentBadImage.Errorf("%s: %v", transfer.WithoutSecrets(address), entries[0].Err)
 	}
 	return append(expected, entries[0].Checksum), signer, nil
 }
@@ -69,11 +70,11 @@ func signedPart(ctx context.Context, client *http.Client, job bus.DownloadJob, f
 		}
 	}
 	if len(detached) == 0 && !signature.IsInline(list) {
-		return nil, nil, bus.AgentNotFound.Errorf("%s has no signature; give the address of a detached one as signatureURL", withoutSecrets(from))
+		return nil, nil, bus.AgentNotFound.Errorf("%s has no signature; give the address of a detached one as signatureURL", transfer.WithoutSecrets(from))
 	}
 	signed, by, fault := keys.Verify(list, detached)
 	if fault != nil {
-		return nil, nil, bus.AgentBadImage.Errorf("%s is rejected: %s; %s", withoutSecrets(from), fault.Cause, fault.Next)
+		return nil, nil, bus.AgentBadImage.Errorf("%s is rejected: %s; %s", transfer.WithoutSecrets(from), fault.Cause, fault.Next)
 	}
 	return signed, &by, nil
 }

@@ -32,8 +32,6 @@ type incoming struct {
 	resumed bool
 }
 
-var errStalled = fmt.Errorf("nothing arrived for %s", transfer.StallLimit)
-
 // openIncoming opens the temp file of the file that key stands for, once nobody else has it.
 func (r *Runner) openIncoming(ctx context.Context, by bus.MadeBy, to bus.FileTarget, key string, progress *progress) (_ *incoming, err error) {
 	if err := checkTarget(by, to); err != nil {
@@ -131,13 +129,13 @@ func (in *incoming) receive(ctx context.Context, body io.Reader, abort func()) e
 	if err := in.hashResumed(ctx); err != nil {
 		return err
 	}
-	watchdog := time.AfterFunc(transfer.StallLimit, abort)
+	watchdog := time.AfterFunc(in.StallLimit, abort)
 	defer watchdog.Stop()
 	paced := in.Throttle.Reader(ctx, readFunc(func(p []byte) (int, error) {
-		watchdog.Reset(transfer.StallLimit)
+		watchdog.Reset(in.StallLimit)
 		n, err := body.Read(p)
 		if !watchdog.Stop() {
-			err = errStalled
+			err = fmt.Errorf("%w for %s", transfer.ErrStalled, in.StallLimit)
 		}
 		return n, err
 	}), in.Metrics.TransferBytes.WithLabelValues(metrics.Received))

@@ -1,5 +1,5 @@
 // Package jobs makes and deletes files in a node's storages: importable
-// forms of images, copies, downloads, pushes and snippets. A file appears whole
+// forms of images, copies, downloads, pulls, pushes and snippets. A file appears whole
 // or not at all, never in place of another, and only what an agent made is
 // ever deleted.
 package jobs
@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/agent/folder"
 	"pve-operator/internal/agent/inventory"
 	"pve-operator/internal/agent/metrics"
+	"pve-operator/internal/agent/oci"
 	"pve-operator/internal/agent/pmxcfs"
 	"pve-operator/internal/bus"
 )
@@ -25,6 +26,8 @@ type Config struct {
 	StateDir  string // exists, and is the Runner's own
 	Limit     int64  // the most that one file may unpack to, or a transfer bring
 	Throttle  *Throttle
+	// StallLimit is how long a transfer may bring nothing.
+	StallLimit time.Duration
 
 	// JobEnded is told of each job's end.
 	JobEnded func(bus.AgentJobStatus)
@@ -35,9 +38,10 @@ type Config struct {
 // Runner does an agent's work on files.
 type Runner struct {
 	Config
-	ctx     context.Context // of the agent: jobs outlive the requests that start them
-	running sync.WaitGroup
-	permits permits
+	ctx       context.Context // of the agent: jobs outlive the requests that start them
+	running   sync.WaitGroup
+	permits   permits
+	manifests oci.DocumentCache
 
 	mu    sync.Mutex
 	jobs  map[string]*job

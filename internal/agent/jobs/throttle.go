@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -25,9 +26,6 @@ func (t *Throttle) Reader(ctx context.Context, source io.Reader, counter prometh
 	return readFunc(func(p []byte) (int, error) {
 		n, err := source.Read(p[:min(len(p), t.limiter.Burst())])
 		counter.Add(float64(n))
-		if waitErr := t.limiter.WaitN(ctx, n); waitErr != nil {
-			return n, waitErr
-		}
-		return n, err
+		return n, cmp.Or(err, t.limiter.WaitN(ctx, n))
 	})
 }

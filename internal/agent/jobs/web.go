@@ -16,8 +16,6 @@ import (
 	"pve-operator/internal/bus"
 )
 
-const maxRedirects = 10
-
 func parseURL(text string) (*url.URL, error) {
 	address, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
@@ -27,15 +25,10 @@ func parseURL(text string) (*url.URL, error) {
 	return address, nil
 }
 
-// withoutSecrets leaves out the user and the query, which may be a signature.
-func withoutSecrets(address *url.URL) string {
-	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
-}
-
-// webClient uses the proxy of the environment or, failing that, the datacenter's.
-func (r *Runner) webClient() (*http.Client, error) {
+// webTransport trusts the node's CAs, and uses the proxy of the environment or, failing that, the datacenter's.
+func (r *Runner) webTransport() (*http.Transport, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout = transfer.StallLimit
+	transport.ResponseHeaderTimeout = r.StallLimit
 	transport.DisableCompression = true // a .gz must arrive as it is
 	if cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy"), os.Getenv("HTTP_PROXY"), os.Getenv("http_proxy")) == "" {
 		proxy, err := r.PVE.HTTPProxy()
@@ -44,16 +37,7 @@ func (r *Runner) webClient() (*http.Client, error) {
 		}
 		transport.Proxy = http.ProxyURL(proxy)
 	}
-	return &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		next.Header.Del("Referer") // it would carry the query to another host
-		switch {
-		case len(via) >= maxRedirects:
-			return bus.AgentInvalid.Errorf("the server redirects more than %d times; check the address", maxRedirects)
-		case via[0].URL.Scheme == "https" && next.URL.Scheme != "https":
-			return bus.AgentInvalid.Errorf("the server redirects from https to %s; name a mirror that stays on https", withoutSecrets(next.URL))
-		}
-		return nil
-	}}, nil
+	return transport, nil
 }
 
 func get(ctx context.Context, client *http.Client, address *url.URL, header http.Header) (*http.Response, error) {
@@ -81,7 +65,7 @@ func refusal(response *http.Response) error {
 func fetch(ctx context.Context, client *http.Client, address *url.URL, limit int, what string) (text []byte, err error) {
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("download %s: %w", withoutSecrets(address), err)
+			err = fmt.Errorf("download %s: %w", transfer.WithoutSecrets(address), err)
 		}
 	}()
 	ctx, cancel := context.WithTimeout(ctx, transfer.StallLimit)
