@@ -9,7 +9,7 @@ import (
 // Image is a family of files that resolves to one digest.
 type Image struct {
 	Name    string
-	Match   string // a glob over file names
+	Match   string // a glob over file names; a pulled Image needs none
 	Storage string // empty: the one on which it first resolved
 	Order   Order
 	// At most one pin is set; it is chosen instead of the newest file.
@@ -45,10 +45,12 @@ const (
 	VerifySigned    Verify = "signed"
 )
 
-// ImageSource is where an agent downloads an Image's file from.
+// ImageSource is where an agent downloads an Image's file from: a URL, or else a registry.
 type ImageSource struct {
 	URL          string
-	Filename     string // empty: the last part of the URL
+	OCI          image.Reference
+	Auth         string // with OCI: the secret that holds the login
+	Filename     string // empty: the last part of the URL, or one from the Image's name and the tag
 	Checksum     string // "sha256:HEX" or "sha512:HEX"
 	ChecksumURL  string
 	SignatureURL string        // empty: a signed list holds its own signature

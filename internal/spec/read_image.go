@@ -52,8 +52,14 @@ func (r *reader) image(root *node) *Image {
 	if root.child("from") != nil {
 		return i
 	}
-	r.require(root, "match", "give a pattern of file names such as debian-13-*.qcow2")
+	if source := root.child("source"); source == nil || source.child("oci") == nil {
+		r.require(root, "match", "give a pattern of file names such as debian-13-*.qcow2")
+	}
 	if len(r.problems) > 0 {
+		return i
+	}
+	if i.IsPulled() {
+		r.pulledImage(root, i)
 		return i
 	}
 	r.signing(root, i)
@@ -79,10 +85,14 @@ func (r *reader) imageSource(root *node, i *Image) *ImageSource {
 		s.URL = parsed(r, root, parseDownloadURL)
 		return s
 	}
-	for field, n := range r.fields(root, "url", "filename", "checksum", "checksumURL", "signatureURL", "key", "every") {
+	for field, n := range r.fields(root, "url", "oci", "auth", "filename", "checksum", "checksumURL", "signatureURL", "key", "every") {
 		switch field {
 		case "url":
 			s.URL = parsed(r, n, parseDownloadURL)
+		case "oci":
+			s.OCI = parsed(r, n, image.ParseReference)
+		case "auth":
+			s.Auth = r.login(n)
 		case "filename":
 			s.Filename = parsed(r, n, parseFileName)
 		case "checksum":
@@ -99,14 +109,21 @@ func (r *reader) imageSource(root *node, i *Image) *ImageSource {
 			s.Every = r.positiveDuration(n)
 		}
 	}
-	r.require(root, "url", "give the address to download the image from")
+	if root.child("oci") != nil {
+		r.registrySource(root)
+		return s
+	}
+	r.require(root, "url", "give the address to download the image from, or oci with an image in a registry")
+	if n := root.child("auth"); n != nil {
+		r.failKey(n, "a login goes with oci; download a file that needs one yourself, and deliver it with pvectl push")
+	}
 	if s.Checksum != "" && s.ChecksumURL != "" {
 		r.failKey(root.child("checksumURL"), "checksum is given too; keep one of the two")
 	}
 	return s
 }
 
-// File returns the name under which the download is saved.
+// File returns the name under which the download of a URL is saved.
 func (s *ImageSource) File() string {
 	if u, err := url.Parse(s.URL); s.Filename == "" && err == nil {
 		return path.Base(u.Path)
@@ -151,7 +168,7 @@ func parseDownloadURL(text string) (string, error) {
 	u, err := url.Parse(text)
 	switch {
 	case err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "":
-		return "", errors.New("this is not an address that starts with https:// or http://")
+		return "", errors.New("this is not an address that starts with https:// or http://; for an image in a registry, write source: {oci: NAME:TAG}")
 	case u.User != nil:
 		return "", errors.New("the address holds a login, which status and events would show; download the file yourself and deliver it with pvectl push")
 	}

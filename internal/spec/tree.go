@@ -122,7 +122,8 @@ func (i *Image) addTo(root *node) {
 	if s := i.Source; s == nil {
 		root.with("key", key)
 	} else {
-		root.with("source", blockMap().with("url", text(s.URL)).with("filename", text(s.Filename)).
+		root.with("source", blockMap().with("url", text(s.URL)).with("oci", text(s.OCI.String())).
+			with("auth", inlineMap().with("secret", text(s.Auth)).orNil()).with("filename", text(s.Filename)).
 			with("checksum", text(s.Checksum)).with("checksumURL", text(s.ChecksumURL)).
 			with("signatureURL", text(s.SignatureURL)).with("key", key).with("every", duration(s.Every)))
 	}

@@ -81,7 +81,7 @@ func (c *Catalog) newSelection(within scope, entry imageRecord) *selection {
 	}
 	var outside []*file
 	for name, files := range c.index.byName {
-		if !matches(doc, name) {
+		if !doc.Matches(name) {
 			continue
 		}
 		var broken []*file

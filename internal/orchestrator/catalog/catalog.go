@@ -55,6 +55,8 @@ type Config struct {
 	// InUse reports whether a guest runs the image, may go back to it or is about
 	// to get it; when that is not known, it says yes. Without it nothing is pruned.
 	InUse func(image.Digest) bool
+	// Secret returns the text of a secret. An Image with auth needs it.
+	Secret func(name string) (string, error)
 }
 
 // Catalog follows the agents. Its methods are safe for concurrent use, and

@@ -171,6 +171,8 @@ func (sel *selection) missing() *status.Condition {
 		wait.Message = "no file has the pinned digest " + sel.doc.PinDigest.Short()
 	case sel.doc.PinFile != "":
 		wait.Message = "no file has the pinned name " + sel.doc.PinFile
+	case sel.doc.IsPulled():
+		wait.Message = "no node has the file of " + sel.doc.Source.OCI.String()
 	default:
 		wait.Message = "no file matches " + sel.doc.Match
 	}

@@ -297,6 +297,11 @@ func (p *fakeAgent) make(job bus.AgentJob) bus.ImageFile {
 		return p.put(job.Prepare.Storage+":"+from.Short()+".qcow2", "unpacked "+string(from), func(announced *bus.ImageFile) {
 			announced.Made = &bus.Provenance{By: bus.MadeByPrepare, From: from}
 		})
+	case job.Pull != nil:
+		tagged := image.Stem(job.Pull.To.Name) + ".pveop-" + digest(p.published).Short() + ".tar"
+		file := p.put(job.Pull.To.Storage+":"+tagged, p.published, madeBy(bus.MadeByDownload), func(announced *bus.ImageFile) { announced.Name = job.Pull.To.Name })
+		file.Pulled = digest("manifest " + p.published)
+		return file
 	case job.Copy != nil:
 		return p.put(job.Copy.To.Storage+":"+job.Copy.To.Name, "", madeBy(bus.MadeByCopy), func(announced *bus.ImageFile) { announced.Digest = job.Copy.From.Digest })
 	}

@@ -75,6 +75,7 @@ type rig struct {
 	guests  map[string][]bus.GuestChanges
 	alive   map[string]bool
 	audits  []api.Audit
+	secret  string
 	inUse   []image.Digest
 }
 
@@ -103,6 +104,12 @@ func (r *rig) restart() {
 		OnGuests: func(node string, c bus.GuestChanges) { r.locked(func() { r.guests[node] = append(r.guests[node], c) }) },
 		OnAgent:  func(node string, alive bool) { r.locked(func() { r.alive[node] = alive }) },
 		OnAudit:  func(entry api.Audit) { r.locked(func() { r.audits = append(r.audits, entry) }) },
+		Secret: func(string) (text string, err error) {
+			if r.locked(func() { text = r.secret }); text == "" {
+				err = errors.New("it is not stored")
+			}
+			return text, err
+		},
 		InUse: func(digest image.Digest) (used bool) {
 			r.locked(func() { used = slices.Contains(r.inUse, digest) })
 			return used

@@ -178,7 +178,7 @@ func (c *Catalog) unread(sel *selection) *status.Condition {
 		for volume := range s.pending {
 			name := fileName(volume)
 			better := best == nil || sel.doc.Order == spec.OrderArrival || image.VersionOf(name).Compare(best.version) > 0
-			if text := fmt.Sprintf("%s on %s is being written or read", name, id); better && matches(sel.doc, name) && (first == "" || text < first) {
+			if text := fmt.Sprintf("%s on %s is being written or read", name, id); better && sel.doc.Matches(name) && (first == "" || text < first) {
 				first = text
 			}
 		}

@@ -85,7 +85,7 @@ func (c *Catalog) surplus() map[image.Digest]string {
 func (c *Catalog) madeFor(within scope, made map[string][]*file) []*candidate {
 	doc, byDigest := within.doc, map[image.Digest]*candidate{}
 	for name, files := range made {
-		if !matches(doc, name) {
+		if !doc.Matches(name) {
 			continue
 		}
 		for _, f := range files {
@@ -97,8 +97,14 @@ func (c *Catalog) madeFor(within scope, made map[string][]*file) []*candidate {
 				byDigest[digest] = &candidate{arrived: c.records.arrivals[digest].Time}
 				byDigest[digest].Digest = digest
 			}
+			if at := slices.Index(within.downloads, digest); at >= 0 {
+				byDigest[digest].fromSource = len(within.downloads) - at // a source may go back to earlier bytes
+			}
 			byDigest[digest].offerName(name, doc.PinFile, nil)
 		}
+	}
+	if doc.IsPulled() && doc.Order == "" {
+		doc.Order = spec.OrderArrival // a tag need be no version
 	}
 	return slices.SortedFunc(maps.Values(byDigest), func(a, b *candidate) int { return compare(doc.Order, b, a) })
 }

@@ -49,7 +49,7 @@ func (c *Catalog) pushTarget(request api.PushRequest) (api.PushReply, bus.FileTa
 	var reply api.PushReply
 	for _, img := range inOrder(c.images) {
 		within := c.scopeOf(img.doc, c.recordOf(img.doc.Name))
-		if matches(img.doc, request.Name) && !within.bySource() && (within.storage == "" || target.Storage == "" || within.storage == target.Storage) {
+		if img.doc.Matches(request.Name) && !within.bySource() && (within.storage == "" || target.Storage == "" || within.storage == target.Storage) {
 			target.Storage = cmp.Or(target.Storage, within.storage)
 			reply.Images = append(reply.Images, img.doc.Name)
 		}

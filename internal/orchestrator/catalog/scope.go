@@ -44,13 +44,9 @@ func (c *Catalog) storageOf(digest image.Digest) string {
 	return slices.MinFunc(originals, func(a, b *file) int { return a.Modified.Compare(b.Modified) }).Storage
 }
 
-func matches(doc spec.Image, name string) bool {
-	return image.Matches(doc.Match, name) || doc.Source != nil && name == doc.Source.File()
-}
-
 // bySource reports whether only a download can be chosen. A pin may name any other file.
 func (s scope) bySource() bool {
-	return s.doc.Source != nil && s.doc.PinDigest == "" && (s.doc.PinFile == "" || s.doc.PinFile == s.doc.Source.File())
+	return s.doc.Source != nil && s.doc.PinDigest == "" && (s.doc.PinFile == "" || slices.Contains(s.doc.SourceFiles(), s.doc.PinFile))
 }
 
 // allows reports whether a file with a matching name counts. A copy counts where its
@@ -89,7 +85,7 @@ func (s scope) keeps(last currentFile, home string) bool {
 	case s.bySource() && last.File != s.doc.PinFile:
 		return s.downloaded(last.Digest)
 	}
-	return matches(s.doc, last.File) && (s.doc.Storage == "" || s.doc.Storage == cmp.Or(last.Storage, home))
+	return s.doc.Matches(last.File) && (s.doc.Storage == "" || s.doc.Storage == cmp.Or(last.Storage, home))
 }
 
 // whyNot says why a file that is not allowed is left out, and what would take it.

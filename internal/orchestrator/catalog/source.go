@@ -28,6 +28,8 @@ type download struct {
 	File       string       `json:"file"`
 	// Previous is what the same source gave before, for guests on which Digest is blocked.
 	Previous image.Digest `json:"previous,omitempty"`
+	// Pulled is the digest by which a registry knows the image.
+	Pulled image.Digest `json:"pulled,omitempty"`
 }
 
 // fetch is how the present attempt at a download stands.
@@ -47,13 +49,15 @@ func sourceHash(doc spec.Image) string {
 	if s == nil {
 		return ""
 	}
-	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{s.URL, s.Filename, s.Checksum, s.ChecksumURL, doc.Storage})))
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{cmp.Or(s.URL, s.OCI.String()), s.Filename, s.Checksum, s.ChecksumURL, doc.Storage})))
 }
 
 // sameDownload reports whether an attempt for one document serves the other.
 func sameDownload(a, b spec.Image) bool {
-	return sourceHash(a) == sourceHash(b) && a.Key == b.Key && (a.Source == nil || a.Source.SignatureURL == b.Source.SignatureURL)
+	return sourceHash(a) == sourceHash(b) && a.Key == b.Key && a.SecretName() == b.SecretName() && (a.Source == nil || a.Source.SignatureURL == b.Source.SignatureURL)
 }
+
+func sourceName(doc spec.Image) string { return cmp.Or(doc.Source.OCI.String(), doc.SourceFiles()[0]) }
 
 func (f *fetch) abandon() {
 	if f.cancel != nil {
@@ -68,7 +72,7 @@ func (f *fetch) wait(doc spec.Image, last download) *status.Condition {
 	case doc.Source == nil || f.state != nil:
 		return f.state
 	case last.SourceHash != sourceHash(doc):
-		return &status.Condition{Reason: status.ImagePreparing, Message: doc.Source.File() + " is about to be downloaded"}
+		return &status.Condition{Reason: status.ImagePreparing, Message: sourceName(doc) + " is about to be downloaded"}
 	}
 	return nil
 }
@@ -80,7 +84,7 @@ func (f *fetch) describe(doc spec.Image, last download) string {
 	if doc.Source == nil {
 		return ""
 	}
-	text := fmt.Sprintf("%s is on %s, as of %s", last.File, storageID{last.Node, last.Storage}, last.Time.Format(time.RFC3339))
+	text := fmt.Sprintf("%s is on %s%s, as of %s", last.File, storageID{last.Node, last.Storage}, originOf(doc, last), last.Time.Format(time.RFC3339))
 	if every := doc.Source.Every; every > 0 {
 		text += "; next check at " + last.Time.Add(every).Format(time.RFC3339)
 	}
@@ -100,12 +104,18 @@ func (c *Catalog) startDownloads(ctx context.Context, now time.Time) {
 		if now.Before(img.fetch.retry) {
 			continue
 		}
-		file := img.doc.Source.File()
+		file := img.doc.SourceFiles()[0]
 		target := bus.FileTarget{Storage: img.doc.Storage, Content: image.UseOf(file), Name: file}
 		// The agent that has the last file can ask the server whether it changed.
 		to, wait := c.landingStorage("", target, storageID{last.Node, last.Storage}, false)
+		if wait != nil && img.doc.IsPulled() { // It may be a containerdisk, for nodes that take no templates.
+			target.Content = image.UseDisk
+			if to, _ = c.landingStorage("", target, storageID{last.Node, last.Storage}, false); to != nil {
+				wait = nil
+			}
+		}
 		if wait != nil {
-			img.fetch.failure = &status.Condition{Reason: status.SourceFailing, Message: file + " cannot be downloaded: " + wait.Message, Next: wait.Next}
+			img.fetch.failure = &status.Condition{Reason: status.SourceFailing, Message: sourceName(img.doc) + " cannot be downloaded: " + wait.Message, Next: wait.Next}
 			c.setFetchState(img, img.fetch.failure)
 			continue
 		}
@@ -145,10 +155,8 @@ func (c *Catalog) lacksSignature(doc spec.Image, last download) bool {
 }
 
 func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image, worker string, to storageID, target bus.FileTarget) {
-	summary := fmt.Sprintf("downloading %s to %s", target.Name, to)
-	job := &bus.DownloadJob{URL: doc.Source.URL, Checksum: doc.Source.Checksum, ChecksumURL: doc.Source.ChecksumURL, To: target}
-	job.Keys, job.SignatureURL = doc.Key, doc.Source.SignatureURL
-	announced, err := c.runJob(ctx, worker, doc.Name+sourceHash(doc)+doc.Key+job.SignatureURL, bus.AgentJob{Download: job}, func(progress string) {
+	summary := fmt.Sprintf("downloading %s to %s", sourceName(doc), to)
+	announced, err := c.runSourceJob(ctx, doc, worker, target, func(progress string) {
 		c.update(func() {
 			if ctx.Err() == nil && (img.fetch.failures == 0 || progress != "") {
 				c.setFetchState(img, &status.Condition{Reason: status.ImagePreparing, Message: summary + progress})
@@ -169,7 +177,7 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 		}
 		if err != nil {
 			failures := img.fetch.failures + 1
-			state, failure := downloadFailed(summary, err, failures), img.fetch.failure
+			state, failure := downloadFailed(doc, summary, err, failures), img.fetch.failure
 			if state.Reason == status.SourceFailing {
 				failure = state
 			}
@@ -182,18 +190,33 @@ func (c *Catalog) download(ctx context.Context, img *imageState, doc spec.Image,
 		}
 		img.fetch = fetch{}
 		known := c.recordOf(doc.Name)
-		if known.Download.Digest != announced.Digest {
-			entry = &api.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s", target.Name, announced.Digest.Short(), to)}
-		}
-		known.Download = known.Download.followedBy(download{
+		latest := download{
 			SourceHash: sourceHash(doc), Time: time.Now().UTC(), Node: to.node, Storage: to.name, Digest: announced.Digest, File: target.Name,
-		})
+		}
+		if doc.IsPulled() && isDigest(announced.Pulled) {
+			latest.File, latest.Pulled = clip(announced.Name), announced.Pulled
+		}
+		if known.Download.Digest != announced.Digest {
+			entry = &api.Audit{Message: fmt.Sprintf("downloaded %s (%s) to %s%s", latest.File, announced.Digest.Short(), to, originOf(doc, latest))}
+		}
+		known.Download = known.Download.followedBy(latest)
 		c.rememberImage(known)
 	})
 	if entry != nil {
 		entry.Type, entry.Kind, entry.Name, entry.Node = api.AuditOutcome, spec.KindImage, doc.Name, worker
 		c.audit(*entry)
 	}
+}
+
+func (c *Catalog) runSourceJob(ctx context.Context, doc spec.Image, worker string, target bus.FileTarget, progress func(string)) (_ bus.ImageFile, err error) {
+	var job bus.AgentJob
+	s := doc.Source
+	if !doc.IsPulled() {
+		job.Download = &bus.DownloadJob{URL: s.URL, Checksum: s.Checksum, ChecksumURL: s.ChecksumURL, Keys: doc.Key, SignatureURL: s.SignatureURL, To: target}
+	} else if job.Pull, err = c.pullJob(doc, target); err != nil {
+		return bus.ImageFile{}, err
+	}
+	return c.runJob(ctx, worker, doc.Name+sourceHash(doc)+doc.Key+s.SignatureURL+s.Auth, job, progress)
 }
 
 // followedBy returns next, with what its source gave before.
@@ -209,9 +232,14 @@ func (d download) followedBy(next download) download {
 }
 
 // downloadFailed gives one reason to every failure that will not pass by itself.
-func downloadFailed(summary string, err error, failures int) *status.Condition {
+func downloadFailed(doc spec.Image, summary string, err error, failures int) *status.Condition {
 	wait := failed(summary, err, failures)
-	switch code := codeOf(err); {
+	switch code, advice := codeOf(err), adviceFor(doc, err); {
+	case advice != "" && (code != bus.AgentUnavailable || wait.Reason != status.ImagePreparing):
+		wait.Message, wait.Next = summary+" failed: "+clip(err.Error()), advice+"; it is tried again"
+		if pause := retryAfter(err); pause > 0 {
+			wait.Next += " at " + time.Now().Add(pause).UTC().Format(time.RFC3339)
+		}
 	case code == bus.AgentNotFound || code == bus.AgentBadImage:
 		wait.Message, wait.Next = summary+" failed: "+clip(err.Error()), "correct the Image's source, or what its server offers; it is tried again"
 	case wait.Reason == status.ImagePreparing:
@@ -221,9 +249,13 @@ func downloadFailed(summary string, err error, failures int) *status.Condition {
 	return wait
 }
 
-// downloadPause waits longer after a bad image, since each retry costs a whole download.
+// downloadPause waits longer after a bad image, since each retry costs a whole download,
+// and after a refused login, since each may count towards locking the account.
 func downloadPause(err error, failures int) time.Duration {
-	if codeOf(err) == bus.AgentBadImage {
+	switch code := codeOf(err); {
+	case retryAfter(err) > 0:
+		return retryAfter(err)
+	case code == bus.AgentBadImage || code == bus.AgentDenied:
 		failures += 4
 	}
 	return clock.Backoff(time.Second, maxDownloadPause, failures)

@@ -89,7 +89,7 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 	}
 	c.catalog, err = catalog.New(ctx, catalog.Config{
 		Conn: cfg.Conn, Store: store.NewByteTable(c.store, "catalog"), Log: cfg.Log,
-		OnChange: c.pending.images, OnAgent: c.agentChanged, OnAudit: c.store.History().Record, InUse: c.imageInUse,
+		OnChange: c.pending.images, OnAgent: c.agentChanged, OnAudit: c.store.History().Record, InUse: c.imageInUse, Secret: c.secrets.Value,
 		OnGuests: func(node string, changes bus.GuestChanges) { c.observer.Changed(node, changes.VMIDs, changes.All) },
 	})
 	if err != nil {

@@ -12,7 +12,6 @@ import (
 	"pve-operator/api"
 	"pve-operator/internal/bus"
 	"pve-operator/internal/cluster"
-	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/pve/option"
@@ -191,12 +190,19 @@ func (c *confinement) secrets(ref spec.Ref, field string, names []string) {
 // image keeps agents from making or removing files that other Images could mean.
 func (c *confinement) image(ref spec.Ref, i *spec.Image) {
 	c.documents(ref, "from", i.Names()...)
-	if i.Source != nil {
-		if why := c.cannotMakeFile(c.caller, i.Source.File()); why != "" {
+	for _, name := range i.SourceFiles() {
+		if why := c.cannotMakeFile(c.caller, name); why != "" {
+			if i.IsPulled() && i.Source.Filename == "" {
+				why = "it needs a filename such as SET." + i.Name + ", since " + why
+			}
 			c.refuse(ref, "source", "%s", why)
+			break
 		}
 	}
-	if i.Keep > 0 && !c.caller.Owns(i.Match) {
+	if name := i.SecretName(); name != "" {
+		c.secrets(ref, "source.auth", []string{name})
+	}
+	if i.Keep > 0 && i.Match != "" && !c.caller.Owns(i.Match) {
 		c.refuse(ref, "keep", "it removes files, whose names match does not begin with the set's and a dot")
 	}
 }
@@ -208,7 +214,7 @@ func (s *Server) cannotMakeFile(caller bus.Caller, name string) string {
 	}
 	images := s.state.Set().Images
 	for _, other := range slices.Sorted(maps.Keys(images)) {
-		if !caller.Reaches(s.state.Intent(state.ImageRef(other)).Set) && image.Matches(images[other].Match, name) {
+		if !caller.Reaches(s.state.Intent(state.ImageRef(other)).Set) && images[other].Matches(name) {
 			return fmt.Sprintf("image %s, which is not in the set, could take the file %s", other, name)
 		}
 	}

@@ -75,6 +75,7 @@ func (s *Server) setSecret(ctx context.Context, have api.Secret, value string) (
 		}
 	}
 	s.requeue(users)
+	s.controller.Catalog().SecretChanged(have.Name)
 	return reply, nil
 }
 
@@ -127,6 +128,8 @@ func (s *Server) secretUsers() map[string][]spec.Ref {
 			add(ref, document.Guest)
 		} else if n := document.Notifier; n != nil && n.URL != nil && n.URL.Name != "" {
 			users[n.URL.Name] = append(users[n.URL.Name], ref)
+		} else if i := document.Image; i != nil && i.SecretName() != "" {
+			users[i.SecretName()] = append(users[i.SecretName()], ref)
 		}
 	}
 	for name, refs := range users {

@@ -7,7 +7,6 @@ import (
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
-	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
@@ -204,7 +203,7 @@ func mayYetBeNeeded(d *diff.Diff, staged *mark.Staged) bool {
 	if !wanted || doc == nil || staged == nil || staged.Origin.Image != b.Name || d.IsBlocked(b.Name, staged.Origin.Digest) {
 		return false
 	}
-	return (b.Newest.Digest == "" && image.Matches(doc.Match, staged.Origin.File)) || d.WouldDowngrade(&staged.Origin)
+	return (b.Newest.Digest == "" && doc.Matches(staged.Origin.File)) || d.WouldDowngrade(&staged.Origin)
 }
 
 // ReportOrphans names each orphaned boot disk for as long as it is there. It comes

@@ -44,6 +44,8 @@ func (s site) reaches() map[string]string {
 		"/dev/sdb is a device":              container("x", "shop", "  dev0: /dev/sdb"),
 		"guest 300 is neither":              vm("x", "shop", "create: {clone: 300}"),
 		"in the group tellers":              vm("x", "shop", "group: tellers"),
+		"source.auth: the name of the":      "---\n{kind: Image, name: x, source: {oci: 'localhost:1/app', filename: shop.app, auth: {secret: bank.root}}}\n",
+		"a filename such as SET.x":          "---\n{kind: Image, name: x, source: {oci: 'localhost:1/app:1'}}\n",
 		"the file os-9.raw":                 "---\n{kind: Image, name: x, match: os-*.raw, source: 'https://example.org/os-9.raw'}\n",
 		"it removes files":                  "---\n{kind: Image, name: x, match: os-*.raw, keep: 1}\n",
 		"exists already, and we do not man": vm("printer", "shop"),

@@ -37,6 +37,13 @@ func requiring(s *schema, names ...string) *schema {
 	return s
 }
 
+func requiringOne(s *schema, names ...string) *schema {
+	for _, name := range names {
+		s.OneOf = append(s.OneOf, &schema{Required: []string{name}})
+	}
+	return s
+}
+
 func ref(name string) *schema         { return &schema{Ref: "#/definitions/" + name} }
 func either(forms ...*schema) *schema { return &schema{AnyOf: forms} }
 func listOf(item *schema) *schema     { return &schema{Type: "array", Items: item} }

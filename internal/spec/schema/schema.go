@@ -175,15 +175,17 @@ func image() *schema {
 		field{"pin", str(), "A file's name, or 12 or more digits of its digest, in place of the newest."},
 		field{"verify", enum(spec.VerifyIfPresent, spec.VerifyRequired, spec.VerifySigned), "Whether a file needs a checksum, or a signed one."},
 		key,
-		field{"source", either(str(), requiring(object(
+		field{"source", either(str(), requiringOne(object(
 			field{"url", str(), "The address of the file."},
-			field{"filename", str(), "The name to save it under; the end of the address by default."},
+			field{"oci", str(), "An image in a registry, such as nginx:1.27 or ghcr.io/team/app@sha256:HEX, in place of url."},
+			field{"auth", requiring(object(field{"secret", text(), "The name of a secret that holds USER:PASSWORD."}), "secret"), "The login for that registry."},
+			field{"filename", str(), "The name to save it under; by default the end of the address, or the Image's name and the tag."},
 			field{"checksum", str(), "sha256:HEX or sha512:HEX."},
 			field{"checksumURL", str(), "The address of a list of checksums."},
 			field{"signatureURL", str(), "The address of that list's detached signature."},
 			key,
 			field{"every", ref("duration"), "How often to look for a new file; once by default."},
-		), "url")), "Where an agent downloads the image from."},
+		), "url", "oci")), "Where an agent downloads the image from."},
 		field{"test", requiring(object(field{"profile", ref("name"), "The Profile of the test guest."}), "profile"), "Try each new file in a throwaway guest first."},
 		field{"from", either(ref("name"), requiring(object(
 			field{"image", ref("name"), "The Image whose files this one takes."},
@@ -195,6 +197,7 @@ func image() *schema {
 			field{"soak", ref("duration"), "How long a guest must serve, and then pass its check again, before the next goes."},
 			field{"window", str(), "When disruptive work may start, such as Sat 02:00-06:00 Europe/Berlin."},
 		), "The pace at which guests move to a new image."})
-	s.AnyOf = []*schema{{Required: []string{"match"}}, {Required: []string{"from"}}}
+	pulled := &schema{Required: []string{"source"}, Properties: map[string]*schema{"source": {Type: "object", Required: []string{"oci"}}}}
+	s.AnyOf = []*schema{{Required: []string{"match"}}, {Required: []string{"from"}}, pulled}
 	return s
 }
