@@ -31,13 +31,13 @@ func (w work) unfitImage() *step.Outcome {
 	return w.declining(cmp.Or(w.DataOnRoot().If(!w.KeepsReplacedDisk()), w.CannotRunOCI(), w.AwaitsMounts()))
 }
 
-// declining has a refusal end the command that met it. A file that merely arrived
-// waits, and stands in the way of no apply and no other command.
+// declining has a refusal end the command that met it, unless that was accepted before its root was staged.
+// Anything else waits, and stands in the way of no apply and no other command.
 func (w work) declining(o *step.Outcome) *step.Outcome {
 	switch {
 	case o == nil || o.Refusal == nil:
 		return o
-	case (w.activity == status.Rebuilding && w.AskedToRebuild()) || (w.activity == status.RollingBack && w.Asked(stored.Rollback)):
+	case (w.activity == status.Rebuilding && w.AskedToRebuild() && !w.isStaged()) || (w.activity == status.RollingBack && w.Asked(stored.Rollback)):
 		return w.Decline(o.Next, "%s", o.Message)
 	}
 	return step.WaitFor(o.Condition).Polling()

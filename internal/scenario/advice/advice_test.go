@@ -31,7 +31,7 @@ type trouble struct {
 type way []move
 
 func troubles() []trouble {
-	return slices.Concat(guestTroubles, volumeTroubles, diskTroubles, imageTroubles, rolloutTroubles, nodeTroubles, notifierTroubles, refusals)
+	return slices.Concat(guestTroubles, volumeTroubles, diskTroubles, imageTroubles, rolloutTroubles, nodeTroubles, notifierTroubles, ociTroubles, refusals)
 }
 
 func TestEveryReasonThatNeedsAPersonHasACase(t *testing.T) {

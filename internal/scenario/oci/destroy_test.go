@@ -3,7 +3,9 @@ package oci
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"pve-operator/api"
@@ -210,5 +212,81 @@ func TestAnAdoptedContainerTakesAnImageWithItsLines(t *testing.T) {
 		s.runs(1, asApp...)
 		s.has("entrypoint", "/serve-1", "env", "V=1")
 		s.expect(s.hostManages("net0"), "net0 is %s", s.Guest(app).Config["net0"])
+	})
+}
+
+func TestABindMountComesBackOrRefusesTheDestroy(t *testing.T) {
+	run(t, func(s site) {
+		media := s.NodeFolder("media")
+		s.Allow("pve1", "path "+media)
+		s.release(1, imagetest.OCI{Volumes: []string{"/media"}})
+		s.start("mp1: {volume: " + media + ", mp: /media}")
+		bind := s.Guest(app).Config["mp1"]
+
+		s.Allow("pve1")
+		s.release(2, imagetest.OCI{Volumes: []string{"/media"}, User: "app"})
+		s.is(status.Unsupported, "only root@pam could set mp1 again")
+		s.neverStopped()
+
+		s.Allow("pve1", "path "+media)
+		s.Await(app, status.Converged)
+		s.runs(2, asApp...)
+		s.has("mp1", bind)
+		s.release(3, imagetest.OCI{User: "web", Text: pvesim.WordCrash})
+		s.is(status.RolledBack)
+		s.has("mp1", bind)
+		s.do(api.VerbRollback)
+		s.runs(1, halt)
+		s.has("mp1", bind)
+	})
+}
+
+func TestARollbackThatTurnsBackAnywhereKeepsThePreviousRoot(t *testing.T) {
+	for name, refused := range map[string]string{
+		"the root's way out":     `POST .*/100/move_volume .*`,
+		"the new container":      `POST .*/lxc .*`,
+		"the previous root":      `POST .*/950000/move_volume .*`,
+		"the exchange":           `PUT .*/100/config .*unused250:.*`,
+		"the stand-in's release": `PUT .*/100/config .*delete:unused250.*`,
+		"the image's options":    `PUT .*/100/config .*env:MODE=mine.*`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				s.release(1, imagetest.OCI{User: "app"})
+				s.start("env: {MODE: mine}")
+				s.release(2, imagetest.OCI{User: "web"})
+				s.is(status.Converged)
+				s.Mark(app, "rootfs", "second root")
+				s.refuseThrice(regexp.MustCompile(refused), strings.Contains(refused, "move_volume"))
+
+				s.Do(api.VerbRollback, rig.On(app))
+				s.Await(app, status.StepFailed)
+				s.Until("the rollback is undone", func() bool { return s.Status(app).Operation == "" })
+				s.Settle()
+				s.expect(s.Marker(app, "rootfs") == "second root" && len(s.Marked("first root")) == 1, "a root is gone")
+				s.runs(2, asWeb...)
+				s.has("entrypoint", "/serve-2", "env", "MODE=mine")
+
+				s.do(api.VerbRollback)
+				s.runs(1, asApp...)
+				s.expect(s.Marker(app, "rootfs") == "first root", "the first root is not back")
+			})
+		})
+	}
+}
+
+// refuseThrice fails a request as often as it takes for an operation to give up on it.
+func (s site) refuseThrice(pattern *regexp.Regexp, sparesFirst bool) {
+	var count atomic.Int32
+	if sparesFirst {
+		count.Store(-1)
+	}
+	s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		if pattern.MatchString(fmt.Sprint(request, " ", request.Params)) {
+			if n := count.Add(1); n >= 1 && n <= 3 {
+				return pvesim.Failure(http.StatusInternalServerError, "refused")
+			}
+		}
+		return next()
 	})
 }

@@ -2,6 +2,7 @@ package oci
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -162,5 +163,38 @@ func TestRelease8RefusesAnOCIImage(t *testing.T) {
 	runOn(t, pvesim.Options{Release: pvesim.Release8, Storages: pvesim.BlockStorages()}, func(s site) {
 		s.release(1, imagetest.OCI{})
 		s.refuses(document(), "app-1.tar is an OCI image", "9.1")
+	})
+}
+
+func TestAContainerWithNoRecordOfItsImageGetsOne(t *testing.T) {
+	run(t, func(s site) {
+		s.release(1, imagetest.OCI{User: "app"})
+		s.start("^restart: auto", "env: {A: mine, B: mine}")
+		g := s.Guest(app)
+		s.Crash()
+		notes := regexp.MustCompile(`(?m)^(oci|overridden): .*\n`).ReplaceAllString(g.Config["description"], "")
+		s.Must(s.Sim.Edit(g.VMID, map[string]string{"description": strings.Replace(notes, `managed: "`, `managed: "env `, 1)}))
+		s.Restart()
+		s.is(status.Converged)
+		s.neverStopped()
+
+		s.Converge(document("^restart: auto", "env: {A: mine}"))
+		s.has("env", "A=mine")
+		s.release(2, imagetest.OCI{User: "web"})
+		s.is(status.Converged)
+		s.runs(2, asWeb...)
+	})
+}
+
+func TestAnEnvironmentThatTheNotesCannotHoldStopsNothing(t *testing.T) {
+	run(t, func(s site) {
+		long := []string{"LONG=" + strings.Repeat("x", 4000)}
+		s.release(1, imagetest.OCI{Env: long})
+		s.start()
+		for i, user := range []string{"", "app"} {
+			s.release(2+i, imagetest.OCI{Env: long, User: user})
+			s.is(status.Unsupported, "could grow to")
+			s.neverStopped()
+		}
 	})
 }
