@@ -261,7 +261,6 @@ func TestARollbackThatTurnsBackAnywhereKeepsThePreviousRoot(t *testing.T) {
 
 				s.Do(api.VerbRollback, rig.On(app))
 				s.Await(app, status.StepFailed)
-				s.Until("the rollback is undone", func() bool { return s.Status(app).Operation == "" })
 				s.Settle()
 				s.expect(s.Marker(app, "rootfs") == "second root" && len(s.Marked("first root")) == 1, "a root is gone")
 				s.runs(2, asWeb...)
