@@ -41,7 +41,7 @@ var (
 var ociOperations = []operation{
 	{name: "destroy for an OCI image", early: firstApp.add, before: ociDoc, image: newApp, ends: only("container dns", status.Converged), holds: containerRuns("system 2")},
 	{
-		name: "undo destroy for an OCI image", early: firstApp.add, before: ociDoc, image: file{"app-2.tar", "system 2 " + pvesim.WordCrash},
+		name: "undo destroy for an OCI image", dies: true, early: firstApp.add, before: ociDoc, image: file{"app-2.tar", "system 2 " + pvesim.WordCrash},
 		ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"),
 	},
 	{
@@ -49,7 +49,7 @@ var ociOperations = []operation{
 		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),
 	},
 	{
-		name: "undo roll back to an OCI image", early: firstApp.add, before: ociDoc, command: rollBackOCI,
+		name: "undo roll back to an OCI image", dies: true, early: firstApp.add, before: ociDoc, command: rollBackOCI,
 		prepare: func(r *rig.Rig) {
 			r.Mark("container dns", "rootfs", pvesim.WordCrash)
 			updatedTo(newApp)(r)

@@ -41,6 +41,8 @@ type operation struct {
 	replicated int
 	// stopped is a guest that must not be started.
 	stopped string
+	// dies is true if a container stops after its start, as it does on brokenRoot.
+	dies bool
 	// tests is true if its Image has a test, which a lost store makes again.
 	tests bool
 }

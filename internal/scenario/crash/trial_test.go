@@ -332,7 +332,7 @@ func (tr *trial) compare(got, want outcome) {
 		tr.T.Errorf("%d imports, want %d", got.imports, want.imports)
 	}
 	// A crash forgets that a guest was started and died, so it gets one more chance.
-	if got.starts > want.starts && tr.image != brokenRoot {
+	if got.starts > want.starts && tr.image != brokenRoot && !tr.dies {
 		tr.T.Errorf("%d starts, want %d", got.starts, want.starts)
 	}
 }

@@ -243,12 +243,11 @@ func TestABindMountComesBackOrRefusesTheDestroy(t *testing.T) {
 
 func TestARollbackThatTurnsBackAnywhereKeepsThePreviousRoot(t *testing.T) {
 	for name, refused := range map[string]string{
-		"the root's way out":     `POST .*/100/move_volume .*`,
-		"the new container":      `POST .*/lxc .*`,
-		"the previous root":      `POST .*/950000/move_volume .*`,
-		"the exchange":           `PUT .*/100/config .*unused250:.*`,
-		"the stand-in's release": `PUT .*/100/config .*delete:unused250.*`,
-		"the image's options":    `PUT .*/100/config .*env:MODE=mine.*`,
+		"the root's way out":  `POST .*/100/move_volume .*`,
+		"the new container":   `POST .*/lxc .*`,
+		"the previous root":   `POST .*/950000/move_volume .*`,
+		"the exchange":        `PUT .*/100/config .*rootfs:.* unused25\d:`,
+		"the image's options": `PUT .*/100/config .*env:\[MODE=mine`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s site) {
