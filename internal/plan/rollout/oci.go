@@ -61,10 +61,10 @@ func (w work) foreseeDestroy(o *step.Outcome) *step.Outcome {
 
 func (w work) isStaged() bool { return w.staging != nil && w.staging.Mark.Staged.Volume != "" }
 
-// presentRoot is presentBoot with the record of an OCI container that we did not make.
+// presentRoot is presentBoot, with a record from the config for an OCI container whose file is unknown.
 func presentRoot(d *diff.Diff) (mark.Boot, *step.Outcome) {
 	root, program := presentBoot(d), d.Have.Config["entrypoint"]
-	if root.OCI != nil || root.Origin != nil || program == "" {
+	if root.OCI != nil || (root.Origin != nil && d.NextOCI() == nil) || program == "" {
 		return root, nil
 	}
 	lines, query := d.RawLXC(d.Have)

@@ -29,6 +29,11 @@ var (
 	asWeb = []string{"lxc.init.uid: 33", "lxc.init.gid: 33", "lxc.init.groups: ", halt}
 )
 
+func TestMain(m *testing.M) {
+	rig.UnderRaceRunOnly("FromATemplate", "TheDocumentLies")
+	m.Run()
+}
+
 func run(t *testing.T, scenario func(site)) {
 	t.Helper()
 	runOn(t, pvesim.Options{Storages: pvesim.BlockStorages()}, scenario)
