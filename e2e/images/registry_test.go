@@ -202,28 +202,36 @@ func TestAContainerFollowsAMovingTagAndKeepsItsData(t *testing.T) {
 	box.Pvectl("wait", "--digest", firstDigest)
 	wantServing(first)
 
-	if listed := box.Pvectl("secret", "list"); !strings.Contains(listed, "app") {
+	if listed := box.Pvectl("secret", "list"); !strings.Contains(listed, "image") || !strings.Contains(listed, "app") {
 		t.Errorf("the secret's users are not listed:\n%s", listed)
 	}
 	wantNoLogin(t, box)
 }
 
-// wantNoLogin searches what the programs show and log, and what agents and Proxmox store.
+// wantNoLogin searches all that the programs show, log and store. Only the store of secrets may have it, and must.
 func wantNoLogin(t *testing.T, box *sandboxtest.Box) {
 	t.Helper()
 	described, _ := json.Marshal(box.Get("image", "app"))
 	texts := map[string]string{"status": string(described), "dump": box.Pvectl("dump"), "events": box.Pvectl("events", "-o", "json")}
 	_ = filepath.WalkDir(box.Dir, func(path string, entry fs.DirEntry, _ error) error {
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && info.Size() < 16<<20 && !strings.Contains(strings.ToLower(path[len(box.Dir):]), "secrets") {
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && info.Size() < 16<<20 {
 			data, _ := os.ReadFile(path)
 			texts[path] = string(data)
 		}
 		return nil
 	})
+	stored := false
 	for where, text := range texts {
-		if strings.Contains(text, "-horse") {
+		switch {
+		case !strings.Contains(text, "-horse"):
+		case strings.Contains(strings.ToLower(strings.TrimPrefix(where, box.Dir)), "secrets"):
+			stored = true
+		default:
 			t.Errorf("the login is in %s", where)
 		}
+	}
+	if !stored {
+		t.Error("the search did not reach the store")
 	}
 }
 

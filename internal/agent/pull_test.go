@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"os"
 	"runtime"
@@ -84,14 +85,14 @@ func (n *node) layersOf(file bus.ImageFile) (layers []imagetest.Blob) {
 }
 
 // refusesPull wants the cause, the next move, and no file.
-func (n *node) refusesPull(job bus.AgentJob, code bus.AgentErrorCode, cause, next string) *bus.AgentError {
+func (n *node) refusesPull(job bus.AgentJob, code bus.AgentErrorCode, cause, next string) (retryAfterSeconds int64) {
 	n.Helper()
 	refusal := n.outcome(n.begin(job)).Error
 	if refusal == nil || refusal.Code != code || !strings.Contains(refusal.Message, cause) || !strings.Contains(refusal.Next, next) {
 		n.Fatalf("got %#v, want %s with %q and %q", refusal, code, cause, next)
 	}
 	want(n, "files", slices.Concat(n.names(templates), n.names("local/import")), nil)
-	return refusal
+	return refusal.RetryAfterSeconds
 }
 
 func isFor(r *http.Request, blob imagetest.Blob) bool {
@@ -287,9 +288,7 @@ func TestARateLimitIsWaitedOutOrPassedOn(t *testing.T) {
 				next.ServeHTTP(w, r)
 				return
 			}
-			for key, values := range header {
-				w.Header()[key] = values
-			}
+			maps.Copy(w.Header(), header)
 			w.WriteHeader(http.StatusTooManyRequests)
 		})
 	}
@@ -299,7 +298,7 @@ func TestARateLimitIsWaitedOutOrPassedOn(t *testing.T) {
 		300:  {"Retry-After": {"0"}},
 	} {
 		limit(100, header)
-		want(t, "pause", n.refusesPull(job, bus.AgentLimited, "rate limit", "a login with a higher limit").RetryAfterSeconds, seconds)
+		want(t, "pause", n.refusesPull(job, bus.AgentLimited, "rate limit", "a login with a higher limit"), seconds)
 	}
 	limit(2, http.Header{"Retry-After": {"0"}})
 	n.done(job)

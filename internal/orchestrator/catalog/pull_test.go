@@ -103,3 +103,19 @@ func TestARegistryIsLeftAloneForAsLongAsItAsks(t *testing.T) {
 		s.wantChosen("v1")
 	})
 }
+
+func TestAPullLandsOnAStorageThatOnlyImports(t *testing.T) {
+	runSettled(t, func(t *testing.T, s *fixture) {
+		s.pve1.do(func() { s.pve1.nfs.Content = []string{"import"} })
+		pass(silence)
+		s.publish("a containerdisk")
+		s.follow("", fromRegistry("1", ""), onStorage("nfs"))
+		pass(time.Second)
+		s.wantChosen("a containerdisk")
+		s.pve1.do(func() {
+			if to := s.pve1.started[0].Pull.To; to.Storage != "nfs" || to.Content != image.UseDisk {
+				t.Errorf("it was pulled to %+v", to)
+			}
+		})
+	})
+}
