@@ -94,6 +94,7 @@ func (in *installation) daemon(t *testing.T, logs string, env []string, program 
 		defer close(stopped)
 		defer log.Close()
 		runtime.LockOSThread() // The child's death signal follows the thread that started it.
+		defer runtime.UnlockOSThread()
 		if err := command.Run(); ctx.Err() == nil {
 			t.Errorf("%s %s ended by itself: %v", program, strings.Join(args, " "), err)
 		}

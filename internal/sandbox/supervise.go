@@ -41,6 +41,7 @@ func (s *Sandbox) supervise(daemon, program string, args ...string) {
 		defer os.Remove(s.PIDFile(daemon))
 		// The child's death signal follows the thread that started it.
 		runtime.LockOSThread()
+		defer runtime.UnlockOSThread() // A thread that ends would take the children of others with it.
 		for ctx.Err() == nil {
 			err := s.runOnce(ctx, daemon, filepath.Join(s.config.Programs, program), args)
 			select {
