@@ -30,8 +30,6 @@ type PrepareJob struct {
 	Storage string       `json:"storage,omitempty"` // empty: the source's if it takes Use, else the first that does
 	// Compress asks for a template that is not a plain tar, which Proxmox VE 8 does not take.
 	Compress bool `json:"compress,omitempty"`
-	// Afresh makes the file even if one is there whose name says that it is the result.
-	Afresh bool `json:"afresh,omitempty"`
 }
 
 // CopyJob fetches a file, byte for byte, from the agent that gave the grant.

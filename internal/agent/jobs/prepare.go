@@ -32,8 +32,9 @@ func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *prog
 		return bus.ImageFile{}, err
 	}
 	defer release()
+	// An unpacked file that is there already is made again: its name proves nothing.
 	if ready, ok := r.present(func(f *bus.ImageFile) bool {
-		return (f.Digest == job.Digest || f.Identity() == job.Digest && !job.Afresh) && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage) &&
+		return f.Digest == job.Digest && f.ReadyFor != "" && f.ReadyFor == job.Use && (job.Storage == "" || f.Storage == job.Storage) &&
 			(!job.Compress || !f.IsPlainTar())
 	}); ok {
 		return ready, nil

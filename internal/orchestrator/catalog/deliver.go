@@ -75,7 +75,6 @@ type step struct {
 	source     *file
 	copies     bool
 	compresses bool
-	signed     bool
 }
 
 // deliver runs jobs until the need is met, has no route here any more, or is forgotten.
@@ -119,7 +118,7 @@ func (c *Catalog) nextStep(id deliveryID, d *delivery, failures int) (next step,
 			return
 		}
 		way.from = way.from[failures%len(way.from):]
-		next, ok = step{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies(), c.compressesTar && way.from[0].IsPlainTar(), c.isSigned(id.digest)}, true
+		next, ok = step{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies(), c.compressesTar && way.from[0].IsPlainTar()}, true
 	})
 	return next, ok
 }
@@ -139,11 +138,8 @@ func (c *Catalog) runStep(ctx context.Context, id deliveryID, next step, progres
 	source := next.source
 	purpose := fmt.Sprint(source.Digest, id.use, next.storage, next.copies)
 	if !next.copies {
-		job := &bus.PrepareJob{Digest: source.Digest, Use: id.use, Storage: next.storage, Compress: next.compresses, Afresh: next.signed}
-		if !job.Afresh {
-			return c.runJob(ctx, next.worker, purpose, bus.AgentJob{Prepare: job}, progress)
-		}
-		made, err := c.followJob(ctx, next.worker, purpose+" afresh", bus.AgentJob{Prepare: job}, progress)
+		job := &bus.PrepareJob{Digest: source.Digest, Use: id.use, Storage: next.storage, Compress: next.compresses}
+		made, err := c.followJob(ctx, next.worker, purpose, bus.AgentJob{Prepare: job}, progress)
 		if err != nil {
 			return made, err
 		}

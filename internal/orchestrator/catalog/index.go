@@ -92,7 +92,7 @@ func (c *Catalog) Files() []api.FileStatus {
 			files[i].Checksum = string(image.Verified)
 		}
 		if c.isUnproven(f) {
-			files[i].Checksum, files[i].Note = string(image.Unverified), "it is not used, since only its name says that it was unpacked from a signed image"
+			files[i].Checksum, files[i].Note = string(image.Unverified), "only its name says what it was unpacked from, so it is not used until an agent gets the same bytes from the original"
 		}
 		if c.isDeleted(f) {
 			files[i].Note = "it is deleted, and goes once its agent answers and no guest has it mounted"

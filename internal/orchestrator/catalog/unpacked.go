@@ -7,7 +7,7 @@ import (
 )
 
 // Only its name says which image an unpacked file stands for, and whoever may upload can
-// choose a name. So for a signed image the catalog stores what agents got by unpacking it.
+// choose a name. So the catalog stores what agents got by unpacking each image.
 
 // unpackedRecord says that an agent made the bytes with Digest from the image From.
 type unpackedRecord struct {
@@ -17,12 +17,10 @@ type unpackedRecord struct {
 
 func (r unpackedRecord) key() string { return hashedKey("unpacked", string(r.From+r.Digest)) }
 
-func (c *Catalog) isSigned(digest image.Digest) bool { return len(c.records.signers[digest]) > 0 }
-
-// isUnproven reports whether nothing but its name makes a file a form of a signed image.
+// isUnproven reports whether nothing but its name makes a file a form of another image.
 func (c *Catalog) isUnproven(f *file) bool {
 	from := f.Identity()
-	return f.Digest != from && c.isSigned(from) && !slices.Contains(c.records.unpacked[from], f.Digest)
+	return f.Digest != from && !slices.Contains(c.records.unpacked[from], f.Digest)
 }
 
 func (c *Catalog) rememberUnpacked(from, digest image.Digest) {
