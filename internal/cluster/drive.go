@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -131,6 +132,21 @@ func (g *Guest) Owns(volume string) bool {
 // OwnDisks returns the volumes that destroying the guest would free.
 func (g *Guest) OwnDisks() []Drive {
 	return slices.DeleteFunc(g.Drives(), func(d Drive) bool { return !d.IsDisk() || !g.Owns(d.Volume) })
+}
+
+// IsBase reports whether a VM's volume has been converted for linked clones.
+func (d Drive) IsBase() bool {
+	return strings.HasPrefix(d.Volume[strings.LastIndexAny(d.Volume, ":/")+1:], "base-")
+}
+
+var linkedClone = regexp.MustCompile(`^(.+:(?:\d+/)?base-[^/]+)/(?:\d+/)?vm-[^/]+$`)
+
+// LinkedTo returns the id of the base volume that a VM's volume pins, or "".
+func (d Drive) LinkedTo() string {
+	if match := linkedClone.FindStringSubmatch(d.Volume); match != nil {
+		return match[1]
+	}
+	return ""
 }
 
 // FreeUnused returns an empty unusedN that is not among taken. It counts down,

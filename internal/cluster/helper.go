@@ -51,6 +51,9 @@ func (g *Guest) FirstVolume() Drive {
 	if g.IsContainer() {
 		return g.InForce(RootSlot)
 	}
+	if staged := g.Mark.Staged; staged != nil && staged.Slot != "" {
+		return g.InForce(staged.Slot)
+	}
 	return g.InForce(g.StagingSlot())
 }
 

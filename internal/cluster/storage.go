@@ -99,3 +99,11 @@ func (s Storage) TakesSnapshots(format string) bool {
 func (s Storage) RewindsOnlyToNewest() bool {
 	return slices.Contains([]string{"zfspool", "zfs", "lvm"}, s.Plugin)
 }
+
+// Clones reports whether the storage makes linked clones of a VM template's disk.
+func (s Storage) Clones() bool {
+	return s.HoldsFiles() || slices.Contains([]string{"lvmthin", "zfspool", "rbd", "btrfs"}, s.Plugin)
+}
+
+// ClonesOutliveBase reports whether such a clone is a volume like any other, which can migrate and needs no base.
+func (s Storage) ClonesOutliveBase() bool { return s.Plugin == "lvmthin" }

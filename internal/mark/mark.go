@@ -78,7 +78,7 @@ type Mark struct {
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	Freeing   *Freeing   `json:"freeing,omitempty"`
 
-	Staged     *Staged     `json:"staged,omitempty"`     // RoleStaging
+	Staged     *Staged     `json:"staged,omitempty"`     // RoleStaging, RoleBase
 	Recreation *Recreation `json:"recreation,omitempty"` // RoleParking
 	Held       *Held       `json:"held,omitempty"`       // RoleHolder
 }
@@ -100,6 +100,7 @@ const (
 	RoleStaging Role = "staging" // holds a guest's next or previous boot disk
 	RoleParking Role = "parking" // holds a guest's volumes while it is recreated
 	RoleHolder  Role = "holder"  // owns a Disk, or a deleted container's data
+	RoleBase    Role = "base"    // a template with an Image's file, from which boot disks are cloned
 )
 
 // Ref returns the document that the mark belongs to.

@@ -31,6 +31,8 @@ type Operation struct {
 	Stopped bool `json:"stopped,omitempty"`
 	// Source is the file that a new guest was made from, until it is confirmed.
 	Source Source `json:"source,omitzero"`
+	// Cloned is true while a new guest still has the options of its base.
+	Cloned bool `json:"cloned,omitempty"`
 
 	// Slot gets New in place of Old: a boot disk, or a restart's boot medium.
 	Slot string `json:"slot,omitempty"`
@@ -132,11 +134,14 @@ type Boot struct {
 // IsData reports whether only a request may free the disk.
 func (b Boot) IsData() bool { return b.Origin == nil || b.Inferred || b.Kept }
 
-// Staged is the next boot disk, on a staging guest.
+// Staged is the next boot disk, on a staging guest, or the image in a base.
 type Staged struct {
-	Origin  Origin `json:"origin"`
-	Source  Source `json:"source"`
+	Origin Origin `json:"origin"`
+	// Source is zero for a clone, and for a base once its copy is confirmed.
+	Source  Source `json:"source,omitzero"`
 	Storage string `json:"storage"`
+	// Slot is where a base has the disk, and so where its clones have it.
+	Slot string `json:"slot,omitempty"`
 	// SizeBytes is the size that the document asked for.
 	SizeBytes int64 `json:"sizeBytes,omitempty"`
 	// Volume is set once the file is known not to have changed during the copy.

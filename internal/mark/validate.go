@@ -18,6 +18,8 @@ func (m *Mark) lack() string {
 		return cmp.Or(header, m.Operation.lack(), unless(!slices.ContainsFunc(m.Volumes, func(v Volume) bool { return v.Name == "" }), "name for one of its volumes"))
 	case RoleStaging:
 		return cmp.Or(header, unless(m.Staged != nil || m.Previous != nil, "staged or previous disk"))
+	case RoleBase:
+		return cmp.Or(header, unless(m.Staged != nil && m.Staged.Slot != "" && m.Staged.Origin.Digest != "", "image with its slot"))
 	case RoleParking:
 		return cmp.Or(header, m.Recreation.lack())
 	case RoleHolder:

@@ -17,6 +17,7 @@ import (
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/disk"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/input"
@@ -122,6 +123,12 @@ func Free(in input.Input, vmid int, id string) Plan {
 	p := Plan{State: in.Stored}
 	o := cmp.Or(volume.Free(&in, vmid, id), step.Wait(status.Converged, "", "%s is deleted", id))
 	p.decide(&in, o.Because(status.Deleting, "someone asked for "+id+" to be deleted").EvenIfPaused())
+	return p
+}
+
+// FreeBase is Free for a base that nothing needs.
+func FreeBase(in input.Input, vmid int) (p Plan) {
+	p.decide(&in, cmp.Or(base.Free(&in, vmid), converged()).Because(status.Deleting, "no guest is to be cloned from it"))
 	return p
 }
 

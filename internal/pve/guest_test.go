@@ -40,7 +40,7 @@ func TestAGuestsWholeLife(t *testing.T) {
 				get(c.Shutdown(ctx, guest, time.Minute, true))(t)
 				get(c.Stop(ctx, guest))(t)
 			}
-			get(c.MakeTemplate(ctx, guest))(t)
+			get(c.MakeTemplate(ctx, guest, ""))(t)
 			clone := pve.Address{Node: "pve2", Type: guest.Type, VMID: 300}
 			get(c.Clone(ctx, guest, pve.Clone{VMID: 300, Node: "pve2", Name: "copy", Full: true, Storage: "data", BandwidthLimit: 1 << 20}))(t)
 			same(t, get(c.VMIDFree(ctx, 300))(t), false)

@@ -121,9 +121,10 @@ func (c *Client) Destroy(ctx context.Context, guest Address) (Result, error) {
 	return c.run(ctx, guest.request("destroy", http.MethodDelete, ""))
 }
 
-// MakeTemplate turns a stopped guest into a template, for good.
-func (c *Client) MakeTemplate(ctx context.Context, guest Address) (Result, error) {
-	r := guest.request("make a template of", http.MethodPost, "/template")
+// MakeTemplate turns a stopped guest into a template, for good. With a slot it converts
+// only that disk, also of a VM that is a template already.
+func (c *Client) MakeTemplate(ctx context.Context, guest Address, slot string) (Result, error) {
+	r := guest.request("make a template of", http.MethodPost, "/template").with(form("disk", slot))
 	result, err := c.run(ctx, r)
 	if err != nil || guest.Type == option.VM {
 		return result, err

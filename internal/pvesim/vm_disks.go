@@ -69,7 +69,8 @@ func (w *worker) createDisk(vmid int, d drive, sections ...params) (v *volume, e
 		size = cmp.Or(fixedSize(d), size)
 		v, err = w.allocate(s, vmid, "", d.params["format"], size)
 	}
-	if err == nil && sections[0].flag("template") {
+	// Proxmox converts what it imports from a path, and not from a volume.
+	if err == nil && sections[0].flag("template") && !volidPattern.MatchString(source) {
 		v, err = w.makeBase(v)
 	}
 	if err != nil {

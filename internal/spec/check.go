@@ -73,6 +73,9 @@ func (c *guestCheck) completeness(slots []string) {
 		if (v.Source == Own || v.Source == FromImage) && v.Storage == "" {
 			c.fail("config."+slot+".storage", "missing; name the storage that holds the volume")
 		}
+		if v.Linked != nil && v.Source != FromImage {
+			c.fail("config."+slot+".linked", "only a boot disk that is made from an Image can be a clone; leave linked out")
+		}
 		// A guest that is adopted, cloned or restored may have the volume already.
 		fromScratch := c.VMID == 0 && c.Create.Clone == 0 && c.Create.Restore == ""
 		if v.Source == Own && v.Size == 0 && o.Role != option.Firmware && fromScratch {

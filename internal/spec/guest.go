@@ -210,6 +210,8 @@ type Volume struct {
 	Storage string
 	// Size is zero for an EFI disk or TPM, and where the document leaves it out.
 	Size option.Size
+	// Linked says whether a VM's boot disks are clones of a base. Nil leaves that to the storage.
+	Linked *bool
 	// Mount is where a VM mounts the volume, and FS its file system. A container's
 	// mp is Proxmox's own, and so among the Options.
 	Mount string

@@ -139,6 +139,9 @@ func (v Volume) over(base Volume) Volume {
 	}
 	v.Storage, v.Size = cmp.Or(v.Storage, base.Storage), cmp.Or(v.Size, base.Size)
 	v.Mount, v.FS = cmp.Or(v.Mount, base.Mount), cmp.Or(v.FS, base.FS)
+	if v.Source == base.Source {
+		v.Linked = cmp.Or(v.Linked, base.Linked)
+	}
 	v.Options = overlay(base.Options, v.Options, keepOwn)
 	return v
 }

@@ -64,7 +64,7 @@ func (r *reader) volume(root *node, o *option.Option) Volume {
 	return v
 }
 
-// volumeOption reads a sub-key. On a VM's drive, mp and fs are ours and not Proxmox's.
+// volumeOption reads a sub-key. On a VM's drive, mp, fs and linked are ours and not Proxmox's.
 func (r *reader) volumeOption(n *node, o *option.Option, v *Volume, options option.Value) {
 	switch {
 	case o.Role != option.Drive:
@@ -73,8 +73,10 @@ func (r *reader) volumeOption(n *node, o *option.Option, v *Volume, options opti
 		v.Mount = parsed(r, n, parseGuestPath)
 	case sameWord(n.key, "fs"):
 		v.FS = choice(r, n, Ext4, XFS)
+	case sameWord(n.key, "linked"):
+		v.Linked = r.boolean(n)
 	default:
-		r.subKey(n, o, options, slices.Concat(volumeKeys, []string{"mp", "fs"})...)
+		r.subKey(n, o, options, slices.Concat(volumeKeys, []string{"mp", "fs", "linked"})...)
 	}
 }
 

@@ -293,5 +293,5 @@ func (v Volume) tree(o *option.Option) *node {
 	case CloudInit:
 		n.with("cloudinit", text(v.Storage))
 	}
-	return n.with("mp", text(v.Mount)).with("fs", text(v.FS)).withSubKeys(o, v.Options)
+	return n.with("linked", boolean(v.Linked)).with("mp", text(v.Mount)).with("fs", text(v.FS)).withSubKeys(o, v.Options)
 }

@@ -34,17 +34,19 @@ import (
 // Controller reconciles documents for one term of leadership. Nothing of it outlasts
 // the term but what is in the store and in Proxmox.
 type Controller struct {
-	cfg       Config
-	client    *pve.Client
-	metrics   *metrics.Metrics
-	store     *store.Store
-	state     *state.State
-	catalog   *catalog.Catalog
-	secrets   *host.Secrets
-	observer  *observer.Observer
-	executor  *execute.Executor
-	permits   *pace.Permits
-	slots     *pace.Slots
+	cfg      Config
+	client   *pve.Client
+	metrics  *metrics.Metrics
+	store    *store.Store
+	state    *state.State
+	catalog  *catalog.Catalog
+	secrets  *host.Secrets
+	observer *observer.Observer
+	executor *execute.Executor
+	permits  *pace.Permits
+	slots    *pace.Slots
+	// exclusive has one slot for each thing that documents share and make in several steps.
+	exclusive *pace.Slots
 	queue     *queue
 	pending   *pendingEvents
 	vmids     *vmids
@@ -72,6 +74,7 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 	c.queue = newQueue(c.reconcile)
 	c.permits = pace.NewPermits(c.queue.wakeFirst)
 	c.slots = pace.NewSlots(cfg.PerNode, cfg.PerStorage, c.queue.wakeFirst)
+	c.exclusive = pace.NewSlots(1, 1, c.queue.wakeFirst)
 	c.observer = observer.New(observer.Config{
 		Client: client, Installation: cfg.Installation, Log: cfg.Log, Coverage: c.state.Coverage(),
 		Survey: cfg.Timing.Survey, Sweep: cfg.Timing.Sweep, Poll: cfg.Timing.Poll,
@@ -133,6 +136,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	wg.Go(func() { c.keepStaged(ctx) })
 	wg.Go(func() { c.sweepAddresses(ctx) })
 	wg.Go(func() { c.pruneSnippets(ctx) })
+	wg.Go(func() { c.freeBases(ctx) })
 	c.queue.run(ctx)
 	wg.Wait()
 	return nil
@@ -158,7 +162,9 @@ func (c *Controller) HasObserved() bool {
 func (c *Controller) Self() int { return c.site.Self }
 
 // QueueDepth returns how many documents wait for a reconcile or a slot.
-func (c *Controller) QueueDepth() int { return c.queue.depth() + c.slots.Waiting() }
+func (c *Controller) QueueDepth() int {
+	return c.queue.depth() + c.slots.Waiting() + c.exclusive.Waiting()
+}
 
 // TokenExpires returns the zero time for a token that has no known expiry.
 func (c *Controller) TokenExpires() time.Time { return *cmp.Or(c.tokenExpires.Load(), new(time.Time)) }

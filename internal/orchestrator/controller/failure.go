@@ -40,6 +40,7 @@ const (
 
 func judge(action step.Action, err error, ref string) verdict {
 	const retried = "it is tried again by itself"
+	const nameAPool = "if the token is limited to pools, name one as pool in the document; else: pvectl doctor"
 	switch a := action.(type) {
 	case step.CheckHealth:
 		if errors.Is(err, health.ErrUnhealthy) {
@@ -70,7 +71,11 @@ func judge(action step.Action, err error, ref string) verdict {
 		}
 	case step.Create:
 		if pve.KindOf(err) == pve.Forbidden && a.Params["pool"] == "" {
-			return verdict{status.Forbidden, "if the token is limited to pools, name one as pool in the document; else: pvectl doctor", refusal}
+			return verdict{status.Forbidden, nameAPool, refusal}
+		}
+	case step.Clone:
+		if pve.KindOf(err) == pve.Forbidden && a.Pool == "" {
+			return verdict{status.Forbidden, nameAPool, refusal}
 		}
 	case step.Resize:
 		if errors.Is(err, errNoEffect) { // The volume has that size already, and Proxmox then leaves the config alone.

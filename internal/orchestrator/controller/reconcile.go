@@ -25,7 +25,7 @@ import (
 type work struct {
 	attempts map[step.ID]input.Attempt
 	resets   int
-	reserved int
+	reserved input.Reservation
 	// stale are the guests that a write touched, and that have not been read since.
 	stale []pve.Address
 	// unsettled may have a task of ours running, after a reply was lost.
@@ -220,6 +220,14 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 func (p *pass) admit(next plan.Plan) bool {
 	p.permits.Keep(p.Ref, next.Permit)
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
+	if shared := next.Step.Exclusive; shared == "" {
+		p.exclusive.Release(p.Ref)
+	} else if !p.exclusive.Take(p.Ref, pace.Place{Node: shared}) {
+		p.slots.Release(p.Ref)
+		next.Condition = status.Condition{Reason: next.Reason, Message: "waiting for the image to be imported for another guest, to clone that"}
+		p.show(next, nil)
+		return false
+	}
 	place, slow := p.placeOf(next.Step.Action)
 	if !slow || next.Down || p.slots.Take(p.Ref, place) {
 		return true
@@ -269,8 +277,9 @@ func (p *pass) placeOf(action step.Action) (pace.Place, bool) {
 func (p *pass) rest(next plan.Plan) {
 	now, w := time.Now(), p.work
 	p.slots.Release(p.Ref)
-	p.vmids.release(w.reserved)
-	w.reserved, w.pollAt = 0, time.Time{}
+	p.exclusive.Release(p.Ref)
+	p.vmids.release(w.reserved.VMID)
+	w.reserved, w.pollAt = input.Reservation{}, time.Time{}
 	if !next.Operating {
 		maps.DeleteFunc(w.attempts, func(_ step.ID, attempt input.Attempt) bool { return !now.Before(attempt.RetryAt) })
 	}
@@ -302,6 +311,7 @@ func (p *pass) stall(ctx context.Context, err error) bool {
 		return false
 	}
 	p.slots.Release(p.Ref)
+	p.exclusive.Release(p.Ref)
 	attempt := p.record(&step.Step{ID: step.ID{Action: "observe"}, Summary: "look at Proxmox"}, err)
 	next := p.next()
 	next.Condition = attempt.Condition

@@ -103,8 +103,9 @@ func (p *pass) act(ctx context.Context, next plan.Plan, progress *api.StepStatus
 		return p.write(ctx, next, action, progress)
 	case step.Reserve:
 		vmid, err := p.reserve(ctx, action)
-		p.vmids.release(p.work.reserved)
-		p.answers.Reserved, p.work.reserved = vmid, vmid
+		p.vmids.release(p.work.reserved.VMID)
+		p.work.reserved = input.Reservation{Role: action.Role, VMID: vmid}
+		p.answers.Reserved = p.work.reserved
 		return err
 	case step.Confirm:
 		return p.catalog.Confirm(ctx, supply.Location{Volume: action.Source.Volume, Stamp: action.Source.Stamp, Witness: action.Source.Witness})
@@ -138,8 +139,8 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 		}
 		defer p.queue.aside()()
 	case step.Create, step.Clone:
-		defer p.vmids.release(p.work.reserved)
-		p.answers.Reserved, p.work.reserved = 0, 0
+		defer p.vmids.release(p.work.reserved.VMID)
+		p.answers.Reserved, p.work.reserved = input.Reservation{}, input.Reservation{}
 	}
 	if p.drifted && len(next.Changes) > 0 && !next.Outdated {
 		p.metrics.Drift(p.Ref.Kind)

@@ -81,7 +81,7 @@ func (e *Executor) Write(ctx context.Context, write step.Write) (pve.Result, err
 	case step.Migrate:
 		return e.migrate(ctx, g, w.Node)
 	case step.MakeTemplate:
-		return e.Client.MakeTemplate(ctx, at)
+		return e.Client.MakeTemplate(ctx, at, w.Slot)
 	case step.SetPool:
 		if w.Pool == "" {
 			return pve.Result{}, e.placed(at, "", e.Client.RemoveFromPool(ctx, g.Pool, g.VMID))

@@ -10,6 +10,7 @@ import (
 
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
@@ -107,6 +108,7 @@ func Compare(c guest.Context) *Diff {
 	p.hold(p.protectionForbids())
 	p.hold(p.CannotCheck())
 	p.hold(snapshot.Unsupported(&p.Context).If(p.IsWhole()))
+	p.hold(base.Unsupported(&p.Context))
 	p.block(preflight.Unstartable(&p.Context))
 	if p.Next.Operation == nil {
 		p.hold(preflight.Ignored(&p.Context))

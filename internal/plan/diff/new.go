@@ -6,6 +6,7 @@ import (
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
@@ -89,6 +90,7 @@ func (p *Diff) CannotCreate() *step.Outcome {
 		p.UnknownNode(g.Node),
 		p.CannotCheck(),
 		snapshot.Unsupported(&p.Context),
+		base.Unsupported(&p.Context),
 		preflight.Unstartable(&p.Context),
 		preflight.Ignored(&p.Context),
 		eachVolume(func(slot string, v spec.Volume) *step.Outcome {

@@ -23,6 +23,9 @@ func describeVolume(v spec.Volume) string {
 	}
 	switch v.Source {
 	case spec.FromImage:
+		if v.Linked != nil && *v.Linked {
+			size += " linked"
+		}
 		return fmt.Sprintf("%s on %s, from image %s", size, v.Storage, v.Image)
 	case spec.FromDisk:
 		return "disk " + v.Disk

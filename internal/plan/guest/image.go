@@ -156,11 +156,16 @@ func (c *Context) BootFile(node string) (mark.Source, *step.Outcome) {
 	}
 	file, wait := c.Locate(b.Best, node, c.Type.ImageUse())
 	volume, needs := c.Want.Volumes[b.Slot], option.Size(file.VirtualSize)
-	tooSmall := step.Wait(status.SizeMismatch, "set size to "+needs.String()+" or more", "%s is %s, and %s needs %s", b.Slot, volume.Size, b.Best.File, needs)
 	storage, _ := c.Cluster.Storage(node, volume.Storage)
 	noRoom := step.Wait(status.StorageUnusable, "free some space, or name another storage", "storage %s on %s has too little free space for the %s of %s", volume.Storage, node, needs, b.Best.File)
 	return mark.Source{Volume: file.Volume, Stamp: file.Stamp, Witness: file.Witness},
-		cmp.Or(wait, tooSmall.If(volume.Size != 0 && needs > volume.Size), c.Unusable(c.Want.Type(), node, volume.Storage, cmp.Or(volume.Size, needs)), noRoom.If(needs > storage.Free))
+		cmp.Or(wait, c.TooSmall(needs), c.Unusable(c.Want.Type(), node, volume.Storage, cmp.Or(volume.Size, needs)), noRoom.If(needs > storage.Free))
+}
+
+// TooSmall waits while the document's boot disk has less than its image needs.
+func (c *Context) TooSmall(needs option.Size) *step.Outcome {
+	b, size := c.Boot, c.Want.Volumes[c.Boot.Slot].Size
+	return step.Wait(status.SizeMismatch, "set size to "+needs.String()+" or more", "%s is %s, and %s needs %s", b.Slot, size, b.Best.File, needs).If(size != 0 && needs > size)
 }
 
 // WouldDowngrade guards against a deleted file or a silent node when the

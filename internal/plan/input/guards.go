@@ -113,6 +113,28 @@ func (in *Input) HelperName(role mark.Role) string {
 
 // CreateHelper makes a guest of ours that never starts.
 func (in *Input) CreateHelper(m mark.Mark, node string, params map[string]string, storage, doing string) *step.Outcome {
+	return in.makeHelper(m, node, doing, func(on step.On, notes string) step.Action {
+		all := map[string]string{cluster.NameKey(on.Guest.Type): in.HelperName(m.Role), "description": notes}
+		if maps.Copy(all, params); in.Site.Pool != "" {
+			all["pool"] = in.Site.Pool
+		}
+		return step.Create{On: on, Params: all, Storage: storage}
+	})
+}
+
+// CloneHelper is CreateHelper for a linked clone of a template.
+func (in *Input) CloneHelper(m mark.Mark, source *cluster.Guest, doing string) *step.Outcome {
+	return in.makeHelper(m, source.Node, doing, func(on step.On, notes string) step.Action {
+		return step.Clone{On: on, Source: source, Hostname: in.HelperName(m.Role), Notes: notes, Pool: in.Site.Pool}
+	})
+}
+
+var purposes = map[mark.Role]string{
+	mark.RoleHolder: "Owns the data of %s. Never start or destroy it.",
+	mark.RoleBase:   "Boot disks from %s are cloned from it. It goes by itself when none is to be.",
+}
+
+func (in *Input) makeHelper(m mark.Mark, node, doing string, action func(on step.On, notes string) step.Action) *step.Outcome {
 	if m.VMID == 0 {
 		var reserve *step.Outcome
 		if m.VMID, reserve = in.Reserve(m.Role, node); reserve != nil {
@@ -120,18 +142,10 @@ func (in *Input) CreateHelper(m mark.Mark, node string, params map[string]string
 		}
 	}
 	g := &cluster.Guest{VMID: m.VMID, Node: node, Type: cluster.TypeOf(&m)}
-	purpose := "Holds volumes of " + in.Ref.String() + " while they are not in use. Never start it."
-	if m.Role == mark.RoleHolder {
-		purpose = "Owns the data of " + in.Ref.String() + ". Never start or destroy it."
-	}
-	all := map[string]string{cluster.NameKey(g.Type): in.HelperName(m.Role), "description": mark.Join(purpose, &m)}
-	if maps.Copy(all, params); in.Site.Pool != "" {
-		all["pool"] = in.Site.Pool
-	}
+	notes := mark.Join(fmt.Sprintf(cmp.Or(purposes[m.Role], "Holds volumes of %s while they are not in use. Never start it."), m.Ref()), &m)
 	// The vmid may differ at each try, and the tries must still add up.
 	subject := fmt.Sprint(m.Role, " ", node, m.Digests())
-	return cmp.Or(step.TooLong(all["description"]),
-		step.Run(step.Create{On: step.On{Guest: g}, Params: all, Storage: storage}, "%s a %s guest on %s", doing, m.Role, node).About(subject))
+	return cmp.Or(step.TooLong(notes), step.Run(action(step.On{Guest: g}, notes), "%s a %s guest on %s", doing, m.Role, node).About(subject))
 }
 
 // CannotRename refuses a storage whose volumes have fixed names, and so cannot change owner.

@@ -9,6 +9,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/rootonly"
@@ -126,10 +127,16 @@ type Answers struct {
 	Privileges []string
 	// Power is the guest's, and nil until it is read.
 	Power *cluster.PowerHistory
-	// Reserved is the vmid that Reserve found.
-	Reserved int
+	// Reserved is what Reserve found.
+	Reserved Reservation
 	// Denied says why TakePermit got no permit.
 	Denied *status.Condition
+}
+
+// Reservation is a free vmid in the range of a role.
+type Reservation struct {
+	Role mark.Role
+	VMID int
 }
 
 // Attempt is what came of a step so far.

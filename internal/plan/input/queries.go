@@ -117,8 +117,8 @@ func (in *Input) HeldPrivileges(g *cluster.Guest) ([]string, *step.Outcome) {
 
 // Reserve returns a free vmid.
 func (in *Input) Reserve(role mark.Role, node string) (int, *step.Outcome) {
-	if vmid := in.Answers.Reserved; vmid != 0 && !in.Cluster.Taken(vmid) {
-		return vmid, nil
+	if r := in.Answers.Reserved; r.Role == role && r.VMID != 0 && !in.Cluster.Taken(r.VMID) {
+		return r.VMID, nil
 	}
 	return 0, cmp.Or(in.Unreachable(node), step.Run(step.Reserve{Role: role, Node: node}, "find a free vmid for the %s", role))
 }

@@ -8,6 +8,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
@@ -29,6 +30,10 @@ func create(d *diff.Diff) *step.Outcome {
 	stopsByHA := want.HA != nil && (want.HA.State == cluster.HAStopped || want.HA.State == cluster.HADisabled)
 	m.Operations, m.Served, m.Test, m.Blocked = 1, d.Intent.Request.At, want.Tests != "", d.Inherited
 	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: d.Now, Running: d.MayRun() && !stopsByHA}
+	if d.Boot.Slot != "" && !d.IsCopy() {
+		m.Boot = d.Boot.Origin(d.Now)
+		m.Boot.Untried, m.OCI = !m.Operation.Running, mark.NewOCI(d.NextOCI(), nil)
+	}
 
 	var action func(notes string) *step.Outcome
 	var wait *step.Outcome
@@ -37,11 +42,12 @@ func create(d *diff.Diff) *step.Outcome {
 		action, wait = cloning(d, g)
 	case want.Create.Restore != "":
 		action = creating(d, g, restoreParams(d), want.Create.Storage)
+	case base.Clones(d.Cluster, want, g.Node):
+		m.Operation.Cloned = true
+		action, wait = cloningBase(d, g)
 	default:
 		if d.Boot.Slot != "" {
 			m.Operation.Source, wait = d.BootFile(g.Node)
-			m.Boot = d.Boot.Origin(d.Now)
-			m.Boot.Untried, m.OCI = !m.Operation.Running, mark.NewOCI(d.NextOCI(), nil)
 		}
 		params, lacksSecret := newParams(d, m)
 		m.Allocating = slices.DeleteFunc(option.Keys(want.Volumes), func(slot string) bool { return !d.IsDataDrive(slot) })
@@ -65,6 +71,14 @@ func creating(d *diff.Diff, g *cluster.Guest, params map[string]string, storage 
 		params["description"] = notes
 		return step.Run(step.Create{On: step.On{Guest: g}, Digest: d.Boot.Best.Digest, Params: params, Storage: storage}, "create %s on %s", g, g.Node)
 	}
+}
+
+// cloningBase gives the guest only its boot disk.
+func cloningBase(d *diff.Diff, g *cluster.Guest) (func(notes string) *step.Outcome, *step.Outcome) {
+	from, wait := base.For(&d.Context, g.Node, d.Boot.Slot)
+	return func(notes string) *step.Outcome {
+		return step.Run(step.Clone{On: step.On{Guest: g}, Source: from, Hostname: d.Hostname(), Notes: notes, Pool: d.Want.Pool}, "create %s on %s, as a clone of %s", g, g.Node, from)
+	}, wait
 }
 
 func restoreParams(d *diff.Diff) map[string]string {

@@ -88,6 +88,7 @@ var shutdown = Definition{
 // that start up: a first boot without its data disk may do harm.
 var create = Definition{
 	Forward: []Stage{
+		configureClone,
 		finish.While(isCalledOff),
 		confirmCopy,
 		convergeNew,

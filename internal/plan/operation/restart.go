@@ -2,13 +2,17 @@ package operation
 
 import (
 	"cmp"
+	"maps"
 	"strings"
 	"time"
 
 	"pve-operator/api/status"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/spec"
 )
 
 // The stages of a restart, and of a guest's first start.
@@ -39,7 +43,8 @@ var (
 		return c.Checked().Finish(failure)
 	}}
 
-	confirmCopy = Stage{Name: "confirmCopy", Next: Context.confirmCopy}
+	configureClone = Stage{Name: "configureClone", Next: Context.configureClone}.While(func(c Context) bool { return c.Op.Cloned })
+	confirmCopy    = Stage{Name: "confirmCopy", Next: Context.confirmCopy}
 
 	convergeNew = Stage{Name: "convergeNew", Next: func(c Context) *step.Outcome {
 		if o := cmp.Or(c.Blocker, c.Converge()); o != nil || len(c.Holds) == 0 || c.Have.Running {
@@ -62,6 +67,26 @@ func staysStopped(c Context) bool { return !c.Op.Running || !c.MayRun() }
 
 func checksNewGuest(c Context) bool {
 	return c.Next.Boot != nil || namesCheck(c.Want.Health) || len(c.Mounting.Mounts) > 0
+}
+
+// configureClone gives a clone of a base what a creation would have, and no comparison with its document does.
+func (c Context) configureClone() *step.Outcome {
+	g := c.Have
+	o := c.with(func(_ *mark.Mark, op *mark.Operation) { op.Cloned = false }).Record("give %s the options of a new guest", g)
+	if !o.Runs() {
+		return o
+	}
+	set := o.Step.Action.(step.Update).Set
+	maps.Copy(set, c.ImageDefaults())
+	if d := g.Drive(c.Boot.Slot); d.IsDisk() {
+		set[d.Key], set["boot"] = d.Option.Format(d.Value.With("backup", "")), cluster.BootLine([]string{d.Key})
+	}
+	for slot, v := range c.Want.Volumes { // Proxmox would put a CD drive that comes later in the boot order.
+		if v.Source == spec.CDROM && g.Config[slot] == "" {
+			set[slot] = guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options)
+		}
+	}
+	return o
 }
 
 func (c Context) confirmCopy() *step.Outcome {

@@ -36,7 +36,7 @@ func Migration(c *guest.Context, node string) *step.Outcome {
 			return refuse("empty the drive", "%s holds a local ISO, so the guest cannot migrate", d.Key)
 		case !g.Owns(d.Volume):
 			return refuse("detach it", "%s holds a local volume that is not the guest's own, so it cannot migrate", d.Key)
-		case strings.Contains(d.Volume, "base-") && strings.Contains(d.Volume, "/vm-"):
+		case d.LinkedTo() != "":
 			return refuse("move that disk to another storage first", "%s is a linked clone on local storage, so the guest cannot migrate", d.Key)
 		}
 		takesSnapshots := (storage.Replicates() && isTarget) || (!live && (storage.Replicates() || storage.Plugin == "btrfs" || strings.HasSuffix(d.Volume, ".qcow2")))

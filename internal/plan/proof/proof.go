@@ -113,6 +113,13 @@ func Staged(s *cluster.Guest) []Disposable {
 	})...)
 }
 
+// Base is for the image in a base, which no guest has run.
+func Base(b *cluster.Guest) []Disposable {
+	return those(b, func(d cluster.Drive) bool {
+		return b.HasRole(mark.RoleBase) && d.Key == b.Mark.Staged.Slot && HasSerialOf(d, &b.Mark.Staged.Origin)
+	})
+}
+
 // Remade is for the boot disk of a guest that a recreation made, and now undoes. In a
 // rollback that is the stand-in, and only while the previous root is on record as another volume.
 func Remade(g *cluster.Guest, r *mark.Recreation) []Disposable {

@@ -9,6 +9,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/input"
@@ -72,7 +73,8 @@ func (w work) rebuild(recreates bool) *step.Outcome {
 			w.privileges = operation.ResetPrivileges(w.Have, op.Reset)
 		}
 	}
-	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.cannotSnapshot(), w.awaitsMounts(), w.unfitImage(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
+	if o := cmp.Or(unstoppable(w.Diff), w.WouldWipe("its rebuild"), w.CannotCheck(), w.cannotSnapshot(), base.Unsupported(&w.Context),
+		w.awaitsMounts(), w.unfitImage(), refusal, operation.LacksRoom(w.Diff, op).If(!destroys)); o != nil {
 		return o
 	}
 	o := w.foreseeDestroy(step.First(w.cannotReplace, w.stage, func() *step.Outcome { return w.begin(op, destroys) }))

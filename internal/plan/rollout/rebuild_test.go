@@ -4,7 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/plantest"
 	"pve-operator/internal/plan/rollout"
 	"pve-operator/internal/plan/step"
@@ -13,7 +15,7 @@ import (
 
 func TestWhatStandsBetweenANewImageAndItsCopy(t *testing.T) {
 	for words, change := range map[string]func(*plantest.Input){
-		"copy os-2.qcow2 into a staging guest": func(*plantest.Input) {},
+		"copy os-2.qcow2 into a base guest": func(*plantest.Input) {},
 		"nothing": func(in *plantest.Input) {
 			in.Apply(t, strings.Replace(plantest.Document, "onNewImage: replace\n", "", 1))
 		},
@@ -28,7 +30,7 @@ func TestWhatStandsBetweenANewImageAndItsCopy(t *testing.T) {
 	} {
 		in, _ := plantest.Example(t)
 		in.Publish(plantest.New)
-		in.Held, in.Answers.Reserved = step.Prepare, 950000
+		in.Held, in.Answers.Reserved = step.Prepare, input.Reservation{Role: mark.RoleBase, VMID: 950000}
 		in.Answers.Privileges = []string{"VM.PowerMgmt", "VM.Config.Disk", "VM.Config.Options", "VM.Allocate", "VM.Audit"}
 		change(in)
 		plantest.Want(t, rollout.Rebuild(in.Diff(t)), words)

@@ -8,6 +8,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/parking"
@@ -63,13 +64,17 @@ func (w work) nextStaging() *step.Outcome {
 	s := w.staging
 	switch {
 	case s == nil:
-		return cmp.Or(DiscardStaged(&w.Context).If(w.Boot.Best.Digest != ""), w.createStaging())
+		create := w.createStaging
+		if base.Clones(w.Cluster, w.Want, w.Have.Node) {
+			create = w.cloneStaging
+		}
+		return cmp.Or(DiscardStaged(&w.Context).If(w.Boot.Best.Digest != ""), create())
 	case s.Mark.Staged.Volume != "":
 		return w.Type.FinishStaging(s, w.BootVolume().Size)
 	}
 	staged := *s.Mark.Staged
 	staged.Volume = s.FirstVolume().Volume
-	return cmp.Or(w.Once(step.ConfirmCopy(staged.Source)),
+	return cmp.Or(w.Once(step.ConfirmCopy(staged.Source)).If(staged.Source != mark.Source{}),
 		step.ChangeMark(s, func(m *mark.Mark) { m.Staged = &staged }, "record that %s holds %s", s, staged.Origin.File))
 }
 
@@ -79,8 +84,8 @@ func (w work) createStaging() *step.Outcome {
 		return wait
 	}
 	return w.withPermit(step.Prepare, func() *step.Outcome {
-		want, m := w.BootVolume(), w.NewMark(mark.RoleStaging, 0)
-		m.Staged = &mark.Staged{Origin: *w.Boot.Origin(w.Now), Source: source, Storage: want.Storage, SizeBytes: int64(want.Size)}
+		want, m := w.BootVolume(), w.stagingMark()
+		m.Staged.Source = source
 		want.Options = w.Type.StagedOptions(want.Options)
 		slot, params := w.Type.StagingParams(w.Have, w.Hostname())
 		root, lacksSecret := w.RootParams()
@@ -88,6 +93,25 @@ func (w work) createStaging() *step.Outcome {
 		maps.Copy(params, w.Type.BootDiskParams(slot, want, source.Volume, &m.Staged.Origin))
 		return cmp.Or(lacksSecret, w.CreateHelper(*m, w.Have.Node, params, want.Storage, "copy "+w.Boot.Best.File+" into"))
 	})
+}
+
+func (w work) cloneStaging() *step.Outcome {
+	from, o := base.For(&w.Context, w.Have.Node, "")
+	if from != nil && o == nil {
+		m := w.stagingMark()
+		m.Staged.Slot = from.Mark.Staged.Slot
+		o = w.CloneHelper(*m, from, "clone "+w.Boot.Best.File+" into")
+	}
+	if !o.Runs() {
+		return o
+	}
+	return w.withPermit(step.Prepare, func() *step.Outcome { return o })
+}
+
+func (w work) stagingMark() *mark.Mark {
+	want, m := w.BootVolume(), w.NewMark(mark.RoleStaging, 0)
+	m.Staged = &mark.Staged{Origin: *w.Boot.Origin(w.Now), Storage: want.Storage, SizeBytes: int64(want.Size)}
+	return m
 }
 
 // DiscardStaged destroys the disks that were staged, and that no rebuild counts on.

@@ -126,8 +126,11 @@ type (
 		On
 		Node string
 	}
-	// MakeTemplate turns a guest into a template.
-	MakeTemplate struct{ On }
+	// MakeTemplate turns a guest into a template. With Slot it converts one disk of a VM that is one already.
+	MakeTemplate struct {
+		On
+		Slot string `json:",omitempty"`
+	}
 	// SetPool puts a guest in a pool, or with "" takes it out of its own.
 	SetPool struct {
 		On

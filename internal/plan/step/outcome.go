@@ -38,6 +38,8 @@ type Step struct {
 	Frees []proof.Disposable `json:"-"`
 	// Then records what Proxmox cannot, once the step has succeeded. Warned follows if Proxmox warned.
 	Then, Warned func(*stored.GuestState) `json:"-"`
+	// Exclusive names something that documents share, and that only one may work on at a time.
+	Exclusive string `json:",omitempty"`
 	// Ends is set on the last step of an operation.
 	Ends *Result
 }
@@ -238,6 +240,11 @@ func (o *Outcome) In(round string) *Outcome {
 // About has steps share their retries although their actions differ.
 func (o *Outcome) About(subject string) *Outcome {
 	return o.changeStep(func(s *Step) { s.ID.Subject = subject })
+}
+
+// Exclusive has the step wait until no other document works on something.
+func (o *Outcome) Exclusive(shared string) *Outcome {
+	return o.changeStep(func(s *Step) { s.Exclusive = shared })
 }
 
 // Freeing gives the step its proofs.

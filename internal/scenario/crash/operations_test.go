@@ -270,7 +270,7 @@ func snapshotting(word, documents string) string {
 	return strings.NewReplacer(": data", ": local-zfs", "config:", "snapshot: "+word+"\nconfig:").Replace(documents)
 }
 
-var onZFS = pvesim.Options{Storages: pvesim.BlockStorages()}
+var onBlockStorage = pvesim.Options{Storages: pvesim.BlockStorages()}
 
 // withSnapshots are the operations of a guest that takes snapshots.
 func withSnapshots(noun, ref, documents, volume string, good, broken file, runs func(string) map[string]string) []operation {
@@ -298,7 +298,7 @@ func withSnapshots(noun, ref, documents, volume string, good, broken file, runs 
 			ends: only(ref, status.Converged), holds: runs("system 2")},
 	}
 	for i := range operations {
-		operations[i].cluster = onZFS
+		operations[i].cluster = onBlockStorage
 	}
 	return operations
 }
@@ -311,7 +311,19 @@ func trying(noun, ref, document string, f file, system string, runs func(string)
 	return operation{name: "test " + noun, tests: true, before: tested + profile + document, image: f, ends: only(ref, status.Converged), holds: runs(system)}
 }
 
-var operations = slices.Concat(plainOperations, ociOperations,
+// cloning has an operation's VM on LVM-thin, where its boot disk is a clone of a base.
+func cloning(op operation) operation {
+	thin := strings.NewReplacer(": data", ": local-lvm")
+	op.name, op.cluster, op.before, op.apply = op.name+" from a base", onBlockStorage, thin.Replace(op.before), thin.Replace(op.apply)
+	return op
+}
+
+var cloneOperations = []operation{
+	cloning(operation{name: "create VM", before: images, apply: vm, ends: only("vm web", status.Converged), holds: map[string]string{"vm web scsi0": "system 1"}}),
+	cloning(operation{name: "replace VM", before: images + vm, image: newDisk, ends: only("vm web", status.Converged), holds: vmAloneRuns("system 2")}),
+}
+
+var operations = slices.Concat(plainOperations, ociOperations, cloneOperations,
 	withSnapshots("VM", "vm web", images+vm, "  scsi3: {storage: data, size: 1G}\n", newDisk, brokenDisk, vmAloneRuns),
 	withSnapshots("container", "container dns", containerDoc, "  mp2: {storage: data, size: 1G, mp: /opt}\n", newRoot, brokenRoot, containerRuns))
 

@@ -88,7 +88,7 @@ func (tr *trial) endure(s *saboteur) (harms []harm) {
 			}
 			deadline = time.Now().Add(tr.Patience)
 		case <-time.After(quiet):
-			if reasons, err := tr.tryReasons(); err == nil && len(writes()) == 0 && maps.Equal(reasons, tr.ends) {
+			if reasons, err := tr.tryReasons(); err == nil && len(writes()) == 0 && maps.Equal(reasons, tr.ends) && tr.bases() <= 1 {
 				return harms
 			}
 		}
@@ -272,6 +272,11 @@ func (tr *trial) tryReasons() (map[string]status.Reason, error) {
 		}
 	}
 	return reasons, err
+}
+
+// bases counts the bases, of which only the last is to stay.
+func (tr *trial) bases() int {
+	return len(slices.DeleteFunc(tr.Sim.Guests(), func(g pvesim.Guest) bool { return !strings.HasPrefix(g.Name, "base-") }))
 }
 
 // starts counts how often the guests were started.

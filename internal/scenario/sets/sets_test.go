@@ -56,7 +56,7 @@ func TestNothingIsPrunedByAccident(t *testing.T) {
 		s.wantRefusal(s.try("# nothing\n", "shop prune"), api.CodeInvalid, "nothing is pruned")
 		s.wantRefusal(s.try(vm("web", "os"), "prune"), api.CodeInvalid, "name the set")
 		s.wantRefusal(s.try(vm("web", "os"), "Shop.* prune"), api.CodeInvalid, "cannot name a set")
-		s.wantRefusal(s.try(vm("web", "os"), "shop prune"), api.CodeRefused, "vm db: it cannot be removed: VM 100 is protected")
+		s.wantRefusal(s.try(vm("web", "os"), "shop prune"), api.CodeRefused, fmt.Sprintf("vm db: it cannot be removed: VM %d is protected", s.Guest("vm db").VMID))
 		s.wantRefusal(s.try(vm("web", "os"), "store prune"), api.CodeRefused, "belongs to the set shop")
 		s.wantStored("image os@shop, image os-root@shop, vm blog@, vm db@shop, vm web@shop")
 

@@ -65,6 +65,7 @@ func volumeFields(o *option.Option) []field {
 	}
 	if o.Role == option.Drive {
 		fields = append(fields,
+			field{"linked", ref("boolean"), "Whether the boot disk is a clone of an image that is imported once; by default only on LVM-thin."},
 			field{"disk", ref("name"), "A Disk, which outlives the VM."},
 			field{"mp", str(), "Where the VM mounts this own volume or Disk, which is formatted first if we made it and it is blank."},
 			field{"fs", enum(spec.Ext4, spec.XFS), "The file system of a volume with mp; ext4 by default."})
