@@ -20,6 +20,7 @@ var scenarios = []struct {
 }{
 	{"vm-options", vmOptions},
 	{"vm-replace", vmReplace},
+	{"vm-clones", vmClones},
 	{"vm-adopt", vmAdopt},
 	{"vm-volumes", vmVolumes},
 	{"vm-recreate", vmRecreate},
@@ -83,6 +84,10 @@ func TestAcceptance(t *testing.T) {
 	}
 	if !t.Failed() {
 		// Each scenario ends by deleting what it made, so anything left is the product's leak.
+		whole.eventually("the bases are freed", func() bool {
+			guests, err := a.guests(ctx)
+			return err == nil && len(bases(guests)) == 0
+		})
 		left, err := a.occupants(ctx)
 		must(t, err)
 		if len(left) > 0 {

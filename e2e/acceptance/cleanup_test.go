@@ -103,7 +103,8 @@ func (a *admin) sweepGuests(ctx context.Context) error {
 	}
 	guests, err := a.guests(ctx)
 	errs := []error{err}
-	for _, guest := range guests {
+	// A base cannot go before its linked clones.
+	for _, guest := range slices.Concat(slices.DeleteFunc(slices.Clone(guests), isBase), bases(guests)) {
 		config, err := a.Config(ctx, guest.Address)
 		if err == nil && (guest.Pool == a.site.name() || strings.Contains(config.Current["description"], strconv.Quote(a.site.name()))) {
 			err = a.destroy(ctx, guest.Address, config)

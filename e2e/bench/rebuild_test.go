@@ -84,9 +84,15 @@ func BenchmarkDowntime(b *testing.B) {
 			s.Apply(kind.document, "--wait")
 			s.slowDown("qmshutdown", "qmstart", "vzshutdown", "vzstart")
 			vmid := s.Get(kind.name, "web").Status.VMID
-			for i, size := range []int64{64, 4096} {
-				once(b, fmt.Sprint(size, "MiB"), func(b *testing.B) {
-					s := s.in(b)
+			for i, name := range []string{"64MiB", "4096MiB", "recreation"} {
+				once(b, name, func(b *testing.B) {
+					s, size := s.in(b), []int64{64, 4096, 64}[i]
+					if name == "recreation" {
+						s.Apply(strings.Replace(kind.document, "onNewImage: replace", "onNewImage: recreate", 1), "--wait")
+						// An option that no document names gives the recreation something to reset.
+						_, err := s.Cluster.Do(http.MethodPut, fmt.Sprintf("/nodes/pve1/%s/%d/config", kind.api, vmid), "cpuunits", "200")
+						s.check(err)
+					}
 					bare := timed(func() {
 						for _, verb := range []string{"shutdown", "start"} {
 							_, err := s.Cluster.Do(http.MethodPost, fmt.Sprintf("/nodes/pve1/%s/%d/status/%s", kind.api, vmid, verb))
@@ -135,16 +141,25 @@ func BenchmarkReaction(b *testing.B) {
 // BenchmarkRollout goes from the file's last byte until the last guest runs. At
 // best that takes one import, and then a shutdown and a start for each wave.
 func BenchmarkRollout(b *testing.B) {
-	const guests, nodes, maxUnavailable = 100, 5, 10
-	const bound = taskTime + guests/maxUnavailable*2*taskTime
-	s := startSite(b, nodes)
+	once(b, "copies", func(b *testing.B) { rollOut(b, 5, "data", taskTime) })
+	once(b, "clones", func(b *testing.B) { rollOut(b, 1, "local-lvm", 10*time.Second) })
+}
+
+func rollOut(b *testing.B, nodes int, storage string, importTime time.Duration) {
+	const guests, maxUnavailable = 100, 10
+	bound := importTime + guests/maxUnavailable*2*taskTime
+	s := startSite(b, nodes, pvesim.BlockStorages()[0])
 	s.addImage(vm, "pve-shared", 1, mib)
-	s.Apply(fleetDocuments(guests, nodes, maxUnavailable, 1))
+	s.Apply(strings.ReplaceAll(fleetDocuments(guests, nodes, maxUnavailable, 1), "storage: data", "storage: "+storage))
 	s.await()
-	s.slowDown("qmcreate", "qmshutdown", "qmstart")
+	s.slowDown("qmshutdown", "qmstart")
+	s.Cluster.SetTaskTime("qmcreate", importTime)
+	imports := len(s.Cluster.Imports())
 	var vmids []int
 	for _, guest := range s.Cluster.Guests() {
-		vmids = append(vmids, guest.VMID)
+		if guest.Running {
+			vmids = append(vmids, guest.VMID)
+		}
 	}
 
 	heard, cpu := s.listen(), s.cpu("orchestrator")
@@ -159,7 +174,7 @@ func BenchmarkRollout(b *testing.B) {
 		ends = append(ends, s.cameUp(vmid))
 	}
 	took := slices.MaxFunc(ends, time.Time.Compare).Sub(began)
-	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(len(s.Cluster.Imports())-imports), "imports")
 	b.ReportMetric(took.Seconds(), "s")
 	b.ReportMetric(took.Seconds()/bound.Seconds(), "x-bound")
 	b.ReportMetric(float64(len(heard()))/guests, "requests/guest")

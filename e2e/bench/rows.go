@@ -57,6 +57,8 @@ var (
 	copying   = benchmark{agentSpeed, "Copy"}
 	manyFiles = benchmark{agentCost, "TenThousandFiles"}
 
+	copies   = benchmark{daemons, "Rollout/copies"}
+	clones   = benchmark{daemons, "Rollout/clones"}
 	replicas = benchmark{daemons, "Replicas/1000"}
 
 	fleetApply  = benchmark{daemons, "Fleet/Apply"}
@@ -73,6 +75,8 @@ var rows = []row{
 		{"VM, 4 GiB", benchmark{daemons, "Downtime/vm/4096MiB"}, "x-bare", atMost(1.1)},
 		{"container, 64 MiB", benchmark{daemons, "Downtime/container/64MiB"}, "x-bare", atMost(1.1)},
 		{"container, 4 GiB", benchmark{daemons, "Downtime/container/4096MiB"}, "x-bare", atMost(1.1)},
+		{"VM, a recreation", benchmark{daemons, "Downtime/vm/recreation"}, "x-bare", atMost(1.1)},
+		{"container, a recreation", benchmark{daemons, "Downtime/container/recreation"}, "x-bare", atMost(1.1)},
 	}},
 	{name: "reaction", figures: []figure{
 		{"last byte to first request: seconds beyond one read", benchmark{daemons, "Reaction"}, "s-beyond-read", atMost(0.5)},
@@ -88,7 +92,12 @@ var rows = []row{
 		{"times the speed of curl", copying, "x-native", atLeast(0.8)},
 	}},
 	{name: "rollout", figures: []figure{
-		{"100 VMs: times the bound", benchmark{daemons, "Rollout"}, "x-bound", atMost(1.15)},
+		{"100 VMs: times the bound", copies, "x-bound", atMost(1.1)},
+		{"requests for one replace", copies, "requests/guest", atMost(60)},
+	}},
+	{name: "clones", figures: []figure{
+		{"imports, for 100 VMs on one LVM-thin storage", clones, "imports", atMost(1)},
+		{"times the bound of one import and their restarts", clones, "x-bound", atMost(1.15)},
 	}},
 	{name: "idle", figures: []figure{
 		{"requests a minute, 1,000 guests", fleetIdle, "requests/min@1000", atMost(30)},

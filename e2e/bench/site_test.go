@@ -24,9 +24,9 @@ type site struct {
 	tb testing.TB
 }
 
-func startSite(tb testing.TB, nodes int) site {
+func startSite(tb testing.TB, nodes int, storages ...pvesim.Storage) site {
 	return site{tb: tb, Box: sandboxtest.Start(tb, sandbox.Config{
-		Cluster: pvesim.Options{Nodes: nodes, Speed: 1},
+		Cluster: pvesim.Options{Nodes: nodes, Speed: 1, Storages: storages},
 		Env:     []string{"PVE_ORCHESTRATOR_SURVEY_INTERVAL=5s", "PVE_AGENT_SETTLE=5s"},
 	})}
 }

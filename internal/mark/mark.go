@@ -29,7 +29,7 @@ type Mark struct {
 	// VMID and UUID are the bearer's own, so that a clone is not taken for it.
 	VMID int    `json:"vmid"`
 	UUID string `json:"uuid,omitempty"`
-	// Revision rises with each write, which tells the notes of a backup from the latest.
+	// Revision rises with each write, which tells the notes of a backup from the latest. A guest's begins at the time.
 	Revision int `json:"revision,omitempty"`
 	// Writer tells apart orchestrators that share an installation's name and no store.
 	Writer Writer `json:"writer,omitzero"`

@@ -2,8 +2,10 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/clock"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
@@ -16,14 +18,20 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// freeBasesEvery is how long a base may outlast its last use.
+// freeBasesEvery is for what no event tells of, such as the end of a pause.
 const freeBasesEvery = time.Minute
 
 // freeBases destroys the bases that nothing needs, until ctx ends. No document's own
 // plan can, since a base outlasts the documents that it served.
 func (c *Controller) freeBases(ctx context.Context) {
 	works := map[int]*work{} // They pace the retries.
-	for clock.Sleep(ctx, freeBasesEvery) {
+	for clock.Sleep(ctx, c.cfg.Timing.Survey) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.freeBasesSoon:
+		case <-time.After(freeBasesEvery):
+		}
 		before := works
 		works = map[int]*work{}
 		for _, b := range c.unneededBases() {
@@ -44,6 +52,12 @@ func (c *Controller) unneededBases() (bases []*cluster.Guest) {
 		in.Cluster = view
 		bases = base.Unneeded(&in, guests)
 	})
+	// A guest that is at work may be about to clone a base that its document alone does not lead to.
+	for _, s := range c.state.Unsettled() {
+		if s.Phase == status.Working {
+			bases = slices.DeleteFunc(bases, func(b *cluster.Guest) bool { return b.Mark.Name == s.Image })
+		}
+	}
 	return bases
 }
 

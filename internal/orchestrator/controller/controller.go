@@ -46,13 +46,14 @@ type Controller struct {
 	permits  *pace.Permits
 	slots    *pace.Slots
 	// exclusive has one slot for each thing that documents share and make in several steps.
-	exclusive *pace.Slots
-	queue     *queue
-	pending   *pendingEvents
-	vmids     *vmids
-	waiters   waiters
-	stageSoon latch.Notifier
-	placeSoon latch.Notifier
+	exclusive     *pace.Slots
+	queue         *queue
+	pending       *pendingEvents
+	vmids         *vmids
+	waiters       waiters
+	stageSoon     latch.Notifier
+	placeSoon     latch.Notifier
+	freeBasesSoon latch.Notifier
 
 	worksMu      sync.Mutex
 	works        map[spec.Ref]*work
@@ -70,6 +71,7 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 	c := &Controller{
 		cfg: cfg, client: client, metrics: measures, store: st, state: documents,
 		observed: make(chan struct{}), pending: newPendingEvents(), vmids: newVMIDs(), works: map[spec.Ref]*work{}, placeSoon: latch.NewNotifier(), stageSoon: latch.NewNotifier(),
+		freeBasesSoon: latch.NewNotifier(),
 	}
 	c.queue = newQueue(c.reconcile)
 	c.permits = pace.NewPermits(c.queue.wakeFirst)

@@ -182,6 +182,7 @@ func (c *Controller) dispatch(ctx context.Context) {
 		if due.sum {
 			c.SumUp()
 			c.stageSoon.Notify()
+			c.freeBasesSoon.Notify()
 		}
 		c.keepSettings(ctx, due)
 

@@ -13,23 +13,28 @@ import (
 
 // Unneeded returns those of all guests that are bases, and that no document would clone and no clone pins.
 func Unneeded(in *input.Input, guests []*cluster.Guest) []*cluster.Guest {
-	wanted, pinned := wantedBases(in), map[string]bool{}
-	for _, g := range guests {
-		for _, d := range g.Drives() {
-			pinned[d.LinkedTo()] = true
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(guests), func(b *cluster.Guest) bool {
-		if !b.HasRole(mark.RoleBase) || pinned[b.FirstVolume().Volume] {
+	wanted := wantedBases(in)
+	bases := slices.DeleteFunc(slices.Clone(guests), func(b *cluster.Guest) bool {
+		if !b.HasRole(mark.RoleBase) {
 			return true
 		}
-		key, slot := KeyOf(b), b.Mark.Staged.Slot
+		key := KeyOf(b)
 		// Another store may have the documents, as ours had before it was lost.
 		foreign := b.Mark.Writer.Store != in.Site.Store && in.Set.Images[b.Mark.Name] == nil
 		unknown := wanted[Key{Node: key.Node, Storage: key.Storage}]
-		first := find(in.Cluster, key, slot)
+		first := find(in.Cluster, key, b.Mark.Staged.Slot)
 		return foreign || ((wanted[key] || unknown) && first != nil && first.VMID == b.VMID)
 	})
+	if len(bases) == 0 {
+		return nil
+	}
+	pinned := map[string]bool{}
+	for _, g := range guests {
+		for _, d := range g.Drives() {
+			pinned[d.LinkedTo()] = d.LinkedTo() != ""
+		}
+	}
+	return slices.DeleteFunc(bases, func(b *cluster.Guest) bool { return pinned[b.FirstVolume().Volume] })
 }
 
 // wantedBases has the base of each guest's next boot disk. Its digest is empty while the Image has no file.

@@ -98,7 +98,12 @@ func (in *Input) OtherUser(volume string, except ...*cluster.Guest) *cluster.Gue
 
 // NewMark returns a mark for a guest that serves the document.
 func (in *Input) NewMark(role mark.Role, vmid int) *mark.Mark {
-	return &mark.Mark{Version: mark.Version, Installation: in.Site.Installation, Role: role, Kind: in.Ref.Kind, Name: in.Ref.Name, Set: in.Intent.Set, VMID: vmid}
+	m := &mark.Mark{Version: mark.Version, Installation: in.Site.Installation, Role: role, Kind: in.Ref.Kind, Name: in.Ref.Name, Set: in.Intent.Set, VMID: vmid}
+	if role == mark.RoleGuest {
+		// A backup of an earlier guest with this vmid can be restored over it, and those notes must count as old.
+		m.Revision = max(in.Stored.Revision+1, int(in.Now.UnixMilli()))
+	}
+	return m
 }
 
 // HelperName returns the name of a helper guest in a role.

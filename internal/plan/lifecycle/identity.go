@@ -171,7 +171,7 @@ func adopt(c guest.Context, g *cluster.Guest) (*diff.Diff, *step.Outcome) {
 			return diff.None(c), step.WriteMark(g, resumed(open), "put our block back in the notes of %s, to finish its %s", g, open.Operation.Type).
 				With(step.Report{Adopts: true, Why: "adoption"})
 		}
-		m.Boot, m.Revision = provenOrigin(&c, g), c.State.Revision
+		m.Boot = provenOrigin(&c, g)
 	}
 	c.Have = new(*g)
 	c.Have.Mark = m

@@ -209,3 +209,33 @@ func TestARestoreFromBeforeTwoLabelledVolumesTradedSlotsNeedsNoPerson(t *testing
 		s.says(s.Guest("vm a").Config["scsi1"], "serial=x,")
 	})
 }
+
+func TestTheBackupOfAnEarlierGuestWithItsVMIDMakesNoBlankVolume(t *testing.T) {
+	for name, backup := range map[string]func(s site) func(){
+		"at rest":          func(s site) func() { return s.backup(s.Guest("vm a")) },
+		"during a rebuild": func(s site) func() { return s.backupDuring(rig.On("vm a"), "vm a") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				s.Converge(images + vm("a", "^vmid: 200"))
+				for range 3 {
+					s.do(api.VerbRebuild, rig.On("vm a"))
+				}
+				restore := backup(s)
+				s.do(api.VerbDelete, deleteData("vm a"))
+				// A restore leaves a volume that no backup holds on the guest, detached.
+				s.Converge(vm("a", "^vmid: 200") + "  scsi1: {name: x, storage: data, size: 1G, backup: false}\n")
+				s.Mark("vm a", "scsi1", "rows")
+				audits := len(s.Audits())
+				s.unseen(restore)
+				s.Settle()
+
+				g := s.Guest("vm a")
+				s.expect(g.Volumes["scsi1"] == "" || s.Marker("vm a", "scsi1") == "rows", "x is blank: %v", g.Volumes)
+				for _, audit := range s.Audits()[audits:] {
+					s.expect(!strings.Contains(audit.Why, "the replace begun"), "it went on with the operation of the earlier guest, to %s", audit.Message)
+				}
+			})
+		})
+	}
+}
