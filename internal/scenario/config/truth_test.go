@@ -74,7 +74,7 @@ func TestATemplateWhoseDiskWasNotConvertedIsNotReady(t *testing.T) {
 	for _, storage := range []string{"data", "local-lvm"} {
 		runOn(t, pvesim.Options{Storages: pvesim.BlockStorages()}, func(s site) {
 			s.Sim.NextTask("qmtemplate", pvesim.StorageBusy)
-			s.Apply(document("VM", "web", "state: template", " scsi0: {image: os, size: 1G, storage: "+storage+"}"))
+			s.Apply(document("VM", "web", "state: template", " scsi0: {image: os, size: 1G, linked: false, storage: "+storage+"}"))
 			s.Await(web, status.RootNeeded)
 			s.expect(web, status.RootNeeded, "qm template 100 --disk scsi0")
 			s.AsRoot(http.MethodPost, s.path(web)+"/template", "disk", "scsi0")

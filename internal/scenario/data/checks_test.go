@@ -88,12 +88,18 @@ func (s site) planNotes(documents, ref string) string {
 }
 
 // writesNothing checks that, from now until all has settled after act, we write nothing.
+// A base that was there may go, since it belongs to no guest.
 func (s site) writesNothing(act func()) {
 	s.T.Helper()
-	writes := s.Writes()
+	writes, guests := s.Writes(), s.Sim.Guests()
 	act()
 	s.Settle()
-	s.expect(len(writes()) == 0, "wrote %q", writes())
+	wrote := slices.DeleteFunc(writes(), func(write string) bool {
+		return slices.ContainsFunc(guests, func(g pvesim.Guest) bool {
+			return strings.HasPrefix(g.Name, "base-") && strings.HasPrefix(write, "DELETE "+pathOf(g)+" ")
+		})
+	})
+	s.expect(len(wrote) == 0, "wrote %q", wrote)
 }
 
 // staysUp checks that a guest is neither stopped nor started by act.
@@ -141,4 +147,9 @@ func (s site) noOrphans() {
 func (s site) nothingLeft() {
 	s.T.Helper()
 	s.expect(len(s.Sim.Guests()) == 0 && len(s.Sim.Volumes()) == 0, "left over: %v and %v", s.Sim.Guests(), s.Sim.Volumes())
+}
+
+// volumes leaves out the images in bases.
+func (s site) volumes() []pvesim.Volume {
+	return slices.DeleteFunc(s.Sim.Volumes(), func(v pvesim.Volume) bool { return strings.Contains(v.VolID, ":base-") })
 }

@@ -28,7 +28,7 @@ func TestADiskLivesThroughGrowthReassignmentAndTheEndOfItsUsers(t *testing.T) {
 		s.Converge(disk("pg", storage, "1G"))
 		s.writesNothing(func() { s.Converge(disk("pg", storage, "1G")) })
 		holder, made := s.Guest("disk pg"), s.Status("disk pg")
-		s.expect(len(s.Sim.Volumes()) == 1 && holder.Config["protection"] == "1" && len(holder.Volumes) == 0, "the holder is %+v", holder)
+		s.expect(len(s.volumes()) == 1 && holder.Config["protection"] == "1" && len(holder.Volumes) == 0, "the holder is %+v", holder)
 		s.expect(made.SizeBytes == int64(option.GiB) && made.Node == "pve1" && strings.HasPrefix(made.Volume, storage+":"), "status: %+v", made)
 
 		s.Converge(vm("a") + vm("b", optedIn))
@@ -183,7 +183,7 @@ func TestAnOwnVolumeBecomesADiskWithoutACopy(t *testing.T) {
 		s.staysUp("vm a", func() { s.Converge(diskFrom("pg", s.only("rows").VolID) + vm("a", optedIn, usesPG)) })
 
 		s.has("vm a", "scsi1", "rows")
-		s.expect(s.only("rows").Owner == s.Status("disk pg").VMID && len(s.Sim.Volumes()) == 2, "the volumes are %v", s.Sim.Volumes())
+		s.expect(s.only("rows").Owner == s.Status("disk pg").VMID && len(s.volumes()) == 2, "the volumes are %v", s.volumes())
 		s.expect(len(s.Guest("disk pg").Volumes) == 0, "the holder lists %v", s.Guest("disk pg").Volumes)
 		s.destroy(s.Guest("vm a"))
 		s.is("vm a", status.Converged)
@@ -201,7 +201,7 @@ func TestVolumesThatNoGuestOwnsBecomeDisks(t *testing.T) {
 		s.Converge(vm("a", "scsi2: {disk: y}"))
 		s.do(api.VerbDelete, rig.On("disk x"))
 		s.has("vm a", "scsi2", "scsi2")
-		s.expect(len(s.Marked("scsi1")) == 0 && len(s.Sim.Volumes()) == 3, "the volumes are %v", s.Sim.Volumes())
+		s.expect(len(s.Marked("scsi1")) == 0 && len(s.volumes()) == 3, "the volumes are %v", s.volumes())
 
 		s.writesNothing(func() { s.Apply(diskFrom("z", "local-lvm:vm-901-typo")) })
 		s.is("disk z", status.VolumeMissing, "there is no volume")
@@ -306,7 +306,7 @@ func TestADiskIsFoundAgainAfterAReleaseOrALostStore(t *testing.T) {
 		s.Adopt(documents)
 		s.is("vm a", status.Converged)
 		s.has("vm a", "scsi1", "rows")
-		s.expect(s.Status("disk "+name).Volume == s.only("rows").VolID && len(s.Sim.Volumes()) == 2, "the volumes are %v", s.Sim.Volumes())
+		s.expect(s.Status("disk "+name).Volume == s.only("rows").VolID && len(s.volumes()) == 2, "the volumes are %v", s.volumes())
 	})
 }
 
@@ -321,7 +321,7 @@ func TestANewDiskNeverTakesAVolumeThatItsHoldersVMIDOwnedAlready(t *testing.T) {
 			return next()
 		})
 		s.Converge(disk("new", "local-lvm", "1G") + diskFrom("old", s.only("x").VolID))
-		s.expect(s.Status("disk old").Volume == s.only("x").VolID && s.Status("disk new").SizeBytes == int64(option.GiB), "the volumes are %v", s.Sim.Volumes())
+		s.expect(s.Status("disk old").Volume == s.only("x").VolID && s.Status("disk new").SizeBytes == int64(option.GiB), "the volumes are %v", s.volumes())
 
 		s.do(api.VerbDelete, rig.On("disk new"))
 		s.do(api.VerbDelete, rig.On("disk old"))

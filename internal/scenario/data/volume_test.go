@@ -53,7 +53,7 @@ func TestAnOwnVolumeKeepsItsDataThroughEveryLiveChange(t *testing.T) {
 		})
 		s.has("vm a", "scsi5", "pages")
 		s.says(s.Guest("vm a").Config["scsi5"], "fast:", "serial=byhand")
-		s.expect(len(s.Sim.Volumes()) == 2 && len(s.detached()) == 0, "the volumes are %v", s.Sim.Volumes())
+		s.expect(len(s.volumes()) == 2 && len(s.detached()) == 0, "the volumes are %v", s.volumes())
 	})
 }
 
@@ -116,7 +116,7 @@ func TestAVolumeWithoutANameIsKnownByItsSlot(t *testing.T) {
 		s.Converge(vm("a", named("scsi1", "db")))
 		s.Converge(vm("a", named("scsi2", "db")))
 		s.has("vm a", "scsi2", "rows")
-		s.expect(len(s.Sim.Volumes()) == 2, "the volumes are %v", s.Sim.Volumes())
+		s.expect(len(s.volumes()) == 2, "the volumes are %v", s.volumes())
 	})
 }
 
