@@ -33,7 +33,7 @@ type candidate struct {
 	supply.Candidate
 	version image.Version
 	flavour string
-	// fromSource ranks an Image's latest download above the one before, and that above all else.
+	// fromSource ranks an Image's latest download above those before, and these above all else.
 	fromSource int
 	arrived    time.Time
 	verified   bool

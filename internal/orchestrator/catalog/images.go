@@ -41,7 +41,7 @@ func (c *Catalog) SetImages(docs []spec.Image) {
 			if !sameDownload(doc, img.doc) {
 				img.fetch.abandon()
 			}
-			if entry := c.recordUnder(doc); entry != c.recordOf(doc.Name) {
+			if entry := c.recordUnder(doc); !reflect.DeepEqual(entry, c.recordOf(doc.Name)) {
 				c.rememberImage(entry)
 			}
 			img.stale = img.stale || !reflect.DeepEqual(doc, img.doc)

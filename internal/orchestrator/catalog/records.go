@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -152,7 +153,7 @@ func (c *Catalog) rememberStorage(id storageID) {
 }
 
 func (c *Catalog) rememberImage(entry imageRecord) {
-	if entry.Rules = choiceRules; c.records.images[entry.Name] != entry {
+	if entry.Rules = choiceRules; !reflect.DeepEqual(c.records.images[entry.Name], entry) {
 		c.records.images[entry.Name] = entry
 		c.save("image."+entry.Name, &record{Image: &entry})
 	}

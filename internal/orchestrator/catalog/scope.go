@@ -28,7 +28,7 @@ func (c *Catalog) scopeOf(doc spec.Image, entry imageRecord) scope {
 		s.storage = c.storageOf(entry.Chosen.Digest)
 	}
 	if last := entry.Download; doc.Source != nil && last.SourceHash == sourceHash(doc) {
-		s.downloads = []image.Digest{last.Digest, last.Previous}
+		s.downloads = last.all()
 	}
 	return s
 }

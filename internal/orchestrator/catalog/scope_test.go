@@ -123,7 +123,12 @@ func TestAnImageWithASourceMeansWhatThatSourceNowSays(t *testing.T) {
 		if got, _ := s.wantChosen("v2").Fallback(func(d image.Digest) bool { return d == digest("v2") }); got.Digest != digest("v1") {
 			t.Errorf("it falls back on %+v", got)
 		}
-		s.publish("v1") // the publisher takes v2 back
+		s.publish("v3")
+		pass(2 * time.Minute)
+		if got, _ := s.wantChosen("v3").Fallback(func(d image.Digest) bool { return d != digest("v1") }); got.Digest != digest("v1") {
+			t.Errorf("after two bad files it falls back on %+v", got)
+		}
+		s.publish("v1") // the publisher takes both back
 		pass(2 * time.Minute)
 		s.wantChosen("v1")
 

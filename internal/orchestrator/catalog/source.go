@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
 
 	"pve-operator/api"
@@ -26,8 +27,8 @@ type download struct {
 	Storage    string       `json:"storage"`
 	Digest     image.Digest `json:"digest"`
 	File       string       `json:"file"`
-	// Previous is what the same source gave before, for guests on which Digest is blocked.
-	Previous image.Digest `json:"previous,omitempty"`
+	// Earlier is what the same source gave before, the latest first, for when Digest is blocked or fails its test.
+	Earlier []image.Digest `json:"earlier,omitempty"`
 	// Pulled is the digest by which a registry knows the image.
 	Pulled image.Digest `json:"pulled,omitempty"`
 }
@@ -219,14 +220,14 @@ func (c *Catalog) runSourceJob(ctx context.Context, doc spec.Image, worker strin
 	return c.runJob(ctx, worker, doc.Name+sourceHash(doc)+doc.Key+s.SignatureURL+s.Auth, job, progress)
 }
 
+func (d download) all() []image.Digest { return append([]image.Digest{d.Digest}, d.Earlier...) }
+
 // followedBy returns next, with what its source gave before.
 func (d download) followedBy(next download) download {
-	switch {
-	case d.SourceHash != next.SourceHash:
-	case d.Digest == next.Digest:
-		next.Previous = d.Previous
-	default:
-		next.Previous = d.Digest
+	const remembered = 100
+	if d.SourceHash == next.SourceHash {
+		earlier := slices.DeleteFunc(d.all(), func(digest image.Digest) bool { return digest == next.Digest })
+		next.Earlier = append(next.Earlier, earlier[:min(len(earlier), remembered)]...)
 	}
 	return next
 }
