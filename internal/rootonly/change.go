@@ -3,6 +3,7 @@
 package rootonly
 
 import (
+	"unicode"
 	"fmt"
 	"regexp"
 	"strings"
@@ -114,6 +115,10 @@ func (c Change) Text() (string, error) {
 		key, canonical, err := o.ParseSubKey(subKey, text)
 		if err != nil {
 			return "", err
+		}
+		// pct writes such text as Latin-1 or UTF-8, by what else the config holds, and so may name another path.
+		if strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII }) {
+			return "", fmt.Errorf("%.250q is not ASCII, which Proxmox garbles in a config", text)
 		}
 		if key != subKey || canonical != text {
 			return "", fmt.Errorf("%.40q is given as %.250q, which would be read as %.250q", subKey, text, canonical)

@@ -16,7 +16,7 @@ import (
 // path that the list does not name, so a plan cannot be used to explore the node.
 func (u *Unit) judge(change rootonly.Change) (rootonly.Change, rootonly.Verdict) {
 	if _, err := change.Text(); err != nil {
-		return change, rootonly.Verdict{Cause: err.Error(), Next: "correct it in the document"}
+		return change, rootonly.Verdict{Cause: err.Error(), Next: "use another name", Unfit: change.KindOf() != rootonly.Hookscript}
 	}
 	list := u.list()
 	switch lacks := list.Entries.Lacks(change); {
@@ -104,7 +104,10 @@ func (u *Unit) judgeHookscript(list rootonly.List, id string) rootonly.Verdict {
 	case !isRootsAlone(info):
 		return rootonly.Verdict{Cause: fmt.Sprintf("others than root can write to %s on %s", id, u.Node), Next: closeToOthers(resolved)}
 	}
-	folder, _, _ := resolve(filepath.Dir(u.snippetFile(id)))
+	folder, folderInfo, err := resolve(filepath.Dir(u.snippetFile(id)))
+	if err != nil || !isRootsAlone(folderInfo) {
+		return rootonly.Verdict{Cause: fmt.Sprintf("others than root can write to the folder of %s on %s", id, u.Node), Next: closeToOthers(folder)}
+	}
 	if list.Covers(rootonly.Entry{Kind: rootonly.Path, Name: resolved}) || list.Covers(rootonly.Entry{Kind: rootonly.Path, Name: folder}) {
 		return rootonly.Verdict{Cause: fmt.Sprintf("%s lies in a folder that containers on %s may mount, and so change", id, u.Node), Next: "move the script, or narrow that path in " + u.ListFile}
 	}

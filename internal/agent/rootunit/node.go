@@ -20,7 +20,7 @@ import (
 // RunCommand runs pct or qm, with no shell and none of the caller's environment.
 func RunCommand(ctx context.Context, command []string) error {
 	cmd := exec.CommandContext(ctx, "/usr/sbin/"+command[0], command[1:]...)
-	cmd.Env, cmd.WaitDelay = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "LC_ALL=C"}, time.Second
+	cmd.Env, cmd.WaitDelay = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "LC_ALL=C.UTF-8"}, time.Second
 	output, err := cmd.CombinedOutput()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil

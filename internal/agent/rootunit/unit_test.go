@@ -157,6 +157,7 @@ func TestOnlyTypedValuesOfTheFourKindsAreTaken(t *testing.T) {
 		{"mp1", bind(n.data + ",ro"), "comma"},
 		{"mp1", bind(n.data + "/../etc"), "without . or .."},
 		{"mp1", bind(n.folder("data/a=b")), "equals sign"},
+		{"mp1", bind(n.folder("data/Müsik")), "not ASCII"},
 		{"mp1", bind(n.data + " "), "would be read as"},
 		{"mp1", bind(n.data).With("mp", "/m\nlxc.cap.drop:"), "line break"},
 		{"mp1", bind(n.data).With("Volume", "/etc"), "would be read as"},
@@ -220,6 +221,8 @@ func TestAHookscriptMustBeRootsOwnProgram(t *testing.T) {
 	first := snippet("first.sh", 0o755)
 	n.sets("hookscript", snippet("hook.sh", 0o755), "local:snippets/hook.sh")
 	n.refuses(n.request(100, "hookscript", first), "does not allow")
+	n.must(os.Chmod(filepath.Join(n.sim.StorageDir("pve1", "local"), "snippets"), 0o777))
+	n.refuses(n.request(100, "hookscript", snippet("hook.sh", 0o755)), "the folder of")
 }
 
 func TestAListThatOthersCouldHaveWrittenAllowsNothing(t *testing.T) {

@@ -95,6 +95,18 @@ func TestLimitedCredentialsReachNothingOutsideTheirSet(t *testing.T) {
 	})
 }
 
+func TestLimitedCredentialsKeepADeviceThatTheyWereGiven(t *testing.T) {
+	run(t, func(s site) {
+		s.Allow("pve1", "device /dev/null", "device /dev/zero")
+		with := func(lines ...string) string { return images("shop") + container("x", "shop", lines...) }
+		s.apply(with("  dev0: /dev/null"), "shop")
+		_, err := as[api.ApplyReply](s, "shop", api.VerbApply, request(with("  dev0: /dev/null", "  cores: 2"), "shop"))
+		s.Must(err)
+		_, err = as[api.ApplyReply](s, "shop", api.VerbApply, request(with("  dev0: /dev/zero"), "shop"))
+		s.wantRefusal(err, api.CodeForbidden, "/dev/zero is a device")
+	})
+}
+
 func TestWhatAnotherSetHasLeftIsOutOfReachToo(t *testing.T) {
 	run(t, func(s site) {
 		s.addTheirs()
