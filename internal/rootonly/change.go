@@ -3,10 +3,10 @@
 package rootonly
 
 import (
-	"unicode"
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"pve-operator/internal/pve/option"
 )

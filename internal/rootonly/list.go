@@ -97,7 +97,7 @@ func parseLine(line string) (List, error) {
 func checkPath(kind Kind, name string) error {
 	switch inDev := IsWithin(path.Clean(name), "/dev"); {
 	case !path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), ".."):
-		return fmt.Errorf("%.80q is not a full path without ..", name) //nolint:staticcheck // The dots are a name.
+		return fmt.Errorf("%.80q is not a full path, or has .. in it", name)
 	case strings.ContainsAny(name, "*?"):
 		return fmt.Errorf("%.80q has a wildcard, but a folder covers all that is in it already", name)
 	case strings.ContainsRune(name, ',') || strings.ContainsFunc(name, unicode.IsControl):

@@ -230,7 +230,7 @@ func TestAListThatOthersCouldHaveWrittenAllowsNothing(t *testing.T) {
 		"does not allow":      func(n *node) error { return os.Remove(n.list) },
 		"can write to it":     func(n *node) error { return os.Chmod(n.list, 0o664) },
 		"write to its folder": func(n *node) error { return os.Chmod(filepath.Dir(n.list), 0o777) },
-		"line 2":              func(n *node) error { n.allow("path "+n.data, "everything"); return nil },
+		"line 2":              func(n *node) error { return os.WriteFile(n.list, []byte("path "+n.data+"\neverything"), 0o644) },
 		"it is a link": func(n *node) error {
 			n.must(os.Rename(n.list, n.data+"/list"))
 			return os.Symlink(n.data+"/list", n.list)

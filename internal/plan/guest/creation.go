@@ -56,7 +56,8 @@ func (c *Context) CreationParams() map[string]string {
 		// These wait until the guest has its drives, and is in its pool.
 		later := key == "boot" || key == "protection" || key == "tags"
 		later = later || (slices.Contains(ImageKeys, key) && c.NextOCI() != nil) // The image's values are recorded first.
-		if key == "features" && o.NeedsRoot(nil, value, params) { // Without nesting, Proxmox warns of the template's systemd.
+		// Without nesting, Proxmox warns of the template's systemd.
+		if key == "features" && o.NeedsRoot(nil, value, params) {
 			value = option.Value{}.With("nesting", value["nesting"])
 		}
 		if text := o.FormatRequest(value); !later && text != "" && !o.NeedsRoot(nil, value, params) {
