@@ -161,7 +161,7 @@ func (p recreation) settle() *step.Outcome {
 		return step.Each(p.r.Parked[max(first, 0):first+1], func(v mark.Parked) *step.Outcome { return p.departure(v).Settle(p.Input) })
 	case p.Next.Operation == nil || p.Op.Stopped:
 		return nil
-	case p.hasStandIn() && p.freeStandIn() != nil && !p.Attempt(p.freeStandIn()).GaveUp():
+	case p.freeStandIn() != nil && !p.Attempt(p.freeStandIn()).GaveUp():
 		return p.freeStandIn()
 	default:
 		return cmp.Or(step.Each(p.r.Parked, func(v mark.Parked) *step.Outcome {

@@ -37,6 +37,7 @@ var (
 	destroyGuest   = stage("destroyGuest", recreation.destroyGuest).While(exists)
 	unprotect      = stage("unprotect", recreation.unprotect).While(isFilling)
 	takeBack       = stage("takeBack", recreation.takeBack).While(isFilling)
+	freeStandIn    = stage("freeStandIn", recreation.freeStandIn).While(isFilling)
 	attachBorrowed = stage("attachBorrowed", recreation.attachBorrowed).While(isFilling)
 	imageOptions   = stage("takeImageOptions", recreation.takeImageOptions).While(isFilling)
 	restoreOrder   = stage("restoreBootOrder", recreation.restoreBootOrder).While(isFilling)
@@ -59,6 +60,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		stage("makeNewGuest", recreation.makeNewGuest).OnFail(failBuild),
 		unprotect,
 		takeBack.OnFail(failBuild),
+		freeStandIn,
 		stage("takeBootDisk", recreation.takeBootDisk).While(isFilling).OnFail(failBuild),
 		restoreRoot.OnFail(failBuild),
 		attachBorrowed.While(keepsOptions).OnFail(failBuild),
@@ -78,6 +80,7 @@ var phases = map[mark.RecreationPhase][]operation.Stage{
 		stage("makeOldGuest", recreation.makeOldGuest),
 		unprotect,
 		takeBack,
+		freeStandIn,
 		restoreRoot,
 		attachBorrowed,
 		imageOptions,

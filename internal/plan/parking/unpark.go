@@ -41,21 +41,19 @@ func (p recreation) unprotect() *step.Outcome {
 }
 
 // takeBack gives the guest its parked volumes, in their slots and with their options.
-func (p recreation) takeBack() *step.Outcome {
+func (p recreation) takeBack() *step.Outcome { return step.Each(p.r.Parked, p.takeBackOne) }
+
+// freeStandIn frees the root that a container was made with, once another has its place.
+func (p recreation) freeStandIn() *step.Outcome {
 	g, key := p.Have, proof.StandInKey(p.r)
-	if o := step.Each(p.r.Parked, p.takeBackOne); o != nil || !g.IsContainer() || !p.hasStandIn() {
-		return o
+	if !g.IsContainer() || !p.hasStandIn() {
+		return nil
 	}
 	if d := g.InForce(cluster.PlaceholderSlot); d.IsPlaceholder() {
 		return step.Run(step.Update{On: p.On(), Delete: []string{d.Key}, Set: map[string]string{key: d.Volume}}, "detach the placeholder of %s", g)
 	}
-	return p.freeStandIn()
-}
-
-func (p recreation) freeStandIn() *step.Outcome {
 	// Proxmox lists a detached placeholder a second time, and frees it with the last entry.
-	g := p.Have
-	d, _ := g.Find(g.InForce(proof.StandInKey(p.r)).Volume)
+	d, _ := g.Find(g.InForce(key).Volume)
 	return step.Remove(g, d.Key, "free the stand-in root %s in %s of %s", d.Volume, d.Key, g).Freeing(proof.StandIn(g, p.r)...).If(d.IsUnused())
 }
 

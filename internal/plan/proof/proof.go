@@ -125,10 +125,9 @@ func Base(b *cluster.Guest) []Disposable {
 func Remade(g *cluster.Guest, r *mark.Recreation) []Disposable {
 	op := r.Guest.Operation
 	return those(g, func(d cluster.Drive) bool {
-		isMade := op.Type != mark.Rollback || slices.ContainsFunc(r.Parked, func(v mark.Parked) bool {
-			return v.Incoming && v.Volume != d.Volume && cmp.Or(r.StandIn, d.Volume) == d.Volume
-		})
-		return isMade && r.Phase == mark.Repark && d.Key == op.Slot && d.Volume == g.InForce(op.Slot).Volume &&
+		elsewhere := slices.ContainsFunc(r.Parked, func(v mark.Parked) bool { return v.Incoming && v.Volume != d.Volume })
+		isStandIn := elsewhere && (r.StandIn == "" || r.StandIn == d.Volume)
+		return (op.Type != mark.Rollback || isStandIn) && r.Phase == mark.Repark && d.Key == op.Slot && d.Volume == g.InForce(op.Slot).Volume &&
 			(g.IsContainer() || d.Value["serial"] == op.New.Origin.Serial())
 	})
 }
