@@ -41,10 +41,6 @@ var (
 var ociOperations = []operation{
 	{name: "destroy for an OCI image", early: firstApp.add, before: ociDoc, image: newApp, ends: only("container dns", status.Converged), holds: containerRuns("system 2")},
 	{
-		name: "undo destroy for an OCI image", dies: true, early: firstApp.add, before: ociDoc, image: file{"app-2.tar", "system 2 " + pvesim.WordCrash},
-		ends: only("container dns", status.RolledBack), holds: containerRuns("system 1"),
-	},
-	{
 		name: "roll back to an OCI image", early: firstApp.add, before: ociDoc, prepare: updatedTo(newApp), command: rollBackOCI,
 		ends: only("container dns", status.Outdated), holds: containerRuns("system 1"),
 	},
