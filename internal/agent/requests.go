@@ -69,6 +69,9 @@ func (a *agent) subscribe(ctx context.Context, conn *nats.Conn) error {
 	serve(a, routes, bus.AgentDeleteFiles, func(_ context.Context, request bus.DeleteFilesRequest) (nothing, error) {
 		return nothing{}, a.jobs.Delete(request)
 	})
+	serve(a, routes, bus.AgentDiscardFitted, func(_ context.Context, request bus.DiscardFittedRequest) (nothing, error) {
+		return nothing{}, a.jobs.DiscardFitted(request)
+	})
 	serve(a, routes, bus.AgentPrune, func(_ context.Context, file bus.StampedVolume) (nothing, error) {
 		return nothing{}, a.jobs.Prune(file)
 	})

@@ -20,6 +20,7 @@ type AgentJob struct {
 	Copy     *CopyJob     `json:"copy,omitempty"`
 	Download *DownloadJob `json:"download,omitempty"`
 	Pull     *PullJob     `json:"pull,omitempty"`
+	Fit      *FitJob      `json:"fit,omitempty"`
 }
 
 // PrepareJob makes a file that is ReadyFor a use from a file that the agent

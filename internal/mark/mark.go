@@ -182,6 +182,9 @@ type Origin struct {
 	// Volume and Node identify a container's root or an ISO, which have no serial.
 	Volume string `json:"volume,omitempty"`
 	Node   string `json:"node,omitempty"`
+	// Fitted is true for a root whose template was fitted. KeysOn names the volume that was made with a folder for the host keys.
+	Fitted bool   `json:"fitted,omitempty"`
+	KeysOn string `json:"keysOn,omitempty"`
 }
 
 // serialLength is all that Proxmox allows.

@@ -25,7 +25,7 @@ func (f *Folder) Sweep(author Author) {
 	names, _ := f.Names()
 	for _, name := range names {
 		isScratch := strings.HasSuffix(name, scratchSuffix)
-		if !strings.HasPrefix(name, tempPrefix) || !isScratch && !strings.HasSuffix(name, resumableSuffix) {
+		if !strings.HasPrefix(name, tempPrefix) || !isScratch && !strings.HasSuffix(name, resumableSuffix) && !fittedName.MatchString(name) {
 			continue
 		}
 		crashed := isScratch && strings.HasPrefix(name, author.prefix()) && !strings.HasPrefix(name, author.scratchPrefix())

@@ -89,8 +89,12 @@ func (r *Runner) workFor(request bus.AgentJob) (kind bus.MadeBy, do work, err er
 		kinds, kind = kinds+1, bus.MadeByDownload
 		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return r.pull(ctx, *job, p) }
 	}
+	if job := request.Fit; job != nil {
+		kinds, kind = kinds+1, bus.MadeByFit
+		do = func(ctx context.Context, p *progress) (bus.ImageFile, error) { return r.fit(ctx, *job, p) }
+	}
 	if kinds != 1 || request.ID == "" || len(request.ID) > maxJobID {
-		return "", nil, bus.AgentInvalid.Errorf("a job needs an id of up to %d bytes, and exactly one of prepare, copy, download and pull", maxJobID)
+		return "", nil, bus.AgentInvalid.Errorf("a job needs an id of up to %d bytes, and exactly one of prepare, copy, download, pull and fit", maxJobID)
 	}
 	return kind, do, nil
 }

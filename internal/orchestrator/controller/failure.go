@@ -70,6 +70,9 @@ func judge(action step.Action, err error, ref string) verdict {
 			return verdict{status.Locked, retried, passing}
 		}
 	case step.Create:
+		if failure, ok := errors.AsType[fitError](err); ok {
+			return failure.verdict()
+		}
 		if pve.KindOf(err) == pve.Forbidden && a.Params["pool"] == "" {
 			return verdict{status.Forbidden, nameAPool, refusal}
 		}

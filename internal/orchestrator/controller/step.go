@@ -147,10 +147,16 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 	}
 	p.drifted = false
 
+	done := func(error) {}
 	if create, ok := write.(step.Create); ok {
 		defer p.catalog.Importing(guests[0].Node, create.Params)()
+		var err error
+		if write, done, err = p.fit(ctx, create); err != nil {
+			return err
+		}
 	}
 	result, err := p.executor.Write(ctx, write)
+	done(err)
 	p.answers, p.warned = input.Answers{Reserved: p.answers.Reserved}, len(result.Warnings) > 0
 	if err != nil || p.warned {
 		p.findLeaks(ctx, write, err)

@@ -25,6 +25,7 @@ func (p *Guest) AtRebuild() []string {
 		fate = "sets %s its %s aside, until someone deletes that volume"
 	}
 	notes := []string{fmt.Sprintf("a rebuild keeps %s; it "+fate, kept, rest, p.Type.BootNoun())}
+	notes = append(notes, p.LostWithRoot()...)
 	if g := p.Have; g != nil && !g.Running && p.Next != nil && len(p.Mounting.Mounts) > 0 && p.Next.Mounts != p.Mounting.ID() && !p.IsUntried() {
 		notes = append(notes, "its mounts have not been seen yet; start it first if its boot disk holds something at those paths")
 	}
@@ -51,7 +52,7 @@ func (p *Guest) keptPaths() (kept []string) {
 			kept = append(kept, fmt.Sprintf("%s (%s)", path, slot))
 		}
 	}
-	if p.Mounting.KeepsState() {
+	if p.Mounting.KeepsState() || p.KeepsHostKeys() {
 		kept = slices.Concat(kept, p.Mounting.persist, []string{"its SSH host keys"})
 	}
 	return kept

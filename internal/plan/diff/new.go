@@ -36,6 +36,9 @@ func OfNew(c guest.Context) *Diff {
 		}
 	}
 	p.hold(p.CannotRunOCI())
+	if note := p.UnownedMounts(); note != "" {
+		p.notef("%s", note)
+	}
 	others := p.otherFields()
 	for _, field := range option.Keys(others) {
 		p.change(field, "", others[field], status.Live, "")

@@ -31,7 +31,7 @@ func create(d *diff.Diff) *step.Outcome {
 	m.Operations, m.Served, m.Test, m.Blocked = 1, d.Intent.Request.At, want.Tests != "", d.Inherited
 	m.Operation = &mark.Operation{Type: mark.Create, Phase: mark.Forward, Started: d.Now, Running: d.MayRun() && !stopsByHA}
 	if d.Boot.Slot != "" && !d.IsCopy() {
-		m.Boot = d.Boot.Origin(d.Now)
+		m.Boot = d.BootOrigin()
 		m.Boot.Untried, m.OCI = !m.Operation.Running, mark.NewOCI(d.NextOCI(), nil)
 	}
 
@@ -59,9 +59,13 @@ func create(d *diff.Diff) *step.Outcome {
 	if wait != nil {
 		return wait
 	}
+	fit := d.Fit(g.VMID, true)
+	if d.IsCopy() {
+		fit = nil
+	}
 	m.VMID, m.Home = g.VMID, g.Node
 	notes := mark.Join(guest.TidyNotes(want.Settings["description"][option.Scalar]), m)
-	return cmp.Or(step.TooLong(notes), action(notes)).Remembering(func(s *stored.GuestState) {
+	return cmp.Or(step.TooLong(notes), action(notes)).Fitting(fit).Remembering(func(s *stored.GuestState) {
 		*s = stored.GuestState{VMID: g.VMID, Adopted: s.Adopted, Served: s.Served}
 	})
 }

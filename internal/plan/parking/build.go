@@ -59,7 +59,7 @@ func (p recreation) makeNewGuest() *step.Outcome {
 	if old.IsContainer() && !p.Names("unprivileged") {
 		params["unprivileged"] = cmp.Or(old.Config["unprivileged"], "0")
 	}
-	return p.makeGuest(params, p.stagedTemplate)
+	return p.makeGuest(params, p.stagedTemplate).Fitting(p.Fit(old.VMID, false))
 }
 
 func (p recreation) stagedTemplate() (string, []supply.Need) {

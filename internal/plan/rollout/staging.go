@@ -91,7 +91,7 @@ func (w work) createStaging() *step.Outcome {
 		root, lacksSecret := w.RootParams()
 		maps.Copy(params, root)
 		maps.Copy(params, w.Type.BootDiskParams(slot, want, source.Volume, &m.Staged.Origin))
-		return cmp.Or(lacksSecret, w.CreateHelper(*m, w.Have.Node, params, want.Storage, "copy "+w.Boot.Best.File+" into"))
+		return cmp.Or(lacksSecret, w.CreateHelper(*m, w.Have.Node, params, want.Storage, "copy "+w.Boot.Best.File+" into").Fitting(w.Fit(w.Have.VMID, false)))
 	})
 }
 
@@ -110,7 +110,7 @@ func (w work) cloneStaging() *step.Outcome {
 
 func (w work) stagingMark() *mark.Mark {
 	want, m := w.BootVolume(), w.NewMark(mark.RoleStaging, 0)
-	m.Staged = &mark.Staged{Origin: *w.Boot.Origin(w.Now), Storage: want.Storage, SizeBytes: int64(want.Size)}
+	m.Staged = &mark.Staged{Origin: *w.BootOrigin(), Storage: want.Storage, SizeBytes: int64(want.Size)}
 	return m
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/fitting"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/pve/option"
@@ -56,6 +57,8 @@ type (
 		Params map[string]string
 		// Storage takes the bulk of the bytes, if there are any.
 		Storage string
+		// Fit has an agent fit the template in Params for a container first.
+		Fit *fitting.Container `json:",omitempty"`
 	}
 	// Clone makes its Guest as a copy of Source.
 	Clone struct {

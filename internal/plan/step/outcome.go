@@ -9,6 +9,7 @@ import (
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/fitting"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
@@ -245,6 +246,16 @@ func (o *Outcome) About(subject string) *Outcome {
 // Exclusive has the step wait until no other document works on something.
 func (o *Outcome) Exclusive(shared string) *Outcome {
 	return o.changeStep(func(s *Step) { s.Exclusive = shared })
+}
+
+// Fitting has the template of a Create fitted for a container.
+func (o *Outcome) Fitting(fit *fitting.Container) *Outcome {
+	return o.changeStep(func(s *Step) {
+		if create, ok := s.Action.(Create); ok {
+			create.Fit = fit
+			s.Action = create
+		}
+	})
 }
 
 // Freeing gives the step its proofs.
