@@ -154,10 +154,6 @@ func (files ociFiles) addBlob(mediaType string, data []byte) descriptor {
 
 func (files ociFiles) write(w io.Writer) error {
 	archive := tar.NewWriter(w)
-	// Proxmox knows an OCI archive by a listing that has this line.
-	if err := archive.WriteHeader(&tar.Header{Name: "blobs/", Typeflag: tar.TypeDir, Mode: 0o755}); err != nil {
-		return err
-	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		file := files[name]
 		if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: file.Size()}); err != nil {

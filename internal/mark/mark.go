@@ -48,7 +48,7 @@ type Mark struct {
 	Home    string   `json:"home,omitempty"`
 	Managed Managed  `json:"managed,omitempty"`
 	Volumes []Volume `json:"volumes,omitempty"`
-	// Allocating are the empty slots in which we are making a VM's data volumes.
+	// Allocating are the empty slots in which we are making a VM's data volumes, or mount points with keepattrs.
 	Allocating []string `json:"allocating,omitempty"`
 	// Mounts is the id of the mounts that a check last saw in the VM.
 	Mounts  string   `json:"mounts,omitempty"`

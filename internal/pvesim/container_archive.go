@@ -14,6 +14,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
@@ -80,6 +81,7 @@ func (e *containerEdit) unpack(volid string, root *volume, ignoreErrors bool) (a
 			return nil, unpackError(archive, e.target.id, e.config.flag("unprivileged"))
 		}
 	}
+	e.spread(found, root, oci != nil)
 	e.noteImport(volid, root)
 	return found, nil
 }
@@ -105,10 +107,11 @@ func (b *boundedFile) Write(data []byte) (int, error) {
 type archiveFiles map[string]string
 
 var (
-	tellingFile = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|etc/passwd|etc/group|` + BackupConfigPath + `)$`)
-	osReleaseID = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
-	osAliases   = params{"arch": "archlinux", "rocky": "centos", "almalinux": "centos", "rhel": "centos", "sles": "opensuse", "opensuse-leap": "opensuse", "opensuse-tumbleweed": "opensuse"}
-	osMarkers   = [][2]string{
+	tellingFile  = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|etc/passwd|etc/group|` + BackupConfigPath + `)$`)
+	clientConfig = regexp.MustCompile(`^etc/(?:dhcp/dhclient|dhcpcd|systemd/networkd\.conf\.d/.+)\.conf$`)
+	osReleaseID  = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
+	osAliases    = params{"arch": "archlinux", "rocky": "centos", "almalinux": "centos", "rhel": "centos", "sles": "opensuse", "opensuse-leap": "opensuse", "opensuse-tumbleweed": "opensuse"}
+	osMarkers    = [][2]string{
 		{"etc/debian_version", "debian"}, {"etc/devuan_version", "devuan"}, {"etc/fedora-release", "fedora"}, {"etc/redhat-release", "centos"},
 		{"etc/arch-release", "archlinux"}, {"etc/alpine-release", "alpine"}, {"etc/gentoo-release", "gentoo"},
 	}
@@ -152,7 +155,7 @@ func readOpenArchive(source *os.File, output io.Writer) (archiveFiles, error) {
 }
 
 func (files archiveFiles) scan(stream io.Reader) error {
-	reader := tar.NewReader(stream)
+	reader, seen := tar.NewReader(stream), map[string]bool{}
 	for count := 0; ; count++ {
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) && count > 0 {
@@ -160,12 +163,21 @@ func (files archiveFiles) scan(stream io.Reader) error {
 		} else if err != nil {
 			return fail("This does not look like a tar archive: %w", err)
 		}
-		if name := path.Clean("/" + header.Name)[1:]; tellingFile.MatchString(name) {
+		name := path.Clean("/" + header.Name)[1:]
+		if header.Typeflag == tar.TypeDir {
+			name += "/"
+		}
+		if seen[name] { // Proxmox's tar skips what is there already.
+			continue
+		}
+		if header.Typeflag == tar.TypeDir {
+			files[name], seen[name] = strconv.Itoa(header.Uid), true
+		} else if tellingFile.MatchString(name) || clientConfig.MatchString(name) {
 			text, err := io.ReadAll(io.LimitReader(reader, maxBody))
 			if err != nil {
 				return err
 			}
-			files[name] = string(text)
+			files[name], seen[name] = string(text), true
 		}
 	}
 	// The checksum comes last. Like gzip itself, ignore what trails it.

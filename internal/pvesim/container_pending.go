@@ -108,6 +108,9 @@ func (e *containerEdit) realiseMount(m mount) (string, error) {
 			return "", err
 		}
 	}
+	if e.target.isRunning() {
+		e.cluster.keepAttributes(e.target, m)
+	}
 	return m.String(), e.release(m.key)
 }
 

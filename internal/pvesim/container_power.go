@@ -114,6 +114,9 @@ func (w *worker) launchContainer(g *guest, skipLock bool) error {
 	if err := checkPowerLock(g, skipLock); err != nil {
 		return startFailed(err)
 	}
+	for _, m := range mountsOf(g.config) {
+		w.cluster.keepAttributes(g, m)
+	}
 	w.cluster.powerOn(g, root)
 	return nil
 }

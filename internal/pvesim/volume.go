@@ -66,6 +66,9 @@ type volumeState struct {
 	imported  bool
 	login     Login            // of a container's root
 	snapshots []volumeSnapshot // oldest first
+	// files came from a container's archive, and owner has the top folder.
+	files archiveFiles
+	owner int
 	// replicationSnapshots holds only names, since nothing goes back to one.
 	replicationSnapshots []string
 }

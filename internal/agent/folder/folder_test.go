@@ -142,6 +142,9 @@ func TestSweepTakesOnlyWhatNobodyWillFinish(t *testing.T) {
 		{".pveop.pve10.OTHER.b.tmp", old, false},
 		{".pveop.pve1.a.part", fresh, true},
 		{".pveop.pve1.b.part", old, false},
+		{".pveop.pve1.A.fitted.tar.zst", fresh, true},
+		{".pveop.pve1.B.fitted.tar.zst", old, false},
+		{"persons.fitted.tar.zst", old, true},
 		{".persons.part", old, true},
 		{"persons.tmp", old, true},
 	} {

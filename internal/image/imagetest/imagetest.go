@@ -10,6 +10,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
+	"strconv"
+	"strings"
 
 	"pve-operator/internal/image"
 )
@@ -113,11 +115,20 @@ type Member struct {
 	Data []byte
 }
 
+// Folder returns a member that is a folder with an owner.
+func Folder(name string, owner int) Member { return Member{name + "/", []byte(strconv.Itoa(owner))} }
+
 // Archive returns a tar file of the members.
 func Archive(members ...Member) []byte {
 	var file bytes.Buffer
 	archive := tar.NewWriter(&file)
 	for _, member := range members {
+		if strings.HasSuffix(member.Name, "/") {
+			owner, err := strconv.Atoi(string(member.Data))
+			must(err)
+			must(archive.WriteHeader(&tar.Header{Name: member.Name, Typeflag: tar.TypeDir, Mode: 0o750, Uid: owner, Gid: owner}))
+			continue
+		}
 		must(archive.WriteHeader(&tar.Header{Name: member.Name, Mode: 0o644, Size: int64(len(member.Data))}))
 		_, err := archive.Write(member.Data)
 		must(err)

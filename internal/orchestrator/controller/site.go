@@ -26,7 +26,7 @@ func (c *Controller) firstLook(ctx context.Context) error {
 		switch kind := pve.KindOf(err); {
 		case err == nil:
 			c.catalog.SetRelease(version.Major)
-			c.site = input.Site{Installation: c.cfg.Installation, Store: c.state.ID(), Pool: c.helperPool(ctx), Release: version.Major, Self: c.findSelf()}
+			c.site = input.Site{Installation: c.cfg.Installation, Store: c.state.ID(), Pool: c.helperPool(ctx), Release: version.Major, Minor: version.Minor, Self: c.findSelf()}
 			return nil
 		case kind == pve.Unauthorized || kind == pve.Untrusted || ctx.Err() != nil:
 			return err

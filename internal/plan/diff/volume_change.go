@@ -42,12 +42,16 @@ func (p *builder) compareSize(d cluster.Drive, want option.Size) {
 		return
 	}
 	// Proxmox would grow the drive in force, and the pending one would undo that.
-	offline := g.IsPending(d.Key)
+	reverts := g.IsPending(d.Key) && p.onlyDropsKeepAttrs(d.Key, g.Coming(d.Key))
+	offline := g.IsPending(d.Key) && !reverts
 	p.change(d.Key+".size", d.Size.String(), want.String(), p.cost(restartIf(offline)), "")
 	grow := step.Run(step.Resize{On: p.On(), Slot: d.Key, Size: want}, "grow %s of %s to %s", d.Key, g, want)
 	if growth := (stored.Growth{Slot: d.Key, At: p.Stamp()}); g.IsContainer() {
 		grow = grow.Then(func(s *stored.GuestState) { s.Ungrown = s.Ungrown.Without(d.Key) }).
 			IfWarned(func(s *stored.GuestState) { s.Ungrown = append(s.Ungrown.Without(d.Key), growth) })
+	}
+	if reverts {
+		grow = step.Revert(g, d.Key)
 	}
 	fixed := step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: qm disk move %d %s %s --format qcow2 --delete 1", g.Node, g.VMID, d.Key, d.Storage()),
 		"%s is a vmdk, which Proxmox cannot grow", d.Key).If(strings.HasSuffix(d.Volume, ".vmdk"))
@@ -67,6 +71,10 @@ func (p *builder) compareOptions(d cluster.Drive, want option.Value) {
 		return
 	}
 	target := p.overlay(d.Key, o, d.Value, want)
+	if p.onlyDropsKeepAttrs(d.Key, target) {
+		p.dropKeepAttrs(d, target)
+		return
+	}
 	brief := func(value option.Value) string { return o.Format(value.With(o.VolumeKey(), "").With("size", "")) }
 	if o.Equal(d.Value, target) {
 		if !g.IsPending(d.Key) {

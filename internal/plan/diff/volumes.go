@@ -87,7 +87,7 @@ func (p *builder) compareOwn(slot string, v spec.Volume) {
 		if pending := g.Drive(slot); pending.Volume == d.Volume {
 			d = pending
 		}
-		p.compareOptions(d, v.Options)
+		p.compareOptions(d, p.withOwner(*record, d, v.Options))
 		p.compareStorage(d, v.Storage, record.MovedFrom)
 	}
 }
@@ -118,10 +118,10 @@ func (p *builder) allocate(slot string, v spec.Volume) {
 	}
 	name := mark.RecordName(slot, v)
 	obstacle := cmp.Or(p.lacksSize(slot, v), p.volumeGone(slot, name).If(volume.MayBeBack(&p.Context, name)), p.Unusable(g.Type, g.Node, v.Storage, v.Size), replication.AwaitRemoval(&p.Context))
-	if obstacle == nil && p.IsDataDrive(slot) && g.Drive(slot).Volume == "" {
+	update := step.Setting(g, slot, volume.Allocation(&p.Context, slot))
+	if takesOwner := p.takeOwner(slot, v, update); obstacle == nil && (takesOwner || p.IsDataDrive(slot)) && g.Drive(slot).Volume == "" {
 		p.Next.Allocating = append(p.Next.Allocating, slot)
 	}
-	update := step.Setting(g, slot, volume.Allocation(&p.Context, slot))
 	update.Storage = v.Storage
 	p.fill(obstacle, slot, update, "make %s in %s of %s", describeVolume(v), slot, g)
 }

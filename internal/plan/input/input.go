@@ -67,6 +67,8 @@ type Site struct {
 	Pool string
 	// Release is the major release of Proxmox VE.
 	Release int
+	// Minor is the 2 of 9.2.
+	Minor int `json:",omitempty"`
 	// Self is the guest that the orchestrator runs in, or zero.
 	Self int
 }

@@ -1,0 +1,66 @@
+package diff
+
+import (
+	"path"
+	"slices"
+
+	"pve-operator/internal/cluster"
+	"pve-operator/internal/image"
+	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/step"
+	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
+)
+
+// A mount point that is added to a container takes the owner of the folder that it covers, by
+// keepattrs. Proxmox would do that again at each start, to a volume that holds data by then,
+// so keepattrs goes once the volume has been mounted.
+
+const keepAttrs = "keepattrs"
+
+// takeOwner gives keepattrs to the write that makes a mount point.
+func (p *builder) takeOwner(slot string, v spec.Volume, update step.Update) (takes bool) {
+	if _, named := v.Options[keepAttrs]; named || !p.Have.IsContainer() || v.Options["mp"] == "" || v.Options["ro"] == "1" {
+		return false
+	}
+	if p.Site.Release < 9 || (p.Site.Release == 9 && p.Site.Minor < 2) {
+		p.notef("before Proxmox VE 9.2 an added mount point belongs to root; if a service is to write to %s, run chown in the container, once", slot)
+		return false
+	}
+	update.Set[slot] += "," + keepAttrs + "=1"
+	return true
+}
+
+// withOwner returns the options that a document's mount point is to have now.
+func (p *builder) withOwner(record mark.Volume, d cluster.Drive, want option.Value) option.Value {
+	if _, named := want[keepAttrs]; named || !p.Have.IsContainer() || !record.Made || record.Mounted || d.Value[keepAttrs] != "1" {
+		return want
+	}
+	if i := slices.IndexFunc(p.Next.Volumes, func(v mark.Volume) bool { return v.Name == record.Name }); p.Have.Running && !p.isForNextImage(want["mp"]) {
+		p.Next.Volumes[i].Mounted = true
+	}
+	return want.With(keepAttrs, "1")
+}
+
+// isForNextImage reports whether a mount point was added for a volume that only the coming OCI image declares, and whose owner that has.
+func (p *Diff) isForNextImage(mount string) bool {
+	declares := func(oci *image.OCI) bool { return oci != nil && slices.Contains(oci.Volumes, path.Clean("/"+mount)) }
+	running := p.Boot.Running(p.Have.Mark)
+	return p.Boot.Follows && running != p.Boot.Best.Digest && declares(p.NextOCI()) && !declares(p.Images.OCI(running))
+}
+
+// onlyDropsKeepAttrs reports whether a running container would notice nothing of a mount point's next value.
+func (p *Diff) onlyDropsKeepAttrs(slot string, next option.Value) bool {
+	d := p.Have.InForce(slot)
+	return p.Have.Running && d.Value[keepAttrs] == "1" && d.Option.Equal(d.Value.With(keepAttrs, ""), next)
+}
+
+// dropKeepAttrs leaves that pending, which is worth no restart: Proxmox applies it before the next start.
+func (p *builder) dropKeepAttrs(d cluster.Drive, target option.Value) {
+	if d.Option.Equal(d.Value, target) {
+		p.incidental = append(p.incidental, d.Key)
+		return
+	}
+	p.queue(nil, edit{rank: rankOptions, key: d.Key, unprotected: true,
+		step: step.Set(p.Have, d.Key, d.Option.Format(target), "leave the owner of %s on %s as it is from now on", d.Key, p.Have)})
+}
