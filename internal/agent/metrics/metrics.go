@@ -64,7 +64,7 @@ func New(registry prometheus.Registerer) *Metrics {
 	for _, kind := range []bus.AgentEventKind{bus.ImageAdded, bus.ImageChanged, bus.ImageRemoved, bus.ImageRejected, bus.InventorySent, bus.GuestsChanged, bus.AgentJobEnded} {
 		m.Events.WithLabelValues(string(kind))
 	}
-	for _, kind := range []bus.MadeBy{bus.MadeByPrepare, bus.MadeByCopy, bus.MadeByDownload, bus.MadeByPush} {
+	for _, kind := range []bus.MadeBy{bus.MadeByPrepare, bus.MadeByCopy, bus.MadeByDownload, bus.MadeByPush, bus.MadeByFit} {
 		m.JobsRunning.WithLabelValues(string(kind))
 		m.Jobs.WithLabelValues(string(kind), OK)
 		m.JobSeconds.WithLabelValues(string(kind))
