@@ -299,7 +299,7 @@ func TestThePlanSaysWhatARebuildKeeps(t *testing.T) {
 		s.plansNotes(sharedDisk+vm(follows, cloudInit, " scsi1: {disk: shared, mp: /srv}"), "keeps /srv (scsi1); it discards", "!host keys")
 		s.plansNotes(vm(plainData), "!rebuild")
 		if notes := s.Plan(container(follows, " mp0: {storage: data, size: 1G, mp: /srv, backup: true}"))[dns].Notes; !slices.Contains(notes,
-			"a rebuild keeps /srv (mp0); it discards the rest of its root") {
+			"a rebuild keeps /srv (mp0) and its SSH host keys; it discards the rest of its root") {
 			s.T.Errorf("the container's plan says %q", notes)
 		}
 
