@@ -95,7 +95,7 @@ func (p recreation) remakeContainer() *step.Outcome {
 	if p.Op.Type == mark.Rollback {
 		return p.makeGuest(params, p.templateOf(p.Op.New, p.Op.Old, p.r.NewTemplate))
 	}
-	return p.makeGuest(params, p.stagedTemplate)
+	return p.makeGuest(params, p.stagedTemplate).Fitting(p.Fit(p.r.Guest.VMID, false))
 }
 
 // takeImageOptions gives the container the options of the root that it is to run, with the document's over them.

@@ -160,3 +160,14 @@ func TestTheUserOfAnOCIImageCanWriteToItsVolumes(t *testing.T) {
 		s.ownerIs("mp1", 33)
 	})
 }
+
+func TestARootThatFollowsAnOCIImageIsFitted(t *testing.T) {
+	run(t, func(s site) {
+		s.releaseSystem(1)
+		s.AddOCI("pve1", "ct-2.tar", imagetest.OCI{User: "app"})
+		s.Converge(container("c", follows, leased))
+		s.Converge(container("c", follows, debianRoot, leased))
+		_, root := s.Sim.ContainerFiles(s.Guest(ct).VMID, "rootfs")
+		s.says(root["etc/dhcp/dhclient.conf"], "send dhcp-client-identifier = hardware;")
+	})
+}
