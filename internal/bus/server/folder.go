@@ -74,7 +74,7 @@ func (s *Server) checkStore() error {
 		// A crash while a stream is first made leaves a folder with no messages.
 		blocks, _ := filepath.Glob(filepath.Join(streams, entry.Name(), "msgs", "*.blk"))
 		if !loaded[entry.Name()] && entry.Name()[0] != '.' && anyContent(blocks) {
-			return fmt.Errorf("the store is damaged: %s cannot be read; restore %s from a backup, or move it away and apply your documents again, which rebuilds no guest",
+			return fmt.Errorf("the store is damaged: %s cannot be read; restore a backup as docs/backup.md says, or move %s away and apply your documents again, which rebuilds no guest",
 				filepath.Join(streams, entry.Name()), s.storeDir())
 		}
 	}

@@ -57,6 +57,7 @@ func Find(in *input.Input) Context {
 			c.Parking = g
 		case mark.RoleHolder:
 			c.Holders = append(c.Holders, g)
+		case mark.RoleBase: // It is an Image's.
 		}
 	}
 	c.Want, c.LacksSecret = c.wanted()

@@ -227,6 +227,8 @@ func (w *world) edit(g *subject) {
 
 // recreate has a container destroyed where that is accepted, and resets any other guest in place.
 func (w *world) recreate(g *subject) {
+	// A command just before, such as a pause, leaves the status stale for a moment.
+	time.Sleep(time.Millisecond)
 	gone := w.Status(g.ref).Reason == status.GuestGone
 	if g.isContainer() && !gone {
 		w.apply(false, func() { g.privileged = !g.privileged }, g)
