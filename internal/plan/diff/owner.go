@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"path"
 	"slices"
 
@@ -33,7 +34,9 @@ func (p *builder) takeOwner(slot string, v spec.Volume, update step.Update) (tak
 
 // withOwner returns the options that a document's mount point is to have now.
 func (p *builder) withOwner(record mark.Volume, d cluster.Drive, want option.Value) option.Value {
-	if _, named := want[keepAttrs]; named || !p.Have.IsContainer() || !record.Made || record.Mounted || d.Value[keepAttrs] != "1" {
+	// It goes by the notes, whose write also says that keepattrs is ours to drop. The record may be ahead of them.
+	written := cmp.Or(p.Have.Mark.Record(record.Name), &mark.Volume{})
+	if _, named := want[keepAttrs]; named || !p.Have.IsContainer() || !record.Made || written.Mounted || d.Value[keepAttrs] != "1" {
 		return want
 	}
 	if i := slices.IndexFunc(p.Next.Volumes, func(v mark.Volume) bool { return v.Name == record.Name }); p.Have.Running && !p.isForNextImage(want["mp"]) {

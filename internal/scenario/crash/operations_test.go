@@ -377,6 +377,10 @@ var plainOperations = []operation{
 		name: "create container", before: images, apply: container,
 		ends: only("container dns", status.Converged), holds: map[string]string{"container dns rootfs": "system 1"},
 	},
+	{
+		name: "add a mount point", before: containerDoc, apply: container + "  mp2: {storage: data, size: 1G, mp: /srv}\n",
+		ends: only("container dns", status.Converged), holds: containerRuns("system 1"),
+	},
 	{name: "replace container", before: containerDoc + protected, image: newRoot, ends: only("container dns", status.Converged), holds: containerRuns("system 2")},
 	{name: "undo replace container", before: containerDoc + protected, image: brokenRoot, ends: only("container dns", status.RolledBack), holds: containerRuns("system 1")},
 	{
