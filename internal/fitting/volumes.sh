@@ -57,5 +57,5 @@ if [ ! -e $home/started ]; then
 	: >$home/started
 fi
 while IFS= read -r mount; do
-	if enter "$mount/$keys"; then save_keys; fi
+	if enter "$mount/$keys" && [ -w . ]; then save_keys; fi
 done <$home/mounts
