@@ -12,6 +12,7 @@ import (
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
 )
 
@@ -72,6 +73,12 @@ func checksNewGuest(c Context) bool {
 // configureClone gives a clone of a base what a creation would have, and no comparison with its document does.
 func (c Context) configureClone() *step.Outcome {
 	g := c.Have
+	// Proxmox adds a new CD drive to the boot order, even in a write that sets that, so the drives come first.
+	for _, slot := range option.Keys(c.Want.Volumes) {
+		if v := c.Want.Volumes[slot]; v.Source == spec.CDROM && g.Config[slot] == "" && !isCalledOff(c) {
+			return step.Set(g, slot, guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options), "give %s the CD drive %s", g, slot)
+		}
+	}
 	o := c.with(func(_ *mark.Mark, op *mark.Operation) { op.Cloned = false }).Record("give %s the options of a new guest", g)
 	if !o.Runs() {
 		return o
@@ -80,11 +87,6 @@ func (c Context) configureClone() *step.Outcome {
 	maps.Copy(set, c.ImageDefaults())
 	if d := g.Drive(c.Boot.Slot); d.IsDisk() {
 		set[d.Key], set["boot"] = d.Option.Format(d.Value.With("backup", "")), cluster.BootLine([]string{d.Key})
-	}
-	for slot, v := range c.Want.Volumes { // Proxmox would put a CD drive that comes later in the boot order.
-		if v.Source == spec.CDROM && g.Config[slot] == "" {
-			set[slot] = guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options)
-		}
 	}
 	return o
 }
