@@ -51,6 +51,8 @@ on free loopback ports, until interrupted. All files are in DIR:
   run/                    the daemons' process ids; one that dies is restarted
   vms/VMID/serial.log     with --boot, what a VM wrote to its serial port
 
+Volumes can also go on local-lvm (LVM-thin), local-zfs and the shared ceph.
+
 With --boot, each VM is a QEMU process on a network that leads nowhere; reach it
 with "pve-sim port". Any other guest obeys these words in the first MiB of its boot
 volume: sim:no-agent, sim:no-shutdown, sim:crash, sim:hang and sim:no-mount.`,
@@ -62,7 +64,7 @@ volume: sim:no-agent, sim:no-shutdown, sim:crash, sim:hang and sim:no-mount.`,
 			return nil
 		},
 	}
-	var config sandbox.Config
+	config := sandbox.Config{Cluster: pvesim.Options{Storages: pvesim.BlockStorages()}}
 	flags := cmd.Flags()
 	flags.IntVar(&config.Cluster.Nodes, "nodes", 1, "`number` of nodes, named pve1, pve2 and so on")
 	flags.StringVar(&config.Seed, "seed", "", "`folder` whose vm/VMID.conf and ct/VMID.conf become stopped guests on pve1")

@@ -68,7 +68,7 @@ func TestSandbox(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	for path, want := range map[string]string{"/nodes/pve1/qemu/120/config": "old-vm", "/nodes/pve1/lxc/121/status/current": `"stopped"`, "/nodes": "pve2"} {
+	for path, want := range map[string]string{"/nodes/pve1/qemu/120/config": "old-vm", "/nodes/pve1/lxc/121/status/current": `"stopped"`, "/nodes": "pve2", "/nodes/pve2/storage": "local-lvm"} {
 		if got := get(t, api+path, token); !strings.Contains(got, want) {
 			t.Errorf("GET %s lacks %s: %s", path, want, got)
 		}
