@@ -56,7 +56,7 @@ func (g onDigest) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 	// The file may have come since the Images were read.
 	resources, err = g.fetchImages(ctx, a)
 	for _, r := range resources {
-		if file := listed.Files[i]; g.lacksDigest(r) {
+		if file := listed.Files[i]; g.lacksDigest(r) && r.Status.Detail.Promotion == nil {
 			r.Status.Detail.Candidates = append(r.Status.Detail.Candidates, api.Candidate{
 				File: file.Volume, Digest: file.Digest, Lost: "the Image's match or storage leaves it out",
 			})
@@ -69,32 +69,59 @@ func (g onDigest) lacksDigest(r api.Resource) bool {
 	return r.Status.Detail != nil && !g.digest.is(r.Status.Digest) && len(g.filesOf(r.Status)) == 0
 }
 
-// fetchImages asks for Images by name, since only that gives their candidates.
+// upstreamOf returns the Image from which r has yet to take the digest, if r has from.
+func (g onDigest) upstreamOf(r api.Resource, resources []api.Resource) (api.Resource, bool) {
+	i := slices.IndexFunc(resources, func(other api.Resource) bool { return other.Kind == spec.KindImage && other.Name == promotedFrom(r) })
+	if i < 0 || !g.lacksDigest(r) {
+		return r, false
+	}
+	return resources[i], true
+}
+
+// othersThan ends a walk upstream even while statuses of different ages form a circle.
+func othersThan(r api.Resource, resources []api.Resource) []api.Resource {
+	return slices.DeleteFunc(slices.Clone(resources), func(other api.Resource) bool { return other.Kind != spec.KindImage || other.Ref == r.Ref })
+}
+
+func promotedFrom(r api.Resource) string {
+	if r.Status.Detail == nil || r.Status.Detail.Promotion == nil {
+		return ""
+	}
+	return r.Status.Detail.Promotion.From
+}
+
+// fetchImages asks for Images by name, since only that gives their candidates. It adds those upstream of them.
 func (g onDigest) fetchImages(ctx context.Context, a *App) ([]api.Resource, error) {
 	t := g.target
 	if t.kind == "" {
 		t.kind = spec.KindImage.Word()
 	}
 	found, err := a.get(ctx, t)
-	if err != nil || (t.name != "" && !g.aboutGuest()) {
-		return found, err
+	if err != nil {
+		return nil, err
 	}
 	var resources []api.Resource
 	fetched := map[string]bool{"": true}
 	for _, r := range found {
 		name := r.Name
-		if r.Kind.IsGuest() {
+		switch {
+		case r.Kind.IsGuest():
 			resources, name = append(resources, r), r.Status.Image
+		case t.name != "":
+			resources, name = append(resources, r), promotedFrom(r)
 		}
-		if fetched[name] {
-			continue
+		for !fetched[name] {
+			fetched[name] = true
+			images, err := a.get(ctx, target{spec.KindImage.Word(), name})
+			if err != nil && !refusedWith(err, api.CodeNotFound) {
+				return nil, err
+			}
+			for _, found := range images {
+				if resources = append(resources, found); found.Kind == spec.KindImage {
+					name = promotedFrom(found)
+				}
+			}
 		}
-		fetched[name] = true
-		images, err := a.get(ctx, target{spec.KindImage.Word(), name})
-		if err != nil && !refusedWith(err, api.CodeNotFound) {
-			return nil, err
-		}
-		resources = append(resources, images...)
 	}
 	return resources, nil
 }
@@ -118,8 +145,8 @@ func (g onDigest) evaluate(resources []api.Resource) verdict {
 		if r.Kind != spec.KindImage || !g.target.covers(r.Ref) {
 			continue
 		}
-		failure, failed := g.failureOfImage(r)
-		loss, hasLost := g.whyNotChosen(r)
+		failure, failed := g.failureOfImage(r, resources)
+		loss, hasLost := g.whyNotChosen(r, resources)
 		switch s := r.Status; {
 		case failed:
 			v.failed = append(v.failed, failure)
@@ -146,6 +173,9 @@ func (g onDigest) evaluate(resources []api.Resource) verdict {
 			v.pending = []api.Resource{withStatus(api.Resource{}, status.ImageMissing, "there is no Image yet")}
 		}
 	}
+	// An Image's failure is also that of each Image downstream.
+	slices.SortStableFunc(v.failed, func(a, b api.Resource) int { return strings.Compare(a.Name, b.Name) })
+	v.failed = slices.CompactFunc(v.failed, func(a, b api.Resource) bool { return a.Ref == b.Ref })
 	v.summary = fmt.Sprintf("Every guest that follows image %s runs %s.", strings.Join(names, ", "), g.digest)
 	if running < guests {
 		v.summary += fmt.Sprintf(" That is %d of %d: the documents of the others do not ask for new images.", running, guests)
@@ -223,11 +253,11 @@ func (g onDigest) evaluateOne(guest api.Resource, resources []api.Resource) verd
 		return verdict{failed: []api.Resource{g.blocked(guest)}}
 	}
 	for _, r := range resources {
-		if failure, failed := g.failureOfImage(r); r.Ref == imageOf(guest) && failed && !runsIt && s.Follows {
+		if failure, failed := g.failureOfImage(r, resources); r.Ref == imageOf(guest) && failed && !runsIt && s.Follows {
 			return verdict{failed: []api.Resource{failure}}
 		}
 		// A guest that is at work may be on its way back to the digest.
-		if loss, lost := g.whyNotChosen(r); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
+		if loss, lost := g.whyNotChosen(r, resources); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
 			return verdict{failed: []api.Resource{loss}}
 		}
 	}
@@ -238,7 +268,10 @@ func (g onDigest) evaluateOne(guest api.Resource, resources []api.Resource) verd
 }
 
 // failureOfImage reports only failures that concern this digest.
-func (g onDigest) failureOfImage(r api.Resource) (api.Resource, bool) {
+func (g onDigest) failureOfImage(r api.Resource, resources []api.Resource) (api.Resource, bool) {
+	if upstream, ok := g.upstreamOf(r, resources); ok {
+		return g.failureOfImage(upstream, othersThan(r, resources))
+	}
 	s := r.Status
 	chosen := g.digest.is(s.Digest)
 	switch {
@@ -260,7 +293,11 @@ func (g onDigest) failureOfImage(r api.Resource) (api.Resource, bool) {
 }
 
 // whyNotChosen says why an Image will not come to resolve to the digest, if it will not.
-func (g onDigest) whyNotChosen(r api.Resource) (api.Resource, bool) {
+func (g onDigest) whyNotChosen(r api.Resource, resources []api.Resource) (api.Resource, bool) {
+	// The file that is promoted next may have been overtaken upstream.
+	if upstream, ok := g.upstreamOf(r, resources); ok && !g.digest.is(r.Status.Detail.Promotion.Digest) {
+		return g.whyNotChosen(upstream, othersThan(r, resources))
+	}
 	files := slices.DeleteFunc(g.filesOf(r.Status), func(c api.Candidate) bool { return c.Rejected })
 	if len(files) == 0 || files[0].Lost == "" {
 		return r, false
@@ -287,6 +324,11 @@ func (g onDigest) notYetChosen(r api.Resource) api.Resource {
 	}
 	if files := g.filesOf(r.Status); len(files) > 0 {
 		return withStatus(r, status.ImageMissing, "%s is not the chosen file: %s", files[0].File, files[0].Note)
+	}
+	if from := promotedFrom(r); from != "" {
+		r = withStatus(r, status.AwaitingPromotion, "%s has not been promoted from image %s yet", g.digest, from)
+		r.Status.Next = "to see how far it has come: pvectl describe " + r.String()
+		return r
 	}
 	return withStatus(r, status.ImageMissing, "no matching file has the digest %s yet", g.digest)
 }
