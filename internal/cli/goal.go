@@ -198,6 +198,9 @@ func (g rolledBack) evaluate(resources []api.Resource) verdict {
 		case g.shows(r) && s.Phase == status.Ready && !working && s.Digest == image.Digest && slices.Contains(image.Blocked, s.Digest):
 			stays := withStatus(r, status.RollbackFailed, "it still runs %s", image.File)
 			stays.Status.Next = "mend what kept it out of this rollback, and then: pvectl rollback " + r.String()
+			if s.Previous == nil {
+				stays.Status.Next = "it has no previous boot disk; pin the Image to the file that you want, or promote that file"
+			}
 			v.failed = append(v.failed, stays)
 		case !g.shows(r) || s.Phase == status.Ready || s.Reason == status.RolledBack || s.Reason == status.RolloutHalted:
 		case s.Phase == status.Failed && !working:

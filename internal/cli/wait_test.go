@@ -125,6 +125,10 @@ func TestWaitVerdicts(t *testing.T) {
 			"rollback image debian -y --wait",
 			world{follower(status.Converged, onNew), debian(status.RolledBack, api.Status{Digest: newDigest, File: "d-2.qcow2", Blocked: blocked.Blocked})}, 1, "still runs d-2.qcow2",
 		},
+		"rollback left out a guest that has no way back": {
+			"rollback image debian -y --wait",
+			world{follower(status.Converged, onNew), debian(status.RolledBack, api.Status{Digest: newDigest, Blocked: blocked.Blocked})}, 1, "pin the Image",
+		},
 		"rollback of others goes on": {
 			"rollback image debian -y --wait",
 			world{follower(status.RollbackFailed, onOld), resource(spec.KindVM, "db", status.RollingBack, api.Status{Image: "debian"})}, goesOn, "",
