@@ -47,7 +47,7 @@ func (r Reason) Phase() Phase {
 // The reasons.
 var (
 	Converged = declare("Converged", Ready, "It is as its document says.")
-	Outdated  = declare("Outdated", Ready, "A newer image exists, and the guest has not agreed to be rebuilt.")
+	Outdated  = declare("Outdated", Ready, "A newer image exists, but the guest ignores it or was rolled back.")
 	ScaledIn  = declare("ScaledIn", Ready, "The replica is above its fleet's count, so it is stopped, and kept.")
 
 	Queued         = declare("Queued", Working, "A change has arrived and is about to be looked at.")
@@ -103,7 +103,7 @@ var (
 	ReceiverFailing    = declare("ReceiverFailing", Waiting, "A Notifier's webhook does not take its messages, which are kept and tried again.")
 	Unsupported        = declare("Unsupported", Waiting, "Proxmox cannot do what is asked with the guest as it is.")
 
-	RolledBack      = declare("RolledBack", Failed, "The new image failed, or was rolled back on request, and its digest is blocked.")
+	RolledBack      = declare("RolledBack", Failed, "The new image failed, or its Image was rolled back, and its digest is blocked.")
 	TestFailed      = declare("TestFailed", Failed, "The Image's newest file failed in a test guest, so no other guest gets it.")
 	RollbackFailed  = declare("RollbackFailed", Failed, "The previous boot disk could not be put back, or did not come up.")
 	Unhealthy       = declare("Unhealthy", Failed, "The guest did not start, or failed its check, and there is nothing to roll back to.")
