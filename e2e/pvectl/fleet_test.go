@@ -120,7 +120,7 @@ func TestADrainSaysWhereEachGuestGoesAndAWatchFollows(t *testing.T) {
 	sees("held", func(s api.Status) bool { return s.Node == "pve2" })
 
 	c.run("pause vm held", 0)
-	c.run("drain pve2 --wait", 1, `^  container dns +moves to pve[13]$`, `^  vm held +stays: it is paused$`, `^vm held: .*it stays on pve2`)
+	c.run("drain pve2 --wait", 1, `^  container dns +moves to pve[13]$`, `^  vm held +cannot move: it is paused$`, `^vm held: .*it stays on pve2`)
 	c.run("get --node pve2", 0, `\AVM .*\nheld .*\nnote: node pve2 is drained`)
 	c.run("__complete undrain p", 0, `\Apve2\n:`)
 	c.run("resume vm held", 0)

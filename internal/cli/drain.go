@@ -57,7 +57,7 @@ func (a *App) printMoves(reply api.NodeReply) {
 	for _, move := range reply.Moves {
 		fate := display.Plain.In("moves to " + move.To)
 		if move.To == "" {
-			fate = display.Yellow.In("stays: " + move.Obstacle)
+			fate = display.Yellow.In("cannot move: " + move.Obstacle)
 		}
 		rows = append(rows, display.Row{display.Plain.In(move.String()), fate})
 	}

@@ -68,6 +68,14 @@ func (i *Image) OtherFile() string {
 	return "add a newer image, pin another file"
 }
 
+// ChosenFile says how to give an Image a file of one's choice.
+func (i *Image) ChosenFile() string {
+	if i != nil && i.From.Image != "" {
+		return "promote the file that you want by its digest"
+	}
+	return "pin the Image to the file that you want"
+}
+
 // Names returns the other documents that an Image needs.
 func (i *Image) Names() (refs []Ref) {
 	if i.From.Image != "" {

@@ -60,29 +60,29 @@ func (s shapes) share(m *mark.Mark) {
 // keyedMutex is one mutex for each vmid.
 type keyedMutex struct {
 	mu   sync.Mutex
-	held map[int]chan struct{}
+	// last is closed by the latest to have asked for a key, when it unlocks.
+	last map[int]chan struct{}
 }
 
+// lock is granted in order. Reads of a silent node take long, and those who retry would starve the rest.
 func (k *keyedMutex) lock(key int) (unlock func()) {
-	for {
-		k.mu.Lock()
-		other, busy := k.held[key]
-		if !busy {
-			break
-		}
-		k.mu.Unlock()
-		<-other
-	}
-	defer k.mu.Unlock()
-	if k.held == nil {
-		k.held = map[int]chan struct{}{}
-	}
 	released := make(chan struct{})
-	k.held[key] = released
+	k.mu.Lock()
+	if k.last == nil {
+		k.last = map[int]chan struct{}{}
+	}
+	before := k.last[key]
+	k.last[key] = released
+	k.mu.Unlock()
+	if before != nil {
+		<-before
+	}
 	return func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		delete(k.held, key)
+		if k.last[key] == released {
+			delete(k.last, key)
+		}
 		close(released)
 	}
 }

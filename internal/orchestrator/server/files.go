@@ -52,7 +52,7 @@ func (s *Server) deleteFile(ctx context.Context, caller bus.Caller, name string,
 			names += fmt.Sprintf(" and %d more", len(guests)-shown)
 		}
 		reply.Notes = append(reply.Notes, fmt.Sprintf("it still runs in %s. A guest that follows its Image moves on, but not to a lower version; "+
-			"for that, pin the Image, or: pvectl rollback %s", names, guests[0]))
+			"for that, pin or promote another file, or: pvectl rollback %s", names, guests[0]))
 	}
 	return reply, err
 }

@@ -20,7 +20,8 @@ func RollBack(d *diff.Diff) *step.Outcome {
 	}
 	w := work{Diff: d, activity: status.RollingBack, why: "someone asked for a rollback", asked: true, unpausable: true}
 	g, request, previous := d.Have, d.Intent.Request, d.Previous()
-	pin := "pin the Image to the file that you want"
+	choose := d.Set.Images[d.Boot.Name].ChosenFile()
+	pin := choose
 	if !d.Boot.Follows {
 		pin += ", and: " + d.Command("rebuild")
 	}
@@ -31,8 +32,10 @@ func RollBack(d *diff.Diff) *step.Outcome {
 		return w.report(forestall(d, status.RolledBack, "someone rolled back"))
 	case previous == nil || d.Boot.Slot == "":
 		return d.Decline(pin, "%s has no previous boot disk", d.Ref)
+	case request.Halts && previous.Digest == d.Running():
+		return d.Decline(pin, "the previous boot disk of %s is of the same file", d.Ref)
 	case !previous.Fits(g):
-		return d.Decline("set unprivileged as it was, pin the Image to the file that you want, and: "+d.Command("rebuild")+" --recreate",
+		return d.Decline("set unprivileged as it was, "+choose+", and: "+d.Command("rebuild")+" --recreate",
 			"the files of the previous root have the owners from before unprivileged was changed")
 	case previous.Holder.Node != g.Node:
 		const cause = "the previous boot disk is on %s, and the guest on %s"
