@@ -56,7 +56,14 @@ func (c *Controller) Plan(in input.Input) plan.Plan {
 }
 
 func (c *Controller) planWith(in input.Input, compute func(input.Input) plan.Plan) (p plan.Plan) {
-	in.Secret = c.readSecrets(in.Set.Guests[in.Ref])
+	guest := in.Set.Guests[in.Ref]
+	in.Secret = readSecrets(guest, c.secrets.Value)
+	if guest != nil && len(guest.SecretSnippets) > 0 {
+		in.SecretHash = readSecrets(guest, func(name string) (string, error) {
+			text, err := in.Secret(name)
+			return c.secrets.Hash(c.cfg.Installation, name, text), err
+		})
+	}
 	c.observer.View(func(view input.Cluster) {
 		in.Now, in.Cluster = time.Now(), view
 		p = compute(in)
@@ -66,11 +73,11 @@ func (c *Controller) planWith(in input.Input, compute func(input.Input) plan.Pla
 
 // readSecrets reads a guest's secrets ahead of its plan. The plan holds the observer's
 // lock, so a file that hangs there would stop every other guest.
-func (c *Controller) readSecrets(guest *spec.Guest) func(name string) (string, error) {
+func readSecrets(guest *spec.Guest, read func(name string) (string, error)) func(name string) (string, error) {
 	texts, errs := map[string]string{}, map[string]error{}
 	if guest != nil {
 		for _, name := range guest.SecretNames() {
-			texts[name], errs[name] = c.secrets.Value(name)
+			texts[name], errs[name] = read(name)
 		}
 	}
 	return func(name string) (string, error) {

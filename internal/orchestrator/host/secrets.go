@@ -2,6 +2,9 @@ package host
 
 import (
 	"context"
+	"crypto/pbkdf2"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,6 +25,13 @@ type Secrets struct {
 
 	mu     sync.RWMutex
 	stored map[string]storedSecret
+	// hashes has the latest *slowHash of each secret.
+	hashes sync.Map
+}
+
+type slowHash struct {
+	of  [sha256.Size]byte
+	sum func() string
 }
 
 type storedSecret struct {
@@ -48,6 +58,22 @@ func (s *Secrets) Value(name string) (string, error) {
 		return secret.Value, nil
 	}
 	return "", fmt.Errorf("it is not stored, and %w", err)
+}
+
+// Hash returns a hash of a secret's text that is as slow to guess at as a password's. Its salt
+// is not random, since it must be the same after the store is lost.
+func (s *Secrets) Hash(installation, name, text string) string {
+	const rounds, size = 600_000, 16
+	of := sha256.Sum256([]byte(text))
+	if known, ok := s.hashes.Load(name); ok && known.(*slowHash).of == of {
+		return known.(*slowHash).sum()
+	}
+	hash := &slowHash{of, sync.OnceValue(func() string {
+		key, _ := pbkdf2.Key(sha256.New, text, []byte("pve-operator/"+installation+"/"+name), rounds, size) // Only a bad size fails.
+		return hex.EncodeToString(key)
+	})}
+	s.hashes.Store(name, hash)
+	return hash.sum()
 }
 
 // List returns the secrets that exist, by name.

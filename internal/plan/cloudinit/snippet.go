@@ -27,14 +27,21 @@ type Snippet struct{ Name, Text string }
 
 // Snippets returns the files that we write for the guest, by part of cicustom.
 func (p *Guest) Snippets() map[string]Snippet {
-	files := map[string]Snippet{}
+	files, public := map[string]Snippet{}, p.publicSnippets()
 	for part, text := range p.Want.Snippets {
-		files[part] = Snippet{Name: fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, stored.Fingerprint(text)), Text: text}
+		files[part] = Snippet{Name: fmt.Sprintf("%s-%s-%.12s.yaml", p.Ref.Name, part, stored.Fingerprint(public[part])), Text: text}
 	}
 	if p.Mounting.ID() != "" {
-		files["vendor"] = p.mountSnippet()
+		files["vendor"] = p.mountSnippet(public["vendor"])
 	}
 	return files
+}
+
+// publicSnippets returns the texts that names are made from. Every auditor sees a name, and
+// could test guesses at a secret against a quick hash of the real text.
+func (p *Guest) publicSnippets() map[string]string {
+	public, _ := p.Set.Guests[p.Ref].WithSecrets(p.SecretHash) // LacksSecret has the error.
+	return public.Snippets
 }
 
 // NamesOldSnippet reports whether a value of cicustom has user or vendor data that the
@@ -59,15 +66,18 @@ func MountingOf(snippet string) string {
 func (p *Guest) VendorSnippet() string { return p.Have.Coming("cicustom")["vendor"] }
 
 // mountSnippet returns the vendor data: our script, and then the document's own.
-func (p *Guest) mountSnippet() Snippet {
-	layout, own := p.Mounting.layout(), p.Want.Snippets["vendor"]
-	text, suffix := vendordata.Compose(layout, own), ""
-	lasting := text
+func (p *Guest) mountSnippet(public string) Snippet {
+	layout := p.Mounting.layout()
+	text, suffix := vendordata.Compose(layout, p.Want.Snippets["vendor"]), ""
 	if slices.ContainsFunc(layout.Mounts, func(m vendordata.Mount) bool { return m.Format }) {
+		suffix = fmt.Sprintf("-blank-%.8s", stored.Fingerprint(vendordata.Compose(layout, public)))
 		for i := range layout.Mounts {
 			layout.Mounts[i].Format = false
 		}
-		lasting, suffix = vendordata.Compose(layout, own), fmt.Sprintf("-blank-%.8s", stored.Fingerprint(text))
+	}
+	lasting := text
+	if suffix != "" || public != p.Want.Snippets["vendor"] {
+		lasting = vendordata.Compose(layout, public)
 	}
 	return Snippet{Name: fmt.Sprintf("%s-mounts-%s-%.12s%s.yaml", p.Ref.Name, p.Mounting.ID(), stored.Fingerprint(lasting), suffix), Text: text}
 }

@@ -30,8 +30,8 @@ type Input struct {
 
 	Cluster Cluster
 	Images  Images
-	// Secret returns the text of a named secret.
-	Secret func(name string) (string, error)
+	// Secret returns the text of a named secret, and SecretHash what stands for that in a name that others can read.
+	Secret, SecretHash func(name string) (string, error)
 	// Leaving reports whether another document is being deleted or released.
 	Leaving func(spec.Ref) bool
 	// Recall returns the stored state of another document.

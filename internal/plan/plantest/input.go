@@ -29,6 +29,7 @@ type Input struct {
 	Images  Images
 	// Secrets, Leaving and Others go by name. A secret that cannot be read is in SecretErrors.
 	Secrets      map[string]string            `json:",omitempty"`
+	SecretHashes map[string]string            `json:",omitempty"`
 	SecretErrors map[string]string            `json:",omitempty"`
 	Leaving      map[string]bool              `json:",omitempty"`
 	Others       map[string]stored.GuestState `json:",omitempty"`
@@ -63,6 +64,9 @@ func (in *Input) Live(t testing.TB) input.Input {
 		Peer:    func(ref spec.Ref) input.Peer { return in.Peers[ref.String()] }, Drained: in.Drained,
 		Secret: func(name string) (string, error) {
 			return in.Secrets[name], errorOf(in.SecretErrors[name])
+		},
+		SecretHash: func(name string) (string, error) {
+			return in.SecretHashes[name], errorOf(in.SecretErrors[name])
 		},
 	}
 }

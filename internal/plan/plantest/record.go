@@ -32,6 +32,10 @@ func Record(live input.Input) (input.Input, *Input) {
 		keep(&saved.SecretErrors, name, textOf(err))
 		return keep(&saved.Secrets, name, text), err
 	}
+	in.SecretHash = func(name string) (string, error) {
+		hash, err := live.SecretHash(name)
+		return keep(&saved.SecretHashes, name, hash), err
+	}
 	return in, saved
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"pve-operator/api/status"
+	"pve-operator/internal/plan/stored"
 )
 
 // snippet returns the vendor data that a VM's config names.
@@ -31,6 +32,15 @@ func TestASecretReachesTheSnippetAndNothingElse(t *testing.T) {
 		s.AddSecret("join", `hunter2: "#"`)
 		s.Await(vm.fleet(), status.Converged)
 		s.want("the snippet", s.snippet(vm.replica(2)), "fqdn: \"db-2.example.org\"\nwho: \"2 192.0.2.22\"\n"+`token: "hunter2: \"#\""`)
+
+		name := s.Guest(vm.replica(1)).Config["cicustom"]
+		if strings.Contains(name, stored.Fingerprint(s.snippet(vm.replica(1)))[:12]) {
+			s.T.Errorf("guesses at the secret can be tested against %s", name)
+		}
+		s.RestartEmpty()
+		if s.Converge(images + document); s.Guest(vm.replica(1)).Config["cicustom"] != name {
+			s.T.Error("a lost store has renamed the snippet")
+		}
 
 		s.AddSecret("join", "hunter3")
 		s.Until("the new secret is there", func() bool { return strings.Contains(s.snippet(vm.replica(1)), "hunter3") })
