@@ -43,9 +43,14 @@ func TestEveryLinkResolves(t *testing.T) {
 func TestEveryPageThatTheCodeNamesExists(t *testing.T) {
 	mentions := 0
 	for _, file := range files(t, ".go", ".yml", ".yaml", ".json", ".env", ".service", ".sh", "") {
-		for _, match := range mention.FindAllStringSubmatch(read(t, file), -1) {
-			check(t, file, match[2], anchor(match[1]+match[3]))
-			mentions++
+		for line := range strings.Lines(read(t, file)) {
+			if !strings.Contains(line, "docs/") { // The pattern is too slow for all the source.
+				continue
+			}
+			for _, match := range mention.FindAllStringSubmatch(line, -1) {
+				check(t, file, match[2], anchor(match[1]+match[3]))
+				mentions++
+			}
 		}
 	}
 	if mentions == 0 {

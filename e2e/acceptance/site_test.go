@@ -178,9 +178,10 @@ func simulatedSite(t *testing.T) site {
 	must(t, err)
 	t.Cleanup(cluster.Close)
 	cluster.Race(50)
+	// All scenarios run at once, and so need more staging guests than fewestVMIDs has room for.
 	here := site{
 		url: cluster.URL(), caFile: filepath.Join(dir, "ca.pem"), token: pve.Token(cluster.Token(pvesim.AdminToken)),
-		node: "pve1", vmids: vmids{9000, 9000 + fewestVMIDs - 1},
+		node: "pve1", vmids: vmids{9000, 9199},
 		storage: *simulatedStorage, otherStorage: "fast", snapshotStorage: "local-zfs", imageStorage: "local", bridge: "vmbr0",
 		programs: sandboxtest.Programs(t), stayUp: time.Second, patience: sandboxtest.Patience, parallel: len(scenarios),
 		allowSystem: *simulatedSystem, simulator: cluster,

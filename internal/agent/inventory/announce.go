@@ -44,6 +44,11 @@ func (s *storage) announce(e *entry, file bus.ImageFile) {
 		return
 	}
 	e.announced = &file
+	if before == nil && file.Rejection == nil && file.Digest == e.knownAs && s.status.State == bus.StorageOnline {
+		e.pending = false
+		s.publishInventory() // It is no news.
+		return
+	}
 	kind := bus.ImageChanged
 	if file.Rejection != nil {
 		kind = bus.ImageRejected

@@ -63,7 +63,11 @@ func (s *storage) loadCache() {
 	}}
 	s.cache.load(func(at place, r reading) {
 		if s.checksums[at.content] != nil && at.name == filepath.Base(at.name) && image.IsCandidate(at.name) {
-			s.entry(at).reading = &r
+			if e := s.entry(at); r.mayBeOCI {
+				e.reading, e.knownAs = nil, r.Info.Digest
+			} else {
+				e.reading = &r
+			}
 		}
 	})
 }
@@ -98,11 +102,9 @@ func (c *cache) load(found func(place, reading)) {
 		if json.Unmarshal(lines.Bytes(), &line) != nil {
 			continue // cut short by a crash
 		}
-		if header.Checks < describesOCI && line.Info.Format == image.FormatTar && line.Info.Compression == "" {
-			continue // Until it is read again, an OCI archive would pass for one that declares no volume.
-		}
 		if _, err := image.ParseDigest(string(line.Info.Digest)); err == nil && (line.Info.Rejection == nil || header.Checker == c.Checker) {
 			line.outdated = (header.Checks == 0 && line.Info.Format == image.FormatRaw) || (header.Checks != c.Checks && line.Info.Format == image.FormatTar)
+			line.mayBeOCI = header.Checks < describesOCI && line.Info.Format == image.FormatTar && line.Info.Compression == ""
 			found(place{line.Content, line.Name}, line.reading)
 		}
 	}

@@ -25,6 +25,8 @@ type entry struct {
 	stopRead           func() // set while it is being read
 	record             *folder.Record
 	checksumGeneration int // of the checksum files that it was announced with
+	// knownAs is the digest with which an earlier run announced a file that has to be read again.
+	knownAs image.Digest
 
 	// Changed under the storage's lock.
 	reading       *reading       // the latest; it may be of bytes that are gone
@@ -42,6 +44,8 @@ type reading struct {
 	retryAt time.Time
 	// outdated is true if it was made under earlier checks. It serves until the file is read again.
 	outdated bool
+	// mayBeOCI is true for an outdated one that cannot serve: an OCI archive would pass for one that declares no volume.
+	mayBeOCI bool
 }
 
 func (e *entry) cancelRead() {
