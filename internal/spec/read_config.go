@@ -51,6 +51,17 @@ func (r *reader) optionKey(n *node, guestType option.GuestType) string {
 	return ""
 }
 
+// dockerAdvice is for the keys of a Compose file.
+var dockerAdvice = map[string]string{
+	"image":       "declare an Image with source: {oci: NAME:TAG}, and write rootfs: {image: ITS-NAME}",
+	"environment": "write env: {NAME: value}",
+	"command":     "write the program and its arguments as one line in entrypoint",
+	"ports":       "leave it out: a container has its own address, and serves every port there",
+	"volumes":     "write one mount point for each, as in mp0: {storage: local-lvm, size: 8G, mp: /data}",
+	"user":        "Proxmox takes the user only from the image",
+	"working_dir": "Proxmox takes the folder only from the image",
+}
+
 func optionAdvice(key string, guestType option.GuestType) string {
 	family, slot, _ := option.SplitKey(key)
 	var names []string
@@ -83,6 +94,9 @@ func optionAdvice(key string, guestType option.GuestType) string {
 	}
 	if key == "ostemplate" {
 		return "declare an Image, and write rootfs: {image: NAME}"
+	}
+	if advice := dockerAdvice[strings.ToLower(key)]; advice != "" && guestType == option.Container {
+		return advice
 	}
 	if word := likelyWord(key, names); word != "" {
 		return fmt.Sprintf("did you mean %q?", word)

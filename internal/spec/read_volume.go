@@ -112,7 +112,11 @@ func (r *reader) splitProperties(n *node) *node {
 func (r *reader) volumeSource(n *node, v *Volume, media string) {
 	switch volumeKey(n) {
 	case "image":
-		v.Source, v.Image = FromImage, r.name(n, documentName)
+		if v.Source = FromImage; strings.ContainsAny(n.text, ":/@") {
+			r.fail(n, "give the name of an Image document; for an image in a registry, declare one with source: {oci: NAME:TAG}")
+		} else {
+			v.Image = r.name(n, documentName)
+		}
 	case "disk":
 		v.Source, v.Disk = FromDisk, r.name(n, documentName)
 	case "cloudinit":
