@@ -2,6 +2,7 @@ package mark
 
 import (
 	"slices"
+	"strings"
 
 	"pve-operator/internal/image"
 )
@@ -35,6 +36,19 @@ func (o *OCI) Lines() []string {
 		return nil
 	}
 	return o.RawLXC
+}
+
+// Owner returns the ids that the image's program runs with, as chown takes them, or "" for root.
+func (o *OCI) Owner() string {
+	ids := map[string]string{}
+	for _, line := range o.Lines() {
+		key, id, _ := strings.Cut(line, ":")
+		ids[key] = strings.TrimSpace(id)
+	}
+	if uid := ids["lxc.init.uid"]; uid != "" && uid != "0" {
+		return strings.TrimSuffix(uid+":"+ids["lxc.init.gid"], ":")
+	}
+	return ""
 }
 
 // HasLinesOf reports whether one container suits the roots of both records.

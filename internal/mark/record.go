@@ -121,6 +121,17 @@ func (b Boot) Name() string {
 	return b.Origin.File
 }
 
+// NameBeside is Name, with the digest where another disk is from other bytes of the same name.
+func (b Boot) NameBeside(other *Origin) string {
+	if b.Origin == nil || other == nil || b.Origin.File != other.File || b.Origin.Digest == other.Digest || b.Origin.Digest == "" {
+		return b.Name()
+	}
+	return b.Origin.File + " (" + b.Origin.Digest.Short() + ")"
+}
+
+// NewName is what a message calls the disk that an operation puts in.
+func (o *Operation) NewName() string { return o.New.NameBeside(o.Old.Origin) }
+
 // Noun is what a message calls a replaced boot disk that counts as data.
 func (p *Previous) Noun() string {
 	if p.Origin == nil {

@@ -150,7 +150,7 @@ func rest(d *diff.Diff) (*step.Outcome, time.Time) {
 		telling := slices.IndexFunc(d.Holds, func(hold status.Condition) bool { return hold.Reason != status.RecreateNeeded })
 		return step.WaitFor(d.Holds[max(telling, 0)]), time.Time{}
 	case d.Outdated:
-		return step.Wait(status.Outdated, updateCommand(d), "%s is newer than what it runs", d.Boot.Newest.File), time.Time{}
+		return step.Wait(status.Outdated, updateCommand(d), "%s is newer than what it runs", d.NameOf(d.Boot.Newest)), time.Time{}
 	}
 	if placement := d.Intent.Placement; placement.Refuge == d.Have.Node && placement.Refuge != placement.Home {
 		return step.Wait(status.Converged, "", "as its document says, but on %s while %s is drained", placement.Refuge, placement.From), time.Time{}

@@ -43,6 +43,7 @@ var kindsByText = []struct {
 	{Timeout, regexp.MustCompile(`quit/powerdown failed|container did not stop|command 'lxc-stop [^']*--nokill[^']*' failed`)},
 	{AlreadyRunning, regexp.MustCompile(`(VM|CT) \d+ already running|is running - destroy failed|container is running`)},
 	{NotRunning, regexp.MustCompile(`(VM|CT) \d+ (is )?not running`)},
+	{Exited, regexp.MustCompile(`unable to get PID for CT`)},
 	{Exists, regexp.MustCompile(`already exists|already defined|is already in use for|already a pool member|rbd create .*File exists`)},
 	{Unreachable, regexp.MustCompile(`hostname lookup '[^']*' failed`)},
 	{Invalid, regexp.MustCompile(`does not exist|Parameter verification failed|shrinking disks|unable to shrink|unable to parse`)},

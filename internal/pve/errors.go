@@ -31,6 +31,7 @@ const (
 	Timeout        Kind = "timeout" // the guest did not shut down
 	AlreadyRunning Kind = "already_running"
 	NotRunning     Kind = "not_running"
+	Exited         Kind = "exited" // a container ended before its start had returned
 	AgentDown      Kind = "agent_down"
 	AgentRefused   Kind = "agent_refused" // the guest agent answered with an error
 	Other          Kind = "other"
@@ -50,6 +51,7 @@ var nextMoves = map[Kind]string{
 	Hotplug:      "the change stays pending until the guest restarts",
 	NoSpace:      "free some space on the storage, or choose another",
 	Timeout:      "check that the guest obeys a shutdown request, or allow it more time",
+	Exited:       "its program ended at once; on the node, `lxc-start -F VMID` shows what a stopped container's program prints",
 	AgentDown:    "check that the agent option is on and that qemu-guest-agent runs in the guest",
 }
 

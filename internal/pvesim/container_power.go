@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"bytes"
 	"net"
 	"net/netip"
 	"strconv"
@@ -118,6 +119,10 @@ func (w *worker) launchContainer(g *guest, skipLock bool) error {
 		w.cluster.keepAttributes(g, m)
 	}
 	w.cluster.powerOn(g, root)
+	if root != nil && bytes.Contains(readHead(root.file()), []byte(WordExits)) {
+		w.cluster.powerOff(g)
+		return fail("unable to get PID for CT %d (not running?)", g.id)
+	}
 	return nil
 }
 

@@ -17,6 +17,8 @@ const (
 	WordNoShutdown = "sim:no-shutdown"
 	// WordNoUnplug makes the guest refuse to give up a PCI device.
 	WordNoUnplug = "sim:no-unplug"
+	// WordExits makes a container's program end before its start has returned.
+	WordExits = "sim:exits"
 	// WordCrash makes the guest stop soon after each start.
 	WordCrash = "sim:crash"
 	// WordExecFails makes each program that the guest agent runs exit with 1.

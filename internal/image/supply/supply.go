@@ -3,6 +3,8 @@
 package supply
 
 import (
+	"slices"
+
 	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/image"
@@ -46,6 +48,14 @@ type Candidate struct {
 	Lost string
 	// Note says why it lost, waits or was rejected.
 	Note string
+}
+
+// NameOf is what a message calls a candidate: with its digest, if another has its name.
+func (c Choice) NameOf(file Candidate) string {
+	if slices.ContainsFunc(c.Candidates, func(other Candidate) bool { return other.File == file.File && other.Digest != file.Digest }) {
+		return file.File + " (" + file.Digest.Short() + ")"
+	}
+	return file.File
 }
 
 // Fallback returns the best usable candidate that is not blocked: the winner,

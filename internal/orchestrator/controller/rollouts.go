@@ -43,7 +43,8 @@ func (t *tally) add(ref spec.Ref, s *api.Status) {
 	t.Guests++
 	t.runs[s.Digest]++
 	digest := t.choice.Digest
-	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero()
+	busy := s.Reason == status.Creating || s.Reason == status.Rebuilding || s.Reason == status.RollingBack || s.Down || !s.SoaksUntil.IsZero() ||
+		(s.Reason == status.Retrying && s.Power != "running")
 	switch back := s.GoingBack || t.halts[s.Target] != ""; {
 	case back && s.Phase == status.Working:
 		t.undoing = true
@@ -139,9 +140,9 @@ func (c *Controller) imageStatus(name string, t *tally) api.Status {
 		}
 	case haltedBy != "" && t.failure != nil && t.failure.Status.Reason == status.RollbackFailed:
 		condition = status.Condition{Reason: status.RolledBack, Next: "pvectl describe " + t.failure.String(),
-			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.File, t.failure)}
+			Message: fmt.Sprintf("%s is blocked, and %s does not serve on its old disk yet, which holds up any other file", choice.NameOf(choice.Candidate), t.failure)}
 	case haltedBy != "":
-		condition = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.File, guest.HaltCause(haltedBy)),
+		condition = status.Condition{Reason: status.RolledBack, Message: fmt.Sprintf("%s is blocked, since it %s", choice.NameOf(choice.Candidate), guest.HaltCause(haltedBy)),
 			Next: c.state.Set().Images[name].OtherFile() + ", or: pvectl retry image " + name}
 	case t.failure != nil:
 		condition = status.Condition{Reason: t.failure.Status.Reason, Message: t.failure.String() + ": " + t.failure.Status.Message, Next: "pvectl describe " + t.failure.String()}

@@ -40,6 +40,12 @@ func (p *builder) trackOCI() {
 		p.block(query)
 	}
 	p.hold(p.DataOnRoot().If(p.OptsIn() && m.Operation == nil))
+	if m.Boot != nil && m.Boot.Image == p.Boot.Name {
+		p.hold(p.CannotAutoconfigure(m.Boot.File, m.OCI.Image()))
+	}
+	if previous := p.Previous(); previous != nil && m.Operation == nil {
+		p.noteOwners(previous.OCI)
+	}
 }
 
 // DataOnRoot refuses a document that leaves a volume of the running image on the root.
@@ -126,7 +132,7 @@ func (p *Diff) isOverlaid(key string) bool {
 // ForeseenDestroy says why the next image will take a new container, as far as its file tells, or is "".
 func (p *Diff) ForeseenDestroy() string {
 	if change := guest.FixedChange(p.Next.OCI.Image(), p.NextOCI()); change != "" && p.Boot.Best.Digest != "" && (p.Next.OCI != nil || p.Next.Boot != nil) {
-		return p.Boot.Best.File + " " + change
+		return p.NameOf(p.Boot.Best) + " " + change
 	}
 	return ""
 }

@@ -8,6 +8,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/spec"
@@ -17,7 +18,7 @@ import (
 // keepattrs. Proxmox would do that again at each start, to a volume that holds data by then,
 // so keepattrs goes once the volume has been mounted.
 
-const keepAttrs = "keepattrs"
+const keepAttrs = guest.KeepAttrs
 
 // takeOwner gives keepattrs to the write that makes a mount point.
 func (p *builder) takeOwner(slot string, v spec.Volume, update step.Update) (takes bool) {
@@ -29,7 +30,17 @@ func (p *builder) takeOwner(slot string, v spec.Volume, update step.Update) (tak
 		return false
 	}
 	update.Set[slot] += "," + keepAttrs + "=1"
+	if owner, mount := p.Next.OCI.Owner(), v.Options["mp"]; owner != "" && !p.isForNextImage(mount) {
+		p.notef("%s belongs to root unless the image has a folder there; for its program to write to it, %s", slot, p.Chown(owner, mount))
+	}
 	return true
+}
+
+// noteOwners is for a container whose previous root ran as another user. A health check seldom shows that it cannot write.
+func (p *builder) noteOwners(previous *mark.OCI) {
+	if change := p.OwnerChange(previous, p.Next.OCI); change != "" {
+		p.notef("since its last rebuild %s; if it cannot write there, %s", change, p.Chown(p.Next.OCI.Owner(), p.OwnPaths()...))
+	}
 }
 
 // withOwner returns the options that a document's mount point is to have now.

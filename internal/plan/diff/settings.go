@@ -87,11 +87,11 @@ func (p *builder) compareSetting(key string, o *option.Option, want option.Value
 	if same(coming, target) {
 		if g.IsPending(key) && !shared {
 			p.ours = append(p.ours, key)
-			p.change(key, show(o, inForce), show(o, coming), p.cost(option.Restart), "pending")
+			p.changeSetting(key, o, inForce, coming, p.cost(option.Restart), "pending")
 		}
 		return
 	}
-	p.change(key, show(o, coming), show(o, target), p.cost(effect), "")
+	p.changeSetting(key, o, coming, target, p.cost(effect), "")
 	p.NeedsCreation = p.NeedsCreation || effect == option.CreateOnly
 	// Proxmox checks the cancelling of a pending change as it would the option's removal.
 	reverts := g.IsPending(key) && same(inForce, target)
@@ -242,6 +242,20 @@ func (p *builder) compareExtra(key string) {
 }
 
 // show returns a value for people to read.
+// changeSetting shows of an environment only the variables that differ, since an image brings many.
+func (p *builder) changeSetting(key string, o *option.Option, from, to option.Value, effect status.Effect, note string) {
+	if old, next := guest.Items(key, from), guest.Items(key, to); key == guest.EnvKey && !maps.Equal(old, next) {
+		same := map[string]string{}
+		for name, line := range old {
+			if next[name] == line {
+				same[name] = ""
+			}
+		}
+		from, to = guest.Overlay(key, from, same), guest.Overlay(key, to, same)
+	}
+	p.change(key, show(o, from), show(o, to), effect, note)
+}
+
 func show(o *option.Option, value option.Value) string {
 	switch {
 	case len(value) == 0:

@@ -23,17 +23,25 @@ var (
 	withoutSystemd = []string{"alpine", "devuan", "gentoo", "nixos", "unmanaged"}
 )
 
+// KeepAttrs is the sub-key by which a mount point takes the owner of the folder that it covers.
+const KeepAttrs = "keepattrs"
+
 // Fit returns what the root of the container with a vmid is fitted for, or nil if its template goes in as it is.
 func (c *Context) Fit(vmid int, newVolumes bool) *fitting.Container {
 	oci := c.NextOCI()
-	if !c.isFitted() && (oci == nil || oci.User == "" || !newVolumes || len(c.ownMounts()) == 0) {
+	lacksOwner := func(slot string) bool { return newVolumes || c.takesOwner(slot) }
+	if !c.isFitted() && (oci == nil || oci.User == "" || !slices.ContainsFunc(c.ownMounts(), lacksOwner)) {
 		return nil
 	}
-	fit := &fitting.Container{VMID: vmid, NewVolumes: newVolumes, FromOCI: oci != nil}
-	for _, slot := range c.ownMounts() {
-		fit.Mounts = append(fit.Mounts, c.mountPath(slot))
+	return &fitting.Container{VMID: vmid, Mounts: c.OwnPaths(), NewVolumes: newVolumes, FromOCI: oci != nil}
+}
+
+// takesOwner reports whether a mount point gets its owner from the next root.
+func (c *Context) takesOwner(slot string) bool {
+	if c.Parking != nil {
+		return c.Option(slot).Read(c.Parking.Mark.Recreation.Config[slot])[KeepAttrs] == "1"
 	}
-	return fit
+	return c.Have != nil && c.Have.Coming(slot)[KeepAttrs] == "1"
 }
 
 // BootOrigin is the origin of a boot disk that is made now.
@@ -62,6 +70,14 @@ func (c *Context) ownMounts() []string {
 	})
 }
 
+// OwnPaths returns where those are mounted.
+func (c *Context) OwnPaths() (paths []string) {
+	for _, slot := range c.ownMounts() {
+		paths = append(paths, c.mountPath(slot))
+	}
+	return paths
+}
+
 func (c *Context) mountPath(slot string) string {
 	return path.Clean("/" + c.Want.Volumes[slot].Options["mp"])
 }
@@ -83,8 +99,21 @@ func (c *Context) describeSystem() string {
 }
 
 // isApplication reports whether the container runs one program in place of a system. The node then asks for its address.
+// An image that is yet to be pulled is taken for one.
 func (c *Context) isApplication() bool {
-	return c.NextOCI().HasEntrypoint() || c.Setting("entrypoint")[option.Scalar] != ""
+	return c.NextOCI().HasEntrypoint() || c.Setting("entrypoint")[option.Scalar] != "" || (c.Boot.Best.Digest == "" && c.isPulled())
+}
+
+// isPulled reports whether the files of the guest's Image come from a registry, through any promotions.
+func (c *Context) isPulled() bool {
+	doc := c.Set.Images[c.Boot.Name]
+	for range c.Set.Images {
+		if doc == nil || doc.From.Image == "" {
+			break
+		}
+		doc = c.Set.Images[doc.From.Image]
+	}
+	return doc != nil && doc.IsPulled()
 }
 
 // KeepsHostKeys reports whether a container's next root is known to get the SSH host keys of this one.

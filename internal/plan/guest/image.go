@@ -58,6 +58,14 @@ func (c *Context) chooseImage() (b BootImage) {
 	return b
 }
 
+// NameOf is what a message calls a file beside the one that the guest runs. Under a moving tag they have one name.
+func (c *Context) NameOf(file supply.Candidate) string {
+	if c.Have == nil {
+		return file.File
+	}
+	return mark.Boot{Origin: &mark.Origin{File: file.File, Digest: file.Digest}}.NameBeside(c.Have.Mark.Boot)
+}
+
 // IsBlocked reports whether the guest must not get a digest of an Image.
 func (c *Context) IsBlocked(name string, digest image.Digest) bool {
 	if c.Images.HaltedBy(name, digest) != "" {
@@ -128,7 +136,7 @@ func (c *Context) Halted(name string, file supply.Candidate) *step.Outcome {
 
 func (c *Context) blocked(name string, file supply.Candidate) *step.Outcome {
 	cause := HaltCause(c.Images.HaltedBy(name, file.Digest))
-	return step.Wait(status.RolloutHalted, c.Set.Images[name].OtherFile()+", or: pvectl retry image "+name, "%s is blocked, since it %s", file.File, cause)
+	return step.Wait(status.RolloutHalted, c.Set.Images[name].OtherFile()+", or: pvectl retry image "+name, "%s is blocked, since it %s", c.NameOf(file), cause)
 }
 
 // Locate returns where a node has an image.

@@ -34,7 +34,7 @@ var (
 		return c.Checked().with(func(m *mark.Mark, op *mark.Operation) {
 			op.Phase = mark.Commit
 			c.Install(m, op.New, true)
-		}).Record("record that %s runs %s", c.Have, c.Op.New.Name())
+		}).Record("record that %s runs %s", c.Have, c.Op.NewName())
 	}}
 )
 

@@ -102,12 +102,15 @@ func failImage(c Context, failed *step.Outcome) *step.Outcome {
 // RolledBack words the failure of a rebuilt guest's start or check.
 func (c Context) RolledBack(failed *step.Outcome) string {
 	if c.Op.Type == mark.Rollback {
-		return fmt.Sprintf("%s did not come up, so the rollback was undone: %s", c.Op.New.Name(), c.Cause(failed))
+		return fmt.Sprintf("%s did not come up, so the rollback was undone: %s", c.Op.NewName(), c.Cause(failed))
 	}
 	if c.Op.Slot == "" {
 		return "the recreation was undone: " + c.Cause(failed)
 	}
-	return c.Op.New.Name() + wasRolledBack + c.Cause(failed)
+	if change := c.OwnerChange(c.Op.Old.OCI, c.Op.New.OCI); change != "" {
+		return c.Op.NewName() + wasRolledBack + c.Cause(failed) + "; with that image " + change
+	}
+	return c.Op.NewName() + wasRolledBack + c.Cause(failed)
 }
 
 // Stuck is for a guest that will not stop so that it can be put back. The undo
@@ -127,7 +130,7 @@ func (c Context) CalledOff() (reason status.Reason, message string) {
 	case c.Asked(stored.Abort):
 		return status.Aborted, "someone aborted the " + string(op.Type)
 	case c.Asked(stored.Rollback) && digest != "":
-		return status.RolledBack, "someone rolled back the change to " + op.New.Name()
+		return status.RolledBack, "someone rolled back the change to " + op.NewName()
 	}
 	return "", ""
 }

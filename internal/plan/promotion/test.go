@@ -28,12 +28,12 @@ func Tested(name string, choice supply.Choice, record stored.Image, retried time
 		case verdict == nil:
 			if file.Usable = false; choice.Digest == "" && next.Digest == "" {
 				next, file.Lost, file.Note = *file, "", "it is being tested"
-				wait = &status.Condition{Reason: status.Testing, Message: file.File + " is being tested"}
+				wait = &status.Condition{Reason: status.Testing, Message: choice.NameOf(*file) + " is being tested"}
 			}
 		case !verdict.Passed:
 			file.Usable, file.FailsTest, file.Note = false, true, "it failed its test: "+verdict.Seen
 			if file.Digest == newest.Digest {
-				wait = &status.Condition{Reason: status.TestFailed, Message: file.File + " failed its test: " + verdict.Seen,
+				wait = &status.Condition{Reason: status.TestFailed, Message: choice.NameOf(*file) + " failed its test: " + verdict.Seen,
 					Next: "add a newer image; or, to test this one again: pvectl retry image " + name}
 			}
 		case choice.Digest == "":

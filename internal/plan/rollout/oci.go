@@ -114,7 +114,7 @@ func needsNewContainer(d *diff.Diff, op mark.Operation) (cause string, query *st
 	if lines = guest.ImageLines(lines); query != nil || slices.Equal(lines, op.New.OCI.Lines()) || (len(lines) > 0 && op.Old.OCI.HasLinesOf(op.New.OCI)) {
 		return "", query
 	}
-	return op.New.Name() + " " + cmp.Or(guest.FixedChange(op.Old.OCI.Image(), op.New.OCI.Image()), "has other ids for its user"), nil
+	return op.NewName() + " " + cmp.Or(guest.FixedChange(op.Old.OCI.Image(), op.New.OCI.Image()), "has other ids for its user"), nil
 }
 
 // destroyObstacle is what keeps a container from being made anew, and from being made again as it is.
@@ -160,12 +160,19 @@ func (w work) planOCI(op mark.Operation, destroysAnyway bool) (cause string, o *
 // noting tells what an operation does beyond the change of root.
 func (w work) noting(o *step.Outcome, op mark.Operation, cause string) *step.Outcome {
 	if cause != "" {
-		o = o.Noting(destroyNote, cause)
+		o = w.notingDestroy(o, op, cause)
 	}
 	if _, leftOut := guest.Writable(guest.EnvKey, w.Option(guest.EnvKey).Read(op.New.Settings[guest.EnvKey])); len(leftOut) > 0 && cause == "" {
 		o = o.Noting("%s", diff.UnwritableNote(leftOut))
 	}
 	return o
+}
+
+func (w work) notingDestroy(o *step.Outcome, op mark.Operation, cause string) *step.Outcome {
+	if change := w.OwnerChange(op.Old.OCI, op.New.OCI); change != "" {
+		return o.Noting(destroyNote, cause).Noting("with %s %s", op.NewName(), change)
+	}
+	return o.Noting(destroyNote, cause)
 }
 
 // wayBack has a rollback begin as the previous root needs. Its gate is all that comes just before a stop.
@@ -183,7 +190,7 @@ func (w work) wayBack(op mark.Operation, gate func(begin func() *step.Outcome) *
 			o = w.declining(step.Refuse("", o.Reason, o.Next+linesByHand(w.Diff, op), "%s, which takes a new container, and %s", cause, o.Message))
 		}
 	}
-	return cmp.Or(o, gate(func() *step.Outcome { return parking.Begin(w.Diff, op, w.staging) }).Noting(destroyNote, cause))
+	return cmp.Or(o, w.notingDestroy(gate(func() *step.Outcome { return parking.Begin(w.Diff, op, w.staging) }), op, cause))
 }
 
 // withPreviousRoot completes a rollback between roots of which one is from an OCI image.

@@ -36,7 +36,7 @@ func Rebuild(d *diff.Diff) *step.Outcome {
 	case failure != nil && failure.Digest == b.Newest.Digest && d.Stalled():
 		return nil
 	case d.IsDue():
-		w.why = "image " + b.Name + " is now " + b.Best.File
+		w.why = "image " + b.Name + " is now " + d.NameOf(b.Best)
 	case b.Slot != "" && d.Outdated && b.Follows:
 		return d.Halted(b.Name, b.Newest)
 	default:
@@ -52,7 +52,7 @@ func Rebuild(d *diff.Diff) *step.Outcome {
 	w.staging, w.recreates = findStaged(d), recreates
 	o := w.report(w.rebuild(recreates))
 	if b.Slot != "" && b.Best.Digest != "" && b.Best.Digest != b.Newest.Digest {
-		return o.Noting("%s gets the older %s, since %s is blocked", d.Ref, b.Best.File, b.Newest.File)
+		return o.Noting("%s gets the older %s, since %s is blocked", d.Ref, d.NameOf(b.Best), d.NameOf(b.Newest))
 	}
 	return o
 }

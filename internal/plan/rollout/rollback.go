@@ -45,7 +45,7 @@ func RollBack(d *diff.Diff) *step.Outcome {
 	w.staging, w.replaced, w.replicated = previous.Holder, []string{d.Boot.Slot}, previous.Holder != g && d.IsReplicated(g.VMID)
 	op := rollbackTo(d, previous)
 	op.Replicated, w.Diff = w.replicated, givingUp(d, op)
-	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), awaitName(d, previous), w.wayBack(op, w.beforeStop))).Noting("%s goes back to %s", d.Ref, previous.Name())
+	return w.report(cmp.Or(unstoppable(d), d.WouldWipe("its rollback"), awaitName(d, previous), w.wayBack(op, w.beforeStop))).Noting("%s goes back to %s", d.Ref, previous.NameBeside(d.Next.Boot))
 }
 
 // givingUp blocks the file that a request for a rollback gives up.
@@ -77,7 +77,7 @@ func goBack(d *diff.Diff, previous *guest.Previous, why, cause string) *step.Out
 	w := work{Diff: d, activity: status.RollingBack, why: why, asked: true, unpausable: true, staging: previous.Holder}
 	op, digest := rollbackTo(d, previous), d.Next.Boot.Digest
 	op.Running = true
-	op.Failure = &mark.Failure{Reason: status.RolledBack, At: d.Stamp(), Digest: digest, Message: fmt.Sprintf("%s was rolled back, since %s: %s", op.Old.Name(), why, cause)}
+	op.Failure = &mark.Failure{Reason: status.RolledBack, At: d.Stamp(), Digest: digest, Message: fmt.Sprintf("%s was rolled back, since %s: %s", op.Old.NameBeside(op.New.Origin), why, cause)}
 	inTurn := func(begin func() *step.Outcome) *step.Outcome {
 		return cmp.Or(w.withPermit(step.Disrupt, begin).If(d.Have.Running), begin())
 	}
@@ -100,7 +100,7 @@ func forestall(d *diff.Diff, reason status.Reason, someoneDid string) *step.Outc
 	}
 	return d.With(func(m *mark.Mark) {
 		m.Served = request.At
-		m.Failure = &mark.Failure{Reason: reason, Message: someoneDid + " the change to " + newest.File, At: d.Stamp(), Digest: newest.Digest}
+		m.Failure = &mark.Failure{Reason: reason, Message: someoneDid + " the change to " + d.NameOf(newest), At: d.Stamp(), Digest: newest.Digest}
 		m.Block(mark.Block{Digest: newest.Digest, At: d.Stamp()})
 	}).Record("record that the change to %s is off", newest.File)
 }

@@ -95,6 +95,7 @@ func TestTheNodeSetsTheAddressesOnlyOfAnImageThatRunsNoSystem(t *testing.T) {
 		s.release(1, imagetest.OCI{})
 		s.refuses(document("net0: name=eth0,bridge=vmbr0,ip6=auto"), "cannot do ip6=auto")
 		s.start()
+		s.refuses(document("net0: name=eth0,bridge=vmbr0,ip=dhcp,ip6=auto"), "cannot do ip6=auto")
 		s.Converge(document("net1: name=eth1,bridge=vmbr0,ip=dhcp", "net2: name=eth2,bridge=vmbr0,host-managed=0"))
 		s.expect(s.hostManages("net0") && s.hostManages("net1") && !s.hostManages("net2"), "it has %v", s.Guest(app).Config)
 
@@ -123,7 +124,9 @@ func TestAVolumeOfTheImageNeedsAMountPoint(t *testing.T) {
 		s.refuses(document("mp0"), "app-1.tar keeps data in /data/db,", "mp0: {storage: local-lvm, size: 8G, mp: /data/db}")
 		s.refuses(document("^node: any", "mp0: {storage: local-lvm, size: 1G, mp: /dat}"), "mp1: {storage: local-lvm, size: 8G, mp: /data/db}")
 		s.start()
-		s.refuses(document("mp0"), "keeps data in /data/db")
+		const keepIt = "that data is on mp0, so keep that in config, with mp: /data"
+		s.refuses(document("mp0"), "keeps data in /data/db", keepIt)
+		s.refuses(document("mp0: {storage: local-lvm, size: 1G, mp: /dat}"), keepIt)
 
 		const line = "mp1: {storage: local-lvm, size: 8G, mp: /config}"
 		s.release(2, imagetest.OCI{Volumes: []string{"/data", "/config"}})
