@@ -11,6 +11,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
 )
 
 // mend does what the messages tell a person to do: it makes the document say what
@@ -34,6 +35,10 @@ func (w *world) mend(g *subject) {
 	w.apply(true, func() { g.volumes, g.privileged = w.volumesIn(g, have), w.isPrivileged(g) }, g)
 	if w.settle(); !exists && w.Status(g.ref).Reason == status.GuestGone {
 		w.command(api.VerbRebuild, recreate(g.ref))
+		w.settle()
+	}
+	if w.Status(g.ref).Reason == status.RebuildNeeded {
+		w.command(api.VerbRebuild, rig.On(g.ref))
 		w.settle()
 	}
 	if found := w.Status(g.ref); !w.rough && !slices.Contains(mended, found.Reason) {
