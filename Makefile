@@ -33,7 +33,7 @@ build: ## Build the programs into bin/
 	$(BUILD) -o $(BIN)/ ./cmd/...
 
 # The race detector gets a part of these, so they are run whole without it.
-SCENARIOS_IN_FULL := $(addprefix ./internal/scenario/,advice config crash data fleet oci rollout sets stages)
+SCENARIOS_IN_FULL := $(addprefix ./internal/scenario/,advice clones config crash data fleet oci rollout sets stages)
 
 test: ## Run all tests, with the race detector
 	$(if $(RACE),,@echo "no C compiler was found, so the tests run without the race detector")

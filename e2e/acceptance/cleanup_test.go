@@ -237,7 +237,7 @@ func TestARangeInUseIsRefusedAndLeftAlone(t *testing.T) {
 	here.vmids.last++
 	a := newAdmin(t, here)
 	expectNoTrace(t, a)
-	if err := a.claim(t.Context()); err == nil || !strings.Contains(err.Error(), "holds VM 9060 on pve1") {
+	if err := a.claim(t.Context()); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("holds VM %d on pve1", here.vmids.last)) {
 		t.Errorf("got %v", err)
 	}
 }

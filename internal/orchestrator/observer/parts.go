@@ -59,7 +59,7 @@ func (s shapes) share(m *mark.Mark) {
 
 // keyedMutex is one mutex for each vmid.
 type keyedMutex struct {
-	mu   sync.Mutex
+	mu sync.Mutex
 	// last is closed by the latest to have asked for a key, when it unlocks.
 	last map[int]chan struct{}
 }

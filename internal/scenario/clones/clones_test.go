@@ -12,6 +12,7 @@ import (
 
 	"pve-operator/api"
 	"pve-operator/api/status"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
@@ -28,6 +29,11 @@ const (
 	thin   = "storage: local-lvm"
 	onPVE1 = "node: pve1"
 )
+
+func TestMain(m *testing.M) {
+	rig.UnderRaceRunOnly("ImportedOnce")
+	m.Run()
+}
 
 type site struct{ *rig.Rig }
 
@@ -135,7 +141,7 @@ func TestACloneGetsTheConfigOfAnImportedGuest(t *testing.T) {
 					for key, text := range config {
 						config[key] = varies.ReplaceAllString(text, "")
 					}
-					config["description"], _, _ = strings.Cut(config["description"][strings.Index(config["description"], "\n"):], "```")
+					config["description"], _, _ = mark.Split(s.Guest(ref).Config["description"])
 					config["scsi1"] = regexp.MustCompile(`serial=\w+`).ReplaceAllString(config["scsi1"], "")
 					return config
 				}
