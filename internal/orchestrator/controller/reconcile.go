@@ -220,9 +220,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 func (p *pass) admit(next plan.Plan) bool {
 	p.permits.Keep(p.Ref, next.Permit)
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
-	if shared := next.Step.Exclusive; shared == "" {
-		p.exclusive.Release(p.Ref)
-	} else if !p.exclusive.Take(p.Ref, pace.Place{Node: shared}) {
+	if !p.hasTurn(next.Step) {
 		p.slots.Release(p.Ref)
 		next.Condition = status.Condition{Reason: next.Reason, Message: "waiting for the image to be imported for another guest, to clone that"}
 		p.show(next, nil)

@@ -76,7 +76,7 @@ func (s site) delete(ref string) {
 func TestAnImageIsImportedOnceForEachNodeAndItsBaseGoesWithItsLastUse(t *testing.T) {
 	run(t, func(s site) {
 		s.Sim.SetTaskTime("qmcreate", 5*time.Second)
-		s.Converge(image + vm("web", thin, "node: any", "replicas: 8"))
+		s.Converge(image + vm("web", thin, "  net0: virtio,bridge=vmbr0", "node: any", "replicas: 8"))
 		s.want(2, 2)
 		for _, base := range s.bases() {
 			if !strings.Contains(base.Config["scsi0"], "backup=0") || base.Config["template"] != "1" || base.Pool == "" {
