@@ -222,7 +222,7 @@ func (p *pass) admit(next plan.Plan) bool {
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
 	if !p.hasTurn(next.Step) {
 		p.slots.Release(p.Ref)
-		next.Condition = status.Condition{Reason: next.Reason, Message: "waiting for the image to be imported for another guest, to clone that"}
+		next.Condition = status.Condition{Reason: next.Reason, Message: "queued behind work on " + next.Step.Exclusive}
 		p.show(next, nil)
 		return false
 	}

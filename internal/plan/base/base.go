@@ -31,7 +31,7 @@ func KeyOf(b *cluster.Guest) Key {
 	return Key{b.Mark.Staged.Origin.Digest, b.Node, b.Mark.Staged.Storage}
 }
 
-func (k Key) String() string { return fmt.Sprint(k.Node, " ", k.Storage, " ", k.Digest) }
+func (k Key) String() string { return fmt.Sprintf("%s on %s of %s", k.name(), k.Storage, k.Node) }
 
 // name is also how the bases of a digest are found, whichever Image they were made for.
 func (k Key) name() string { return "base-" + k.Digest.Prefix(12) }

@@ -7,6 +7,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -68,7 +69,8 @@ func (p *builder) compareDisk(slot string, v spec.Volume) {
 	if p.RecordFor(slot) == nil {
 		p.Next.Volumes = append(p.Next.Volumes, mark.Volume{Name: mark.DiskPrefix + name, ID: id})
 	}
-	p.fill(nil, slot, step.Setting(g, slot, cluster.DriveLine(g.Type, slot, id, options)), "attach disk %s to %s of %s", name, slot, g)
+	attach := step.Run(slowly(step.Setting(g, slot, cluster.DriveLine(g.Type, slot, id, options))), "attach disk %s to %s of %s", name, slot, g)
+	p.fillBy(nil, slot, attach.Exclusive(input.DiskRef(name).String())) // Its holder may be about to attach it too, to grow it.
 }
 
 // keepClaims holds on to a Disk that has left the guest, for as long as a

@@ -12,6 +12,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
+	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
 
@@ -19,6 +20,11 @@ import (
 // before. A guest that someone else moved is followed, and moved only off a drained node.
 func (p *builder) compareNode() {
 	g, node := p.Have, p.Want.Node
+	if sent := p.State.SentTo; sent == g.Node && sent != g.Mark.Home {
+		p.Next.Home = sent // The move was ours, even if the document has named the old node again since.
+	} else if p.IsWhole() {
+		p.State.SentTo = ""
+	}
 	unplaced := p.Unplaced()
 	if p.hold(unplaced.If(p.Next.Operation == nil)); node == g.Node || (node == p.Next.Home && !p.IsDrained(g.Node)) {
 		p.Next.Home = node
@@ -37,8 +43,9 @@ func (p *builder) compareNode() {
 	if p.IsCreating() {
 		rank = rankUnprotect // A new clone goes home before it gets anything that is tied to a node.
 	}
+	migrate := step.Run(step.Migrate{On: p.On(), Node: node}, "migrate %s to %s", g, node).Remembering(func(s *stored.GuestState) { s.SentTo = node })
 	p.queue(cmp.Or(preflight.Migration(&p.Context, node), p.Claimed(renamed), p.Unreachable(node)),
-		edit{rank: rank, key: "node", offline: g.IsContainer(), step: step.Run(step.Migrate{On: p.On(), Node: node}, "migrate %s to %s", g, node)})
+		edit{rank: rank, key: "node", offline: g.IsContainer(), step: migrate})
 }
 
 // comparePower only describes: the rollout takes the steps.

@@ -151,7 +151,7 @@ func (p *Disk) resize() *step.Outcome {
 	if d.Volume == "" || d.IsUnused() {
 		update := step.Setting(h, "scsi0", held.Volume)
 		update.Slow = true
-		grow = step.Run(update, "attach the Disk to its holder, to grow it")
+		grow = step.Run(update, "attach the Disk to its holder, to grow it").Exclusive(p.Ref.String())
 	}
 	switch user := p.User; {
 	case user != nil && user.Mark != nil && p.Recall(user.Mark.Ref()).Waits:

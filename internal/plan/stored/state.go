@@ -32,6 +32,8 @@ type GuestState struct {
 	Ambiguity Ambiguity `json:"doubt,omitzero"`
 	// Missed are the ids in its document that once named nothing, and so may name other data by now.
 	Missed []string `json:"missed,omitempty"`
+	// SentTo is the node of our migration, until the guest's notes have it.
+	SentTo string `json:"sentTo,omitempty"`
 	// Accepted is the revision of the notes that we last went by, whoever wrote them; nil before the first look.
 	Accepted *int `json:"accepted,omitempty"`
 	// Latest is the last operation that the notes had.
