@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"pve-operator/api/status"
 	"pve-operator/internal/pve/option"
@@ -244,6 +245,7 @@ func (g *guest) snapshotByHand() map[string]string {
 	_, err := g.s.admin.TakeSnapshot(g.s.ctx, g.address, usersSnapshot, "Taken by hand")
 	g.s.must(err)
 	g.s.apply(g)
+	time.Sleep(g.s.stayUp) // Its firmware would miss a request to shut down.
 	return g.snapshotConfig(usersSnapshot)
 }
 
