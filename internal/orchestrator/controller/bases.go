@@ -15,25 +15,11 @@ import (
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/base"
 	"pve-operator/internal/plan/input"
-	"pve-operator/internal/plan/step"
 	"pve-operator/internal/spec"
 )
 
 // freeBasesEvery is for what no event tells of, such as the end of a pause.
 const freeBasesEvery = time.Minute
-
-// hasTurn takes, keeps or gives up the document's turn at what it shares with others.
-func (p *pass) hasTurn(s *step.Step) bool {
-	if s.Exclusive != "" {
-		return p.exclusive.Take(p.Ref, pace.Place{Node: s.Exclusive})
-	}
-	switch s.Action.(type) {
-	case step.Query, step.TakePermit: // They come before each write, so giving way here would pass the turn round for ever.
-	default:
-		p.exclusive.Release(p.Ref)
-	}
-	return true
-}
 
 // freeBases destroys the bases that nothing needs, until ctx ends. No document's own
 // plan can, since a base outlasts the documents that it served.

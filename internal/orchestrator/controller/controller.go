@@ -45,7 +45,7 @@ type Controller struct {
 	executor *execute.Executor
 	permits  *pace.Permits
 	slots    *pace.Slots
-	// exclusive has one slot for each thing that documents share and make in several steps.
+	// exclusive has one slot for each base or Disk, on which only one document may work at a time.
 	exclusive     *pace.Slots
 	queue         *queue
 	pending       *pendingEvents

@@ -220,7 +220,7 @@ func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
 func (p *pass) admit(next plan.Plan) bool {
 	p.permits.Keep(p.Ref, next.Permit)
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
-	if !p.hasTurn(next.Step) {
+	if !p.takeTurn(next.Step) {
 		p.slots.Release(p.Ref)
 		next.Condition = status.Condition{Reason: next.Reason, Message: "queued behind work on " + next.Step.Exclusive}
 		p.show(next, nil)
@@ -233,6 +233,19 @@ func (p *pass) admit(next plan.Plan) bool {
 	next.Condition = status.Condition{Reason: next.Reason, Message: "queued behind other work on " + place.Node + ", to " + next.Step.Summary}
 	p.show(next, nil)
 	return false
+}
+
+// takeTurn takes, keeps or gives up the document's turn at what it shares with others.
+func (p *pass) takeTurn(s *step.Step) bool {
+	if s.Exclusive != "" {
+		return p.exclusive.Take(p.Ref, pace.Place{Node: s.Exclusive})
+	}
+	switch s.Action.(type) {
+	case step.Query, step.TakePermit: // They come before each write, so giving way here would pass the turn round for ever.
+	default:
+		p.exclusive.Release(p.Ref)
+	}
+	return true
 }
 
 func (p *pass) placeOf(action step.Action) (pace.Place, bool) {

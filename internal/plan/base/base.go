@@ -127,6 +127,9 @@ func destroy(in *input.Input, b *cluster.Guest, why string) *step.Outcome {
 // Unsupported refuses linked where Proxmox makes no such clone, or where one would tie a guest that has to move to its node.
 func Unsupported(c *guest.Context) *step.Outcome {
 	v, node := c.Want.Volumes[c.Boot.Slot], c.Want.Node
+	if v.Linked == nil || !*v.Linked {
+		return nil
+	}
 	next := "leave linked out"
 	if c.Have != nil {
 		if node = c.Have.Node; c.Have.InForce(c.Boot.Slot).LinkedTo() != "" {
@@ -138,7 +141,7 @@ func Unsupported(c *guest.Context) *step.Outcome {
 		return step.Refuse("config."+c.Boot.Slot+".linked", status.Unsupported, next, format, args...)
 	}
 	switch {
-	case v.Linked == nil || !*v.Linked || !known || storage.ClonesOutliveBase():
+	case !known || storage.ClonesOutliveBase():
 		return nil
 	case !storage.Clones():
 		return refuse("storage %s (%s) makes no linked clones", v.Storage, storage.Plugin)

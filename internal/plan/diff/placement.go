@@ -3,9 +3,7 @@ package diff
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
@@ -76,7 +74,7 @@ func (p *Diff) unconverted(d cluster.Drive) *step.Outcome {
 	storage, _ := p.Cluster.Storage(g.Node, d.Storage())
 	return step.Wait(status.RootNeeded, fmt.Sprintf("as root on %s, run: qm template %d --disk %s", g.Node, g.VMID, d.Key),
 		"%s is a template, but Proxmox did not convert %s", g, d.Volume).
-		If(!g.IsContainer() && !d.IsUnused() && !strings.Contains(path.Base(d.Volume), "base-") && d.Key != "tpmstate0" &&
+		If(!g.IsContainer() && !d.IsUnused() && !d.IsBase() && d.Key != "tpmstate0" &&
 			(storage.HoldsFiles() || slices.Contains([]string{"lvmthin", "zfspool", "rbd"}, storage.Plugin)))
 }
 

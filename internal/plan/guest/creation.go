@@ -129,6 +129,11 @@ func MediumLine(slot, volume string, options option.Value) string {
 	return cluster.DriveLine(option.VM, slot, volume, options.With("media", "cdrom"))
 }
 
+// FirstMediumLine returns the text of a new guest's CD drive. An Image's file is put in later.
+func FirstMediumLine(slot string, v spec.Volume) string {
+	return MediumLine(slot, cmp.Or(v.ID, "none"), v.Options)
+}
+
 // ChangeMedium puts another medium in a CD drive.
 func (c *Context) ChangeMedium(d cluster.Drive, medium string) *step.Outcome {
 	return step.Set(c.Have, d.Key, MediumLine(d.Key, medium, d.Options().With("size", "")), "put %s in %s of %s", medium, d.Key, c.Have)

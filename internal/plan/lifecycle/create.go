@@ -109,7 +109,7 @@ func newParams(d *diff.Diff, m *mark.Mark) (map[string]string, *step.Outcome) {
 		case spec.Own, spec.CloudInit:
 			params[slot] = volume.Allocation(&d.Context, slot)
 		case spec.CDROM:
-			params[slot] = guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options)
+			params[slot] = guest.FirstMediumLine(slot, v)
 		case spec.FromImage:
 			maps.Copy(params, d.Type.BootDiskParams(slot, d.BootVolume(), m.Operation.Source.Volume, m.Boot))
 		case spec.FromDisk, spec.Existing:

@@ -76,7 +76,7 @@ func (c Context) configureClone() *step.Outcome {
 	// Proxmox adds a new CD drive to the boot order, even in a write that sets that, so the drives come first.
 	for _, slot := range option.Keys(c.Want.Volumes) {
 		if v := c.Want.Volumes[slot]; v.Source == spec.CDROM && g.Config[slot] == "" && !isCalledOff(c) {
-			return step.Set(g, slot, guest.MediumLine(slot, cmp.Or(v.ID, "none"), v.Options), "give %s the CD drive %s", g, slot)
+			return step.Set(g, slot, guest.FirstMediumLine(slot, v), "give %s the CD drive %s", g, slot)
 		}
 	}
 	o := c.with(func(_ *mark.Mark, op *mark.Operation) { op.Cloned = false }).Record("give %s the options of a new guest", g)
