@@ -94,7 +94,6 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	t.Logf("seed %d, %d guests, %s: %s", *seed, len(s.fleet), calm.Sub(began).Round(time.Second), tally(deeds))
 	t.Logf("%s; converged %s after the last fault, with %d retries by hand", s.watch.summary(), time.Since(calm).Round(time.Second), retries)
 	s.checkIdle()
-	s.freeOrphans()
 	s.checkData()
 	s.checkStrangers()
 	s.checkRemains()
@@ -142,11 +141,10 @@ func (s *site) converge() (retries int) {
 		var behind []string
 		for _, resource := range reply.Resources {
 			st := resource.Status
-			if st.Reason == status.Converged && st.SoaksUntil.IsZero() && (st.File == "" || strings.Contains(st.File, fmt.Sprintf("-%d.", s.version))) {
+			if locked := s.liftLocks(st); !locked && st.Reason == status.Converged && st.SoaksUntil.IsZero() && (st.File == "" || strings.Contains(st.File, fmt.Sprintf("-%d.", s.version))) {
 				continue
 			}
 			behind = append(behind, fmt.Sprintf("%s runs %s: %s: %s", resource.Ref, st.File, st.Reason, st.Message))
-			s.liftBackupLock(st)
 			if st.Phase == status.Failed && resource.Kind.IsGuest() && strings.Contains(st.Next, "pvectl retry") && s.failsOnNewest(st) {
 				s.t.Logf("retrying %s: %s: %s", resource.Ref, st.Reason, st.Message)
 				s.command(api.VerbRetry, s.member(resource.Name))

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"pve-operator/api"
@@ -123,37 +123,25 @@ func (s *site) clone() {
 	}
 }
 
-var staleBackupLock = regexp.MustCompile(`(\d+) is locked \(backup\)`)
+var staleLock = regexp.MustCompile(`(\d+) is locked \((backup|migrate)\).* unlock (\d+)$`)
 
-// liftBackupLock does what status asks of root when a backup ended while its node
-// had no quorum, and so could not take its lock away. No backup runs any more.
-func (s *site) liftBackupLock(st api.Status) {
-	match := staleBackupLock.FindStringSubmatch(st.Message)
-	if match == nil || !strings.HasSuffix(st.Next, "unlock "+match[1]) {
-		return
-	}
-	vmid, _ := strconv.Atoi(match[1])
-	if guest, _ := s.Cluster.Guest(vmid); guest.Config["lock"] == "backup" {
-		s.t.Logf("by hand: %s: %s", st.Message, st.Next)
-		s.must(s.Cluster.SetLock(vmid, ""))
-	}
-}
-
-var orphanDisk = regexp.MustCompile(`run on (\w+): pvesm free ((\w+):\S+)`)
-
-// freeOrphans does what status asks of root when a node was cut off between the two
-// configs that a reassignment writes.
-func (s *site) freeOrphans() {
-	for _, m := range s.fleet {
-		for _, note := range s.Get(m.Kind.Word(), m.Name).Status.Notes {
-			if match := orphanDisk.FindStringSubmatch(note); match != nil {
-				s.t.Logf("by hand, for %s: %s", m.Ref, note)
-				m.orphans++
-				_, err := s.Cluster.Do(http.MethodDelete, fmt.Sprintf("/nodes/%s/storage/%s/content/%s", match[1], match[3], match[2]))
-				s.must(err)
-			}
+// liftLocks does what status asks of root when a backup or a migration ended while its node
+// had no quorum, and so could not take its lock away. It reports whether a lock is named.
+func (s *site) liftLocks(st api.Status) (named bool) {
+	for _, text := range append(st.Notes, st.Message+"; "+st.Next) {
+		match := staleLock.FindStringSubmatch(text)
+		if match == nil {
+			continue
+		}
+		named = true
+		vmid, _ := strconv.Atoi(match[3])
+		isRunning := func(task pvesim.Task) bool { return task.ID == match[3] && task.Exit == "" }
+		if guest, _ := s.Cluster.Guest(vmid); guest.Config["lock"] == match[2] && !slices.ContainsFunc(s.Cluster.Tasks(), isRunning) {
+			s.t.Logf("by hand: %s", text)
+			s.must(s.Cluster.SetLock(vmid, ""))
 		}
 	}
+	return named
 }
 
 func identity(guest pvesim.Guest) string {

@@ -31,8 +31,6 @@ type member struct {
 	notes []string
 	// asked counts the commands that may cost it a further import.
 	asked int
-	// orphans counts the boot disks that a lost quorum left in no config. None is ever used.
-	orphans int
 }
 
 // In the documents, ${PATH} stands for the value of a field.

@@ -105,9 +105,9 @@ func (s *site) checkImports() {
 		}
 	}
 	for c, count := range counts {
-		if m := s.member(c.name); count > 1+m.asked+m.orphans {
-			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands and %d orphans:\n%s",
-				c.source, count, m.Ref, m.asked, m.orphans, s.logOf(m))
+		if m := s.member(c.name); count > 1+m.asked {
+			s.t.Errorf("promise 4: %s was imported %d times for %s, after %d commands:\n%s",
+				c.source, count, m.Ref, m.asked, s.logOf(m))
 		}
 	}
 }

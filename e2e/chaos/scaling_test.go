@@ -82,7 +82,6 @@ func TestFleetsKeepTheirDataThroughScalingAndDrains(t *testing.T) {
 	sandboxtest.Eventually(t, "all replicas count again", func() bool { return s.offerText(all) == nil })
 	retries := s.converge()
 	t.Logf("seed %d: %s; %s; %d retries by hand", *seed, tally(done), s.watch.summary(), retries)
-	s.freeOrphans()
 	s.checkData()
 	s.checkRemains()
 	for _, m := range s.fleet {

@@ -115,22 +115,15 @@ func (w *watch) seeWrite(request pvesim.Request) {
 		vmid, _ := strconv.Atoi(id)
 		if guest, found := w.site.Cluster.Guest(vmid); found && ownMark(guest) == nil {
 			w.site.t.Errorf("promise 2: %s changes guest %d, which bears no mark", request, vmid)
-		} else if found && strings.HasSuffix(request.Path, "/status/shutdown") && !w.mayStop(guest) {
+		} else if found && strings.HasSuffix(request.Path, "/status/shutdown") && !mayStop(guest) {
 			w.site.t.Errorf("promise 3: guest %d is stopped before its new boot disk is ready:\n%s", vmid, guest.Config["description"])
 		}
 	}
 }
 
-// mayStop wants the new boot disk on its storage, and the guest's own. A running guest takes no
-// entry for one whose reassignment was cut, so then only its notes have it.
-func (w *watch) mayStop(guest pvesim.Guest) bool {
-	m := ownMark(guest)
-	op := m.Operation
-	if op == nil || op.Slot == "" {
-		return op != nil
-	}
-	isThere := slices.ContainsFunc(w.site.Cluster.Volumes(), func(v pvesim.Volume) bool { return v.VolID == op.New.Volume && v.Owner == guest.VMID })
-	return slices.Contains(slices.Collect(maps.Values(guest.Volumes)), op.New.Volume) || (isThere && slices.Contains(m.Orphans, op.New.Volume))
+func mayStop(guest pvesim.Guest) bool {
+	op := ownMark(guest).Operation
+	return op != nil && (op.Slot == "" || slices.Contains(slices.Collect(maps.Values(guest.Volumes)), op.New.Volume))
 }
 
 // absences are the reasons that say that something is gone, which in this run nothing ever is.

@@ -54,7 +54,7 @@ type Mark struct {
 	Mounts  string   `json:"mounts,omitempty"`
 	Blocked []Block  `json:"blocked,omitempty"`
 	Failure *Failure `json:"failure,omitempty"`
-	// Orphans are the boot disks that partial reassignments left in no config.
+	// Orphans are the boot disks that version 1 left in no config, after a reassignment was cut.
 	Orphans []string `json:"strays,omitempty"`
 	// Operations counts the operations begun.
 	Operations int `json:"operations,omitempty"`

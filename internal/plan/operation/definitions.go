@@ -12,7 +12,7 @@ type Definition struct{ Forward, Commit, Undo []Stage }
 // disk, and a recreation is one that has options to reset.
 var replace = Definition{
 	Forward: []Stage{
-		receiveBootDisk.OnFail(failUnstarted),
+		receiveBootDisk.OnFail(failReceipt),
 		awaitReplicas.While(isReplicated).While(mustStop),
 		beforeStop.While(isReplicated).While(mustStop).OnFail(failUnstarted),
 		updateSnippets.OnFail(failSnippets),

@@ -2,7 +2,6 @@ package operation
 
 import (
 	"cmp"
-	"maps"
 	"strings"
 	"time"
 
@@ -79,16 +78,12 @@ func (c Context) configureClone() *step.Outcome {
 			return step.Set(g, slot, guest.FirstMediumLine(slot, v), "give %s the CD drive %s", g, slot)
 		}
 	}
-	o := c.with(func(_ *mark.Mark, op *mark.Operation) { op.Cloned = false }).Record("give %s the options of a new guest", g)
-	if !o.Runs() {
-		return o
-	}
-	set := o.Step.Action.(step.Update).Set
-	maps.Copy(set, c.ImageDefaults())
+	boot := map[string]string{}
 	if d := g.Drive(c.Boot.Slot); d.IsDisk() {
-		set[d.Key], set["boot"] = d.Option.Format(d.Value.With("backup", "")), cluster.BootLine([]string{d.Key})
+		boot[d.Key], boot["boot"] = d.Option.Format(d.Value.With("backup", "")), cluster.BootLine([]string{d.Key})
 	}
-	return o
+	return c.with(func(_ *mark.Mark, op *mark.Operation) { op.Cloned = false }).
+		Record("give %s the options of a new guest", g).Setting(c.ImageDefaults()).Setting(boot)
 }
 
 func (c Context) confirmCopy() *step.Outcome {

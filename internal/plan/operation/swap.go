@@ -117,17 +117,37 @@ func (c Context) receipt(s *cluster.Guest) volume.Transfer {
 	return volume.Transfer{From: s, Source: s.Offered(), Storage: option.StorageOf(s.Offered()), To: c.Have, Key: c.Op.Inbox, Unlisted: c.Op.Unlisted}
 }
 
-// settleReceipt sees to a reassignment of the new disk that was cut. A running guest takes
-// no new unusedN, so a disk that an image can make again goes into its slot unlisted.
+// settleReceipt sees to a reassignment of the new disk that was cut.
 func (c Context) settleReceipt() *step.Outcome {
 	s := c.stagingGuest()
 	if c.Op.New.Volume != "" || s == nil || s.Node != c.Have.Node || (c.Op.Unlisted == nil && !s.Has(s.Offered())) {
 		return nil
 	}
-	if id, _ := c.receipt(s).Arrival(c.Input); id != "" && c.Have.Running && !c.Op.New.IsData() {
-		return c.with(func(m *mark.Mark, op *mark.Operation) { op.New.Volume, m.Orphans = id, append(m.Orphans, id) }).Record("record that the new boot disk is %s", id)
+	if id, _ := c.receipt(s).Arrival(c.Input); id != "" && c.Have.Running && !s.Running {
+		return offerAgain(s, id)
 	}
 	return c.receipt(s).Settle(c.Input)
+}
+
+// offerAgain lists a renamed boot disk in its staging guest, and in the same write in that guest's notes.
+func offerAgain(s *cluster.Guest, id string) *step.Outcome {
+	return step.ChangeMark(s, func(m *mark.Mark) {
+		if m.Staged != nil {
+			m.Staged = new(*m.Staged)
+			m.Staged.Volume = id
+		} else {
+			m.Previous = new(*m.Previous)
+			m.Previous.Volume = id
+		}
+	}, "list %s in %s again, since its reassignment was cut", id, s).Setting(map[string]string{s.FreeUnused(): id})
+}
+
+// failReceipt does not turn back while the new disk is between its two guests.
+func failReceipt(c Context, failed *step.Outcome) *step.Outcome {
+	if s := c.stagingGuest(); s != nil && c.receipt(s).IsRelisted() {
+		return failed
+	}
+	return failUnstarted(c, failed)
 }
 
 // isSpare reports whether a volume lies where an operation's boot disk can.
@@ -136,17 +156,13 @@ func (c Context) isSpare(volume string) bool {
 	return found && (d.Key == c.Op.Slot || (d.IsUnused() && !slices.Contains(c.Op.Unused, d.Key)))
 }
 
-func (c Context) isOrphan(id string) bool {
-	return slices.Contains(c.Next.Orphans, id) && !c.Have.Has(id)
-}
-
 // checkSlot makes sure that both boot disks are where the operation left them.
 func (c Context) checkSlot() *step.Outcome {
 	g, slot := c.Have, c.Op.Slot
 	switch in, out := c.direction(); {
 	case g.InForce(slot).Volume == in.Volume:
 		return step.Revert(g, slot).If(g.Drive(slot).Volume != in.Volume)
-	case g.InForce(slot).Volume != out.Volume || (g.Owns(in.Volume) && !c.isSpare(in.Volume) && !c.isOrphan(in.Volume)):
+	case g.InForce(slot).Volume != out.Volume || (g.Owns(in.Volume) && !c.isSpare(in.Volume)):
 		return step.Wait(status.OriginMismatch, "to leave every volume where it is: "+c.Command("abort"), "someone changed the boot disk of %s during its %s", g, c.Op.Type)
 	}
 	return nil
@@ -218,7 +234,6 @@ func (c Context) Install(m *mark.Mark, boot mark.Boot, isNew bool) {
 		m.Volumes = append(m.Volumes, mark.Volume{Name: mark.BootRecord, Slot: op.Slot, ID: boot.Volume, Boots: slices.Contains(g.BootOrder(), op.Slot)})
 		m.SortRecords()
 	}
-	m.Orphans = slices.DeleteFunc(m.Orphans, g.Has)
 	if m.Previous != nil && m.Previous.Volume == boot.Volume {
 		m.Previous = nil
 	}

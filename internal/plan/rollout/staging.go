@@ -150,7 +150,7 @@ func Tidy(d *diff.Diff) *step.Outcome {
 		case o.Runs():
 			return o.With(report.Report)
 		case o.Decides() && o.Reason != status.Paused:
-			o = o.Noting("%s is not tidied up yet: %s", s, o.Message)
+			o = o.Noting("%s is not tidied up yet: %s; %s", s, o.Message, o.Next)
 		}
 		if o != nil {
 			report = (&step.Outcome{Report: o.Report}).With(report.Report)
@@ -188,8 +188,8 @@ func tidyStaging(d *diff.Diff, s *cluster.Guest) *step.Outcome {
 			m.Previous = new(*kept)
 			m.Previous.Volume, m.Previous.Storage = id, ""
 		}, "record that %s holds %s", s, id)
-		if d := s.PreviousDrive(); record.Runs() && !d.IsUnused() && !kept.IsData() {
-			record.Step.Action.(step.Update).Set[d.Key] = d.Option.Format(d.Value.With("backup", "0"))
+		if d := s.PreviousDrive(); !d.IsUnused() && !kept.IsData() {
+			return record.Setting(map[string]string{d.Key: d.Option.Format(d.Value.With("backup", "0"))})
 		}
 		return record
 	case kept.Origin == nil:

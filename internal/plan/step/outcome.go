@@ -4,6 +4,7 @@ package step
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -246,6 +247,17 @@ func (o *Outcome) About(subject string) *Outcome {
 // Exclusive has the step wait until no other document works on something.
 func (o *Outcome) Exclusive(shared string) *Outcome {
 	return o.changeStep(func(s *Step) { s.Exclusive = shared })
+}
+
+// Setting has an Update set some more options in the same write.
+func (o *Outcome) Setting(options map[string]string) *Outcome {
+	return o.changeStep(func(s *Step) {
+		if update, ok := s.Action.(Update); ok {
+			update.Set = maps.Clone(update.Set)
+			maps.Copy(update.Set, options)
+			s.Action = update
+		}
+	})
 }
 
 // Fitting has the template of a Create fitted for a container.

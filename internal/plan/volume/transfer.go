@@ -21,6 +21,9 @@ import (
 // writes the source's config, and writes the target's. A cut after the first leaves an id
 // in the source that the next volume there would get, and one after the second leaves the
 // volume in no config. So nothing may go on, or turn back, until Settle has nothing to do.
+//
+// A running guest takes a new unusedN only by a reassignment. So a caller may list a renamed
+// volume in the source again, and make that the Source: Proxmox does not ask who owns it.
 type Transfer struct {
 	// From has the volume as Source, on Storage. It is nil once it is gone.
 	From            *cluster.Guest
@@ -39,7 +42,7 @@ func (t Transfer) Next(in *input.Input) *step.Outcome {
 	if !listed {
 		return t.Settle(in)
 	}
-	send := step.Run(step.Reassign{On: step.On{Guest: t.From}, Slot: d.Key, To: t.To, ToSlot: t.Key}, "reassign %s from %s to %s", d.Volume, t.From, t.To)
+	send := t.send(d)
 	switch {
 	case t.To.Config[t.Key] != "":
 		return nil
@@ -54,10 +57,16 @@ func (t Transfer) Next(in *input.Input) *step.Outcome {
 	return cmp.Or(t.Settle(in).If(in.Attempt(send).Failures > 0), send)
 }
 
+func (t Transfer) send(d cluster.Drive) *step.Outcome {
+	return step.Run(step.Reassign{On: step.On{Guest: t.From}, Slot: d.Key, To: t.To, ToSlot: t.Key}, "reassign %s from %s to %s", d.Volume, t.From, t.To)
+}
+
 // Settle completes a reassignment that was cut, and never begins one.
 func (t Transfer) Settle(in *input.Input) *step.Outcome {
 	id, o := t.Arrival(in)
-	switch {
+	switch d, _ := t.source(); {
+	case id == "" && o == nil && t.IsRelisted():
+		return t.send(d)
 	case id == "":
 		return o
 	case t.To.Running: // The entry would stay pending.
@@ -77,7 +86,7 @@ func (t Transfer) Arrival(in *input.Input) (string, *step.Outcome) {
 	var owned []cluster.StoredVolume
 	if listed {
 		var query *step.Outcome
-		if owned, query = in.VolumesOf(t.From, t.Storage); query != nil || cluster.HasVolume(owned, d.Volume) {
+		if owned, query = in.VolumesOf(t.owner(), t.Storage); query != nil || cluster.HasVolume(owned, d.Volume) {
 			return "", query
 		}
 	}
@@ -99,7 +108,22 @@ func (t Transfer) source() (d cluster.Drive, listed bool) {
 	if t.From != nil {
 		d, listed = t.From.Find(t.Source)
 	}
-	return d, listed && !d.IsPlaceholder() // That gets the id which a volume has just left.
+	// A placeholder, or a volume that someone gives the target, gets the id which a volume has just left.
+	return d, listed && !d.IsPlaceholder() && (t.owner() != t.To || !t.To.Has(t.Source))
+}
+
+func (t Transfer) owner() *cluster.Guest {
+	if vmid, _ := option.OwnerOf(t.Source); vmid == t.To.VMID {
+		return t.To
+	}
+	return t.From
+}
+
+// IsRelisted reports whether the source lists a volume that a cut has left with the target's name.
+// Neither guest's destroy would free that, so it must arrive.
+func (t Transfer) IsRelisted() bool {
+	_, listed := t.source()
+	return listed && t.owner() == t.To && t.To.Config[t.Key] == ""
 }
 
 // dropStale deletes the entry of a volume that has been renamed. Overwriting it would

@@ -10,7 +10,9 @@ import (
 
 	"pve-operator/api"
 	"pve-operator/api/status"
+	"pve-operator/internal/mark"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
 )
 
 func TestNoVolumeIsMadeOnANodeThatHasLostItsQuorum(t *testing.T) {
@@ -71,9 +73,9 @@ func TestANewBootDiskThatACutLeftInNoConfigIsToldFromWhatTheGuestOwnedBefore(t *
 func TestEachOfSeveralOrphanedBootDisksIsNamedUntilItIsGone(t *testing.T) {
 	run(t, func(f *fleet) {
 		f.start(osImage("")+vm("a"), "vm a")
-		f.orphanNext("vm a", 2)
-		f.orphanNext("vm a", 3)
-		f.rolledOut(f.publish(4))
+		f.leaveOrphan("vm a", 2)
+		f.leaveOrphan("vm a", 3)
+		f.rolledOut(f.publish(2))
 		orphans := f.Orphans()
 		if len(orphans) != 2 {
 			t.Fatalf("the orphans are %v, want two", orphans)
@@ -91,11 +93,88 @@ func TestEachOfSeveralOrphanedBootDisksIsNamedUntilItIsGone(t *testing.T) {
 	})
 }
 
-// orphanNext aborts the rebuild to a version, whose boot disk is in no config just then.
-func (f *fleet) orphanNext(ref string, version int) {
+// leaveOrphan gives guest 100 a boot disk in no config, and names it in its notes as version 1 did.
+func (f *fleet) leaveOrphan(ref string, number int) {
 	f.T.Helper()
-	f.loseQuorumAt(1, false, func() { f.publish(version) }, func() { f.do(api.VerbAbort, ref) })
-	f.want(ref, status.Aborted, "pvesm free")
+	name := fmt.Sprintf("vm-100-disk-%d.raw", number)
+	f.AsRoot("POST", "/nodes/pve1/storage/data/content", "vmid", "100", "filename", name, "size", "1G")
+	notes, m, err := mark.Split(f.Guest(ref).Config["description"])
+	f.Must(err)
+	m.Orphans = append(m.Orphans, "data:100/"+name)
+	f.Must(f.Sim.Edit(100, map[string]string{"description": mark.Join(notes, m)}))
+	f.Until("the orphan is named", func() bool { return strings.Contains(strings.Join(f.Status(ref).Notes, ""), name) })
+}
+
+func TestAGuestServesUntilItsConfigHasTheDiskOfACutReassignment(t *testing.T) {
+	for _, sourceToo := range []bool{false, true} {
+		t.Run(fmt.Sprint("both configs ", sourceToo), func(t *testing.T) {
+			eachOf(t, shapesInPlace(nil), func(f *fleet, s shape) {
+				const cuts = 3
+				var seen atomic.Int32
+				receives, stops := pvesim.Matching(`^POST .*/9\d+/move_(disk|volume)`), pvesim.Matching("status/shutdown")
+				f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+					if g, _ := f.Sim.Guest(100); stops(request) && g.Volumes["unused255"] == "" {
+						f.T.Errorf("it is stopped with only %v", g.Volumes)
+					}
+					if !receives(request) || request.User != rig.Token || seen.Add(1) > cuts {
+						return next()
+					}
+					f.breakReassignment(request, sourceToo)
+					return pvesim.Failure(500, "cluster not ready - no quorum?")
+				})
+				f.rolledOut(f.publish(2))
+				f.wantServing(2, s.ref)
+				if f.wantTidy(1); len(f.Sim.Imports()) != 2 {
+					f.T.Errorf("the imports are %v, want one of each version", f.Sim.Imports())
+				}
+			})
+		})
+	}
+}
+
+func TestARebuildDoesNotTurnBackWhileItsDiskIsBetweenTwoGuests(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		f.breakReassignments(1)
+		var refused atomic.Int32
+		again := func(request pvesim.Request) bool { return strings.HasPrefix(request.Params.Get("disk"), "unused") }
+		mend := f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if !again(request) {
+				return next()
+			}
+			refused.Add(1)
+			return pvesim.Failure(500, "input/output error")
+		})
+		digest := f.publish(2)
+		f.Until("it has tried more often than other steps are", func() bool { return refused.Load() > 4 })
+		f.wantServing(1, "vm a")
+		mend()
+		f.rolledOut(digest)
+		f.wantServing(2, "vm a")
+		f.wantTidy(1)
+	})
+}
+
+func TestTheLockOfAStagingGuestsCutMigrationHoldsNothingUpAndIsNamed(t *testing.T) {
+	runWith(t, nodes(3), func(f *fleet) {
+		const ref = "container a"
+		f.useTemplates()
+		f.start(osImage("")+container("a"), ref)
+		f.rolledOut(f.publish(2))
+		f.Sim.SetTaskTime("vzmigrate", 10*time.Second)
+		f.Apply(container("a", "node: pve2", "restart: auto"))
+		f.Until("the previous disk is on its way", func() bool { return f.helpers()[0].Config["lock"] == "migrate" })
+		f.Sim.IsolateNode("pve1")
+		time.Sleep(20 * time.Second)
+		f.Sim.ReturnNode("pve1")
+
+		f.rolledOut(f.publish(3))
+		f.wantServing(3, ref)
+		f.want(ref, status.Converged, "run on pve1: pct unlock 950000")
+		f.Must(f.Sim.SetLock(950000, ""))
+		f.Until("it is destroyed", func() bool { return len(f.helpers()) == 1 })
+		f.wantTidy(1)
+	})
 }
 
 // breakReassignment renames the volume of a request, and leaves the target's config as it was.
@@ -165,10 +244,10 @@ func (f *fleet) abortAfterBrokenReassignment(s shape, n int, sourceToo bool) {
 	})
 	f.Restart()
 
-	ended := f.want(s.ref, status.Aborted)
+	f.want(s.ref, status.Aborted)
 	f.wantServing(1, s.ref)
-	for _, orphan := range f.Orphans() {
-		f.wantWords(ended, "pvesm free "+orphan.VolID)
+	if orphans := f.Orphans(); len(orphans) > 0 {
+		f.T.Errorf("no guest names %v", orphans)
 	}
 }
 

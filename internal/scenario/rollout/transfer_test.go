@@ -157,10 +157,8 @@ func TestDataThatGetsTheIDOfAFreedOrphanIsNoOrphan(t *testing.T) {
 				f.useTemplates()
 				f.start(osImage("")+container("a"), ref)
 				f.rolledOut(f.publish(2)) // The lowest id is free now.
-				f.orphanNext(ref, 3)
-				f.do(api.VerbRetry, ref)
-				f.want(ref, status.Converged)
-				f.Settle()
+				f.leaveOrphan(ref, 0)
+				f.rolledOut(f.publish(3))
 				f.AsRoot("DELETE", "/nodes/pve1/storage/data/content/"+f.Orphans()[0].VolID)
 
 				f.Apply(container("a", privileged))
@@ -196,8 +194,6 @@ func TestAnOriginalRootThatABrokenRollbackLeftIsNoOrphan(t *testing.T) {
 
 		f.breakReassignments(1)
 		f.do(api.VerbRollback, ref)
-		f.want(ref, status.VolumeMissing, "shut it down")
-		f.AsRoot("POST", "/nodes/pve1/lxc/100/status/shutdown")
 		f.Until("the original is back", func() bool { return f.Marker(ref, "rootfs") == "original" && f.Guest(ref).Running })
 	})
 }
