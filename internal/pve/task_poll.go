@@ -76,9 +76,12 @@ func (c *Client) exitStatus(ctx context.Context, task Task) (exit string, err er
 func (c *Client) poll(ctx context.Context, r request, earliest time.Duration, done func() (bool, error)) error {
 	started := time.Now()
 	answered := started
-	for {
+	for pause := min(earliest, earlyPause, c.waits.PollMax); ; {
+		if pause > 0 && !clock.Sleep(ctx, pause) {
+			return r.interrupted(ctx, true)
+		}
 		finished, err := done()
-		pause := c.waits.pollPause(time.Since(started), earliest)
+		pause = c.waits.pollPause(time.Since(started), earliest)
 		switch kind := KindOf(err); {
 		case err == nil && finished:
 			return nil
@@ -88,9 +91,6 @@ func (c *Client) poll(ctx context.Context, r request, earliest time.Duration, do
 			return err
 		default:
 			pause = c.waits.Pause
-		}
-		if !clock.Sleep(ctx, pause) {
-			return r.interrupted(ctx, true)
 		}
 	}
 }

@@ -43,7 +43,7 @@ func TestPollsAreSpentWhereATaskIsLikelyToEnd(t *testing.T) {
 			mostLate  time.Duration
 		}{
 			{"the first of its type", 1, usual, 82, prompt},
-			{"more of the same", 20, usual, 10, prompt},
+			{"more of the same", 20, usual, 9, prompt},
 			{"a slower one", 1, usual + 400*time.Millisecond, 26, prompt},
 			{"quicker than all before", 1, quick, 3, early},
 			{"another quick one", 1, quick, 5, prompt},

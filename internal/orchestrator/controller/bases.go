@@ -68,7 +68,7 @@ func (c *Controller) freeBase(ctx context.Context, b *cluster.Guest, w *work) {
 	if !c.exclusive.Take(ref, pace.Place{Node: base.KeyOf(b).String()}) {
 		return
 	}
-	w.stale = append(w.stale, observer.AddressOf(b))
+	w.reread(observer.Whole, observer.AddressOf(b))
 	p := c.newPass(&state.Resource{Ref: ref}, w, func(in input.Input) plan.Plan {
 		return c.planWith(in, func(in input.Input) plan.Plan { return plan.FreeBase(in, b.VMID) })
 	})

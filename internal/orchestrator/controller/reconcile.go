@@ -3,12 +3,10 @@ package controller
 import (
 	"context"
 	"maps"
-	"slices"
 	"time"
 
 	"pve-operator/api"
 	"pve-operator/api/status"
-	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/orchestrator/pace"
@@ -26,8 +24,8 @@ type work struct {
 	attempts map[step.ID]input.Attempt
 	resets   int
 	reserved input.Reservation
-	// stale are the guests that a write touched, and that have not been read since.
-	stale []pve.Address
+	// stale is what must be read before the next plan.
+	stale []observer.Read
 	// unsettled may have a task of ours running, after a reply was lost.
 	unsettled []pve.Address
 	// pollAt is when to read the guest although no event came.
@@ -67,8 +65,10 @@ type pass struct {
 	compute func(input.Input) plan.Plan
 
 	answers input.Answers
-	// fresh holds the guests that have been read since the last step.
-	fresh map[int]bool
+	// fresh holds what has been read of each guest since the last step.
+	fresh map[int]observer.Parts
+	// recent holds the guests that have been read whole, with only quick steps since.
+	recent map[int]bool
 	// taken counts each step, to notice one that has no effect.
 	taken   map[step.ID]int
 	version state.Version
@@ -86,17 +86,21 @@ func (c *Controller) reconcile(ctx context.Context, ref spec.Ref) {
 	p := c.newPass(r, c.workOf(r), c.Plan)
 	p.drifted = c.state.Status(ref).Reason == status.Converged
 	if at := p.work.pollAt; !at.IsZero() && !time.Now().Before(at) {
-		p.work.stale, p.work.pollAt = append(p.work.stale, p.related()...), time.Time{}
+		p.work.pollAt = time.Time{}
+		p.work.reread(observer.Whole, p.related()...)
 	}
 	p.forgoSilent()
-	p.work.stale = append(p.work.stale, p.unread()...)
+	p.work.reread(observer.Whole, p.unread()...)
 	for more := true; more && ctx.Err() == nil; {
 		more = p.advance(ctx)
 	}
 }
 
 func (c *Controller) newPass(r *state.Resource, w *work, compute func(input.Input) plan.Plan) *pass {
-	return &pass{Controller: c, Resource: r, compute: compute, fresh: map[int]bool{}, taken: map[step.ID]int{}, work: w, answers: input.Answers{Reserved: w.reserved}}
+	return &pass{
+		Controller: c, Resource: r, work: w, compute: compute, answers: input.Answers{Reserved: w.reserved},
+		fresh: map[int]observer.Parts{}, recent: map[int]bool{}, taken: map[step.ID]int{},
+	}
 }
 
 // advance plans and takes one step. It reports whether to go on.
@@ -138,82 +142,6 @@ func (p *pass) next() plan.Plan {
 	}
 	in.Answers, in.Attempts = p.answers, p.work.attempts
 	return p.compute(in)
-}
-
-// catchUp learns what the last write did.
-func (p *pass) catchUp(ctx context.Context) error {
-	for len(p.work.unsettled) > 0 {
-		if err := p.executor.Settle(ctx, p.work.unsettled[0]); err != nil {
-			return err
-		}
-		p.work.unsettled = p.work.unsettled[1:]
-	}
-	if err := p.observer.RefreshAll(ctx, p.work.stale); err != nil {
-		return err
-	}
-	for _, at := range p.work.stale {
-		p.fresh[at.VMID] = true
-	}
-	p.work.stale = nil
-	return nil
-}
-
-// related returns the guests that the document has, or is about to have.
-func (p *pass) related() []pve.Address {
-	var guests []pve.Address
-	for _, g := range p.observer.Marked(p.Ref) {
-		guests = append(guests, observer.AddressOf(g))
-	}
-	if vmid := p.state.Recall(p.Ref).VMID; vmid != 0 && !slices.ContainsFunc(guests, func(at pve.Address) bool { return at.VMID == vmid }) {
-		guests = append(guests, pve.Address{VMID: vmid})
-	}
-	return guests
-}
-
-// prepare reads the guests that a step depends on. It reports whether they were
-// all fresh, and so whether the step still stands.
-func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
-	var guests []*cluster.Guest
-	node, creates := "", false
-	switch action := next.Step.Action.(type) {
-	case step.Query, step.TakePermit:
-		return true, nil
-	case step.Reserve:
-		node, creates = action.Node, true
-	case step.Create:
-		node, creates = action.Guest.Node, true
-	case step.Clone:
-		node, creates = action.Source.Node, true
-	case step.Destroy:
-		node, guests = action.Guest.Node, p.observer.Marked(p.Ref)
-	case step.Write:
-		guests = action.Touches()
-		node = guests[0].Node
-	}
-	if next.Guest != nil {
-		guests = append(guests, next.Guest)
-	}
-
-	vmids := []int{next.State.VMID}
-	for _, g := range guests {
-		if vmids = append(vmids, g.VMID); !p.fresh[g.VMID] && !slices.Contains(p.work.stale, observer.AddressOf(g)) {
-			p.work.stale = append(p.work.stale, observer.AddressOf(g))
-		}
-	}
-	if node == "" {
-		return len(p.work.stale) == 0, nil
-	}
-	defer p.queue.aside()()
-	waited, err := p.executor.AwaitInherited(ctx, node, vmids, creates, func(task pve.Task) {
-		shown := next
-		shown.Message = "waiting for a task that an earlier orchestrator began on " + task.Node
-		p.show(shown, &api.StepStatus{Summary: "await the task " + task.Type, Since: task.Started, Task: string(task.UPID)})
-	})
-	if waited && err == nil {
-		p.answers = input.Answers{}
-		err = p.observer.CatchUp(ctx)
-	}
-	return !waited && len(p.work.stale) == 0, err
 }
 
 // admit gets a slow step its slot. Without one the document rests until it is woken.

@@ -54,7 +54,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	}
 	if _, reserves := s.Action.(step.Reserve); !reserves {
 		p.slots.Release(p.Ref)
-		clear(p.fresh)
+		p.outdateReads(s.Action, err)
 	}
 	p.metrics.Step(s.Action.Name(), resultOf(err), time.Since(began))
 	if err != nil {
@@ -161,9 +161,7 @@ func (p *pass) write(ctx context.Context, next plan.Plan, write step.Write, prog
 	if err != nil || p.warned {
 		p.findLeaks(ctx, write, err)
 	}
-	for _, g := range guests {
-		p.work.stale = append(p.work.stale, observer.AddressOf(g))
-	}
+	p.rereadAfter(next, write, err)
 	if err != nil && pve.MayHaveActed(err) {
 		p.work.unsettled = append(p.work.unsettled, observer.AddressOf(guests[0]))
 		if clone, ok := write.(step.Clone); ok {
@@ -214,7 +212,7 @@ func (p *pass) checkHealth(ctx context.Context, check step.CheckHealth) error {
 		Life: check.Life, Mounts: check.Mounts, HasAgent: check.Guest.HasAgent(),
 		Health: check.Want.Health, Timeout: check.Want.HealthTimeout(), StayUp: p.cfg.StayUp, Probe: p.cfg.Timing.Probe,
 	})
-	p.work.stale = append(p.work.stale, observer.AddressOf(check.Guest))
+	p.work.reread(observer.Whole, observer.AddressOf(check.Guest))
 	if ctx.Err() != nil {
 		return context.Canceled
 	}

@@ -3,6 +3,7 @@ package controller
 import (
 	"slices"
 
+	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/pve"
 	"pve-operator/internal/spec"
 )
@@ -30,7 +31,7 @@ func (p *pass) unread() []pve.Address {
 		isStaging := at.VMID >= p.cfg.StagingVMIDs && at.VMID < p.cfg.StagingVMIDs+p.cfg.RangeSize
 		_, isOurs := p.state.Claimant(at.VMID)
 		matters := (isStaging && slices.Contains(nodes, at.Node)) || (isOurs && sharesDisks)
-		return !matters || slices.Contains(p.work.stale, at)
+		return !matters
 	})
 }
 
@@ -41,7 +42,7 @@ func (p *pass) forgoSilent() {
 		return
 	}
 	unread, online := p.observer.Unread(), p.observer.UnreadOnline()
-	p.work.stale = slices.DeleteFunc(p.work.stale, func(at pve.Address) bool {
-		return at.Node != "" && slices.Contains(unread, at.VMID) && !slices.Contains(online, at)
+	p.work.stale = slices.DeleteFunc(p.work.stale, func(r observer.Read) bool {
+		return r.At.Node != "" && slices.Contains(unread, r.At.VMID) && !slices.Contains(online, r.At)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
+	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/orchestrator/state"
 	"pve-operator/internal/plan"
 	"pve-operator/internal/plan/input"
@@ -22,7 +23,7 @@ func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string
 	}
 	defer release()
 
-	p := c.newPass(&state.Resource{Ref: ref}, &work{stale: []pve.Address{{VMID: g.VMID}}}, func(in input.Input) plan.Plan {
+	p := c.newPass(&state.Resource{Ref: ref}, &work{stale: observer.Wholes(pve.Address{VMID: g.VMID})}, func(in input.Input) plan.Plan {
 		return c.planWith(in, func(in input.Input) plan.Plan { return plan.Free(in, g.VMID, id) })
 	})
 	return p.free(ctx, beforeWrite)

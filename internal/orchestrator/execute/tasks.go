@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"pve-operator/internal/orchestrator/latch"
+	"pve-operator/internal/orchestrator/observer"
 	"pve-operator/internal/pve"
 )
 
@@ -99,5 +100,5 @@ func (e *Executor) awaitTask(ctx context.Context, task pve.Task) error {
 	for i, vmid := range task.VMIDs {
 		guests[i].VMID = vmid
 	}
-	return e.Observer.RefreshAll(ctx, guests)
+	return e.Observer.Refresh(ctx, observer.Wholes(guests...))
 }

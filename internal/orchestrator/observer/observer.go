@@ -96,21 +96,28 @@ func AddressOf(g *cluster.Guest) pve.Address {
 }
 
 // update stores a guest that has just been read, with what the lists say of it.
-func (o *Observer) update(at pve.Address, g *cluster.Guest, knowsPower bool, began time.Time) {
+func (o *Observer) update(at pve.Address, g *cluster.Guest, read Parts, began time.Time) {
 	o.mu.Lock()
 	e := o.guests[at.VMID]
 	if e == nil {
 		e = &entry{}
 		o.guests[at.VMID] = e
 	}
-	e.at, e.readAt, g.Pool = at, began, e.pool
-	if !knowsPower && e.guest == nil {
+	e.at, g.Pool = at, e.pool
+	if read&ConfigPart != 0 {
+		e.readAt = began
+		o.shapes.share(g.Mark)
+	}
+	switch {
+	case read&PowerPart != 0:
+	case e.guest == nil:
 		g.Running = isRunning(e.power)
+	default:
+		g.HA = e.guest.HA
 	}
 	if ha, ok := o.ha[at.VMID]; ok {
 		g.HA = &ha
 	}
-	o.shapes.share(g.Mark)
 	before := o.put(e, g)
 	o.mu.Unlock()
 	o.tell(before, g)

@@ -185,7 +185,7 @@ func TestUnknownIsNotAbsent(t *testing.T) {
 				hide(s)
 				s.Changed("pve2", []int{ours}, true)
 				time.Sleep(3 * poll)
-				if s.Refresh(s.Context(), pve.Address{VMID: ours}) == nil {
+				if s.Refresh(s.Context(), observer.Wholes(pve.Address{VMID: ours})) == nil {
 					s.Error("an old picture passed for a fresh one")
 				}
 				s.want("marked", s.Marked(web), "[VM 100]")
@@ -218,7 +218,7 @@ func TestAReadFollowsAGuestThatMovedSinceTheList(t *testing.T) {
 	run(t, func(s *scene) {
 		s.start()
 		s.must(s.sim.Migrate(ours, "pve3"))
-		s.must(s.Refresh(s.Context(), pve.Address{VMID: ours}))
+		s.must(s.Refresh(s.Context(), observer.Wholes(pve.Address{VMID: ours})))
 		s.want("node", s.Guest(ours).Node, "pve3")
 	})
 }

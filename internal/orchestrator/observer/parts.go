@@ -87,22 +87,22 @@ func (k *keyedMutex) lock(key int) (unlock func()) {
 	}
 }
 
-// backlog holds the guests to read, each with whether to ask for its power too.
+// backlog holds the guests to read, and what of each.
 type backlog struct {
 	draining latch.Mutex
 	notifier latch.Notifier
 
 	mu     sync.Mutex
-	due    map[int]bool
+	due    map[int]Parts
 	survey bool
 }
 
-func newBacklog() *backlog { return &backlog{notifier: latch.NewNotifier(), due: map[int]bool{}} }
+func newBacklog() *backlog { return &backlog{notifier: latch.NewNotifier(), due: map[int]Parts{}} }
 
-func (b *backlog) add(vmid int, withPower bool) {
+func (b *backlog) add(vmid int, parts Parts) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.due[vmid] = b.due[vmid] || withPower
+	b.due[vmid] |= parts
 	b.notifier.Notify()
 }
 
@@ -122,11 +122,11 @@ func (b *backlog) await(ctx context.Context) bool {
 	}
 }
 
-func (b *backlog) take() map[int]bool {
+func (b *backlog) take() map[int]Parts {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	due := b.due
-	b.due = map[int]bool{}
+	b.due = map[int]Parts{}
 	return due
 }
 

@@ -1,8 +1,8 @@
 package observer
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -10,11 +10,40 @@ import (
 	"pve-operator/internal/pve"
 )
 
-// Refresh reads a guest now, with its power state and HA resource. at is where
-// to look for one that has not been listed yet.
-func (o *Observer) Refresh(ctx context.Context, at pve.Address) error { return o.read(ctx, at, true) }
+// Parts are what is read of a guest. Each costs one request.
+type Parts uint8
 
-func (o *Observer) read(ctx context.Context, at pve.Address, withPower bool) error {
+// The parts.
+const (
+	ConfigPart Parts = 1 << iota
+	// PowerPart comes with the guest's HA resource.
+	PowerPart
+	Whole = ConfigPart | PowerPart
+)
+
+// Read names some parts of a guest. At is where to look for one that has not been listed yet.
+type Read struct {
+	At    pve.Address
+	Parts Parts
+}
+
+// Wholes returns a Read of all of each guest.
+func Wholes(guests ...pve.Address) []Read {
+	reads := make([]Read, len(guests))
+	for i, at := range guests {
+		reads[i] = Read{at, Whole}
+	}
+	return reads
+}
+
+// Refresh reads guests now, side by side, and returns the first error.
+func (o *Observer) Refresh(ctx context.Context, reads []Read) error {
+	errs := make([]error, len(reads))
+	each(reads, func(i int, r Read) { errs[i] = o.read(ctx, r.At, r.Parts) })
+	return cmp.Or(errs...)
+}
+
+func (o *Observer) read(ctx context.Context, at pve.Address, parts Parts) error {
 	defer o.reading.lock(at.VMID)()
 	for moved := false; ; moved = true {
 		o.mu.RLock()
@@ -25,7 +54,7 @@ func (o *Observer) read(ctx context.Context, at pve.Address, withPower bool) err
 
 		err := error(&pve.Error{Kind: pve.NotFound, Op: "read " + at.String(), Message: "the token cannot see it"})
 		if at.Node != "" {
-			err = o.readAt(ctx, at, withPower)
+			err = o.readAt(ctx, at, parts)
 		}
 		if kind := pve.KindOf(err); kind != pve.NotFound && kind != pve.Forbidden {
 			return err
@@ -79,7 +108,7 @@ func (o *Observer) keepUnread(vmid int, err error) error {
 	return err
 }
 
-func (o *Observer) readAt(ctx context.Context, at pve.Address, withPower bool) error {
+func (o *Observer) readAt(ctx context.Context, at pve.Address, parts Parts) error {
 	began := time.Now()
 	o.mu.RLock()
 	var before *cluster.Guest
@@ -88,51 +117,66 @@ func (o *Observer) readAt(ctx context.Context, at pve.Address, withPower bool) e
 	}
 	_, inHA := o.ha[at.VMID]
 	o.mu.RUnlock()
+	if before == nil || AddressOf(before) != at || before.Forbidden {
+		parts |= ConfigPart
+	}
 
 	// The two requests run side by side, since a guest may be down meanwhile.
 	var power pve.Status
-	var powerErr error
+	var g *cluster.Guest
+	var powerErr, configErr error
 	var wg sync.WaitGroup
-	if withPower {
+	if parts&PowerPart != 0 {
 		wg.Go(func() { power, powerErr = o.cfg.Client.Status(ctx, at) })
 	}
-	config, err := o.cfg.Client.Config(ctx, at)
-	wg.Wait()
-	if err == nil {
-		err = powerErr
+	if parts&ConfigPart != 0 {
+		g, configErr = o.readConfig(ctx, at)
+	} else {
+		g = new(*before)
 	}
-	o.hear(at.Node, err)
-	if err != nil {
+	wg.Wait()
+	err := cmp.Or(configErr, powerErr)
+	if o.hear(at.Node, err); err != nil {
 		return err
 	}
-	if withPower && (inHA || power.HAManaged) {
+	if parts&PowerPart != 0 && (inHA || power.HAManaged) {
 		if err := o.ReadHA(ctx); err != nil {
 			return err
 		}
 	}
+	if before != nil {
+		g.Running, g.Started = before.Running, before.Started
+	}
+	if parts&PowerPart != 0 {
+		setPower(g, power, began)
+	}
+	o.update(at, g, parts, began)
+	return nil
+}
 
+func (o *Observer) readConfig(ctx context.Context, at pve.Address) (*cluster.Guest, error) {
+	config, err := o.cfg.Client.Config(ctx, at)
+	if err != nil {
+		return nil, err
+	}
 	g := &cluster.Guest{VMID: at.VMID, Node: at.Node, Type: at.Type, Config: compact(config.Current), Deleted: config.Deleted, Digest: config.Digest}
 	if len(config.Pending) > 0 {
 		g.Pending = config.Pending
 	}
 	g.ReadNotes(o.cfg.Installation)
-	if before != nil {
-		g.Running, g.Started = before.Running, before.Started
+	return g, nil
+}
+
+func setPower(g *cluster.Guest, power pve.Status, asked time.Time) {
+	switch started := asked.Add(-power.Uptime - time.Second); {
+	case !power.Running:
+		g.Started = time.Time{}
+	case !g.Running || started.Sub(g.Started).Abs() >= 3*time.Second: // Uptime comes in whole seconds.
+		g.Started = started
 	}
-	if withPower {
-		g.Running, g.Started = power.Running, time.Time{}
-		if power.Running {
-			g.Started = began.Add(-power.Uptime - time.Second)
-			if before != nil && before.Running && g.Started.Sub(before.Started).Abs() < 3*time.Second {
-				g.Started = before.Started // Uptime comes in whole seconds.
-			}
-		}
-		if power.HAManaged {
-			g.HA = &cluster.HA{State: string(pve.HAStarted)} // Unless the token may read better.
-		}
+	if g.Running, g.HA = power.Running, nil; power.HAManaged {
+		g.HA = &cluster.HA{State: string(pve.HAStarted)} // Unless the token may read better.
 	}
-	o.update(at, g, withPower, began)
-	return nil
 }
 
 func (o *Observer) hear(node string, err error) {
@@ -145,17 +189,4 @@ func (o *Observer) hear(node string, err error) {
 	if err == nil {
 		o.failures = 0
 	}
-}
-
-// RefreshAll reads guests side by side, and returns the first error.
-func (o *Observer) RefreshAll(ctx context.Context, guests []pve.Address) error {
-	if len(guests) == 1 {
-		return o.Refresh(ctx, guests[0])
-	}
-	errs := make([]error, len(guests))
-	each(guests, func(i int, at pve.Address) { errs[i] = o.Refresh(ctx, at) })
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return errs[i]
-	}
-	return nil
 }

@@ -77,7 +77,7 @@ func (o *Observer) Changed(node string, vmids []int, all bool) {
 	defer o.mu.RUnlock()
 	for _, vmid := range vmids {
 		if o.guests[vmid] != nil {
-			o.backlog.add(vmid, false)
+			o.backlog.add(vmid, ConfigPart)
 		} else {
 			o.backlog.askSurvey()
 		}
@@ -87,7 +87,7 @@ func (o *Observer) Changed(node string, vmids []int, all bool) {
 	}
 	for vmid, e := range o.guests {
 		if e.at.Node == node {
-			o.backlog.add(vmid, false)
+			o.backlog.add(vmid, ConfigPart)
 		}
 	}
 }
@@ -130,7 +130,7 @@ func (o *Observer) sweep() {
 		}
 	}
 	if oldest != nil && time.Since(oldest.readAt) > o.cfg.Poll {
-		o.backlog.add(oldest.at.VMID, false)
+		o.backlog.add(oldest.at.VMID, ConfigPart)
 	}
 }
 
@@ -144,7 +144,7 @@ func (o *Observer) poll() {
 	defer o.mu.RUnlock()
 	for vmid, e := range o.guests {
 		if unwatched[e.at.Node] && o.nodes[e.at.Node] && e.guest != nil && e.guest.Mark != nil && time.Since(e.readAt) > o.cfg.Poll {
-			o.backlog.add(vmid, false)
+			o.backlog.add(vmid, ConfigPart)
 		}
 	}
 }
@@ -211,10 +211,10 @@ func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*
 		powerDiffers := g != nil && row.Status != pve.PowerUnknown && g.Running != isRunning(row.Status)
 		switch {
 		case !o.nodes[row.Node]:
-		case powerDiffers && g.Mark != nil && (wasPower != row.Status || time.Since(e.readAt) > o.cfg.Survey):
-			o.backlog.add(row.VMID, true)
+		case powerDiffers && g.Mark != nil && (wasPower != row.Status || time.Since(e.readAt) > o.cfg.Survey), moved && isOurGuest(g):
+			o.backlog.add(row.VMID, Whole)
 		case g == nil || moved || e.readAt.IsZero() || (row.Lock != g.Config["lock"] && e.readAt.Before(began)):
-			o.backlog.add(row.VMID, moved && isOurGuest(g))
+			o.backlog.add(row.VMID, ConfigPart)
 		}
 		if g != nil && (g.Pool != row.Pool || (powerDiffers && g.Mark == nil)) {
 			fresh := *g
@@ -229,7 +229,7 @@ func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*
 	for vmid, e := range o.guests {
 		if !listed[vmid] && e.readAt.Before(began) && e.told.Before(began) && time.Since(e.unlisted) > o.cfg.Poll {
 			e.unlisted = began
-			o.backlog.add(vmid, false)
+			o.backlog.add(vmid, ConfigPart)
 		}
 	}
 	return changed

@@ -180,6 +180,6 @@ func (s *Server) lookAfresh(ctx context.Context, vmids []int) error {
 			}
 		}
 	})
-	_ = s.observer.RefreshAll(ctx, guests)
+	_ = s.observer.Refresh(ctx, observer.Wholes(guests...))
 	return nil
 }

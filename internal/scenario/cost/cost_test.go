@@ -5,6 +5,7 @@ package cost_test
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -125,6 +126,38 @@ func TestARolloutKeepsCloseToItsBoundAndEachGuestToABareRestart(t *testing.T) {
 			if took := up.Sub(began); took > bound*115/100 {
 				r.T.Errorf("%s was back after %s, and the bound is %s", guest.Name, took, bound)
 			}
+		}
+	})
+}
+
+func TestAReplaceReadsBeforeEachChangeAndLittleElse(t *testing.T) {
+	run(t, func(r *rig.Rig) {
+		r.Converge(fleet(1, 1))
+		replace := func(version int) {
+			r.AddImage("pve1", fmt.Sprintf("os-%d.raw", version), fmt.Sprint("version ", version))
+			r.Settle()
+		}
+		replace(2) // The next one has a previous disk to free.
+		time.Sleep(time.Minute)
+		requests := requestsDuring(r, func() { replace(3) })
+
+		guestPath := regexp.MustCompile(`^/nodes/pve1/qemu/\d+`)
+		read, changes := map[string]bool{}, 0
+		for _, request := range requests {
+			if !request.IsWrite() || strings.HasSuffix(request.Path, "/agent/ping") {
+				read[request.Path] = true
+				continue
+			}
+			if guest := guestPath.FindString(request.Path); guest != "" && !request.Params.Has("description") {
+				if changes++; !read[guest+"/pending"] || !read[guest+"/status/current"] {
+					r.T.Errorf("since the write before %s, it has read only %v", request, read)
+				}
+			}
+			clear(read)
+		}
+		const reassignments, shutdownSwapAndStart, destroy, most = 2, 3, 1, 85
+		if changes != reassignments+shutdownSwapAndStart+destroy || len(requests) > most {
+			r.T.Errorf("it made %d changes in %d requests, want at most %d: %v", changes, len(requests), most, requests)
 		}
 	})
 }
