@@ -3,9 +3,7 @@ package diff
 import (
 	"slices"
 
-	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
-	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve/option"
 )
 
@@ -24,20 +22,6 @@ func (p *builder) queueBootOrder(text string) {
 	if !slices.ContainsFunc(cluster.BootDevices(cluster.ReadOption(option.VM, "boot", text)), func(key string) bool { return p.Have.Coming(key) == nil }) {
 		p.queueAlone(rankBoot, "boot", text)
 	}
-}
-
-// bootsFromNothing refuses an order with a device that the guest will not have.
-// An order that is there already may name one, as Proxmox leaves some behind.
-func (p *Diff) bootsFromNothing() *step.Outcome {
-	for _, key := range cluster.BootDevices(p.Want.Settings["boot"]) {
-		g := p.Have
-		stays := g != nil && !g.Mark.Managed.Has(key) &&
-			(g.Coming(key) != nil || slices.Equal(g.BootOrder(), cluster.BootDevices(p.Want.Settings["boot"])))
-		if !p.Names(key) && !stays {
-			return step.Refuse("config.boot", status.Unsupported, "add that device, or take it out of the order", "the boot order has %s, and the guest will not", key)
-		}
-	}
-	return nil
 }
 
 // followBootOrder accounts for what Proxmox does to an order that the document

@@ -8,6 +8,7 @@ import (
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -55,13 +56,13 @@ func (p *builder) compareDisk(slot string, v spec.Volume) {
 		return
 	}
 
-	p.change(slot, "", describeVolume(v), p.cost(p.Option(slot).Effect(nil, options.With("file", name), g.Config)), "")
+	p.change(slot, "", ShowVolume(v), p.cost(p.Option(slot).Effect(nil, options.With("file", name), g.Config)), "")
 	if obstacle := cmp.Or(outOfReach, volume.DiskUnavailable(&p.Context, name, id), p.Unusable(g.Type, g.Node, option.StorageOf(id), 0)); obstacle != nil {
 		p.hold(obstacle)
 		return
 	}
 	if d, found := g.Find(id); found && !d.IsUnused() {
-		p.block(p.occupied(d.Key))
+		p.block(preflight.Occupied(&p.Context, d.Key))
 		return
 	}
 	// The record is a claim: it is in the notes before the Disk is attached, so
@@ -116,17 +117,17 @@ func (p *builder) compareExisting(slot string, v spec.Volume) {
 	value := v.Options.With(o.VolumeKey(), v.ID)
 	effect := o.Effect(nil, value, g.Config)
 	p.change(slot, "", v.ID, p.cost(effect), "an existing volume")
-	beyondUs, write := p.beyondUs(slot, nil, value, effect), step.Run(slowly(step.Setting(g, slot, o.Format(value))), "attach %s to %s of %s", v.ID, slot, g)
+	notInPlace, write := preflight.NotInPlace(&p.Context, slot, nil, value, effect), step.Run(slowly(step.Setting(g, slot, o.Format(value))), "attach %s to %s of %s", v.ID, slot, g)
 	switch d, found := g.Find(v.ID); {
-	case beyondUs != nil:
+	case notInPlace != nil:
 	case o.NeedsRoot(nil, value, g.Config): // One folder can be mounted at several paths.
 		p.noteRoot(slot)
 		write = step.AsRoot(g, slot, value)
 	case found && !d.IsUnused():
-		p.block(p.occupied(d.Key))
+		p.block(preflight.Occupied(&p.Context, d.Key))
 		return
 	}
-	p.fillBy(cmp.Or(beyondUs, volume.Unattachable(&p.Context, g, slot, v.ID)), slot, write)
+	p.fillBy(cmp.Or(notInPlace, volume.Unattachable(&p.Context, g, slot, v.ID)), slot, write)
 }
 
 // awaitsRoot reports whether what the document wants in a slot takes root, and the node has not agreed to it.

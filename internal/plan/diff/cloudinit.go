@@ -39,12 +39,12 @@ func (p *builder) compareCloudInit() {
 		p.hold(missing)
 		p.Next.Managed[key], p.Polls = nil, p.Polls || want.Name != "" // Nothing tells us that a secret's file changed.
 		if text != "" && (!has || p.passwordPrint(text) != p.State.Password) {
-			p.change(key, "", hidden, status.Live, "")
+			p.change(key, "", Hidden, status.Live, "")
 			p.batch.Set[key], p.batch.Salt = text, p.salt(text)
 		}
 	case has && p.Have.Mark.Managed.Has(key):
 		p.Next.Managed[key] = nil
-		p.change(key, hidden, "", status.Live, "")
+		p.change(key, Hidden, "", status.Live, "")
 		p.batch.Delete = append(p.batch.Delete, key)
 	}
 
@@ -133,5 +133,18 @@ func (p *builder) addSnippets(wanted map[string]option.Value) {
 	if sum != p.State.Snippets {
 		write := step.Run(step.WriteSnippets{Storage: storage, Nodes: nodes, Files: files, Sum: sum}, "write the snippets to %s", storage)
 		p.queue(nil, edit{rank: rankSnippets, key: "cicustom", step: write.Then(func(s *stored.GuestState) { s.Snippets = sum })})
+	}
+}
+
+// warnOfCloudInit says what cloud-init makes of the batch on a disk that has booted.
+func (p *builder) warnOfCloudInit() {
+	g := p.Have
+	if p.IsCreating() || p.IsUntried() || !slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit) {
+		return
+	}
+	if keys := p.batchKeys(p.changesInstance); len(keys) > 0 {
+		p.notef("after the change of %s, cloud-init starts over at the next start: it runs its first-boot commands again and, unless a volume has mp, makes new SSH host keys", strings.Join(keys, ", "))
+	} else if p.batch.Set["cicustom"] != "" && p.Want.Snippets["vendor"] != "" && !p.Remounts() {
+		p.notef("most of a new vendor snippet runs only on a new boot disk: %s", p.Command("rebuild"))
 	}
 }

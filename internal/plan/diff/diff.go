@@ -11,6 +11,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/base"
+	"pve-operator/internal/plan/caveat"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
@@ -116,7 +117,7 @@ func Compare(c guest.Context) *Diff {
 		p.hold(preflight.MaySnapshot(&p.Context))
 		p.hold(preflight.TooManyCPUs(&p.Context, p.Have.Node))
 	}
-	p.warnOfMemory(p.Have.Node)
+	p.note(caveat.Memory(&p.Context, p.Have.Node))
 	return &p.Diff
 }
 
@@ -248,6 +249,8 @@ func (p *builder) queue(obstacle *step.Outcome, e edit) {
 func (p *builder) change(field, from, to string, effect status.Effect, note string) {
 	p.Changes = append(p.Changes, status.Change{Field: field, From: from, To: to, Effect: effect, Note: note})
 }
+
+func (p *builder) note(notes []string) { p.Notes = append(p.Notes, notes...) }
 
 func (p *builder) notef(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))

@@ -3,7 +3,6 @@ package diff
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
@@ -11,6 +10,7 @@ import (
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
 	"pve-operator/internal/pve/option"
@@ -19,12 +19,6 @@ import (
 
 // CD-ROMs and the cloud-init drive. Neither holds data, so they have no
 // records, and are added and removed as settings are.
-
-// lacksBus refuses a new drive that would keep the VM from starting. On pc and
-// q35 every slot works.
-func (p *Diff) lacksBus(slot string) *step.Outcome {
-	return step.Refuse("config."+slot, status.Unsupported, "use a scsi slot", "the machine type virt has no IDE bus").If(strings.HasPrefix(slot, "ide") && p.IsARM())
-}
 
 // dropMedia removes the CD-ROMs and cloud-init drives that are no longer wanted,
 // or are in the way.
@@ -64,7 +58,7 @@ func (p *builder) dropMedia() {
 }
 
 func (p *builder) describeNewDrive(slot string, v spec.Volume) {
-	p.change(slot, "", describeVolume(v), p.cost(p.Option(slot).Effect(nil, option.Value{"media": "cdrom"}, p.Have.Config)), "")
+	p.change(slot, "", ShowVolume(v), p.cost(p.Option(slot).Effect(nil, option.Value{"media": "cdrom"}, p.Have.Config)), "")
 }
 
 func (p *builder) compareCloudInitDrive(slot string, v spec.Volume) {
@@ -75,7 +69,7 @@ func (p *builder) compareCloudInitDrive(slot string, v spec.Volume) {
 	}
 	// A VM has only one, so the old one goes first.
 	if p.describeNewDrive(slot, v); !slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit) {
-		p.fill(cmp.Or(p.lacksBus(slot), p.Unusable(g.Type, g.Node, v.Storage, 0)), slot,
+		p.fill(cmp.Or(preflight.LacksBus(&p.Context, slot), p.Unusable(g.Type, g.Node, v.Storage, 0)), slot,
 			step.Setting(g, slot, volume.Allocation(&p.Context, slot)), "add a cloud-init drive in %s of %s", slot, g)
 	}
 }
@@ -90,7 +84,7 @@ func (p *builder) compareCDROM(slot string, v spec.Volume) {
 	switch {
 	case !d.IsCDROM():
 		p.describeNewDrive(slot, v)
-		p.fill(p.lacksBus(slot), slot, step.Setting(g, slot, guest.MediumLine(slot, medium, v.Options)), "add a CD drive in %s of %s", slot, g)
+		p.fill(preflight.LacksBus(&p.Context, slot), slot, step.Setting(g, slot, guest.MediumLine(slot, medium, v.Options)), "add a CD drive in %s of %s", slot, g)
 	case d.Volume == medium:
 		p.compareOptions(d, v.Options)
 	default:

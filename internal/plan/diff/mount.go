@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"pve-operator/api/status"
+	"pve-operator/internal/plan/caveat"
 	"pve-operator/internal/plan/cloudinit"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
@@ -13,8 +14,8 @@ import (
 
 // How a change of a VM's mounts shows in a plan, and when it takes effect.
 
-// mountsField stands for mp, fs and persist together, in a plan and in status.
-const mountsField = "mounts"
+// MountsField stands for mp, fs and persist together, in a plan and in status.
+const MountsField = "mounts"
 
 // deferMounts leaves the vendor data as it is, where new mounts cannot take effect now.
 func (p *builder) deferMounts(wanted map[string]option.Value) {
@@ -38,9 +39,9 @@ func (p *builder) compareMounts() {
 	p.hold(p.RefusesMounts())
 	remounts := p.Remounts()
 	if remounts {
-		p.change(mountsField, cloudinit.DescribeMounts(p.State.Mounts), cmp.Or(cloudinit.DescribeMounts(p.Mounts()), "none"), p.cost(option.Restart), "")
-		p.noteMounts()
-		p.noteGivenUp()
+		p.change(MountsField, cloudinit.DescribeMounts(p.State.Mounts), cmp.Or(cloudinit.DescribeMounts(p.Mounts()), "none"), p.cost(option.Restart), "")
+		p.note(caveat.Formatting(&p.Guest))
+		p.note(caveat.GivenUp(&p.Guest))
 	} else if p.State.Mounts = (stored.Mounts{}); p.Next.Mounts == p.Mounting.ID() {
 		p.State.Mounts = p.Mounts()
 	}
@@ -61,37 +62,6 @@ func (p *builder) compareMounts() {
 	}
 	if len(p.Mounting.Mounts) == 0 {
 		p.Next.Mounts = ""
-	}
-}
-
-func pathsOf(mounts stored.Mounts) []string {
-	paths := slices.Clone(mounts.Persist)
-	for _, m := range mounts.Volumes {
-		paths = append(paths, m.Path)
-	}
-	return paths
-}
-
-// noteGivenUp names the paths that go back to the boot disk.
-func (p *builder) noteGivenUp() {
-	kept := pathsOf(p.Mounts())
-	for _, path := range pathsOf(p.State.Mounts) {
-		if !slices.Contains(kept, path) {
-			p.notef("%s is no longer kept: it goes back to the boot disk, and its files stay on their volume", path)
-		}
-	}
-}
-
-// noteMounts says what the next start does to each volume that has not been mounted yet.
-func (p *builder) noteMounts() {
-	for _, m := range p.Mounting.Mounts {
-		switch record := p.RecordFor(m.Slot); {
-		case record != nil && record.Mounted:
-		case !m.Format:
-			p.notef("%s was not made blank by us, so it is never formatted; unless it holds %s, with no partition table, the guest powers off at boot", m.Slot, m.FS)
-		case record != nil:
-			p.notef("%s is formatted as %s if it is blank; if it holds anything but %[2]s, the guest powers off at boot", m.Slot, m.FS)
-		}
 	}
 }
 

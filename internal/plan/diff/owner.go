@@ -2,6 +2,7 @@ package diff
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"slices"
 
@@ -20,20 +21,26 @@ import (
 
 const keepAttrs = guest.KeepAttrs
 
-// takeOwner gives keepattrs to the write that makes a mount point.
-func (p *builder) takeOwner(slot string, v spec.Volume, update step.Update) (takes bool) {
+// takesOwner reports whether the write that makes a mount point is to have keepattrs, and what to say of that.
+func (p *Diff) takesOwner(slot string, v spec.Volume) (takes bool, notes []string) {
 	if _, named := v.Options[keepAttrs]; named || !p.Have.IsContainer() || v.Options["mp"] == "" || v.Options["ro"] == "1" {
-		return false
+		return false, nil
 	}
 	if p.Site.Release < 9 || (p.Site.Release == 9 && p.Site.Minor < 2) {
-		p.notef("before Proxmox VE 9.2 an added mount point belongs to root; if a service is to write to %s, run chown in the container, once", slot)
-		return false
+		return false, []string{fmt.Sprintf("before Proxmox VE 9.2 an added mount point belongs to root; if a service is to write to %s, run chown in the container, once", slot)}
 	}
-	update.Set[slot] += "," + keepAttrs + "=1"
 	if owner, mount := p.Next.OCI.Owner(), v.Options["mp"]; owner != "" && !p.isForNextImage(mount) {
-		p.notef("%s belongs to root unless the image has a folder there; for its program to write to it, %s", slot, p.Chown(owner, mount))
+		return true, []string{fmt.Sprintf("%s belongs to root unless the image has a folder there; for its program to write to it, %s", slot, p.Chown(owner, mount))}
 	}
-	return true
+	return true, nil
+}
+
+// awaitsOwner reports whether a mount point is still to have the keepattrs that we gave it.
+func (p *Diff) awaitsOwner(record mark.Volume, d cluster.Drive, want option.Value) bool {
+	// It goes by the notes, whose write also says that keepattrs is ours to drop. The record may be ahead of them.
+	written := cmp.Or(p.Have.Mark.Record(record.Name), &mark.Volume{})
+	_, named := want[keepAttrs]
+	return !named && p.Have.IsContainer() && record.Made && !written.Mounted && d.Value[keepAttrs] == "1"
 }
 
 // noteOwners is for a container whose previous root ran as another user. A health check seldom shows that it cannot write.
@@ -41,19 +48,6 @@ func (p *builder) noteOwners(previous *mark.OCI) {
 	if change := p.OwnerChange(previous, p.Next.OCI); change != "" {
 		p.notef("since its last rebuild %s; if it cannot write there, %s", change, p.Chown(p.Next.OCI.Owner(), p.OwnPaths()...))
 	}
-}
-
-// withOwner returns the options that a document's mount point is to have now.
-func (p *builder) withOwner(record mark.Volume, d cluster.Drive, want option.Value) option.Value {
-	// It goes by the notes, whose write also says that keepattrs is ours to drop. The record may be ahead of them.
-	written := cmp.Or(p.Have.Mark.Record(record.Name), &mark.Volume{})
-	if _, named := want[keepAttrs]; named || !p.Have.IsContainer() || !record.Made || written.Mounted || d.Value[keepAttrs] != "1" {
-		return want
-	}
-	if i := slices.IndexFunc(p.Next.Volumes, func(v mark.Volume) bool { return v.Name == record.Name }); p.Have.Running && !p.isForNextImage(want["mp"]) {
-		p.Next.Volumes[i].Mounted = true
-	}
-	return want.With(keepAttrs, "1")
 }
 
 // isForNextImage reports whether a mount point was added for a volume that only the coming OCI image declares, and whose owner that has.

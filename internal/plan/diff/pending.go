@@ -53,7 +53,7 @@ func (p *Diff) AwaitingRestart() []string {
 		}
 	}
 	if p.Remounts() {
-		keys = append(keys, mountsField)
+		keys = append(keys, MountsField)
 	}
 	slices.SortFunc(keys, option.CompareKeys)
 	return slices.Compact(keys)

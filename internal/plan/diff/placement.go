@@ -8,6 +8,7 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/caveat"
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
@@ -33,7 +34,7 @@ func (p *builder) compareNode() {
 	p.change("node", g.Node, node, p.cost(restartIf(g.IsContainer())), "migrated")
 	for _, d := range g.OwnDisks() {
 		if !p.IsShared(d.Volume) {
-			p.warnOfOvercommit(d.Key, node, spec.Volume{Storage: d.Storage(), Size: d.Size})
+			p.note(caveat.Overcommit(&p.Context, d.Key, node, spec.Volume{Storage: d.Storage(), Size: d.Size}))
 		}
 	}
 	renamed := func(id string) bool { return g.Owns(id) && !p.IsShared(id) }
@@ -107,7 +108,7 @@ func (p *builder) compareHA() {
 	if p.Want.HA == nil {
 		write = step.LeaveHA(g)
 	} else {
-		target = &cluster.HA{State: p.wantedHAState(), Group: p.Want.HA.Group}
+		target = &cluster.HA{State: p.WantedHAState(), Group: p.Want.HA.Group}
 		if g.HA != nil && target.Group == "" && len(managed) == 0 {
 			target.Group = g.HA.Group
 		} else if target.Group != "" || (g.HA != nil && g.HA.Group != "") {
@@ -127,7 +128,8 @@ func (p *builder) compareHA() {
 	p.queue(preflight.MayChangeHA(&p.Context), edit{rank: rankPlacement, key: "ha", step: write})
 }
 
-func (p *Diff) wantedHAState() string {
+// WantedHAState returns the state that the document, which has ha, asks of HA.
+func (p *Diff) WantedHAState() string {
 	if p.Want.State == spec.Stopped {
 		return cmp.Or(p.Want.HA.State, cluster.HAStopped)
 	}

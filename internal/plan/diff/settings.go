@@ -12,11 +12,8 @@ import (
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/step"
-	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/pve/option"
 )
-
-const hidden = "(hidden)"
 
 // compareSettings compares the options that are not volumes: those that the
 // document names, and those that it named before.
@@ -74,8 +71,8 @@ func (p *builder) compareSetting(key string, o *option.Option, want option.Value
 	if named || !same(inForce, aim(inForce)) || !same(coming, target) {
 		p.manage(key, o, inForce, want)
 	}
-	if key == "boot" && p.bootsFromNothing() != nil {
-		p.hold(p.bootsFromNothing())
+	if key == "boot" && preflight.BootsFromNothing(&p.Context) != nil {
+		p.hold(preflight.BootsFromNothing(&p.Context))
 		return
 	}
 	effect, shared := o.Effect(inForce, target, g.Config), g.IsPending(key) && !onlyOurs(o, target, aim(inForce))
@@ -96,7 +93,7 @@ func (p *builder) compareSetting(key string, o *option.Option, want option.Value
 	// Proxmox checks the cancelling of a pending change as it would the option's removal.
 	reverts := g.IsPending(key) && same(inForce, target)
 	asRoot := o.NeedsRoot(inForce, target, g.Config) || (reverts && o.NeedsRoot(inForce, nil, g.Config))
-	if obstacle := cmp.Or(p.unsupported(key, target), wouldApply("changing "+key, key).If(shared), p.beyondUs(key, inForce, target, effect), p.RootNeeded(g, key, target).If(asRoot && reverts),
+	if obstacle := cmp.Or(preflight.NotInRelease(&p.Context, key, target), wouldApply("changing "+key, key).If(shared), preflight.NotInPlace(&p.Context, key, inForce, target, effect), p.RootNeeded(g, key, target).If(asRoot && reverts),
 		preflight.ForOption(&p.Context, g.Node, key, target).If(target["bridge"] == "" || target["bridge"] != coming["bridge"])); obstacle != nil {
 		p.hold(obstacle)
 		return
@@ -241,7 +238,6 @@ func (p *builder) compareExtra(key string) {
 	}
 }
 
-// show returns a value for people to read.
 // changeSetting shows of an environment only the variables that differ, since an image brings many.
 func (p *builder) changeSetting(key string, o *option.Option, from, to option.Value, effect status.Effect, note string) {
 	if old, next := guest.Items(key, from), guest.Items(key, to); key == guest.EnvKey && !maps.Equal(old, next) {
@@ -253,46 +249,5 @@ func (p *builder) changeSetting(key string, o *option.Option, from, to option.Va
 		}
 		from, to = guest.Overlay(key, from, same), guest.Overlay(key, to, same)
 	}
-	p.change(key, show(o, from), show(o, to), effect, note)
-}
-
-func show(o *option.Option, value option.Value) string {
-	switch {
-	case len(value) == 0:
-		return ""
-	case o.Secret:
-		return hidden
-	case !o.HasSubKeys():
-		return value[option.Scalar]
-	}
-	return o.Format(value)
-}
-
-func (p *Diff) unsupported(key string, want option.Value) *step.Outcome {
-	lacked := p.Option(key).Unsupported(want, p.Site.Release)
-	if len(want) == 0 || lacked == "" {
-		return nil
-	}
-	return step.Refuse("config."+key, status.Unsupported, "take it out of the document", "Proxmox VE %d has no %s", p.Site.Release, lacked)
-}
-
-// beyondUs waits for a change that neither a token nor the guest's node makes in place.
-func (p *Diff) beyondUs(key string, have, want option.Value, effect option.Effect) *step.Outcome {
-	g, o := p.Have, p.Option(key)
-	switch {
-	case effect == option.CreateOnly && o.Role == option.Setting && p.Asked(stored.Recreate):
-		return step.Wait(status.RecreateNeeded, "the recreation that was asked for sets it", "%s is fixed when a guest is made", key)
-	case effect == option.CreateOnly && o.Role == option.Setting:
-		return step.Wait(status.RecreateNeeded, p.Command("rebuild")+" --recreate", "%s is fixed when a guest is made", key)
-	case effect == option.CreateOnly:
-		rename := "give the volume another name"
-		if p.Want.Volumes[key].Name == "" { // A first name goes to the volume that is there.
-			rename = "give the volume a name; once that is applied, give it another"
-		}
-		return step.Wait(status.Unsupported, rename+", which makes a new one and keeps the old one detached",
-			"the type of %s is fixed when its volume is made", key)
-	case !o.NeedsRoot(have, want, g.Config):
-		return nil
-	}
-	return p.RootNeeded(g, key, want)
+	p.change(key, Show(o, from), Show(o, to), effect, note)
 }

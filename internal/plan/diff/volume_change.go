@@ -9,7 +9,8 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
-	"pve-operator/internal/plan/input"
+	"pve-operator/internal/plan/caveat"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/proof"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
@@ -89,7 +90,7 @@ func (p *builder) compareOptions(d cluster.Drive, want option.Value) {
 	}
 	effect := o.Effect(inForce.Value, target, g.Config)
 	p.change(d.Key, brief(d.Value), brief(target), p.cost(effect), "")
-	obstacle := cmp.Or(p.unsupported(d.Key, want), p.beyondUs(d.Key, inForce.Value, target, effect))
+	obstacle := cmp.Or(preflight.NotInRelease(&p.Context, d.Key, want), preflight.NotInPlace(&p.Context, d.Key, inForce.Value, target, effect))
 	if obstacle == nil && g.IsPending(d.Key) && inForce.Volume == d.Volume {
 		p.ours = append(p.ours, d.Key)
 	}
@@ -116,22 +117,11 @@ func (p *builder) compareStorage(d cluster.Drive, want, movedFrom string) {
 	}
 	offline := g.IsContainer() || d.Key == "tpmstate0" || g.IsPending(d.Key)
 	p.change(d.Key+".storage", d.Storage(), want, p.cost(restartIf(offline)), "copied, with its data")
-	p.warnOfOvercommit(d.Key, g.Node, spec.Volume{Storage: want, Size: d.Size})
-	if obstacle := cmp.Or(p.Unusable(g.Type, g.Node, want, d.Size), p.immovable(d)); obstacle != nil || !g.IsPending(d.Key) || g.Running {
+	p.note(caveat.Overcommit(&p.Context, d.Key, g.Node, spec.Volume{Storage: want, Size: d.Size}))
+	if obstacle := cmp.Or(p.Unusable(g.Type, g.Node, want, d.Size), preflight.Immovable(&p.Context, d)); obstacle != nil || !g.IsPending(d.Key) || g.Running {
 		p.queue(obstacle, edit{rank: rankMove, key: d.Key, offline: offline,
 			step: step.Run(step.Move{On: p.On(), Slot: d.Key, Storage: want, Format: p.Allocated(d.Key).Options["format"]}, "move %s of %s to %s", d.Key, g, want).Freeing(proof.Copied(d))})
 	}
-}
-
-// immovable waits when a move would free a volume that something else needs.
-func (p *Diff) immovable(d cluster.Drive) *step.Outcome {
-	g := p.Have
-	if !g.Owns(d.Volume) {
-		return step.Wait(status.Unsupported, "move it in Proxmox, or name its present storage", "%s is not owned by %s", d.Volume, g)
-	}
-	return cmp.Or(p.InUse(d.Volume, g), p.Claimed(input.Is(d.Volume)), p.Pinned(g, d.Volume, func(snapshot string) *step.Outcome {
-		return step.Wait(status.Unsupported, "delete the snapshot, or name the present storage", "snapshot %s keeps %s on %s", snapshot, d.Key, d.Storage())
-	}))
 }
 
 // describeArrival lists what else changes once a volume is in its next slot.
@@ -178,7 +168,7 @@ func (p *builder) detachVolume(record *mark.Volume, d cluster.Drive) {
 	}
 	// It keeps its place until the next one is sure.
 	needsRoot := p.awaitsRoot(d.Key) || p.awaitsRoot(slot)
-	if obstacle := cmp.Or(volume.AwaitsClaimant(&p.Context, d), p.occupied(slot)); needsRoot || obstacle != nil {
+	if obstacle := cmp.Or(volume.AwaitsClaimant(&p.Context, d), preflight.Occupied(&p.Context, slot)); needsRoot || obstacle != nil {
 		p.hold(obstacle.If(!needsRoot))
 		p.keepManaged(d.Key)
 		return

@@ -10,6 +10,8 @@ import (
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
+	"pve-operator/internal/plan/caveat"
+	"pve-operator/internal/plan/preflight"
 	"pve-operator/internal/plan/replication"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/volume"
@@ -19,7 +21,7 @@ import (
 
 // compareVolumes compares the drives and mount points.
 func (p *builder) compareVolumes() {
-	p.block(p.hasQuota(p.Have.Config["unprivileged"]))
+	p.block(preflight.HasQuota(&p.Context, p.Have.Config["unprivileged"]))
 	p.keepClaims()
 	for i, record := range p.Next.Volumes {
 		if d := p.Have.Drive(record.Slot); d.Volume == record.ID && p.IsLeaving(d) {
@@ -49,8 +51,8 @@ func (p *builder) compareVolumes() {
 		}
 	}
 	p.Next.SortRecords()
-	p.warnOfOwners()
-	p.warnOfSharing()
+	p.note(caveat.Owners(&p.Context))
+	p.note(caveat.Sharing(&p.Context))
 }
 
 func (p *builder) keepManaged(key string) {
@@ -62,7 +64,7 @@ func (p *builder) keepManaged(key string) {
 // compareOwn compares a volume that the guest owns, its boot disk included.
 func (p *builder) compareOwn(slot string, v spec.Volume) {
 	g, record := p.Have, p.RecordFor(slot)
-	p.warnOfKept(slot, v)
+	p.note(caveat.KeptData(&p.Context, slot, v))
 	if record == nil && v.Source == spec.Own {
 		p.allocate(slot, v)
 		return
@@ -74,7 +76,7 @@ func (p *builder) compareOwn(slot string, v spec.Volume) {
 	switch {
 	case d.Volume == "" && v.Source == spec.FromImage:
 		if !p.AskedToRebuild() || g.Drive(slot).Volume != "" {
-			p.block(cmp.Or(p.occupied(slot), step.Wait(status.VolumeMissing, "to give it a new one: "+p.Command("rebuild"), "%s has no boot disk in %s", g, slot)))
+			p.block(cmp.Or(preflight.Occupied(&p.Context, slot), step.Wait(status.VolumeMissing, "to give it a new one: "+p.Command("rebuild"), "%s has no boot disk in %s", g, slot)))
 		}
 	case d.Volume == "":
 		p.block(p.volumeGone(slot, record.Name))
@@ -87,7 +89,12 @@ func (p *builder) compareOwn(slot string, v spec.Volume) {
 		if pending := g.Drive(slot); pending.Volume == d.Volume {
 			d = pending
 		}
-		p.compareOptions(d, p.withOwner(*record, d, v.Options))
+		options := v.Options
+		if p.awaitsOwner(*record, d, options) {
+			options = options.With(keepAttrs, "1")
+			p.Next.Record(record.Name).Mounted = record.Mounted || (g.Running && !p.isForNextImage(options["mp"]))
+		}
+		p.compareOptions(d, options)
 		p.compareStorage(d, v.Storage, record.MovedFrom)
 	}
 }
@@ -100,30 +107,27 @@ func (p *Diff) volumeGone(slot, name string) *step.Outcome {
 	return step.Wait(status.VolumeMissing, "attach it to "+slot+" or restore it; for a blank one, give it another name in the document", "%s", strings.Join(clauses, "; "))
 }
 
-func (p *Diff) lacksSize(slot string, v spec.Volume) *step.Outcome {
-	if v.Source != spec.Own || (v.Storage != "" && (v.Size != 0 || p.Option(slot).Role == option.Firmware)) {
-		return nil
-	}
-	return step.Refuse("config."+slot, status.Unsupported, "give it a storage and a size", "%s has to be made", slot)
-}
-
 func (p *builder) allocate(slot string, v spec.Volume) {
 	g, o := p.Have, p.Option(slot)
-	p.change(slot, "", describeVolume(v), p.cost(o.Effect(nil, v.Options.With(o.VolumeKey(), "new"), g.Config)), "")
-	p.warnOfOvercommit(slot, g.Node, v)
+	p.change(slot, "", ShowVolume(v), p.cost(o.Effect(nil, v.Options.With(o.VolumeKey(), "new"), g.Config)), "")
+	p.note(caveat.Overcommit(&p.Context, slot, g.Node, v))
 	for _, record := range p.Next.Volumes {
 		if record.Name == record.Slot && p.IsLeaving(g.Drive(record.Slot)) {
 			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)
 		}
 	}
 	name := mark.RecordName(slot, v)
-	obstacle := cmp.Or(p.lacksSize(slot, v), p.volumeGone(slot, name).If(volume.MayBeBack(&p.Context, name)), p.Unusable(g.Type, g.Node, v.Storage, v.Size), replication.AwaitRemoval(&p.Context))
+	obstacle := cmp.Or(preflight.LacksSize(&p.Context, slot, v), p.volumeGone(slot, name).If(volume.MayBeBack(&p.Context, name)), p.Unusable(g.Type, g.Node, v.Storage, v.Size), replication.AwaitRemoval(&p.Context))
 	update := step.Setting(g, slot, volume.Allocation(&p.Context, slot))
-	if takesOwner := p.takeOwner(slot, v, update); obstacle == nil && (takesOwner || p.IsDataDrive(slot)) && g.Drive(slot).Volume == "" {
+	takesOwner, notes := p.takesOwner(slot, v)
+	if p.note(notes); takesOwner {
+		update.Set[slot] += "," + keepAttrs + "=1"
+	}
+	if obstacle == nil && (takesOwner || p.IsDataDrive(slot)) && g.Drive(slot).Volume == "" {
 		p.Next.Allocating = append(p.Next.Allocating, slot)
 	}
 	update.Storage = v.Storage
-	p.fill(obstacle, slot, update, "make %s in %s of %s", describeVolume(v), slot, g)
+	p.fill(obstacle, slot, update, "make %s in %s of %s", ShowVolume(v), slot, g)
 }
 
 // reattach puts a volume that is detached, or in another slot, in its own.
@@ -177,61 +181,13 @@ func slowly(update step.Update) step.Update {
 // fillBy is fill for any kind of write.
 func (p *builder) fillBy(obstacle *step.Outcome, slot string, write *step.Outcome) {
 	if obstacle == nil && p.Have.Drive(slot).Volume != "" {
-		p.block(p.occupied(slot))
+		p.block(preflight.Occupied(&p.Context, slot))
 		return
 	}
-	offline := p.wouldCover(slot)
+	offline := preflight.WouldCover(&p.Context, slot)
 	if i := slices.IndexFunc(p.Changes, func(change status.Change) bool { return change.Field == slot && change.To != "" }); offline && i >= 0 {
 		p.Changes[i].Effect = p.cost(option.Restart)
 	}
-	p.queue(cmp.Or(obstacle, p.pathTaken(slot)),
+	p.queue(cmp.Or(obstacle, preflight.PathTaken(&p.Context, slot)),
 		edit{rank: rankAttach, key: slot, step: write, unprotected: p.Have.IsContainer(), offline: offline})
-}
-
-func (p *Diff) mountPath(slot string) string {
-	return strings.TrimSuffix(p.Want.Volumes[slot].Options["mp"], "/")
-}
-
-// pathTaken refuses to mount over a mount point that the document does not name.
-func (p *Diff) pathTaken(slot string) *step.Outcome {
-	path := p.mountPath(slot)
-	return step.Each(option.Keys(p.Have.Config), func(key string) *step.Outcome {
-		d := p.Have.Drive(key)
-		if path == "" || strings.TrimSuffix(d.Value["mp"], "/") != path || p.Names(key) || p.IsLeaving(d) || p.Have.Mark.Managed.Has(key) {
-			return nil
-		}
-		return step.Refuse("config."+slot+".mp", status.VolumeConflict, "describe that volume, as "+key+"; or detach it, or use another path",
-			"%s has %s at %s already, and %s would hide it", key, d.Volume, path, slot)
-	})
-}
-
-// wouldCover reports whether a new mount point would hide one that is mounted at
-// or below its path.
-func (p *Diff) wouldCover(slot string) bool {
-	path := p.mountPath(slot)
-	return path != "" && slices.ContainsFunc(option.Keys(p.Have.Config), func(key string) bool {
-		return strings.HasPrefix(p.Have.InForce(key).Value["mp"]+"/", path+"/")
-	})
-}
-
-// occupied waits when a slot holds a volume that is not ours to take out.
-// Anything else in it is on its way out already.
-func (p *Diff) occupied(slot string) *step.Outcome {
-	d := p.Have.Drive(slot)
-	return step.Wait(status.VolumeConflict, "detach it in Proxmox, or use another slot", "%s holds %s, which the document does not mean", slot, d.Volume).
-		If(d.IsDisk() && !p.IsLeaving(d))
-}
-
-// hasQuota refuses what Proxmox accepts, and then fails every start for. It takes
-// what unprivileged is where the document does not say.
-func (p *Diff) hasQuota(unprivileged string) *step.Outcome {
-	if cmp.Or(p.Want.Settings["unprivileged"][option.Scalar], unprivileged) != "1" {
-		return nil
-	}
-	for _, slot := range option.Keys(p.Want.Volumes) {
-		if p.Want.Volumes[slot].Options["quota"] == "1" {
-			return step.Refuse("config."+slot+".quota", status.Unsupported, "leave quota out", "an unprivileged container cannot have quotas")
-		}
-	}
-	return nil
 }

@@ -44,6 +44,7 @@ func (in *Input) RootNeeded(g *cluster.Guest, key string, to option.Value) *step
 	return step.Wait(status.RootNeeded, next, "only root@pam may change %s, and %s", key, verdict.Cause).Polling()
 }
 
+// shellQuote is for a line that a person pastes. syntax.Quote may choose double quotes, in which an interactive shell expands "!".
 func shellQuote(text string) string {
 	plain := func(r rune) bool {
 		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./:=,@+", r)

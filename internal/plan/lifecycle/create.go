@@ -21,11 +21,10 @@ import (
 // create makes the guest in one call, with its mark. What that call cannot do
 // is ordinary drift, which the operation corrects before the first start.
 func create(d *diff.Diff) *step.Outcome {
-	if o := step.First(d.Unplaced, d.CannotCreate, d.AskRoot); o != nil {
+	if o := step.First(d.Unplaced, func() *step.Outcome { return cmp.Or(cannotCreate(d), askRoot(d)) }); o != nil {
 		return o
 	}
-	want := d.Want
-	g := &cluster.Guest{VMID: d.VMID(), Node: want.Node, Type: want.Type()}
+	want, g := d.Want, newGuest(d)
 	m := d.NewMark(mark.RoleGuest, g.VMID)
 	stopsByHA := want.HA != nil && (want.HA.State == cluster.HAStopped || want.HA.State == cluster.HADisabled)
 	m.Operations, m.Served, m.Test, m.Blocked = 1, d.Intent.Request.At, want.Tests != "", d.Inherited

@@ -94,7 +94,7 @@ func Absent(c guest.Context) (*diff.Diff, *step.Outcome) {
 		return none, ScaledIn(&c)
 	}
 	c.State.Adopted = c.Intent.Adopt // --adopt covers only a guest that existed when it was given.
-	d := diff.OfNew(c)
+	d := describeNew(c)
 	return d, create(d).With(step.Report{Creates: true, Activity: status.Creating, Why: "the guest does not exist"})
 }
 
