@@ -79,7 +79,8 @@ func (p *Tracked) recall() []mark.Volume {
 	for _, v := range seen {
 		lacks := mark.IsOwnData(v.Name) && !slices.ContainsFunc(records, func(record mark.Volume) bool { return record.Name == v.Name })
 		record, slot := p.detachedAs(mark.Volume{Name: v.Name}, v.ID), p.WantedSlot(v.Name)
-		if lacks && (record.ID != "" || (slot != "" && !p.wouldInherit(slot))) {
+		// A name whose id no longer tells is kept too, or a blank volume would get it.
+		if lacks && (record.ID != "" || slot == "" || !p.wouldInherit(slot)) {
 			records = append(records, record)
 		}
 	}

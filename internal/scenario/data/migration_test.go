@@ -106,3 +106,26 @@ func TestTheOnlyVolumeThatIsDetachedAndMigratedUnseenComesBack(t *testing.T) {
 		s.has("vm a", "scsi1", "x", "scsi2", "y")
 	})
 }
+
+func TestANameThatRestoredNotesLackGetsNoBlankVolumeAfterAMigration(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		x, z := named("scsi1", "x"), named("scsi2", "z")
+		s.withMarkedNames("vm a", vm("a", x), "scsi1", "x")
+		a := s.Guest("vm a")
+		restore := s.backup(a)
+		s.withMarkedNames("vm a", vm("a", x, z), "scsi2", "z")
+		s.Converge(vm("a", x))
+		s.leaveOnPVE2("vm-100-disk-2")
+		s.unseen(func() {
+			restore()
+			s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+		})
+		s.is("vm a", status.Converged)
+
+		s.Apply(vm("a", x, z))
+		s.is("vm a", status.VolumeMissing, "it may be "+s.only("z").VolID)
+		s.configure(s.Guest("vm a"), "scsi2", s.only("z").VolID)
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x", "scsi2", "z")
+	})
+}
