@@ -22,7 +22,7 @@ func (r *Runner) copy(ctx context.Context, job bus.CopyJob, progress *progress) 
 	if file, ok := in.existing(grant.Digest, func(*bus.ImageFile) bool { return true }); ok {
 		return file, nil
 	}
-	if err := in.reserve(grant.Size); err != nil {
+	if err := in.expect(grant.Size); err != nil {
 		return file, err
 	}
 	sums, err := in.complete(ctx, func() error {

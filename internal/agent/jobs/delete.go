@@ -12,7 +12,7 @@ import (
 // one, so that a refusal leaves them all, and since an unlink changes the stamp of a file's other names.
 func (r *Runner) Delete(request bus.DeleteFilesRequest) error {
 	for _, file := range request.Files {
-		if err := r.inFolderOf(file.Volume, func(dir *folder.Folder, name string) error { return r.mayDelete(dir, name, file.Stamp) }); err != nil {
+		if err := r.inFolderOf(file.Volume, func(dir *folder.Folder, name string) error { return r.checkDeletable(dir, name, file.Stamp) }); err != nil {
 			return err
 		}
 	}
@@ -32,7 +32,7 @@ func (r *Runner) Delete(request bus.DeleteFilesRequest) error {
 	return nil
 }
 
-// inFolderOf passes over a file or folder that is gone.
+// inFolderOf calls do with a volume's folder and name. A file or folder that is gone is no error.
 func (r *Runner) inFolderOf(volume string, do func(dir *folder.Folder, name string) error) error {
 	id, content, name, err := folder.ParseVolume(volume)
 	if err != nil {
@@ -41,11 +41,7 @@ func (r *Runner) inFolderOf(volume string, do func(dir *folder.Folder, name stri
 	if !content.Valid() {
 		return bus.AgentInvalid.Errorf("%s is in no folder of images", volume)
 	}
-	storage, err := r.Inventory.Storage(id)
-	if err != nil {
-		return err
-	}
-	dir, err := folder.OpenMounted(storage, content)
+	dir, err := r.openFolder(id, content)
 	if err == nil {
 		defer dir.Close()
 		err = do(dir, name)
@@ -56,7 +52,7 @@ func (r *Runner) inFolderOf(volume string, do func(dir *folder.Folder, name stri
 	return err
 }
 
-func (r *Runner) mayDelete(dir *folder.Folder, name string, announced bus.FileStamp) error {
+func (r *Runner) checkDeletable(dir *folder.Folder, name string, announced bus.FileStamp) error {
 	volume := dir.Volume(name)
 	// A symbolic link has its target's stamp, and a guest that has the link has the file.
 	names, listed := r.Inventory.NamesWith(dir.Storage.ID, announced, volume)

@@ -135,7 +135,7 @@ func (d *download) attempt(ctx context.Context) (validator, error) {
 		return version, refusal(response)
 	}
 	if response.ContentLength >= 0 {
-		if err := d.reserve(d.temp.Size() + response.ContentLength); err != nil {
+		if err := d.expect(d.temp.Size() + response.ContentLength); err != nil {
 			return version, err
 		}
 	} else if err := d.temp.Require(0); err != nil {

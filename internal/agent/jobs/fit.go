@@ -100,11 +100,7 @@ func (r *Runner) templateFolder(volume string) (dir *folder.Folder, name string,
 	if err != nil || use != image.UseTemplate {
 		return nil, "", cmp.Or(err, bus.AgentInvalid.Errorf("%q is no template", volume))
 	}
-	storage, err := r.Inventory.Storage(id)
-	if err != nil {
-		return nil, "", err
-	}
-	dir, err = folder.OpenMounted(storage, use)
+	dir, err = r.openFolder(id, use)
 	return dir, name, err
 }
 
@@ -139,11 +135,7 @@ func (r *Runner) DiscardFitted(request bus.DiscardFittedRequest) error {
 	if !ok {
 		return bus.AgentInvalid.Errorf("%.250q is no template that an agent fitted, and is kept", request.Volume)
 	}
-	storage, err := r.Inventory.Storage(id)
-	if err != nil {
-		return err
-	}
-	dir, err := folder.OpenMounted(storage, image.UseTemplate)
+	dir, err := r.openFolder(id, image.UseTemplate)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ const chunkSize = 256 << 10
 type hasher struct {
 	hashes         []hash.Hash
 	filling, spare []byte
-	busy           sync.WaitGroup // with spare
+	busy           sync.WaitGroup // waits for the hashing of spare
 }
 
 func newHasher(withSHA512 bool) *hasher {

@@ -98,8 +98,8 @@ func (in *incoming) restart() error {
 	return in.temp.Reset()
 }
 
-// reserve checks that a file of this size may come, and that the rest of it fits.
-func (in *incoming) reserve(size int64) error {
+// expect sets the progress's total. It fails if the size is over the limit, or the rest does not fit.
+func (in *incoming) expect(size int64) error {
 	if size > in.Limit {
 		return in.tooLarge()
 	}
@@ -161,7 +161,7 @@ func (in *incoming) append(p []byte) (int, error) {
 // pass verify.
 func (in *incoming) complete(ctx context.Context, fetch func() error, verify func(image.Info) error) (image.Info, error) {
 	for {
-		// Catching up comes first, so that the sender is not kept waiting.
+		// Bytes from before are hashed ahead of the request, so that the sender is not kept waiting.
 		if err := in.hashResumed(ctx); err != nil {
 			return image.Info{}, err
 		}

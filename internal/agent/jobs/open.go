@@ -8,6 +8,7 @@ import (
 	"pve-operator/internal/agent/folder"
 	"pve-operator/internal/agent/inventory"
 	"pve-operator/internal/bus"
+	"pve-operator/internal/image"
 )
 
 // Open opens the first of the files that is still as it was announced.
@@ -34,6 +35,15 @@ func Open(files []inventory.File) (*os.File, inventory.File, error) {
 		}
 	}
 	return nil, inventory.File{}, problem
+}
+
+// openFolder opens a content folder on a storage that is mounted and answers.
+func (r *Runner) openFolder(id string, content image.Use) (*folder.Folder, error) {
+	storage, err := r.Inventory.Storage(id)
+	if err != nil {
+		return nil, err
+	}
+	return folder.OpenMounted(storage, content)
 }
 
 // changed is the error for a file that is no longer as it was announced.

@@ -19,7 +19,7 @@ func (r *Runner) place(ctx context.Context, dir *folder.Folder, temp *folder.Tem
 		stamp, err := temp.Place(name, record)
 		if errors.Is(err, fs.ErrExist) {
 			var serves bool
-			if stamp, serves = holds(ctx, dir, name, info); !serves || !asVerified(dir.Record(name, stamp), record) {
+			if stamp, serves = hasBytes(ctx, dir, name, info); !serves || !asVerified(dir.Record(name, stamp), record) {
 				continue
 			}
 		} else if err != nil {
@@ -30,13 +30,13 @@ func (r *Runner) place(ctx context.Context, dir *folder.Folder, temp *folder.Tem
 	return bus.ImageFile{}, bus.AgentConflict.Errorf("%s exists with other bytes; delete or rename it", dir.Volume(names[len(names)-1]))
 }
 
-// asVerified reports whether a file that is there is verified, if the new one is.
+// asVerified reports whether the existing file is at least as well verified as the new one.
 func asVerified(have, want *folder.Record) bool {
 	return want == nil || !want.Verified || have != nil && have.Verified
 }
 
-// holds reports whether the named file has the bytes of info.
-func holds(ctx context.Context, dir *folder.Folder, name string, info image.Info) (folder.Stamp, bool) {
+// hasBytes reports whether the named file has the bytes of info.
+func hasBytes(ctx context.Context, dir *folder.Folder, name string, info image.Info) (folder.Stamp, bool) {
 	file, stamp, err := dir.OpenFile(name)
 	if err != nil {
 		return stamp, false

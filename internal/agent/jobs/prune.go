@@ -23,11 +23,7 @@ func (r *Runner) prune(file bus.StampedVolume) error {
 	if err != nil {
 		return err
 	}
-	storage, err := r.Inventory.Storage(id)
-	if err != nil {
-		return err
-	}
-	dir, err := folder.OpenMounted(storage, content)
+	dir, err := r.openFolder(id, content)
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ func (p pull) run(ctx context.Context) (bus.ImageFile, error) {
 	return file, err
 }
 
-// once returns the file that id has led to before, if it is still there, and else brings it.
+// once returns the file from an earlier pull of id, if it is still there, and else calls bring.
 func (p pull) once(id image.Digest, bring func() (bus.ImageFile, error)) (bus.ImageFile, error) {
 	cache := p.loadDownloadCache(p.key + string(id))
 	if have, ok := p.present(func(f *bus.ImageFile) bool {
@@ -90,7 +90,7 @@ func (p pull) fetch(ctx context.Context, archive *oci.Archive) (_ bus.ImageFile,
 		return bus.ImageFile{}, err
 	}
 	defer func() { in.close(ctx, err) }()
-	if err := in.reserve(archive.Size()); err != nil {
+	if err := in.expect(archive.Size()); err != nil {
 		return bus.ImageFile{}, err
 	}
 	var contents *oci.Contents

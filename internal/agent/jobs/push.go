@@ -33,7 +33,7 @@ func (r *Runner) Arrived(ctx context.Context, push Push) (int64, error) {
 	if _, ok := in.existing(push.Digest, in.hasName); ok {
 		return push.Size, nil
 	}
-	return min(in.temp.Size(), push.Size), in.reserve(push.Size)
+	return min(in.temp.Size(), push.Size), in.expect(push.Size)
 }
 
 // Receive takes a push's bytes from offset on. abort must end a read of body.
@@ -53,7 +53,7 @@ func (r *Runner) receivePush(ctx context.Context, push Push, offset int64, body 
 	if offset != min(in.temp.Size(), push.Size) {
 		return file, ErrOffset
 	}
-	if err := in.reserve(push.Size); err != nil {
+	if err := in.expect(push.Size); err != nil {
 		return file, err
 	}
 	if err := in.receive(ctx, io.LimitReader(body, push.Size-offset), abort); err != nil {

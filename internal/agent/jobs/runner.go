@@ -1,7 +1,7 @@
 // Package jobs makes and deletes files in a node's storages: importable
 // forms of images, copies, downloads, pulls, pushes and snippets. A file appears whole
-// or not at all, never in place of another, and only what an agent made is
-// ever deleted.
+// or not at all, and never in place of another. Only Delete removes a file that
+// no agent made.
 package jobs
 
 import (

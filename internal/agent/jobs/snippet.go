@@ -60,19 +60,25 @@ func (r *Runner) FindSnippet(request bus.FindSnippetRequest) (bus.FindSnippetRes
 	return bus.FindSnippetResult{Missing: errors.Is(err, fs.ErrNotExist)}, nil
 }
 
-func compareSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
-	conflict := bus.AgentConflict.Errorf("%s exists with other content; delete it, or use another name", dir.Volume(request.Name))
-	if _, isLink, err := dir.Stat(request.Name); isLink || errors.Is(err, folder.ErrNotAFile) || errors.Is(err, folder.ErrFolder) {
-		return conflict
+// errNotRegular is for a link too, since the agent writes no snippet as one.
+var errNotRegular = errors.New("the snippet is not a regular file")
+
+func readSnippet(dir *folder.Folder, name string) ([]byte, error) {
+	if _, isLink, err := dir.Stat(name); isLink || errors.Is(err, folder.ErrNotAFile) || errors.Is(err, folder.ErrFolder) {
+		return nil, errNotRegular
 	}
-	file, _, err := dir.OpenFile(request.Name)
+	file, _, err := dir.OpenFile(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, bus.MaxSnippetSize+1))
-	if err == nil && !bytes.Equal(content, request.Content) {
-		return conflict
+	return io.ReadAll(io.LimitReader(file, bus.MaxSnippetSize+1))
+}
+
+func compareSnippet(dir *folder.Folder, request bus.SnippetRequest) error {
+	content, err := readSnippet(dir, request.Name)
+	if errors.Is(err, errNotRegular) || err == nil && !bytes.Equal(content, request.Content) {
+		return bus.AgentConflict.Errorf("%s exists with other content; delete it, or use another name", dir.Volume(request.Name))
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"io"
 	"io/fs"
 
 	"pve-operator/internal/agent/folder"
@@ -44,15 +43,10 @@ func (r *Runner) PruneSnippets(ctx context.Context, request bus.PruneSnippetsReq
 
 // pruneSnippet leaves alone what someone has put in the snippet's place.
 func (r *Runner) pruneSnippet(dir *folder.Folder, name string, digest image.Digest) error {
-	if _, isLink, err := dir.Stat(name); isLink || errors.Is(err, folder.ErrNotAFile) || errors.Is(err, folder.ErrFolder) {
+	content, err := readSnippet(dir, name)
+	if errors.Is(err, errNotRegular) {
 		return nil
 	}
-	file, _, err := dir.OpenFile(name)
-	if err != nil {
-		return err
-	}
-	content, err := io.ReadAll(io.LimitReader(file, bus.MaxSnippetSize+1))
-	_ = file.Close()
 	if err != nil || image.DigestOf(sha256.Sum256(content)) != digest {
 		return err
 	}
