@@ -35,7 +35,8 @@ func (a *agent) followCluster(ctx context.Context) {
 		}
 
 		text, err := a.pve.StorageConfig()
-		if storageErrors.record(err) && (first || !bytes.Equal(text, applied)) {
+		storageErrors.record(err)
+		if err == nil && (first || !bytes.Equal(text, applied)) {
 			applied, first = text, false
 			storages, warnings := pmxcfs.ParseStorages(text, a.Node, filepath.Clean(a.PVEDir) != DefaultPVEDir)
 			for _, warning := range warnings {
@@ -45,7 +46,8 @@ func (a *agent) followCluster(ctx context.Context) {
 		}
 
 		changes, err := guests.Poll()
-		if !guestErrors.record(err) {
+		guestErrors.record(err)
+		if err != nil {
 			a.guestsReadAt.Store(nil)
 			return
 		}
@@ -69,12 +71,11 @@ type errorLog struct {
 	what, last string
 }
 
-func (t *errorLog) record(err error) bool {
+func (l *errorLog) record(err error) {
 	if err == nil {
-		t.last = ""
-	} else if err.Error() != t.last {
-		t.last = err.Error()
-		t.log.Warn(t.what, "error", err)
+		l.last = ""
+	} else if err.Error() != l.last {
+		l.last = err.Error()
+		l.log.Warn(l.what, "error", err)
 	}
-	return err == nil
 }

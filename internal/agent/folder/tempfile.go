@@ -166,12 +166,12 @@ func (t *TempFile) explain(err error) error {
 }
 
 // Clone makes the temp file share source's blocks, on file systems that can.
-func (t *TempFile) Clone(source *os.File, size int64) bool {
-	if unix.IoctlFileClone(int(t.file.Fd()), int(source.Fd())) != nil {
-		return false
+func (t *TempFile) Clone(source *os.File, size int64) error {
+	if err := unix.IoctlFileClone(int(t.file.Fd()), int(source.Fd())); err != nil {
+		return err
 	}
 	t.size = size
-	return true
+	return nil
 }
 
 // The modes of finished files. A snippet may hold secrets, and only root reads it.

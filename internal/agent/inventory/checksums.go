@@ -25,7 +25,7 @@ type checksums struct {
 	count   int
 	warning string
 
-	stale      bool
+	stale      bool                            // a file has changed since the last reindex
 	generation int                             // counts the changes to byImage
 	byImage    map[string][]image.ChecksumFile // each cut down to that image's entries
 }
@@ -106,11 +106,8 @@ func readChecksums(dir *folder.Folder, name string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, image.MaxChecksumFileSize))
 }
 
-// reindex reports whether any checksum file has changed since the last call.
-func (c *checksums) reindex() bool {
-	if !c.stale {
-		return false
-	}
+// reindex builds byImage anew from the files.
+func (c *checksums) reindex() {
 	c.generation++
 	c.stale, c.warning, c.byImage = false, "", map[string][]image.ChecksumFile{}
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
@@ -139,5 +136,4 @@ func (c *checksums) reindex() bool {
 			}
 		}
 	}
-	return true
 }

@@ -73,8 +73,8 @@ func (s *storage) check(dir *folder.Folder, at place) error {
 
 	e := s.entry(at)
 	if stamp != e.seen {
-		// Dropping the link now, and not once it is read, spares its source a second reading.
-		if r := e.reading; r != nil && r.Stamp.Inode == stamp.Inode && !stamp.Relinked(r.Stamp) && dropLink(dir, at) {
+		// The file was overwritten in place. Deleting the agent's link now, and not once it is read, spares its source a second reading.
+		if r := e.reading; r != nil && r.Stamp.Inode == stamp.Inode && !stamp.Relinked(r.Stamp) && isAgentLink(dir, at) && dir.Remove(at.name) == nil {
 			return fs.ErrNotExist
 		}
 		s.noteChange(e, stamp)
@@ -162,7 +162,8 @@ func (s *storage) conclude(dir *folder.Folder, at place, e *entry) {
 		return
 	}
 	digest := e.reading.Info.Digest
-	if derivation, derived := folder.ParseDerivedName(at.name); derived && digest != "" && !derivation.Intact(digest) && dropLink(dir, at) {
+	if derivation, derived := folder.ParseDerivedName(at.name); derived && digest != "" && !derivation.Intact(digest) &&
+		isAgentLink(dir, at) && dir.Remove(at.name) == nil {
 		s.remove(at)
 		return
 	}
@@ -189,9 +190,9 @@ func looksUnfinished(info image.Info, inPieces bool) bool {
 	}
 }
 
-// dropLink deletes the importable name that the agent gave to a file which has
-// since been overwritten in place. The bytes stay, under their own name.
-func dropLink(dir *folder.Folder, at place) bool {
+// isAgentLink reports whether a name is a hard link that the agent gave a file to make it
+// importable. Deleting that loses nothing: the bytes stay, under their own name.
+func isAgentLink(dir *folder.Folder, at place) bool {
 	// A guest's config may name an ISO, which is why the agent links none.
 	if _, derived := folder.ParseDerivedName(at.name); !derived || at.content == image.UseISO {
 		return false
@@ -201,7 +202,7 @@ func dropLink(dir *folder.Folder, at place) bool {
 		return false
 	}
 	defer file.Close()
-	return folder.HasOtherNames(file) && dir.Remove(at.name) == nil
+	return folder.HasOtherNames(file)
 }
 
 // refuse announces a name that cannot be read at all.

@@ -154,7 +154,8 @@ func (s *storage) checkAll(dir *folder.Folder, content image.Use, names []string
 			s.recheck(place{content, name}, quietTime)
 		}
 	}
-	if sums.reindex() {
+	if sums.stale {
+		sums.reindex()
 		images = append(images, namesIn(content, s.entries)...)
 	}
 	if sums.warning != "" {

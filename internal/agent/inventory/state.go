@@ -13,14 +13,20 @@ func (s *storage) setState(state bus.StorageState, reason string, announce bool)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status.Free = s.mount.Free
-	if !s.changeState(state, reason) && announce {
+	if announce && s.hasState(state, reason) {
 		s.publishInventory()
 	}
+	s.changeState(state, reason)
 }
 
-func (s *storage) changeState(state bus.StorageState, reason string) (changed bool) {
-	if state == s.status.State && reason == s.status.Reason {
-		return false
+func (s *storage) hasState(state bus.StorageState, reason string) bool {
+	return state == s.status.State && reason == s.status.Reason
+}
+
+// changeState publishes an inventory if the state is new. The caller holds the lock.
+func (s *storage) changeState(state bus.StorageState, reason string) {
+	if s.hasState(state, reason) {
+		return
 	}
 	s.status.State, s.status.Reason = state, reason
 	if reason == "" {
@@ -30,7 +36,6 @@ func (s *storage) changeState(state bus.StorageState, reason string) (changed bo
 	}
 	s.publishInventory()
 	s.inv.StateChanged()
-	return true
 }
 
 // state returns the storage's state, which it makes unknown if a call hangs.

@@ -88,9 +88,9 @@ func (p preparation) run(ctx context.Context, progress *progress) (bus.ImageFile
 		hasher := newHasher(false)
 		err = p.write(ctx, temp, hasher, progress)
 		sums = hasher.sums()
-	case temp.Clone(p.opened, info.Size):
+	case temp.Clone(p.opened, info.Size) == nil:
 		err = p.checkSource()
-	case p.link():
+	case p.mayLink() && p.dir.Link(p.opened, p.nameFor(info)) == nil:
 		return p.announceLink(ctx)
 	default:
 		err = p.write(ctx, temp, io.Discard, progress)
@@ -118,10 +118,10 @@ func (p preparation) checkSource() error {
 	return nil
 }
 
-// link gives the source a further name. An ISO gets none: overwriting the source
-// would change the medium under a running guest.
-func (p preparation) link() bool {
-	return p.dir.Content != image.UseISO && p.checkSource() == nil && p.dir.Link(p.opened, p.nameFor(p.source.Info)) == nil
+// mayLink is false for an ISO: overwriting the source would change the medium under a
+// running guest.
+func (p preparation) mayLink() bool {
+	return p.dir.Content != image.UseISO && p.checkSource() == nil
 }
 
 // announceLink announces the source too, since the link has changed its stamp.

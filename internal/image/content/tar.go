@@ -52,7 +52,9 @@ func checkTar(info *image.Info, src source) error {
 			return image.Reject(image.ReasonBrokenArchive, "the tar archive is damaged (%v); copy it again", err)
 		}
 		start, _ := input.Seek(0, io.SeekCurrent)
-		if layout.add(member, src, start); !contents.add(member) {
+		layout.add(member, src, start)
+		hadDisk := contents.disks > 0
+		if contents.add(member); hadDisk || contents.disks == 0 { // Only the first disk is checked.
 			continue
 		}
 		if isSparse(member) || !strings.EqualFold(path.Ext(member.Name), ".vmdk") {
@@ -70,18 +72,15 @@ func isSparse(member *tar.Header) bool {
 	return member.Typeflag == tar.TypeGNUSparse || member.PAXRecords["GNU.sparse.major"] != ""
 }
 
-// add reports whether the member is the disk to check.
-func (c *tarContents) add(member *tar.Header) bool {
+func (c *tarContents) add(member *tar.Header) {
 	if c.members++; c.hasRoot {
-		return false
+		return
 	}
 	c.hasRoot = c.members > maxDiskArchiveMembers || rootMember.MatchString(member.Name)
 	c.hasOVF = c.hasOVF || strings.EqualFold(path.Ext(member.Name), ".ovf")
-	if c.hasRoot || !member.FileInfo().Mode().IsRegular() || !diskMember.MatchString(member.Name) {
-		return false
+	if !c.hasRoot && member.FileInfo().Mode().IsRegular() && diskMember.MatchString(member.Name) {
+		c.disks++
 	}
-	c.disks++
-	return c.disks == 1
 }
 
 func (c *tarContents) describe(info *image.Info) error {
