@@ -27,8 +27,8 @@ func (a *agent) credentialsFile() string {
 	return a.NATS.Credentials
 }
 
-// connect replaces the connection to NATS. It fails only on wrong settings. With
-// none at all it connects nowhere, since whoever answers can give the agent work.
+// connect replaces the connection to NATS. It fails only on wrong settings. Without
+// settings or credentials it tries no default server, since any server can give the agent work.
 func (a *agent) connect(ctx context.Context) error {
 	settings, file := a.NATS, a.credentialsFile()
 	a.credentials, _ = os.ReadFile(file)

@@ -187,7 +187,7 @@ type FindSnippetRequest struct {
 	Name    string `json:"name"`
 }
 
-// FindSnippetResult says that it is not, only where that is certain.
+// FindSnippetResult has Missing set only where it is certain that the snippet is not there.
 type FindSnippetResult struct {
 	Missing bool `json:"missing"`
 }
@@ -198,7 +198,7 @@ type PruneSnippetsRequest struct {
 	Snippets map[string]image.Digest `json:"snippets"`
 }
 
-// PruneSnippetsResult names those that are gone, or that someone has made their own by an edit.
+// PruneSnippetsResult names the snippets that are gone, or that someone has edited and so are kept for good.
 type PruneSnippetsResult struct {
 	Done []string `json:"done,omitempty"`
 }

@@ -42,7 +42,7 @@ func WithProgress(ctx context.Context, progress func()) context.Context {
 	return context.WithValue(ctx, progressKey{}, progress)
 }
 
-// Call sends one request to the orchestrator. A refusal is an *APIError.
+// Call sends one request to the orchestrator. A refusal is an *api.Error.
 func Call[Reply, Request any](ctx context.Context, conn *nats.Conn, verb api.Verb, request Request) (Reply, error) {
 	var reply Reply
 	body, err := json.Marshal(request)

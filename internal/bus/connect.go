@@ -29,16 +29,16 @@ func Connect(settings Settings, name string, log *slog.Logger, extra ...nats.Opt
 	if err != nil {
 		return nil, err
 	}
-	troubles := &errorLog{log: log.With("nats", withoutSecrets(servers))}
+	events := &errorLog{log: log.With("nats", withoutSecrets(servers))}
 	options = append(options,
 		nats.RetryOnFailedConnect(true),
 		nats.IgnoreAuthErrorAbort(),
-		nats.ConnectHandler(troubles.connected),
-		nats.ReconnectHandler(troubles.connected),
-		nats.DisconnectErrHandler(troubles.report),
-		nats.ReconnectErrHandler(troubles.report),
+		nats.ConnectHandler(events.connected),
+		nats.ReconnectHandler(events.connected),
+		nats.DisconnectErrHandler(events.report),
+		nats.ReconnectErrHandler(events.report),
 		// A denied publish shows only here; to the sender it looks like a timeout.
-		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) { troubles.report(conn, err) }),
+		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) { events.report(conn, err) }),
 	)
 	return dial(servers, name, append(options, extra...))
 }

@@ -1,4 +1,3 @@
 // Package bus carries the messages of package api over NATS, and has those of the
-// agents. It links only the NATS client; the embedded
-// server is in the sub-package server.
+// agents. It links only the NATS client; the embedded server is in package server.
 package bus

@@ -30,7 +30,7 @@ type Request struct {
 	Header nats.Header
 }
 
-// Handler answers a request with a body, or refuses it with an *APIError.
+// Handler answers a request with a body, or refuses it with an *api.Error.
 type Handler func(ctx context.Context, request Request) ([]byte, error)
 
 // JSON makes a Handler of a function over a JSON request and reply. A field

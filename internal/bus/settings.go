@@ -77,7 +77,7 @@ func OperatorFiles() []string {
 // AdminFileName is what `pve-orchestrator init` calls the first credentials.
 const AdminFileName = "admin.credentials"
 
-// AgentFile returns the default credentials of a node's agent, for Resolve.
+// AgentFile returns the default credentials of a node's agent.
 // pveDir is /etc/pve, whose priv folder Proxmox replicates and keeps from all
 // but root.
 func AgentFile(pveDir, node string) string {

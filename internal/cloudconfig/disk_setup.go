@@ -20,14 +20,15 @@ func (c *config) alias(name string) string {
 	return ""
 }
 
-func isSetUp(device string) bool { return mayBeDisk(device) || strings.HasPrefix(device, unknown) }
+// mayNameDisk is mayBeDisk for a name that may also be a Jinja expression.
+func mayNameDisk(device string) bool { return mayBeDisk(device) || strings.HasPrefix(device, unknown) }
 
 func (c *config) diskSetup() (wipes []Wipe) {
 	for _, disks := range c.keys["disk_setup"] {
 		for name, disk := range disks.fields {
 			device, layout, overwrite := cmp.Or(c.alias(name), name), disk.get("layout"), disk.get("overwrite")
 			switch {
-			case !isSetUp(device) || !layout.truthy():
+			case !mayNameDisk(device) || !layout.truthy():
 			case strings.EqualFold(layout.String(), "remove"):
 				wipes = append(wipes, Wipe{Place: layout.at, Device: device, Change: "take that disk out of disk_setup",
 					Cause: fmt.Sprintf("disk_setup with layout: remove wipes %s, whatever it holds", device)})
@@ -87,7 +88,7 @@ func (c *config) readFileSystem(entry *value) (fs fileSystem, runs bool) {
 		name = name[:dot]
 	}
 	fs.disk = cmp.Or(c.alias(name), device.String())
-	return fs, isSetUp(fs.disk)
+	return fs, mayNameDisk(fs.disk)
 }
 
 var partitionNumber = regexp.MustCompile(`^\+?(0x)?[0-9_]*[1-9][0-9_]*$`)

@@ -192,10 +192,10 @@ func (s *shell) check(test syntax.Node) evidence {
 		}
 		return !isWord
 	})
-	return s.checked(s.words(words))
+	return s.evidenceOf(s.words(words))
 }
 
-func (s *shell) checked(args []string) evidence {
+func (s *shell) evidenceOf(args []string) evidence {
 	switch {
 	case s.looked || slices.ContainsFunc(args, namesContent):
 		return probed
@@ -225,7 +225,7 @@ func (s *shell) call(call *syntax.CallExpr, redirects []*syntax.Redirect) eviden
 	s.assign(call.Assigns)
 	words := unwrap(s.words(call.Args))
 	if len(words) == 0 {
-		return s.checked(nil)
+		return s.evidenceOf(nil)
 	}
 	at := s.script.place(call.Pos().Line())
 	if program := baseName(words[0]); shellName.MatchString(program) || program == "." || program == "source" {
@@ -237,13 +237,13 @@ func (s *shell) call(call *syntax.CallExpr, redirects []*syntax.Redirect) eviden
 func (s *shell) command(words []string, at Place) evidence {
 	program, args := baseName(words[0]), words[1:]
 	if file, written := s.files[path.Join("/", words[0])]; written {
-		return s.with(args, func() evidence { return s.apart(file) })
+		return s.withArguments(args, func() evidence { return s.runChild(file) })
 	}
 	switch body := s.functions[words[0]]; {
 	case body != nil && s.calls < maxCalls:
 		s.calls++
 		defer func() { s.calls-- }()
-		return s.with(args, func() evidence { return s.statement(body) })
+		return s.withArguments(args, func() evidence { return s.statement(body) })
 	case slices.Contains([]string{"exit", "return", "continue", "break"}, program):
 		s.mayHaveLeft = s.mayHaveLeft || s.guards > 0
 	case program == "set":
@@ -256,7 +256,7 @@ func (s *shell) command(words []string, at Place) evidence {
 		s.looked = true
 		return probed
 	case slices.Contains(checks, program):
-		return s.checked(args)
+		return s.evidenceOf(args)
 	case slices.Contains(unrelated, program):
 	case slices.ContainsFunc(args, mayBeDisk):
 		return probed
@@ -286,26 +286,26 @@ func (s *shell) subshell(args []string, redirects []*syntax.Redirect, at Place) 
 	first := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") && arg != "pipefail" })
 	switch {
 	case first >= 0 && hasFlag(args[:first], "c"):
-		return s.with(args[min(first+2, len(args)):], func() evidence { return s.apart(script{text: args[first], lines: []Place{at}}) })
+		return s.withArguments(args[min(first+2, len(args)):], func() evidence { return s.runChild(script{text: args[first], lines: []Place{at}}) })
 	case first >= 0:
 		return s.command(args[first:], at)
 	}
 	for _, redirect := range redirects {
 		if redirect.Hdoc != nil {
-			return s.apart(script{text: s.expand(redirect.Hdoc.Parts), at: s.script.place(redirect.Hdoc.Pos().Line())})
+			return s.runChild(script{text: s.expand(redirect.Hdoc.Parts), at: s.script.place(redirect.Hdoc.Pos().Line())})
 		}
 	}
 	return perhaps
 }
 
-// apart follows a script whose exit does not end the one that runs it.
-func (s *shell) apart(text script) evidence {
+// runChild follows a script whose exit does not end the one that runs it.
+func (s *shell) runChild(text script) evidence {
 	defer func(exitsOnError, mayHaveLeft bool) { s.exitsOnError, s.mayHaveLeft = exitsOnError, mayHaveLeft }(s.exitsOnError, s.mayHaveLeft)
 	return s.run(text)
 }
 
-// with sets $1 to $9 while a function or script is followed.
-func (s *shell) with(args []string, follow func() evidence) evidence {
+// withArguments sets $1 to $9 while a function or script is followed.
+func (s *shell) withArguments(args []string, follow func() evidence) evidence {
 	for i := range 9 {
 		name := strconv.Itoa(i + 1)
 		defer func(outer string) { s.variables[name] = outer }(s.variables[name])

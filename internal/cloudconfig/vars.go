@@ -78,8 +78,8 @@ func (c *compiler) word(sort byte, i int) string {
 	return c.stem + string(sort) + strconv.Itoa(i) + c.stem
 }
 
-// in returns the indexes of the placeholders in a text.
-func (c *compiler) in(text string) (indexes []int) {
+// placeholdersIn returns the indexes of the placeholders in a text.
+func (c *compiler) placeholdersIn(text string) (indexes []int) {
 	for _, match := range c.words.FindAllStringSubmatch(text, -1) {
 		if i, _ := strconv.Atoi(match[2]); match[1] == "v" {
 			indexes = append(indexes, i)
@@ -96,7 +96,7 @@ func (c *compiler) locate() error {
 		c.placeholders[i].line, c.placeholders[i].jinja = strings.Count(before, "\n")+1, contentType == typeTemplate
 	}
 	if contentType == typeTemplate {
-		for _, i := range c.in(strings.Join(rawBlock.FindAllString(c.text, -1), "")) {
+		for _, i := range c.placeholdersIn(strings.Join(rawBlock.FindAllString(c.text, -1), "")) {
 			c.placeholders[i].raw = true
 		}
 		masked = c.maskJinja()
@@ -114,7 +114,7 @@ func (c *compiler) locate() error {
 	case err != nil || len(document.Content) == 0 || document.Content[0].Kind == yaml.ScalarNode:
 		return nil //nolint:nilerr // Text that is no YAML, such as a script, takes its values as they are.
 	}
-	for _, i := range c.in(masked) {
+	for _, i := range c.placeholdersIn(masked) {
 		c.placeholders[i].quoting = inComment // unless a scalar has it
 	}
 	return c.walk(&document, masked)
@@ -146,7 +146,7 @@ func (c *compiler) walk(n *yaml.Node, masked string) error {
 			return err
 		}
 	}
-	indexes := c.in(n.Value)
+	indexes := c.placeholdersIn(n.Value)
 	if n.Kind != yaml.ScalarNode || len(indexes) == 0 {
 		return nil
 	}

@@ -95,8 +95,8 @@ func (run *checkRun) api(ctx context.Context, url string) (version pve.Version, 
 		return version, false
 	}
 	defer transport.CloseIdleConnections()
-	spy := &certificateRecorder{RoundTripper: transport}
-	client, err := pve.New(pve.Options{URLs: []string{url}, Token: run.Proxmox.Token, Transport: spy})
+	recorder := &certificateRecorder{RoundTripper: transport}
+	client, err := pve.New(pve.Options{URLs: []string{url}, Token: run.Proxmox.Token, Transport: recorder})
 	if err == nil {
 		version, err = client.Version(ctx)
 	}
@@ -112,7 +112,7 @@ func (run *checkRun) api(ctx context.Context, url string) (version pve.Version, 
 		run.find("api", api.VerdictError, "systemctl restart pveproxy    # on that node", "%v", err)
 	default:
 		run.find("api", api.VerdictOK, "", "%s answers", url)
-		if certificate := spy.seen.Load(); certificate != nil {
+		if certificate := recorder.seen.Load(); certificate != nil {
 			run.expiry("certificate", "the certificate of "+url, certificate.NotAfter, "pvecm updatecerts --force    # or, with ACME: pvenode acme cert renew")
 		}
 	}

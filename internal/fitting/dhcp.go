@@ -9,19 +9,19 @@ import (
 // By default these clients make their id from the machine id, or from the time of their first
 // run, and a new root has neither. BusyBox's client goes by the MAC address already.
 
-const why = "# Added by pve-orchestrator: the client id follows the MAC address, so that a new root keeps the lease.\n"
+const addedComment = "# Added by pve-orchestrator: the client id follows the MAC address, so that a new root keeps the lease.\n"
 
 // The name sorts early, so that a template's own drop-in has the last word.
 const dropIn = "/10-pve-operator.conf"
 
-const networkd = why + `[DHCPv4]
+const networkd = addedComment + `[DHCPv4]
 DUIDType=link-layer
 
 [DHCPv6]
 DUIDType=link-layer
 `
 
-const networkManager = why + `[connection]
+const networkManager = addedComment + `[connection]
 ipv4.dhcp-client-id=mac
 ipv6.dhcp-duid=ll
 ipv6.dhcp-iaid=mac
@@ -30,7 +30,7 @@ ipv6.dhcp-iaid=mac
 // clientConfigs has an edit for each client that takes no drop-in. An id that the template has chosen stays.
 var clientConfigs = map[string]func(text string) string{
 	"/etc/dhcp/dhclient.conf": editDhclient,
-	"/etc/dhcpcd.conf":        func(text string) string { return bareDUID.ReplaceAllString(text, why+"duid ll") },
+	"/etc/dhcpcd.conf":        func(text string) string { return bareDUID.ReplaceAllString(text, addedComment+"duid ll") },
 }
 
 var (
@@ -50,7 +50,7 @@ func editDhclient(text string) string {
 	if lines == "" {
 		return text
 	}
-	return text + "\n" + why + lines
+	return text + "\n" + addedComment + lines
 }
 
 func (a *additions) addClientIDs() {

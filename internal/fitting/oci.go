@@ -115,7 +115,7 @@ func openOCI(archive *io.SectionReader) (ociFiles, error) {
 	}
 }
 
-// firstImage returns the one that Proxmox takes.
+// firstImage returns the manifest of the index's first image, which is the one that Proxmox takes.
 func (files ociFiles) firstImage() (manifest, error) {
 	const maxDepth = 5
 	name := ociIndex

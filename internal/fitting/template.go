@@ -15,8 +15,8 @@ import (
 // maxConfig is far more than the settings of a DHCP client take.
 const maxConfig = 1 << 20
 
-// telling matches the members that show what a template runs, and the folders that we add to.
-var telling = regexp.MustCompile(`^(/usr)?/lib/systemd/systemd(-networkd)?$|^/usr/s?bin/NetworkManager$|` +
+// notableMember matches the members that show what a template runs, and the folders that we add to.
+var notableMember = regexp.MustCompile(`^(/usr)?/lib/systemd/systemd(-networkd)?$|^/usr/s?bin/NetworkManager$|` +
 	`^/etc(/dhcp|/pve-operator-guest|/NetworkManager(/conf\.d)?|/systemd(/networkd\.conf\.d|/system(/sysinit\.target\.wants)?)?)?$`)
 
 // Template is what fitting needs to know of a template.
@@ -44,7 +44,7 @@ func Survey(stream io.Reader, c Container) (*Template, error) {
 		name := path.Clean("/" + header.Name)
 		leadsToMount := slices.ContainsFunc(c.Mounts, func(mount string) bool { return strings.HasPrefix(mount+"/", name+"/") })
 		isConfig := clientConfigs[name] != nil && header.Typeflag == tar.TypeReg && header.Size <= maxConfig
-		if t.headers[name] != nil || !leadsToMount && !isConfig && !telling.MatchString(name) {
+		if t.headers[name] != nil || !leadsToMount && !isConfig && !notableMember.MatchString(name) {
 			continue
 		}
 		if t.headers[name] = header; isConfig {

@@ -173,19 +173,19 @@ func (c Config) makeRoles(ctx context.Context, admin *pve.Client, wanted []pve.R
 		return err
 	}
 	for _, role := range wanted {
-		deed, write := "made", admin.CreateRole
+		verb, write := "made", admin.CreateRole
 		if i := slices.IndexFunc(existing, func(r pve.Role) bool { return r.Name == role.Name }); i >= 0 {
 			role.Privileges = sortedSet(slices.Concat(role.Privileges, existing[i].Privileges))
 			if slices.Equal(role.Privileges, existing[i].Privileges) {
 				c.report("kept", "role %s", role.Name)
 				continue
 			}
-			deed, write = "widened", admin.UpdateRole
+			verb, write = "widened", admin.UpdateRole
 		}
 		if err := write(ctx, role); err != nil {
 			return err
 		}
-		c.report(deed, "role %s", role.Name)
+		c.report(verb, "role %s", role.Name)
 	}
 	return nil
 }

@@ -103,8 +103,8 @@ func (c Config) connect(token pve.Token) (*pve.Client, error) {
 }
 
 // report prints one line of what init did.
-func (c Config) report(deed, format string, args ...any) {
-	fmt.Fprintf(c.Out, "%-8s %s\n", deed, fmt.Sprintf(format, args...))
+func (c Config) report(verb, format string, args ...any) {
+	fmt.Fprintf(c.Out, "%-8s %s\n", verb, fmt.Sprintf(format, args...))
 }
 
 // write replaces a file whole, unless it has that content. It sets no mode

@@ -30,10 +30,10 @@ var Extras = []Extra{
 }
 
 // On returns the extra's privilege as a release of Proxmox VE calls it.
-func (e Extra) On(major int) string { return named(e.Privilege, major) }
+func (e Extra) On(major int) string { return privilegeName(e.Privilege, major) }
 
-// named maps to Proxmox VE 8, where one privilege covers all of the guest agent.
-func named(privilege string, major int) string {
+// privilegeName returns what a release calls a privilege. On Proxmox VE 8, one covers all of the guest agent.
+func privilegeName(privilege string, major int) string {
 	if major <= OldestMajor && strings.HasPrefix(privilege, "VM.GuestAgent.") {
 		return "VM.Monitor"
 	}
@@ -44,7 +44,7 @@ func named(privilege string, major int) string {
 // that takes Datastore.Allocate, which would let it delete any volume, so there it waits.
 const Replicate = "VM.Replicate"
 
-// MonitorWarning is about --allow system on Proxmox VE 8, which checks no more than those two for a monitor command.
+// MonitorWarning says what --allow system also permits on Proxmox VE 8.
 const MonitorWarning = "on Proxmox VE 8, Sys.Modify on / together with VM.Monitor allows every QEMU monitor command, so whoever has the token can act as root on a VM's node"
 
 // UsersPath is where a token needs Sys.Audit to learn when it expires.
@@ -61,7 +61,7 @@ type Need struct {
 func Needs(major int, ownPool string, guestPools []string) []Need {
 	onGuests := []string{
 		"VM.Allocate", "VM.Audit", "VM.Clone", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Cloudinit", "VM.Config.Disk",
-		"VM.Config.HWType", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options", named("VM.GuestAgent.Audit", major),
+		"VM.Config.HWType", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options", privilegeName("VM.GuestAgent.Audit", major),
 		"VM.Migrate", "VM.PowerMgmt",
 	}
 	if major > OldestMajor {

@@ -126,15 +126,15 @@ func (t *TempFile) writeAt(p []byte, offset int64) error {
 	if len(p) == 0 {
 		return nil
 	}
-	if err := t.count(len(p)); err != nil {
+	if err := t.checkReserve(len(p)); err != nil {
 		return err
 	}
 	_, err := t.file.WriteAt(p, offset)
 	return t.explain(err)
 }
 
-// count notes n more bytes, and fails if they eat into the reserve.
-func (t *TempFile) count(n int) error {
+// checkReserve counts n more bytes, and now and then fails if the free space is below the reserve.
+func (t *TempFile) checkReserve(n int) error {
 	if t.unchecked += int64(n); t.unchecked < spaceCheckEvery {
 		return nil
 	}

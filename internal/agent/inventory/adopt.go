@@ -37,7 +37,7 @@ func (inv *Inventory) Adopt(ctx context.Context, file File) (bus.ImageFile, erro
 func (s *storage) adopt(file File) bus.ImageFile {
 	at := place{file.Content, file.Name}
 	known := &reading{Stamp: file.Stamp, Info: file.Info}
-	e := s.entry(at)
+	e := s.ensureEntry(at)
 	e.cancelRead()
 	s.remember(at, e, known)
 	s.recheck(at, 0)

@@ -15,10 +15,10 @@ import (
 // pageSize keeps a page far below NATS's 1 MiB, with the longest of names.
 const pageSize = 200
 
-// What follows changes a storage and publishes the change under one lock, so that
-// events and inventories arrive in the order in which they were true.
+// The functions in this file change a storage and publish the change under one lock, so
+// that events and inventories arrive in the order in which they were true.
 
-func (s *storage) entry(at place) *entry {
+func (s *storage) ensureEntry(at place) *entry {
 	e := s.entries[at]
 	if e == nil {
 		e = &entry{pending: true}
@@ -38,7 +38,7 @@ func (s *storage) setPending(e *entry) {
 func (s *storage) announce(e *entry, file bus.ImageFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer s.settled(e)
+	defer s.markSettled(e)
 	before := e.announced
 	if reflect.DeepEqual(before, &file) {
 		return
@@ -46,7 +46,7 @@ func (s *storage) announce(e *entry, file bus.ImageFile) {
 	e.announced = &file
 	if before == nil && file.Rejection == nil && file.Digest == e.knownAs && s.status.State == bus.StorageOnline {
 		e.pending = false
-		s.publishInventory() // It is no news.
+		s.publishInventory() // An earlier run announced these bytes, so no event is due.
 		return
 	}
 	kind := bus.ImageChanged
@@ -83,12 +83,12 @@ func (s *storage) remove(at place) {
 		s.nextScan = time.Now() // a link to it is now dangling
 		s.publishFile(bus.ImageRemoved, e.announced)
 	}
-	s.settled(e)
+	s.markSettled(e)
 }
 
-// settled publishes a new inventory once no file that the last one listed as Pending is
+// markSettled publishes a new inventory once no file that the last one listed as Pending is
 // pending any more.
-func (s *storage) settled(e *entry) {
+func (s *storage) markSettled(e *entry) {
 	e.pending = false
 	if e.listedPending {
 		e.listedPending = false

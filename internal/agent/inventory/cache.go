@@ -18,11 +18,11 @@ import (
 
 const (
 	cacheVersion = 1
-	// rawAndTarChecks counts the changes to what raw disks and tar archives are taken for.
+	// rawAndTarChecks is the version of the checks on raw disks and tar archives.
 	rawAndTarChecks = 2
-	// describesOCI is the first of those that tells an OCI archive from another template.
+	// describesOCI is the first such version that tells an OCI archive from another template.
 	describesOCI = 2
-	// cacheSlack is how many outdated lines a cache may hold beyond one a file.
+	// cacheSlack is how many outdated lines a cache may hold, beyond one for each file.
 	cacheSlack = 100
 	retryCache = time.Minute
 )
@@ -63,7 +63,7 @@ func (s *storage) loadCache() {
 	}}
 	s.cache.load(func(at place, r reading) {
 		if s.checksums[at.content] != nil && at.name == filepath.Base(at.name) && image.IsCandidate(at.name) {
-			if e := s.entry(at); r.mayBeOCI {
+			if e := s.ensureEntry(at); r.mayBeOCI {
 				e.reading, e.knownAs = nil, r.Info.Digest
 			} else {
 				e.reading = &r

@@ -42,9 +42,9 @@ type reading struct {
 	Info  image.Info   `json:"info"`
 	// retryAt is set if another reading of the same bytes may tell more.
 	retryAt time.Time
-	// outdated is true if it was made under earlier checks. It serves until the file is read again.
+	// outdated marks a reading that was made under earlier checks. It is used until the file is read again.
 	outdated bool
-	// mayBeOCI is true for an outdated one that cannot serve: an OCI archive would pass for one that declares no volume.
+	// mayBeOCI marks an outdated reading that is not used: an OCI archive would pass for a template that declares no volume.
 	mayBeOCI bool
 }
 
@@ -71,7 +71,7 @@ func (s *storage) check(dir *folder.Folder, at place) error {
 		return nil
 	}
 
-	e := s.entry(at)
+	e := s.ensureEntry(at)
 	if stamp != e.seen {
 		// The file was overwritten in place. Deleting the agent's link now, and not once it is read, spares its source a second reading.
 		if r := e.reading; r != nil && r.Stamp.Inode == stamp.Inode && !stamp.Relinked(r.Stamp) && isAgentLink(dir, at) && dir.Remove(at.name) == nil {
@@ -86,7 +86,7 @@ func (s *storage) check(dir *folder.Folder, at place) error {
 		if e.pending {
 			e.record = dir.Record(at.name, stamp)
 		}
-		s.conclude(dir, at, e)
+		s.announceIfFinished(dir, at, e)
 		return nil
 	}
 	if e.queued || e.stopRead != nil {
@@ -153,9 +153,9 @@ func (s *storage) timeToComplete(dir *folder.Folder, at place, e *entry) time.Du
 	return 0
 }
 
-// conclude announces a file that has been read, unless it looks like the first
+// announceIfFinished announces a file that has been read, unless it looks like the first
 // part of something and its writer may yet come back.
-func (s *storage) conclude(dir *folder.Folder, at place, e *entry) {
+func (s *storage) announceIfFinished(dir *folder.Folder, at place, e *entry) {
 	age := max(time.Since(e.seenSince), time.Since(time.Unix(0, e.seen.Changed)))
 	if e.pending && looksUnfinished(e.reading.Info, e.inPieces) && age < s.inv.Settle {
 		s.recheck(at, s.inv.Settle-age)
@@ -207,7 +207,7 @@ func isAgentLink(dir *folder.Folder, at place) bool {
 
 // refuse announces a name that cannot be read at all.
 func (s *storage) refuse(at place, why *image.Rejection) {
-	e := s.entry(at)
+	e := s.ensureEntry(at)
 	e.cancelRead()
 	e.seen = folder.Stamp{}
 	s.announce(e, s.describe(at, &reading{Info: image.Info{Rejection: why}}, nil))

@@ -31,7 +31,7 @@ func (s *storage) pass() {
 		s.nextPass = time.Now().Add(probeOffline)
 	}
 	if state == bus.StorageOnline {
-		s.passBy(s.nextScan)
+		s.schedulePass(s.nextScan)
 	} else {
 		for _, e := range s.entries {
 			e.cancelRead()
@@ -61,7 +61,7 @@ func (s *storage) refresh(scanAll bool) (bus.StorageState, error) {
 
 	for at, when := range s.due {
 		if when.After(now) {
-			s.passBy(when.Add(dueSlack))
+			s.schedulePass(when.Add(dueSlack))
 		} else {
 			touched[at] = struct{}{}
 			delete(s.due, at)
@@ -83,7 +83,7 @@ func (s *storage) refresh(scanAll bool) (bus.StorageState, error) {
 		}
 	}
 	if scanAll {
-		s.scanned()
+		s.markScanned()
 	}
 	return bus.StorageOnline, nil
 }

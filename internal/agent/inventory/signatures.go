@@ -20,7 +20,7 @@ func (c *checksums) signedLists(name string, info image.Info) (found []signedLis
 	var sums []byte
 	for _, list := range c.covering(name) {
 		before := len(found)
-		if !lists(list, name, info) {
+		if !hasChecksumOf(list, name, info) {
 			continue
 		}
 		if c.files[list.Name].signedInline {
@@ -48,7 +48,7 @@ func (s *storage) setSignedLists(at place, e *entry) {
 	e.signedLists = found
 }
 
-func lists(list image.ChecksumFile, name string, info image.Info) bool {
+func hasChecksumOf(list image.ChecksumFile, name string, info image.Info) bool {
 	return slices.ContainsFunc(list.For(name), func(entry image.ChecksumEntry) bool { return entry.Matches(info) })
 }
 
@@ -78,7 +78,7 @@ func (inv *Inventory) CheckSignature(request bus.SignatureRequest) (verdict bus.
 			return verdict, err
 		}
 		signed, by, fault := keys.Verify(text, detached)
-		if fault == nil && lists(image.ParseChecksumFile(pair.list, signed), file.Name, file.Info) {
+		if fault == nil && hasChecksumOf(image.ParseChecksumFile(pair.list, signed), file.Name, file.Info) {
 			return bus.SignatureVerdict{Signer: &by}, nil
 		}
 		if fault == nil {

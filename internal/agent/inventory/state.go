@@ -59,7 +59,7 @@ func (s *storage) online() bool {
 	return s.status.State == bus.StorageOnline
 }
 
-func (s *storage) scanned() {
+func (s *storage) markScanned() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastScan = time.Now()

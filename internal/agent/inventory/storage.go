@@ -103,7 +103,7 @@ func (s *storage) run(ctx context.Context) {
 			}
 			return
 		case <-s.wake:
-			s.passBy(time.Now().Add(gatherTime))
+			s.schedulePass(time.Now().Add(gatherTime))
 		case result := <-s.results:
 			s.finishRead(result)
 		case request := <-s.adoptions:
@@ -119,8 +119,8 @@ func (s *storage) run(ctx context.Context) {
 	}
 }
 
-// passBy schedules the next pass for no later than when.
-func (s *storage) passBy(when time.Time) {
+// schedulePass schedules the next pass for no later than when.
+func (s *storage) schedulePass(when time.Time) {
 	if when.Before(s.nextPass) {
 		s.nextPass = when
 	}
@@ -128,7 +128,7 @@ func (s *storage) passBy(when time.Time) {
 
 func (s *storage) recheck(at place, after time.Duration) {
 	s.due[at] = time.Now().Add(after)
-	s.passBy(s.due[at].Add(dueSlack))
+	s.schedulePass(s.due[at].Add(dueSlack))
 }
 
 // markBusy records the start of a call to the file system, so that a hang is noticed.

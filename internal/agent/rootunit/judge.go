@@ -23,7 +23,7 @@ func (u *Unit) judge(change rootonly.Change) (rootonly.Change, rootonly.Verdict)
 	case list.Fault != "":
 		return change, rootonly.Verdict{Cause: list.Fault, Next: list.Next}
 	case len(lacks) > 0:
-		return change, rootonly.Verdict{Cause: "the list of " + u.Node + " does not allow it", Next: u.adding(lacks...)}
+		return change, rootonly.Verdict{Cause: "the list of " + u.Node + " does not allow it", Next: u.adviseAdding(lacks...)}
 	case len(list.Entries) == 0: // It turns no feature on or off, and Proxmox wants root all the same.
 		return change, rootonly.Verdict{Cause: "the list of " + u.Node + " is empty"}
 	case change.Source() == "":
@@ -39,7 +39,7 @@ func (u *Unit) judge(change rootonly.Change) (rootonly.Change, rootonly.Verdict)
 	}
 }
 
-func (u *Unit) adding(lines ...string) string {
+func (u *Unit) adviseAdding(lines ...string) string {
 	return fmt.Sprintf(`add "%s" to %s on %s`, strings.Join(lines, `" and "`), u.ListFile, u.Node)
 }
 
@@ -85,7 +85,7 @@ func (u *Unit) judgeDevice(list rootonly.List, given string) rootonly.Verdict {
 	case err != nil || info.Mode()&fs.ModeDevice == 0:
 		return unfit("plug it in, or correct the document", "%s has no device %s", u.Node, given)
 	case resolved != named.Name && !slices.Contains(list, named):
-		return rootonly.Verdict{Cause: fmt.Sprintf("%s is a link to %q, and the list of %s does not name it", given, resolved, u.Node), Next: u.adding(named.String())}
+		return rootonly.Verdict{Cause: fmt.Sprintf("%s is a link to %q, and the list of %s does not name it", given, resolved, u.Node), Next: u.adviseAdding(named.String())}
 	}
 	return rootonly.Verdict{}
 }
@@ -102,11 +102,11 @@ func (u *Unit) judgeHookscript(list rootonly.List, id string) rootonly.Verdict {
 	case strings.HasSuffix(strings.ToLower(id), ".yaml") || strings.HasSuffix(strings.ToLower(resolved), ".yaml"):
 		return rootonly.Verdict{Cause: id + " is named like the snippets that documents bring", Next: "give the script a name that does not end in .yaml"}
 	case !isRootsAlone(info):
-		return rootonly.Verdict{Cause: fmt.Sprintf("others than root can write to %s on %s", id, u.Node), Next: closeToOthers(resolved)}
+		return rootonly.Verdict{Cause: fmt.Sprintf("others than root can write to %s on %s", id, u.Node), Next: adviseRootOnly(resolved)}
 	}
 	folder, folderInfo, err := resolve(filepath.Dir(u.snippetFile(id)))
 	if err != nil || !isRootsAlone(folderInfo) {
-		return rootonly.Verdict{Cause: fmt.Sprintf("others than root can write to the folder of %s on %s", id, u.Node), Next: closeToOthers(folder)}
+		return rootonly.Verdict{Cause: fmt.Sprintf("others than root can write to the folder of %s on %s", id, u.Node), Next: adviseRootOnly(folder)}
 	}
 	if list.Covers(rootonly.Entry{Kind: rootonly.Path, Name: resolved}) || list.Covers(rootonly.Entry{Kind: rootonly.Path, Name: folder}) {
 		return rootonly.Verdict{Cause: fmt.Sprintf("%s lies in a folder that containers on %s may mount, and so change", id, u.Node), Next: "move the script, or narrow that path in " + u.ListFile}

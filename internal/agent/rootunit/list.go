@@ -42,9 +42,9 @@ func readList(name string) (_ rootonly.List, next string, _ error) {
 	case err != nil:
 		return nil, plainFile, err
 	case !isRootsAlone(info):
-		return nil, closeToOthers(name), errors.New("others than root can write to it")
+		return nil, adviseRootOnly(name), errors.New("others than root can write to it")
 	case !isRootsAlone(folder):
-		return nil, closeToOthers(filepath.Dir(name)), errors.New("others than root can write to its folder")
+		return nil, adviseRootOnly(filepath.Dir(name)), errors.New("others than root can write to its folder")
 	}
 	text, err := io.ReadAll(io.LimitReader(file, rootonly.MaxListSize+1))
 	if err != nil {
@@ -61,6 +61,6 @@ func isRootsAlone(info fs.FileInfo) bool {
 	return ok && int(stat.Uid) == os.Geteuid() && info.Mode().Perm()&0o022 == 0
 }
 
-func closeToOthers(name string) string {
+func adviseRootOnly(name string) string {
 	return "give " + name + " the owner root, and a mode such as 0755 or 0644"
 }

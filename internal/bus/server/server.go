@@ -24,10 +24,10 @@ import (
 )
 
 const (
-	startTimeout = 2 * time.Minute
-	tendInterval = 500 * time.Millisecond
-	maxStore     = 8 << 30
-	maxMemory    = 256 << 20
+	startTimeout     = 2 * time.Minute
+	maintainInterval = 500 * time.Millisecond
+	maxStore         = 8 << 30
+	maxMemory        = 256 << 20
 	// maxSubscriptions is for each connection.
 	maxSubscriptions = 10_000
 	// Handshakes get longer than nats-server's 2 s, for nodes under heavy load.
@@ -53,14 +53,14 @@ type Config struct {
 
 // Server is a running NATS server.
 type Server struct {
-	config  Config
-	folder  access.Folder
-	nats    *natsd.Server
-	auth    *authenticator
-	conn    *nats.Conn
-	ownKey  nkeys.KeyPair
-	ca      []byte
-	storage io.Closer
+	config     Config
+	folder     access.Folder
+	nats       *natsd.Server
+	auth       *authenticator
+	conn       *nats.Conn
+	ownKey     nkeys.KeyPair
+	ca         []byte
+	folderLock io.Closer
 
 	mu     sync.Mutex
 	floods floodGuard
@@ -91,7 +91,7 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.storage, err = claimFolder(config.StateDir, leastFree); err != nil {
+	if s.folderLock, err = claimFolder(config.StateDir, leastFree); err != nil {
 		return nil, err
 	}
 	for _, step := range []func(*natsd.Options) error{s.encrypt, s.build, s.boot, s.relayEvents} {
@@ -188,7 +188,7 @@ func (s *Server) Connect(name string, extra ...nats.Option) (*nats.Conn, error) 
 // Maintain follows the list of credentials and shuts out floods until ctx ends. It
 // fails if the store does, which only a restart mends: see watchStore.
 func (s *Server) Maintain(ctx context.Context) error {
-	ticker := time.NewTicker(tendInterval)
+	ticker := time.NewTicker(maintainInterval)
 	defer ticker.Stop()
 	var reported string
 	for {
@@ -216,5 +216,5 @@ func (s *Server) Close() {
 		s.nats.Shutdown()
 		s.nats.WaitForShutdown()
 	}
-	_ = s.storage.Close() // It only holds a lock.
+	_ = s.folderLock.Close()
 }

@@ -22,7 +22,7 @@ const (
 	bufferSize = 256 << 10
 )
 
-// Options tune Inspect and Unpack. The zero value works.
+// Options tune the reading of a file. The zero value works.
 type Options struct {
 	// SHA512 has Inspect take that hash too, in the same pass.
 	SHA512 bool

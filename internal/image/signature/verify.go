@@ -77,7 +77,7 @@ func (k *Keys) verify(text, packets []byte) (image.Signer, *image.SignatureFault
 		}
 		keys := k.Entities.KeysByIdUsage(*sig.IssuerKeyId, packet.KeyFlagSign)
 		if len(keys) == 0 {
-			others = k.stranger(sig)
+			others = k.unknownSigner(sig)
 		}
 		var one bytes.Buffer
 		_ = next.Serialize(&one) // A buffer takes every write.
@@ -103,7 +103,7 @@ func signerOf(key openpgp.Key) image.Signer {
 	return signer
 }
 
-func (k *Keys) stranger(sig *packet.Signature) *image.SignatureFault {
+func (k *Keys) unknownSigner(sig *packet.Signature) *image.SignatureFault {
 	issuer := cmp.Or(fmt.Sprintf("%X", sig.IssuerFingerprint), fmt.Sprintf("%016X", *sig.IssuerKeyId))
 	return &image.SignatureFault{
 		Cause: fmt.Sprintf("it is signed by another key, %s, than the Image's, %.200s", issuer, k),
