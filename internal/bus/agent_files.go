@@ -50,6 +50,9 @@ func (f ImageFile) Identity() image.Digest {
 	return f.Digest
 }
 
+// IsPlainTar reports whether the file is a template without compression.
+func (f ImageFile) IsPlainTar() bool { return f.Format == image.FormatTar && f.Compression == "" }
+
 // FileStamp changes whenever a file is written to or replaced. It is opaque.
 type FileStamp string
 
@@ -69,6 +72,3 @@ type Provenance struct {
 	By   MadeBy       `json:"by"`
 	From image.Digest `json:"from,omitempty"` // with MadeByPrepare: the image as it was dropped
 }
-
-// IsPlainTar reports whether the file is a template without compression.
-func (f ImageFile) IsPlainTar() bool { return f.Format == image.FormatTar && f.Compression == "" }

@@ -3,7 +3,6 @@ package bus
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go"
@@ -77,60 +76,6 @@ type AgentReply[Result any] struct {
 	Error   *AgentError `json:"error,omitempty"`
 }
 
-// AgentErrorCode sorts an agent's refusals by what the caller can do next.
-type AgentErrorCode string
-
-// The codes.
-const (
-	AgentInvalid     AgentErrorCode = "invalid"     // the request itself is wrong
-	AgentNotFound    AgentErrorCode = "notFound"    // no such storage, content type or image here
-	AgentUnavailable AgentErrorCode = "unavailable" // a mount, a peer or a server failed; ask again later
-	AgentNoSpace     AgentErrorCode = "noSpace"
-	AgentConflict    AgentErrorCode = "conflict" // the file changed, is in use, or is not an agent's
-	AgentBadImage    AgentErrorCode = "badImage" // the bytes are unusable, or do not match their checksum
-	AgentCanceled    AgentErrorCode = "canceled"
-	AgentDenied      AgentErrorCode = "denied"  // a registry wants another login
-	AgentLimited     AgentErrorCode = "limited" // a registry wants to be left alone for a while
-	AgentStalled     AgentErrorCode = "stalled" // a registry has stopped sending
-)
-
-// AgentError is an agent's refusal of a request, or the failure of a job.
-type AgentError struct {
-	Code    AgentErrorCode `json:"code"`
-	Message string         `json:"message"`
-	// Next is the next move, where Message does not end in it.
-	Next              string `json:"next,omitempty"`
-	RetryAfterSeconds int64  `json:"retryAfterSeconds,omitempty"`
-}
-
-func (e *AgentError) Error() string { return e.Message }
-
-// Errorf returns an *AgentError with this code.
-func (c AgentErrorCode) Errorf(format string, args ...any) error {
-	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...)}
-}
-
-// Advise is Errorf with a next move.
-func (c AgentErrorCode) Advise(next, format string, args ...any) error {
-	return &AgentError{Code: c, Message: fmt.Sprintf(format, args...), Next: next}
-}
-
-// AsAgentError returns err as the wire carries it, or nil. An error without a code counts
-// as transient.
-func AsAgentError(err error) *AgentError {
-	if err == nil {
-		return nil
-	}
-	result := AgentError{Code: AgentUnavailable}
-	if coded, ok := errors.AsType[*AgentError](err); ok {
-		result = *coded
-	} else if _, rejected := errors.AsType[*image.Rejection](err); rejected {
-		result.Code = AgentBadImage
-	}
-	result.Message = err.Error()
-	return &result
-}
-
 // AssignRequest names all the shared storages that an agent is to read. An
 // agent starts with none, and keeps its assignment until it gets another.
 type AssignRequest struct {
@@ -143,17 +88,17 @@ type StampedVolume struct {
 	Stamp  FileStamp `json:"stamp"`
 }
 
-// DeleteFilesRequest names the files to delete or, with CheckOnly, asks whether that would be refused.
-type DeleteFilesRequest struct {
-	Files     []StampedVolume `json:"files"`
-	CheckOnly bool            `json:"checkOnly,omitempty"`
-}
-
 // Confirmation says whether a file is still exactly as it was. Ask the node
 // that announced the stamp.
 type Confirmation struct {
 	Unchanged bool   `json:"unchanged"`
 	Reason    string `json:"reason,omitempty"`
+}
+
+// DeleteFilesRequest names the files to delete or, with CheckOnly, asks whether that would be refused.
+type DeleteFilesRequest struct {
+	Files     []StampedVolume `json:"files"`
+	CheckOnly bool            `json:"checkOnly,omitempty"`
 }
 
 // SignatureRequest names an announced file, and OpenPGP public keys in armour.
@@ -181,6 +126,11 @@ type SnippetRequest struct {
 	Content []byte `json:"content"`
 }
 
+// SnippetResult names a snippet that is in place.
+type SnippetResult struct {
+	Volume string `json:"volume"`
+}
+
 // FindSnippetRequest asks whether a snippet is there, whoever wrote it.
 type FindSnippetRequest struct {
 	Storage string `json:"storage"`
@@ -201,11 +151,6 @@ type PruneSnippetsRequest struct {
 // PruneSnippetsResult names the snippets that are gone, or that someone has edited and so are kept for good.
 type PruneSnippetsResult struct {
 	Done []string `json:"done,omitempty"`
-}
-
-// SnippetResult names a snippet that is in place.
-type SnippetResult struct {
-	Volume string `json:"volume"`
 }
 
 // FileTarget is where an agent is to put a file. If other bytes have the name,
