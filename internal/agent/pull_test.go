@@ -204,8 +204,9 @@ func TestAPullResumesInTheMiddleOfALayer(t *testing.T) {
 	for _, ranges := range []bool{true, false} {
 		t.Run(fmt.Sprint("ranges ", ranges), func(t *testing.T) {
 			n, registry := startNode(t), ocitest.NewRegistry(t)
-			first, large := ocitest.Gzipped(member("etc/os-release", nil)), ocitest.Gzipped(member("bin/app", noise(1, 2<<20)))
-			job, half := pull(registry.Push("app:1", ocitest.Image(first, large)...)), len(large.Data)/2
+			first, large := ocitest.Gzipped(member("etc/os-release", nil)), ocitest.Gzipped(member("bin/app", noise(1, 28<<20)))
+			// Without ranges, skipping so much takes more than a hundred reads.
+			job, most := pull(registry.Push("app:1", ocitest.Image(first, large)...)), 27<<20
 			var cut atomic.Bool
 			registry.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 				switch {
@@ -213,7 +214,7 @@ func TestAPullResumesInTheMiddleOfALayer(t *testing.T) {
 					next.ServeHTTP(w, r)
 				case !cut.Swap(true):
 					w.Header().Set("Content-Length", strconv.Itoa(len(large.Data)))
-					_, _ = w.Write(large.Data[:half])
+					_, _ = w.Write(large.Data[:most])
 				default:
 					w.WriteHeader(http.StatusBadGateway)
 				}
@@ -231,7 +232,7 @@ func TestAPullResumesInTheMiddleOfALayer(t *testing.T) {
 			})
 			want(t, "layers", n.layersOf(n.done(job)), []imagetest.Blob{first.Blob, large.Blob})
 			requests := strings.Join(registry.Requests(), "\n")
-			if strings.Contains(requests, first.Digest()) || strings.Contains(requests, fmt.Sprintf("bytes=%d-", half)) != ranges {
+			if strings.Contains(requests, first.Digest()) || strings.Contains(requests, fmt.Sprintf("bytes=%d-", most)) != ranges {
 				t.Errorf("the requests were\n%s", requests)
 			}
 			want(t, "files", n.names(templates), []string{"app.tar"})

@@ -18,6 +18,7 @@ type script struct {
 }
 
 func (s script) place(line uint) Place {
+	line = max(line, 1) // The parser says 0 once a script has more lines than it counts.
 	if s.lines != nil {
 		return s.lines[min(int(line), len(s.lines))-1]
 	}

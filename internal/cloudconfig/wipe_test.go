@@ -28,6 +28,11 @@ func expect(t *testing.T, user, vendor, want string) {
 	}
 }
 
+func TestACommandAfterMoreLinesThanTheParserCountsIsStillJudged(t *testing.T) {
+	blank := `&blank "` + strings.Repeat(`\n`, 300) + `"` + strings.Repeat(", *blank", 1000)
+	expect(t, "#cloud-config\nruncmd: ["+blank+", mkfs.ext4 /dev/sdb]\n", "", "/dev/sdb")
+}
+
 func TestFSSetup(t *testing.T) {
 	for entry, want := range map[string]string{
 		"partition: none, overwrite: false":                   "line 3: fs_setup with partition: none formats /dev/sdb without looking at it, whatever overwrite says; write partition: auto",

@@ -142,7 +142,8 @@ func (in *incoming) receive(ctx context.Context, body io.Reader, abort func()) e
 
 	// TLS yields 16 KiB at a time, and a file system prefers more.
 	gathered := bufio.NewWriterSize(writeFunc(in.append), chunkSize)
-	_, err := io.Copy(gathered, paced)
+	// Its ReadFrom is hidden, since that gives up on a reader which is skipping what we have already.
+	_, err := io.Copy(writeFunc(gathered.Write), paced)
 	return cmp.Or(gathered.Flush(), err)
 }
 

@@ -27,7 +27,7 @@ type preparation struct {
 
 func (r *Runner) prepare(ctx context.Context, job bus.PrepareJob, progress *progress) (bus.ImageFile, error) {
 	// One at a time for each image, since a link changes its source's stamp.
-	release, err := r.permits.acquire(ctx, "prepare "+string(job.Digest), 1)
+	release, err := r.permits.acquire(ctx, "prepare:"+string(job.Digest), 1)
 	if err != nil {
 		return bus.ImageFile{}, err
 	}
