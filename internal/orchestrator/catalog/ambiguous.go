@@ -30,19 +30,19 @@ func conflict(next, format string, args ...any) *status.Condition {
 
 // unknownStorage applies to an Image that has no storage yet, if the storage decides what wins.
 func (sel *selection) unknownStorage(best *candidate, rivals []*candidate) *status.Condition {
-	holding := best.storages()
-	if sel.storage != "" || best == sel.current || len(holding) == 0 {
+	storages := best.storages()
+	if sel.storage != "" || best == sel.current || len(storages) == 0 {
 		return nil
 	}
 	if sel.current != nil {
-		return conflict("if that storage is the right one, give the Image the line: storage: "+holding[0],
-			"%s is on storage %s, and no node shows where %s came from", best.File, holding[0], sel.current.File)
+		return conflict("if that storage is the right one, give the Image the line: storage: "+storages[0],
+			"%s is on storage %s, and no node shows where %s came from", best.File, storages[0], sel.current.File)
 	}
 	for _, rival := range rivals {
 		for _, storage := range rival.storages() {
-			if !slices.Contains(holding, storage) {
-				return conflict(fmt.Sprintf("give the Image one of the lines: storage: %s, or storage: %s", holding[0], storage),
-					"%s matches both %s on storage %s and %s on storage %s", sel.doc.Match, best.File, holding[0], rival.File, storage)
+			if !slices.Contains(storages, storage) {
+				return conflict(fmt.Sprintf("give the Image one of the lines: storage: %s, or storage: %s", storages[0], storage),
+					"%s matches both %s on storage %s and %s on storage %s", sel.doc.Match, best.File, storages[0], rival.File, storage)
 			}
 		}
 	}

@@ -69,8 +69,6 @@ type Catalog struct {
 	wakeups        latch.Notifier
 	unsaved        latch.Notifier
 	workers        sync.WaitGroup
-	// deletingSnippets keeps a snippet from being written and deleted at once.
-	deletingSnippets deletions
 
 	mu            sync.RWMutex
 	compressesTar bool
@@ -78,12 +76,14 @@ type Catalog struct {
 	storages      map[storageID]*storage
 	images        map[string]*imageState
 	deliveries    map[deliveryID]*delivery
-	imports       map[image.Digest]int
-	jobEnds       map[string]latch.Notifier
+	imports       map[image.Digest]int      // how many are running
+	jobEnds       map[string]latch.Notifier // by job id
 	records       records
 	index         index
 	pruning       pruning
 	changes       changes
+	// deletingSnippets keeps a snippet from being written and deleted at once.
+	deletingSnippets deletions
 }
 
 // changes is what has happened since the loop's last pass.

@@ -24,14 +24,14 @@ func (sel *selection) best() *candidate {
 	return nil
 }
 
-// decide picks the chosen candidate. While unread is set, only the current file can be chosen.
-func (sel *selection) decide(unread *status.Condition) supply.Choice {
+// decide picks the chosen candidate. While tooEarly is set, only the current file can be chosen.
+func (sel *selection) decide(tooEarly *status.Condition) supply.Choice {
 	sel.blockUnverified()
 	eligible := sel.eligible()
 	var choice supply.Choice
 	sel.chosen, choice.Wait = sel.pick(eligible)
-	if unread != nil && (choice.Wait != nil || sel.chosen != sel.current) {
-		sel.chosen, choice.Wait = nil, unread
+	if tooEarly != nil && (choice.Wait != nil || sel.chosen != sel.current) {
+		sel.chosen, choice.Wait = nil, tooEarly
 		if sel.current != nil && sel.current.blocked == nil && slices.Contains(eligible, sel.current) {
 			sel.chosen, choice.Wait = sel.current, nil
 		}

@@ -64,8 +64,8 @@ func (c *Catalog) FindFile(name string) (FileDeletion, error) {
 	return d, nil
 }
 
-// namesByDigest returns the images that a person's word means. A copy keeps its name when the
-// original is overwritten, so it counts only if no original does, and then a choice whose file is gone.
+// namesByDigest returns the images that a name, volume id or digest means. Copies count only if no
+// original fits, since they keep its name when it is overwritten. Last come choices whose file is gone.
 func (c *Catalog) namesByDigest(word string) map[image.Digest][]string {
 	prefix, _ := image.ParseDigestPrefix(word)
 	originals, copies, chosen := map[image.Digest][]string{}, map[image.Digest][]string{}, map[image.Digest][]string{}
@@ -104,24 +104,26 @@ func (c *Catalog) DeleteFile(ctx context.Context, d FileDeletion, accepted func(
 	}
 	nodes := slices.Sorted(maps.Keys(byNode))
 	for _, node := range nodes {
-		if err := c.askDeletion(ctx, node, byNode[node], true); codeOf(err) != bus.AgentUnavailable {
-			return reply, api.Errorf(api.CodeRefused, "%v", err)
-		} else if err != nil {
+		switch err := c.askDeletion(ctx, node, byNode[node], true); {
+		case err == nil:
+		case codeOf(err) == bus.AgentUnavailable:
 			return reply, api.Errorf(api.CodeUnavailable, "%v; nothing was deleted, so try again", err)
+		default:
+			return reply, api.Errorf(api.CodeRefused, "%v", err)
 		}
 	}
 	stone := d.tombstone()
 	c.update(func() {
 		// An import may have begun while the agents were asked.
 		if err = c.whyKept(d); err == nil {
-			reply.Notes = c.bury(stone)
+			reply.Notes = c.placeTombstone(stone)
 		}
 	})
 	if err != nil {
 		return reply, err
 	}
 	accepted()
-	if !c.soon(ctx, func() bool { return len(c.records.unsaved) == 0 }) {
+	if !c.holdsSoon(ctx, func() bool { return len(c.records.unsaved) == 0 }) {
 		reply.Notes = append(reply.Notes, "the store has not taken the deletion yet; if the orchestrator restarts before it does, give the command again")
 	}
 
@@ -133,7 +135,7 @@ func (c *Catalog) DeleteFile(ctx context.Context, d FileDeletion, accepted func(
 			deleted = append(deleted, byNode[node]...)
 		}
 	}
-	c.soon(ctx, func() bool {
+	c.holdsSoon(ctx, func() bool {
 		return !slices.ContainsFunc(deleted, func(f *file) bool { return slices.Contains(c.index.all, f) })
 	})
 	c.update(func() {
@@ -210,8 +212,8 @@ func (c *Catalog) askDeletion(ctx context.Context, node string, files []*file, c
 	return err
 }
 
-// soon reports whether a condition, which is asked under the lock, comes to hold within deleteSaveLimit.
-func (c *Catalog) soon(ctx context.Context, holds func() bool) bool {
+// holdsSoon reports whether a condition, which is asked under the lock, comes to hold within deleteSaveLimit.
+func (c *Catalog) holdsSoon(ctx context.Context, holds func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, deleteSaveLimit)
 	defer cancel()
 	for {

@@ -67,8 +67,8 @@ func (c *Catalog) startDeliveries(ctx context.Context) {
 	}
 }
 
-// step is a route's job, in terms that stay valid without the lock.
-type step struct {
+// deliveryJob is a route's job, in terms that stay valid without the lock.
+type deliveryJob struct {
 	summary    string
 	worker     string
 	storage    string
@@ -80,11 +80,11 @@ type step struct {
 // deliver runs jobs until the need is met, has no route here any more, or is forgotten.
 func (c *Catalog) deliver(ctx context.Context, id deliveryID, d *delivery) {
 	for failures, jobs := 0, 0; ; {
-		next, ok := c.nextStep(id, d, failures)
+		next, ok := c.nextDeliveryJob(id, d, failures)
 		if !ok || ctx.Err() != nil {
 			return
 		}
-		announced, err := c.runStep(ctx, id, next, func(progress string) {
+		announced, err := c.runDeliveryJob(ctx, id, next, func(progress string) {
 			// A retry that has got nowhere yet must not hide the failure before it.
 			if failures == 0 || progress != "" {
 				c.setState(id, d, &status.Condition{Reason: status.ImagePreparing, Message: next.summary + progress})
@@ -108,8 +108,8 @@ func (c *Catalog) deliver(ctx context.Context, id deliveryID, d *delivery) {
 	}
 }
 
-// nextStep ends the delivery if there is none. Each failure moves on to another sender.
-func (c *Catalog) nextStep(id deliveryID, d *delivery, failures int) (next step, ok bool) {
+// nextDeliveryJob ends the delivery if there is none. Each failure moves on to another sender.
+func (c *Catalog) nextDeliveryJob(id deliveryID, d *delivery, failures int) (next deliveryJob, ok bool) {
 	c.update(func() {
 		_, way := c.locate(d.need)
 		if way == nil || way.to.storageID != id.to || failures > 0 && time.Since(d.wanted) > wantedFor {
@@ -118,7 +118,7 @@ func (c *Catalog) nextStep(id deliveryID, d *delivery, failures int) (next step,
 			return
 		}
 		way.from = way.from[failures%len(way.from):]
-		next, ok = step{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies(), c.compressesTar && way.from[0].IsPlainTar()}, true
+		next, ok = deliveryJob{c.describe(*way), way.to.reader, way.to.name, way.from[0], way.copies(), c.compressesTar && way.from[0].IsPlainTar()}, true
 	})
 	return next, ok
 }
@@ -134,7 +134,7 @@ func (c *Catalog) describe(way route) string {
 // unfitInName is what a person's file may have in its name, and an agent's may not.
 var unfitInName = regexp.MustCompile(`^[^A-Za-z0-9]|[^A-Za-z0-9_.+=-]`)
 
-func (c *Catalog) runStep(ctx context.Context, id deliveryID, next step, progress func(string)) (bus.ImageFile, error) {
+func (c *Catalog) runDeliveryJob(ctx context.Context, id deliveryID, next deliveryJob, progress func(string)) (bus.ImageFile, error) {
 	source := next.source
 	purpose := fmt.Sprint(source.Digest, id.use, next.storage, next.copies)
 	if !next.copies {

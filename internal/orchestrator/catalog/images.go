@@ -134,9 +134,9 @@ func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, imageReco
 	within := c.scopeOf(doc, entry)
 	within.awaitsSource = within.bySource() && (state.cancel != nil || within.downloads == nil)
 	sel := c.newSelection(within, entry)
-	unread := c.unread(sel)
-	choice := sel.decide(unread)
-	if sel.chosen != nil && unread == nil {
+	tooEarly := c.whyTooEarly(sel)
+	choice := sel.decide(tooEarly)
+	if sel.chosen != nil && tooEarly == nil {
 		within.storage = cmp.Or(within.storage, c.storageOf(sel.chosen.Digest))
 		entry.Home = within.storage
 	}
@@ -157,9 +157,9 @@ func (c *Catalog) resolve(doc spec.Image, state fetch) (supply.Choice, imageReco
 	return choice, entry, sel.toCheck
 }
 
-// unread says why it is too early to take a new file: a better one may be among
+// whyTooEarly says why it is too early to take a new file: a better one may be among
 // those not heard of yet. Taking each as it is read would rebuild guests in vain.
-func (c *Catalog) unread(sel *selection) *status.Condition {
+func (c *Catalog) whyTooEarly(sel *selection) *status.Condition {
 	if !c.isSettled() {
 		return &status.Condition{Reason: status.ImagePreparing, Message: "waiting for the agents to list their files"}
 	}

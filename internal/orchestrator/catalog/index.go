@@ -13,7 +13,7 @@ import (
 // index finds files without a walk over the storages. Its lists are in the order
 // of node and volume id, so that equal facts give equal answers.
 type index struct {
-	// all alone has the files that count for nothing, such as deleted ones that are yet to be removed.
+	// all includes the files that the maps leave out, such as deleted ones that are yet to be removed.
 	all []*file
 	// byImage holds every form of an image, under its identity.
 	byImage map[image.Digest][]*file

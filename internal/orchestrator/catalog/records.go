@@ -15,8 +15,7 @@ import (
 	"pve-operator/internal/image"
 )
 
-// Store keeps records across restarts. Keys are valid NATS KV keys, and a
-// value stays well below the size of one NATS message.
+// Store keeps records across restarts.
 type Store interface {
 	Load(ctx context.Context) (map[string][]byte, error)
 	Save(ctx context.Context, key string, value []byte) error
@@ -272,7 +271,7 @@ func (c *Catalog) write(ctx context.Context, key string, entry *record) error {
 
 func arrivalKey(digest image.Digest) string { return "seen." + digest.Hex() }
 
-// hashedKey is for names that may hold what a key must not.
+// hashedKey returns a short key for a name of any length.
 func hashedKey(kind, name string) string {
 	return fmt.Sprintf("%s.%.16x", kind, sha256.Sum256([]byte(name)))
 }

@@ -52,9 +52,9 @@ func (c *Catalog) isDeleted(f *file) bool {
 	return false
 }
 
-// bury stores a tombstone for every storage there has been, and has the Images choose anew.
-// It returns what becomes of them.
-func (c *Catalog) bury(t *tombstone) (notes []string) {
+// placeTombstone stores a tombstone for every storage there has been, and has the Images choose anew.
+// Its notes say what becomes of each Image that had the file.
+func (c *Catalog) placeTombstone(t *tombstone) (notes []string) {
 	storages := maps.Clone(c.records.storages)
 	for id := range c.storages {
 		storages[id] = true
