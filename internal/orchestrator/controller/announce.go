@@ -11,11 +11,8 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// Announce publishes the status of a resource that the controller does not reconcile.
-func (c *Controller) Announce(r *state.Resource) { c.announce(r) }
-
-// announce publishes a resource's status. A lost message only delays whoever waits.
-func (c *Controller) announce(r *state.Resource) {
+// Announce publishes a resource's status. A lost message only delays whoever waits.
+func (c *Controller) Announce(r *state.Resource) {
 	described := c.state.Describe(r)
 	c.publish(described)
 	if r.Ref.Kind.IsGuest() && described.Status.Replicas == nil {

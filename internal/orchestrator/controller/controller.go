@@ -83,7 +83,6 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 		Watched: func(node string) bool { return c.catalog.WatchesGuests(node) },
 		OnGuest: c.guestChanged, OnSurvey: c.surveyed,
 	})
-	c.executor = &execute.Executor{Client: client, Observer: c.observer, Probe: cfg.Timing.Probe, Fresh: cfg.Timing.Survey, Provider: provider{c}}
 	var err error
 	if c.secrets, err = host.LoadSecrets(ctx, st, cfg.SecretDirs); err != nil {
 		return nil, err
@@ -100,6 +99,7 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 	if err != nil {
 		return nil, err
 	}
+	c.executor = &execute.Executor{Client: client, Observer: c.observer, Probe: cfg.Timing.Probe, Fresh: cfg.Timing.Survey, Provider: provider{c.catalog, cfg.HooksDir}}
 	c.shareImages()
 	return c, nil
 }
@@ -181,7 +181,8 @@ func (c *Controller) planAll() {
 		}
 		in, _ := c.input(r)
 		p := c.Plan(in)
-		if c.resumePace(ref, p) {
+		c.resumePace(ref, p)
+		if isUnderWay(p) {
 			c.queue.wakeFirst(ref)
 		} else {
 			c.queue.wake(ref)
@@ -193,22 +194,21 @@ func (c *Controller) planAll() {
 	}
 }
 
-// resumePace tells the pacer what an earlier run left a guest in the middle of. It
-// reports whether the guest has a permit.
-func (c *Controller) resumePace(ref spec.Ref, p plan.Plan) bool {
-	g := p.Guest
-	busy := p.Down || (g != nil && g.Mark.Operation != nil)
-	if busy {
+// isUnderWay reports whether a plan's guest is down, or has an operation in its notes.
+func isUnderWay(p plan.Plan) bool { return p.Down || (p.Guest != nil && p.Guest.Mark.Operation != nil) }
+
+// resumePace gives a guest the permit and the soak that an earlier run left it with.
+func (c *Controller) resumePace(ref spec.Ref, p plan.Plan) {
+	if isUnderWay(p) {
 		c.permits.Keep(ref, p.Permit)
 	}
-	if g != nil && g.Mark.Role == mark.RoleGuest {
+	if g := p.Guest; g != nil && g.Mark.Role == mark.RoleGuest {
 		c.permits.Finished(ref, p.Image, g.Mark.Returned)
 		c.permits.Unproven(ref, p.Image, p.Soaks)
 	}
-	return busy
 }
 
-// shareImages tells the catalog and the pacer of the Image documents.
+// shareImages tells the catalog and the permits of the Image documents.
 func (c *Controller) shareImages() {
 	set := c.state.Set()
 	images := make([]spec.Image, 0, len(set.Images))
@@ -221,7 +221,7 @@ func (c *Controller) shareImages() {
 	c.permits.SetImages(set.Images)
 }
 
-// StoreFailed ends the term if another orchestrator has taken the store.
+// StoreFailed words a failed write of the store, and ends the term if another orchestrator has taken it.
 func (c *Controller) StoreFailed(err error) error {
 	if errors.Is(err, store.ErrSuperseded) {
 		c.cfg.Resign(err)

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -25,7 +24,8 @@ import (
 // costs one round.
 type pendingEvents struct {
 	notifier latch.Notifier
-	summing  sync.Mutex
+	// summing is held while the statuses of Images and fleets are summed up.
+	summing sync.Mutex
 
 	mu sync.Mutex
 	events
@@ -34,45 +34,44 @@ type pendingEvents struct {
 type events struct {
 	// reasons wakes the documents that wait for one of them.
 	reasons map[status.Reason]bool
-	// changed wakes the guests of Images, and halted all of them.
-	changed map[string]bool
-	halted  bool
-	nodes   []string
-	agents  bool
-	sum     bool
-	survey  bool
+	changed map[string]bool // Images whose choice, files or deliveries changed
+	halted  bool            // a digest was blocked
+	nodes   []string        // those that came online or went offline
+	agents  bool            // an agent came or fell silent
+	sum     bool            // SumUp is due
+	survey  bool            // the cluster was listed
 }
 
 func newPendingEvents() *pendingEvents { return &pendingEvents{notifier: latch.NewNotifier()} }
 
-func (s *pendingEvents) add(change func(*events)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.reasons == nil {
-		s.reasons, s.changed = map[status.Reason]bool{}, map[string]bool{}
+func (p *pendingEvents) add(change func(*events)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.reasons == nil {
+		p.reasons, p.changed = map[status.Reason]bool{}, map[string]bool{}
 	}
-	change(&s.events)
-	s.notifier.Notify()
+	change(&p.events)
+	p.notifier.Notify()
 }
 
-func (s *pendingEvents) waiters(reasons ...status.Reason) {
-	s.add(func(due *events) {
+func (p *pendingEvents) waiters(reasons ...status.Reason) {
+	p.add(func(due *events) {
 		for _, reason := range reasons {
 			due.reasons[reason] = true
 		}
 	})
 }
 
-func (s *pendingEvents) images(names []string) {
-	s.add(func(due *events) {
+func (p *pendingEvents) images(names []string) {
+	p.add(func(due *events) {
 		for _, name := range names {
 			due.changed[name], due.sum = true, true
 		}
 	})
 }
 
-func (s *pendingEvents) rollouts() { s.add(func(due *events) { due.sum = true }) }
-func (s *pendingEvents) halts()    { s.add(func(due *events) { due.halted, due.sum = true, true }) }
+func (p *pendingEvents) rollouts() { p.add(func(due *events) { due.sum = true }) }
+func (p *pendingEvents) halts()    { p.add(func(due *events) { due.halted, due.sum = true, true }) }
 
 // onOthers are the waits that a change of some other guest or document can end.
 var onOthers = []status.Reason{
@@ -122,7 +121,8 @@ func (c *Controller) noteHalts(m *mark.Mark) {
 	}
 }
 
-// haltScope returns the set of a guest's Image, if the guest is in that too. Its failure must halt that Image in any case.
+// haltScope returns the set in which a guest's failure halts a digest: its own, or "" for
+// all if it uses an Image from outside that.
 func (c *Controller) haltScope(m *mark.Mark) string {
 	want := c.state.Set().Guests[m.Ref()]
 	if want == nil {
@@ -172,8 +172,9 @@ func (c *Controller) dispatch(ctx context.Context) {
 
 		renewed := map[string]bool{}
 		for name := range due.changed {
-			digest := c.Choose(name).Digest
-			renewed[name], chosen[name] = digest != chosen[name], digest
+			if digest := c.Choose(name).Digest; digest != chosen[name] {
+				renewed[name], chosen[name] = true, digest
+			}
 		}
 		woken := c.concerned(due, renewed)
 		for _, ref := range woken {
@@ -184,7 +185,7 @@ func (c *Controller) dispatch(ctx context.Context) {
 			c.stageSoon.Notify()
 			c.freeBasesSoon.Notify()
 		}
-		c.keepSettings(ctx, due)
+		c.storeSettings(ctx, due)
 
 		// The pause grows with the work, which so stays a small share of the time.
 		const pause, perWake, share = 20 * time.Millisecond, 200 * time.Microsecond, 20
@@ -192,20 +193,20 @@ func (c *Controller) dispatch(ctx context.Context) {
 	}
 }
 
-func (c *Controller) keepSettings(ctx context.Context, due events) {
+func (c *Controller) storeSettings(ctx context.Context, due events) {
 	var err error
 	if due.halted {
 		err = c.state.StoreHalts(ctx)
 	}
 	if due.survey && err == nil {
-		err = c.cover(ctx)
+		err = c.storeCoverage(ctx)
 	}
 	if err != nil && ctx.Err() == nil {
 		c.cfg.Log.Warn("cannot store the settings", "error", c.StoreFailed(err))
 	}
 }
 
-func (c *Controller) cover(ctx context.Context) error {
+func (c *Controller) storeCoverage(ctx context.Context) error {
 	set := c.state.Set()
 	coverage, grew := c.observer.Cover(func(ref spec.Ref) bool {
 		return set.Guests[ref] != nil || (ref.Kind == spec.KindDisk && set.Disks[ref.Name] != nil)
@@ -216,7 +217,8 @@ func (c *Controller) cover(ctx context.Context) error {
 	return c.state.SetCoverage(ctx, coverage)
 }
 
-// concerned returns the documents that some events may matter to, in order.
+// concerned returns the documents that some events may matter to, in order. Renewed has the
+// Images that now mean another file.
 func (c *Controller) concerned(due events, renewed map[string]bool) []spec.Ref {
 	var refs []spec.Ref
 	for ref, s := range c.state.Unsettled() {
@@ -224,7 +226,7 @@ func (c *Controller) concerned(due events, renewed map[string]bool) []spec.Ref {
 			refs = append(refs, ref)
 		}
 	}
-	if due.halted || due.agents || len(due.nodes) > 0 || slices.Contains(slices.Collect(maps.Values(renewed)), true) {
+	if due.halted || due.agents || len(due.nodes) > 0 || len(renewed) > 0 {
 		set := c.state.Set()
 		for ref, s := range c.state.Statuses() {
 			if state.IsPlanned(ref) && (slices.Contains(due.nodes, s.Node) || concerns(set.Guests[ref], due, renewed)) {
@@ -246,15 +248,4 @@ func concerns(guest *spec.Guest, due events, renewed map[string]bool) bool {
 		}
 	}
 	return due.agents && len(guest.Snippets) > 0
-}
-
-// imageInUse reports whether a guest runs an image, may go back to it or is about
-// to get it. Any image may be that of a guest whose mark cannot be read.
-func (c *Controller) imageInUse(digest image.Digest) bool {
-	if !c.HasObserved() || len(c.observer.Unread()) > 0 || c.isStaged(digest) {
-		return true
-	}
-	return c.observer.Any(func(g *cluster.Guest) bool {
-		return g.Mark != nil && slices.Contains(g.Mark.Digests(), digest)
-	}) || slices.ContainsFunc(c.state.KnownVMIDs(), c.observer.Unmarked)
 }

@@ -38,8 +38,9 @@ const (
 	refusalBackoff = 256
 )
 
+const retried = "it is tried again by itself"
+
 func judge(action step.Action, err error, ref string) verdict {
-	const retried = "it is tried again by itself"
 	const nameAPool = "if the token is limited to pools, name one as pool in the document; else: pvectl doctor"
 	switch a := action.(type) {
 	case step.CheckHealth:
@@ -113,8 +114,8 @@ func judge(action step.Action, err error, ref string) verdict {
 	}
 }
 
-// record notes a failure, for the planner to weigh and for status to show.
-func (p *pass) record(s *step.Step, err error) input.Attempt {
+// recordFailure notes a failure, for the planner to weigh and for status to show.
+func (p *pass) recordFailure(s *step.Step, err error) input.Attempt {
 	summary, action := s.Summary, s.Action
 	v, attempt := judge(action, err, p.Ref.String()), p.work.attempts[s.ID]
 	attempt.Done, attempt.Futile = false, errors.Is(err, errNoEffect)

@@ -20,9 +20,9 @@ func (e fitError) verdict() verdict {
 	case !answered || refused.Code == bus.AgentUnavailable:
 		return verdict{status.AgentSilent, "check that pve-agent runs on that node", passing}
 	case refused.Code == bus.AgentNoSpace:
-		return verdict{status.StorageUnusable, "free some space; it is tried again by itself", refusal}
+		return verdict{status.StorageUnusable, "free some space; " + retried, refusal}
 	}
-	return verdict{status.Retrying, "it is tried again by itself", refusal}
+	return verdict{status.Retrying, retried, refusal}
 }
 
 // fit returns the creation from a template that an agent has fitted. Call done with the creation's error.

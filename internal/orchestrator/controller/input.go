@@ -17,7 +17,6 @@ import (
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/rootonly"
 	"pve-operator/internal/spec"
 )
 
@@ -36,7 +35,7 @@ func (c *Controller) input(r *state.Resource) (input.Input, state.Version) {
 	in, version := c.state.Input(r)
 	in.Site, in.Held, in.Images = c.site, held, images{Catalog: c.catalog, controller: c}
 	if want := in.Set.Guests[r.Ref]; want != nil && want.Tests != "" {
-		in.Images = c.testing(want)
+		in.Images = c.imagesForTest(want)
 	}
 	in.Peer = c.peer
 	return in, version
@@ -161,24 +160,15 @@ func (c *Controller) dryRun(ctx context.Context, in *input.Input, compute func(i
 	}
 }
 
-// provider looks on the orchestrator's host, and asks agents.
-type provider struct{ *Controller }
+// provider is the executor's way to the agents, and to the hooks on this host.
+type provider struct {
+	*catalog.Catalog
+	hooksDir string
+}
 
 func (p provider) MissingHook(program string) string {
-	if _, err := host.FindHook(p.cfg.HooksDir, program); err != nil {
+	if _, err := host.FindHook(p.hooksDir, program); err != nil {
 		return err.Error()
 	}
 	return ""
-}
-
-func (p provider) LacksSnippet(ctx context.Context, node, volume string) bool {
-	return p.catalog.LacksSnippet(ctx, node, volume)
-}
-
-func (p provider) JudgeRoot(ctx context.Context, node string, change rootonly.Change) rootonly.Verdict {
-	return p.catalog.JudgeRoot(ctx, node, change)
-}
-
-func (p provider) SetAsRoot(ctx context.Context, node string, request rootonly.Request) error {
-	return p.catalog.SetAsRoot(ctx, node, request)
 }

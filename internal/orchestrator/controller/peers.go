@@ -40,7 +40,7 @@ func (p *pass) await(awaited spec.Ref) {
 		return
 	}
 	p.waiters.add(p.Ref, awaited)
-	if p.next().Awaits != awaited { // It moved on between the plan and now.
+	if p.replan().Awaits != awaited { // It moved on between the plan and now.
 		p.queue.wake(p.Ref)
 	}
 }

@@ -25,7 +25,7 @@ import (
 type Placing struct {
 	Set     *spec.Set
 	Drained []string
-	// Intent returns a document's, as it is to be stored.
+	// Intent returns a document's intent, as it is to be stored.
 	Intent func(spec.Ref) stored.Intent
 }
 
@@ -60,7 +60,7 @@ func (c *Controller) placed(round Placing, ref spec.Ref) placement.Guest {
 	g := placement.Guest{Want: want, Placement: round.Intent(ref).Placement, Begun: known.VMID != 0}
 	c.observer.View(func(view input.Cluster) {
 		candidates := view.Marked(ref)
-		if g.Have = nil; len(candidates) == 0 && !want.Among.IsZero() {
+		if len(candidates) == 0 && !want.Among.IsZero() {
 			// It is adopted where it is.
 			if candidates = []*cluster.Guest{view.Guest(want.VMID)}; want.VMID == 0 {
 				candidates = view.Named(cmp.Or(want.Settings[cluster.NameKey(want.Type())][option.Scalar], ref.Name))

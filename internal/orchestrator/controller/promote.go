@@ -53,7 +53,7 @@ func (c *Controller) advancePromotion(ctx context.Context, doc *spec.Image, cloc
 	before, counted := clocks[doc.Name]
 	ends := before.stored.Add(min(earningInterval, doc.From.After-record.Earned[before.digest]))
 	if counted && counts && before.digest == file.Digest && now.Before(ends) {
-		return ends, c.remember(ctx, doc.Name, record)
+		return ends, c.storeImage(ctx, doc.Name, record)
 	}
 	if delete(clocks, doc.Name); counted {
 		earned := map[image.Digest]time.Duration{before.digest: record.Earned[before.digest] + now.Sub(before.stored)}
@@ -71,7 +71,7 @@ func (c *Controller) advancePromotion(ctx context.Context, doc *spec.Image, cloc
 	default:
 		return now, c.promote(ctx, doc.Name, record, promotion.Of(file, now, fmt.Sprintf("the guests of image %s have served it for %s", stage.Name, spec.FormatDuration(doc.From.After))))
 	}
-	return wake, c.remember(ctx, doc.Name, record)
+	return wake, c.storeImage(ctx, doc.Name, record)
 }
 
 func fileOf(origin mark.Origin, choice supply.Choice) supply.Candidate {
@@ -88,7 +88,7 @@ func (c *Controller) Promote(ctx context.Context, name string, file supply.Candi
 }
 
 func (c *Controller) promote(ctx context.Context, name string, record stored.Image, p stored.Promotion) error {
-	if err := c.remember(ctx, name, record.Promoted(p)); err != nil {
+	if err := c.storeImage(ctx, name, record.Promoted(p)); err != nil {
 		return err
 	}
 	c.store.History().Record(api.Audit{Type: api.AuditRollout, Kind: spec.KindImage, Name: name, Message: "promoted " + p.File + " (" + p.Digest.Short() + ")", Why: p.Why})

@@ -131,7 +131,7 @@ func (q *queue) done(ref spec.Ref) {
 	q.notifier.Notify()
 }
 
-// aside lets another document run while this one waits. Call back when it is done.
+// aside stops counting a reconcile among maxRunners while it waits, until back is called.
 func (q *queue) aside() (back func()) {
 	count := func(delta int) {
 		q.mu.Lock()

@@ -86,9 +86,9 @@ func (p *pass) related() []pve.Address {
 	return guests
 }
 
-// prepare reads the guests that a step depends on. It reports whether they were
+// readBefore reads the guests that a step depends on. It reports whether they were
 // all fresh, and so whether the step still stands.
-func (p *pass) prepare(ctx context.Context, next plan.Plan) (bool, error) {
+func (p *pass) readBefore(ctx context.Context, next plan.Plan) (bool, error) {
 	var guests []*cluster.Guest
 	node, creates := "", false
 	switch action := next.Step.Action.(type) {

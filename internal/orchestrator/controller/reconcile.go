@@ -89,7 +89,7 @@ func (c *Controller) reconcile(ctx context.Context, ref spec.Ref) {
 		p.work.pollAt = time.Time{}
 		p.work.reread(observer.Whole, p.related()...)
 	}
-	p.forgoSilent()
+	p.skipSilentNodes()
 	p.work.reread(observer.Whole, p.unread()...)
 	for more := true; more && ctx.Err() == nil; {
 		more = p.advance(ctx)
@@ -106,26 +106,29 @@ func (c *Controller) newPass(r *state.Resource, w *work, compute func(input.Inpu
 // advance plans and takes one step. It reports whether to go on.
 func (p *pass) advance(ctx context.Context) bool {
 	if err := p.catchUp(ctx); err != nil {
-		return p.stall(ctx, err)
+		p.stall(ctx, err)
+		return false
 	}
-	next := p.next()
+	next := p.replan()
 	for _, need := range next.Needs {
 		p.catalog.Provide(need)
 	}
-	if next.Step != nil && !p.admit(next) {
+	if next.Step != nil && !p.takeSlots(next) {
 		return false
 	}
 	if next.Step != nil {
 		// Nothing is done, or remembered, on the strength of an old look.
-		if ready, err := p.prepare(ctx, next); err != nil {
-			return p.stall(ctx, err)
+		if ready, err := p.readBefore(ctx, next); err != nil {
+			p.stall(ctx, err)
+			return false
 		} else if !ready {
 			return true
 		}
 	}
 	next = p.learnAddresses(ctx, next)
 	if err := p.state.Remember(ctx, p.Resource, next.State); err != nil {
-		return p.stall(ctx, p.StoreFailed(err))
+		p.stall(ctx, p.StoreFailed(err))
+		return false
 	}
 	if next.Step == nil {
 		p.rest(next)
@@ -134,7 +137,8 @@ func (p *pass) advance(ctx context.Context) bool {
 	return p.take(ctx, next)
 }
 
-func (p *pass) next() plan.Plan {
+// replan plans on what is known now. It first forgets failed attempts if the document was changed or retried.
+func (p *pass) replan() plan.Plan {
 	in, version := p.input(p.Resource)
 	if p.version = version; version.Resets != p.work.resets {
 		p.work.resets, p.work.failed = version.Resets, nil
@@ -144,11 +148,11 @@ func (p *pass) next() plan.Plan {
 	return p.compute(in)
 }
 
-// admit gets a slow step its slot. Without one the document rests until it is woken.
-func (p *pass) admit(next plan.Plan) bool {
+// takeSlots gets a slow step its slot. Without one the document rests until it is woken.
+func (p *pass) takeSlots(next plan.Plan) bool {
 	p.permits.Keep(p.Ref, next.Permit)
 	p.permits.Unproven(p.Ref, next.Image, next.Soaks)
-	if !p.takeTurn(next.Step) {
+	if !p.takeExclusive(next.Step) {
 		p.slots.Release(p.Ref)
 		next.Condition = status.Condition{Reason: next.Reason, Message: "queued behind work on " + next.Step.Exclusive}
 		p.show(next, nil)
@@ -163,13 +167,13 @@ func (p *pass) admit(next plan.Plan) bool {
 	return false
 }
 
-// takeTurn takes, keeps or gives up the document's turn at what it shares with others.
-func (p *pass) takeTurn(s *step.Step) bool {
+// takeExclusive takes, keeps or releases the document's slot on a base or Disk. It is false if another has that.
+func (p *pass) takeExclusive(s *step.Step) bool {
 	if s.Exclusive != "" {
 		return p.exclusive.Take(p.Ref, pace.Place{Node: s.Exclusive})
 	}
 	switch s.Action.(type) {
-	case step.Query, step.TakePermit: // They come before each write, so giving way here would pass the turn round for ever.
+	case step.Query, step.TakePermit: // They come before each write, so a release here would pass the slot round for ever.
 	default:
 		p.exclusive.Release(p.Ref)
 	}
@@ -245,14 +249,14 @@ func (p *pass) rest(next plan.Plan) {
 }
 
 // stall ends a pass that cannot see Proxmox or write the store.
-func (p *pass) stall(ctx context.Context, err error) bool {
+func (p *pass) stall(ctx context.Context, err error) {
 	if ctx.Err() != nil {
-		return false
+		return
 	}
 	p.slots.Release(p.Ref)
 	p.exclusive.Release(p.Ref)
-	attempt := p.record(&step.Step{ID: step.ID{Action: "observe"}, Summary: "look at Proxmox"}, err)
-	next := p.next()
+	attempt := p.recordFailure(&step.Step{ID: step.ID{Action: "observe"}, Summary: "look at Proxmox"}, err)
+	next := p.replan()
 	next.Condition = attempt.Condition
 	if next.Reason.Phase() == status.Failed {
 		next.Reason = status.Retrying
@@ -262,7 +266,6 @@ func (p *pass) stall(ctx context.Context, err error) bool {
 		p.permits.Rest(p.Ref, step.Permit{}, step.Permit{})
 	}
 	p.queue.wakeAt(p.Ref, attempt.RetryAt)
-	return false
 }
 
 func (p *pass) show(next plan.Plan, progress *api.StepStatus) {
@@ -270,6 +273,6 @@ func (p *pass) show(next plan.Plan, progress *api.StepStatus) {
 	s.Step, s.DowntimeSeconds, s.OutageSeconds = progress, p.work.downtime.Seconds(), p.work.outage.Seconds()
 	s.Notes = append(s.Notes, p.work.warnings...)
 	if p.state.Conclude(p.Resource, p.version, s) {
-		p.announce(p.Resource)
+		p.Announce(p.Resource)
 	}
 }

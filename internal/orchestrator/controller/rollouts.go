@@ -21,7 +21,7 @@ import (
 // tally is how one Image's guests stand.
 type tally struct {
 	api.Rollout
-	// generation is that of the Image which the choice is at least as new as.
+	// generation is the Image's, read before choice, so that choice is no older.
 	generation int64
 	choice     supply.Choice
 	blocked    []image.Digest
@@ -92,7 +92,7 @@ func (c *Controller) SumUp() {
 	c.pending.summing.Lock()
 	defer c.pending.summing.Unlock()
 	for _, fleet := range c.state.SumFleets() {
-		c.announce(fleet)
+		c.Announce(fleet)
 	}
 	tallies := map[string]*tally{}
 	for name := range c.state.Set().Images {
@@ -122,7 +122,7 @@ func (c *Controller) SumUp() {
 		}
 		c.timeRollout(r, t)
 		if c.state.SetStatus(r, c.imageStatus(name, t)) {
-			c.announce(r)
+			c.Announce(r)
 		}
 	}
 }

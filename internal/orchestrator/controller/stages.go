@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pve-operator/internal/clock"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/image"
 	"pve-operator/internal/image/supply"
 	"pve-operator/internal/mark"
@@ -97,7 +98,7 @@ func (c *Controller) advanceStages(ctx context.Context, clocks map[string]earnin
 		if doc.From.Image == "" {
 			record.Promotions = nil
 		}
-		err = errors.Join(err, c.remember(ctx, name, record))
+		err = errors.Join(err, c.storeImage(ctx, name, record))
 	}
 	maps.DeleteFunc(clocks, func(name string, e earning) bool {
 		return set.Images[name] == nil || set.Images[name].From.Image != e.upstream
@@ -112,8 +113,8 @@ func (c *Controller) advanceStages(ctx context.Context, clocks map[string]earnin
 	return step.Earlier(wake, due), errors.Join(err, failure)
 }
 
-// remember stores an Image's record, and has its guests look at it.
-func (c *Controller) remember(ctx context.Context, name string, record stored.Image) error {
+// storeImage stores an Image's record, and has its guests look at it.
+func (c *Controller) storeImage(ctx context.Context, name string, record stored.Image) error {
 	changed, err := c.state.SetImage(ctx, name, record)
 	if changed {
 		c.pending.images([]string{name})
@@ -144,4 +145,15 @@ func (c *Controller) isStaged(digest image.Digest) bool {
 		}
 	}
 	return false
+}
+
+// imageInUse reports whether a guest runs an image, may go back to it or is about
+// to get it. Any image may be that of a guest whose mark cannot be read.
+func (c *Controller) imageInUse(digest image.Digest) bool {
+	if !c.HasObserved() || len(c.observer.Unread()) > 0 || c.isStaged(digest) {
+		return true
+	}
+	return c.observer.Any(func(g *cluster.Guest) bool {
+		return g.Mark != nil && slices.Contains(g.Mark.Digests(), digest)
+	}) || slices.ContainsFunc(c.state.KnownVMIDs(), c.observer.Unmarked)
 }

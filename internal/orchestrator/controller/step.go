@@ -34,7 +34,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 		return true
 	case step.Query:
 		if err := p.executor.Look(ctx, action, &p.answers); err != nil && ctx.Err() == nil {
-			p.record(s, err)
+			p.recordFailure(s, err)
 		}
 		return true
 	}
@@ -59,7 +59,7 @@ func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	p.metrics.Step(s.Action.Name(), resultOf(err), time.Since(began))
 	if err != nil {
 		p.outwaitPostStop(ctx, s.Action)
-		p.record(s, err)
+		p.recordFailure(s, err)
 		return true
 	}
 	if _, forgotten := s.Action.(step.Forget); forgotten {

@@ -47,7 +47,7 @@ func (c *Controller) advanceTests(ctx context.Context) (wake time.Time, err erro
 		}
 		name := want.TestedImage()
 		busy[cmp.Or(set.Images[name], &spec.Image{}).TestProfile] = true
-		due, failure := c.judge(ctx, want, wanted[name] == want.Tests)
+		due, failure := c.concludeTest(ctx, want, wanted[name] == want.Tests)
 		wake, err = step.Earlier(wake, due), errors.Join(err, failure)
 		delete(wanted, name)
 	}
@@ -75,13 +75,13 @@ func (c *Controller) nextToTest(ctx context.Context, doc *spec.Image) (image.Dig
 			record = record.Judged(stored.Verdict{Digest: origin.Digest, Passed: true, Seen: "a guest of the Image ran it already", At: time.Now()})
 		}
 	}
-	err := c.remember(ctx, doc.Name, record)
+	err := c.storeImage(ctx, doc.Name, record)
 	_, next := c.gate(doc, c.untested(doc))
 	return next.Digest, err
 }
 
-// judge records a test's verdict once it has one, and has its guest deleted once that is of no more use.
-func (c *Controller) judge(ctx context.Context, want *spec.Guest, wanted bool) (wake time.Time, err error) {
+// concludeTest records a test's verdict once it has one, and has its guest deleted once that is of no more use.
+func (c *Controller) concludeTest(ctx context.Context, want *spec.Guest, wanted bool) (wake time.Time, err error) {
 	e, _ := c.state.Entry(want.Ref)
 	s, name := c.state.Status(want.Ref), want.TestedImage()
 	if e.Intent.Request.Leaves() {
@@ -103,7 +103,7 @@ func (c *Controller) judge(ctx context.Context, want *spec.Guest, wanted bool) (
 		return s.Since.Add(retestAfter), nil
 	}
 	if verdict.Seen != "" {
-		if err := c.remember(ctx, name, c.state.Image(name).Judged(verdict)); err != nil {
+		if err := c.storeImage(ctx, name, c.state.Image(name).Judged(verdict)); err != nil {
 			return wake, err
 		}
 		audit := api.Audit{Type: api.AuditOutcome, Kind: spec.KindImage, Name: name, Message: "the test of " + s.File + " succeeded"}
@@ -156,8 +156,8 @@ func (c *Controller) storeTest(ctx context.Context, of *spec.Image, test *spec.D
 	return nil
 }
 
-// testing returns what stands for the Image of a test guest: its one file, whatever is held against that.
-func (c *Controller) testing(want *spec.Guest) images {
+// imagesForTest returns what stands for the Image of a test guest: its one file, whatever is held against that.
+func (c *Controller) imagesForTest(want *spec.Guest) images {
 	name := want.TestedImage()
 	choice := supply.Choice{Wait: &status.Condition{Reason: status.ImagePreparing, Message: "its file is no longer to be tested"}}
 	if doc := c.state.Set().Images[name]; doc != nil {

@@ -35,9 +35,9 @@ func (p *pass) unread() []pve.Address {
 	})
 }
 
-// forgoSilent stops asking for unread guests whose node has since fallen silent.
+// skipSilentNodes stops asking for unread guests whose node has since fallen silent.
 // The planner waits for those that matter, and the rest must hold nothing up.
-func (p *pass) forgoSilent() {
+func (p *pass) skipSilentNodes() {
 	if len(p.work.stale) == 0 {
 		return
 	}

@@ -29,6 +29,7 @@ func (c *Controller) FreeVolume(ctx context.Context, g *cluster.Guest, id string
 	return p.free(ctx, beforeWrite)
 }
 
+// free plans and takes steps until a volume or base is gone. Unlike reconcile it returns a wait as an error.
 func (p *pass) free(ctx context.Context, beforeWrite func()) (string, error) {
 	for {
 		// A step that is cut short records no failure, and would be planned again for ever.
@@ -38,7 +39,7 @@ func (p *pass) free(ctx context.Context, beforeWrite func()) (string, error) {
 		if err := p.catchUp(ctx); err != nil {
 			return "", Unavailable(err)
 		}
-		switch next := p.next(); {
+		switch next := p.replan(); {
 		case next.Step != nil:
 			if _, writes := next.Step.Action.(step.Write); writes {
 				beforeWrite()
