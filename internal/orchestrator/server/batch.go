@@ -115,7 +115,7 @@ func (s *Server) judge(ctx context.Context, b *batch, o *offer) (results []api.A
 			b.read[vmid] = true
 		}
 	}
-	if err := s.foresee(ctx, p, func(spec.Ref, plan.Plan) {}); err != nil {
+	if err := s.dryRun(ctx, p, func(spec.Ref, plan.Plan) {}); err != nil {
 		return nil, err
 	}
 	maps.Copy(b.entries, p.changed)
@@ -141,7 +141,7 @@ func (s *Server) acceptBatch(ctx context.Context, b *batch) error {
 	const chunk = 500
 	for verdicts := range slices.Chunk(b.verdicts, chunk) {
 		for _, verdict := range verdicts {
-			s.tell(verdict)
+			s.recordVerdict(verdict)
 		}
 		s.flushVerdicts(ctx)
 	}

@@ -58,27 +58,6 @@ func distinct(notes []string) []string {
 	})
 }
 
-// onGuest takes a command on one guest or Disk. A replica that its fleet still counts is
-// made anew after a delete, as if its document had been applied again.
-func (o *order) onGuest(ctx context.Context, ref spec.Ref) error {
-	want := o.state.Set().Guests[ref]
-	counted := want != nil && want.Replica.Of != "" && !want.Replica.Spare && !o.state.Intent(want.Fleet()).Request.Leaves()
-	if counted && o.verb == api.VerbRelease {
-		return api.Errorf(api.CodeRefused, "%s counts among the replicas of %s; lower their count first, or release them all: pvectl release %[2]s", ref, want.Fleet())
-	}
-	if err := o.lookAt(ctx, ref); err != nil {
-		return err
-	}
-	if err := o.onOne(ctx, ref); err != nil {
-		return err
-	}
-	if counted && o.verb == api.VerbDelete {
-		o.change(ref, func(e *state.Entry) { e.Again = true })
-		o.reply.Message += ", and then made anew with blank volumes, since " + want.Fleet().String() + " counts it"
-	}
-	return nil
-}
-
 // keepFleetOf calls off the leaving of a fleet, one of whose replicas is to stay.
 func (o *order) keepFleetOf(ref spec.Ref) {
 	if e, _ := o.state.Entry(ref); e.Document.IsReplica() && o.state.Intent(e.Document.Guest.Fleet()).Request.Leaves() {

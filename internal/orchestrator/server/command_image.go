@@ -101,7 +101,7 @@ func (o *order) nothingToDo(ref spec.Ref, choice supply.Choice) string {
 // that are under way. In that order, none slips through between the two.
 func (o *order) halt(ctx context.Context, of spec.Ref, request stored.Request, guests []spec.Ref) error {
 	if err := o.controller.Halt(ctx, of, request.Digest, o.now); err != nil {
-		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+		return o.storeFailed(err)
 	}
 	for _, guest := range guests {
 		if o.controller.Input(guest, nil).Held != step.NoPermit || (request.Type == stored.Rollback && o.state.Status(guest).Digest == request.Digest) {

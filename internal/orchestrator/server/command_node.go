@@ -48,13 +48,13 @@ func (s *Server) drain(ctx context.Context, verb api.Verb, request api.NodeReque
 	s.requeue(waiting)
 	s.store.History().Record(api.Audit{Type: api.AuditAccepted, Node: node, By: caller.Name, Message: fmt.Sprintf("asked: %s %s", verb, node)})
 	if verb == api.VerbDrain {
-		return s.leaving(node), nil
+		return s.drainReply(node), nil
 	}
-	return s.returning(node, moved), nil
+	return s.undrainReply(node, moved), nil
 }
 
-// leaving tells of each guest on a drained node.
-func (s *Server) leaving(node string) api.NodeReply {
+// drainReply tells of each guest on a drained node.
+func (s *Server) drainReply(node string) api.NodeReply {
 	reply, foreign := api.NodeReply{Message: "node " + node + " is drained: it gets no new guest, and ours leave it"}, []string{}
 	for _, g := range s.observer.All() {
 		switch {
@@ -84,8 +84,8 @@ func (s *Server) leaving(node string) api.NodeReply {
 	return reply
 }
 
-// returning tells of the guests whose placement the end of a drain has changed.
-func (s *Server) returning(node string, refs []spec.Ref) api.NodeReply {
+// undrainReply tells of the guests whose placement the end of a drain has changed.
+func (s *Server) undrainReply(node string, refs []spec.Ref) api.NodeReply {
 	reply := api.NodeReply{Message: "node " + node + " is not drained, and its guests come back"}
 	for _, ref := range refs {
 		to := s.state.Intent(ref).Placement.Target(s.state.Set().Guests[ref].Node)

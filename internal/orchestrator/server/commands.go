@@ -175,7 +175,7 @@ func (o *order) commit(ctx context.Context) error {
 		err = o.controller.Remove(ctx, o.removed)
 	}
 	if err != nil {
-		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+		return o.storeFailed(err)
 	}
 	for ref, e := range o.changed {
 		if request := e.Intent.Request; request.At.Equal(o.now) && (request.Type == stored.Abort || request.Type == stored.Rollback || request.Leaves()) {
@@ -202,7 +202,7 @@ func (o *order) onAll(ctx context.Context) error {
 		return nil
 	}
 	if err := o.state.SetPaused(ctx, o.verb == api.VerbPause); err != nil {
-		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+		return o.storeFailed(err)
 	}
 	for _, ref := range refs {
 		if o.verb == api.VerbResume && o.state.Intent(ref).Paused {

@@ -104,7 +104,7 @@ func (s *Server) confine(p *proposal) spec.Problems {
 			c.secrets(ref, "test", namedSecrets(test.Guest))
 		}
 	}
-	return once(c.problems)
+	return firstPerField(c.problems)
 }
 
 func (c *confinement) owns(ref spec.Ref) bool {
@@ -237,7 +237,7 @@ func (s *Server) mayCommand(caller bus.Caller, ref spec.Ref) error {
 // noteLimited records a limited caller's sets before it changes them, so that no failure in them halts another's Image.
 func (s *Server) noteLimited(ctx context.Context, caller bus.Caller) error {
 	if err := s.state.AddLimited(ctx, caller.Sets); err != nil {
-		return api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		return s.storeFailed(err)
 	}
 	return nil
 }

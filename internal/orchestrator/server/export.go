@@ -23,7 +23,7 @@ import (
 
 func (s *Server) dump(ctx context.Context, request api.DumpRequest, _ nats.Header) (api.DocumentsReply, error) {
 	var reply api.DocumentsReply
-	if backlog, err := s.overtake(ctx); err != nil {
+	if backlog, err := s.awaitUrgently(ctx); err != nil {
 		return reply, err
 	} else if backlog {
 		reply.Notes = []string{api.Backlog + ", and are left out"}

@@ -32,7 +32,7 @@ func (s *Server) servePlan(ctx context.Context, request bus.Request) ([]byte, er
 		return nil, err
 	}
 	preview := s.newPreview(proposal)
-	if err := s.foresee(ctx, proposal, preview.add); err != nil {
+	if err := s.dryRun(ctx, proposal, preview.add); err != nil {
 		return nil, err
 	}
 	return json.Marshal(preview.reply())
@@ -53,7 +53,7 @@ func (s *Server) apply(ctx context.Context, message store.Message, caller bus.Ca
 		reply, err = s.accept(ctx, o)
 	}
 	if err == nil || isRefusal(err) {
-		s.tell(verdictOn(message, caller, reply.Results, err))
+		s.recordVerdict(verdictOn(message, caller, reply.Results, err))
 	}
 	return reply, err
 }
@@ -86,8 +86,8 @@ func verdictOn(message store.Message, caller bus.Caller, results []api.Applied, 
 	return verdict
 }
 
-// tell records a verdict. A publisher may never look for it, so a rejected publish is also logged and counted.
-func (s *Server) tell(verdict api.Audit) {
+// recordVerdict adds to the audit trail. A publisher may never look there, so a rejected publish is also logged and counted.
+func (s *Server) recordVerdict(verdict api.Audit) {
 	if s.store.History().Record(verdict); verdict.Sequence != 0 {
 		s.controller.Published(verdict)
 	}
@@ -105,7 +105,7 @@ func (s *Server) accept(ctx context.Context, o *offer) (reply api.ApplyReply, er
 	_ = s.lookAfresh(ctx, s.vmidsToRead(proposal))
 	due, found, told := map[spec.Ref]api.Status{}, map[spec.Ref]plan.Plan{}, map[spec.Ref]api.Applied{}
 	preview := s.newPreview(proposal)
-	err = s.foresee(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
+	err = s.dryRun(ctx, proposal, func(ref spec.Ref, p plan.Plan) {
 		if o.expect != "" {
 			preview.add(ref, p)
 		}
@@ -145,7 +145,7 @@ func (s *Server) commit(ctx context.Context, p *proposal, found map[spec.Ref]pla
 			return err
 		}
 		if err := s.state.Commit(ctx, p.changed, nil, p.set); err != nil {
-			return api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+			return s.storeFailed(err)
 		}
 		s.controller.DocumentsChanged(found)
 	}

@@ -45,7 +45,7 @@ func (o *order) promote(ctx context.Context, ref spec.Ref) error {
 		return err
 	}
 	if err := o.controller.Promote(ctx, ref.Name, file); err != nil {
-		return api.Errorf(api.CodeUnavailable, "%v", o.controller.StoreFailed(err))
+		return o.storeFailed(err)
 	}
 	o.reply.Message, o.reply.Digest = fmt.Sprintf("%s takes %s (%s)", ref, file.File, file.Digest.Short()), file.Digest
 	o.requeue(state.UsersOf(o.state.Set(), ref))

@@ -57,12 +57,12 @@ func (s *Server) propose(earlier *batch, o *offer) (*proposal, error) {
 		return nil, rejection(api.CodeInvalid, problems)
 	}
 	for _, document := range documents {
-		if refusal := s.take(p, document); refusal != "" {
+		if refusal := s.addDocument(p, document); refusal != "" {
 			problems = append(problems, p.problem(document.Ref, "name", refusal))
 		}
 	}
 	if len(problems) > 0 {
-		return nil, rejection(api.CodeRefused, once(problems))
+		return nil, rejection(api.CodeRefused, firstPerField(problems))
 	}
 	// A clash is reported at the later document, which should be the one just offered.
 	all := make([]*spec.Document, 0, len(p.documents))
@@ -87,8 +87,8 @@ func (s *Server) propose(earlier *batch, o *offer) (*proposal, error) {
 	return p, nil
 }
 
-// take adds one offered document, or says why it belongs to someone else.
-func (s *Server) take(p *proposal, document *spec.Document) (refusal string) {
+// addDocument adds one offered document, or says why it belongs to someone else.
+func (s *Server) addDocument(p *proposal, document *spec.Document) (refusal string) {
 	ref := document.Ref
 	e, exists := p.batch.entry(s.state, ref)
 	before, planned := e, state.IsPlanned(ref) && !document.IsFleet()
@@ -177,7 +177,7 @@ func (s *Server) differs(p *proposal, replica *spec.Guest) bool {
 	return before == nil || before.Replica != replica.Replica || !(&spec.Document{Ref: replica.Ref, Guest: replica}).Equal(&spec.Document{Ref: replica.Ref, Guest: before})
 }
 
-// entry returns a document's as the proposal would leave it.
+// entry returns a document's entry as the proposal would leave it.
 func (p *proposal) entry(stored *state.State, ref spec.Ref) state.Entry {
 	e, changed := p.changed[ref]
 	if !changed {
@@ -212,8 +212,8 @@ func (p *proposal) changedFields(ref spec.Ref) (fields []string) {
 // For more, the observer's picture has to do.
 const fewGuests = 32
 
-// foresee plans for each guest and Disk of a proposal, and refuses what could never work.
-func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, plan.Plan)) error {
+// dryRun plans for each guest and Disk of a proposal, and refuses what could never work.
+func (s *Server) dryRun(ctx context.Context, p *proposal, see func(spec.Ref, plan.Plan)) error {
 	if p.attachesDisks() && !p.batch.readLists {
 		p.batch.readLists = true
 		// Both rule out a local Disk. Where they cannot be read, the last survey has to do.
@@ -259,7 +259,7 @@ func (s *Server) foresee(ctx context.Context, p *proposal, see func(spec.Ref, pl
 		}
 		see(ref, foreseen)
 	}
-	if problems = append(once(problems), s.foreignAddresses(p, adopted)...); len(problems) > 0 {
+	if problems = append(firstPerField(problems), s.foreignAddresses(p, adopted)...); len(problems) > 0 {
 		return rejection(api.CodeRefused, problems)
 	}
 	return nil

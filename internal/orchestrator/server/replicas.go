@@ -70,8 +70,8 @@ func (p *proposal) takesOver(ref spec.Ref, foreseen plan.Plan) spec.Problems {
 		"make the two agree, under each if need be, or apply with --adopt", foreseen.Changes[0].Field))}
 }
 
-// once keeps the first of the problems that several replicas have with one field.
-func once(problems spec.Problems) (kept spec.Problems) {
+// firstPerField keeps the first of the problems that several replicas have with one field.
+func firstPerField(problems spec.Problems) (kept spec.Problems) {
 	seen := map[spec.Problem]bool{}
 	for _, problem := range problems {
 		place := problem

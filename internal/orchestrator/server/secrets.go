@@ -62,7 +62,7 @@ func (s *Server) setSecret(ctx context.Context, have api.Secret, value string) (
 		return reply, api.Errorf(api.CodeRefused, "the store holds %d secrets, which is its limit; \"pvectl secret list\" shows which nothing uses", len(names))
 	}
 	if err := secrets.Set(ctx, have.Name, value); err != nil {
-		return reply, api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		return reply, s.storeFailed(err)
 	}
 	reply.Message = "secret " + have.Name + " is set"
 	if have.File != "" {
@@ -89,7 +89,7 @@ func (s *Server) deleteSecret(ctx context.Context, have api.Secret) (reply api.S
 		return reply, api.Errorf(api.CodeRefused, "%s names secret %s; take it out of each document that \"pvectl secret list\" shows, and apply those first", users[0], have.Name)
 	}
 	if err := s.controller.Secrets().Delete(ctx, have.Name); err != nil {
-		return reply, api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
+		return reply, s.storeFailed(err)
 	}
 	reply.Message = "secret " + have.Name + " is deleted"
 	if have.File != "" {

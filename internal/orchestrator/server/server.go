@@ -57,8 +57,9 @@ func (s *Server) Handlers() map[api.Verb]bus.Handler {
 			return s.store.History().Events(ctx, request)
 		}),
 		api.VerbPush: bus.JSON(func(ctx context.Context, request api.PushRequest, header nats.Header) (api.PushReply, error) {
-			if caller := s.caller(header); s.cannotMakeFile(caller, request.Name) != "" {
-				return api.PushReply{}, api.Errorf(api.CodeForbidden, "%s, and %s", s.cannotMakeFile(caller, request.Name), caller.Limit())
+			caller := s.caller(header)
+			if why := s.cannotMakeFile(caller, request.Name); why != "" {
+				return api.PushReply{}, api.Errorf(api.CodeForbidden, "%s, and %s", why, caller.Limit())
 			}
 			return s.catalog.Push(ctx, request)
 		}),
@@ -94,7 +95,7 @@ func (s *Server) RunInbox(ctx context.Context) error {
 // only looks or holds back is urgent, and hardly waits for a backlog that is known.
 const (
 	startPatience   = 8 * time.Second
-	drainPatience   = 30 * time.Second
+	inboxPatience   = 30 * time.Second
 	urgentPatience  = 3 * time.Second
 	backlogPatience = 100 * time.Millisecond
 )
@@ -123,8 +124,8 @@ func (s *Server) awaitInbox(ctx context.Context, patience time.Duration) error {
 	return nil
 }
 
-// overtake is the wait of an urgent request. It reports whether published documents are left behind.
-func (s *Server) overtake(ctx context.Context) (backlog bool, err error) {
+// awaitUrgently is the wait of an urgent request. It reports whether published documents are left behind.
+func (s *Server) awaitUrgently(ctx context.Context) (backlog bool, err error) {
 	if err := s.awaitObserved(ctx); err != nil {
 		return false, err
 	}
@@ -137,7 +138,7 @@ func (s *Server) overtake(ctx context.Context) (backlog bool, err error) {
 
 func (s *Server) urgently(handler bus.Handler) bus.Handler {
 	return func(ctx context.Context, request bus.Request) ([]byte, error) {
-		backlog, err := s.overtake(ctx)
+		backlog, err := s.awaitUrgently(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -159,7 +160,7 @@ func (s *Server) onceObserved(handler bus.Handler) bus.Handler {
 		if err := s.awaitObserved(ctx); err != nil {
 			return nil, err
 		}
-		if err := s.awaitInbox(ctx, drainPatience); err != nil {
+		if err := s.awaitInbox(ctx, inboxPatience); err != nil {
 			return nil, err
 		}
 		return handler(ctx, request)
@@ -182,4 +183,9 @@ func (s *Server) lookAfresh(ctx context.Context, vmids []int) error {
 	})
 	_ = s.observer.Refresh(ctx, observer.Wholes(guests...))
 	return nil
+}
+
+// storeFailed words a failed write of the store, for the person who asked.
+func (s *Server) storeFailed(err error) error {
+	return api.Errorf(api.CodeUnavailable, "%v", s.controller.StoreFailed(err))
 }

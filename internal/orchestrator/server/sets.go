@@ -16,7 +16,7 @@ import (
 // A set owns the documents that were applied with its name. Their guests' notes say so too,
 // which outlasts the store.
 
-// ownerOf returns the set that a document belongs to, and whether there is anything to belong.
+// ownerOf returns the set that a document belongs to, and whether it is stored or has a guest.
 func (s *Server) ownerOf(p *proposal, ref spec.Ref) (set string, exists bool) {
 	if e, stored := p.batch.entry(s.state, ref); stored {
 		return e.Intent.Set, true

@@ -5,8 +5,6 @@ import (
 
 	"pve-operator/api"
 	"pve-operator/api/status"
-	"pve-operator/internal/image"
-	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
 )
 
@@ -94,24 +92,4 @@ func weight(s *api.Status) int {
 		return 2
 	}
 	return 1
-}
-
-// Peer returns how a guest stands, for another that waits for it.
-func (s *State) Peer(ref spec.Ref) input.Peer {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	r := s.resources[ref]
-	if r == nil {
-		return input.Peer{}
-	}
-	have := &r.status
-	return input.Peer{Reason: have.Reason, Running: have.Power == "running", Digest: have.Digest, Newest: r.newest,
-		Busy: have.Down || have.Target != "" || have.GoingBack, Soaks: !have.SoaksUntil.IsZero(), Outdated: have.Outdated}
-}
-
-// SetNewest records what a guest's Image meant in the plan that its status is now about.
-func (s *State) SetNewest(r *Resource, digest image.Digest) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r.newest = digest
 }

@@ -25,7 +25,7 @@ func (s *State) ImageNames() []string {
 	return slices.Collect(maps.Keys(s.images))
 }
 
-// SetImage stores that, and reports whether it was news. The caller holds Intake.
+// SetImage stores what Image returns, and reports whether it was news. The caller holds Intake.
 func (s *State) SetImage(ctx context.Context, name string, next stored.Image) (changed bool, err error) {
 	if reflect.DeepEqual(s.Image(name), next) {
 		return false, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"pve-operator/api/status"
+	"pve-operator/internal/image"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/spec"
 )
@@ -84,4 +85,24 @@ func (s *State) Shared(ref spec.Ref) int64 {
 		return r.shared
 	}
 	return 0
+}
+
+// Peer returns how a guest stands, for another that waits for it.
+func (s *State) Peer(ref spec.Ref) input.Peer {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	r := s.resources[ref]
+	if r == nil {
+		return input.Peer{}
+	}
+	have := &r.status
+	return input.Peer{Reason: have.Reason, Running: have.Power == "running", Digest: have.Digest, Newest: r.newest,
+		Busy: have.Down || have.Target != "" || have.GoingBack, Soaks: !have.SoaksUntil.IsZero(), Outdated: have.Outdated}
+}
+
+// SetNewest records what a guest's Image meant in the plan that its status is now about.
+func (s *State) SetNewest(r *Resource, digest image.Digest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.newest = digest
 }

@@ -76,7 +76,7 @@ func (s *State) NoteHalt(set string, digest image.Digest, h Halt) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if slices.Contains(s.settings.Limited, set) {
-		digest = within(set, digest)
+		digest = haltKey(set, digest)
 	}
 	if !h.At.After(s.settings.Halts[digest].At) {
 		return false
@@ -93,7 +93,7 @@ func (s *State) HaltedBy(name string, digest image.Digest) string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	intent := s.intentLocked(ImageRef(name))
-	for _, key := range []image.Digest{digest, within(intent.Set, digest)} {
+	for _, key := range []image.Digest{digest, haltKey(intent.Set, digest)} {
 		if h, ok := s.settings.Halts[key]; ok && !intent.Retried.After(h.At) {
 			return h.Guest
 		}
@@ -101,7 +101,7 @@ func (s *State) HaltedBy(name string, digest image.Digest) string {
 	return ""
 }
 
-func within(set string, digest image.Digest) image.Digest { return digest + "@" + image.Digest(set) }
+func haltKey(set string, digest image.Digest) image.Digest { return digest + "@" + image.Digest(set) }
 
 // AddLimited stores that limited credentials change some sets.
 func (s *State) AddLimited(ctx context.Context, sets []string) error {
@@ -134,7 +134,7 @@ func (s *State) Drained() []string {
 	return s.settings.Drained
 }
 
-// SetDrained stores those, if they are others than before.
+// SetDrained stores the drained nodes, if they have changed.
 func (s *State) SetDrained(ctx context.Context, nodes []string) error {
 	if slices.Equal(nodes, s.Drained()) {
 		return nil
@@ -176,7 +176,7 @@ func (s *State) Leaks() []api.DetachedVolume {
 	return s.settings.Leaks
 }
 
-// ChangeLeaks adds some to those, and drops others.
+// ChangeLeaks adds the leaked volumes that were found, and drops those that are gone.
 func (s *State) ChangeLeaks(ctx context.Context, found, gone []api.DetachedVolume) error {
 	return s.changeSettings(ctx, func(next *settings) {
 		next.Leaks = append(slices.DeleteFunc(slices.Clone(next.Leaks), func(old api.DetachedVolume) bool {

@@ -148,7 +148,8 @@ func (s *State) List(kind spec.Kind) []api.Resource {
 	return resources
 }
 
-// Expect shows that work is coming, so that a wait which follows covers it.
+// Expect gives documents their statuses after an apply, so that a pvectl wait which follows
+// does not take an earlier Ready for the result. Those in reset also retry their failed steps.
 func (s *State) Expect(due map[spec.Ref]api.Status, reset map[spec.Ref]bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

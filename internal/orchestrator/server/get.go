@@ -14,7 +14,7 @@ import (
 )
 
 func (s *Server) get(ctx context.Context, request api.GetRequest, _ nats.Header) (api.GetReply, error) {
-	backlog, err := s.overtake(ctx)
+	backlog, err := s.awaitUrgently(ctx)
 	reply := api.GetReply{Paused: s.state.AllPaused(), Drained: s.state.Drained(), Backlog: backlog}
 	switch word := strings.TrimSuffix(strings.ToLower(request.Kind), "s"); {
 	case word == api.KindFile:
