@@ -91,7 +91,7 @@ func New(registry prometheus.Registerer, options Options) *Metrics {
 	// A series that starts at zero lets increase() see the first occurrence.
 	for _, kind := range guestKinds {
 		m.rollbacks.WithLabelValues(kind.Word(), OK)
-		m.rollbacks.WithLabelValues(kind.Word(), "failed")
+		m.rollbacks.WithLabelValues(kind.Word(), Failed)
 		m.drift.WithLabelValues(kind.Word())
 	}
 	m.drift.WithLabelValues(spec.KindDisk.Word())
@@ -121,7 +121,7 @@ func (m *Metrics) Operation(kind spec.Kind, operation, result string, d time.Dur
 	case result == string(status.RolledBack), result == OK && operation == string(mark.Rollback):
 		m.rollbacks.WithLabelValues(kind.Word(), OK).Inc()
 	case result == string(status.RollbackFailed):
-		m.rollbacks.WithLabelValues(kind.Word(), "failed").Inc()
+		m.rollbacks.WithLabelValues(kind.Word(), Failed).Inc()
 	}
 }
 
@@ -156,7 +156,7 @@ func (m *Metrics) ForgetNotifier(name string) {
 
 // Tested counts the verdict on one file of an Image.
 func (m *Metrics) Tested(image string, passed bool) {
-	result := "failed"
+	result := Failed
 	if passed {
 		result = OK
 	}

@@ -53,15 +53,15 @@ type cause struct {
 
 func (e *Event) cause() cause { return cause{e.Type, e.Reason} }
 
-// absorb counts another event in, if that has the same cause and is about another resource.
-func (e *Event) absorb(other Event) bool {
-	if e.cause() != other.cause() || e.isRollout() || slices.Contains(e.Resources, other.Resources[0]) {
-		return false
-	}
+// canMerge reports whether another event has the same cause, and is about another resource.
+func (e *Event) canMerge(other Event) bool {
+	return e.cause() == other.cause() && !e.isRollout() && !slices.Contains(e.Resources, other.Resources[0])
+}
+
+func (e *Event) merge(other Event) {
 	if e.Count++; len(e.Resources) < maxListed {
 		e.Resources = append(slices.Clip(e.Resources), other.Resources[0])
 	}
-	return true
 }
 
 func (e *Event) isRollout() bool { return e.Type == Halted || e.Type == RolledOut }

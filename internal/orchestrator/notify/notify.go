@@ -216,7 +216,7 @@ func (s *Service) serve(ctx context.Context, o *outbox) {
 	}
 	url, condition := s.resolve(*entry.Document.Notifier.URL)
 	if url != "" {
-		o.aim(url, entry.Document.Notifier.Format)
+		o.setReceiver(url, entry.Document.Notifier.Format)
 		condition = o.condition()
 		if !s.unsaved && o.take(time.Now()) != nil {
 			s.start(ctx, o)

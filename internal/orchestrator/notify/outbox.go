@@ -58,7 +58,8 @@ func (o *outbox) add(e Event, now time.Time) (dropped *Event) {
 		return nil
 	}
 	for _, p := range o.queue {
-		if !p.sealed && p.Event.absorb(e) {
+		if !p.sealed && p.Event.canMerge(e) {
+			p.Event.merge(e)
 			o.journal.set(p.row)
 			return nil
 		}
@@ -95,8 +96,8 @@ func (o *outbox) take(now time.Time) *pending {
 	return o.sending
 }
 
-// aim sets the receiver. Another one is tried at once.
-func (o *outbox) aim(url string, format spec.WebhookFormat) {
+// setReceiver has a changed address or format tried at once.
+func (o *outbox) setReceiver(url string, format spec.WebhookFormat) {
 	if o.sending == nil && (url != o.url || format != o.format) {
 		o.url, o.format, o.failures, o.trouble, o.retryAt = url, format, 0, nil, time.Time{}
 	}

@@ -120,7 +120,7 @@ func (o *Observer) update(at pve.Address, g *cluster.Guest, read Parts, began ti
 	}
 	before := o.put(e, g)
 	o.mu.Unlock()
-	o.tell(before, g)
+	o.notifyIfChanged(before, g)
 }
 
 func isRunning(power pve.Power) bool {
@@ -138,7 +138,7 @@ func (o *Observer) forget(vmid int) {
 	before := cmp.Or(o.put(e, nil), &cluster.Guest{VMID: vmid})
 	delete(o.guests, vmid)
 	o.mu.Unlock()
-	o.tell(before, nil)
+	o.notifyIfChanged(before, nil)
 }
 
 // put keeps the indexes in step, and returns what was there.
@@ -164,7 +164,7 @@ func (o *Observer) reindex(g *cluster.Guest, byRef func(index[spec.Ref], spec.Re
 	}
 }
 
-func (o *Observer) tell(before, after *cluster.Guest) {
+func (o *Observer) notifyIfChanged(before, after *cluster.Guest) {
 	if before == nil || after == nil || before.Digest != after.Digest || before.Node != after.Node || before.Running != after.Running ||
 		!before.Started.Equal(after.Started) || before.Pool != after.Pool || before.Forbidden != after.Forbidden || !reflect.DeepEqual(before.HA, after.HA) {
 		o.cfg.OnGuest(before, after)

@@ -71,7 +71,7 @@ func (o *Observer) read(ctx context.Context, at pve.Address, parts Parts) error 
 			if pve.KindOf(err) == pve.Forbidden {
 				o.forbid(at.VMID)
 			}
-			return o.keepUnread(at.VMID, err)
+			return o.markTaken(at.VMID, err)
 		}
 		if err := o.survey(ctx); err != nil {
 			return err
@@ -90,12 +90,12 @@ func (o *Observer) forbid(vmid int) {
 	before, after := e.guest, new(*e.guest)
 	after.Forbidden, e.guest = true, after
 	o.mu.Unlock()
-	o.tell(before, after)
+	o.notifyIfChanged(before, after)
 }
 
-// keepUnread notes that a vmid is taken. That is all there is to know of a
+// markTaken notes that a vmid is taken. That is all there is to know of a
 // stranger; for a guest that we have read before, it is an error.
-func (o *Observer) keepUnread(vmid int, err error) error {
+func (o *Observer) markTaken(vmid int, err error) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	e := o.guests[vmid]
@@ -136,7 +136,7 @@ func (o *Observer) readAt(ctx context.Context, at pve.Address, parts Parts) erro
 	}
 	wg.Wait()
 	err := cmp.Or(configErr, powerErr)
-	if o.hear(at.Node, err); err != nil {
+	if o.noteAnswer(at.Node, err); err != nil {
 		return err
 	}
 	if parts&PowerPart != 0 && (inHA || power.HAManaged) {
@@ -159,7 +159,7 @@ func (o *Observer) readConfig(ctx context.Context, at pve.Address) (*cluster.Gue
 	if err != nil {
 		return nil, err
 	}
-	g := &cluster.Guest{VMID: at.VMID, Node: at.Node, Type: at.Type, Config: compact(config.Current), Deleted: config.Deleted, Digest: config.Digest}
+	g := &cluster.Guest{VMID: at.VMID, Node: at.Node, Type: at.Type, Config: internKeys(config.Current), Deleted: config.Deleted, Digest: config.Digest}
 	if len(config.Pending) > 0 {
 		g.Pending = config.Pending
 	}
@@ -179,7 +179,7 @@ func setPower(g *cluster.Guest, power pve.Status, asked time.Time) {
 	}
 }
 
-func (o *Observer) hear(node string, err error) {
+func (o *Observer) noteAnswer(node string, err error) {
 	if err != nil && pve.KindOf(err) != pve.Unreachable {
 		return
 	}

@@ -170,7 +170,7 @@ func (o *Observer) survey(ctx context.Context) error {
 	o.mu.Unlock()
 
 	for _, pair := range changed {
-		o.tell(pair[0], pair[1])
+		o.notifyIfChanged(pair[0], pair[1])
 	}
 	o.cfg.OnSurvey(changedNodes)
 	return err
@@ -237,7 +237,7 @@ func (o *Observer) takeGuests(rows []pve.Guest, began time.Time) (changed [][2]*
 
 // ReadHA reads the HA resources. A token that may not see them sees none.
 func (o *Observer) ReadHA(ctx context.Context) error {
-	defer o.reading.lock(0)()
+	defer o.reading.lock(0)() // No guest has vmid 0, so it stands for this list.
 	resources, err := o.cfg.Client.HAResources(ctx)
 	if err != nil && pve.KindOf(err) != pve.Forbidden {
 		return err
@@ -262,7 +262,7 @@ func (o *Observer) ReadHA(ctx context.Context) error {
 	o.ha = all
 	o.mu.Unlock()
 	for _, pair := range changed {
-		o.tell(pair[0], pair[1])
+		o.notifyIfChanged(pair[0], pair[1])
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ func (o *Observer) Expect(ctx context.Context, vmids []int) error {
 	each(vmids, func(i, vmid int) {
 		free, err := o.cfg.Client.VMIDFree(ctx, vmid)
 		if errs[i] = err; err == nil && !free {
-			errs[i] = o.keepUnread(vmid, nil)
+			errs[i] = o.markTaken(vmid, nil)
 		}
 	})
 	return cmp.Or(errs...)

@@ -101,7 +101,7 @@ func (in *Inbox) Run(ctx context.Context, handle func(context.Context, []Message
 			_ = in.barrier(ctx) // Without it they wait for inboxRecheck.
 		}
 		wake, wait := in.wake, inboxRecheck
-		if err := in.empty(ctx, handle); err == nil {
+		if err := in.handleAll(ctx, handle); err == nil {
 			pause = firstPause
 		} else if ctx.Err() == nil {
 			in.store.log.Warn("published documents have to wait", "error", explain(err))
@@ -116,7 +116,7 @@ func (in *Inbox) Run(ctx context.Context, handle func(context.Context, []Message
 	}
 }
 
-func (in *Inbox) empty(ctx context.Context, handle func(context.Context, []Message) error) error {
+func (in *Inbox) handleAll(ctx context.Context, handle func(context.Context, []Message) error) error {
 	in.busy.Store(true)
 	defer in.busy.Store(false)
 	for {

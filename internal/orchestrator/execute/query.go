@@ -16,63 +16,63 @@ import (
 	"pve-operator/internal/pve/option"
 )
 
-// Look answers a look, into facts.
-func (e *Executor) Look(ctx context.Context, look step.Query, facts *input.Answers) error {
-	switch l := look.(type) {
+// Look puts the answer to a query into answers.
+func (e *Executor) Look(ctx context.Context, query step.Query, answers *input.Answers) error {
+	switch q := query.(type) {
 	case step.ReadSnapshots:
-		snapshots, err := e.snapshots(ctx, observer.AddressOf(l.Guest))
-		return learn(&facts.Snapshots, l.Guest.Version(), snapshots, err)
+		snapshots, err := e.snapshots(ctx, observer.AddressOf(q.Guest))
+		return learn(&answers.Snapshots, q.Guest.Version(), snapshots, err)
 	case step.ReadBelongings:
-		belongings, err := e.belongings(ctx, l)
-		return learn(&facts.Belongings, l.Guest.VMID, belongings, err)
+		belongings, err := e.belongings(ctx, q)
+		return learn(&answers.Belongings, q.Guest.VMID, belongings, err)
 	case step.ReadPrivileges:
-		path := "/vms/" + strconv.Itoa(l.Guest.VMID)
+		path := "/vms/" + strconv.Itoa(q.Guest.VMID)
 		permissions, err := e.Client.PermissionsOn(ctx, path)
 		if err == nil {
-			facts.Privileges = slices.AppendSeq([]string{}, maps.Keys(permissions[path]))
+			answers.Privileges = slices.AppendSeq([]string{}, maps.Keys(permissions[path]))
 		}
 		return err
 	case step.ReadPower:
-		history, err := e.powerHistory(ctx, observer.AddressOf(l.Guest))
+		history, err := e.powerHistory(ctx, observer.AddressOf(q.Guest))
 		if err == nil {
-			facts.Power = &history
+			answers.Power = &history
 		}
 		return err
 	case step.ReadReplication:
-		jobs, err := e.Observer.ReadJobs(ctx, l.Guest)
-		return learn(&facts.Replication, l.Guest.Version(), jobs, err)
+		jobs, err := e.Observer.ReadJobs(ctx, q.Guest)
+		return learn(&answers.Replication, q.Guest.Version(), jobs, err)
 	case step.ReadMounts:
-		mounts, err := e.mounts(ctx, l.Guest)
-		return learn(&facts.Mounts, l.Guest.Version(), mounts, err)
+		mounts, err := e.mounts(ctx, q.Guest)
+		return learn(&answers.Mounts, q.Guest.Version(), mounts, err)
 	case step.ReadMigration:
-		migration, err := e.migration(ctx, l)
-		return learn(&facts.Migrations, l.Node, migration, err)
+		migration, err := e.migration(ctx, q)
+		return learn(&answers.Migrations, q.Node, migration, err)
 	case step.Find:
-		cause, err := e.find(ctx, l)
-		return learn(&facts.Missing, l.Key(), cause, err)
+		cause, err := e.find(ctx, q)
+		return learn(&answers.Missing, q.Key(), cause, err)
 	case step.AskRoot:
-		return learn(&facts.Verdicts, l.Key(), e.Provider.JudgeRoot(ctx, l.Node, l.Change), ctx.Err())
+		return learn(&answers.Verdicts, q.Key(), e.Provider.JudgeRoot(ctx, q.Node, q.Change), ctx.Err())
 	case step.ReadVolumes:
-		volumes, err := e.Client.Volumes(ctx, l.Node, l.Storage, l.VMID)
+		volumes, err := e.Client.Volumes(ctx, q.Node, q.Storage, q.VMID)
 		var stored []cluster.StoredVolume
 		for _, volume := range volumes {
 			if volume.Content == "images" || volume.Content == "rootdir" {
 				stored = append(stored, cluster.StoredVolume{ID: volume.ID, Size: volume.Size})
 			}
 		}
-		return learn(&facts.Volumes, l.Key(), stored, err)
+		return learn(&answers.Volumes, q.Key(), stored, err)
 	}
-	return fmt.Errorf("no way is known to answer %T", look)
+	return fmt.Errorf("no way is known to answer %T", query)
 }
 
-func learn[K comparable, V any](facts *map[K]V, key K, value V, err error) error {
+func learn[K comparable, V any](answers *map[K]V, key K, value V, err error) error {
 	if err != nil {
 		return err
 	}
-	if *facts == nil {
-		*facts = map[K]V{}
+	if *answers == nil {
+		*answers = map[K]V{}
 	}
-	(*facts)[key] = value
+	(*answers)[key] = value
 	return nil
 }
 
@@ -90,11 +90,11 @@ func (e *Executor) snapshots(ctx context.Context, at pve.Address) (cluster.Snaps
 	return snapshots, nil
 }
 
-func (e *Executor) belongings(ctx context.Context, look step.ReadBelongings) (b cluster.Belongings, err error) {
-	g := look.Guest
+func (e *Executor) belongings(ctx context.Context, query step.ReadBelongings) (b cluster.Belongings, err error) {
+	g := query.Guest
 	at, path := observer.AddressOf(g), "/vms/"+strconv.Itoa(g.VMID)
-	if b.RawLXCOnly = look.RawLXCOnly; g.Type == option.Container {
-		if b.RawLXC, err = e.Client.RawLXC(ctx, at); err != nil || look.RawLXCOnly {
+	if b.RawLXCOnly = query.RawLXCOnly; g.Type == option.Container {
+		if b.RawLXC, err = e.Client.RawLXC(ctx, at); err != nil || query.RawLXCOnly {
 			return b, err
 		}
 	}
@@ -123,13 +123,13 @@ func (e *Executor) belongings(ctx context.Context, look step.ReadBelongings) (b 
 // that vmid would own it too, and could take it along when it is destroyed.
 func (e *Executor) OwnsVolumes(ctx context.Context, node string, vmid int) (bool, error) {
 	for _, storage := range e.Observer.DiskStorages(node) {
-		var facts input.Answers
-		look := step.ReadVolumes{Node: node, Storage: storage, VMID: vmid}
-		err := e.Look(ctx, look, &facts)
+		var answers input.Answers
+		query := step.ReadVolumes{Node: node, Storage: storage, VMID: vmid}
+		err := e.Look(ctx, query, &answers)
 		if pve.KindOf(err) == pve.Forbidden {
 			continue
 		}
-		if err != nil || len(facts.Volumes[look.Key()]) > 0 {
+		if err != nil || len(answers.Volumes[query.Key()]) > 0 {
 			return true, err
 		}
 	}
