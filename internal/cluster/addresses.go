@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"net/netip"
-	"slices"
 
 	"pve-operator/internal/pve/option"
 )
@@ -14,7 +13,7 @@ func (g *Guest) StaticIPs() (ips []netip.Addr) {
 			ips = append(ips, ip)
 		}
 	}
-	if len(ips) > 0 && !g.IsContainer() && !slices.ContainsFunc(g.Drives(), Drive.IsCloudInit) {
+	if len(ips) > 0 && !g.IsContainer() && !g.HasCloudInit() {
 		return nil
 	}
 	return ips

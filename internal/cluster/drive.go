@@ -103,6 +103,9 @@ func (g *Guest) Find(volume string) (Drive, bool) {
 	return Drive{}, false
 }
 
+// HasCloudInit reports whether a VM has a cloud-init drive.
+func (g *Guest) HasCloudInit() bool { return slices.ContainsFunc(g.Drives(), Drive.IsCloudInit) }
+
 // HasUnused spares reading the drives of a guest with nothing detached.
 func (g *Guest) HasUnused() bool {
 	for _, options := range []map[string]string{g.Config, g.Pending} {

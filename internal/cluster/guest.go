@@ -149,9 +149,10 @@ func (g *Guest) References() []string {
 	return slices.Compact(volumes)
 }
 
-func (g *Guest) IsContainer() bool { return g.Type == option.Container }
-func (g *Guest) IsTemplate() bool  { return g.Config["template"] == "1" }
-func (g *Guest) IsProtected() bool { return g.Config["protection"] == "1" }
+func (g *Guest) IsContainer() bool    { return g.Type == option.Container }
+func (g *Guest) IsTemplate() bool     { return g.Config["template"] == "1" }
+func (g *Guest) IsProtected() bool    { return g.Config["protection"] == "1" }
+func (g *Guest) IsUnprivileged() bool { return g.Config["unprivileged"] == "1" }
 
 func (g *Guest) HasRole(role mark.Role) bool { return g.Mark != nil && g.Mark.Role == role }
 
@@ -179,7 +180,7 @@ func (g *Guest) Coming(key string) option.Value {
 
 // RootChange describes giving an option a value, for the node that is to do that as root.
 func (g *Guest) RootChange(key string, to option.Value) rootonly.Change {
-	return rootonly.Change{Guest: g.Type, Privileged: g.IsContainer() && g.Config["unprivileged"] != "1", Key: key, From: g.Coming(key), To: to}
+	return rootonly.Change{Guest: g.Type, Privileged: g.IsContainer() && !g.IsUnprivileged(), Key: key, From: g.Coming(key), To: to}
 }
 
 func (g *Guest) IsPending(key string) bool {

@@ -55,8 +55,7 @@ func yielded(in *input.Input, p Plan) Plan {
 	o := step.Refuse("", status.OtherStore, "if that one is gone for good, apply the document with --adopt; else: "+in.Command("release"),
 		"an orchestrator with another store "+why, p.Guest)
 	if in.Intent.Request.Type == stored.Release {
-		o = step.Run(step.Forget{}, "forget the document").Because(status.Releasing, "someone asked for a release").EvenIfPaused().
-			Noting("%s keeps its notes, which are another orchestrator's", p.Guest)
+		o = in.Forget().Because(status.Releasing, "someone asked for a release").Noting("%s keeps its notes, which are another orchestrator's", p.Guest)
 	} else if p.Step != nil {
 		if _, reads := p.Step.Action.(step.Query); reads {
 			left.Step, left.Condition = p.Step, p.Condition // Its answer may show that the document agrees.

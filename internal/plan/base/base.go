@@ -126,17 +126,15 @@ func destroy(in *input.Input, b *cluster.Guest, why string) *step.Outcome {
 
 // Unsupported refuses linked where Proxmox makes no such clone, or where one would tie a guest that has to move to its node.
 func Unsupported(c *guest.Context) *step.Outcome {
-	v, node := c.Want.Volumes[c.Boot.Slot], c.Want.Node
+	v := c.Want.Volumes[c.Boot.Slot]
 	if v.Linked == nil || !*v.Linked {
 		return nil
 	}
 	next := "leave linked out"
-	if c.Have != nil {
-		if node = c.Have.Node; c.Have.InForce(c.Boot.Slot).LinkedTo() != "" {
-			next += ", and then: " + c.Command("rebuild")
-		}
+	if c.Have != nil && c.Have.InForce(c.Boot.Slot).LinkedTo() != "" {
+		next += ", and then: " + c.Command("rebuild")
 	}
-	storage, known := c.Cluster.Storage(node, v.Storage)
+	storage, known := c.Cluster.Storage(c.Node(), v.Storage)
 	refuse := func(format string, args ...any) *step.Outcome {
 		return step.Refuse("config."+c.Boot.Slot+".linked", status.Unsupported, next, format, args...)
 	}

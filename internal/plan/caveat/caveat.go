@@ -38,7 +38,7 @@ func Memory(c *guest.Context, node string) []string {
 func Owners(c *guest.Context) []string {
 	want, named := c.Want.Settings["unprivileged"]
 	hasData := slices.ContainsFunc(c.Next.Volumes, func(record mark.Volume) bool { return record.Name != mark.BootRecord })
-	if named && hasData && (want[option.Scalar] == "1") != (c.Have.Config["unprivileged"] == "1") {
+	if named && hasData && (want[option.Scalar] == "1") != c.Have.IsUnprivileged() {
 		return notef("changing unprivileged does not change the owners of the files on its mount points; shift them by 100000 yourself")
 	}
 	return nil

@@ -106,11 +106,7 @@ func (p *Guest) ManagesVendor() bool {
 
 // SnippetPlace returns where the guest's snippets go, or why they cannot be written.
 func (p *Guest) SnippetPlace() (storage string, nodes []string, wait *step.Outcome) {
-	node := p.Want.Node
-	if p.Have != nil {
-		node = p.Have.Node
-	}
-	storage, nodes, err := p.Images.SnippetPlace(node)
+	storage, nodes, err := p.Images.SnippetPlace(p.Node())
 	switch {
 	case p.LacksSecret != nil:
 		wait = step.Wait(status.SecretMissing, "mend that; to store a secret: pvectl secret set NAME", "%v", p.LacksSecret)

@@ -49,7 +49,7 @@ func (p *builder) compareCloudInit() {
 	}
 
 	// A new drive lets a reboot from inside the guest find the new data too.
-	p.State.CloudInitStale = p.State.CloudInitStale && p.Have.Running && slices.ContainsFunc(p.Have.Drives(), cluster.Drive.IsCloudInit)
+	p.State.CloudInitStale = p.State.CloudInitStale && p.Have.Running && p.Have.HasCloudInit()
 	if p.State.CloudInitStale {
 		refresh := step.Run(step.RefreshCloudInit{On: p.On()}, "write the cloud-init drive of %s anew", p.Have)
 		p.queue(nil, edit{rank: rankOptions, key: "cloud-init drive", step: refresh.Then(func(s *stored.GuestState) { s.CloudInitStale = false })})
@@ -139,7 +139,7 @@ func (p *builder) addSnippets(wanted map[string]option.Value) {
 // warnOfCloudInit says what cloud-init makes of the batch on a disk that has booted.
 func (p *builder) warnOfCloudInit() {
 	g := p.Have
-	if p.IsCreating() || p.IsUntried() || !slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit) {
+	if p.IsCreating() || p.IsUntried() || !g.HasCloudInit() {
 		return
 	}
 	if keys := p.batchKeys(p.changesInstance); len(keys) > 0 {

@@ -68,7 +68,7 @@ func (p *builder) compareCloudInitDrive(slot string, v spec.Volume) {
 		return
 	}
 	// A VM has only one, so the old one goes first.
-	if p.describeNewDrive(slot, v); !slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit) {
+	if p.describeNewDrive(slot, v); !g.HasCloudInit() {
 		p.fill(cmp.Or(preflight.LacksBus(&p.Context, slot), p.Unusable(g.Type, g.Node, v.Storage, 0)), slot,
 			step.Setting(g, slot, volume.Allocation(&p.Context, slot)), "add a cloud-init drive in %s of %s", slot, g)
 	}

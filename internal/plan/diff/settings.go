@@ -122,10 +122,7 @@ func (p *builder) compareSetting(key string, o *option.Option, want option.Value
 
 // queueAlone is for a setting whose place among the edits matters.
 func (p *builder) queueAlone(rank rank, key, text string) {
-	update := step.Setting(p.Have, key, text)
-	if text == "" {
-		update = step.Update{On: p.On(), Delete: []string{key}}
-	}
+	update := step.Writing(p.Have, map[string]string{key: text})
 	p.edits = append(p.edits, edit{rank: rank, key: key, step: step.Run(update, "set %s on %s", key, p.Have)})
 }
 

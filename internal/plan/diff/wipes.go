@@ -119,8 +119,6 @@ func (p *Diff) UpdateSnippets() (write *step.Outcome, cause string) {
 		return nil, ""
 	case written >= 0:
 		return p.edits[written].step, ""
-	case changes:
-		return step.Set(g, "cicustom", text, "set cicustom on %s before its new disk boots", g), ""
 	}
-	return step.Run(step.Update{On: p.On(), Delete: []string{"cicustom"}}, "set cicustom on %s before its new disk boots", g), ""
+	return step.Run(step.Writing(g, map[string]string{"cicustom": text}), "set cicustom on %s before its new disk boots", g), ""
 }

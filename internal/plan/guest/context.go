@@ -76,6 +76,14 @@ func Find(in *input.Input) Context {
 // VMID is the one that the guest should have, or zero.
 func (c *Context) VMID() int { return cmp.Or(c.Want.VMID, c.State.VMID) }
 
+// Node is where the guest is, or where it is to be made.
+func (c *Context) Node() string {
+	if c.Have != nil {
+		return c.Have.Node
+	}
+	return c.Want.Node
+}
+
 // On is the guest, as what a write changes.
 func (c *Context) On() step.On { return step.On{Guest: c.Have} }
 
@@ -173,10 +181,15 @@ func MarkLost(g *cluster.Guest, next string) *step.Outcome {
 	return cmp.Or(step.Locked(g), step.Wait(status.MarkLost, next, "%s is left alone, since %v", g, cause))
 }
 
+// retried returns when someone last asked for a retry of the guest or of an Image.
+func (c *Context) retried(image string) time.Time {
+	return stored.Latest(c.Intent.Retried, c.Images.Intent(image).Retried)
+}
+
 // Stamp returns the time for a failure or a block. No earlier retry or apply can then
 // pass for an answer to it, even if the clock has been set back since.
 func (c *Context) Stamp() time.Time {
-	return stored.Latest(c.Now, c.Intent.Changed, c.Intent.Retried, c.Images.Intent(c.Boot.Name).Retried)
+	return stored.Latest(c.Now, c.Intent.Changed, c.retried(c.Boot.Name))
 }
 
 // RecordFor returns the record of the volume that the document has in a slot, or nil.

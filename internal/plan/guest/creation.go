@@ -30,7 +30,7 @@ func (c *Context) ImageDefaults() map[string]string {
 	if !c.IsARM() {
 		defaults["cpu"] = "x86-64-v2-AES"
 	}
-	if c.Boot.Slot != "" && (c.Want.HasCloudInit() || (c.Have != nil && slices.ContainsFunc(c.Have.Drives(), cluster.Drive.IsCloudInit))) {
+	if c.Boot.Slot != "" && (c.Want.HasCloudInit() || (c.Have != nil && c.Have.HasCloudInit())) {
 		defaults[UpgradeKey] = "0"
 	}
 	maps.DeleteFunc(defaults, func(key, _ string) bool { return c.Names(key) })
@@ -52,7 +52,7 @@ func (c *Context) CreationParams() map[string]string {
 	}
 	maps.Copy(params, c.ImageDefaults())
 	for key, value := range want.Settings {
-		o, _ := option.For(want.Type()).Lookup(key)
+		o := c.Option(key)
 		// These wait until the guest has its drives, and is in its pool.
 		later := key == "boot" || key == "protection" || key == "tags"
 		later = later || (slices.Contains(ImageKeys, key) && c.NextOCI() != nil) // The image's values are recorded first.
@@ -173,12 +173,9 @@ func (c *Context) BootVolume() spec.Volume {
 
 // Allocated returns the document's volume in a slot, with the format to ask for.
 func (c *Context) Allocated(slot string) spec.Volume {
-	v, node := c.Want.Volumes[slot], c.Want.Node
-	if c.Have != nil {
-		node = c.Have.Node
-	}
+	v := c.Want.Volumes[slot]
 	if c.Want.Type() == option.VM && slot != "tpmstate0" && (v.Source == spec.Own || v.Source == spec.FromImage) {
-		v.Options = v.Options.With("format", c.FormatOn(node, v.Storage, v.Options["format"]))
+		v.Options = v.Options.With("format", c.FormatOn(c.Node(), v.Storage, v.Options["format"]))
 	}
 	return v
 }

@@ -71,10 +71,7 @@ func (c *Context) Running() image.Digest { return c.Boot.Running(c.Next) }
 
 // resetFailures drops the blocks and the failure that no longer hold.
 func (c *Context) resetFailures() {
-	retried := c.Intent.Retried
-	if at := c.Images.Intent(c.Boot.Name).Retried; at.After(retried) {
-		retried = at
-	}
+	retried := c.retried(c.Boot.Name)
 	c.Next.Blocked = slices.DeleteFunc(c.Next.Blocked, func(block mark.Block) bool { return retried.After(block.At) })
 	if failure := c.Next.Failure; failure != nil && (retried.After(failure.At) || (c.IsPast(failure) && !c.MayRevive())) {
 		c.Next.Failure = nil

@@ -75,9 +75,7 @@ func (c *Context) IsBlocked(name string, digest image.Digest) bool {
 	if c.Have != nil {
 		blocks = c.Have.Mark.Blocked
 	}
-	return slices.ContainsFunc(blocks, func(block mark.Block) bool {
-		return block.Digest == digest && !c.Intent.Retried.After(block.At) && !c.Images.Intent(name).Retried.After(block.At)
-	})
+	return slices.ContainsFunc(blocks, func(block mark.Block) bool { return block.Digest == digest && !c.retried(name).After(block.At) })
 }
 
 // fleetBlocks returns what each replica that serves has been rolled back from, so that a scale-out does not bring that back.
@@ -244,5 +242,5 @@ func (c *Context) YieldsToPrevious(old mark.Boot) bool {
 
 // Fits is false for a root whose files have the owners of another unprivileged than a container has.
 func (p *Previous) Fits(g *cluster.Guest) bool {
-	return (p.Holder.Config["unprivileged"] == "1") == (g.Config["unprivileged"] == "1")
+	return p.Holder.IsUnprivileged() == g.IsUnprivileged()
 }

@@ -53,7 +53,7 @@ func (c Context) setOptions(options map[string]string, keys []string, format str
 	for _, key := range keys {
 		chosen[key] = options[key]
 	}
-	update := c.Writing(chosen)
+	update := step.Writing(c.Have, chosen)
 	update.Slow = true
 	return step.Run(update, format, strings.Join(keys, ", "), c.Have).In(c.round()).If(len(keys) > 0)
 }
@@ -72,7 +72,7 @@ func (c Context) setBootOrder(options map[string]string, format string) *step.Ou
 	if disk, saved := options[bootDiskKey]; saved && !hasOption(g, bootDiskKey, disk) {
 		differing[bootDiskKey] = disk
 	}
-	return step.Run(c.Writing(differing), format, g).In(c.round()).If(len(differing) > 0)
+	return step.Run(step.Writing(g, differing), format, g).In(c.round()).If(len(differing) > 0)
 }
 
 func bootLine(order []string) string {
@@ -114,11 +114,10 @@ func (c Context) restoreOptions() *step.Outcome {
 
 // namingUnrestored adds to an undo's failure the options that Proxmox would not take back.
 func (c Context) namingUnrestored(failure *mark.Failure) *mark.Failure {
-	named := *failure
 	if keys := c.stillReset(); len(keys) > 0 {
-		named.Message += "; " + strings.Join(keys, ", ") + " could not be put back: " + c.Cause(c.restore(keys[0]))
+		return adding(failure, strings.Join(keys, ", ")+" could not be put back: "+c.Cause(c.restore(keys[0])))
 	}
-	return &named
+	return failure
 }
 
 // comingText returns an option's text as it will be once nothing is pending, which a stop sees to.

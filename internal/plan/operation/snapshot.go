@@ -25,7 +25,7 @@ var (
 	keepOptions = Stage{Name: "keepOptions", Next: func(c Context) *step.Outcome {
 		options := maps.Clone(c.Op.Rewind.Keep)
 		maps.DeleteFunc(options, func(key, value string) bool { return c.Have.Config[key] == value })
-		return c.Once(step.Run(c.Writing(options), "put back the options of %s that the snapshot lacked", c.Have)).If(len(options) > 0)
+		return c.Once(step.Run(step.Writing(c.Have, options), "put back the options of %s that the snapshot lacked", c.Have)).If(len(options) > 0)
 	}}.While(rewinds)
 
 	recordRewound = Stage{Name: "recordRewound", Next: func(c Context) *step.Outcome {

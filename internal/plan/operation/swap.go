@@ -188,20 +188,7 @@ func (c Context) swapBootDisk() *step.Outcome {
 	if key := guest.UpgradeKey; c.Names(key) || options[key] == g.Config[key] {
 		delete(options, key)
 	}
-	return step.Run(c.Writing(options), "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), slot, g)
-}
-
-// Writing returns the write that sets some options, and deletes the empty ones.
-func (c Context) Writing(options map[string]string) step.Update {
-	update := step.Update{On: c.On(), Set: map[string]string{}}
-	for _, key := range option.Keys(options) {
-		if options[key] == "" {
-			update.Delete = append(update.Delete, key)
-		} else {
-			update.Set[key] = options[key]
-		}
-	}
-	return update
+	return step.Run(step.Writing(g, options), "put %s in %s of %s", cmp.Or(in.Volume, "nothing"), slot, g)
 }
 
 // Install makes a mark say which boot disk or medium the guest has.

@@ -24,7 +24,7 @@ var finishUndo = Stage{Name: "finishUndo", Next: func(c Context) *step.Outcome {
 		failure.Reason, failure.Down = status.Unhealthy, false
 		failure.Message += "; it has never passed its check on the disk that is back either"
 	}
-	if c = c.Checked(); op.Slot != "" && op.Type != mark.Restart {
+	if c = c.Checked(); c.swapsDisks() {
 		c = c.with(func(m *mark.Mark, _ *mark.Operation) { c.Install(m, op.Old, false) }).keepingIfLeft(op.New, op.Type != mark.Rollback)
 	}
 	return c.Finish(failure)

@@ -43,9 +43,8 @@ func (p recreation) makeNewGuest() *step.Outcome {
 	}
 	old, params := p.oldGuest(), p.CreationParams()
 	keep := func(key, subKey string) {
-		o, _ := option.For(old.Type).Lookup(key)
 		value := p.Want.Settings[key]
-		params[key] = o.Format(value.With(subKey, cmp.Or(value[subKey], old.Value(key)[subKey])))
+		params[key] = p.Option(key).Format(value.With(subKey, cmp.Or(value[subKey], old.Value(key)[subKey])))
 	}
 	for _, key := range option.KeysOfFamily(p.Want.Settings, "net") {
 		keep(key, cluster.MACKey(old.Type))

@@ -109,7 +109,7 @@ func (p recreation) takeImageOptions() *step.Outcome {
 		options = p.NICsWith(op.New, op.Old)
 		maps.Copy(options, p.OptionsWith(op.New))
 	}
-	return step.Run(p.Writing(options), "set %s on %s, for its image", strings.Join(option.Keys(options), ", "), g).In(string(p.r.Phase)).If(len(options) > 0)
+	return step.Run(step.Writing(g, options), "set %s on %s, for its image", strings.Join(option.Keys(options), ", "), g).In(string(p.r.Phase)).If(len(options) > 0)
 }
 
 // hasStandIn reports whether the container is made with a root that another then takes the place of.

@@ -78,7 +78,7 @@ func MayChangeHA(c *guest.Context) *step.Outcome { return privilege(c, "/", "Sys
 
 // MayMakeRoot waits until the token may make a container as privileged as the document's is, or is to be.
 func MayMakeRoot(c *guest.Context) *step.Outcome {
-	privileged := c.Want.Settings["unprivileged"][option.Scalar] == "0" || (c.Have != nil && c.Have.Config["unprivileged"] != "1")
+	privileged := c.Want.Settings["unprivileged"][option.Scalar] == "0" || (c.Have != nil && !c.Have.IsUnprivileged())
 	return privilege(c, "/", "Sys.Modify", "system", "the root of a privileged container").If(privileged && c.Want.Type() == option.Container && c.Site.Release > 8)
 }
 

@@ -29,7 +29,7 @@ func BeforeStop(c *guest.Context, replaced []string) *step.Outcome {
 			return bridge(c, g.Node, key, value["bridge"])
 		case key == "cicustom" || key == "hookscript":
 			return step.Each(option.Keys(value), func(part string) *step.Outcome { return snippet(c, key, value[part]) }).
-				If(key == "hookscript" || slices.ContainsFunc(g.Drives(), cluster.Drive.IsCloudInit))
+				If(key == "hookscript" || g.HasCloudInit())
 		}
 		return drive(c, g.Drive(key))
 	})

@@ -102,11 +102,11 @@ func (w work) cannotReplace() *step.Outcome {
 		return nil
 	}
 	if o := cmp.Or(w.CannotRename("config."+slot, g.Node, w.Want.Volumes[slot].Storage), w.Claimed(input.Is(g.Drive(slot).Volume)),
-		w.staleEntry(), replication.CannotReceive(&w.Context, slot), preflight.MayMakeRoot(&w.Context).If(g.Config["unprivileged"] != "1")); o != nil || !g.IsContainer() {
+		w.staleEntry(), replication.CannotReceive(&w.Context, slot), preflight.MayMakeRoot(&w.Context).If(!g.IsUnprivileged())); o != nil || !g.IsContainer() {
 		return o
 	}
-	belongings, query := w.Belongings(step.ReadBelongings{Guest: g, RawLXCOnly: true})
-	if slices.ContainsFunc(belongings.RawLXC, func(line string) bool { return strings.HasPrefix(line, "lxc.idmap") }) {
+	lines, query := w.RawLXC(g)
+	if slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, "lxc.idmap") }) {
 		return step.Refuse("", status.Unsupported, "upgrade the container from inside; or remove the lxc.idmap lines, and give the files on its mount points their new owners",
 			"%s has a custom idmap, so the files of a new root would have the wrong owners", g)
 	}
@@ -218,7 +218,7 @@ func presentBoot(d *diff.Diff) mark.Boot {
 func (w work) stagedBoot() mark.Boot {
 	g, want, origin := w.Have, w.BootVolume(), w.staging.Mark.Staged.Origin
 	origin.Since = w.Now
-	o, _ := option.For(g.Type).Lookup(w.Boot.Slot)
+	o := w.Option(w.Boot.Slot)
 	options := o.Merge(g.Drive(w.Boot.Slot).Options(), want.Options, g.Config).With("format", "")
 	settings := bootSettings(w.Diff, w.staging, "0")
 	maps.DeleteFunc(settings, func(key, _ string) bool { return w.Names(key) })

@@ -32,9 +32,9 @@ func Unsupported(c *guest.Context) *step.Outcome {
 	if !c.Want.Snapshot.Takes() {
 		return nil
 	}
-	node, drives := c.Want.Node, []cluster.Drive(nil)
+	node, drives := c.Node(), []cluster.Drive(nil)
 	if c.Have != nil {
-		node, drives = c.Have.Node, attached(c.Have)
+		drives = attached(c.Have)
 	}
 	check := func(slot, name, format string) *step.Outcome {
 		if storage, known := c.Cluster.Storage(node, name); name != "" && (!known || storage.TakesSnapshots(format)) {

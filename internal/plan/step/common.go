@@ -19,6 +19,19 @@ func Setting(g *cluster.Guest, key, text string) Update {
 	return Update{On: On{g}, Set: map[string]string{key: text}}
 }
 
+// Writing returns the write that sets some options, and deletes the empty ones.
+func Writing(g *cluster.Guest, options map[string]string) Update {
+	update := Update{On: On{g}, Set: map[string]string{}}
+	for _, key := range option.Keys(options) {
+		if options[key] == "" {
+			update.Delete = append(update.Delete, key)
+		} else {
+			update.Set[key] = options[key]
+		}
+	}
+	return update
+}
+
 // Set writes one option.
 func Set(g *cluster.Guest, key, text, format string, args ...any) *Outcome {
 	return Run(Setting(g, key, text), format, args...)
