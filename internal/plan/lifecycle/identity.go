@@ -89,8 +89,7 @@ func Absent(c guest.Context) (*diff.Diff, *step.Outcome) {
 	case lostData(&c):
 		return none, step.Wait(status.GuestGone, "restore it from a backup, or make it anew with blank volumes: "+c.Command("rebuild")+" --recreate",
 			"someone destroyed the guest, and its own volumes went with it")
-	}
-	if c.Want.Replica.Spare {
+	case c.Want.Replica.Spare:
 		return none, ScaledIn(&c)
 	}
 	c.State.Adopted = c.Intent.Adopt // --adopt covers only a guest that existed when it was given.

@@ -32,11 +32,8 @@ func newGuest(d *diff.Diff) *cluster.Guest {
 func describeNew(c guest.Context) *diff.Diff {
 	d := &diff.Diff{Guest: cloudinit.Of(c)}
 	d.Changes, d.Notes = newChanges(d), newNotes(d)
-	if wait := d.CannotRunOCI(); wait != nil {
-		d.Holds = append(d.Holds, wait.Condition)
-		if wait.Refusal != nil {
-			d.Refusals = append(d.Refusals, *wait.Refusal)
-		}
+	if o := d.CannotRunOCI(); o != nil {
+		d.Holds, d.Refusals = []status.Condition{o.Condition}, []step.Refusal{*o.Refusal}
 	}
 	return d
 }

@@ -44,7 +44,7 @@ var (
 	}}
 
 	configureClone = Stage{Name: "configureClone", Next: Context.configureClone}.While(func(c Context) bool { return c.Op.Cloned })
-	confirmCopy    = Stage{Name: "confirmCopy", Next: Context.confirmCopy}
+	confirmCopy    = Stage{Name: "confirmCopy", Next: Context.confirmCopy}.While(func(c Context) bool { return c.Op.Source != mark.Source{} })
 
 	convergeNew = Stage{Name: "convergeNew", Next: func(c Context) *step.Outcome {
 		if o := cmp.Or(c.Blocker, c.Converge()); o != nil || len(c.Holds) == 0 || c.Have.Running {
@@ -89,8 +89,8 @@ func (c Context) configureClone() *step.Outcome {
 func (c Context) confirmCopy() *step.Outcome {
 	confirm := step.ConfirmCopy(c.Op.Source)
 	attempt := c.Attempt(confirm)
-	if c.Op.Source == (mark.Source{}) || (!attempt.Final && !attempt.Done) {
-		return confirm.If(c.Op.Source != mark.Source{})
+	if !attempt.Final && !attempt.Done {
+		return confirm
 	}
 	return c.with(func(m *mark.Mark, op *mark.Operation) {
 		if op.Source = (mark.Source{}); attempt.Final && m.Boot != nil {

@@ -52,10 +52,9 @@ func (c Context) rewind() *step.Outcome {
 		}
 	}
 	snapshots, query := c.Snapshots(g)
-	if query != nil {
-		return query
-	}
 	switch cause := snapshot.Obstacle(&c.Context, snapshots, name, cmp.Or(c.Op.Slot, c.Boot.Slot), in.Volume); {
+	case query != nil:
+		return query
 	case c.Op.Phase == mark.Undo:
 		if cause = cmp.Or(cause, c.tooLateToRewind()); cause != "" {
 			return c.withoutRewind(cause)
@@ -99,8 +98,7 @@ func giveUpRewind(c Context, failed *step.Outcome) *step.Outcome {
 func (c Context) withoutRewind(cause string) *step.Outcome {
 	return c.with(func(_ *mark.Mark, op *mark.Operation) {
 		op.Rewind, op.Failure = nil, adding(op.Failure, notRewound+cause)
-	}).
-		Record("record that the data of %s stays as it is", c.Have)
+	}).Record("record that the data of %s stays as it is", c.Have)
 }
 
 func adding(failure *mark.Failure, text string) *mark.Failure {

@@ -23,17 +23,17 @@ func Misfit(c guest.Context, node string) *step.Outcome {
 	c.Want.Node = node
 	switch {
 	case !c.HasNode(node):
-		return step.Wait(status.Unplaced, "", "the cluster has no such node")
+		return unfit("the cluster has no such node")
 	case c.IsDrained(node):
-		return step.Wait(status.Unplaced, "", "it is drained")
+		return unfit("it is drained")
 	case !c.Cluster.Online(node):
-		return step.Wait(status.Unplaced, "", "it does not answer")
+		return unfit("it does not answer")
 	case c.Have == nil:
 		return step.First(func() *step.Outcome { return lacksVolumes(&c) }, func() *step.Outcome { return lacksDevices(&c) }, func() *step.Outcome { return lacksAgent(&c) })
 	case c.Have.Node == node:
 		return nil
 	case c.Have.IsTemplate():
-		return step.Wait(status.Unplaced, "", "a template stays with its clones")
+		return unfit("a template stays with its clones")
 	}
 	o := preflight.Migration(new(c.WithNext()), node)
 	if o.Decides() && (o.Reason == status.Locked || o.Reason == status.Unreachable) {
@@ -71,7 +71,8 @@ func lacksDisk(c *guest.Context, disk *spec.Disk) *step.Outcome {
 
 func lacksDevices(c *guest.Context) *step.Outcome {
 	node := c.Want.Node
-	return cmp.Or(preflight.TooManyCPUs(c, node), unfit(preflight.MemoryNote(c, node)).If(preflight.MemoryNote(c, node) != ""),
+	memory := preflight.MemoryNote(c, node)
+	return cmp.Or(preflight.TooManyCPUs(c, node), unfit(memory).If(memory != ""),
 		c.Unusable(c.Want.Type(), node, c.Want.Create.Storage, 0).If(c.Want.Create.Storage != ""),
 		step.Each(option.Keys(c.Want.Settings), func(key string) *step.Outcome { return preflight.OnNode(c, node, key, c.Want.Settings[key]) }))
 }

@@ -25,9 +25,10 @@ func Track(c *guest.Context) stored.Replicas {
 		return stored.Replicas{}
 	}
 	ids := replicable(c)
-	switch lacksSome := func(all, some []string) bool {
+	lacksSome := func(all, some []string) bool {
 		return slices.ContainsFunc(some, func(id string) bool { return !slices.Contains(all, id) })
-	}; {
+	}
+	switch {
 	case r.Node == "":
 		r = stored.Replicas{Stale: true, Lacking: g.Mark.Operation != nil && g.Mark.Operation.Replicated}
 	case r.Node != g.Node || !slices.Equal(r.Volumes, ids):

@@ -160,9 +160,9 @@ func (w work) planOCI(op mark.Operation, destroysAnyway bool) (cause string, o *
 // noting tells what an operation does beyond the change of root.
 func (w work) noting(o *step.Outcome, op mark.Operation, cause string) *step.Outcome {
 	if cause != "" {
-		o = w.notingDestroy(o, op, cause)
+		return w.notingDestroy(o, op, cause)
 	}
-	if _, leftOut := guest.Writable(guest.EnvKey, w.Option(guest.EnvKey).Read(op.New.Settings[guest.EnvKey])); len(leftOut) > 0 && cause == "" {
+	if _, leftOut := guest.Writable(guest.EnvKey, w.Option(guest.EnvKey).Read(op.New.Settings[guest.EnvKey])); len(leftOut) > 0 {
 		o = o.Noting("%s", diff.UnwritableNote(leftOut))
 	}
 	return o

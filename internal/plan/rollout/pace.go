@@ -181,10 +181,9 @@ func shouldServe(d *diff.Diff) bool {
 
 func (w work) cause() step.Cause {
 	switch {
+	case w.activity == status.Restarting && isEvicted(w.Diff):
+		return step.ForDrain
 	case w.activity == status.Restarting:
-		if isEvicted(w.Diff) {
-			return step.ForDrain
-		}
 		return step.ForRestart
 	case w.activity == status.RollingBack:
 		return step.ForRollback

@@ -42,29 +42,29 @@ func Rebuild(d *diff.Diff) *step.Outcome {
 	default:
 		return nil
 	}
-	recreates := d.Asked(stored.Recreate) || (d.Want.OnNewImage == spec.Recreate && b.Slot != "" && !tainted)
+	w.recreates = d.Asked(stored.Recreate) || (d.Want.OnNewImage == spec.Recreate && b.Slot != "" && !tainted)
 	switch {
 	case d.Have.IsTemplate():
 		return d.Decline("for a new template, apply its document under another name", "%s is a template, whose volumes cannot change", d.Have)
-	case b.Slot == "" && (!recreates || d.Have.IsContainer()):
+	case b.Slot == "" && (!w.recreates || d.Have.IsContainer()):
 		return d.Decline("add image: to its boot disk first", "the document of %s names no image to make a boot disk from", d.Ref)
 	}
-	w.staging, w.recreates = findStaged(d), recreates
-	o := w.report(w.rebuild(recreates))
+	w.staging = findStaged(d)
+	o := w.report(w.rebuild())
 	if b.Slot != "" && b.Best.Digest != "" && b.Best.Digest != b.Newest.Digest {
 		return o.Noting("%s gets the older %s, since %s is blocked", d.Ref, d.NameOf(b.Best), d.NameOf(b.Newest))
 	}
 	return o
 }
 
-func (w work) rebuild(recreates bool) *step.Outcome {
+func (w work) rebuild() *step.Outcome {
 	op := mark.Operation{Type: mark.Replace, Running: shouldServe(w.Diff)}
 	if creation := w.Next.Operation; creation != nil {
 		op.Running = creation.Running && w.MayRun()
 	}
-	destroys := recreates && w.NeedsCreation
+	destroys := w.recreates && w.NeedsCreation
 	var refusal *step.Outcome
-	if recreates {
+	if w.recreates {
 		op.Type = mark.Recreate
 		op.Reset, refusal = operation.PlanReset(w.Diff)
 		if destroys {
