@@ -4,7 +4,17 @@ import (
 	"net/netip"
 
 	"pve-operator/internal/pve/option"
+	"pve-operator/internal/spec"
 )
+
+// StaticAddresses returns those that the guest's config gives it.
+func (g *Guest) StaticAddresses() []spec.Address {
+	settings := map[string]option.Value{}
+	for _, key := range append(option.KeysOfFamily(g.Config, "net"), option.KeysOfFamily(g.Config, "ipconfig")...) {
+		settings[key] = g.Value(key)
+	}
+	return spec.StaticAddresses(g.Type, settings)
+}
 
 // StaticIPs returns the StaticAddresses that the guest gets to know of, which for a VM takes a cloud-init drive.
 func (g *Guest) StaticIPs() (ips []netip.Addr) {

@@ -250,12 +250,3 @@ func (g *Guest) Version() string { return fmt.Sprintf("%d %s", g.VMID, g.Digest)
 
 // PasswordKey is the option whose value Proxmox never shows.
 const PasswordKey = "cipassword"
-
-// StaticAddresses returns those that the guest's config gives it.
-func (g *Guest) StaticAddresses() []spec.Address {
-	settings := map[string]option.Value{}
-	for _, key := range append(option.KeysOfFamily(g.Config, "net"), option.KeysOfFamily(g.Config, "ipconfig")...) {
-		settings[key] = g.Value(key)
-	}
-	return spec.StaticAddresses(g.Type, settings)
-}

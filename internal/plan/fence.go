@@ -95,9 +95,9 @@ func (p *Plan) sign(in *input.Input) {
 		g := p.Guest
 		o := step.WriteMark(g, g.Mark, "record in the notes of %s that its document is ours", g)
 		switch update, updates := p.Step.Action.(step.Update); {
-		case !fits(g, writer):
+		case !hasRoomToSign(g, writer):
 		case updates && update.Guest.VMID == g.VMID && update.Set["description"] == "":
-			update.Set = with(update.Set, mark.Join(g.Notes, g.Mark.Revised(g.Mark)))
+			update.Set = withNotes(update.Set, mark.Join(g.Notes, g.Mark.Revised(g.Mark)))
 			p.Step.Action = update
 		case !updates && (g.Running || len(g.PendingKeys()) == 0): // A write to a stopped guest applies what is pending.
 			if p.decide(in, o.Because(p.Reason, p.Step.Why).EvenIfPaused()); p.Step == nil {
@@ -107,10 +107,10 @@ func (p *Plan) sign(in *input.Input) {
 	}
 	switch a := p.Step.Action.(type) {
 	case step.Update:
-		a.Set = with(a.Set, signed(a.Set["description"], in.Ref, writer))
+		a.Set = withNotes(a.Set, signed(a.Set["description"], in.Ref, writer))
 		p.Step.Action = a
 	case step.Create:
-		a.Params = with(a.Params, signed(a.Params["description"], in.Ref, writer))
+		a.Params = withNotes(a.Params, signed(a.Params["description"], in.Ref, writer))
 		p.Step.Action = a
 	case step.Clone:
 		a.Notes = signed(a.Notes, in.Ref, writer)
@@ -131,7 +131,7 @@ func (p *Plan) needsSignature(writer mark.Writer) bool {
 	return slices.ContainsFunc(p.Step.Action.(step.Write).Touches(), func(touched *cluster.Guest) bool { return touched.VMID == g.VMID })
 }
 
-func fits(g *cluster.Guest, writer mark.Writer) bool {
+func hasRoomToSign(g *cluster.Guest, writer mark.Writer) bool {
 	m := g.Mark.Revised(g.Mark)
 	m.Writer = writer
 	return step.TooLong(mark.Join(g.Notes, m)) == nil
@@ -150,8 +150,8 @@ func signed(notes string, ref spec.Ref, writer mark.Writer) string {
 	return notes
 }
 
-// with returns options with these notes, unless they are empty.
-func with(options map[string]string, notes string) map[string]string {
+// withNotes returns options with these notes, unless they are empty.
+func withNotes(options map[string]string, notes string) map[string]string {
 	if notes == "" {
 		return options
 	}

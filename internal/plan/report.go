@@ -120,9 +120,9 @@ func (p *Plan) reportHalt(d *diff.Diff) {
 	p.notef("its %s %s; %s", p.Origin.File, guest.HaltCause(failedOn), next)
 }
 
-// condemns reports whether a mark holds a verdict against a boot disk that is yet to be
+// holdsVerdict reports whether a mark holds a verdict against a boot disk that is yet to be
 // acted on. Others hear of a block once it is written, and must not take the way back for ended.
-func (p *Plan) condemns(d *diff.Diff, m *mark.Mark) bool {
+func (p *Plan) holdsVerdict(d *diff.Diff, m *mark.Mark) bool {
 	if m != nil && m.Recreation != nil {
 		m = m.Recreation.Guest
 	}

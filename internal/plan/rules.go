@@ -78,7 +78,7 @@ func computeGuest(c guest.Context) (p Plan) {
 		d.Have.Mark.FindRecord(func(record mark.Volume) bool { return strings.HasPrefix(record.Name, mark.DiskPrefix) }) != nil
 	d.State = p.State
 	p.State.Root = volume.RememberRoot(&d.Context, p.Step)
-	p.GoingBack = p.GoingBack || p.condemns(d, cmp.Or(o.Mark, d.Next))
+	p.GoingBack = p.GoingBack || p.holdsVerdict(d, cmp.Or(o.Mark, d.Next))
 	p.report(d)
 	return p
 }

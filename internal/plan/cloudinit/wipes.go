@@ -40,6 +40,7 @@ func WipeCondition(what string, wipes []spec.Wipe) status.Condition {
 	return status.Condition{Reason: status.SnippetFormats, Message: what + " waits: " + w.Message(), Next: next}
 }
 
+// HasOnlyBlankVolumes reports whether a guest that is being created has no data that a snippet could format.
 func (p *Guest) HasOnlyBlankVolumes() bool {
 	return p.Next.Operations <= 1 && !p.IsCopy() &&
 		!slices.ContainsFunc(p.Want.KeptSlots(), func(slot string) bool { return p.Want.Volumes[slot].Source != spec.Own })

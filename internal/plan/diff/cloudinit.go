@@ -101,7 +101,7 @@ func (p *Diff) afterBatch(keys []string) func(*stored.GuestState) {
 	}
 }
 
-// addSnippets puts those files in cicustom.
+// addSnippets names the guest's snippets in the wanted cicustom, and queues the writing of their files.
 func (p *builder) addSnippets(wanted map[string]option.Value) {
 	snippets := p.Snippets()
 	if len(snippets) == 0 {

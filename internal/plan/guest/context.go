@@ -237,3 +237,8 @@ func (c *Context) CannotCheck() *step.Outcome {
 	}
 	return nil
 }
+
+// Hook returns the action that runs one of the guest's hooks.
+func (c *Context) Hook(name, program string, cause step.Cause) step.RunHook {
+	return step.RunHook{Guest: c.Have, Hook: name, Program: program, Cause: cause}
+}

@@ -42,7 +42,7 @@ var (
 var (
 	awaitReplicas = Stage{Name: "awaitReplicas", Next: func(c Context) *step.Outcome {
 		o := replication.AwaitArrival(&c.Context)
-		if o != nil && o.Reason == status.ReplicationFailing { // It must not keep its turn for that.
+		if o != nil && o.Reason == status.ReplicationFailing { // A job that fails must not keep the permit from other guests.
 			return c.turnBack(status.StepFailed, o.Message)
 		}
 		return o

@@ -32,7 +32,7 @@ var finishUndo = Stage{Name: "finishUndo", Next: func(c Context) *step.Outcome {
 
 func hasSoundDisk(c Context) bool { return !c.Op.Old.Origin.IsTainted() }
 
-// hasServed is false for a guest that has yet to pass its first check. No other waits for that one.
+// hasServed is false for a guest that has yet to pass its first check. An undo does not count that one as down.
 func hasServed(c Context) bool {
 	return !c.Next.Failure.Unproven() || c.Next.Failure.Down || c.Op.Type == mark.Rollback
 }

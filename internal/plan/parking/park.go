@@ -16,8 +16,8 @@ import (
 	"pve-operator/internal/pve/option"
 )
 
-// Volumes on their way to the parking guest. A VM's go slot to slot, so that they
-// keep their options; a container's can only go as unusedN.
+// Volumes on their way to the parking guest. A container's can only go as unusedN.
+// A VM's go slot to slot, so that they keep their options.
 
 // assignKeys gives each of a guest's own volumes that has none a key in the parking guest.
 func assignKeys(g, parking *cluster.Guest, parked []mark.Parked, bootSlot string) []mark.Parked {

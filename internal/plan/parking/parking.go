@@ -1,6 +1,9 @@
 // Package parking destroys a guest and makes it again, for a change that Proxmox
 // takes only at creation. Meanwhile a protected parking guest owns its volumes, and
 // its notes hold all that it takes to go on, or to make the old guest again.
+//
+// Only a container has such changes. What is here for a VM finishes a recreation
+// that an earlier release began.
 package parking
 
 import (

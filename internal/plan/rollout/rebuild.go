@@ -126,6 +126,7 @@ func (w work) staleEntry() *step.Outcome {
 	})
 }
 
+// begin completes the operation for an OCI image, which may turn it into a destroy.
 func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
 	op, query := w.withRoots(op)
 	if query != nil {
@@ -135,6 +136,7 @@ func (w work) begin(op mark.Operation, destroys bool) *step.Outcome {
 	return cmp.Or(obstacle, w.noting(w.beginAs(op, destroys || cause != ""), op, cause))
 }
 
+// beginAs writes the operation down: in the parking guest if it destroys the guest, and else in the guest.
 func (w work) beginAs(op mark.Operation, destroys bool) *step.Outcome {
 	if w.replaced = []string{w.Boot.Slot}; op.Reset != nil {
 		w.replaced = append(w.replaced, option.Keys(op.Reset.To)...)

@@ -36,7 +36,7 @@ func DropAll(c *guest.Context) *step.Outcome {
 
 func drop(c *guest.Context, isDue func(mark.Snapshot) bool) *step.Outcome {
 	g, ours := c.Have, c.Next.Snapshots
-	// A snapshot that is the guest's parent exists, which saves the look.
+	// A snapshot that is the guest's parent exists, which saves the query.
 	if !slices.ContainsFunc(ours, func(s mark.Snapshot) bool { return s.Spent || s.Name != g.Config["parent"] || isDue(s) }) {
 		return nil
 	}

@@ -50,17 +50,18 @@ func (i Image) VerdictOn(digest image.Digest, retried time.Time) *Verdict {
 
 // Judged returns the record with a verdict in place of any other on its digest.
 func (i Image) Judged(v Verdict) Image {
-	i.Verdicts = first(v, i.Verdicts, func(old Verdict) bool { return old.Digest == v.Digest })
+	i.Verdicts = prepend(v, i.Verdicts, func(old Verdict) bool { return old.Digest == v.Digest })
 	return i
 }
 
 // Promoted returns the record with a file as its present one.
 func (i Image) Promoted(p Promotion) Image {
-	i.Promotions = first(p, i.Promotions, func(old Promotion) bool { return old.Digest == p.Digest })
+	i.Promotions = prepend(p, i.Promotions, func(old Promotion) bool { return old.Digest == p.Digest })
 	return i
 }
 
-func first[T any](item T, others []T, replaced func(T) bool) []T {
+// prepend returns a new list with an item in front, and without those that it replaces.
+func prepend[T any](item T, others []T, replaced func(T) bool) []T {
 	all := append([]T{item}, slices.DeleteFunc(slices.Clone(others), replaced)...)
 	return all[:min(len(all), remembered)]
 }
