@@ -19,7 +19,7 @@ type guestCheck struct {
 // missing only if g is whole.
 func checkGuest(d *Document, g *Guest, whole bool) Problems {
 	c := guestCheck{document: d, Guest: g}
-	slots := sortedKeys(g.Volumes)
+	slots := option.Keys(g.Volumes)
 	if whole {
 		c.completeness(slots)
 	}
@@ -112,7 +112,7 @@ func (c *guestCheck) origin() {
 // claims notices two slots that have the same thing.
 type claims map[string]string
 
-func (c *claims) taken(thing, slot string) (first string, taken bool) {
+func (c *claims) claim(thing, slot string) (first string, taken bool) {
 	if first, taken = (*c)[thing]; !taken {
 		put((*map[string]string)(c), thing, slot)
 	}
@@ -124,12 +124,12 @@ func (c *guestCheck) volumes(slots []string) {
 	for _, slot := range slots {
 		v, field := c.Volumes[slot], "config."+slot
 		if v.Source == FromImage || v.Source == CloudInit {
-			if first, taken := sources.taken(string(v.Source), slot); taken {
+			if first, taken := sources.claim(string(v.Source), slot); taken {
 				c.fail(field+"."+string(v.Source), "%s has %s too, and a guest can have only one such drive", first, v.Source)
 			}
 		}
 		if v.Name != "" {
-			if first, taken := names.taken(v.Name, slot); taken {
+			if first, taken := names.claim(v.Name, slot); taken {
 				c.fail(field+".name", "%s is named %s too; give each volume its own name", first, v.Name)
 			}
 		}
@@ -155,7 +155,7 @@ func (c *guestCheck) mounts(slots []string) {
 		case !path.IsAbs(mount) || path.Clean(mount) == "/":
 			c.fail(field+".mp", "%s is not a folder to mount on; give a full path such as /srv/data", quote(mount))
 		default:
-			if first, taken := paths.taken(path.Clean(mount), slot); taken {
+			if first, taken := paths.claim(path.Clean(mount), slot); taken {
 				c.fail(field+".mp", "%s is mounted there too, and one would hide the other; choose another path", first)
 			}
 		}
@@ -164,9 +164,9 @@ func (c *guestCheck) mounts(slots []string) {
 
 func (c *guestCheck) interfaces() {
 	var names claims
-	for _, key := range sortedKeys(c.Settings) {
+	for _, key := range option.Keys(c.Settings) {
 		if family, _, _ := option.SplitKey(key); family == "net" && c.Settings[key]["name"] != "" {
-			if first, taken := names.taken(c.Settings[key]["name"], key); taken {
+			if first, taken := names.claim(c.Settings[key]["name"], key); taken {
 				c.fail("config."+key+".name", "%s has that name too; give each interface its own", first)
 			}
 		}

@@ -63,8 +63,6 @@ func AsReplica(ref Ref) *Document {
 	return nil
 }
 
-func (g *Guest) overridden() []int { return slices.Sorted(maps.Keys(g.Each)) }
-
 // addReplicas adds the documents that offered fleets lack. A stored one may be
 // on its way out, and gets none back.
 func (c *combiner) addReplicas(documents []*Document) []*Document {
@@ -249,30 +247,30 @@ func (g *Guest) keepStopped() {
 // checkIdentity refuses what only one guest can have, and two replicas would.
 func (c *combiner) checkIdentity(d *Document, g *Guest, seen *claims) {
 	const own = "leave it out, or give each replica its own under each"
-	claim := func(field, what, value, advice string) {
-		if first, taken := seen.taken(what+" "+value, g.Name); taken && value != "" && first != g.Name {
+	unique := func(field, what, value, advice string) {
+		if first, taken := seen.claim(what+" "+value, g.Name); taken && value != "" && first != g.Name {
 			c.fail(d, field, "%s and %s would both have the %s %s; %s", first, g.Name, what, value, advice)
 		}
 	}
-	for _, key := range sortedKeys(g.Settings) {
+	for _, key := range option.Keys(g.Settings) {
 		value, field := g.Settings[key], "config."+key
 		switch family, _, _ := option.SplitKey(key); {
 		case key == "name" || key == "hostname":
-			claim(field, "name", value[option.Scalar], own)
+			unique(field, "name", value[option.Scalar], own)
 		case key == "smbios1":
-			claim(field, "uuid", value["uuid"], own)
+			unique(field, "uuid", value["uuid"], own)
 		case family == "net":
-			claim(field, "MAC address", strings.ToUpper(cmp.Or(value["macaddr"], value["hwaddr"])), own)
+			unique(field, "MAC address", strings.ToUpper(cmp.Or(value["macaddr"], value["hwaddr"])), own)
 		}
 	}
 	for _, field := range addressFields(g.Type(), g.Settings) {
 		if strings.Contains(field.text, "/") {
-			claim("config."+field.key+"."+field.subKey, "address", field.text, "give a range such as 192.0.2.21-192.0.2.40/24, which no address under each is in")
+			unique("config."+field.key+"."+field.subKey, "address", field.text, "give a range such as 192.0.2.21-192.0.2.40/24, which no address under each is in")
 		}
 	}
-	for _, slot := range sortedKeys(g.Volumes) {
+	for _, slot := range option.Keys(g.Volumes) {
 		if v := g.Volumes[slot]; v.Source == Existing && (g.Kind == KindVM || !option.IsPath(v.ID)) {
-			claim("config."+slot, "volume", v.ID, "give storage and size, for a volume each")
+			unique("config."+slot, "volume", v.ID, "give storage and size, for a volume each")
 		}
 	}
 }

@@ -15,22 +15,15 @@ func CompareNames(a, b string) int {
 	return cmp.Or(strings.Compare(stemA, stemB), len(a)-len(b), strings.Compare(a, b))
 }
 
-// follower is a guest's place in a rollout.
-type follower struct {
-	Ref
-	// rank is 0 for a canary.
-	rank int
-}
-
-func followerOf(g *Guest) follower {
-	if g.IsCanary() {
-		return follower{g.Ref, 0}
+// compareFollowers puts canaries first, and otherwise goes by name.
+func compareFollowers(a, b *Guest) int {
+	rank := func(g *Guest) int {
+		if g.IsCanary() {
+			return 0
+		}
+		return 1
 	}
-	return follower{g.Ref, 1}
-}
-
-func (a follower) compare(b follower) int {
-	return cmp.Or(a.rank-b.rank, CompareNames(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+	return cmp.Or(rank(a)-rank(b), CompareNames(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
 }
 
 // orderFollowers fills in Followers.
@@ -41,12 +34,12 @@ func (s *Set) orderFollowers() {
 		}
 	}
 	for _, refs := range s.Followers {
-		slices.SortFunc(refs, func(a, b Ref) int { return followerOf(s.Guests[a]).compare(followerOf(s.Guests[b])) })
+		slices.SortFunc(refs, func(a, b Ref) int { return compareFollowers(s.Guests[a], s.Guests[b]) })
 	}
 }
 
 // PlaceOf returns how many of an Image's followers come before a guest.
 func (s *Set) PlaceOf(name string, g *Guest) int {
-	place, _ := slices.BinarySearchFunc(s.Followers[name], followerOf(g), func(ref Ref, own follower) int { return followerOf(s.Guests[ref]).compare(own) })
+	place, _ := slices.BinarySearchFunc(s.Followers[name], g, func(ref Ref, g *Guest) int { return compareFollowers(s.Guests[ref], g) })
 	return place
 }

@@ -40,7 +40,7 @@ func intern[V any](seen *map[string]V, content []byte, offered V) V {
 }
 
 func appendValue(content []byte, value option.Value) []byte {
-	for _, key := range sortedKeys(value) {
+	for _, key := range option.Keys(value) {
 		content = strconv.AppendQuote(strconv.AppendQuote(content, key), value[key])
 	}
 	return content
@@ -48,7 +48,7 @@ func appendValue(content []byte, value option.Value) []byte {
 
 // appendVolumes prints each whole, so that no field can be forgotten.
 func appendVolumes(content []byte, volumes map[string]Volume) []byte {
-	for _, slot := range sortedKeys(volumes) {
+	for _, slot := range option.Keys(volumes) {
 		content = fmt.Appendf(content, "%q%#v", slot, volumes[slot])
 	}
 	return content

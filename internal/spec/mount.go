@@ -98,11 +98,11 @@ func (c *guestCheck) vmMounts(slots []string, whole bool) {
 		case serial != "" && !MountSerial.MatchString(serial):
 			c.fail(field+".serial", "the guest finds the volume by it, so it takes up to 20 letters, digits and . _ -; change it, or leave it out")
 		default:
-			if first, taken := paths.taken(v.Mount, slot); taken {
+			if first, taken := paths.claim(v.Mount, slot); taken {
 				c.fail(field+".mp", "%s is mounted there too, and one would hide the other; choose another path", first)
 			}
 		}
-		if first, taken := serials.taken(serial, slot); taken && serial != "" && v.Mount+c.Volumes[first].Mount != "" {
+		if first, taken := serials.claim(serial, slot); taken && serial != "" && v.Mount+c.Volumes[first].Mount != "" {
 			c.fail(field+".serial", "%s has that serial too, and the guest finds a volume with mp by it; give each its own", first)
 		}
 	}

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,7 +102,7 @@ func (r *reader) each(root *node, guestType option.GuestType) (each map[int]*Gue
 
 func (g *Guest) eachTree(style notation) *node {
 	n := blockMap()
-	for _, index := range g.overridden() {
+	for _, index := range slices.Sorted(maps.Keys(g.Each)) {
 		fields := blockMap()
 		g.Each[index].addTo(fields, style)
 		n.with(strconv.Itoa(index), fields)

@@ -128,7 +128,7 @@ func (r *reader) volumeSource(n *node, v *Volume, media string) {
 		}
 	case "cdrom":
 		v.Source = CDROM
-		if text := strings.TrimSpace(n.text); isDrive(text) || strings.ContainsAny(text, ":/") {
+		if text := strings.TrimSpace(n.text); isNoneOrHostDrive(text) || strings.ContainsAny(text, ":/") {
 			v.ID = r.volumeID(n)
 		} else if strings.Contains(text, ".") {
 			r.fail(n, "%s is not a medium; give a volume id such as local:iso/NAME.iso, an Image's name, or none", quote(text))
@@ -140,14 +140,14 @@ func (r *reader) volumeSource(n *node, v *Volume, media string) {
 	}
 }
 
-// isDrive reports whether a medium is the empty drive or the node's own.
-func isDrive(medium string) bool {
+// isNoneOrHostDrive reports whether a medium is the empty drive or the node's own.
+func isNoneOrHostDrive(medium string) bool {
 	return strings.EqualFold(medium, "none") || strings.EqualFold(medium, "cdrom")
 }
 
 func (r *reader) volumeID(n *node) string {
 	switch text := strings.TrimSpace(n.text); {
-	case isDrive(text):
+	case isNoneOrHostDrive(text):
 		return strings.ToLower(text)
 	case option.IsPath(text) && slices.Contains(strings.Split(text, "/"), ".."):
 		r.fail(n, "%s has .. in it; give the path itself", quote(text))
@@ -174,7 +174,7 @@ func (r *reader) proxmoxVolume(n *node, v *Volume, media string) {
 		v.Storage, v.Size = parts[1], size
 	case option.IsCloudInit(id) && !option.IsPath(id):
 		v.Source, v.Storage = CloudInit, option.StorageOf(id)
-	case isDrive(id) || media == "cdrom" || (strings.Contains(id, ":iso/") && strings.HasSuffix(strings.ToLower(id), ".iso")):
+	case isNoneOrHostDrive(id) || media == "cdrom" || (strings.Contains(id, ":iso/") && strings.HasSuffix(strings.ToLower(id), ".iso")):
 		v.Source, v.ID = CDROM, id
 	default:
 		v.Source, v.ID = Existing, id

@@ -10,6 +10,25 @@ import (
 	"pve-operator/internal/pve/option"
 )
 
+// Set is a consistent set of documents, with each guest's Profile merged in. A
+// guest may name an Image that is not there yet. The values are shared with the
+// documents: never change one.
+type Set struct {
+	Images map[string]*Image
+	Disks  map[string]*Disk
+	Guests map[Ref]*Guest
+	// Fleets are the documents with replicas, which are in Guests.
+	Fleets map[Ref]*Fleet
+	// Followers are, by Image, the guests whose boot disks follow it, in the order of a rollout.
+	Followers map[string][]Ref
+	// Tests are the test guests. One may have left Guests since.
+	Tests []Ref
+	// Documents are all that the set was made from.
+	Documents map[Ref]*Document
+	// Borrowers are the guests that name a volume by its id. One may have left Guests since.
+	Borrowers []Ref
+}
+
 // NewSet merges each guest with its Profile, and checks the documents against
 // each other. With problems, the Set still holds the documents that have none.
 func NewSet(documents []*Document) (*Set, Problems) {
@@ -84,7 +103,7 @@ func combine(documents []*Document, extent extent, flawed map[*Document]bool) (*
 	}
 	for _, d := range distinct {
 		if d.Image != nil {
-			c.checkStages(set, d)
+			c.checkFromAndTest(set, d)
 		}
 	}
 	set.orderFollowers()
@@ -193,11 +212,11 @@ func (c *combiner) mentionGuest(ref Ref, field string) string {
 // guest checks g, which is written in d, and returns it with its vars filled in.
 func (c *combiner) guest(d *Document, g *Guest, whole bool) *Guest {
 	whole = whole && !c.flawed[d]
-	for _, part := range sortedKeys(g.Snippets) {
+	for _, part := range option.Keys(g.Snippets) {
 		if g.Snippets[part] == "" && c.extent == wholeSet {
 			c.fail(d, "config.cicustom."+part, "the snippet is hidden, and none is stored; give {file: PATH} or {text: …}")
 		}
-		for _, name := range sortedKeys(g.Vars[part]) {
+		for _, name := range option.Keys(g.Vars[part]) {
 			if g.Vars[part][name].Hidden && c.extent == wholeSet {
 				c.fail(d, "config.cicustom."+part+".vars."+name, "the value is hidden, and none is stored; give it, or {secret: NAME}")
 			}
@@ -215,7 +234,7 @@ func (c *combiner) guest(d *Document, g *Guest, whole bool) *Guest {
 	} else if g.VMID != 0 {
 		c.vmids[g.VMID] = g.Ref
 	}
-	for _, slot := range sortedKeys(g.Volumes) {
+	for _, slot := range option.Keys(g.Volumes) {
 		c.claimDisk(d, g.Ref, "config."+slot, g.Volumes[slot])
 	}
 	return g
@@ -260,10 +279,4 @@ func (c *combiner) missing(d *Document, field string, ref Ref) {
 		}
 	}
 	c.fail(d, field, "there is no %s; %s", ref, advice)
-}
-
-func sortedKeys[M ~map[string]V, V any](m M) []string {
-	keys := slices.AppendSeq(make([]string, 0, len(m)), maps.Keys(m))
-	slices.SortFunc(keys, option.CompareKeys)
-	return keys
 }

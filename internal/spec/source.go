@@ -75,10 +75,7 @@ func (r *reader) attach(n *node, asText func(string, fileReader) (string, error)
 		r.fail(n, "%v", err)
 		return 0
 	}
-	if r.source.Files == nil {
-		r.source.Files = map[string]string{}
-	}
-	r.source.Files[path] = text
+	put(&r.source.Files, path, text)
 	return len(text)
 }
 

@@ -103,7 +103,6 @@ func (d *Document) tree(style notation) *node {
 	switch {
 	case d.Image != nil:
 		d.Image.addTo(root)
-		d.Image.addStagesTo(root)
 	case d.Disk != nil:
 		root.with("node", text(d.Disk.Node)).with("storage", text(d.Disk.Storage)).with("size", size(d.Disk.Size)).
 			with("format", text(d.Disk.Format)).with("volume", text(d.Disk.Volume))
@@ -129,6 +128,8 @@ func (i *Image) addTo(root *node) {
 	}
 	root.with("keep", number(i.Keep)).with("rollout", blockMap().with("maxUnavailable", number(i.Rollout.MaxUnavailable)).
 		with("soak", duration(i.Rollout.Soak)).with("window", text(i.Rollout.Window.String())).orNil())
+	root.with("from", inlineMap().with("image", text(i.From.Image)).with("after", duration(i.From.After)).orNil())
+	root.with("test", inlineMap().with("profile", text(i.TestProfile)).orNil())
 }
 
 func (g *Guest) addTo(root *node, style notation) {
@@ -154,7 +155,7 @@ func (g *Guest) addTo(root *node, style notation) {
 	}
 	root.with("create", g.Create.tree()).with("config", g.configTree(style))
 	extra := blockMap()
-	for _, key := range sortedKeys(g.Extra) {
+	for _, key := range option.Keys(g.Extra) {
 		extra.with(key, text(g.Extra[key]))
 	}
 	root.with("extra", extra.orNil()).with("each", g.eachTree(style)).with(replicaOfField, text(g.Replica.Of)).with(testsField, text(g.Tests))
@@ -218,7 +219,7 @@ func (g *Guest) snippetsTree() *node {
 		return nil
 	}
 	n := blockMap()
-	parts := slices.Concat(sortedKeys(g.Snippets), sortedKeys(g.Vars), sortedKeys(g.Settings["cicustom"]))
+	parts := slices.Concat(option.Keys(g.Snippets), option.Keys(g.Vars), option.Keys(g.Settings["cicustom"]))
 	slices.SortFunc(parts, option.CompareKeys)
 	for _, part := range slices.Compact(parts) {
 		switch snippet, inlined := g.Snippets[part]; {
@@ -247,7 +248,7 @@ func settingTree(o *option.Option, value option.Value, style notation) *node {
 }
 
 func (n *node) withSubKeys(o *option.Option, value option.Value) *node {
-	for _, key := range sortedKeys(value) {
+	for _, key := range option.Keys(value) {
 		var subType option.Type
 		if sub, ok := o.SubKey(key); ok {
 			subType = sub.Type

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"pve-operator/internal/cloudconfig"
+	"pve-operator/internal/pve/option"
 )
 
 // The vars of a snippet, from the document to the text that the guest gets.
@@ -93,12 +94,12 @@ func (c *combiner) fillSnippets(d *Document, g *Guest, whole bool) *Guest {
 	}
 	filled := *g
 	filled.Snippets = maps.Clone(g.Snippets)
-	for _, part := range sortedKeys(g.Vars) {
+	for _, part := range option.Keys(g.Vars) {
 		if _, inlined := g.Snippets[part]; !inlined && whole {
 			c.fail(d, "config.cicustom."+part+".vars", "there is no snippet to put them in; give file or text beside vars")
 		}
 	}
-	for _, part := range sortedKeys(g.Snippets) {
+	for _, part := range option.Keys(g.Snippets) {
 		if text := g.Snippets[part]; text != "" && (g.Vars[part] != nil || g.Replica.Of != "") {
 			if err := filled.fill(part, c.compile(text)); err != nil && whole {
 				c.fail(d, "config.cicustom."+part, "%v", err)
@@ -130,7 +131,7 @@ func (g *Guest) fill(part string, snippet compiled) (err error) {
 			put(&s.secrets, name, secret)
 		}
 	}
-	for _, name := range sortedKeys(g.Vars[part]) {
+	for _, name := range option.Keys(g.Vars[part]) {
 		if word := likelyWord(name, s.template.Names()); word != "" && !slices.Contains(s.template.Names(), name) {
 			return fmt.Errorf("the snippet has no ${{ %s }}; correct that var to %s, or take it out", name, word)
 		}
@@ -178,7 +179,7 @@ func (g *Guest) valueOf(part, name string) (string, error) {
 		return "", errors.New("${{ address }} is the guest's first static address, and it has none; give ipconfig0 an ip")
 	}
 	advice := "add it under vars"
-	if word := likelyWord(name, slices.Concat(builtInVars, sortedKeys(g.Vars[part]))); word != "" {
+	if word := likelyWord(name, slices.Concat(builtInVars, option.Keys(g.Vars[part]))); word != "" {
 		advice = fmt.Sprintf("correct it to %s", word)
 	}
 	return "", fmt.Errorf("${{ %s }} has no value; %s, or write $${{ %[1]s }} for that text itself", name, advice)
@@ -205,11 +206,11 @@ func (g *Guest) WithSecrets(read func(name string) (string, error)) (*Guest, err
 	}
 	filled := *g
 	filled.Snippets = maps.Clone(g.Snippets)
-	for _, part := range sortedKeys(g.SecretSnippets) {
+	for _, part := range option.Keys(g.SecretSnippets) {
 		s := g.SecretSnippets[part]
 		var err error
 		values := maps.Clone(s.values)
-		for _, name := range sortedKeys(s.secrets) {
+		for _, name := range option.Keys(s.secrets) {
 			if values[name], err = read(s.secrets[name]); err != nil {
 				return g, fmt.Errorf("secret %s: %w", s.secrets[name], err)
 			}

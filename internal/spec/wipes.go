@@ -25,7 +25,7 @@ func (w Wipe) Message() string {
 
 // KeptSlots returns the slots of the volumes that outlast the boot disk, and that a snippet can write to.
 func (g *Guest) KeptSlots() (slots []string) {
-	for _, slot := range sortedKeys(g.Volumes) {
+	for _, slot := range option.Keys(g.Volumes) {
 		if v := g.Volumes[slot]; (v.Source == Own || v.Source == FromDisk || v.Source == Existing) && IsWritableDrive(slot, v.Options) {
 			slots = append(slots, slot)
 		}
