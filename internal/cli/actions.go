@@ -209,7 +209,7 @@ func (act action) command(a *App) *cobra.Command {
 		if err := a.print(*output, reply, func() { a.Out.Linef("%s", reply.Message); a.notes(reply.Notes) }); err != nil {
 			return err
 		}
-		if !waiting.wanted() || t.kind == api.KindFile { // The reply to that comes once it is done.
+		if !waiting.wanted() || t.kind == api.KindFile { // A file is removed before the reply comes.
 			return nil
 		}
 		if t.kind == api.KindVolume {

@@ -61,9 +61,9 @@ func (a *App) printApplied(results []api.Applied) {
 
 // goalOfApply covers the applied documents, and the guests of a changed Profile.
 func goalOfApply(reply api.ApplyReply) goal {
-	g := &converged{only: map[spec.Ref]bool{}}
+	g := &converged{subset: map[spec.Ref]bool{}}
 	for _, applied := range reply.Results {
-		g.only[applied.Ref] = applied.Result != api.Orphaned
+		g.subset[applied.Ref] = applied.Result != api.Orphaned
 		g.alsoBusy = g.alsoBusy || (applied.Kind == spec.KindProfile && applied.Result == api.Updated)
 	}
 	return g

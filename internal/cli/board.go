@@ -15,18 +15,18 @@ import (
 // board holds each resource that a wait has seen at work, as it last stood.
 type board map[spec.Ref]api.Resource
 
-// phasesByNews are in the order in which a person wants to hear of them.
-var phasesByNews = []status.Phase{status.Failed, status.Working, status.Waiting, status.Ready}
+// phasesByUrgency orders the lines of a board that has no room for all.
+var phasesByUrgency = []status.Phase{status.Failed, status.Working, status.Waiting, status.Ready}
 
 // lines returns one for each resource, always in the same order. If that takes more
-// than room, a count comes first, and then those that tell most.
+// than room, a count comes first, and then the most urgent.
 func (b board) lines(room int, now time.Time) (lines []display.Span) {
 	resources := slices.SortedFunc(maps.Values(b), compareResources)
 	if len(resources) > room {
 		lines = append(lines, display.Bold.In(b.summary()))
 		resources = slices.DeleteFunc(resources, func(r api.Resource) bool { return r.Status.Phase == status.Ready || isInLine(r.Status) })
 		slices.SortStableFunc(resources, func(a, b api.Resource) int {
-			return slices.Index(phasesByNews, a.Status.Phase) - slices.Index(phasesByNews, b.Status.Phase)
+			return slices.Index(phasesByUrgency, a.Status.Phase) - slices.Index(phasesByUrgency, b.Status.Phase)
 		})
 		resources = resources[:min(len(resources), room-1)]
 	}
@@ -60,17 +60,17 @@ func (b board) summary() string {
 		count{byPhase[status.Waiting], "waiting"}, count{inLine, "in line"}))
 }
 
-// milestone changes when a resource's phase does, or its reason to wait or fail. It is the
-// one before for a status that is no news, as when a guest at work lets another go first.
+// milestone returns a key that changes when a status is worth a line of the log: with its phase, or its
+// reason to wait or fail. It stays at before when a guest is queued, or at work and lets another go first.
 func milestone(s api.Status, before string) string {
 	switch {
 	case s.Reason == status.Queued, s.Reason == status.AwaitingTurn && (before == string(status.Working) || before == string(status.ImagePreparing)):
 		return before
-	case s.Phase == status.Working && !slices.Contains(tellingWork, s.Reason):
+	case s.Phase == status.Working && !slices.Contains(milestoneReasons, s.Reason):
 		return string(s.Phase)
 	}
 	return string(s.Reason)
 }
 
-// tellingWork are the reasons for Working that are news of their own.
-var tellingWork = []status.Reason{status.Retrying, status.RollingBack, status.ImagePreparing}
+// milestoneReasons are the reasons for Working that get a line of their own in the log.
+var milestoneReasons = []status.Reason{status.Retrying, status.RollingBack, status.ImagePreparing}

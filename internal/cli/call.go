@@ -69,3 +69,23 @@ func refusedWith(err error, code int) bool {
 	refusal, ok := errors.AsType[*api.Error](err)
 	return ok && refusal.Code == code
 }
+
+// isTransient reports whether an error is of the kind that a restart of the
+// orchestrator or of NATS causes.
+func isTransient(err error) bool {
+	return errors.Is(err, client.ErrNoOrchestrator) || errors.Is(err, errNoAnswer) || errors.Is(err, nats.ErrNoServers) ||
+		refusedWith(err, api.CodeUnavailable)
+}
+
+// subscribe returns the status messages from now on.
+func (a *App) subscribe() (chan *nats.Msg, error) {
+	conn, err := a.Conn()
+	if err != nil {
+		return nil, err
+	}
+	updates := make(chan *nats.Msg, updateBuffer)
+	if _, err := conn.ChanSubscribe(api.StatusSubjects, updates); err != nil {
+		return nil, fmt.Errorf("follow %s: %w", api.StatusSubjects, err)
+	}
+	return updates, nil
+}

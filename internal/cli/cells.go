@@ -76,3 +76,37 @@ func splitNumber(name string) (stem string, n int) {
 	n, _ = strconv.Atoi(name[len(stem):]) // A name may have none.
 	return stem, n
 }
+
+type count struct {
+	n    int
+	what string
+}
+
+// tally lists the counts that are not zero.
+func tally(counts ...count) string {
+	var parts []string
+	for _, c := range counts {
+		if c.n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", c.n, c.what))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func label(r api.Resource) string {
+	if r.Name == "" {
+		return ""
+	}
+	return r.String() + ": "
+}
+
+// brief is a status in one line.
+func brief(s api.Status) string {
+	text := "(" + string(s.Reason) + ") " + s.Message
+	if s.Phase == status.Working && s.Step != nil && !strings.Contains(text, s.Step.Summary) {
+		text += ": " + s.Step.Summary
+	}
+	return strings.TrimSpace(text)
+}
+
+func (a *App) timestamp() display.Span { return display.Faint.In(a.now().Format("15:04:05 ")) }

@@ -209,7 +209,7 @@ func digestTexts(digests []image.Digest) []string {
 func candidateRows(candidates []api.Candidate) []display.Row {
 	var rows []display.Row
 	for _, c := range candidates {
-		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), dash(c.Trust.String()), wayOf(c), c.Note)
+		row := display.Cells("", c.File, dash(c.Digest.Short()), dash(strings.Join(c.Nodes, ",")), dash(c.Trust.String()), progressOf(c), c.Note)
 		switch {
 		case c.Chosen:
 			row[0] = display.Green.In("chosen")
@@ -234,8 +234,8 @@ func promotionLines(p *api.Promotion) []string {
 	return []string{fmt.Sprintf("%s has served %s of %s in image %s", p.File, seconds(p.EarnedSeconds), seconds(p.NeededSeconds), p.From), prefixed("its time does not count now: ", p.Held)}
 }
 
-// wayOf says how far a file has come.
-func wayOf(c api.Candidate) string {
+// progressOf says how far a file has come.
+func progressOf(c api.Candidate) string {
 	var parts []string
 	if c.Test != "" {
 		parts = append(parts, c.Test+" its test")

@@ -14,10 +14,10 @@ import (
 
 func isFleet(r api.Resource) bool { return r.Status.Replicas != nil }
 
-// fleetOf has no name for a resource that is no replica.
+// fleetOf returns a replica's fleet. For any other resource its name is empty.
 func fleetOf(r api.Resource) spec.Ref { return spec.Ref{Kind: r.Kind, Name: r.Status.ReplicaOf} }
 
-// includes is covers, with the replicas of a fleet that it covers.
+// includes reports whether the target covers a resource, or its fleet.
 func (t target) includes(r api.Resource) bool { return t.covers(r.Ref) || t.covers(fleetOf(r)) }
 
 // getWhole asks for a target. If that is a fleet, its replicas follow it in the reply.
@@ -38,9 +38,9 @@ func (a *App) getWhole(ctx context.Context, t target) (api.GetReply, error) {
 	return reply, err
 }
 
-// onlySums reports whether a resource is a fleet whose status says nothing that its
+// onlySummarizes reports whether a resource is a fleet whose status says nothing that its
 // replicas' do not. busy holds the fleets that have a replica which is not Ready.
-func onlySums(r api.Resource, busy map[spec.Ref]bool) bool {
+func onlySummarizes(r api.Resource, busy map[spec.Ref]bool) bool {
 	return isFleet(r) && (busy[r.Ref] || (r.Status.Requested == "" && r.Status.Reason != status.GuestGone))
 }
 

@@ -33,11 +33,9 @@ func getCommand(a *App) *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("node", a.completeNodes(false))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := allKinds.parse(cmd, args)
-		switch {
+		switch err = cmp.Or(err, refuseEmpty(cmd, "node", "set")); {
 		case err != nil:
 			return err
-		case refuseEmpty(cmd, "node", "set") != nil:
-			return refuseEmpty(cmd, "node", "set")
 		case *set != "" && (t.kind == api.KindFile || t.kind == api.KindVolume):
 			return usageError(cmd, "files and volumes are in no set; leave --set out")
 		case *watch && (t.kind == api.KindFile || t.kind == api.KindVolume):
@@ -62,6 +60,17 @@ func getCommand(a *App) *cobra.Command {
 		return a.follow(cmd.Context(), l, reply.Resources, updates)
 	}
 	return cmd
+}
+
+// listing is what get shows.
+type listing struct {
+	target    target
+	node, set string
+	output    format
+}
+
+func (l listing) includes(r api.Resource) bool {
+	return l.target.includes(r) && (l.node == "" || l.node == r.Status.Node) && (l.set == "" || l.set == r.Status.Set)
 }
 
 // narrow leaves out what is on other nodes, or in other sets.

@@ -16,17 +16,6 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// listing is what get shows.
-type listing struct {
-	target    target
-	node, set string
-	output    format
-}
-
-func (l listing) includes(r api.Resource) bool {
-	return l.target.includes(r) && (l.node == "" || l.node == r.Status.Node) && (l.set == "" || l.set == r.Status.Set)
-}
-
 // listWatcher prints each change of the resources of a listing. Status messages can be
 // lost, so it also asks now and then.
 type listWatcher struct {
@@ -52,10 +41,10 @@ func (a *App) follow(ctx context.Context, l listing, listed []api.Resource, upda
 		case <-ctx.Done():
 			return nil
 		case msg := <-updates:
-			f.hear(msg)
+			f.showUpdate(msg)
 		case <-due:
 			began := time.Now()
-			err := f.compare(ctx, updates)
+			err := f.relist(ctx, updates)
 			switch {
 			case err == nil || ctx.Err() != nil:
 			case !isTransient(err):
@@ -63,13 +52,13 @@ func (a *App) follow(ctx context.Context, l listing, listed []api.Resource, upda
 			case trouble == nil:
 				a.notes([]string{err.Error() + "; trying again"})
 			}
-			trouble, due = err, time.After(max(a.refresh, min(restFactor*time.Since(began), longestRest)))
+			trouble, due = err, time.After(a.restAfter(began))
 		}
 	}
 	return a.Out.Err()
 }
 
-func (f listWatcher) hear(msg *nats.Msg) {
+func (f listWatcher) showUpdate(msg *nats.Msg) {
 	var r api.Resource
 	if json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
 		return
@@ -79,16 +68,16 @@ func (f listWatcher) hear(msg *nats.Msg) {
 	}
 }
 
-func (f listWatcher) compare(ctx context.Context, updates <-chan *nats.Msg) error {
+func (f listWatcher) relist(ctx context.Context, updates <-chan *nats.Msg) error {
 	reply, err := f.getWhole(ctx, f.target)
 	if err != nil && !refusedWith(err, api.CodeNotFound) {
 		return err
 	}
-	// A message that has come meanwhile may be older or newer than the list, so it goes instead.
+	// A message that has come meanwhile may be older or newer than the list, so the list is ignored for its resource.
 	heard := map[string]bool{}
 	for range len(updates) {
 		msg := <-updates
-		f.hear(msg)
+		f.showUpdate(msg)
 		heard[msg.Subject] = true
 	}
 	present := map[spec.Ref]bool{}
@@ -133,7 +122,7 @@ func (f listWatcher) stream(r api.Resource) {
 		if r.Status.Phase != status.Gone {
 			text = fmt.Sprint(" ", brief(r.Status), text)
 		}
-		f.Out.Line(f.clock(), display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(text))
+		f.Out.Line(f.timestamp(), display.Bold.In(label(r)), phaseSpan(r.Status.Phase), display.Plain.In(text))
 	})
 }
 

@@ -55,6 +55,7 @@ func (v verdict) afterRollbacks(resources []api.Resource, concerns func(api.Reso
 	return v
 }
 
+// get returns a target's resources, and fails while published documents await their verdict.
 func (a *App) get(ctx context.Context, t target) ([]api.Resource, error) {
 	reply, err := a.getWhole(ctx, t)
 	if err == nil && reply.Backlog {
@@ -66,9 +67,9 @@ func (a *App) get(ctx context.Context, t target) ([]api.Resource, error) {
 // converged is the goal that some resources are Ready, or gone.
 type converged struct {
 	target target
-	// only narrows the target, unless it is nil.
-	only map[spec.Ref]bool
-	// alsoBusy extends only with the guests that are Working at the first fetch.
+	// subset narrows the target, unless it is nil.
+	subset map[spec.Ref]bool
+	// alsoBusy adds to subset the guests that are Working at the first fetch.
 	alsoBusy bool
 	// known is true once the target is known to have existed, so that its
 	// absence means that it was deleted, and not that it is misspelt.
@@ -92,7 +93,7 @@ func (c *converged) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 	}
 	for _, resource := range resources {
 		if c.alsoBusy && resource.Kind.IsGuest() && resource.Status.Phase == status.Working {
-			c.only[resource.Ref] = true
+			c.subset[resource.Ref] = true
 		}
 	}
 	c.known, c.alsoBusy = true, false
@@ -100,7 +101,7 @@ func (c *converged) fetch(ctx context.Context, a *App) ([]api.Resource, error) {
 }
 
 func (c *converged) covers(ref spec.Ref) bool {
-	return c.target.covers(ref) && (c.only == nil || c.only[ref])
+	return c.target.covers(ref) && (c.subset == nil || c.subset[ref])
 }
 
 func (c *converged) includes(r api.Resource) bool { return c.covers(r.Ref) || c.covers(fleetOf(r)) }
@@ -122,14 +123,14 @@ func (c *converged) evaluate(resources []api.Resource) verdict {
 		}
 		count++
 		switch {
-		case onlySums(r, busy):
+		case onlySummarizes(r, busy):
 		case c.released && (r.Kind == spec.KindImage || r.Kind == spec.KindProfile || r.Kind == spec.KindNotifier):
 			v.pending = append(v.pending, r) // It is released after its guests, whatever its phase.
 		case r.Status.Phase == status.Failed:
 			v.failed = append(v.failed, r)
 		case c.served && r.Status.Requested == "" && slices.Contains(deferredReasons, r.Status.Reason):
 			v.summary = fmt.Sprintf("That is done, and %s waits for more: %s.", r.Ref, r.Status.Message)
-		case c.only != nil && r.Status.Reason == status.RolloutHalted && len(r.Status.Changes) == 0:
+		case c.subset != nil && r.Status.Reason == status.RolloutHalted && len(r.Status.Changes) == 0:
 			// What was applied is done, and only a blocked image is left.
 		case r.Status.Phase != status.Ready || behind(r.Status):
 			v.pending = append(v.pending, r)
@@ -227,4 +228,10 @@ func (volumeFreed) shows(api.Resource) bool { return false }
 
 func (g volumeFreed) evaluate(resources []api.Resource) verdict {
 	return verdict{pending: resources, summary: fmt.Sprintf("volume %s is gone.", string(g))}
+}
+
+// withStatus returns a copy of a resource with another reason and message.
+func withStatus(r api.Resource, reason status.Reason, format string, args ...any) api.Resource {
+	r.Status = api.Status{Phase: reason.Phase(), Reason: reason, Message: fmt.Sprintf(format, args...)}
+	return r
 }

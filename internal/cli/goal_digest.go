@@ -78,7 +78,7 @@ func (g onDigest) upstreamOf(r api.Resource, resources []api.Resource) (api.Reso
 	return resources[i], true
 }
 
-// othersThan ends a walk upstream even while statuses of different ages form a circle.
+// othersThan returns the Images but r, so that a walk upstream ends even while statuses of different ages form a circle.
 func othersThan(r api.Resource, resources []api.Resource) []api.Resource {
 	return slices.DeleteFunc(slices.Clone(resources), func(other api.Resource) bool { return other.Kind != spec.KindImage || other.Ref == r.Ref })
 }
@@ -224,7 +224,7 @@ func (g onDigest) evaluateFleet(fleet api.Resource, resources []api.Resource) (v
 	if unaware > 0 {
 		v.pending = append(v.pending, withStatus(api.Resource{}, status.ImageMissing, "%s has %s on another image than %s", g.target, display.Count(unaware, "replica"), g.digest))
 	}
-	if !onlySums(fleet, busyFleets(resources)) {
+	if !onlySummarizes(fleet, busyFleets(resources)) {
 		v.pending = append(v.pending, fleet)
 	}
 	if v.summary = fmt.Sprintf("Every replica of %s runs %s.", g.target, g.digest); running < serving {
@@ -341,11 +341,5 @@ func (g onDigest) blocked(r api.Resource) api.Resource {
 	}
 	r = withStatus(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
 	r.Status.Next = "pvectl retry " + r.String()
-	return r
-}
-
-// withStatus returns a copy of a resource with another reason and message.
-func withStatus(r api.Resource, reason status.Reason, format string, args ...any) api.Resource {
-	r.Status = api.Status{Phase: reason.Phase(), Reason: reason, Message: fmt.Sprintf(format, args...)}
 	return r
 }

@@ -2,13 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/spf13/cobra"
 
 	"pve-operator/api"
 	"pve-operator/api/status"
@@ -22,7 +19,7 @@ func planMarkdown(reply api.PlanReply) string {
 	var lines []string
 	signs := map[api.PlanAction]string{api.PlanCreate: "+", api.PlanAdopt: "+", api.PlanDelete: "-", api.PlanNone: " "}
 	// What costs most comes first, and so is never left out.
-	resources := slices.SortedStableFunc(slices.Values(reply.Resources), func(a, b api.Planned) int { return weight(b) - weight(a) })
+	resources := slices.SortedStableFunc(slices.Values(reply.Resources), func(a, b api.Planned) int { return rankOf(b) - rankOf(a) })
 	size, omitted := 0, 0
 	for _, p := range resources {
 		if p.Action == api.PlanNone && isBare(p) {
@@ -49,7 +46,7 @@ func planMarkdown(reply api.PlanReply) string {
 	return text + "Plan id: `" + reply.ID + "`\n"
 }
 
-func weight(p api.Planned) int {
+func rankOf(p api.Planned) int {
 	if p.Action == api.PlanDelete {
 		return len(effects)
 	}
@@ -80,25 +77,4 @@ func details(p api.Planned) (lines []string) {
 		add("note: %s", note)
 	}
 	return lines
-}
-
-const formatMarkdown format = "markdown"
-
-// planFormat is the value of --output for a plan.
-type planFormat struct{ format }
-
-func addPlanOutputFlag(cmd *cobra.Command) *planFormat {
-	output := new(planFormat)
-	cmd.Flags().VarP(output, "output", "o", "print json, yaml or markdown in place of text")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml", "markdown"}, cobra.ShellCompDirectiveNoFileComp))
-	return output
-}
-
-func (f *planFormat) Set(text string) error {
-	if strings.EqualFold(text, string(formatMarkdown)) {
-		f.format = formatMarkdown
-	} else if f.format.Set(text) != nil {
-		return errors.New("give json, yaml, markdown or text")
-	}
-	return nil
 }

@@ -72,3 +72,24 @@ func list[T any](items []T) []T {
 	}
 	return items
 }
+
+const formatMarkdown format = "markdown"
+
+// planFormat is the value of --output for a plan.
+type planFormat struct{ format }
+
+func addPlanOutputFlag(cmd *cobra.Command) *planFormat {
+	output := new(planFormat)
+	cmd.Flags().VarP(output, "output", "o", "print json, yaml or markdown in place of text")
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml", "markdown"}, cobra.ShellCompDirectiveNoFileComp))
+	return output
+}
+
+func (f *planFormat) Set(text string) error {
+	if strings.EqualFold(text, string(formatMarkdown)) {
+		f.format = formatMarkdown
+	} else if f.format.Set(text) != nil {
+		return errors.New("give json, yaml, markdown or text")
+	}
+	return nil
+}

@@ -148,19 +148,3 @@ func costOf(p api.Planned) (cost int) {
 	}
 	return cost
 }
-
-type count struct {
-	n    int
-	what string
-}
-
-// tally lists the counts that are not zero.
-func tally(counts ...count) string {
-	var parts []string
-	for _, c := range counts {
-		if c.n > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", c.n, c.what))
-		}
-	}
-	return strings.Join(parts, ", ")
-}

@@ -12,7 +12,7 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// ownFields are those in which like replicas differ.
+// ownFields are those in which replicas differ even when the same is done to them.
 var ownFields = regexp.MustCompile(`^(name|hostname|vmid|node|cicustom|ipconfig\d+|net\d+|smbios1)(\.|$)`)
 
 // likeReplicas gathers the replicas of a fleet to which the same is done. Any other plan is a group of its own.
@@ -97,7 +97,7 @@ func remarksOn(p api.Planned) (remarks []string) {
 	return remarks
 }
 
-// withoutBareFleets leaves out the fleets whose replicas say all, so that a plan counts guests.
+// withoutBareFleets leaves out the fleets whose plans add nothing to their replicas', so that a plan counts guests.
 func withoutBareFleets(plan []api.Planned) []api.Planned {
 	told := map[spec.Ref]bool{}
 	for _, p := range plan {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -62,4 +63,14 @@ func (a *App) root() *cobra.Command {
 
 func usageError(cmd *cobra.Command, format string, args ...any) error {
 	return fmt.Errorf("%s; see \"%s --help\"", fmt.Sprintf(format, args...), cmd.CommandPath())
+}
+
+// refuseEmpty keeps an unset variable in a script from passing for a flag that was left out.
+func refuseEmpty(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
+			return usageError(cmd, "--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
 }

@@ -19,16 +19,6 @@ func addRequestFlags(cmd *cobra.Command) *api.ApplyRequest {
 	return request
 }
 
-// refuseEmpty keeps an unset variable in a script from passing for a flag that was left out.
-func refuseEmpty(cmd *cobra.Command, names ...string) error {
-	for _, name := range names {
-		if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
-			return usageError(cmd, "--%s is empty; give it a value, or leave it out", name)
-		}
-	}
-	return nil
-}
-
 // confirmPrune has a person agree to what would be pruned, and returns the id of the plan that they saw.
 func (a *App) confirmPrune(ctx context.Context, request api.ApplyRequest) (string, error) {
 	if !a.interactive {

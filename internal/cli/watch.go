@@ -3,18 +3,15 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"pve-operator/api"
-	"pve-operator/client"
-
 	"github.com/nats-io/nats.go"
 
+	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/cli/display"
 	"pve-operator/internal/spec"
@@ -92,15 +89,20 @@ func (w *watcher) run(ctx context.Context) error {
 			return err
 		default:
 			if w.lastErr == nil {
-				w.progress.Log(w.app.clock(), display.Yellow.In(err.Error()+"; trying again"))
+				w.progress.Log(w.app.timestamp(), display.Yellow.In(err.Error()+"; trying again"))
 			}
 			w.lastErr = err
 			w.failures++
 		}
-		if err := w.listen(ctx, max(w.app.refresh, min(restFactor*time.Since(began), longestRest))); err != nil {
+		if err := w.listen(ctx, w.app.restAfter(began)); err != nil {
 			return err
 		}
 	}
+}
+
+// restAfter returns the pause that follows a refresh which has just ended.
+func (a *App) restAfter(began time.Time) time.Duration {
+	return max(a.refresh, min(restFactor*time.Since(began), longestRest))
 }
 
 func (w *watcher) refresh(ctx context.Context) (err error) {
@@ -110,7 +112,9 @@ func (w *watcher) refresh(ctx context.Context) (err error) {
 		}
 	}
 	for range len(w.updates) {
-		w.applyUpdate(<-w.updates)
+		if r, ok := w.decode(<-w.updates); ok {
+			w.record(r)
+		}
 	}
 	found, err := w.goal.fetch(ctx, w.app)
 	if err != nil {
@@ -139,19 +143,6 @@ func (w *watcher) refresh(ctx context.Context) (err error) {
 	return nil
 }
 
-// subscribe returns the status messages from now on.
-func (a *App) subscribe() (chan *nats.Msg, error) {
-	conn, err := a.Conn()
-	if err != nil {
-		return nil, err
-	}
-	updates := make(chan *nats.Msg, updateBuffer)
-	if _, err := conn.ChanSubscribe(api.StatusSubjects, updates); err != nil {
-		return nil, fmt.Errorf("follow %s: %w", api.StatusSubjects, err)
-	}
-	return updates, nil
-}
-
 // listen returns when it is time to refresh.
 func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 	due := time.After(rest)
@@ -167,8 +158,10 @@ func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 		case <-redraw:
 			w.draw()
 		case msg := <-w.updates:
-			if w.applyUpdate(msg) && evaluation == nil {
-				evaluation = time.After(pause)
+			if r, ok := w.decode(msg); ok {
+				if w.record(r); evaluation == nil {
+					evaluation = time.After(pause)
+				}
 			}
 		case <-evaluation:
 			began := time.Now()
@@ -181,21 +174,19 @@ func (w *watcher) listen(ctx context.Context, rest time.Duration) error {
 	}
 }
 
-// applyUpdate records a status message, and reports whether it concerns the goal.
-func (w *watcher) applyUpdate(msg *nats.Msg) bool {
-	var r api.Resource
+// decode returns the resource in a status message, and whether it concerns the goal.
+func (w *watcher) decode(msg *nats.Msg) (r api.Resource, concerns bool) {
 	if !w.answered || json.Unmarshal(msg.Data, &r) != nil || r.Name == "" {
-		return false
+		return r, false
 	}
 	_, fetched := w.resources[r.Ref]
-	shown := w.goal.shows(r)
-	if shown {
+	return r, fetched || w.goal.shows(r)
+}
+
+func (w *watcher) record(r api.Resource) {
+	if w.resources[r.Ref] = r; w.goal.shows(r) {
 		w.logStatus(r)
 	}
-	if shown || fetched {
-		w.resources[r.Ref] = r
-	}
-	return shown || fetched
 }
 
 func (w *watcher) evaluate() {
@@ -213,33 +204,15 @@ func (w *watcher) logStatus(r api.Resource) {
 	w.board[r.Ref] = r
 	if reached := milestone(s, w.logged[r.Ref]); reached != w.logged[r.Ref] {
 		if w.logged[r.Ref] = reached; !w.progress.Live() || s.Phase == status.Failed {
-			w.progress.Log(w.app.clock(), display.Bold.In(label(r)), phaseSpan(s.Phase), display.Plain.In(" "+brief(s)))
+			w.progress.Log(w.app.timestamp(), display.Bold.In(label(r)), phaseSpan(s.Phase), display.Plain.In(" "+brief(s)))
 		}
 	}
 }
-
-func (a *App) clock() display.Span { return display.Faint.In(a.now().Format("15:04:05 ")) }
 
 func (w *watcher) draw() {
 	if w.progress.Live() {
 		w.progress.ShowSpans(w.board.lines(w.progress.Room(), w.app.now())...)
 	}
-}
-
-func label(r api.Resource) string {
-	if r.Name == "" {
-		return ""
-	}
-	return r.String() + ": "
-}
-
-// brief is a status in one line.
-func brief(s api.Status) string {
-	text := "(" + string(s.Reason) + ") " + s.Message
-	if s.Phase == status.Working && s.Step != nil && !strings.Contains(text, s.Step.Summary) {
-		text += ": " + s.Step.Summary
-	}
-	return strings.TrimSpace(text)
 }
 
 // explain says why resources are not Ready, and what to do about it.
@@ -258,11 +231,4 @@ func (a *App) explain(resources []api.Resource) {
 	if rest := len(resources) - mostListed; rest > 0 {
 		a.Err.Linef("and %d more; \"pvectl get\" lists them", rest)
 	}
-}
-
-// isTransient reports whether an error is of the kind that a restart of the
-// orchestrator or of NATS causes.
-func isTransient(err error) bool {
-	return errors.Is(err, client.ErrNoOrchestrator) || errors.Is(err, errNoAnswer) || errors.Is(err, nats.ErrNoServers) ||
-		refusedWith(err, api.CodeUnavailable)
 }

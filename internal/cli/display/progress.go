@@ -60,7 +60,7 @@ func (p *Progress) ShowSpans(lines ...Span) {
 	}
 	width, _ := p.size()
 	for _, line := range lines {
-		p.out.Line(line.Color.In(Shorten(Escape(line.Text), width-1))) // Nor could one that wraps.
+		p.out.Line(line.Color.In(Shorten(Escape(line.Text), width-1))) // Clear would miss part of a line that wraps.
 	}
 	p.drawn = len(lines)
 }

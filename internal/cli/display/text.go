@@ -13,12 +13,12 @@ import (
 // Escape returns text as one line, with each character that could steer a
 // terminal or reorder the line spelt out, as in \x1b.
 func Escape(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, steers) {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, needsEscape) {
 		return text
 	}
 	var safe strings.Builder
 	for _, r := range text {
-		if !steers(r) {
+		if !needsEscape(r) {
 			safe.WriteRune(r)
 			continue
 		}
@@ -32,7 +32,7 @@ func Escape(text string) string {
 func EscapeData(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if steers(r) && r != '\n' && r != '\t' {
+		if needsEscape(r) && r != '\n' && r != '\t' {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)
@@ -41,7 +41,7 @@ func EscapeData(text string) string {
 	return safe.String()
 }
 
-func steers(r rune) bool {
+func needsEscape(r rune) bool {
 	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
