@@ -77,11 +77,10 @@ func (r request) classify(status int, text string) Kind {
 	return Other
 }
 
-// lostRace reports a call that failed only because another ran beside it. A
-// worker forgets the caller if it serves a request while it waits for this one's
-// body, and the call then ends at its first line. A VM's status reads every VM's
-// config, and fails if any of them has just been destroyed. A task is killed
-// before its first line if another ends while it is being forked.
+// lostRace reports a call that failed only because another ran beside it:
+//   - An API worker forgets the caller if it serves a request while it waits for this one's body.
+//   - A VM's status reads every VM's config, and fails if any of them has just been destroyed.
+//   - A task is killed before it begins if another ends while it is being forked.
 func (r request) lostRace(text string) bool {
 	return strings.TrimSpace(text) == "user name not set" ||
 		strings.HasSuffix(r.endpoint, "/status/current") && strings.HasPrefix(text, "unable to find configuration file for VM ") ||

@@ -44,7 +44,7 @@ type Options struct {
 	Transport http.RoundTripper
 }
 
-// Waits holds every duration that the client uses. Zero means the default.
+// Waits holds the client's timeouts and pauses. Zero means the default.
 type Waits struct {
 	// Request limits one HTTP request. The default, 40 s, outlasts the 30 s
 	// after which Proxmox itself gives up and says why.

@@ -22,7 +22,7 @@ func (a Address) agentRequest(verb, method, command string) request {
 // or NotRunning.
 func (c *Client) Ping(ctx context.Context, vm Address) error {
 	r := vm.agentRequest("ping the guest agent of", http.MethodPost, "ping")
-	r.asks = true
+	r.readOnly = true
 	return c.do(ctx, r)
 }
 

@@ -127,3 +127,12 @@ func (c *Client) RemoveFromHA(ctx context.Context, guest Address, keepRules bool
 	}
 	return c.do(ctx, r)
 }
+
+// HADisarmed reports whether someone has disarmed HA, which then acts on no request.
+func (c *Client) HADisarmed(ctx context.Context) (bool, error) {
+	type row struct {
+		Armed text `json:"armed-state"`
+	}
+	rows, err := list[row](ctx, c, newRequest("read HA's status", http.MethodGet, "/cluster/ha/status/current"))
+	return slices.ContainsFunc(rows, func(r row) bool { return r.Armed == "disarmed" || r.Armed == "disarming" }), err
+}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // Where HA may run a guest: a group on Proxmox 8, a node-affinity rule on 9.
@@ -108,4 +110,42 @@ func nextRuleChange(rules []placementRule, sid, name string) (placementRule, []s
 		return placementRule{}, nil, nil
 	}
 	return rules[wanted], append(rules[wanted].Resources.list(), sid), nil
+}
+
+// HAPlacement is the group or node-affinity rule of a guest.
+type HAPlacement struct {
+	// Priorities has its nodes, and is empty for a guest that may run anywhere.
+	Priorities map[string]int
+	// Strict allows no other node. Failback has HA move the guest to the best node that is online.
+	Strict, Failback bool
+}
+
+// HAPlacement reads a group or rule, as it holds for one guest.
+func (c *Client) HAPlacement(ctx context.Context, guest Address, name string) (HAPlacement, error) {
+	groups, inUse, err := c.legacyGroups(ctx)
+	if i := slices.IndexFunc(groups, func(g legacyGroup) bool { return g.Group == text(name) }); i >= 0 {
+		return HAPlacement{priorities(groups[i].Nodes), bool(groups[i].Restricted), !bool(groups[i].NoFailback)}, nil
+	} else if err != nil || inUse {
+		return HAPlacement{}, err
+	}
+	rules, err := c.placementRules(ctx)
+	i := slices.IndexFunc(rules, func(r placementRule) bool { return r.Rule == text(name) })
+	if i < 0 {
+		return HAPlacement{}, err
+	}
+	resource, err := fetch[struct{ Failback *flag }](ctx, c, guest.haRequest("read the HA resource of", http.MethodGet))
+	if KindOf(err) == NotFound {
+		err = nil // It is yet to join HA, with the defaults.
+	}
+	return HAPlacement{priorities(rules[i].Nodes), bool(rules[i].Strict), resource.Failback == nil || bool(*resource.Failback)}, err
+}
+
+// priorities reads a list such as "pve1:2,pve2".
+func priorities(nodes text) map[string]int {
+	byNode := map[string]int{}
+	for _, entry := range nodes.list() {
+		node, priority, _ := strings.Cut(entry, ":")
+		byNode[node], _ = strconv.Atoi(priority) // None is 0.
+	}
+	return byNode
 }

@@ -172,3 +172,15 @@ func (c *Client) Migrate(ctx context.Context, guest Address, to Migration) (Resu
 	r.op += " to " + to.Node
 	return c.run(ctx, r)
 }
+
+// LocalDevices returns the options for which Proxmox would not migrate a VM to a node.
+func (c *Client) LocalDevices(ctx context.Context, vm Address, node string) ([]string, error) {
+	answer, err := fetch[struct {
+		Local  []text `json:"local_resources"`
+		Denied map[string]struct {
+			Unmapped []text `json:"unavailable-resources"`
+		} `json:"not_allowed_nodes"`
+	}](ctx, c, vm.request("check the migration of", http.MethodGet, "/migrate"))
+	keys := convert(slices.Concat(answer.Local, answer.Denied[node].Unmapped), func(key text) string { return string(key) })
+	return slices.Compact(slices.Sorted(slices.Values(keys))), err
+}

@@ -48,8 +48,8 @@ type request struct {
 	steps    steps
 	guests   []int    // whose locks the call takes
 	missing  []string // texts that mean that the call's subject does not exist
-	// asks marks a POST that only asks, and waitsForGuest a read that can block.
-	asks, waitsForGuest bool
+	// readOnly marks a POST that changes nothing, and waitsForGuest a read that can block.
+	readOnly, waitsForGuest bool
 	// incomplete names an empty part of the path, which would address its parent.
 	incomplete string
 }
@@ -80,7 +80,7 @@ func (r request) in(s steps) request { r.steps = s; return r }
 
 func (r request) missingIf(texts ...string) request { r.missing = texts; return r }
 
-func (r request) isRead() bool { return r.method == http.MethodGet || r.asks }
+func (r request) isRead() bool { return r.method == http.MethodGet || r.readOnly }
 
 // fetch makes a call that starts no task, and decodes its answer.
 func fetch[T any](ctx context.Context, c *Client, r request) (T, error) {

@@ -13,11 +13,7 @@ import (
 	"time"
 )
 
-const (
-	logTailLines = 20
-	// Proxmox lists 50 tasks unless told otherwise.
-	maxActiveTasks = "10000"
-)
+const logTailLines = 20
 
 // UPID is the id of a task.
 type UPID string
@@ -198,26 +194,4 @@ func (c *Client) warnings(ctx context.Context, r request, task Task, exit string
 		return []string{fmt.Sprintf("task %s ended with %s", task.UPID, exit)}
 	}
 	return warnings
-}
-
-// ActiveTasks lists the tasks that run on a node. Without Sys.Audit on the node
-// it lists the token's own only.
-func (c *Client) ActiveTasks(ctx context.Context, node string) ([]Task, error) {
-	r := newRequest("list the tasks on "+node, http.MethodGet, "/nodes/{node}/tasks", node).
-		with(form("source", "active", "limit", maxActiveTasks))
-	rows, err := list[struct {
-		UPID    UPID
-		EndTime number
-	}](ctx, c, r)
-	var tasks []Task
-	for _, row := range rows {
-		task, err := row.UPID.Parse()
-		if err != nil {
-			return nil, r.unreadable(err.Error())
-		}
-		if row.EndTime == 0 {
-			tasks = append(tasks, task)
-		}
-	}
-	return tasks, err
 }

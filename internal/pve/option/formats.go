@@ -89,10 +89,7 @@ func environment() Type {
 
 // hotplugFeatures takes a list, or a boolean for none or the default ones.
 func hotplugFeatures() Type {
-	words := map[string]string{}
-	for word, truth := range booleans {
-		words[word] = map[string]string{"0": "0", "1": defaultHotplug}[truth]
-	}
+	words := switchWords(defaultHotplug, "0")
 	return set(",", pattern(`network|disk|cpu|memory|usb|cloudinit`, "network, disk, cpu, memory, usb or cloudinit")).alsoTaking(words)
 }
 

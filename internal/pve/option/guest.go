@@ -12,21 +12,3 @@ const (
 	VM        GuestType = "qemu"
 	Container GuestType = "lxc"
 )
-
-// Value is an option's value by sub-key, each in canonical text. An option
-// without sub-keys keeps its text under Scalar.
-type Value map[string]string
-
-// Scalar is the only key in the Value of an option without sub-keys.
-const Scalar = ""
-
-// Size is a number of bytes.
-type Size int64
-
-// Units of Size.
-const (
-	KiB Size = 1 << (10 * (iota + 1))
-	MiB
-	GiB
-	TiB
-)

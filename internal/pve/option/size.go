@@ -8,6 +8,17 @@ import (
 	"strings"
 )
 
+// Size is a number of bytes.
+type Size int64
+
+// Units of Size.
+const (
+	KiB Size = 1 << (10 * (iota + 1))
+	MiB
+	GiB
+	TiB
+)
+
 // MaxSize is the largest size that ParseSize takes: an exbibyte.
 const MaxSize = 1 << 20 * TiB
 

@@ -5,6 +5,13 @@ import (
 	"slices"
 )
 
+// Value is an option's value by sub-key, each in canonical text. An option
+// without sub-keys keeps its text under Scalar.
+type Value map[string]string
+
+// Scalar is the only key in the Value of an option without sub-keys.
+const Scalar = ""
+
 // With returns a copy of the value with one more sub-key, or without it for "".
 func (v Value) With(subKey, text string) Value {
 	changed := Value{}
