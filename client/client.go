@@ -37,11 +37,11 @@ func (c *Client) Close() { c.conn.Close() }
 // Call sends any request, of any size. The methods are Call for the usual ones.
 func Call[Reply, Request any](ctx context.Context, c *Client, verb api.Verb, request Request) (Reply, error) {
 	reply, err := bus.Call[Reply](ctx, c.conn, verb, request)
-	return reply, c.explained(err)
+	return reply, c.withDenial(err)
 }
 
-// explained adds a denial to a timeout, since NATS answers neither.
-func (c *Client) explained(err error) error {
+// withDenial adds to a timeout any permission that NATS has denied, since a denied request gets no answer.
+func (c *Client) withDenial(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.Join(err, bus.Denied(c.conn))
 	}

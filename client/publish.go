@@ -25,7 +25,7 @@ func (c *Client) Publish(ctx context.Context, id string, request api.ApplyReques
 	}
 	ack, err := js.Publish(ctx, api.DesiredSubject, body, jetstream.WithMsgID(id))
 	if err != nil {
-		return 0, fmt.Errorf("publish on %s: %w", api.DesiredSubject, c.explained(err))
+		return 0, fmt.Errorf("publish on %s: %w", api.DesiredSubject, c.withDenial(err))
 	}
 	return ack.Sequence, nil
 }
@@ -35,7 +35,7 @@ func (c *Client) Publish(ctx context.Context, id string, request api.ApplyReques
 func (c *Client) Verdict(ctx context.Context, sequence uint64) (verdict api.Audit, err error) {
 	const recent, most = 100, 10_000
 	request := api.EventsRequest{Limit: recent}
-	err = c.until(ctx, "pve.audit.*", func(ctx context.Context) (bool, error) {
+	err = c.pollUntil(ctx, "pve.audit.*", func(ctx context.Context) (bool, error) {
 		for {
 			reply, err := c.Events(ctx, request)
 			if err != nil {

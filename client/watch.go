@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// recheck makes up for a message that was lost, and patience for a request.
-	recheck  = 5 * time.Second
-	patience = time.Minute
+	// recheck makes up for a lost message, and requestTimeout for a lost request.
+	recheck        = 5 * time.Second
+	requestTimeout = time.Minute
 )
 
 // Await returns a resource's status once that is about a generation or a later one, and is
 // Ready or Failed; or once the resource is Gone. It waits through Waiting, and for an orchestrator.
 func (c *Client) Await(ctx context.Context, ref api.Ref, generation int64) (s api.Status, err error) {
-	err = c.until(ctx, api.StatusSubject(ref), func(ctx context.Context) (bool, error) {
+	err = c.pollUntil(ctx, api.StatusSubject(ref), func(ctx context.Context) (bool, error) {
 		reply, err := c.Get(ctx, api.GetRequest{Kind: string(ref.Kind), Name: ref.Name})
 		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeNotFound {
 			s = api.Status{Phase: status.Gone}
@@ -36,8 +36,8 @@ func (c *Client) Await(ctx context.Context, ref api.Ref, generation int64) (s ap
 	return s, err
 }
 
-// until asks at each message on a subject, and now and then, for as long as the answer is no or does not come.
-func (c *Client) until(ctx context.Context, subject string, done func(context.Context) (bool, error)) error {
+// pollUntil calls done at each message on a subject, and now and then, until it returns true or an error that is not transient.
+func (c *Client) pollUntil(ctx context.Context, subject string, done func(context.Context) (bool, error)) error {
 	news := make(chan struct{}, 1)
 	subscription, err := c.conn.Subscribe(subject, func(*nats.Msg) {
 		select {
@@ -50,9 +50,9 @@ func (c *Client) until(ctx context.Context, subject string, done func(context.Co
 	}
 	defer subscription.Unsubscribe() //nolint:errcheck // Only a closed connection fails here.
 	for {
-		try, cancel := context.WithTimeout(ctx, patience)
+		try, cancel := context.WithTimeout(ctx, requestTimeout)
 		over, err := done(try)
-		if cancel(); over || (err != nil && !passes(err)) {
+		if cancel(); over || (err != nil && !isTransient(err)) {
 			return err
 		}
 		select {
@@ -64,8 +64,8 @@ func (c *Client) until(ctx context.Context, subject string, done func(context.Co
 	}
 }
 
-// passes reports whether a later try may get an answer.
-func passes(err error) bool {
+// isTransient reports whether a later try may get an answer.
+func isTransient(err error) bool {
 	refusal, refused := errors.AsType[*api.Error](err)
 	return errors.Is(err, ErrNoOrchestrator) || errors.Is(err, context.DeadlineExceeded) || (refused && refusal.Code == api.CodeUnavailable)
 }

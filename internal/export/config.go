@@ -41,7 +41,7 @@ func (s *subject) addConfig(g *spec.Guest) {
 		case key == "lxc":
 			s.leftOut(key, "the API cannot write raw LXC settings")
 		case o.Refusal != "":
-		case o.Role != option.Setting && isLent(s.VMID, o, text):
+		case o.Role != option.Setting && mayMoveBetweenGuests(s.VMID, o, text):
 			s.leftOut(key, o.Read(text)[o.VolumeKey()]+" looks like a volume that another tool, such as a CSI driver, moves between guests; if none does, name it as {volume: ID}")
 		case o.Role != option.Setting:
 			g.Volumes[key] = s.volume(key, o)
@@ -54,7 +54,7 @@ func (s *subject) addConfig(g *spec.Guest) {
 }
 
 // withoutIdentity drops the ids that Proxmox makes up. A snapshot's rollback
-// changes the one, and a copy of the document must not share the other.
+// changes vmgenid, and a copy of the document must not share the SMBIOS uuid.
 func withoutIdentity(key string, value option.Value) option.Value {
 	switch {
 	case key == "vmgenid" && value[option.Scalar] != "0":
@@ -111,9 +111,9 @@ var (
 	proxmoxName = regexp.MustCompile(`-disk-\d+(\.\w+)?$`)
 )
 
-// isLent reports whether a volume may be here only for now. A document that named it
-// would have it attached again after it has moved on, and two guests would write to it.
-func isLent(vmid int, o *option.Option, text string) bool {
+// mayMoveBetweenGuests reports whether another tool may have attached a volume. A document that
+// named it would have it attached again after it has moved on, and two guests would write to it.
+func mayMoveBetweenGuests(vmid int, o *option.Option, text string) bool {
 	value := o.Read(text)
 	id := value[o.VolumeKey()]
 	if option.IsPath(id) || value["media"] == "cdrom" {

@@ -7,7 +7,7 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// credential finds what may be one in a snippet. Encoded text counts, since it may hold anything.
+// credential matches what may be a password, its hash or a key in a snippet. Encoded text counts, since it may hold anything.
 var credential = regexp.MustCompile(`(?i)` + strings.Join([]string{
 	`\$(1|2[abxy]?|5|6|7|y|gy|argon2\w*|pbkdf2[\w-]*)\$\S{8,}`,
 	`(passw(or)?d|passphrase|secret|token|credential|psk|_private|(api|auth|access|private)[_-]?key)\w*["']?\s*[:=]`,

@@ -106,8 +106,8 @@ func (s *subject) document(ref spec.Ref, cluster Cluster) *spec.Document {
 }
 
 // accepted returns the document as the parser reads it. Proxmox keeps configs
-// that it would no longer take, so whatever the parser refuses is left out, and
-// with that left alone.
+// that it would no longer take, so whatever the parser refuses is taken out of the
+// document, and an apply then leaves it alone.
 func (s *subject) accepted(document *spec.Document) *spec.Document {
 	for {
 		parsed, problems := spec.Parse(spec.Source{Text: string(document.JSON())})
