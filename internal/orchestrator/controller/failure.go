@@ -127,6 +127,10 @@ func (p *pass) recordFailure(s *step.Step, err error) input.Attempt {
 	if v.weight == overtaken && attempt.Failures > freeTries {
 		v.weight = passing
 	}
+	const outlastsRestart = 4
+	if v.reason == status.AgentSilent && p.holdsDown && attempt.Failures > outlastsRestart {
+		v.weight = refusal // The operation may then give up, and bring the guest back without the agent.
+	}
 	retry, pause := p.cfg.Timing.Retry, time.Duration(0)
 	switch v.weight {
 	case overtaken:

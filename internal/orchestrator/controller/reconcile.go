@@ -74,6 +74,8 @@ type pass struct {
 	version state.Version
 	// drifted is true until the first write to a guest that was Ready.
 	drifted bool
+	// holdsDown is true while the step is of an operation that has stopped its guest.
+	holdsDown bool
 	// warned is true if Proxmox warned at the last write.
 	warned bool
 }

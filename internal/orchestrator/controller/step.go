@@ -28,6 +28,7 @@ var errNoEffect = errors.New("Proxmox accepts the change, but does not show it a
 // take takes the plan's step, and reports whether the document is still there.
 func (p *pass) take(ctx context.Context, next plan.Plan) bool {
 	s := next.Step
+	p.holdsDown = next.Operating && next.Down
 	switch action := s.Action.(type) {
 	case step.TakePermit:
 		p.answers.Denied = p.permits.Take(p.Ref, action.Permit)

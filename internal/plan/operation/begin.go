@@ -31,9 +31,7 @@ func Open(d *diff.Diff, op mark.Operation) *mark.Mark {
 		op.Started = latest.Add(time.Nanosecond) // Or, after a step of the clock, it would pass for an old one.
 	}
 	if g.HA != nil && g.HA.State != cluster.HAIgnored {
-		if op.HAState = g.HA.State; op.Type == mark.Stop && op.HAState == cluster.HAStarted {
-			op.HAState = cluster.HAStopped
-		}
+		op.HAState = g.HA.State
 	}
 	for _, drive := range g.Drives() {
 		if op.Slot != "" && drive.IsUnused() && drive.Volume != op.New.Volume {
@@ -116,7 +114,11 @@ func (c Context) resumeHA() *step.Outcome {
 	if g.HA == nil || c.Op.HAState == "" || g.HA.State != cluster.HAIgnored {
 		return nil
 	}
-	return step.Run(step.SetHA{On: c.On(), HA: cluster.HA{State: c.Op.HAState, Group: g.HA.Group}}, "give %s back to HA", g)
+	state := c.Op.HAState
+	if c.Op.Type == mark.Stop && state == cluster.HAStarted && !g.Running { // HA would cut the power of one that still runs.
+		state = cluster.HAStopped
+	}
+	return step.Run(step.SetHA{On: c.On(), HA: cluster.HA{State: state, Group: g.HA.Group}}, "give %s back to HA", g)
 }
 
 // notesReserve is the room that an operation's notes grow by: two boot disks, a failure and a block.

@@ -99,6 +99,7 @@ func (c Context) recordInbox() *step.Outcome {
 // receiveBootDisk gets the new disk into an unused key of the guest, which may run.
 func (c Context) receiveBootDisk() *step.Outcome {
 	g, op, s := c.Have, c.Op, c.stagingGuest()
+	var send *step.Outcome
 	switch record := c.recordInbox(); {
 	case record != nil || op.New.Volume != "":
 		return record
@@ -107,14 +108,18 @@ func (c Context) receiveBootDisk() *step.Outcome {
 	case s != nil && s.Node != g.Node:
 		return c.turnBack(status.StepFailed, fmt.Sprintf("%s was migrated to %s before it got its boot disk, which is on %s", g, g.Node, s.Node))
 	case s != nil && s.Has(s.Offered()):
-		return c.receipt(s).Next(c.Input)
+		send = c.receipt(s).Next(c.Input)
 	}
-	return cmp.Or(c.settleReceipt(), c.turnBack(status.StepFailed,
+	return cmp.Or(send, c.settleReceipt(), c.turnBack(status.StepFailed,
 		fmt.Sprintf("the boot disk in guest %d is gone; if Proxmox crashed, look for it with: %s rescan", op.Staging, g.Tool())))
 }
 
 func (c Context) receipt(s *cluster.Guest) volume.Transfer {
-	return volume.Transfer{From: s, Source: s.Offered(), Storage: option.StorageOf(s.Offered()), To: c.Have, Key: c.Op.Inbox, Unlisted: c.Op.Unlisted}
+	storage := option.StorageOf(s.Offered())
+	if storage == "" && s.Mark.Previous != nil {
+		storage = s.Mark.Previous.Storage // It has left before its id was recorded.
+	}
+	return volume.Transfer{From: s, Source: s.Offered(), Storage: storage, To: c.Have, Key: c.Op.Inbox, Unlisted: c.Op.Unlisted}
 }
 
 // settleReceipt sees to a reassignment of the new disk that was cut.
@@ -144,10 +149,7 @@ func offerAgain(s *cluster.Guest, id string) *step.Outcome {
 
 // failReceipt does not turn back while the new disk is between its two guests.
 func failReceipt(c Context, failed *step.Outcome) *step.Outcome {
-	if s := c.stagingGuest(); s != nil && c.receipt(s).IsRelisted() {
-		return failed
-	}
-	return failUnstarted(c, failed)
+	return cmp.Or(c.settleReceipt(), failUnstarted(c, failed))
 }
 
 // isSpare reports whether a volume lies where an operation's boot disk can.

@@ -134,6 +134,12 @@ func DestroyStaging(c *guest.Context, s *cluster.Guest, what string) *step.Outco
 	if s.Running {
 		return step.Pass().Noting("%s is kept, since someone started it", s)
 	}
+	if kept := s.Mark.Previous; kept != nil && s.PreviousDrive().Volume == "" {
+		// Its disk may have been cut off on the way. Its vmid owned nothing when we chose it.
+		if settle := (volume.Transfer{Storage: kept.Storage, To: s, Key: s.StagingSlot()}).Settle(c.Input); settle != nil {
+			return settle
+		}
+	}
 	return c.Destroy(s, proofs, "which holds "+what)
 }
 
@@ -181,8 +187,7 @@ func tidyStaging(d *diff.Diff, s *cluster.Guest) *step.Outcome {
 	case kept == nil:
 		return DestroyStaging(&d.Context, s, "a boot disk that is not needed")
 	case id == "":
-		// A staging guest's vmid owned nothing when we chose it.
-		return cmp.Or(volume.Transfer{Storage: kept.Storage, To: s, Key: s.StagingSlot()}.Settle(d.Input), DestroyStaging(&d.Context, s, "nothing"))
+		return DestroyStaging(&d.Context, s, "nothing")
 	case kept.Volume == "":
 		record := step.ChangeMark(s, func(m *mark.Mark) {
 			m.Previous = new(*kept)

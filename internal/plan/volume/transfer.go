@@ -65,7 +65,7 @@ func (t Transfer) send(d cluster.Drive) *step.Outcome {
 func (t Transfer) Settle(in *input.Input) *step.Outcome {
 	id, o := t.Arrival(in)
 	switch d, _ := t.source(); {
-	case id == "" && o == nil && t.IsRelisted():
+	case id == "" && o == nil && t.isRelisted():
 		return t.send(d)
 	case id == "":
 		return o
@@ -119,9 +119,9 @@ func (t Transfer) owner() *cluster.Guest {
 	return t.From
 }
 
-// IsRelisted reports whether the source lists a volume that a cut has left with the target's name.
+// isRelisted reports whether the source lists a volume that a cut has left with the target's name.
 // Neither guest's destroy would free that, so it must arrive.
-func (t Transfer) IsRelisted() bool {
+func (t Transfer) isRelisted() bool {
 	_, listed := t.source()
 	return listed && t.owner() == t.To && t.To.Config[t.Key] == ""
 }

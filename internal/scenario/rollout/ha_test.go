@@ -129,6 +129,18 @@ func TestAnHAGuestThatIgnoresShutdownIsNotForcedAndOneThatIsStoppedStaysSo(t *te
 	})
 }
 
+func TestAStopThatTimesOutDoesNotLeaveThePowerCutToHA(t *testing.T) {
+	fields := []string{"shutdown: {timeout: 20s}", "  scsi0: {image: os, storage: pve-shared, size: 1G}", "  scsi1: {storage: pve-shared, size: 1G}"}
+	underHA(t, fields[:1:1], func(f *fleet) {
+		f.rolledOut(f.publish(2, pvesim.WordNoShutdown))
+		f.Apply(vm("a", append(fields, "state: stopped")...))
+		f.Await("vm a", status.ShutdownTimeout)
+		time.Sleep(2 * time.Minute)
+		f.wantStops(1, "vm a")
+		f.wantHA()
+	})
+}
+
 // So it goes when HA takes the request: the task only passes it on.
 func TestAGuestThatRunsOnAfterItsShutdownTaskKeepsItsDisksUntilItStops(t *testing.T) {
 	eachShape(t, nil, func(f *fleet, s shape) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -152,6 +153,71 @@ func TestARebuildDoesNotTurnBackWhileItsDiskIsBetweenTwoGuests(t *testing.T) {
 		f.rolledOut(digest)
 		f.wantServing(2, "vm a")
 		f.wantTidy(1)
+	})
+}
+
+func TestARescanThatFindsTheDiskOfACutReassignmentStopsNoGuest(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		f.breakReassignments(1)
+		rescan := sync.OnceFunc(func() { f.Must(f.Sim.Rescan(100)) })
+		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if strings.HasPrefix(request.Params.Get("disk"), "unused") {
+				rescan()
+			}
+			return next()
+		})
+		f.publish(2)
+		f.Await("vm a", status.StepFailed)
+		f.wantStops(0, "vm a")
+		f.wantServing(1, "vm a")
+	})
+}
+
+func TestARebuildWaitsOutRefusalsToListItsDiskAgain(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		f.breakReassignments(1)
+		var refused atomic.Int32
+		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if request.Params.Has("unused0") && refused.Add(1) <= 4 {
+				return pvesim.Failure(500, "input/output error")
+			}
+			return next()
+		})
+		f.rolledOut(f.publish(2))
+		f.wantServing(2, "vm a")
+		f.wantTidy(1)
+	})
+}
+
+func TestARollbackIsCompletedAfterACutAlthoughItsDisksIdWasNeverRecorded(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		f.Sim.SetTaskTime("qmstart", 5*time.Second)
+		f.publish(2)
+		f.awaitStep("start", "vm a")
+		f.do(api.VerbPause, "vm a") // Tidying up, which records the id, waits for the pause to end.
+		f.Until("the rebuild has ended", func() bool { return len(f.helpers()[0].Volumes) == 1 })
+		f.Settle()
+		f.breakReassignments(1)
+		f.do(api.VerbRollback, "vm a")
+		f.Until("it is back", func() bool { return f.Holds("vm a", "scsi0", "version 1.") && f.Guest("vm a").Running })
+		f.do(api.VerbResume, "vm a")
+		f.Settle()
+		f.wantTidy(0)
+	})
+}
+
+func TestADeleteFindsTheOldBootDiskThatACutLeftInNoConfig(t *testing.T) {
+	run(t, func(f *fleet) {
+		f.start(osImage("")+vm("a"), "vm a")
+		const retirement = 2
+		f.loseQuorumAt(retirement, false, func() { f.publish(2) }, func() {
+			f.Do(api.VerbDelete, api.ActionRequest{Kind: "vm", Name: "a", DeleteData: true})
+		})
+		f.AwaitGone("vm a")
+		f.wantTidy(0)
 	})
 }
 

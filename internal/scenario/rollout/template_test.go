@@ -74,3 +74,14 @@ func TestAContainerIsPutBackAlthoughItsTemplateIsDeletedDuringItsRecreation(t *t
 		})
 	}
 }
+
+func TestAContainerIsPutBackIfItsAgentFallsSilentWhileItIsDown(t *testing.T) {
+	runRecreated(t, func(f *fleet, s shape) {
+		f.Sim.SetTaskTime("vzshutdown", 10*time.Second)
+		f.publish(2)
+		f.awaitStep("shut", s.ref)
+		f.StopAgent("pve1")
+		f.Until("it is back", func() bool { return f.Status(s.ref).Reason == status.StepFailed && !f.Status(s.ref).Down })
+		f.wantServing(1, s.ref)
+	})
+}
