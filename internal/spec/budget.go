@@ -5,6 +5,9 @@ import "fmt"
 // budget counts what has been read, so that a limit stops the work as soon as
 // it is passed.
 type budget struct {
+	// stored lifts the limits of size, since a document can be stored with more values than it was written with.
+	stored bool
+
 	documents                     int
 	values, bytes                 int
 	documentValues, documentBytes int
@@ -33,6 +36,7 @@ func (b *budget) spend(at position, depth, bytes int) *textError {
 	switch {
 	case depth > MaxDepth:
 		return tooDeep(at)
+	case b.stored:
 	case b.documentValues > MaxValues:
 		return overLimit(at, "the document has more than %d values, with its aliases expanded; make it smaller", MaxValues)
 	case b.documentBytes > MaxDocumentBytes:

@@ -45,7 +45,7 @@ func ParseStored(data []byte) (*Document, error) {
 	if !json.Valid(data) {
 		return nil, errors.New("the stored document is not valid JSON")
 	}
-	scanner := jsonScanner{cursor: newCursor(string(data)), budget: &budget{}}
+	scanner := jsonScanner{cursor: newCursor(string(data)), budget: &budget{stored: true}}
 	scanner.skip()
 	root, err := scanner.value(0, "")
 	if err != nil {
@@ -54,7 +54,7 @@ func ParseStored(data []byte) (*Document, error) {
 	if root.child(replicaOfField) != nil {
 		return storedReplica(root)
 	}
-	var r reader
+	r := reader{stored: true}
 	tests := root.child(testsField)
 	root.children = slices.DeleteFunc(root.children, func(n *node) bool { return n == tests })
 	if document := r.document(root); len(r.problems) == 0 {

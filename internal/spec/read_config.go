@@ -140,7 +140,7 @@ func lowerKey(n *node) string { return "." + strings.ToLower(n.key) }
 // one of our own sub-keys.
 func (r *reader) subKey(n *node, o *option.Option, value option.Value, ours ...string) {
 	var subType option.Type
-	sub, known := o.SubKey(strings.ToLower(n.key))
+	sub, known := o.SubKey(strings.ToLower(strings.TrimSpace(n.key)))
 	if known {
 		subType = sub.Type
 	}

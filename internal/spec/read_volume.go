@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,10 +22,10 @@ var (
 // volume reads a drive or mount point. One that names no source is Own, which a
 // Profile may still change.
 func (r *reader) volume(root *node, o *option.Option) Volume {
-	pasted := root.shape == scalar
+	pasted, problems := root.shape == scalar, len(r.problems)
 	if pasted {
 		root = r.splitProperties(root)
-	} else if root.shape == null || len(root.children) == 0 {
+	} else if root.shape == null || (len(root.children) == 0 && !r.stored) {
 		r.fail(root, "the slot is empty; give a volume such as {storage: local-lvm, size: 20G}, or leave the slot out")
 	}
 	v, options := Volume{Source: Own}, option.Value{}
@@ -60,6 +61,9 @@ func (r *reader) volume(root *node, o *option.Option) Volume {
 	}
 	if message := misfit(v, o); message != "" {
 		r.fail(root, "%s", message)
+	}
+	if len(r.problems) == problems && !r.stored && reflect.DeepEqual(v, Volume{Source: Own}) {
+		r.fail(root, "the slot says only what Proxmox decides by itself; give it a storage, or leave the slot out")
 	}
 	return v
 }

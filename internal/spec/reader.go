@@ -20,6 +20,8 @@ type reader struct {
 	ref          Ref
 	problems     Problems
 	inlinedBytes int
+	// stored is for a document that a release has accepted, and that must therefore be read.
+	stored bool
 }
 
 func (r *reader) note(at position, field, message string) {

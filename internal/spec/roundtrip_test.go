@@ -2,6 +2,7 @@ package spec_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -94,4 +95,34 @@ func FuzzParseStored(f *testing.F) {
 			t.Fatalf("%s: %v", d.JSON(), err)
 		}
 	})
+}
+
+func TestWhatIsStoredWithMoreValuesThanItsLimitIsRead(t *testing.T) {
+	text := "kind: VM\nname: a\nnode: any\nreplicas: 1200\neach:\n"
+	for i := 1; i <= 1200; i++ {
+		text += fmt.Sprintf("  %d: {config: {net0: 'virtio=02:00:00:00:%02x:%02x,bridge=vmbr0', ipconfig0: 'ip=10.0.%[2]d.%[3]d/16,gw=10.0.0.1'}}\n", i, 1+i/200, 1+i%200)
+	}
+	d := spectest.Parse(t, text)[0]
+	if again, err := spec.ParseStored(d.JSON()); err != nil || !again.Equal(d) {
+		t.Errorf("it is not read back: %v", err)
+	}
+}
+
+func TestAVolumeThatSaysNothingIsRefusedAndOneThatWasStoredIsRead(t *testing.T) {
+	for _, slot := range []string{"efidisk0: {size: 4M}", "scsi1: {media: disk}"} {
+		_, problems := spec.Parse(spec.Source{Text: "{kind: Profile, name: p, config: {" + slot + "}}"})
+		if len(problems) != 1 || !strings.Contains(problems[0].Message, "leave the slot out") {
+			t.Errorf("%s: %v", slot, problems)
+		}
+	}
+	if _, err := spec.ParseStored([]byte(`{"kind":"Profile","name":"p","config":{"efidisk0":{}}}`)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestSpaceAroundASubKeyMeansNothing(t *testing.T) {
+	const fleet = "{kind: VM, name: a, node: any, replicas: 2, config: {ipconfig0: {%q: 192.0.2.21-192.0.2.40/24}}}"
+	if got, want := spectest.Parse(t, fmt.Sprintf(fleet, " ip"))[0], spectest.Parse(t, fmt.Sprintf(fleet, "ip"))[0]; !got.Equal(want) {
+		t.Errorf("got %s, want %s", got.JSON(), want.JSON())
+	}
 }

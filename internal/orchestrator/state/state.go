@@ -155,7 +155,14 @@ func (s *State) Commit(ctx context.Context, changed map[spec.Ref]Entry, removed 
 	var fresh, remove []string
 	for ref, e := range changed {
 		put[keyOf(ref)] = record{Document: e.Document.JSON(), Intent: e.Intent, Again: e.Again, Generation: e.Generation, Orphaned: e.Orphaned}
-		if s.Resource(ref) == nil && IsPlanned(ref) {
+		r := s.Resource(ref)
+		if r == nil || r.Document != e.Document {
+			// One document that cannot be read would keep every later start from loading the store.
+			if _, err := spec.ParseStored(put[keyOf(ref)].Document); err != nil {
+				return fmt.Errorf("%s could not be read back: %w", ref, err)
+			}
+		}
+		if r == nil && IsPlanned(ref) {
 			fresh = append(fresh, keyOf(ref))
 		}
 	}
