@@ -60,6 +60,11 @@ func TestANewHostGoesOnFromABackup(t *testing.T) {
 		succeed(old.t, old.run(nil, "", "pve-orchestrator", "backup", h.path("backup"), "--config-dir", h.path("etc")))
 		refused(old.t, "a live host", old.archive("restore", "backup", "etc", "state"), "has an installation")
 		refused(old.t, "another file", old.archive("backup", "admin-token", "etc", "state"), "is no backup")
+		var short bytes.Buffer
+		check(gzip.NewWriter(&short).Close())
+		short.Truncate(short.Len() - 1)
+		check(os.WriteFile(h.path("notes.gz"), short.Bytes(), 0o600))
+		refused(old.t, "a gzip file too short to tell", old.archive("backup", "notes.gz", "etc", "state"), "is no backup")
 		refused(old.t, "its own folder", old.archive("backup", "etc/backup", "etc", "state"), "each later backup")
 	})
 	saved := must(os.ReadFile(h.path("backup")))

@@ -230,7 +230,11 @@ func TestAPullResumesInTheMiddleOfALayer(t *testing.T) {
 					next.ServeHTTP(w, r)
 				}
 			})
-			want(t, "layers", n.layersOf(n.done(job)), []imagetest.Blob{first.Blob, large.Blob})
+			var digests []string // A diff of so many bytes would take minutes.
+			for _, layer := range n.layersOf(n.done(job)) {
+				digests = append(digests, layer.Digest())
+			}
+			want(t, "layers", digests, []string{first.Digest(), large.Digest()})
 			requests := strings.Join(registry.Requests(), "\n")
 			if strings.Contains(requests, first.Digest()) || strings.Contains(requests, fmt.Sprintf("bytes=%d-", most)) != ranges {
 				t.Errorf("the requests were\n%s", requests)

@@ -99,7 +99,7 @@ func readArchive(r io.Reader) (*archive, error) {
 	limited := &io.LimitedReader{R: unzipped, N: maxBytes}
 	files := tar.NewReader(limited)
 	if first, err := files.Next(); errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, damaged(err)
+		return nil, fmt.Errorf("%w, or it is cut short", errForeign)
 	} else if err != nil || first.Name != manifestName {
 		return nil, errForeign
 	}

@@ -67,7 +67,9 @@ func checkReplaceable(file string) error {
 		return err
 	}
 	if info.Mode().IsRegular() {
-		if _, err := readFile(file); info.Size() == 0 || !errors.Is(err, errForeign) {
+		if _, err := readFile(file); errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("%s exists and cannot be read; name another file", file)
+		} else if info.Size() == 0 || !errors.Is(err, errForeign) {
 			return nil
 		}
 	}

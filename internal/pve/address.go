@@ -30,9 +30,9 @@ func (a Address) pick(vm, container string) string {
 func (a Address) id() string { return strconv.Itoa(a.VMID) }
 
 // request builds a call on the guest. verb reads before the guest's name.
-func (a Address) request(verb, method, suffix string) request {
+func (a Address) request(verb, method, suffix string, args ...string) request {
 	endpoint := "/nodes/{node}/" + string(a.Type) + "/{vmid}" + suffix
-	r := newRequest(verb+" "+a.String(), method, endpoint, a.Node, a.id())
+	r := newRequest(verb+" "+a.String(), method, endpoint, append([]string{a.Node, a.id()}, args...)...)
 	if a.Type != option.VM && a.Type != option.Container {
 		r.incomplete = "guest type"
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -122,6 +123,22 @@ func TestReadsAreRepeated(t *testing.T) {
 		get(client.Status(t.Context(), vm))(t)
 		const call = "GET /nodes/{node}/qemu/{vmid}/status/current "
 		same(t, calls, []string{call + "unreachable", call + "unreachable", call + "ok"})
+	})
+}
+
+func TestASnapshotsNameIsInNoEndpoint(t *testing.T) {
+	simulate(t, pvesim.Options{}, func(t *testing.T, w world) {
+		var endpoints []string
+		client := w.client(func(o *pve.Options) {
+			o.Observe = func(call pve.Call) { endpoints = append(endpoints, call.Endpoint) }
+		})
+		w.create(vm, "", options{"scsi0": "data:1,format=qcow2"})
+		get(client.TakeSnapshot(t.Context(), vm, "monday", ""))(t)
+		get(client.RollBack(t.Context(), vm, "monday"))(t)
+		get(client.DeleteSnapshot(t.Context(), vm, "monday", false))(t)
+		if all := strings.Join(endpoints, " "); strings.Contains(all, "monday") || strings.Count(all, "{snapname}") != 2 {
+			t.Errorf("each endpoint is a label of a metric, and they are %s", all)
+		}
 	})
 }
 

@@ -3,7 +3,6 @@ package pve
 import (
 	"context"
 	"net/http"
-	"net/url"
 	"slices"
 )
 
@@ -43,10 +42,10 @@ func (c *Client) TakeSnapshot(ctx context.Context, guest Address, name, descript
 
 // RollBack puts a guest's volumes and options back as a snapshot has them. Its notes and unused entries stay.
 func (c *Client) RollBack(ctx context.Context, guest Address, name string) (Result, error) {
-	return c.run(ctx, guest.request("roll back to snapshot "+name+" of", http.MethodPost, "/snapshot/"+url.PathEscape(name)+"/rollback"))
+	return c.run(ctx, guest.request("roll back to snapshot "+name+" of", http.MethodPost, "/snapshot/{snapname}/rollback", name))
 }
 
 // DeleteSnapshot deletes one. With force it leaves the config even if a volume's part cannot be deleted.
 func (c *Client) DeleteSnapshot(ctx context.Context, guest Address, name string, force bool) (Result, error) {
-	return c.run(ctx, guest.request("delete snapshot "+name+" of", http.MethodDelete, "/snapshot/"+url.PathEscape(name)).with(form("force", ifSet(force))))
+	return c.run(ctx, guest.request("delete snapshot "+name+" of", http.MethodDelete, "/snapshot/{snapname}", name).with(form("force", ifSet(force))))
 }

@@ -62,6 +62,9 @@ func (r *Rig) startNATS() {
 	r.Must(err)
 }
 
+// StopNATS stops the server until RestartNATS.
+func (r *Rig) StopNATS() { r.nats.stop() }
+
 // RestartNATS restarts the server on its store, and waits for its clients.
 func (r *Rig) RestartNATS() {
 	r.T.Helper()

@@ -109,18 +109,19 @@ func (c *Catalog) WatchesGuests(node string) bool {
 // SetNodes names all of the cluster's nodes, online or not. A silent agent of
 // any other node has left for good, and is forgotten with its files.
 func (c *Catalog) SetNodes(nodes []string) {
-	c.update(func() {
-		for node, a := range c.agents {
-			if len(nodes) == 0 || a.alive || a.reportedAlive || time.Since(a.contact) < silenceLimit || slices.Contains(nodes, node) {
-				continue
-			}
-			for _, m := range a.storages {
-				c.dropStorage(a, m)
-			}
-			delete(c.agents, node)
-			c.forgetNode(node)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for node, a := range c.agents {
+		if len(nodes) == 0 || a.alive || a.reportedAlive || time.Since(a.contact) < silenceLimit || slices.Contains(nodes, node) {
+			continue
 		}
-	})
+		for _, m := range a.storages {
+			c.dropStorage(a, m)
+		}
+		delete(c.agents, node)
+		c.forgetNode(node)
+		c.wakeups.Notify()
+	}
 }
 
 func (c *Catalog) alive(node string) bool {

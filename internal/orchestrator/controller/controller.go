@@ -221,8 +221,13 @@ func (c *Controller) shareImages() {
 	c.permits.SetImages(set.Images)
 }
 
-// StoreFailed words a failed write of the store, and ends the term if another orchestrator has taken it.
+// StoreFailed words a failed write of the store. It ends the term if another orchestrator has taken
+// the store, or if the write may be there: the next term reads it, so it cannot take effect weeks later.
 func (c *Controller) StoreFailed(err error) error {
+	if errors.Is(err, store.ErrUnavailable) {
+		c.cfg.Resign(err)
+		return fmt.Errorf("the change may or may not be stored, so look with pvectl get once the store is back: %w", err)
+	}
 	if errors.Is(err, store.ErrSuperseded) {
 		c.cfg.Resign(err)
 	}

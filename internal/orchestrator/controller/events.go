@@ -138,8 +138,8 @@ func (c *Controller) haltScope(m *mark.Mark) string {
 }
 
 func (c *Controller) surveyed(changedNodes []string) {
+	c.catalog.SetNodes(c.observer.Nodes()) // One that has left the cluster is not among the changed.
 	if len(changedNodes) > 0 {
-		c.catalog.SetNodes(c.observer.Nodes())
 		c.placeSoon.Notify()
 	}
 	c.pending.add(func(due *events) {
