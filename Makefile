@@ -47,15 +47,18 @@ acceptance: ## Run the end-to-end scenarios on the Proxmox that PVE_ACCEPTANCE_*
 	$(STATIC) $(GO) test -c -o $(SUITE)/ ./e2e/acceptance
 	$(SUITE)/acceptance.test -test.v -test.run 'TestAcceptance/($(SCENARIOS))'
 
+GUEST_TOOLS := mmdebstrap debian-archive-keyring qemu-system-x86 qemu-utils e2fsprogs xfsprogs fdisk openssh-client
+
 # TestDiskExample includes TestOneRebuild, which is there for .ci/run.
 guests: ## Build Debian cloud images, and rebuild real guests in QEMU; GUESTS=README runs one test
-	.ci/install mmdebstrap debian-archive-keyring qemu-system-x86 qemu-utils e2fsprogs xfsprogs fdisk openssh-client
+	.ci/install $(GUEST_TOOLS)
 	PVE_REQUIRE_SHARED=1 $(STATIC) $(GO) test -C e2e/guests -timeout 0 -v -boot $(if $(GUESTS),-run '$(GUESTS)',-skip OneRebuild)
 
 upgrade: ## Upgrade from each release in the middle of every operation (UPGRADE="-operations 'recreate vm' -unsent")
 	PVE_REQUIRE_SHARED=1 $(STATIC) $(GO) test -C e2e/upgrade -timeout 0 -v -operations . $(UPGRADE)
 
-bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some
+bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs some, and only ROWS=guest boots a real guest
+	$(if $(filter guest,$(ROWS)),.ci/install $(GUEST_TOOLS))
 	$(GO) run ./e2e/bench $(ROWS)
 
 sweep: ## Fail and crash every operation at every request to Proxmox (half an hour; SWEEP='-reads 0' for writes only)

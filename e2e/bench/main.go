@@ -1,7 +1,8 @@
 // Command bench measures the built daemons on the simulator, and prints each
-// figure beside its target. Its arguments name the rows to run; the default is all.
+// figure beside its target. Its arguments name the rows to run; the default is all
+// but guest, which needs root, QEMU and half an hour.
 //
-// The measuring is done by ordinary Go benchmarks, here and in internal/agent.
+// The measuring is done by ordinary Go benchmarks: here, in internal/agent and in e2e/guests.
 package main
 
 import (
@@ -28,7 +29,7 @@ func run(names []string) error {
 		return err
 	}
 	var output bytes.Buffer
-	for _, suite := range []suite{agentSpeed, agentCost, daemons} {
+	for _, suite := range []suite{agentSpeed, agentCost, daemons, realGuests} {
 		err = errors.Join(err, suite.run(chosen, io.MultiWriter(&output, os.Stdout)))
 	}
 	fmt.Println()
@@ -40,7 +41,7 @@ func run(names []string) error {
 
 func choose(names []string) ([]row, error) {
 	if len(names) == 0 {
-		return rows, nil
+		return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.onlyByName }), nil
 	}
 	var all []string
 	for _, r := range rows {
@@ -58,12 +59,14 @@ func choose(names []string) ([]row, error) {
 }
 
 // suite is one run of go test.
-type suite struct{ pkg, times string }
+type suite struct{ pkg, flags string }
 
 var (
-	agentSpeed = suite{"pve-operator/internal/agent", "3x"}
-	agentCost  = suite{"pve-operator/internal/agent", "1x"}
-	daemons    = suite{"pve-operator/e2e/bench", "1x"}
+	agentSpeed = suite{"pve-operator/internal/agent", "-benchtime=3x -timeout=1h"}
+	agentCost  = suite{"pve-operator/internal/agent", "-benchtime=1x -timeout=1h"}
+	daemons    = suite{"pve-operator/e2e/bench", "-benchtime=1x -timeout=1h"}
+	// Without -v, go test would cut each round's log short, and hold it back until the end.
+	realGuests = suite{"pve-operator/e2e/guests", "-benchtime=1x -timeout=3h -v -boot"}
 )
 
 func (s suite) run(chosen []row, output io.Writer) error {
@@ -79,7 +82,8 @@ func (s suite) run(chosen []row, output io.Writer) error {
 	if len(patterns) == 0 {
 		return nil
 	}
-	command := exec.Command("go", "test", s.pkg, "-run=^$", "-timeout=1h", "-benchtime="+s.times, "-bench="+strings.Join(patterns, "|"))
+	args := append([]string{"test", s.pkg, "-run=^$", "-bench=" + strings.Join(patterns, "|")}, strings.Fields(s.flags)...)
+	command := exec.Command("go", args...)
 	command.Stdout, command.Stderr = output, os.Stderr
 	if err := command.Run(); err != nil {
 		return fmt.Errorf("run the benchmarks of %s: %w", s.pkg, err)

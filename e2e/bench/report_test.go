@@ -2,6 +2,7 @@ package main
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -28,5 +29,15 @@ BenchmarkFleet/Plan      	       1	         1.000 requests@1000	         4.000 r
 	}
 	if _, err := choose([]string{"speed"}); err == nil || !strings.Contains(err.Error(), "downtime") {
 		t.Errorf("an unknown row gave: %v", err)
+	}
+}
+
+func TestTheRealGuestRunsOnlyByName(t *testing.T) {
+	isGuest := func(r row) bool { return r.name == "guest" }
+	if all, err := choose(nil); err != nil || len(all) != len(rows)-1 || slices.ContainsFunc(all, isGuest) {
+		t.Errorf("no name chose %d of %d rows, and should choose all but guest: %v", len(all), len(rows), err)
+	}
+	if named, err := choose([]string{"guest"}); err != nil || !slices.ContainsFunc(named, isGuest) {
+		t.Errorf("its name chose %v: %v", named, err)
 	}
 }

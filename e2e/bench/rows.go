@@ -11,6 +11,8 @@ type row struct {
 	figures []figure
 	// after are the benchmarks that must have run for the figures to mean something.
 	after []benchmark
+	// onlyByName keeps a row out of a run that names none.
+	onlyByName bool
 }
 
 type figure struct {
@@ -60,6 +62,8 @@ var (
 	copies   = benchmark{daemons, "Rollout/copies"}
 	clones   = benchmark{daemons, "Rollout/clones"}
 	replicas = benchmark{daemons, "Replicas/1000"}
+
+	realGuest = benchmark{realGuests, "Replace"}
 
 	fleetApply  = benchmark{daemons, "Fleet/Apply"}
 	fleetPlan   = benchmark{daemons, "Fleet/Plan"}
@@ -133,5 +137,10 @@ var rows = []row{
 		{"peak MiB, reading 1 GiB", read, "peak-MiB", atMost(40)},
 		{"peak MiB, 10,000 files", manyFiles, "peak-MiB-first", atMost(40)},
 		{"peak MiB, 10,000 files, after a restart", manyFiles, "peak-MiB-cached", atMost(40)},
+	}},
+	{name: "guest", onlyByName: true, figures: []figure{
+		{"shutdown until the database answers: times a bare restart", realGuest, "x-bare", atMost(1.25)},
+		{"the same in QEMU's CPU time", realGuest, "x-bare-cpu", atMost(1.25)},
+		{"seconds from that answer until the guest is healthy", realGuest, "s-to-healthy", atMost(1)},
 	}},
 }

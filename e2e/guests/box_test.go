@@ -34,13 +34,13 @@ const slowCheck = "timeout: 15m"
 // A box is a sandbox that boots its VMs, and a user's folder beside it.
 type box struct {
 	*sandboxtest.Box
-	t   *testing.T
+	t   testing.TB
 	dir string
 
 	documents string // as last applied
 }
 
-func start(t *testing.T, nodes int) *box {
+func start(t testing.TB, nodes int) *box {
 	t.Helper()
 	if !*boot {
 		t.Skip(`skipped: "make guests" runs this test`)
@@ -226,7 +226,12 @@ func (b *box) logDowntime(vm, what string) {
 
 func (b *box) await(what string, done func() bool) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Second) {
+	b.poll(what, time.Second, done)
+}
+
+func (b *box) poll(what string, pause time.Duration, done func() bool) {
+	b.t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(pause) {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("gave up waiting until %s", what)
 		}

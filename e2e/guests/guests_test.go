@@ -24,6 +24,7 @@ const (
 	allRows   = "1000|500500"
 
 	pgdata = "/var/lib/postgresql"
+	window = "rollout:\n  window: Sat 02:00-06:00 Europe/Berlin\n"
 )
 
 func (b *box) readme() string {

@@ -28,6 +28,10 @@ init=/sbin/init
 case $kind in
 stock) ;;
 postgres) add_packages postgresql-17 qemu-guest-agent ;;
+server)
+	add_packages postgresql-17 qemu-guest-agent
+	echo "listen_addresses = '*'" | put /etc/postgresql/17/main/conf.d/listen.conf
+	;;
 other-ids)
 	# These two take the ids that postgres and its groups have in the image above.
 	inside adduser --quiet --system --group prometheus
@@ -68,9 +72,11 @@ ln -sf ../run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
 rm -f "$root"/etc/ssh/ssh_host_* "$root/var/lib/dbus/machine-id"
 inside systemctl --quiet enable systemd-networkd.service
 
+echo 'datasource_list: [NoCloud]' | put /etc/cloud/cloud.cfg.d/90-datasource.cfg
+
 # The rest of these settings spare an emulated processor work that no test looks at.
-put /etc/cloud/cloud.cfg.d/90-tests.cfg <<EOF
-datasource_list: [NoCloud]
+# The benchmark times a server's first boot, so there cloud-init does all that it does by default.
+[ "$kind" = server ] || put /etc/cloud/cloud.cfg.d/90-tests.cfg <<EOF
 ssh_genkeytypes: [ecdsa, ed25519]
 locale: false
 grub_dpkg: {enabled: false}

@@ -2,7 +2,7 @@
 // that it builds from Debian's packages, and boots in a sandbox. "make guests" runs it.
 //
 // The images resemble Debian's genericcloud, and boot by BIOS only. To boot sooner they
-// make no RSA host key, and run without CPU mitigations and some timers and generators.
+// run without CPU mitigations and some timers and generators, and all but Server make no RSA host key.
 // They are built again when base.sh or image.sh changes.
 package guests
 
@@ -32,6 +32,7 @@ const (
 	Worker   Kind = "worker"    // the guest agent, and something that listens on the kubelet's port
 
 	NoDatabase Kind = "no-database" // as Postgres, with a setting at which the server does not start
+	Server     Kind = "server"      // as Postgres, listening on the network, and with cloud-init's default modules and host keys
 	DropsTable Kind = "drops-table" // as Postgres, with a migration that drops the table t at boot
 )
 

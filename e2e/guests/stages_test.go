@@ -57,7 +57,7 @@ func (w *witness) impatient() string {
 	w.check(err)
 	timeout := fmt.Sprintf("timeout: %ds", 30+uptime*3/2)
 	w.t.Logf("up for %d s, so the check has %s", uptime, timeout)
-	return w.edit(w.edit(w.documents, slowCheck, timeout), "rollout:\n  window: Sat 02:00-06:00 Europe/Berlin\n", "")
+	return w.edit(w.edit(w.documents, slowCheck, timeout), window, "")
 }
 
 // starts returns the serial log's line for each start of the VM.
