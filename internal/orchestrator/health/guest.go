@@ -12,12 +12,11 @@ import (
 	"pve-operator/internal/pve"
 )
 
-const (
-	// A program gets execPolls pauses of execPause to end within one look.
-	execPolls = 10
-	execPause = 100 * time.Millisecond
-	maxQuoted = 200
-)
+const maxQuoted = 200
+
+// execPauses lie between the polls of a program that has just been started. One that outlasts them is
+// polled once in each look, since every poll takes processor time from a guest that is still booting.
+var execPauses = []time.Duration{100 * time.Millisecond, 200 * time.Millisecond, 300 * time.Millisecond, 400 * time.Millisecond}
 
 var errStopped = errors.New("the guest is stopped")
 
@@ -83,13 +82,14 @@ func (g guest) succeeds(command []string) probe {
 	// The time may be up in the middle of a slow program's run, which says less than the run before.
 	running := "it is still running"
 	return func(ctx context.Context) (err error) {
+		var pauses []time.Duration
 		if !started {
 			if pid, err = g.client.Exec(ctx, g.address, command); err != nil {
 				return blameAgent(awaited, err)
 			}
-			started = true
+			started, pauses = true, execPauses
 		}
-		for range execPolls {
+		for ; ; pauses = pauses[1:] {
 			status, err := g.client.ExecStatus(ctx, g.address, pid)
 			// The agent tells of a program's end once, and that reply may be the lost one.
 			started = err == nil && !status.Exited
@@ -101,12 +101,13 @@ func (g guest) succeeds(command []string) probe {
 			case status.Exited:
 				running = "it is still running, and last ended with " + describeExit(status)
 				return &miss{awaited, describeExit(status)}
+			case len(pauses) == 0:
+				return &miss{awaited, running}
 			}
-			if !clock.Sleep(ctx, execPause) {
+			if !clock.Sleep(ctx, pauses[0]) {
 				return ctx.Err()
 			}
 		}
-		return &miss{awaited, running}
 	}
 }
 

@@ -263,6 +263,21 @@ func TestExec(t *testing.T) {
 			w.t.Errorf("it was started %d times", starts(w))
 		}
 	})
+	for _, takes := range []time.Duration{50 * time.Millisecond, 700 * time.Millisecond, 1100 * time.Millisecond, 20 * time.Second} {
+		scenario(t, fmt.Sprint("that takes ", takes, " is noticed within a pause, and seldom polled"), "", func(w *world) {
+			polls := 0
+			w.answer("/exec-status", func() *pvesim.Response {
+				if polls++; w.elapsed() < takes {
+					return data(`{"exited":0}`)
+				}
+				return data(`{"exited":1,"exitcode":0}`)
+			})
+			w.wantHealthy(Await(w.t.Context(), w.Client, Check{Guest: vm, Health: run.Health}), takes)
+			if late := w.elapsed() - takes; late > defaultProbe || polls > 6+int(takes/defaultProbe) {
+				w.t.Errorf("it was noticed %s late, after %d polls", late, polls)
+			}
+		})
+	}
 	scenario(t, "whose result is lost is run again", "", func(w *world) {
 		w.Inject(pvesim.Fault{Match: pvesim.Matching("/exec-status"), Mishap: pvesim.FailAfter})
 		w.wantHealthy(w.await(run), 0)
