@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,21 +15,33 @@ import (
 
 const rounds = 5
 
-// BenchmarkReplace is the row "guest" of "make bench". Each round gives the VM of examples/disk.yaml
-// a new image and then restarts it, so that a change in the machine's speed affects both alike.
+// BenchmarkReplace is the row "guest" of "make bench". In each round one VM of examples/disk.yaml gets a
+// new image while its twin restarts, so that a change in the machine's speed affects both alike.
 func BenchmarkReplace(b *testing.B) {
-	db := server(b)
+	var db, twin *witness
+	sideBySide(b, func() { db = server(b) }, func() { twin = server(b) })
+	// The pause keeps the orchestrator from starting or checking the twin.
+	twin.pvectl("pause", "vm", twin.vm)
+
 	var replaces, restarts []outage
 	var lags []time.Duration
 	for round := 1; round <= rounds; round++ {
-		version := fmt.Sprint("v", 1+round)
-		replace, lag := db.timeReplace(version)
-		b.Logf("round %d, replace: %s, healthy %.2f s later", round, replace, lag.Seconds())
-		db.review(version, 1)
-		restart := db.timeRestart()
-		b.Logf("round %d, restart: %s", round, restart)
-		db.review(version, 2)
-		replaces, restarts, lags = append(replaces, replace), append(restarts, restart), append(lags, lag)
+		copied := make(chan struct{})
+		release := sync.OnceFunc(func() { close(copied) })
+		sideBySide(b, func() {
+			defer release()
+			version := fmt.Sprint("v", 1+round)
+			o, lag := db.timeReplace(version, release)
+			replaces, lags = append(replaces, o), append(lags, lag)
+			b.Logf("round %d, replace: %s, healthy %.2f s later", round, o, lag.Seconds())
+			b.Logf("round %d, first boot:\n%s", round, db.review(version, 1))
+		}, func() {
+			<-copied
+			o := twin.timeRestart()
+			restarts = append(restarts, o)
+			b.Logf("round %d, restart: %s", round, o)
+			b.Logf("round %d, later boot:\n%s", round, twin.review("v1", 1+round))
+		})
 	}
 	b.ReportMetric(0, "ns/op")
 	for suffix, measure := range map[string]func(outage) time.Duration{
@@ -42,6 +56,16 @@ func BenchmarkReplace(b *testing.B) {
 	b.ReportMetric(medianSeconds(lags, func(lag time.Duration) time.Duration { return lag }), "s-to-healthy")
 }
 
+// sideBySide runs both to their end. A fatal error ends only its own goroutine, so the benchmark stops here.
+func sideBySide(b *testing.B, one, other func()) {
+	var both sync.WaitGroup
+	both.Go(one)
+	both.Go(other)
+	if both.Wait(); b.Failed() {
+		b.FailNow()
+	}
+}
+
 // server starts examples/disk.yaml without its window, and writes the rows.
 func server(tb testing.TB) *witness {
 	tb.Helper()
@@ -54,13 +78,14 @@ func server(tb testing.TB) *witness {
 	return db
 }
 
-// timeReplace also returns how long after the database's answer the guest passed its check.
-func (w *witness) timeReplace(version string) (o outage, lag time.Duration) {
+// timeReplace calls atShutdown when the outage begins. It also returns how long after the database's answer the guest passed its check.
+func (w *witness) timeReplace(version string, atShutdown func()) (o outage, lag time.Duration) {
 	w.t.Helper()
 	asked, isShutdown := make(chan time.Time, 1), pvesim.Matching("POST .*/status/shutdown")
 	defer w.Cluster.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
 		if isShutdown(request) && len(asked) == 0 {
 			asked <- request.Time
+			atShutdown()
 		}
 		return next()
 	})()
@@ -71,10 +96,9 @@ func (w *witness) timeReplace(version string) (o outage, lag time.Duration) {
 	return o, time.Duration(w.Get("VM", w.vm).Status.OutageSeconds*float64(time.Second)) - o.wall
 }
 
-// timeRestart drives the simulator itself. The pause keeps the orchestrator from starting or checking the guest.
+// timeRestart drives the simulator itself.
 func (w *witness) timeRestart() outage {
 	w.t.Helper()
-	w.pvectl("pause", "vm", w.vm)
 	shutdown, start := w.statusPath(w.vm, "shutdown"), w.statusPath(w.vm, "start")
 	asked, done := make(chan time.Time), make(chan error, 1)
 	go func() {
@@ -87,25 +111,27 @@ func (w *witness) timeRestart() outage {
 	}()
 	o := w.timeOutage(w.vm, asked)
 	w.check(<-done)
-	w.pvectl("resume", "vm", w.vm)
 	return o
 }
 
 // awaitRest keeps what is left of one boot out of the next shutdown.
 const awaitRest = "systemctl is-system-running --wait >/dev/null"
 
-// profile prints when each stage of the latest boot ran, and cloud-init's slowest steps.
+// profile prints the latest boot's slowest units, and the stages and programs of cloud-init that took a second.
+// The log has them, and "cloud-init analyze" would take another quarter of a minute under emulation.
 const profile = `
 	systemd-analyze time | head -n 1
 	systemd-analyze blame | head -n 8
-	cloud-init analyze blame | sed '/^$/q' | sed -n 2,11p`
+	tac /var/log/cloud-init.log | sed "/running 'init-local'/q" | tac | grep -Eo '(Running|stage:) .* took [1-9].*'`
 
-// review checks the rows and host keys and how often the boot disk has booted, and logs where that boot's time went.
-func (w *witness) review(version string, boots int) {
+// review checks the rows, the host keys and how often the boot disk has booted. It returns the profile.
+func (w *witness) review(version string, boots int) string {
 	w.t.Helper()
-	w.equal("rows, and boots of this disk", w.sees("server "+version, pgdata, awaitRest+"; "+readRows+
-		`; grep -c "running 'init-local'" /var/log/cloud-init.log`), fmt.Sprintf("%s\n%d", allRows, boots))
-	w.t.Log("\n" + w.ssh(w.vm, profile))
+	const countBoots = `grep -c "running 'init-local'" /var/log/cloud-init.log`
+	out := strings.SplitN(w.sees("server "+version, pgdata, awaitRest+"; "+readRows+"; "+countBoots+profile), "\n", 3)
+	w.equal("rows", out[0], allRows)
+	w.equal("boots of this disk", out[1], fmt.Sprint(boots))
+	return out[2]
 }
 
 func medianSeconds[T any](all []T, measure func(T) time.Duration) float64 {
