@@ -118,7 +118,7 @@ func (w *witness) timeRestart() outage {
 const awaitRest = "systemctl is-system-running --wait >/dev/null"
 
 // profile prints the latest boot's slowest units, and the stages and programs of cloud-init that took a second.
-// The log has them, and "cloud-init analyze" would take another quarter of a minute under emulation.
+// It reads the log, since "cloud-init analyze" names only modules and is slow to start under emulation.
 const profile = `
 	systemd-analyze time | head -n 1
 	systemd-analyze blame | head -n 8
