@@ -131,6 +131,8 @@ type Ambiguity struct {
 	Parent string `json:"parent,omitempty"`
 	// IDs is a fingerprint of its volumes' ids, or empty if an operation was changing them.
 	IDs string `json:"ids,omitempty"`
+	// Reused is true if ids may have been given out anew, so that no change by hand shows which volume is which.
+	Reused bool `json:"reused,omitempty"`
 }
 
 func (a Ambiguity) Stands() bool { return a != Ambiguity{} }

@@ -32,6 +32,9 @@ func (p *Tracked) ambiguity(volumes []Volume) *step.Outcome {
 			return step.Wait(status.VolumeConflict, "look at the data in those slots; then undo a change by hand, or "+adoptSlots,
 				"the volume %s was %s in %s, and may now be %s; a restore or a migration keeps slots and gives out new ids, and a rollback or a change by hand does the reverse",
 				name, v.ID, was, strings.Join(places, " or "))
+		case v.State == Missing && p.restoredAsAnother(wanted, v.Name, volumes) != "":
+			return step.Wait(status.VolumeConflict, "look at the data in that slot; then "+adoptSlots,
+				"the document has %s in %s, where the notes that a restore brought back have %s", name, wanted, p.restoredAsAnother(wanted, v.Name, volumes))
 		case v.State == Found && !v.Drive.IsUnused() && wanted != "" && !slices.Contains([]string{wanted, v.Slot}, v.Drive.Key) &&
 			v.Slot != "" && (v.Unused == "" || v.Name == mark.BootRecord):
 			return step.Wait(status.VolumeConflict, "put it back in Proxmox; or "+adoptSlots,
@@ -39,6 +42,24 @@ func (p *Tracked) ambiguity(volumes []Volume) *step.Outcome {
 		}
 		return nil
 	}), step.Wait(status.VolumeConflict, adoptSlots, "the volumes of %s were out of their places, and may have other ids by now", p.Have).If(p.changedWhileAmbiguous()))
+}
+
+// restoredAsAnother returns the other name that restored notes give to the unmatched volume in a slot, or "".
+func (p *Tracked) restoredAsAnother(slot, name string, volumes []Volume) string {
+	d := p.Have.Drive(slot)
+	written := p.Have.Mark.FindRecord(func(record mark.Volume) bool { return record.Slot == slot && record.Name != name })
+	if !p.HasOldNotes() || !d.IsDisk() || written == nil || !mark.IsOwnData(written.Name) ||
+		slices.ContainsFunc(volumes, func(v Volume) bool { return v.Drive.Volume == d.Volume }) {
+		return ""
+	}
+	return written.Name
+}
+
+// newAmbiguity returns what to store of an ambiguity that is seen for the first time.
+func (p *Tracked) newAmbiguity() stored.Ambiguity {
+	a := ambiguityOf(p.Have, p.Next.Operation == nil)
+	a.Reused = p.Next.Operation == nil && (p.HasOldNotes() || slices.ContainsFunc(p.knownIDs(), func(id string) bool { return !p.Have.Has(id) }))
+	return a
 }
 
 // changedWhileAmbiguous reports whether ids may have changed again. Only a person
@@ -60,7 +81,7 @@ func ambiguityOf(g *cluster.Guest, withIDs bool) stored.Ambiguity {
 // Any other record goes by its id, if that still tells. The adoption lasts until it is stored.
 func (p *Tracked) adopt() []Volume {
 	g, records, before, now := p.Have, p.recall(), p.Stored.Ambiguity, ambiguityOf(p.Have, true)
-	idsHold := !p.changedWhileAmbiguous() || (before.IDs == now.IDs && before.Sighting == now.Sighting && !p.HasOldNotes())
+	idsHold := !p.changedWhileAmbiguous() || (before.IDs == now.IDs && before.Sighting == now.Sighting && !before.Reused && !p.HasOldNotes())
 	if p.State.Adopted = p.Stored.Adopted; p.changedWhileAmbiguous() && !p.IsWhole() {
 		p.State.Ambiguity = before
 	}

@@ -31,7 +31,7 @@ func Track(c guest.Context) Tracked {
 	ambiguity := p.ambiguity(volumes)
 	if p.Ambiguous = ambiguity != nil && !p.MayAdopt(); p.Ambiguous {
 		if p.Blocker = ambiguity; p.Parking == nil { // A recreation takes the records from its own notes.
-			p.State.Ambiguity = cmp.Or(p.Stored.Ambiguity, ambiguityOf(p.Have, p.Next.Operation == nil))
+			p.State.Ambiguity = cmp.Or(p.Stored.Ambiguity, p.newAmbiguity())
 		}
 		p.Next.Volumes = p.recall()
 		p.followOrigin()

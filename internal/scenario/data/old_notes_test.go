@@ -239,3 +239,56 @@ func TestTheBackupOfAnEarlierGuestWithItsVMIDMakesNoBlankVolume(t *testing.T) {
 		})
 	}
 }
+
+func TestARestoredVolumeDoesNotPassForTheDetachedOneWhoseIdItGot(t *testing.T) {
+	run(t, func(s site) {
+		const ct = "container c"
+		x, y := "mp0: {name: x, storage: local-lvm, size: 1G, mp: /x}", "mp1: {name: y, storage: local-lvm, size: 1G, mp: /y}"
+		s.withMarkedNames(ct, container("c", "^restart: auto", x, y), "mp0", "x", "mp1", "y")
+		id := s.Guest(ct).Volumes["mp0"]
+		s.Converge(container("c", "^restart: auto", y))
+		c := s.Guest(ct)
+		s.unseen(s.backup(c)) // No backup holds x, and the restore frees it.
+		s.expect(s.only("y").VolID == id, "y did not get the id of x")
+		s.is(ct, status.VolumeConflict)
+
+		s.configure(c, "delete", "mp1")
+		s.Settle()
+		s.is(ct, status.VolumeConflict, "--adopt")
+		for _, adopts := range []bool{false, true} {
+			if adopts {
+				s.Adopt(container("c", "^restart: auto"))
+				s.is(ct, status.Converged)
+			}
+			for _, volume := range s.Get(api.KindVolume).Volumes {
+				s.expect(volume.Name != "x", "%s holds y, and is listed as x", volume.Volume)
+			}
+		}
+	})
+}
+
+func TestARestoredVolumeThatHadBeenLostDoesNotPassForTheNextInItsSlot(t *testing.T) {
+	run(t, func(s site) {
+		x := named("scsi1", "x")
+		s.withTwo()
+		a := s.Guest("vm a")
+		s.Must(s.Sim.Edit(a.VMID, map[string]string{"scsi2": a.Volumes["scsi2"] + ",size=1G"})) // It has no serial.
+		s.Settle()
+		restore := s.backup(a)
+		s.configure(a, "scsi5", "local-lvm:1") // While a volume has no name, a lost name is kept.
+		s.unseen(func() {
+			s.configure(a, "delete", "scsi2")
+			s.configure(a, "delete", "unused0")
+		})
+		s.Converge(vm("a", x))
+		s.withMarkedNames("vm a", vm("a", x, named("scsi2", "z")), "scsi2", "z")
+		s.unseen(func() {
+			s.destroy(a)
+			restore()
+		})
+		s.is("vm a", status.VolumeConflict, "has z in scsi2", "have y")
+		s.Adopt(vm("a", x, named("scsi2", "y")))
+		s.is("vm a", status.Converged)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
