@@ -211,6 +211,8 @@ func (tr *trial) latestDocuments() string {
 	switch {
 	case tr.apply == "":
 		return cmp.Or(tr.amended, tr.before)
+	case strings.HasPrefix(tr.apply, images):
+		return tr.apply
 	case strings.Contains(tr.before, disk):
 		return images + disk + tr.apply
 	}
