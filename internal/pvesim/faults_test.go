@@ -141,3 +141,15 @@ func TestAnInterceptorActsAroundARequestAndDoIsNotSeen(t *testing.T) {
 	})
 	equal(t, "log", log.String(), "POST /nodes/pve1/qemu 200\nPUT /nodes/pve1/qemu/100/config 500\nGET /version 200\n")
 }
+
+func TestAShutdownSucceedsIfTheVMCrashesMidway(t *testing.T) {
+	simulate(t, pvesim.Options{}, func(t *testing.T, b bench) {
+		b.boot(pvesim.WordNoShutdown)
+		crashed := make(chan struct{})
+		b.NextTask("qmshutdown", pvesim.Fate{Until: crashed})
+		upid := b.call("POST", vm100+"/status/shutdown").upid()
+		b.Crash(100)
+		close(crashed)
+		equal(t, "exit", b.AwaitTask(upid).Exit, "OK")
+	})
+}

@@ -179,14 +179,14 @@ func (w *worker) stopVM(vmid int, how stopRequest) error {
 		case !g.isRunning():
 			return nil
 		}
-		running := g.process
 		if err := g.checkLockUnless(how.skipLock); err != nil {
 			return err
 		}
 		if err := w.work(); err != nil {
 			return err
 		}
-		if how.shutdown && (running.noShutdown || running.machine != nil) {
+		// The guest may have stopped by itself during the work.
+		if running := g.process; how.shutdown && running != nil && (running.noShutdown || running.machine != nil) {
 			exited, err := w.awaitShutdown(g, how.timeout)
 			switch {
 			case err != nil:
