@@ -235,6 +235,7 @@ func (job *containerClone) copyMount(w *worker, m mount) (mount, *volume, error)
 	if err != nil {
 		return m, nil, err
 	}
-	v.state().login, m.parts["volume"] = base.state().login, v.id()
+	v.state().copyContents(base.state())
+	m.parts["volume"] = v.id()
 	return m, v, nil
 }

@@ -30,7 +30,7 @@ func (e *containerEdit) spread(found archiveFiles, root *volume, setsOwners bool
 			}
 		}
 		if v.state().files = own; setsOwners {
-			v.state().owner, _ = strconv.Atoi(found[m.folder()])
+			v.state().folderUID, _ = strconv.Atoi(found[m.folder()])
 		}
 	}
 	root.state().files = files
@@ -40,7 +40,7 @@ func (e *containerEdit) spread(found archiveFiles, root *volume, setsOwners bool
 func (c *Cluster) keepAttributes(g *guest, m mount) {
 	root := c.mountedVolume(g, "rootfs")
 	if v, err := c.existingVolume(g.node, m.volid()); err == nil && root != nil && m.parts.flag("keepattrs") {
-		v.state().owner, _ = strconv.Atoi(root.state().files[m.folder()])
+		v.state().folderUID, _ = strconv.Atoi(root.state().files[m.folder()])
 	}
 }
 
@@ -59,7 +59,7 @@ func (c *Cluster) ContainerFiles(vmid int, key string) (owner int, files map[str
 	c.lock()
 	defer c.unlock()
 	if v := c.mountedVolume(c.guests[vmid], key); v != nil {
-		return v.state().owner, maps.Clone(v.state().files)
+		return v.state().folderUID, maps.Clone(v.state().files)
 	}
 	return 0, nil
 }

@@ -159,7 +159,7 @@ func (w *worker) copyMount(m mount, snapshot, storageID string, owner int) (moun
 		w.discard(v)
 		return m, nil, err
 	}
-	v.state().login, v.state().files, v.state().owner = source.state().login, source.state().files, source.state().owner
+	v.state().copyContents(source.state())
 	return m.on(v, source.size()), v, nil
 }
 

@@ -66,11 +66,16 @@ type volumeState struct {
 	imported  bool
 	login     Login            // of a container's root
 	snapshots []volumeSnapshot // oldest first
-	// files came from a container's archive, and owner has the top folder.
-	files archiveFiles
-	owner int
+	// files came from a container's archive, and folderUID owns the top folder.
+	files     archiveFiles
+	folderUID int
 	// replicationSnapshots holds only names, since nothing goes back to one.
 	replicationSnapshots []string
+}
+
+// copyContents takes over what is known of the files on a container's volume.
+func (s *volumeState) copyContents(from *volumeState) {
+	s.login, s.files, s.folderUID = from.login, from.files, from.folderUID
 }
 
 var volidPattern = regexp.MustCompile(`^(` + storageIDPattern + `):(.+)$`)

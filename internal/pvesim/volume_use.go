@@ -79,7 +79,8 @@ func (v *volume) copyTo(target *volume) error {
 		return err
 	}
 	from, to := v.state(), target.state()
-	to.hasFileSystem, to.imported, to.login = from.hasFileSystem, from.imported, from.login
+	to.hasFileSystem, to.imported = from.hasFileSystem, from.imported
+	to.copyContents(from)
 	if target.storage.replicates() {
 		to.replicationSnapshots = sortedSet(slices.Concat(to.replicationSnapshots, from.replicationSnapshots))
 	}
