@@ -235,3 +235,29 @@ func (c *Cluster) permissionPaths() []string {
 	slices.Sort(paths)
 	return slices.Compact(paths)
 }
+
+// require returns a 403 unless who has one of the privileges.
+func (c *Cluster) require(who identity, path string, anyOf ...string) error {
+	if c.allowedAny(who, path, anyOf...) {
+		return nil
+	}
+	return forbidden(path + ", " + strings.Join(anyOf, "|"))
+}
+
+func (c *Cluster) allowedAny(who identity, path string, anyOf ...string) bool {
+	return who.isRoot() || slices.ContainsFunc(anyOf, func(privilege string) bool { return c.allowed(who, path, privilege) })
+}
+
+// identity is a user (orch@pve) or a token (orch@pve!api).
+type identity string
+
+const rootUser identity = "root@pam"
+
+// isRoot is false for root's tokens.
+func (i identity) isRoot() bool { return i == rootUser }
+
+// split returns the user, and the token's name if there is one.
+func (i identity) split() (user identity, token string) {
+	name, token, _ := strings.Cut(string(i), "!")
+	return identity(name), token
+}

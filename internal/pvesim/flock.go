@@ -82,3 +82,23 @@ func (c *Cluster) takeFlock(key flockKey, holder *worker) (release func()) {
 		close(held.released)
 	}
 }
+
+// checkThenFork checks the guest in the path, and again in a task that holds
+// its lock file and then acts.
+func (r *request) checkThenFork(kind guestKind, taskType string, check func(*guest) error, act func(*worker, *guest) error) (any, error) {
+	g, err := r.guest(kind, r.vmid)
+	if err == nil {
+		err = check(g)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.forkFor(taskType, r.vmid, func(w *worker) error {
+		return w.withGuest(kind, r.vmid, func(g *guest) error {
+			if err := check(g); err != nil {
+				return err
+			}
+			return act(w, g)
+		})
+	}), nil
+}

@@ -270,3 +270,10 @@ func (g *guest) pendingReply(options schema) []object {
 	}
 	return rows
 }
+
+func (g *guest) checkLockUnless(skip bool) error {
+	if skip {
+		return nil
+	}
+	return g.checkLock()
+}

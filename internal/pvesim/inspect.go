@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Guest is a copy of what the cluster knows about a guest.
@@ -135,4 +136,45 @@ func (c *Cluster) Head(vmid int, slot string) []byte {
 		}
 	}
 	return nil
+}
+
+// Task is a task as a test sees it.
+type Task struct {
+	UPID, Node, Type, ID, User string
+	Started                    time.Time
+	// Exit is empty while the task runs.
+	Exit string
+	Log  []string
+}
+
+// Tasks returns the tasks that the nodes remember, oldest first.
+func (c *Cluster) Tasks() []Task {
+	c.lock()
+	defer c.unlock()
+	var all []*task
+	for _, n := range c.nodes {
+		all = append(all, n.tasks...)
+	}
+	slices.SortFunc(all, func(a, b *task) int { return a.pid - b.pid })
+	tasks := make([]Task, len(all))
+	for i, t := range all {
+		tasks[i] = t.view()
+	}
+	return tasks
+}
+
+func (t *task) view() Task {
+	return Task{t.upid, t.node.name, t.kind, t.id, string(t.who), t.started, t.exit, slices.Clone(t.log)}
+}
+
+// AwaitTask waits until a task has ended. It returns the zero Task for an unknown UPID.
+func (c *Cluster) AwaitTask(upid string) Task {
+	c.lock()
+	defer c.unlock()
+	t := c.tasks[upid]
+	if t == nil {
+		return Task{}
+	}
+	_, _ = c.newWorker(nil, rootUser).wait(forever, t.done) // a closed cluster gives the task as it is
+	return t.view()
 }

@@ -258,32 +258,6 @@ func needs(path string, anyOf ...string) guard {
 // onGuest is a guard for any one of the privileges on the guest in the path.
 func onGuest(anyOf ...string) guard { return needs("/vms/{vmid}", anyOf...) }
 
-// require returns a 403 unless who has one of the privileges.
-func (c *Cluster) require(who identity, path string, anyOf ...string) error {
-	if c.allowedAny(who, path, anyOf...) {
-		return nil
-	}
-	return forbidden(path + ", " + strings.Join(anyOf, "|"))
-}
-
-func (c *Cluster) allowedAny(who identity, path string, anyOf ...string) bool {
-	return who.isRoot() || slices.ContainsFunc(anyOf, func(privilege string) bool { return c.allowed(who, path, privilege) })
-}
-
-// identity is a user (orch@pve) or a token (orch@pve!api).
-type identity string
-
-const rootUser identity = "root@pam"
-
-// isRoot is false for root's tokens.
-func (i identity) isRoot() bool { return i == rootUser }
-
-// split returns the user, and the token's name if there is one.
-func (i identity) split() (user identity, token string) {
-	name, token, _ := strings.Cut(string(i), "!")
-	return identity(name), token
-}
-
 // onlyRoot refuses parameters such as skiplock from everyone else.
 func (r *request) onlyRoot(names ...string) error {
 	for _, name := range names {

@@ -2,8 +2,6 @@ package pvesim
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strconv"
 	"time"
 )
@@ -22,17 +20,6 @@ var vmCreateParams = schema{
 
 func init() {
 	handle("POST /nodes/{node}/qemu", vmOptions.with(vmCreateParams), nil, (*Cluster).createVM)
-	handle("DELETE "+vmPath, schema{"purge": boolean(), "destroy-unreferenced-disks": boolean(), "skiplock": boolean()},
-		onGuest("VM.Allocate"), (*Cluster).destroyVM)
-	handle("POST "+vmPath+"/template", schema{"disk": text()}, onGuest("VM.Allocate"), (*Cluster).makeVMTemplate)
-}
-
-// vmSettings picks the config keys out of a request.
-func vmSettings(p params) params {
-	settings := p.clone()
-	maps.DeleteFunc(settings, func(key, _ string) bool { _, ok := vmOptions[key]; return !ok })
-	resolveCDROM(settings)
-	return settings
 }
 
 func (c *Cluster) createVM(r *request) (any, error) {
@@ -130,143 +117,4 @@ func (w *worker) buildVM(g *guest, settings params) error {
 		w.discard(made...)
 	}
 	return err
-}
-
-func (c *Cluster) destroyVM(r *request) (any, error) {
-	purge := r.params.flag("purge")
-	check := func(g *guest) error {
-		err := g.checkProtection("can't remove VM %d", g.id)
-		if err == nil && !purge {
-			err = c.checkRemovable(g)
-		}
-		if err == nil && g.isRunning() {
-			err = fail("VM %d is running - destroy failed", g.id)
-		}
-		return err
-	}
-	g, err := r.guest(kindVM, r.vmid)
-	if err = cmp.Or(r.onlyRoot("skiplock"), err); err != nil {
-		return nil, err
-	}
-	if err := check(g); err != nil {
-		return nil, err
-	}
-	return r.forkFor("qmdestroy", r.vmid, func(w *worker) error {
-		return w.withGuest(kindVM, r.vmid, func(g *guest) error {
-			if err := cmp.Or(check(g), g.checkLockUnless(r.params.flag("skiplock"))); err != nil {
-				return err
-			}
-			if err := w.work(); err != nil {
-				return err
-			}
-			if err := w.freeVMVolumes(g, r.params.flag("destroy-unreferenced-disks")); err != nil {
-				return err
-			}
-			if err := c.setLock(g, "destroyed"); err != nil {
-				return err
-			}
-			if purge {
-				w.logf("purging VM %d from related configurations..", g.id)
-			}
-			c.forgetGuest(g, purge)
-			c.removeGuest(g)
-			return nil
-		})
-	}), nil
-}
-
-func (g *guest) checkLockUnless(skip bool) error {
-	if skip {
-		return nil
-	}
-	return g.checkLock()
-}
-
-// freeVMVolumes frees what the VM owns and lists, whoever else uses it.
-func (w *worker) freeVMVolumes(g *guest, unreferenced bool) error {
-	c := w.cluster
-	var owned []*volume
-	for _, d := range slices.Concat(drives(g.config), drives(g.pending)) {
-		v := c.ownedVolume(g, d.volid())
-		if v == nil || d.isMedium() || slices.ContainsFunc(owned, func(other *volume) bool { return other.id() == v.id() }) {
-			continue
-		}
-		if v.hasClones() {
-			return fail("base volume '%s' is still in use by linked cloned", v.id())
-		}
-		owned = append(owned, v)
-	}
-	free := func(volumes []*volume) {
-		for _, v := range volumes {
-			if err := w.free(v); err != nil {
-				w.warnf("Could not remove disk '%s', check manually: %v", v.id(), err)
-			}
-		}
-	}
-	free(owned)
-	for _, s := range c.sortedStorages() {
-		if unreferenced && s.holds("images") && s.isEnabled(g.node) {
-			free(c.guestVolumes(g.node, s, g.id))
-		}
-	}
-	return nil
-}
-
-func (c *Cluster) makeVMTemplate(r *request) (any, error) {
-	only := r.params["disk"]
-	check := func(g *guest) error {
-		switch {
-		case g.checkLock() != nil:
-			return g.checkLock()
-		case len(g.snapshots) > 0:
-			return fail("unable to create template, because VM contains snapshots")
-		case g.config.flag("template") && only == "":
-			return fail("you can't convert a template to a template")
-		case g.isRunning():
-			return fail("you can't convert a VM to template if VM is running")
-		}
-		return nil
-	}
-	return r.checkThenFork(kindVM, "qmtemplate", check, func(w *worker, g *guest) error {
-		f := g.edit()
-		f.config["template"] = "1"
-		if err := c.saveVM(g, f); err != nil {
-			return err
-		}
-		for _, d := range drives(f.config) {
-			v, err := c.volume(g.node, d.volid())
-			if err != nil || d.isCDROM() || isUnusedSlot(d.key) || cmp.Or(only, d.key) != d.key {
-				continue
-			}
-			if v, err = w.makeBase(v); err != nil {
-				return err
-			}
-			d.params["file"] = v.id()
-			f.config[d.key] = d.String()
-			if err := c.saveVM(g, f); err != nil {
-				return err
-			}
-		}
-		return w.work()
-	})
-}
-
-// checkThenFork checks the guest in the path, and again in a task that holds
-// its lock file and then acts.
-func (r *request) checkThenFork(kind guestKind, taskType string, check func(*guest) error, act func(*worker, *guest) error) (any, error) {
-	g, err := r.guest(kind, r.vmid)
-	if err == nil {
-		err = check(g)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return r.forkFor(taskType, r.vmid, func(w *worker) error {
-		return w.withGuest(kind, r.vmid, func(g *guest) error {
-			if err := check(g); err != nil {
-				return err
-			}
-			return act(w, g)
-		})
-	}), nil
 }
