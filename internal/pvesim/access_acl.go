@@ -56,7 +56,7 @@ func (c *Cluster) updateACL(r *request) (any, error) {
 	propagates := p.integerOr("propagate", 1) == 1
 	return r.editUsers("ACL update failed", func() error {
 		for _, role := range roles {
-			if err := cmp.Or(c.checkRole(role), c.checkHandsOn(r, at, role, propagates), c.checkSubjects(p)); err != nil {
+			if err := cmp.Or(c.checkRole(role), c.checkMayGrant(r, at, role, propagates), c.checkSubjects(p)); err != nil {
 				return err
 			}
 		}
@@ -74,8 +74,8 @@ func (c *Cluster) updateACL(r *request) (any, error) {
 	})
 }
 
-// checkHandsOn keeps someone without Permissions.Modify from granting more than they have.
-func (c *Cluster) checkHandsOn(r *request, path, role string, propagates bool) error {
+// checkMayGrant keeps someone without Permissions.Modify from granting more than they have.
+func (c *Cluster) checkMayGrant(r *request, path, role string, propagates bool) error {
 	own, verb := c.privileges(r.who, path), "add"
 	if _, unlimited := own["Permissions.Modify"]; unlimited {
 		return nil

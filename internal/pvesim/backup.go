@@ -14,8 +14,13 @@ import (
 type archive struct {
 	kind   guestKind
 	config params
-	// disks holds the copies of the volumes by slot, each named after its format.
-	disks map[string]volumeSnapshot
+	disks  map[string]archivedDisk // by slot
+}
+
+// archivedDisk is a copy of a volume, kept outside the storage's folder.
+type archivedDisk struct {
+	format, file string
+	size         int64
 }
 
 var backupJobFields = schema{
@@ -92,7 +97,7 @@ func (w *worker) writeBackup(g *guest, s *storage, onceLocked func()) (volid str
 	}
 	onceLocked()
 	if err = w.work(); err == nil {
-		volid, err = c.archive(g, s)
+		volid, err = c.writeArchive(g, s)
 	}
 	return volid, cmp.Or(err, c.setLock(g, ""))
 }
@@ -102,9 +107,9 @@ func (u volumeUse) isBackedUp() bool {
 	return u.attached && !u.cdrom && volidPattern.MatchString(u.volid) && !u.turnsOff("backup") && (family(u.key) != "mp" || u.turnsOn("backup"))
 }
 
-func (c *Cluster) archive(g *guest, s *storage) (string, error) {
+func (c *Cluster) writeArchive(g *guest, s *storage) (string, error) {
 	defer c.holdWrites(g.id)()
-	a := &archive{kind: g.kind, config: g.config.clone(), disks: map[string]volumeSnapshot{}}
+	a := &archive{kind: g.kind, config: g.config.clone(), disks: map[string]archivedDisk{}}
 	for key := range a.config {
 		if family(key) == "unused" || slices.Contains([]string{"lock", "parent"}, key) {
 			delete(a.config, key)
@@ -122,7 +127,7 @@ func (c *Cluster) archive(g *guest, s *storage) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		a.disks[use.key] = volumeSnapshot{name: v.format, file: filepath.Join(folder, strconv.Itoa(c.nextPID())), size: v.size()}
+		a.disks[use.key] = archivedDisk{format: v.format, file: filepath.Join(folder, strconv.Itoa(c.nextPID())), size: v.size()}
 		if err := replaceFile(a.disks[use.key].file, v.file()); err != nil {
 			return "", err
 		}

@@ -110,7 +110,7 @@ type node struct {
 // address is the node's IP address as the API reports it. Nothing listens there.
 func (n *node) address() string { return "192.0.2." + strconv.Itoa(9+n.number) }
 
-// New returns a cluster that opens no socket until URL is called. Reach it
+// New returns a cluster that opens no socket until Listen is called. Reach it
 // through RoundTrip.
 func New(options Options) (*Cluster, error) {
 	if options.Dir == "" {
@@ -194,6 +194,7 @@ func (c *Cluster) Nodes() []string {
 	return names
 }
 
+// lock takes the mutex, and does the round of statistics that may be due.
 func (c *Cluster) lock() {
 	c.mu.Lock()
 	c.collectStatistics()

@@ -79,7 +79,7 @@ func (e *containerEdit) unpack(volid string, root *volume, ignoreErrors bool) (a
 			return nil, unpackError(archive, e.target.id, e.config.flag("unprivileged"))
 		}
 	}
-	e.spread(found, root, oci != nil)
+	e.distributeFiles(found, root, oci != nil)
 	e.noteImport(volid, root)
 	return found, nil
 }
@@ -105,11 +105,11 @@ func (b *boundedFile) Write(data []byte) (int, error) {
 type archiveFiles map[string]string
 
 var (
-	tellingFile  = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|etc/passwd|etc/group|` + BackupConfigPath + `)$`)
-	clientConfig = regexp.MustCompile(`^etc/(?:dhcp/dhclient|dhcpcd|systemd/networkd\.conf\.d/.+)\.conf$`)
-	osReleaseID  = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
-	osAliases    = params{"arch": "archlinux", "rocky": "centos", "almalinux": "centos", "rhel": "centos", "sles": "opensuse", "opensuse-leap": "opensuse", "opensuse-tumbleweed": "opensuse"}
-	osMarkers    = [][2]string{
+	identifyingFile = regexp.MustCompile(`^(?:etc/[a-z]+[-_](?:release|version)|usr/lib/os-release|etc/passwd|etc/group|` + BackupConfigPath + `)$`)
+	clientConfig    = regexp.MustCompile(`^etc/(?:dhcp/dhclient|dhcpcd|systemd/networkd\.conf\.d/.+)\.conf$`)
+	osReleaseID     = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
+	osAliases       = params{"arch": "archlinux", "rocky": "centos", "almalinux": "centos", "rhel": "centos", "sles": "opensuse", "opensuse-leap": "opensuse", "opensuse-tumbleweed": "opensuse"}
+	osMarkers       = [][2]string{
 		{"etc/debian_version", "debian"}, {"etc/devuan_version", "devuan"}, {"etc/fedora-release", "fedora"}, {"etc/redhat-release", "centos"},
 		{"etc/arch-release", "archlinux"}, {"etc/alpine-release", "alpine"}, {"etc/gentoo-release", "gentoo"},
 	}
@@ -170,7 +170,7 @@ func (files archiveFiles) scan(stream io.Reader) error {
 		}
 		if header.Typeflag == tar.TypeDir {
 			files[name], seen[name] = strconv.Itoa(header.Uid), true
-		} else if tellingFile.MatchString(name) || clientConfig.MatchString(name) {
+		} else if identifyingFile.MatchString(name) || clientConfig.MatchString(name) {
 			text, err := io.ReadAll(io.LimitReader(reader, maxBody))
 			if err != nil {
 				return err

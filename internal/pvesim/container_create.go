@@ -32,9 +32,9 @@ type containerBuild struct {
 	replaced *guest
 	// backup is set when the archive is one that the simulator made.
 	backup *archive
-	// spent is set once a failure must take the config with it.
-	spent bool
-	made  []*volume
+	// removeOnFailure is false while a replaced container is still whole.
+	removeOnFailure bool
+	made            []*volume
 }
 
 func (c *Cluster) createContainer(r *request) (any, error) {
@@ -93,7 +93,7 @@ func newContainerBuild(r *request) *containerBuild {
 	if b.restore && r.params.flag("force") {
 		b.replaced, _ = r.guest(kindContainer, r.vmid) // nil if there is none
 	}
-	b.spent = b.replaced == nil
+	b.removeOnFailure = b.replaced == nil
 	return b
 }
 
@@ -211,7 +211,7 @@ func (b *containerBuild) run(e *containerEdit) error {
 	if len(b.mounts) == 0 {
 		b.mounts["rootfs"] = b.defaultStorage() + ":" + strconv.Itoa(defaultRootGiB)
 	}
-	b.spent = true
+	b.removeOnFailure = true
 	root, err := b.provideMounts(e)
 	if err != nil {
 		return err
@@ -288,7 +288,7 @@ func (b *containerBuild) setUp(e *containerEdit, found archiveFiles, root *volum
 }
 
 func (b *containerBuild) abandon(e *containerEdit) {
-	if e.discard(b.made...); b.spent {
+	if e.discard(b.made...); b.removeOnFailure {
 		b.cluster.removeGuest(e.target)
 	} else if err := b.cluster.setLock(e.target, ""); err != nil {
 		e.logf("%v", err)
@@ -304,7 +304,7 @@ func (b *containerBuild) launch(e *containerEdit) {
 		e.forkFor("vzstart", b.vmid, func(w *worker) error { return w.bootContainer(b.vmid, false) })
 	}
 	if b.params.flag("ha-managed") {
-		b.cluster.haAdopt(e.target, start)
+		b.cluster.addHAResource(e.target, start)
 	}
 }
 

@@ -12,10 +12,10 @@ import (
 
 func (m mount) folder() string { return path.Clean("/" + m.parts["mp"])[1:] + "/" }
 
-// spread follows a creation, during which the mount points are mounted: what lies below them
+// distributeFiles follows a creation, during which the mount points are mounted: what lies below them
 // lands on their volumes. Their tops stay root's, since tar changes no folder that exists.
 // The unpacking of an OCI image does.
-func (e *containerEdit) spread(found archiveFiles, root *volume, setsOwners bool) {
+func (e *containerEdit) distributeFiles(found archiveFiles, root *volume, setsOwners bool) {
 	files := maps.Clone(found)
 	for _, m := range mountsOf(e.config) {
 		v, err := e.cluster.existingVolume(e.node, m.volid())

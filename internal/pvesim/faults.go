@@ -155,7 +155,8 @@ func (c *Cluster) SetReplicationTime(d time.Duration) {
 	c.faults.replicationTime = d
 }
 
-func (c *Cluster) fateOf(t *task) Fate {
+// takeFate removes the fate that is queued for a new task. Without one, the task only takes its time.
+func (c *Cluster) takeFate(t *task) Fate {
 	types := []string{t.kind, ""}
 	for _, kind := range types {
 		if queue := c.faults.next[kind]; len(queue) > 0 {
@@ -253,6 +254,6 @@ func (c *Cluster) Crash(vmid int) {
 	defer c.unlock()
 	if g := c.mustGuest(vmid); g.isRunning() {
 		c.powerOff(g)
-		c.guestDied(g)
+		c.wakeHA()
 	}
 }

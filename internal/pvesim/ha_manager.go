@@ -111,7 +111,7 @@ func (c *Cluster) haMigrate(r *request, target *node) string {
 	return r.askHA("migrate", "migrate "+sid+" "+target.name, func(ha *haManager) { ha.service(sid).moveTo = target })
 }
 
-func (r *request) askHA(verb, command string, file func(*haManager)) string {
+func (r *request) askHA(verb, command string, submit func(*haManager)) string {
 	g := r.cluster.guests[r.vmid]
 	return r.forkFor("ha"+verb, g.id, func(w *worker) error {
 		w.logf("Requesting HA %s for %s %d", verb, g.kind.label(), g.id)
@@ -121,7 +121,7 @@ func (r *request) askHA(verb, command string, file func(*haManager)) string {
 			}
 			err := ha.checkNotFailed(g.serviceID(), "")
 			if err == nil {
-				file(ha)
+				submit(ha)
 			}
 			return err
 		})
@@ -133,8 +133,8 @@ func (r *request) askHA(verb, command string, file func(*haManager)) string {
 	})
 }
 
-// haAdopt puts a guest that was created with ha-managed under HA.
-func (c *Cluster) haAdopt(g *guest, started bool) {
+// addHAResource puts a guest that was created with ha-managed under HA.
+func (c *Cluster) addHAResource(g *guest, started bool) {
 	resource := params{"type": g.serviceID()[:2], "state": "stopped"}
 	if started {
 		resource["state"] = "started"
@@ -142,9 +142,6 @@ func (c *Cluster) haAdopt(g *guest, started bool) {
 	c.membership.ha.resources[g.serviceID()] = resource
 	c.wakeHA()
 }
-
-// guestDied is told when a guest stops by itself.
-func (c *Cluster) guestDied(*guest) { c.wakeHA() }
 
 func (c *Cluster) wakeHA() {
 	ha := &c.membership.ha

@@ -64,7 +64,7 @@ func (w *worker) bootMachine(g *guest) error {
 		defer c.unlock()
 		if g.process == p {
 			c.powerOff(g)
-			c.guestDied(g)
+			c.wakeHA()
 		}
 	})
 	return nil

@@ -13,8 +13,8 @@ import (
 // agentCommandWait is how long an agent that has answered a ping may take over a command.
 const agentCommandWait = 5 * time.Second
 
-// askRealAgent passes a command to the agent of a booted VM.
-func askRealAgent(r *request, m *qemu.Machine, command string) (any, error) {
+// askBootedAgent passes a command to the agent of a booted VM.
+func askBootedAgent(r *request, m *qemu.Machine, command string) (any, error) {
 	var args object
 	switch command {
 	case "exec":

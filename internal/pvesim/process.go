@@ -78,7 +78,7 @@ func (c *Cluster) powerOn(g *guest, boot *volume) {
 		c.after(crashDelay, func() {
 			if g.process == p {
 				c.powerOff(g)
-				c.guestDied(g)
+				c.wakeHA()
 				c.runPostStop(g)
 			}
 		})

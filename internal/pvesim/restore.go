@@ -156,7 +156,7 @@ func (job restoration) restoreSlot(w *worker, f *guestFile, use volumeUse) error
 	if err != nil {
 		return err
 	}
-	format := s.pickFormat(saved.name)
+	format := s.pickFormat(saved.format)
 	if job.kind == kindContainer && s.replicates() {
 		format = "subvol"
 	}

@@ -43,7 +43,7 @@ func (w *worker) fork(kind, id string, run func(*worker) error) string {
 		signal: make(chan struct{}, 1), yielded: make(chan struct{}), done: make(chan struct{}),
 	}
 	t.upid = fmt.Sprintf("UPID:%s:%08X:%08X:%08X:%s:%s:%s:", t.node.name, t.pid, t.pstart, t.started.Unix(), kind, id, t.who)
-	t.fate = c.fateOf(t)
+	t.fate = c.takeFate(t)
 	c.remember(t)
 	w.forked = append(w.forked, t)
 	c.spawn(func() {

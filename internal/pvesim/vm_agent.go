@@ -45,7 +45,7 @@ func withAgent(command string, answer func(*request, *guest) (any, error)) handl
 		case !g.isRunning():
 			return nil, fail("VM %d is not running", g.id)
 		case g.machine() != nil:
-			return askRealAgent(r, g.machine(), command)
+			return askBootedAgent(r, g.machine(), command)
 		case g.process.noAgent || g.process.paused:
 			return nil, cmp.Or(r.sleep(agentWait), fail("QEMU guest agent is not running"))
 		}

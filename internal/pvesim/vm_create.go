@@ -47,7 +47,7 @@ func (c *Cluster) createVM(r *request) (any, error) {
 			c.joinPool(g.id, pool)
 		}
 		if r.params.flag("ha-managed") {
-			c.haAdopt(g, r.params.flag("start"))
+			c.addHAResource(g, r.params.flag("start"))
 		} else if r.params.flag("start") {
 			w.autostartVM(g.id)
 		}

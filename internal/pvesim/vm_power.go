@@ -51,7 +51,7 @@ func (w *worker) startVM(vmid int, skipLock bool) error {
 		if err := w.work(); err != nil {
 			return err
 		}
-		if err := w.settleVM(g); err != nil {
+		if err := w.applyVMPending(g); err != nil {
 			return err
 		}
 		if err := w.prepareStart(g); err != nil {
@@ -69,8 +69,8 @@ func (w *worker) startVM(vmid int, skipLock bool) error {
 	return err
 }
 
-// settleVM applies what is pending on a VM that is not running. What fails stays pending.
-func (w *worker) settleVM(g *guest) error {
+// applyVMPending applies what is pending on a VM that is not running. What fails stays pending.
+func (w *worker) applyVMPending(g *guest) error {
 	if len(g.pending)+len(g.deletes) == 0 {
 		return nil
 	}
@@ -198,7 +198,7 @@ func (w *worker) stopVM(vmid int, how stopRequest) error {
 			}
 		}
 		w.cluster.powerOff(g)
-		if err := w.settleVM(g); err != nil {
+		if err := w.applyVMPending(g); err != nil {
 			w.logf("%v", err)
 		}
 		return nil
