@@ -65,7 +65,7 @@ func (c *Cluster) MoveToPool(name string, vmids ...int) error {
 }
 
 func joinVMIDs(vmids []int) string {
-	return strings.Join(strings.Fields(strings.Trim(fmt.Sprint(vmids), "[]")), ",")
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(vmids), "[]"), " ", ",")
 }
 
 // Grant gives a user or a token, such as PowerlessToken, privileges on a path and

@@ -2,6 +2,7 @@ package pvesim
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,25 +103,12 @@ func (c *Cluster) containerStatus(r *request) (any, error) {
 }
 
 func (c *Cluster) containerRow(g *guest) object {
-	size := g.driver().sizing(g)
-	row := object{
-		"vmid": g.id, "type": "lxc", "name": size.name, "status": g.status(), "uptime": g.uptime(),
-		"cpus": size.cpus, "maxmem": size.memory, "maxdisk": size.maxDisk, "maxswap": int64(g.config.integer("swap")) * mib,
-		"cpu": 0, "mem": 0, "swap": 0, "disk": 0, "diskread": 0, "diskwrite": 0, "netin": 0, "netout": 0,
-	}
-	for _, key := range []string{"tags", "lock"} {
-		if g.config.has(key) {
-			row[key] = g.config[key]
-		}
-	}
+	row := c.guestRow(g)
+	maps.Copy(row, object{"type": "lxc", "maxswap": int64(g.config.integer("swap")) * mib, "swap": 0, "diskread": 0, "diskwrite": 0})
 	if !g.config.has("cores") && g.config.flag("cpulimit") {
 		row["cpus"] = g.config["cpulimit"] // as text
 	}
-	if g.config.flag("template") {
-		row["template"] = 1
-	}
 	if g.isRunning() {
-		row["pid"] = g.process.pid
 		for _, resource := range []string{"cpu", "io", "memory"} {
 			row["pressure"+resource+"some"], row["pressure"+resource+"full"] = "0.00", "0.00"
 		}
@@ -139,38 +127,26 @@ func (c *Cluster) destroyContainer(r *request) (any, error) {
 		}
 		return err
 	}
-	g, err := r.guest(kindContainer, r.vmid)
-	if err != nil {
-		return nil, err
-	}
-	if err := check(g); err != nil {
-		return nil, err
-	}
-	return r.forkFor("vzdestroy", r.vmid, func(w *worker) error {
-		return w.withGuest(kindContainer, r.vmid, func(g *guest) error {
-			if err := check(g); err != nil {
-				return err
-			}
-			if err := w.work(); err != nil {
-				return err
-			}
-			// The volumes to free are those from before the stop applies what is pending.
-			before := g.edit()
-			if g.isRunning() {
-				w.logf("forced to stop CT %d before destroying!", g.id)
-				w.haltContainer(g)
-			}
-			if err := w.freeContainerVolumes(g, before); err != nil {
-				return err
-			}
-			if r.params.flag("destroy-unreferenced-disks") {
-				w.freeUnreferencedMounts(g)
-			}
-			c.forgetGuest(g, r.params.flag("purge"))
-			c.removeGuest(g)
-			return nil
-		})
-	}), nil
+	return r.checkThenFork(kindContainer, "vzdestroy", check, func(w *worker, g *guest) error {
+		if err := w.work(); err != nil {
+			return err
+		}
+		// The volumes to free are those from before the stop applies what is pending.
+		before := g.edit()
+		if g.isRunning() {
+			w.logf("forced to stop CT %d before destroying!", g.id)
+			w.haltContainer(g)
+		}
+		if err := w.freeContainerVolumes(g, before); err != nil {
+			return err
+		}
+		if r.params.flag("destroy-unreferenced-disks") {
+			w.freeUnreferencedMounts(g)
+		}
+		c.forgetGuest(g, r.params.flag("purge"))
+		c.removeGuest(g)
+		return nil
+	})
 }
 
 // freeContainerVolumes stops at the first failure.

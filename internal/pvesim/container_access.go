@@ -29,7 +29,7 @@ func (p containerPermit) check(set params, removed []string) error {
 }
 
 func (p containerPermit) require(privilege string) error {
-	if p.pool != "" && p.cluster.allowedAny(p.who, "/pool/"+p.pool, privilege) {
+	if p.pool != "" && p.cluster.allowedAny(p.who, poolPath(p.pool), privilege) {
 		return nil
 	}
 	return p.cluster.require(p.who, guestPath(p.vmid), privilege)

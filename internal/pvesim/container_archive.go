@@ -2,7 +2,6 @@ package pvesim
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"compress/bzip2"
 	"compress/gzip"
@@ -95,7 +94,7 @@ func (b *boundedFile) Write(data []byte) (int, error) {
 	if b.offset += int64(len(data)); b.offset > b.room {
 		return 0, fail("Cannot write: No space left on device")
 	}
-	if bytes.Count(data, []byte{0}) == len(data) {
+	if isBlank(data) {
 		return len(data), nil
 	}
 	return b.file.WriteAt(data, offset)

@@ -128,7 +128,7 @@ func (b *containerBuild) checkRequest() error {
 }
 
 func (c *Cluster) mayAllocateContainer(who identity, vmid int, pool string) bool {
-	return c.allowedAny(who, guestPath(vmid), "VM.Allocate") || pool != "" && c.allowedAny(who, "/pool/"+pool, "VM.Allocate")
+	return c.allowedAny(who, guestPath(vmid), "VM.Allocate") || pool != "" && c.allowedAny(who, poolPath(pool), "VM.Allocate")
 }
 
 func (b *containerBuild) checkAccess() error {

@@ -117,7 +117,7 @@ func (a ociArchive) extractLayer(layer ociPart, found archiveFiles, output io.Wr
 	}
 	// A layer may be empty, which a template may not.
 	head, err := io.ReadAll(io.LimitReader(stream, 1024))
-	if stream = io.MultiReader(bytes.NewReader(head), stream); err == nil && bytes.Count(head, []byte{0}) == len(head) {
+	if stream = io.MultiReader(bytes.NewReader(head), stream); err == nil && isBlank(head) {
 		_, err = io.Copy(output, stream)
 		return err
 	}

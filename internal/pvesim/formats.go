@@ -70,9 +70,7 @@ func ipConfig(version int, words ...string) func(string) error {
 
 // tidyTags lowers, sorts and joins tags, each once.
 func tidyTags(tags string) string {
-	list := splitList(strings.ToLower(tags))
-	slices.Sort(list)
-	return strings.Join(slices.Compact(list), ";")
+	return strings.Join(sortedSet(splitList(strings.ToLower(tags))), ";")
 }
 
 // checkBridge accepts a NIC without a bridge.

@@ -2,7 +2,6 @@ package pvesim
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -72,13 +71,15 @@ func (w *worker) forkFor(kind string, vmid int, run func(*worker) error) string 
 func (c *Cluster) remember(t *task) {
 	n := t.node
 	if len(n.tasks) >= 2*keptTasks {
-		old := slices.DeleteFunc(slices.Clone(n.tasks[:keptTasks]), func(t *task) bool {
-			if !t.isRunning() {
-				delete(c.tasks, t.upid)
+		var running []*task
+		for _, old := range n.tasks[:keptTasks] {
+			if old.isRunning() {
+				running = append(running, old)
+			} else {
+				delete(c.tasks, old.upid)
 			}
-			return !t.isRunning()
-		})
-		n.tasks = append(old, n.tasks[keptTasks:]...)
+		}
+		n.tasks = append(running, n.tasks[keptTasks:]...)
 	}
 	n.tasks = append(n.tasks, t)
 	c.tasks[t.upid] = t

@@ -36,7 +36,7 @@ type vmRights struct {
 }
 
 func (v vmRights) require(anyOf ...string) error {
-	if v.pool != "" && v.cluster.allowedAny(v.who, "/pool/"+v.pool, anyOf...) {
+	if v.pool != "" && v.cluster.allowedAny(v.who, poolPath(v.pool), anyOf...) {
 		return nil
 	}
 	return v.cluster.require(v.who, guestPath(v.vmid), anyOf...)

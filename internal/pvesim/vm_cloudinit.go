@@ -157,7 +157,7 @@ func (c *Cluster) dumpCloudInit(r *request) (any, error) {
 	}
 	config := maps.Clone(g.config)
 	if config.has("cipassword") && !c.allowed(r.who, guestPath(g.id), "VM.Config.Cloudinit") {
-		config["cipassword"] = "**********"
+		config["cipassword"] = hiddenPassword
 	}
 	return userData(g.id, config), nil
 }

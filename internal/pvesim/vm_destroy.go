@@ -1,9 +1,6 @@
 package pvesim
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
 func init() {
 	handle("DELETE "+vmPath, schema{"purge": boolean(), "destroy-unreferenced-disks": boolean(), "skiplock": boolean()},
@@ -22,35 +19,29 @@ func (c *Cluster) destroyVM(r *request) (any, error) {
 		}
 		return err
 	}
-	g, err := r.guest(kindVM, r.vmid)
-	if err = cmp.Or(r.onlyRoot("skiplock"), err); err != nil {
+	if err := r.onlyRoot("skiplock"); err != nil {
 		return nil, err
 	}
-	if err := check(g); err != nil {
-		return nil, err
-	}
-	return r.forkFor("qmdestroy", r.vmid, func(w *worker) error {
-		return w.withGuest(kindVM, r.vmid, func(g *guest) error {
-			if err := cmp.Or(check(g), g.checkLockUnless(r.params.flag("skiplock"))); err != nil {
-				return err
-			}
-			if err := w.work(); err != nil {
-				return err
-			}
-			if err := w.freeVMVolumes(g, r.params.flag("destroy-unreferenced-disks")); err != nil {
-				return err
-			}
-			if err := c.setLock(g, "destroyed"); err != nil {
-				return err
-			}
-			if purge {
-				w.logf("purging VM %d from related configurations..", g.id)
-			}
-			c.forgetGuest(g, purge)
-			c.removeGuest(g)
-			return nil
-		})
-	}), nil
+	return r.checkThenFork(kindVM, "qmdestroy", check, func(w *worker, g *guest) error {
+		if err := g.checkLockUnless(r.params.flag("skiplock")); err != nil {
+			return err
+		}
+		if err := w.work(); err != nil {
+			return err
+		}
+		if err := w.freeVMVolumes(g, r.params.flag("destroy-unreferenced-disks")); err != nil {
+			return err
+		}
+		if err := c.setLock(g, "destroyed"); err != nil {
+			return err
+		}
+		if purge {
+			w.logf("purging VM %d from related configurations..", g.id)
+		}
+		c.forgetGuest(g, purge)
+		c.removeGuest(g)
+		return nil
+	})
 }
 
 // freeVMVolumes frees what the VM owns and lists, whoever else uses it.

@@ -1,6 +1,7 @@
 package pvesim
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -157,12 +158,7 @@ func (c *Cluster) printNIC(nic params) string {
 // keysOf returns the keys of one family, such as net, by number.
 func keysOf(section params, name string) []string {
 	keys := slices.DeleteFunc(slices.Collect(maps.Keys(section)), func(key string) bool { return family(key) != name || key == name })
-	slices.SortFunc(keys, func(a, b string) int {
-		if len(a) != len(b) {
-			return len(a) - len(b)
-		}
-		return strings.Compare(a, b)
-	})
+	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
 	return keys
 }
 
