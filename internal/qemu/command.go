@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -25,8 +24,8 @@ func (s Spec) commandLine(accelerator Accelerator) []string {
 		s.VCPUs = 1 // With several emulated CPUs, QEMU 7.2 can crash, or make a booting kernel panic.
 	}
 	smbios := arguments{"type": 1}
-	for _, name := range slices.Sorted(maps.Keys(s.SMBIOS)) {
-		smbios[name] = s.SMBIOS[name]
+	for name, value := range s.SMBIOS {
+		smbios[name] = value
 	}
 	args := []string{
 		"-S", "-nodefaults", "-no-user-config", "-display", "none", "-name", arguments{"guest": s.Name}.String(),

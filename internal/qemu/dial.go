@@ -23,16 +23,16 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // Dial connects to a TCP port of the guest, at one of its Addresses, through a port on loopback.
 // QEMU accepts there whether or not the guest listens, so Dial waits until the guest has accepted too.
 func (m *Machine) Dial(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
-	f, err := m.forward(to)
+	f, err := m.addForward(to)
 	if err != nil {
 		return nil, err
 	}
-	defer m.endForward(f)
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp4", netip.AddrPort{}, f.entrance)
+	defer m.removeForward(f)
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp4", netip.AddrPort{}, f.host)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.awaitHandshake(ctx, conn, f.entrance); err != nil {
+	if err := m.awaitHandshake(ctx, conn, f.host); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
@@ -41,24 +41,24 @@ func (m *Machine) Dial(ctx context.Context, to netip.AddrPort) (*net.TCPConn, er
 
 // forward is a port on which QEMU listens for one connection. QEMU's table tells connections apart only by that port.
 type forward struct {
-	nic      string
-	entrance netip.AddrPort
+	nic  string
+	host netip.AddrPort
 }
 
-func (m *Machine) forward(to netip.AddrPort) (forward, error) {
+func (m *Machine) addForward(to netip.AddrPort) (forward, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for id, l := range m.links {
 		if l.Address.Addr() != to.Addr() {
 			continue
 		}
-		complaint, err := m.human(fmt.Sprintf("hostfwd_add %s tcp:%s:0-%s", id, loopback, to))
+		complaint, err := m.hmp(fmt.Sprintf("hostfwd_add %s tcp:%s:0-%s", id, loopback, to))
 		if err != nil {
 			return forward{}, err
 		}
 		sockets, err := m.sockets()
 		for _, s := range sockets {
-			if f := (forward{id, s.entrance}); s.state == listening && s.guest == to && !m.forwards[f] {
+			if f := (forward{id, s.host}); s.state == listening && s.guest == to && !m.forwards[f] {
 				m.forwards[f] = true
 				return f, nil
 			}
@@ -68,15 +68,15 @@ func (m *Machine) forward(to netip.AddrPort) (forward, error) {
 	return forward{}, fmt.Errorf("no NIC has the address %s", to.Addr())
 }
 
-// endForward leaves the connection open.
-func (m *Machine) endForward(f forward) {
+// removeForward leaves the connection open.
+func (m *Machine) removeForward(f forward) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	_, _ = m.human(fmt.Sprintf("hostfwd_remove %s tcp:%s", f.nic, f.entrance)) // A QEMU that has ended listens no more.
+	_, _ = m.hmp(fmt.Sprintf("hostfwd_remove %s tcp:%s", f.nic, f.host)) // A QEMU that has ended listens no more.
 	delete(m.forwards, f)
 }
 
-func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, entrance netip.AddrPort) error {
+func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, host netip.AddrPort) error {
 	for {
 		answered := isReadable(conn)
 		sockets, err := m.sockets()
@@ -84,7 +84,7 @@ func (m *Machine) awaitHandshake(ctx context.Context, conn *net.TCPConn, entranc
 			return err
 		}
 		for _, s := range sockets {
-			if s.entrance == entrance && (s.state == "ESTABLISHED" || s.state == "CLOSE_WAIT") {
+			if s.host == host && (s.state == "ESTABLISHED" || s.state == "CLOSE_WAIT") {
 				return nil
 			}
 		}
@@ -109,15 +109,15 @@ func isReadable(conn *net.TCPConn) (readable bool) {
 
 // socket is a row of QEMU's table of TCP connections.
 type socket struct {
-	state           string
-	entrance, guest netip.AddrPort
+	state       string
+	host, guest netip.AddrPort
 }
 
 const listening = "HOST_FORWARD"
 
 // sockets reads rows such as "TCP[HOST_FORWARD] 12 127.0.0.1 40001 192.0.2.20 22 0 0".
 func (m *Machine) sockets() ([]socket, error) {
-	table, err := m.human("info usernet")
+	table, err := m.hmp("info usernet")
 	var sockets []socket
 	for line := range strings.Lines(table) {
 		if f := strings.Fields(line); len(f) >= 6 && strings.HasPrefix(f[0], "TCP[") {
@@ -133,7 +133,7 @@ func addrPort(address, port string) netip.AddrPort {
 	return netip.AddrPortFrom(addr, uint16(number))
 }
 
-// human runs a command that only QEMU's monitor for people has.
-func (m *Machine) human(line string) (string, error) {
+// hmp runs a command that QMP lacks through QEMU's human monitor.
+func (m *Machine) hmp(line string) (string, error) {
 	return query[string](m, monitorWait, "human-monitor-command", arguments{"command-line": line})
 }

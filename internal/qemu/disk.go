@@ -45,7 +45,8 @@ const (
 	topNode
 )
 
-// newNodes never flush, since a sandbox does not outlast its host. As on Proxmox, the file is not locked.
+// newNodes returns the two block nodes of a disk. They never flush, since
+// a sandbox does not outlast its host. As on Proxmox, the file is not locked.
 func (m *Machine) newNodes(d Disk) []part {
 	m.nodes++
 	node := func(name string, properties arguments) part {

@@ -32,8 +32,8 @@ type Machine struct {
 	forwards map[forward]bool
 	// nodes counts block nodes, since an ejected medium keeps its name.
 	nodes int
-	// holds counts those who keep the guest paused.
-	holds int
+	// pauses counts the calls of Pause that have had no Resume.
+	pauses int
 }
 
 // Start runs a VM until it powers off, Kill is called, or this process dies.
@@ -45,14 +45,14 @@ func (h *Host) Start(spec Spec) (*Machine, error) {
 	if err := os.MkdirAll(spec.Dir, 0o755); err != nil {
 		return nil, err
 	}
-	args, err := m.commandLine(h)
+	args, err := m.assemble(h)
 	if err != nil {
 		return nil, err
 	}
 	if err := m.launch(args); err != nil {
 		return nil, err
 	}
-	if err := m.begin(); err != nil {
+	if err := m.startGuest(); err != nil {
 		m.Kill()
 		complaint, _ := os.ReadFile(m.logFile()) // Without it, err says enough.
 		return nil, fmt.Errorf("QEMU did not start: %s", strings.TrimSpace(string(complaint)+"("+err.Error()+")"))
@@ -60,7 +60,8 @@ func (h *Host) Start(spec Spec) (*Machine, error) {
 	return m, nil
 }
 
-func (m *Machine) commandLine(h *Host) ([]string, error) {
+// assemble records the firmware, disks and NICs as plugged in, and returns the command line that has them.
+func (m *Machine) assemble(h *Host) ([]string, error) {
 	accelerator := h.Accelerator
 	if m.spec.Emulate {
 		accelerator = TCG
@@ -126,7 +127,8 @@ func (m *Machine) launch(args []string) error {
 	return <-started
 }
 
-func (m *Machine) begin() error {
+// startGuest opens the monitor, sets the links, and lets the paused guest run.
+func (m *Machine) startGuest() error {
 	if err := m.do("qmp_capabilities", nil); err != nil {
 		return err
 	}
@@ -178,7 +180,7 @@ func (m *Machine) Reset() error { return m.do("system_reset", nil) }
 func (m *Machine) Pause() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.holds++
+	m.pauses++
 	return m.do("stop", nil)
 }
 
@@ -186,7 +188,7 @@ func (m *Machine) Pause() error {
 func (m *Machine) Resume() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.holds = max(m.holds-1, 0); m.holds > 0 {
+	if m.pauses = max(m.pauses-1, 0); m.pauses > 0 {
 		return nil
 	}
 	return m.do("cont", nil)
