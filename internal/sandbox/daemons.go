@@ -150,14 +150,14 @@ func (s *Sandbox) awaitDaemons(ctx context.Context) error {
 		case heartbeat := <-heartbeats:
 			silent = slices.DeleteFunc(silent, func(node string) bool { return heartbeat.Subject == bus.HeartbeatSubject(node) })
 		case <-retry.C:
-			if len(silent) == 0 && answers(ctx, conn) {
+			if len(silent) == 0 && orchestratorAnswers(ctx, conn) {
 				return nil
 			}
 		}
 	}
 }
 
-func answers(ctx context.Context, conn *nats.Conn) bool {
+func orchestratorAnswers(ctx context.Context, conn *nats.Conn) bool {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	_, err := bus.Call[api.GetReply](ctx, conn, api.VerbGet, api.GetRequest{})

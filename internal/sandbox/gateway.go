@@ -27,8 +27,8 @@ const guestWait = 15 * time.Second
 type gateway struct {
 	address string
 	cluster *pvesim.Cluster
-	// open ends with the sandbox.
-	open context.Context
+	// lifetime ends with the sandbox.
+	lifetime context.Context
 
 	mu    sync.Mutex
 	ports map[guestPort]string
@@ -53,9 +53,9 @@ func (s *Sandbox) openGateway(context.Context) error {
 	if err != nil {
 		return err
 	}
-	open, cancel := context.WithCancel(context.Background())
+	lifetime, cancel := context.WithCancel(context.Background())
 	s.onClose(cancel)
-	s.gateway = &gateway{address: listener.Addr().String(), cluster: s.Cluster, open: open, ports: map[guestPort]string{}}
+	s.gateway = &gateway{address: listener.Addr().String(), cluster: s.Cluster, lifetime: lifetime, ports: map[guestPort]string{}}
 	server := &http.Server{Handler: s.gateway, ReadHeaderTimeout: time.Minute}
 	go server.Serve(listener) //nolint:errcheck // It ends when it is closed.
 	s.closeLater(server)
@@ -152,12 +152,12 @@ func (g *gateway) forward(to guestPort) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	context.AfterFunc(g.open, func() { _ = listener.Close() })
+	context.AfterFunc(g.lifetime, func() { _ = listener.Close() })
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
 			go func() {
 				defer client.Close()
-				if guest, err := g.dial(g.open, to); err == nil {
+				if guest, err := g.dial(g.lifetime, to); err == nil {
 					defer guest.Close()
 					relay(client.(*net.TCPConn), guest)
 				}

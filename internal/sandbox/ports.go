@@ -18,20 +18,20 @@ func (s *Sandbox) reservePort() (string, error) {
 
 // ReservePort finds a loopback address that stays free while its daemon
 // restarts: below the ports that the kernel hands out, and claimed against
-// other sandboxes by holding its UDP twin.
+// other sandboxes by holding the UDP port of the same number.
 func ReservePort() (address string, claim io.Closer, err error) {
 	const first, count, tries = 20_000, 12_000, 100
 	for range tries {
 		address = "127.0.0.1:" + strconv.Itoa(first+rand.IntN(count))
-		var twin net.PacketConn
-		if twin, err = net.ListenPacket("udp", address); err != nil {
+		var udp net.PacketConn
+		if udp, err = net.ListenPacket("udp", address); err != nil {
 			continue
 		}
 		var listener net.Listener
 		if listener, err = net.Listen("tcp", address); err == nil {
-			return address, twin, listener.Close()
+			return address, udp, listener.Close()
 		}
-		_ = twin.Close()
+		_ = udp.Close()
 	}
 	return "", nil, fmt.Errorf("find a free port: %w", err)
 }

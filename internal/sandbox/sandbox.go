@@ -130,10 +130,13 @@ func (s *Sandbox) check(context.Context) error {
 	if _, err := os.Stat(s.Path("run")); err == nil {
 		return fmt.Errorf("%s holds another sandbox, running or stopped; remove it, or name a new folder", s.Dir)
 	}
-	return os.MkdirAll(s.Dir, 0o755)
+	return nil
 }
 
 func (s *Sandbox) simulate(context.Context) error {
+	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
+		return err
+	}
 	log, err := os.OpenFile(s.Path("api.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
