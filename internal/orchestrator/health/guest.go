@@ -26,52 +26,8 @@ type guest struct {
 	address pve.Address
 }
 
-// watch is what the guest's status has shown during one check.
-type watch struct {
-	guest
-	stayUp time.Duration
-	// since is from when it has been seen to run without a break.
-	since  time.Time
-	uptime time.Duration
-	// counters has the last drives that Proxmox showed.
-	counters pve.Counters
-}
-
-// runs reads the status, which the probes after it go by.
-func (w *watch) runs(ctx context.Context) error {
-	status, err := w.client.Status(ctx, w.address)
-	switch {
-	case err != nil:
-		return err
-	case !status.Running:
-		return errStopped
-	case status.QMPStatus != "" && status.QMPStatus != "running":
-		w.since = time.Now()
-		return &miss{"the guest to run", "QEMU's state is " + status.QMPStatus}
-	case status.Uptime < w.uptime: // HA started it again between two looks
-		w.since, w.counters = time.Now(), pve.Counters{}
-	}
-	if status.Counters.Drives == nil {
-		status.Counters.Drives = w.counters.Drives
-	}
-	w.uptime, w.counters = status.Uptime, status.Counters
-	return nil
-}
-
-func (w *watch) staysUp(context.Context) error {
-	if ran := time.Since(w.since); ran < w.stayUp {
-		return &miss{fmt.Sprintf("the guest to stay up for %s", w.stayUp), fmt.Sprintf("it has run for only %s", ran.Round(time.Second))}
-	}
-	return nil
-}
-
-// givesNoCounters tells a QEMU whose counters Proxmox never shows from one that was slow once.
-func (w *watch) givesNoCounters() bool {
-	return w.counters.Drives == nil && time.Since(w.since) >= w.stayUp
-}
-
 func (g guest) agentAnswers(ctx context.Context) error {
-	return blameAgent("the guest agent", g.client.Ping(ctx, g.address))
+	return missIfAgentFailed("the guest agent", g.client.Ping(ctx, g.address))
 }
 
 // succeeds runs a program until it exits with 0, and never two of it at once.
@@ -85,7 +41,7 @@ func (g guest) succeeds(command []string) probe {
 		var pauses []time.Duration
 		if !started {
 			if pid, err = g.client.Exec(ctx, g.address, command); err != nil {
-				return blameAgent(awaited, err)
+				return missIfAgentFailed(awaited, err)
 			}
 			started, pauses = true, execPauses
 		}
@@ -95,7 +51,7 @@ func (g guest) succeeds(command []string) probe {
 			started = err == nil && !status.Exited
 			switch {
 			case err != nil:
-				return blameAgent(awaited, err)
+				return missIfAgentFailed(awaited, err)
 			case status.Exited && status.ExitCode == 0:
 				return nil
 			case status.Exited:
@@ -120,8 +76,8 @@ func describeExit(status pve.ExecStatus) string {
 	return fmt.Sprintf("%s, %.*q", text, maxQuoted, output[strings.LastIndexByte(output, '\n')+1:])
 }
 
-// blameAgent turns what the guest agent did or failed to do into a miss.
-func blameAgent(awaited string, err error) error {
+// missIfAgentFailed turns what the guest agent did or failed to do into a miss.
+func missIfAgentFailed(awaited string, err error) error {
 	if e, ok := errors.AsType[*pve.Error](err); ok && (e.Kind == pve.AgentDown || e.Kind == pve.AgentRefused) {
 		return &miss{awaited, e.Message}
 	}

@@ -17,9 +17,9 @@ import (
 const (
 	defaultTimeout = 5 * time.Minute
 	defaultProbe   = 500 * time.Millisecond
-	// maxBlindLooks in a row end the wait, so that an outage of Proxmox shows as
-	// one, while a single lost reply does not start the wait over.
-	maxBlindLooks = 3
+	// maxUnanswered looks in a row end the wait, so that an outage of Proxmox shows
+	// as one, while a single lost reply does not start the wait over.
+	maxUnanswered = 3
 )
 
 // ErrUnhealthy marks a verdict on the guest itself.
@@ -65,7 +65,7 @@ func await(ctx context.Context, client *pve.Client, check Check, network network
 	check.Timeout = cmp.Or(check.Timeout, defaultTimeout)
 	deadline := time.Now().Add(check.Timeout)
 	probes := check.probes(client, network, deadline)
-	for blind := 0; ; {
+	for unanswered := 0; ; {
 		last := !time.Now().Before(deadline)
 		err := look(ctx, probes)
 		_, missed := errors.AsType[*miss](err)
@@ -79,9 +79,9 @@ func await(ctx context.Context, client *pve.Client, check Check, network network
 		case missed && last:
 			return fmt.Errorf("%w: waited %s for %w", ErrUnhealthy, check.Timeout, err)
 		case missed:
-			blind = 0
+			unanswered = 0
 		default:
-			if blind++; blind == maxBlindLooks || !mayPass(err) {
+			if unanswered++; unanswered == maxUnanswered || !isTransient(err) {
 				return err
 			}
 		}
@@ -120,7 +120,7 @@ func (c Check) probes(client *pve.Client, network network, deadline time.Time) [
 	}
 
 	w := &watch{guest: g, stayUp: min(c.StayUp, c.Timeout), since: time.Now()}
-	probes := append([]probe{w.runs}, named...)
+	probes := append([]probe{w.readStatus}, named...)
 	if len(named) == 0 && c.Life != nil {
 		probes = append(probes, w.showsLife(*c.Life))
 	}
@@ -133,6 +133,7 @@ func (c Check) probes(client *pve.Client, network network, deadline time.Time) [
 	return probes
 }
 
+// look tries the probes in order, up to the first that does not pass.
 func look(ctx context.Context, probes []probe) error {
 	for _, try := range probes {
 		if err := try(ctx); err != nil {
@@ -142,8 +143,8 @@ func look(ctx context.Context, probes []probe) error {
 	return nil
 }
 
-// mayPass reports whether trouble with Proxmox can go away by itself.
-func mayPass(err error) bool {
+// isTransient reports whether trouble with Proxmox can go away by itself.
+func isTransient(err error) bool {
 	kind := pve.KindOf(err)
 	return kind == pve.Unreachable || kind == pve.Busy || kind == pve.NoQuorum || kind == pve.Other
 }

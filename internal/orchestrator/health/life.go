@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/pve"
@@ -107,18 +106,3 @@ func (w *watch) hasMounted(mounts []step.Mount, agent bool) probe {
 }
 
 const needsCloudInit = "see its console, and that its image runs cloud-init"
-
-// settles passes when d has gone by since it was first reached, or at the
-// deadline. A guest that fails to mount a volume powers off after its first writes.
-func settles(d time.Duration, deadline time.Time) probe {
-	var since time.Time
-	return func(context.Context) error {
-		if since.IsZero() {
-			since = time.Now()
-		}
-		if time.Since(since) < d && time.Now().Before(deadline) {
-			return &miss{fmt.Sprintf("the guest to stay up for %s", d), "its system has only just started"}
-		}
-		return nil
-	}
-}

@@ -108,7 +108,7 @@ func (r remote) atAnyAddress(awaited string, at spec.Endpoint, try func(ctx cont
 	return func(ctx context.Context) error {
 		hosts, err := r.hosts(ctx, at)
 		if err != nil {
-			return blameAgent("an address, to check "+awaited, err)
+			return missIfAgentFailed("an address, to check "+awaited, err)
 		}
 		if len(hosts) == 0 {
 			return &miss{awaited, strings.Join(strings.Fields("the guest reports no usable "+at.Family+" address"), " ")}
