@@ -30,7 +30,7 @@ func (g guest) agentAnswers(ctx context.Context) error {
 	return missIfAgentFailed("the guest agent", g.client.Ping(ctx, g.address))
 }
 
-// succeeds runs a program until it exits with 0, and never two of it at once.
+// succeeds runs a program until it exits with 0. The next run waits for the last one's end, or for a poll that fails.
 func (g guest) succeeds(command []string) probe {
 	// The arguments may hold a password.
 	awaited := fmt.Sprintf("%q to succeed in the guest", command[0])
