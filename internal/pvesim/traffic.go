@@ -54,7 +54,8 @@ func Failure(status int, message string) Response {
 }
 
 // An Interceptor stands between the clients and the cluster. The request acts
-// when it calls next. It may block, and may call the cluster's methods.
+// when it calls next. It may block, and may call the cluster's methods. Requests
+// that arrive together run it at once.
 type Interceptor func(request Request, next func() Response) Response
 
 type traffic struct {

@@ -98,11 +98,12 @@ func FuzzParseStored(f *testing.F) {
 }
 
 func TestWhatIsStoredWithMoreValuesThanItsLimitIsRead(t *testing.T) {
-	text := "kind: VM\nname: a\nnode: any\nreplicas: 1200\neach:\n"
+	var text strings.Builder
+	text.WriteString("kind: VM\nname: a\nnode: any\nreplicas: 1200\neach:\n")
 	for i := 1; i <= 1200; i++ {
-		text += fmt.Sprintf("  %d: {config: {net0: 'virtio=02:00:00:00:%02x:%02x,bridge=vmbr0', ipconfig0: 'ip=10.0.%[2]d.%[3]d/16,gw=10.0.0.1'}}\n", i, 1+i/200, 1+i%200)
+		fmt.Fprintf(&text, "  %d: {config: {net0: 'virtio=02:00:00:00:%02x:%02x,bridge=vmbr0', ipconfig0: 'ip=10.0.%[2]d.%[3]d/16,gw=10.0.0.1'}}\n", i, 1+i/200, 1+i%200)
 	}
-	d := spectest.Parse(t, text)[0]
+	d := spectest.Parse(t, text.String())[0]
 	if again, err := spec.ParseStored(d.JSON()); err != nil || !again.Equal(d) {
 		t.Errorf("it is not read back: %v", err)
 	}

@@ -68,7 +68,7 @@ func TestKeptDataOutlivesAHolderThatIsStartedAtAnyMoment(t *testing.T) {
 				s.withMarkedNames("vm a", vm("a", "^onNewImage: replace", named("scsi1", "x")), "scsi1", "x")
 				started := false
 				s.Sim.Intercept(func(r pvesim.Request, next func() pvesim.Response) pvesim.Response {
-					if !started && due(r) {
+					if due(r) && !started {
 						started = true
 						s.start(s.Guest("disk a-x"))
 					}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"pve-operator/api"
@@ -101,11 +102,14 @@ func TestAfterStartRunsWhenTheStopIsCalledOff(t *testing.T) {
 		calls := f.addHooks()
 		f.start(osImage("")+vm("a", loggedHooks), "vm a")
 		calls()
+		var locking sync.Mutex // A guest's config and status are read at once.
 		locked := false
 		f.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			locking.Lock()
 			if !locked && request.Method == http.MethodGet && pvesim.Matching("qemu/100/")(request) && calls() == "drain" {
 				locked = f.Sim.SetLock(100, "backup") == nil
 			}
+			locking.Unlock()
 			return next()
 		})
 		digest := f.publish(2)
