@@ -43,7 +43,7 @@ var replace = Definition{
 		recordRewound,
 		restoreOptions.OnFail(Stuck),
 		swapBootDisk.OnFail(Stuck),
-		restoreBootOrder.OnFail(GoOn),
+		restoreBootOrder.OnFail(giveUpBootOrder),
 		Start.While(hasSoundDisk).OnFail(GoOn),
 		CheckHealth.While(hasSoundDisk).While(checksOldDisk).OnFail(GoOn),
 		AfterStart.While(hasSoundDisk).While(hasServed).OnFail(GoOn),

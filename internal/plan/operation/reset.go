@@ -2,6 +2,7 @@ package operation
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -73,6 +74,23 @@ func (c Context) setBootOrder(options map[string]string, format string) *step.Ou
 		differing[bootDiskKey] = disk
 	}
 	return step.Run(step.Writing(g, differing), format, g).In(c.round()).If(len(differing) > 0)
+}
+
+// giveUpBootOrder has the guest come up all the same, and names the order that a person has to set again.
+func giveUpBootOrder(c Context, failed *step.Outcome) *step.Outcome {
+	rest := &mark.Reset{From: maps.Clone(c.Op.Reset.From), To: maps.Clone(c.Op.Reset.To)}
+	var saved []string
+	for _, key := range []string{bootKey, bootDiskKey} {
+		if text, found := rest.From[key]; found {
+			saved = append(saved, key+": "+cmp.Or(text, "unset"))
+		}
+		delete(rest.From, key)
+		delete(rest.To, key)
+	}
+	return c.with(func(_ *mark.Mark, op *mark.Operation) {
+		op.Reset = rest
+		op.Failure = adding(op.Failure, "its boot order ("+strings.Join(saved, ", ")+") could not be set again: "+c.Cause(failed))
+	}).Record("record that %s keeps the boot order of its reset", c.Have)
 }
 
 func bootLine(order []string) string {

@@ -177,6 +177,29 @@ func TestAnOptionThatProxmoxWillNotTakeBackDoesNotKeepTheGuestDown(t *testing.T)
 	})
 }
 
+func TestABootOrderThatProxmoxWillNotTakeBackIsNamedAndDoesNotKeepTheGuestDown(t *testing.T) {
+	for order, byHand := range map[string]map[string]string{
+		"order=sata0;scsi0": {"boot": "order=sata0;scsi0", "sata0": "none,media=cdrom"},
+		"cdn":               {"boot": "cdn", "bootdisk": "scsi0"},
+	} {
+		t.Run(order, func(t *testing.T) {
+			run(t, func(s site) {
+				s.Converge(resettables[0].document)
+				s.Must(s.Sim.Edit(100, byHand))
+				s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+					if request.Params.Get("boot") == order {
+						return pvesim.Failure(http.StatusInternalServerError, "unable to write")
+					}
+					return next()
+				})
+				s.release(2, pvesim.WordNoAgent)
+				s.is("vm a", status.RolledBack, "its boot order (boot: "+order, "could not be set again", "unable to write")
+				s.runs("vm a", 1)
+			})
+		})
+	}
+}
+
 func TestARecreationResetsAnOptionWhoseChangeIsPending(t *testing.T) {
 	run(t, func(s site) {
 		s.Converge(vm("a", "vga: {type: std}"))
