@@ -111,10 +111,13 @@ var (
 		0xbe, 0x00, 0x7d, 0xb8, 0x00, 0x43, 0xcd, 0x13, 0xe2, 0xf6, // mov si, 0x7d00; mov ax, 0x4300; int 0x13; loop
 	}
 	// writeRequest, at 0x7d00, is 64 sectors from 0x1000:0 to sector 1024.
-	writeRequest     = []byte{0x10, 0, 64, 0, 0, 0, 0, 0x10, 0, 4, 0, 0, 0, 0, 0, 0}
-	awaitPowerButton = []byte{
+	writeRequest = []byte{0x10, 0, 64, 0, 0, 0, 0, 0x10, 0, 4, 0, 0, 0, 0, 0, 0}
+	// enableACPI precedes the writes, since a guest that has passed its check may be asked to shut down at once.
+	enableACPI = []byte{
 		0xb0, 0xf1, 0xe6, 0xb2, // out 0xb2, 0xf1: turn ACPI on
-		0xba, 0x02, 0x06, 0xb8, 0x00, 0x01, 0xef, // out 0x602, 0x100: have the button reported
+		0x52, 0xba, 0x02, 0x06, 0xb8, 0x00, 0x01, 0xef, 0x5a, // push dx; out 0x602, 0x100: have the button reported; pop dx
+	}
+	awaitPowerButton = []byte{
 		0xba, 0x00, 0x06, 0xfb, // mov dx, 0x600; sti
 		0xf4, 0xed, 0xf6, 0xc4, 0x01, 0x74, 0xf9, // hlt; in ax, dx; test ah, 1; jz back to hlt
 	}
@@ -132,7 +135,7 @@ var (
 
 func bootDisk(m marker, q quality) []byte {
 	disk := make([]byte, option.MiB)
-	code := slices.Concat(writeToDisk, awaitPowerButton, powerOff)
+	code := slices.Concat(enableACPI, writeToDisk, awaitPowerButton, powerOff)
 	if q&broken != 0 {
 		code = powerOff
 	}
