@@ -211,13 +211,15 @@ func (p *Diff) cost(effect option.Effect) status.Effect {
 	return status.Live
 }
 
-// hold adds a wait that stops only one change. A query has to be answered before any.
+// hold adds a wait that stops only one change. A query has to be answered before any, until
+// it has failed a few times: an operation would otherwise end without a change for one lost read.
 func (p *builder) hold(o *step.Outcome) {
-	if o = p.Admit(o); o.Runs() {
+	const patientTries = 3
+	if admitted := p.Admit(o); admitted.Runs() || (o.Runs() && p.Attempt(o).Failures < patientTries) {
 		p.block(o)
-	} else if o != nil {
-		p.Holds = append(p.Holds, o.Condition)
-		p.report(o)
+	} else if admitted != nil {
+		p.Holds = append(p.Holds, admitted.Condition)
+		p.report(admitted)
 	}
 }
 
