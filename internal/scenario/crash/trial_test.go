@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -246,6 +247,9 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 			if s.Reason == status.StepFailed && resource.Kind.IsGuest() && s.Down {
 				tr.T.Errorf("%s is left down:\n%s", ref, tr.Statuses())
 			}
+			if s.Snapshot != nil && tr.ends[ref] == status.Converged {
+				tr.deleteSnapshot(ref, s.Snapshot.Name) // The next run takes its own, and this one would stay beside it.
+			}
 			tr.Do(api.VerbRetry, rig.On(ref))
 			switch tr.Settle(); {
 			case tr.command.verb == api.VerbRollback:
@@ -256,6 +260,11 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 		}
 	}
 	return true
+}
+
+func (tr *trial) deleteSnapshot(ref, name string) {
+	g := tr.Guest(ref)
+	tr.AsRoot(http.MethodDelete, fmt.Sprintf("/nodes/%s/%s/%d/snapshot/%s", g.Node, g.Type, g.VMID, name))
 }
 
 // reasons returns how each guest and Disk stands.

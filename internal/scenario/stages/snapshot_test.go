@@ -72,6 +72,18 @@ func TestASnapshotGoesWithThePreviousDisk(t *testing.T) {
 	})
 }
 
+func TestTheSnapshotBeforeABadImageOutlastsTheNextRebuild(t *testing.T) {
+	forBoth(t, func(s site) {
+		s.start("snapshot: true", "keepPrevious: 1h")
+		s.upgrade(2, s.broken)
+		s.wantState(1, "migrated by 2", 1, 2)
+		s.upgrade(3)
+		s.wantState(3, "migrated by 3", 2, 3)
+		s.pass(time.Hour)
+		s.wantState(3, "migrated by 3", 0, 2)
+	})
+}
+
 func TestARollbackRewindsTheDataOnlyWhenAskedTo(t *testing.T) {
 	forBoth(t, func(s site) {
 		s.start("snapshot: true", " protection: true")
