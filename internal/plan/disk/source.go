@@ -128,13 +128,13 @@ func (p *Disk) takeFrom(g *cluster.Guest) *step.Outcome {
 	if missing := p.sourceMissing(g.VMID); !listed && missing != nil {
 		return missing
 	}
-	switch user := p.OtherUser(id, g); {
+	switch user, wanted := p.OtherUser(id, g), p.stillWanted(g); {
 	case user != nil:
 		return step.Wait(status.DiskUnavailable, "detach it there first", "%s is attached to %s", id, user.Describe())
 	case g.Mark.Operation != nil || slices.ContainsFunc(p.Cluster.Marked(g.Mark.Ref()), func(g *cluster.Guest) bool { return g.HasRole(mark.RoleParking) }):
 		return step.Wait(status.DiskUnavailable, "it follows by itself", "%s is busy with an operation", g.Describe())
-	case p.stillWanted(g) != nil:
-		return p.stillWanted(g)
+	case wanted != nil:
+		return wanted
 	case !listed:
 		return cmp.Or(step.WouldApplyAny(g), step.Set(g, g.FreeUnused(), id, "list %s in %s", id, g))
 	case !d.IsUnused() && !p.isBeingDeleted(g) && !volume.IsDetached(g, id):

@@ -36,7 +36,7 @@ type Input struct {
 	Leaving func(spec.Ref) bool
 	// Recall returns the stored state of another document.
 	Recall func(spec.Ref) stored.GuestState
-	// Peer returns how another guest stands.
+	// Peer returns how another guest stands, which may change between two calls.
 	Peer func(spec.Ref) Peer
 	// Drained are the nodes that our guests keep off.
 	Drained []string

@@ -94,17 +94,20 @@ func (w work) withPermit(level step.Level, next func() *step.Outcome) *step.Outc
 		return step.Wait(status.Paused, w.ResumeCommand(), "paused, although %s", w.why).Holding(step.Permit{})
 	case w.Held >= level:
 		return next().Holding(permit)
-	case w.inOrder(level) != nil:
-		wait = w.inOrder(level)
-	case w.Answers.Denied != nil:
-		wait = step.WaitFor(*w.Answers.Denied).With(step.Report{Asks: permit})
 	default:
-		wait = step.Run(step.TakePermit{Permit: permit}, "ask for its turn").With(step.Report{Asks: permit})
+		wait = cmp.Or(w.inOrder(level), w.askFor(permit))
 	}
 	if cmp.Or(w.staging, w.Staging) != nil && w.Held >= step.Prepare {
 		return wait.Holding(w.PermitAt(step.Prepare))
 	}
 	return wait
+}
+
+func (w work) askFor(permit step.Permit) *step.Outcome {
+	if denied := w.Answers.Denied; denied != nil {
+		return step.WaitFor(*denied).With(step.Report{Asks: permit})
+	}
+	return step.Run(step.TakePermit{Permit: permit}, "ask for its turn").With(step.Report{Asks: permit})
 }
 
 // inOrder keeps a rollout to its order. What someone asks for goes at once.

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"pve-operator/api/status"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/diff"
 	"pve-operator/internal/plan/input"
@@ -11,6 +12,7 @@ import (
 	"pve-operator/internal/plan/rollout"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/spec"
 )
 
 func TestWhatStandsBetweenANewImageAndItsCopy(t *testing.T) {
@@ -35,6 +37,20 @@ func TestWhatStandsBetweenANewImageAndItsCopy(t *testing.T) {
 		change(in)
 		plantest.Want(t, rollout.Rebuild(in.Diff(t)), words)
 	}
+}
+
+func TestAnEarlierGuestMayMoveOnInTheMiddleOfAPlan(t *testing.T) {
+	in, _ := plantest.Example(t)
+	in.Apply(t, plantest.Document+"---\n{kind: VM, name: a, node: pve1, onNewImage: replace, config: {scsi0: {image: os, storage: data}}}\n")
+	in.Publish(plantest.New)
+	in.Answers.Reserved = input.Reservation{Role: mark.RoleBase, VMID: 950000}
+	in.Answers.Privileges = []string{"VM.PowerMgmt", "VM.Config.Disk", "VM.Config.Options", "VM.Allocate", "VM.Audit"}
+	d, peer := in.Diff(t), input.Peer{Reason: status.Queued}
+	d.Peer = func(spec.Ref) input.Peer {
+		defer func() { peer.Digest = plantest.New.Digest }()
+		return peer
+	}
+	plantest.Want(t, rollout.Rebuild(d), "go first, such as vm a")
 }
 
 func TestAGuestThatIsUpToDateIsLeftAlone(t *testing.T) {
