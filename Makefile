@@ -61,7 +61,7 @@ bench: ## Measure speed and memory against their targets; ROWS="idle plan" runs 
 	$(if $(filter guest,$(ROWS)),.ci/install $(GUEST_TOOLS))
 	$(GO) run ./e2e/bench $(ROWS)
 
-sweep: ## Fail and crash every operation at every request to Proxmox (half an hour; SWEEP='-reads 0' for writes only)
+sweep: ## Fail and crash every operation at every request to Proxmox (an hour or more; SWEEP='-reads 0' for writes only)
 	$(STATIC) $(GO) test -C internal/scenario/crash -timeout 0 -writes 1 -reads 1 $(SWEEP)
 
 chaos: ## Run the daemons for ten minutes under faults (CHAOS='-duration 30s -seed 2 -embedded')
