@@ -65,7 +65,7 @@ func (c *Controller) planWith(in input.Input, compute func(input.Input) plan.Pla
 	}
 	c.observer.View(func(view input.Cluster) {
 		in.Now, in.Cluster = time.Now(), view
-		p = compute(in)
+		p = compute(steady(in))
 	})
 	return p
 }
