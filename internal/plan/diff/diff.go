@@ -177,6 +177,9 @@ func (p *Diff) possibleEdits() []edit {
 	})
 }
 
+// AwaitsRetry reports whether the Blocker is only the pause before a failed query's next try.
+func (p *Diff) AwaitsRetry() bool { return p.Blocker != nil && p.Blocker.Reason == status.Retrying }
+
 // FailedEdit returns why an edit has failed for good, or "".
 func (p *Diff) FailedEdit() string {
 	for _, e := range p.edits {
@@ -214,13 +217,16 @@ func (p *Diff) cost(effect option.Effect) status.Effect {
 // hold adds a wait that stops only one change. A query has to be answered before any, until
 // it has failed a few times: an operation would otherwise end without a change for one lost read.
 func (p *builder) hold(o *step.Outcome) {
-	const patientTries = 3
-	if admitted := p.Admit(o); admitted.Runs() || (o.Runs() && p.Attempt(o).Failures < patientTries) {
-		p.block(o)
-	} else if admitted != nil {
+	admitted := p.Admit(o)
+	switch {
+	case admitted == nil:
+		return
+	case admitted.Runs() || (o.Runs() && !p.Attempt(o).KeepsFailing()):
+		p.Blocker = cmp.Or(p.Blocker, admitted)
+	default:
 		p.Holds = append(p.Holds, admitted.Condition)
-		p.report(admitted)
 	}
+	p.report(admitted)
 }
 
 // block adds a wait that stops every write.

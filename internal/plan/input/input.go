@@ -16,7 +16,7 @@ import (
 	"pve-operator/internal/spec"
 )
 
-// Input is all that a plan depends on.
+// Input is all that a plan depends on. Within one plan, a question always gets the same answer.
 type Input struct {
 	Now  time.Time
 	Site Site
@@ -36,7 +36,7 @@ type Input struct {
 	Leaving func(spec.Ref) bool
 	// Recall returns the stored state of another document.
 	Recall func(spec.Ref) stored.GuestState
-	// Peer returns how another guest stands, which may change between two calls.
+	// Peer returns how another guest stands.
 	Peer func(spec.Ref) Peer
 	// Drained are the nodes that our guests keep off.
 	Drained []string
@@ -157,10 +157,13 @@ type Attempt struct {
 	RetryAt   time.Time
 }
 
-const maxRefusals = 3
+const maxTries = 3
 
 // GaveUp reports whether an operation should stop counting on the step.
-func (a Attempt) GaveUp() bool { return a.Final || a.Refusals >= maxRefusals }
+func (a Attempt) GaveUp() bool { return a.Final || a.Refusals >= maxTries }
+
+// KeepsFailing is GaveUp for a query, which others can do without whatever the cause.
+func (a Attempt) KeepsFailing() bool { return a.Failures >= maxTries }
 
 // Attempt returns what came of an outcome's step so far. A wait has none.
 func (in *Input) Attempt(o *step.Outcome) Attempt {

@@ -28,7 +28,7 @@ var (
 	// convergeStopped leaves out what is blocked, which must not keep the guest down.
 	convergeStopped = Stage{Name: "convergeStopped", Next: func(c Context) *step.Outcome {
 		if c.Blocker != nil {
-			retries := c.Blocker.Reason == status.Retrying && c.Now.Sub(c.Op.Started) < c.Want.ShutdownTimeout()
+			retries := c.AwaitsRetry() && c.Now.Sub(c.Op.Started) < c.Want.ShutdownTimeout()
 			return c.Blocker.If(c.Blocker.Runs() || retries) // One failed read is not worth a second restart.
 		}
 		return c.Converge()

@@ -176,7 +176,7 @@ func (p recreation) complete() *step.Outcome {
 	if p.Blocker.Runs() || p.Have.Running || p.HasStarted() {
 		return p.Blocker.If(p.Blocker.Runs())
 	}
-	if p.Blocker != nil && p.Blocker.Reason == status.Retrying {
+	if p.AwaitsRetry() {
 		return p.Blocker
 	}
 	if edit := p.Converge(); edit != nil && p.Blocker == nil {
