@@ -13,6 +13,7 @@ import (
 	"pve-operator/internal/image"
 	"pve-operator/internal/pve/option"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/qemu/qemutest"
 )
 
 // The images are made here, so a run downloads nothing and its guests boot in moments.
@@ -104,45 +105,30 @@ func simulatorWords(q quality) string {
 // bootSectorWrites is how much a good image writes: twice what the default check takes for a sign of life.
 const bootSectorWrites = 512 << 10
 
-// The pieces of a boot sector, in 16-bit x86. SeaBIOS puts ACPI's registers at port 0x600.
+const (
+	writeToDisk qemutest.Code = "\x31\xc0\x8e\xd8\xb9\x10\x00" + // xor ax, ax; mov ds, ax; mov cx, 16
+		"\xbe\x00\x7d\xb8\x00\x43\xcd\x13\xe2\xf6" // mov si, 0x7d00; mov ax, 0x4300; int 0x13; loop
+	migrate qemutest.Code = "\x31\xc0\x8e\xd8\x52\xb2\x81" + // xor ax, ax; mov ds, ax; push dx; mov dl, 0x81: the second disk
+		"\xbe\x10\x7d\xb8\x00\x43\xcd\x13\x5a" // mov si, 0x7d10; mov ax, 0x4300; int 0x13; pop dx
+)
+
 var (
-	writeToDisk = []byte{
-		0x31, 0xc0, 0x8e, 0xd8, 0xb9, 0x10, 0x00, // xor ax, ax; mov ds, ax; mov cx, 16
-		0xbe, 0x00, 0x7d, 0xb8, 0x00, 0x43, 0xcd, 0x13, 0xe2, 0xf6, // mov si, 0x7d00; mov ax, 0x4300; int 0x13; loop
-	}
 	// writeRequest, at 0x7d00, is 64 sectors from 0x1000:0 to sector 1024.
 	writeRequest = []byte{0x10, 0, 64, 0, 0, 0, 0, 0x10, 0, 4, 0, 0, 0, 0, 0, 0}
-	// enableACPI precedes the writes, since a guest that has passed its check may be asked to shut down at once.
-	enableACPI = []byte{
-		0xb0, 0xf1, 0xe6, 0xb2, // out 0xb2, 0xf1: turn ACPI on
-		0x52, 0xba, 0x02, 0x06, 0xb8, 0x00, 0x01, 0xef, 0x5a, // push dx; out 0x602, 0x100: have the button reported; pop dx
-	}
-	awaitPowerButton = []byte{
-		0xba, 0x00, 0x06, 0xfb, // mov dx, 0x600; sti
-		0xf4, 0xed, 0xf6, 0xc4, 0x01, 0x74, 0xf9, // hlt; in ax, dx; test ah, 1; jz back to hlt
-	}
-	migrate = []byte{
-		0x31, 0xc0, 0x8e, 0xd8, 0x52, 0xb2, 0x81, // xor ax, ax; mov ds, ax; push dx; mov dl, 0x81: the second disk
-		0xbe, 0x10, 0x7d, 0xb8, 0x00, 0x43, 0xcd, 0x13, 0x5a, // mov si, 0x7d10; mov ax, 0x4300; int 0x13; pop dx
-	}
 	// migrateRequest, at 0x7d10, is the boot sector itself to sector 1.
 	migrateRequest = []byte{0x10, 0, 1, 0, 0, 0x7c, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0}
-	powerOff       = []byte{
-		0xba, 0x04, 0x06, 0xb8, 0x00, 0x20, 0xef, // out 0x604, 0x2000
-		0xf4, 0xeb, 0xfd, // hlt, for ever
-	}
 )
 
 func bootDisk(m marker, q quality) []byte {
-	disk := make([]byte, option.MiB)
-	code := slices.Concat(enableACPI, writeToDisk, awaitPowerButton, powerOff)
+	// ACPI precedes the writes, since a guest that has passed its check may be asked to shut down at once.
+	code := []qemutest.Code{qemutest.EnableACPI, writeToDisk, qemutest.AwaitPowerButton, qemutest.PowerOff}
 	if q&broken != 0 {
-		code = powerOff
+		code = []qemutest.Code{qemutest.PowerOff}
 	}
 	if q&migrating != 0 {
-		code = slices.Concat(migrate, code)
+		code = slices.Insert(code, 0, migrate)
 	}
-	copy(disk, code)
+	disk := qemutest.Disk(code...)
 	copy(disk[0x100:], slices.Concat(writeRequest, migrateRequest, []byte(m)))
 	copy(disk[510:], "\x55\xaa"+string(m)+simulatorWords(q))
 	return disk

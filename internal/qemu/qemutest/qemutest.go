@@ -30,7 +30,7 @@ const (
 		"\xb8\x01\x03\xb9\x02\x00\xba\x80\x00\xcd\x13" // write one sector at 0/0/2 of drive 0x80
 	// EnableACPI has the power button noted from then on.
 	EnableACPI Code = "\xb0\xf1\xe6\xb2" + // out 0xb2, 0xf1
-		"\xba\x02\x06\xb8\x00\x01\xef" // out 0x602, 0x100
+		"\x52\xba\x02\x06\xb8\x00\x01\xef\x5a" // push dx; out 0x602, 0x100; pop dx, which names the boot drive
 	// AwaitPowerButton needs EnableACPI.
 	AwaitPowerButton Code = "\xba\x00\x06\xfb" + // mov dx, 0x600; sti
 		"\xf4\xed\xf6\xc4\x01\x74\xf9" // hlt; in ax, dx; test ah, 1; jz back to hlt
