@@ -48,6 +48,8 @@ type trial struct {
 	accepted   bool
 	// toldOfRemains and needsPerson are the safe ends that differ from the unharmed one.
 	toldOfRemains, needsPerson bool
+	// toldOfBootOrder lets the boot order differ, and nothing else.
+	toldOfBootOrder bool
 }
 
 // run does the operation under a scheme of harm, and checks how it ends. It must
@@ -221,7 +223,7 @@ func (tr *trial) latestDocuments() string {
 }
 
 // remains matches what status says of a volume or guest that a person has to remove.
-var remains = regexp.MustCompile(`could not leave the guest|half made|rescan|could not be set again`)
+var remains = regexp.MustCompile(`could not leave the guest|half made|rescan|went back with the snapshot`)
 
 // lookAfterFailure lets the orchestrator give up, which must leave all safe, and
 // then does what its status asks. It reports whether the trial can go on.
@@ -232,7 +234,7 @@ func (tr *trial) lookAfterFailure(h harm) bool {
 		return false // Only root can lift the lock of a task that died.
 	}
 	tr.Settle()
-	tr.toldOfRemains = remains.MatchString(tr.Said())
+	tr.toldOfRemains, tr.toldOfBootOrder = remains.MatchString(tr.Said()), strings.Contains(tr.Said(), "its boot order (")
 	for _, resource := range tr.Get("").Resources {
 		ref, s := resource.String(), resource.Status
 		switch {
@@ -337,7 +339,14 @@ func (tr *trial) check() {
 	}
 }
 
+func withoutBootOrder(picture []string) []string {
+	return slices.DeleteFunc(slices.Clone(picture), regexp.MustCompile(`: boot(disk)? = `).MatchString)
+}
+
 func (tr *trial) compare(got, want outcome) {
+	if tr.toldOfBootOrder {
+		got.picture, want.picture = withoutBootOrder(got.picture), withoutBootOrder(want.picture)
+	}
 	if lines := difference(got.picture, want.picture); lines != "" && !tr.toldOfRemains {
 		tr.T.Errorf("the cluster differs from that of the unharmed run:\n%s", lines)
 	}
