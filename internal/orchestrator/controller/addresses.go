@@ -12,7 +12,9 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/orchestrator/health"
 	"pve-operator/internal/orchestrator/observer"
+	"pve-operator/internal/orchestrator/pace"
 	"pve-operator/internal/plan"
+	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
 	"pve-operator/internal/spec"
 )
@@ -32,33 +34,42 @@ type asking struct {
 // learnAddresses returns the plan with the guest's addresses in its state, asking for them if that is due.
 func (p *pass) learnAddresses(ctx context.Context, next plan.Plan) plan.Plan {
 	g, w := next.Guest, &p.work.asking
-	if g == nil || !g.HasRole(mark.RoleGuest) {
+	if p.awaitsTurnToAsk = false; g == nil || !g.HasRole(mark.RoleGuest) {
 		return next
 	}
 	if _, changed := p.readdressed.LoadAndDelete(p.Ref); changed || !g.Running {
 		*w = asking{at: time.Now()}
 	}
 	if next.Step != nil || next.Operating {
+		p.starts = p.starts || next.Operating || !g.Running
+		p.askers.Release(p.Ref)
 		return next
 	}
 	if !g.ReportsAddresses() {
 		next.State.Addresses = stored.Addresses{}
 		return next
 	}
-	if network := stored.NetworkOf(g); network != next.State.Addresses.Network {
-		*w, next.State.Addresses = asking{at: time.Now()}, stored.Addresses{Network: network}
+	switch known := next.State.Addresses.Network; {
+	case known == stored.NetworkOf(g):
+	case known != "" || p.starts:
+		*w, next.State.Addresses = asking{at: time.Now()}, stored.Addresses{}
+	case w.at.IsZero(): // It was found running, so no lease is on its way.
+		*w = asking{at: time.Now(), tries: len(askAgainAfter)}
 	}
 	if !w.at.IsZero() && !time.Now().Before(w.at) {
+		// A guest that we have started has its addresses by the time that it is Ready.
+		if p.awaitsTurnToAsk = !p.starts && !p.askers.Take(p.Ref, pace.Place{Node: g.Node}); p.awaitsTurnToAsk {
+			return next
+		}
 		back := p.queue.aside()
-		next.State.Addresses.Reported, _ = p.askAddresses(ctx, g) // Without an answer, its static ones stand.
+		reported, _ := p.askAddresses(ctx, g) // Without an answer, its static ones stand.
 		back()
-		if w.at = (time.Time{}); len(next.State.Addresses.Reported) == 0 && w.tries < len(askAgainAfter) {
+		next.State.Addresses = stored.Addresses{Network: stored.NetworkOf(g), Reported: reported}
+		if w.at = (time.Time{}); len(reported) == 0 && w.tries < len(askAgainAfter) {
 			*w = asking{at: time.Now().Add(askAgainAfter[w.tries]), tries: w.tries + 1}
 		}
 	}
-	if !w.at.IsZero() && (next.Wake.IsZero() || w.at.Before(next.Wake)) {
-		next.Wake = w.at
-	}
+	next.Wake = step.Earlier(next.Wake, w.at)
 	return next
 }
 

@@ -46,7 +46,10 @@ type Controller struct {
 	permits  *pace.Permits
 	slots    *pace.Slots
 	// exclusive has one slot for each base or Disk, on which only one document may work at a time.
-	exclusive     *pace.Slots
+	exclusive *pace.Slots
+	// askers has one slot on each node for asking a guest's addresses. A silent guest agent takes
+	// seconds to fail, and health checks would queue behind hundreds of those.
+	askers        *pace.Slots
 	queue         *queue
 	pending       *pendingEvents
 	vmids         *vmids
@@ -77,6 +80,7 @@ func New(ctx context.Context, cfg Config, client *pve.Client, st *store.Store, d
 	c.permits = pace.NewPermits(c.queue.wakeFirst)
 	c.slots = pace.NewSlots(cfg.PerNode, cfg.PerStorage, c.queue.wakeFirst)
 	c.exclusive = pace.NewSlots(1, 1, c.queue.wakeFirst)
+	c.askers = pace.NewSlots(1, 1, c.queue.wake)
 	c.observer = observer.New(observer.Config{
 		Client: client, Installation: cfg.Installation, Log: cfg.Log, Coverage: c.state.Coverage(),
 		Survey: cfg.Timing.Survey, Sweep: cfg.Timing.Sweep, Poll: cfg.Timing.Poll,

@@ -60,6 +60,7 @@ func (c *Controller) Remove(ctx context.Context, refs []spec.Ref) error {
 	for _, ref := range refs {
 		delete(c.works, ref)
 		c.exclusive.Release(ref)
+		c.askers.Release(ref)
 	}
 	c.worksMu.Unlock()
 	if slices.ContainsFunc(refs, func(ref spec.Ref) bool { return ref.Kind == spec.KindImage }) {

@@ -78,11 +78,16 @@ type pass struct {
 	holdsDown bool
 	// warned is true if Proxmox warned at the last write.
 	warned bool
+	// starts is true once the pass has worked on a stopped guest or an operation.
+	starts bool
+	// awaitsTurnToAsk is true while the document is queued among the askers.
+	awaitsTurnToAsk bool
 }
 
 func (c *Controller) reconcile(ctx context.Context, ref spec.Ref) {
 	r := c.state.Resource(ref)
 	if r == nil || !state.IsPlanned(ref) || c.state.IsFleet(ref) {
+		c.askers.Release(ref)
 		return
 	}
 	p := c.newPass(r, c.workOf(r), c.Plan)
@@ -95,6 +100,9 @@ func (c *Controller) reconcile(ctx context.Context, ref spec.Ref) {
 	p.work.reread(observer.Whole, p.unread()...)
 	for more := true; more && ctx.Err() == nil; {
 		more = p.advance(ctx)
+	}
+	if !p.awaitsTurnToAsk {
+		c.askers.Release(ref)
 	}
 }
 

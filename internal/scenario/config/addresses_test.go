@@ -3,12 +3,14 @@ package config
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"pve-operator/api"
+	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
@@ -107,6 +109,67 @@ func TestAGuestThatCannotBeAskedHasItsStaticAddresses(t *testing.T) {
 		s.hasAddresses(web, "192.0.2.7 2001:db8::7")
 		if s.hasAddresses(dns, "192.0.2.8"); asked() != 0 {
 			s.T.Errorf("they were asked %d times", asked())
+		}
+	})
+}
+
+// Each question to a guest agent that does not run takes one of a node's few workers for seconds.
+func TestGuestsWithSilentAgentsHoldUpNothingWhileTheyAreAsked(t *testing.T) {
+	const guests = 12
+	run(t, func(s site) {
+		var documents strings.Builder
+		for i := range guests {
+			s.Must(s.Sim.Seed(pvesim.Seed{VMID: 200 + i, Running: true, Config: fmt.Sprintf("name: old-%d\nagent: 1\nnet0: virtio=BC:24:11:00:01:%02X,bridge=vmbr0\n", i, i)}))
+			fmt.Fprintf(&documents, "---\n{kind: VM, name: old-%d, vmid: %d, node: pve1, config: {agent: true}}\n", i, 200+i)
+		}
+		var mu sync.Mutex
+		var open, most int
+		asked := map[string]int{}
+		s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			if !strings.HasSuffix(request.Path, "interfaces") {
+				return next()
+			}
+			mu.Lock()
+			open++
+			most = max(most, open)
+			asked[request.Path]++
+			mu.Unlock()
+			defer func() {
+				mu.Lock()
+				defer mu.Unlock()
+				open--
+			}()
+			time.Sleep(3 * time.Second)
+			return next()
+		})
+		time.Sleep(10 * time.Second)
+		began := time.Now()
+		s.Adopt(documents.String())
+		s.Until("all are ready", func() bool {
+			return !slices.ContainsFunc(s.Get("vm").Resources, func(r api.Resource) bool { return r.Status.Phase != status.Ready })
+		})
+		if took := time.Since(began); took > 8*time.Second {
+			s.T.Errorf("the adoption took %s of simulated time", took)
+		}
+		time.Sleep(15 * time.Second)
+		mu.Lock()
+		if most > 2 {
+			s.T.Errorf("%d guests were asked at once, want one beside the sweep's", most)
+		}
+		mu.Unlock()
+
+		// Those that have yet to be asked are not forgotten.
+		s.Restart()
+		time.Sleep(time.Minute)
+		mu.Lock()
+		defer mu.Unlock()
+		const cutOff, bySweep = 1, 6
+		total := 0
+		for _, times := range asked {
+			total += times
+		}
+		if len(asked) != guests || total > guests+cutOff+bySweep {
+			s.T.Errorf("%d of %d guests were asked, %d times in all", len(asked), guests, total)
 		}
 	})
 }
