@@ -109,7 +109,8 @@ func (f *fleet) create() {
 }
 
 // copyFrom seeds guests that are like one that the orchestrator made, since making
-// 10,000 would take minutes. It then finds them by their marks.
+// 10,000 would take minutes. It then finds them by their marks. A VM without a boot
+// volume would have no guest agent.
 func (f *fleet) copyFrom(other *fleet) {
 	model := other.Get("vm", "web-00000").Status
 	etc, err := other.Cluster.EtcDir(model.Node)
@@ -123,7 +124,7 @@ func (f *fleet) copyFrom(other *fleet) {
 		for _, form := range []string{"vmid%%3A %d", "%d/vm-%[1]d-"} {
 			renames = append(renames, fmt.Sprintf(form, model.VMID), fmt.Sprintf(form, vmid))
 		}
-		seeds[i] = pvesim.Seed{VMID: vmid, Node: node, Running: true, Config: strings.NewReplacer(renames...).Replace(string(text))}
+		seeds[i] = pvesim.Seed{VMID: vmid, Node: node, Running: true, Volumes: true, Data: "system", Config: strings.NewReplacer(renames...).Replace(string(text))}
 	}
 	f.check(f.Cluster.Seed(seeds...))
 	heard := f.listen()
