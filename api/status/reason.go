@@ -106,7 +106,7 @@ var (
 	RolledBack      = declare("RolledBack", Failed, "The new image failed, or its Image was rolled back, and its digest is blocked.")
 	TestFailed      = declare("TestFailed", Failed, "The Image's newest file failed in a test guest, so no other guest gets it.")
 	RollbackFailed  = declare("RollbackFailed", Failed, "The previous boot disk could not be put back, or did not come up.")
-	Unhealthy       = declare("Unhealthy", Failed, "The guest did not start, or failed its check, and there is nothing to roll back to.")
+	Unhealthy       = declare("Unhealthy", Failed, "The guest did not start, keeps stopping or failed its check, and there is nothing to roll back to.")
 	ShutdownTimeout = declare("ShutdownTimeout", Failed, "The guest ignored the shutdown, and its document does not allow force.")
 	Aborted         = declare("Aborted", Failed, "Someone aborted the operation.")
 	StepFailed      = declare("StepFailed", Failed, "A step failed again and again. It is still retried, slowly.")

@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"pve-operator/api/status"
 	"pve-operator/internal/cluster"
@@ -28,14 +29,32 @@ func Power(d *diff.Diff) *step.Outcome {
 	case !g.Running && state == spec.Template && len(d.Holds) == 0:
 		o = cmp.Or(borrows(g), step.Run(step.MakeTemplate{On: d.On()}, "make %s a template", g))
 	case !g.Running && state == spec.Running && !d.Next.Failure.Unproven():
-		mounts := len(d.Mounting.Mounts) > 0
-		start := step.Run(step.Start{On: d.On()}, "start %s", g).Then(func(s *stored.GuestState) { s.Unchecked = mounts })
-		o = cmp.Or(cannotStart(d), checkOwed(d), start)
+		o = cmp.Or(cannotStart(d), checkOwed(d), startAgain(d))
 	}
 	if d.Want.Replica.Spare {
 		return o.Because(status.Updating, "its fleet has been scaled in")
 	}
 	return o.Because(status.Updating, "the document says state: "+string(state))
+}
+
+// startPauses lie between the starts of a guest that keeps stopping. The last one repeats, since the cause may pass.
+var startPauses = []time.Duration{0, 0, 0, 10 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute}
+
+// startsInARow is how soon after one start the next counts as a repetition.
+const startsInARow = 10 * time.Minute
+
+// startAgain starts a guest that has stopped, after a pause if it keeps doing so.
+func startAgain(d *diff.Diff) *step.Outcome {
+	starts := d.State.Starts
+	if since := d.Now.Sub(starts.Last); since < 0 || since > startsInARow || stored.Latest(d.Intent.Changed, d.Intent.Retried).After(starts.Last) {
+		starts = stored.Starts{}
+	}
+	if due := starts.Last.Add(startPauses[min(starts.Count, len(startPauses)-1)]); d.Now.Before(due) {
+		return step.Wait(status.Unhealthy, "look at its console; to start it at once: "+d.Command("retry"),
+			"%s has stopped after each of its last %d starts, and the next is at %s", d.Have, starts.Count, due.Format("15:04:05 MST")).Until(due)
+	}
+	mounts, next := len(d.Mounting.Mounts) > 0, stored.Starts{Count: starts.Count + 1, Last: d.Stamp()}
+	return step.Run(step.Start{On: d.On()}, "start %s", d.Have).Then(func(s *stored.GuestState) { s.Unchecked, s.Starts = mounts, next })
 }
 
 // revive starts a guest whose shutdown timed out and took effect after all,

@@ -62,6 +62,8 @@ type GuestState struct {
 	Drained bool `json:"drained,omitempty"`
 	// Unchecked is true from a start outside an operation until its mounts are checked.
 	Unchecked bool `json:"unchecked,omitempty"`
+	// Starts are the latest of those starts that came soon after one another.
+	Starts Starts `json:"starts,omitzero"`
 	// Mounts are those that a check last saw, for a plan to say what a change gives up.
 	Mounts Mounts `json:"mounts,omitzero"`
 	// Waits is true while a guest with a Disk gets nowhere, so that the Disk does not claim to be growing.
@@ -85,6 +87,12 @@ type GuestState struct {
 // Equal reports whether two states are the same. Copies share their lists, so
 // those are replaced, and never changed in place.
 func (s GuestState) Equal(other GuestState) bool { return reflect.DeepEqual(s, other) }
+
+// Starts counts how often a guest has been started in a row.
+type Starts struct {
+	Count int       `json:"count"`
+	Last  time.Time `json:"last"`
+}
 
 // Mounts is what a VM mounts and keeps.
 type Mounts struct {
