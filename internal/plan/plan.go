@@ -76,6 +76,8 @@ type Standing struct {
 	Operating bool
 	Operation mark.OperationType
 	Stage     string
+	// Began is when that operation began, which tells it from the guest's others.
+	Began time.Time
 	// Requested is the command that is yet to begin, or "".
 	Requested stored.RequestType
 	// Target is the image that a rebuild under way is about.
@@ -162,7 +164,8 @@ func (p *Plan) add(now time.Time, o *step.Outcome) {
 		p.Permit = *o.Permit
 	}
 	if op := o.Operation; op != nil {
-		if p.Operating, p.Operation, p.Stage = true, op.Type, o.Stage; op.Type != mark.Rollback {
+		p.Operating, p.Operation, p.Stage, p.Began = true, op.Type, o.Stage, op.Started
+		if op.Type != mark.Rollback {
 			p.Target = op.Digest()
 		}
 	}

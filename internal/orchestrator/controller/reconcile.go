@@ -22,8 +22,10 @@ import (
 // costs only a repeated check or hook.
 type work struct {
 	attempts map[step.ID]input.Attempt
-	resets   int
-	reserved input.Reservation
+	// operation is when the operation began that the attempts belong to, or zero.
+	operation time.Time
+	resets    int
+	reserved  input.Reservation
 	// stale is what must be read before the next plan.
 	stale []observer.Read
 	// unsettled may have a task of ours running, after a reply was lost.
@@ -155,7 +157,20 @@ func (p *pass) replan() plan.Plan {
 		maps.DeleteFunc(p.work.attempts, func(_ step.ID, attempt input.Attempt) bool { return !attempt.Done })
 	}
 	in.Answers, in.Attempts = p.answers, p.work.attempts
-	return p.compute(in)
+	next := p.compute(in)
+	if last := p.work.operation; !last.IsZero() && !last.Equal(next.Began) {
+		p.leaveOperation() // It ended unseen, as when the reply to its last write is lost.
+		return p.replan()
+	}
+	p.work.operation = next.Began
+	return next
+}
+
+// leaveOperation forgets what an operation tried, or the next would skip its own start and check.
+func (p *pass) leaveOperation() {
+	w := p.work
+	w.operation, w.attempts, w.stoppedAt, w.downSince = time.Time{}, nil, time.Time{}, time.Time{}
+	clear(p.taken)
 }
 
 // takeSlots gets a slow step its slot. Without one the document rests until it is woken.

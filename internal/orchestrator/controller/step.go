@@ -267,8 +267,7 @@ func (p *pass) ended(next plan.Plan, outcome *step.Result, at time.Time) {
 	}
 	p.store.History().Record(audit)
 	p.metrics.Operation(p.Ref.Kind, string(outcome.Type), result, at.Sub(outcome.Started))
-	p.work.attempts, p.work.stoppedAt, p.work.downSince = nil, time.Time{}, time.Time{}
-	clear(p.taken)
+	p.leaveOperation()
 	if outcome.Failure == nil || !outcome.Failure.Down {
 		p.permits.Rest(p.Ref, step.Permit{}, step.Permit{})
 	}
