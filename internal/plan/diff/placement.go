@@ -24,6 +24,9 @@ func (p *builder) compareNode() {
 	} else if p.IsWhole() {
 		p.State.SentTo = ""
 	}
+	if home := p.State.AwayFrom; p.Intent.Placement.From == "" && (node != home || (g.Node == home && p.IsWhole())) {
+		p.State.AwayFrom = ""
+	}
 	unplaced := p.Unplaced()
 	if p.hold(unplaced.If(p.Next.Operation == nil)); node == g.Node || (node == p.Next.Home && !p.IsDrained(g.Node)) {
 		p.Next.Home = node
@@ -42,9 +45,20 @@ func (p *builder) compareNode() {
 	if p.IsCreating() {
 		rank = rankUnprotect // A new clone goes home before it gets anything that is tied to a node.
 	}
-	migrate := step.Run(step.Migrate{On: p.On(), Node: node}, "migrate %s to %s", g, node).Remembering(func(s *stored.GuestState) { s.SentTo = node })
+	migrate := step.Run(step.Migrate{On: p.On(), Node: node}, "migrate %s to %s", g, node).Remembering(p.sending(node))
 	p.queue(cmp.Or(preflight.Migration(&p.Context, node), p.Claimed(renamed), p.Unreachable(node)),
 		edit{rank: rank, key: "node", offline: g.IsContainer(), step: migrate})
+}
+
+// sending records a migration before it begins. An undrain that does not see the guest away
+// clears its placement, so the way back must not depend on that.
+func (p *builder) sending(node string) func(*stored.GuestState) {
+	placement := p.Intent.Placement
+	return func(s *stored.GuestState) {
+		if s.SentTo = node; node == placement.Refuge {
+			s.AwayFrom = placement.Home
+		}
+	}
 }
 
 // comparePower only describes: the rollout takes the steps.

@@ -47,5 +47,8 @@ func stopCause(d *diff.Diff) step.Cause {
 
 // isEvicted reports whether a container's restart is to move it for a drain, or for its end.
 func isEvicted(d *diff.Diff) bool {
-	return d.Intent.Placement.From != "" && slices.Contains(d.AwaitingRestart(), "node")
+	return drainedNode(d) != "" && slices.Contains(d.AwaitingRestart(), "node")
 }
+
+// drainedNode returns the node whose drain, or its end, moves the guest, or "".
+func drainedNode(d *diff.Diff) string { return cmp.Or(d.Intent.Placement.From, d.State.AwayFrom) }

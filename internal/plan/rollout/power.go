@@ -93,7 +93,7 @@ func Restart(d *diff.Diff) *step.Outcome {
 	case keys == "":
 		return nil
 	case isEvicted(d):
-		w.why, w.asked = "it moves to "+d.Want.Node+", for the drain of "+d.Intent.Placement.From, true
+		w.why, w.asked = "it moves to "+d.Want.Node+", for the drain of "+drainedNode(d), true
 	case d.Want.Restart == spec.RestartAuto:
 		w.why = "changes of " + keys + " need a restart"
 	default:

@@ -34,6 +34,8 @@ type GuestState struct {
 	Missed []string `json:"missed,omitempty"`
 	// SentTo is the node of our migration, until the guest's notes have it.
 	SentTo string `json:"sentTo,omitempty"`
+	// AwayFrom is the home that a drain has moved it from, until it is back.
+	AwayFrom string `json:"awayFrom,omitempty"`
 	// Accepted is the revision of the notes that we last went by, whoever wrote them; nil before the first look.
 	Accepted *int `json:"accepted,omitempty"`
 	// Latest is the last operation that the notes had.
