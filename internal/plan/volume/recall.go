@@ -8,6 +8,7 @@ import (
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
 )
 
 // The notes hold the records, and can be behind in two ways. Nothing is written to a
@@ -43,6 +44,21 @@ func (p *Tracked) knownIDs() (ids []string) {
 	for _, v := range p.Stored.Keys {
 		if !moved || p.IsShared(v.ID) || (cluster.IsUnusedKey(v.Name) && !renamed) {
 			ids = append(ids, v.ID)
+		}
+	}
+	exchanged := p.exchangedIDs()
+	return slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(exchanged, id) })
+}
+
+// exchangedIDs returns the local ids that have left or entered an unusedN, if every key still
+// holds a volume. That is all that shows of a migration to another node and back.
+func (p *Tracked) exchangedIDs() (ids []string) {
+	for _, v := range p.Stored.Keys {
+		switch now := p.Have.Drive(v.Name).Volume; {
+		case now == "":
+			return nil
+		case now != v.ID && cluster.IsUnusedKey(v.Name) && option.StorageOf(now) == option.StorageOf(v.ID) && !p.IsShared(now):
+			ids = append(ids, v.ID, now)
 		}
 	}
 	return ids

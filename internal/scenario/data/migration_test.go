@@ -1,6 +1,7 @@
 package data_test
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -128,4 +129,46 @@ func TestANameThatRestoredNotesLackGetsNoBlankVolumeAfterAMigration(t *testing.T
 		s.is("vm a", status.Converged)
 		s.has("vm a", "scsi1", "x", "scsi2", "z")
 	})
+}
+
+// A guest that has been away and back is on the node of our last look, with ids that may be each other's.
+func TestDetachedVolumesAreNotMixedUpByAnUnseenRoundTrip(t *testing.T) {
+	const volumes = 3
+	x, y := named("scsi1", "x"), named("scsi2", "y")
+	for other, c := range map[string]struct {
+		prepare  func(site)
+		document string
+		slots    map[string]string
+	}{
+		"a detached one": {site.withTwo, vm("a", x, y), map[string]string{"scsi1": "x", "scsi2": "y"}},
+		"an undeclared one": {func(s site) {
+			s.withMarkedNames("vm a", vm("a", x), "scsi1", "x")
+			s.configure(s.Guest("vm a"), "scsi5", "local-lvm:1")
+		}, vm("a", x), map[string]string{"scsi1": "x"}},
+	} {
+		for taken := range volumes * volumes {
+			there, back := fmt.Sprint("vm-100-disk-", taken/volumes), fmt.Sprint("vm-100-disk-", taken%volumes)
+			t.Run(fmt.Sprintf("with %s, where %s and %s are taken", other, there, back), func(t *testing.T) {
+				onNodes(t, 2, func(s site) {
+					c.prepare(s)
+					s.Converge(vm("a"))
+					s.leaveOnPVE2(there)
+					s.unseen(func() {
+						s.Must(s.Sim.Migrate(100, "pve2"))
+						s.AsRoot(http.MethodPost, "/nodes/pve1/storage/local-lvm/content", "vmid", "100", "filename", back, "size", "4M")
+						s.Must(s.Sim.Migrate(100, "pve1"))
+					})
+					s.Apply(c.document)
+					s.Settle()
+					for slot, name := range c.slots {
+						if s.Guest("vm a").Volumes[slot] == "" {
+							s.is("vm a", status.VolumeMissing)
+						} else {
+							s.has("vm a", slot, name)
+						}
+					}
+				})
+			})
+		}
+	}
 }
