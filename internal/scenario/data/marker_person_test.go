@@ -18,6 +18,8 @@ import (
 type backup struct {
 	archive string
 	markers map[string]string
+	// named are the slots that held a volume with a name.
+	named []string
 }
 
 func (w *world) try(g pvesim.Guest, method, path string, pairs ...string) bool {
@@ -148,12 +150,17 @@ func (w *world) backUpOrRestore(g *subject, have pvesim.Guest) {
 		}
 	}
 	if archive, err := w.Sim.Backup(g.vmid); w.did(have, "back up", err) {
-		g.backup = &backup{archive, maps.Clone(g.markers)}
+		unnamed := func(slot string) bool { return len(g.nameOf(w.markerIn(have, slot))) != 1 }
+		g.backup = &backup{archive, maps.Clone(g.markers), slices.DeleteFunc(g.slots(), unnamed)}
 	}
 }
 
 func (w *world) restore(g *subject, have pvesim.Guest) {
-	if g.backup == nil {
+	// As in avoidRenaming: a volume without a name that is yet to be made would be the one that comes back to its slot.
+	awaitsUnnamed := func(slot string) bool {
+		return g.slotOf(slot) == slot && g.markers[slot] == "" && have.Volumes[slot] == ""
+	}
+	if g.backup == nil || slices.ContainsFunc(g.backup.named, awaitsUnnamed) {
 		return
 	}
 	w.stop(have)
