@@ -6,6 +6,7 @@ import (
 
 	"pve-operator/api"
 	"pve-operator/internal/bus"
+	"pve-operator/internal/cluster"
 	"pve-operator/internal/plan/input"
 	"pve-operator/internal/plan/volume"
 )
@@ -50,7 +51,7 @@ func (s *Server) idleVolumes() []api.DetachedVolume {
 func (s *Server) detached() []api.DetachedVolume {
 	var volumes []api.DetachedVolume
 	for _, g := range s.observer.All() {
-		if g.Mark == nil {
+		if g.Mark == nil || (g.HasUnused() && s.inOperation(g)) {
 			continue
 		}
 		for _, d := range volume.DetachedIn(g, s.state.Recall(g.Mark.Ref())) {
@@ -60,4 +61,9 @@ func (s *Server) detached() []api.DetachedVolume {
 		}
 	}
 	return volumes
+}
+
+func (s *Server) inOperation(g *cluster.Guest) (operating bool) {
+	s.observer.View(func(view input.Cluster) { operating = volume.InOperation(view, g) })
+	return operating
 }

@@ -93,6 +93,13 @@ func IsDetached(g *cluster.Guest, volume string) bool {
 	return slices.ContainsFunc(DetachedByMark(g), func(d Detached) bool { return d.Volume == volume })
 }
 
+// InOperation reports whether a managed guest is in an operation, in its own notes or in those of a
+// parking guest. Its unusedN then hold volumes on their way, under ids that its notes may not have.
+func InOperation(c input.Cluster, g *cluster.Guest) bool {
+	parks := func(helper *cluster.Guest) bool { return helper.HasRole(mark.RoleParking) }
+	return g.HasRole(mark.RoleGuest) && (g.Mark.Operation != nil || slices.ContainsFunc(c.Marked(g.Mark.Ref()), parks))
+}
+
 // IsAttachedElsewhere reports whether another guest has a volume of owner's in a slot.
 func IsAttachedElsewhere(c input.Cluster, volume string, owner int) bool {
 	return slices.ContainsFunc(c.Users(volume), func(g *cluster.Guest) bool {
@@ -114,7 +121,7 @@ func Free(in *input.Input, vmid int, volume string) *step.Outcome {
 		return step.Wait(status.MarkLost, "free it in Proxmox", "%s has %s, and no longer bears our mark", g, volume).If(listed)
 	case !listed:
 		return step.Protect(g).If(isHelper && len(detached) > 0)
-	case !IsDetached(g, volume):
+	case !IsDetached(g, volume) || InOperation(in.Cluster, g):
 		return step.Wait(status.VolumeConflict, "see: pvectl get volume", "%s is in use by %s", volume, g.Describe())
 	}
 	snapshots, query := in.Snapshots(g)

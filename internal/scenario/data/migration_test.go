@@ -3,10 +3,12 @@ package data_test
 import (
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	"pve-operator/api"
 	"pve-operator/api/status"
+	"pve-operator/internal/pvesim"
 	"pve-operator/internal/rig"
 )
 
@@ -171,4 +173,32 @@ func TestDetachedVolumesAreNotMixedUpByAnUnseenRoundTrip(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestVolumesOnTheirWayToAParkingGuestAreNotListedAsDetached(t *testing.T) {
+	onNodes(t, 2, func(s site) {
+		const ct = "container c"
+		x, y := "mp0: {name: x, storage: local-lvm, size: 1G, mp: /x}", "mp1: {name: y, storage: local-lvm, size: 1G, mp: /y}"
+		s.withMarkedNames(ct, container("c", x, y), "mp0", "x", "mp1", "y")
+		vmid := s.Guest(ct).VMID
+		s.Apply(container("c", x, y, "unprivileged: false"))
+
+		// With x parked and y detached, a migration gives y the id of x.
+		var moved atomic.Bool
+		s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+			response := next()
+			if g, _ := s.Sim.Guest(vmid); request.Method == http.MethodPut && g.Volumes["mp1"] == "" && !moved.Swap(true) {
+				s.leaveOnPVE2("vm-100-disk-2")
+				s.Must(s.Sim.Migrate(vmid, "pve2"))
+			}
+			return response
+		})
+		s.Do(api.VerbRebuild, recreate(ct))
+		s.is(ct, status.Unsupported, "migrate it back")
+		s.expect(len(s.detached()) == 0, "listed as detached are %v", s.detached())
+
+		s.Apply(container("c", y, "unprivileged: false"))
+		_, err := s.TryDo(api.VerbDelete, rig.On("volume "+s.only("y").VolID))
+		s.expect(err != nil && len(s.Marked("y")) == 1, "y was freed: %v", err)
+	})
 }
