@@ -105,6 +105,12 @@ func locate(c guest.Context) (*diff.Diff, *step.Outcome) {
 	if o := cmp.Or(unreadable.If(c.Have.Forbidden), lifecycle.Twins(&c)); o != nil {
 		return diff.None(c), o
 	}
+	if query := volume.ReadMigrations(c); query != nil {
+		if d := diff.None(c.WithNext()); d.Next.Operation != nil {
+			query = query.With(operation.Context{Diff: d, Op: d.Next.Operation}.Describe())
+		}
+		return diff.None(c), query
+	}
 	c.State = lifecycle.Seen(&c)
 	d := diff.Compare(c)
 	if d.Next.Operation == nil {

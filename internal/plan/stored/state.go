@@ -28,6 +28,8 @@ type GuestState struct {
 	Operations int       `json:"operations,omitempty"`
 	Volumes    Volumes   `json:"volumes,omitempty"`
 	Unwritten  Unwritten `json:"unwritten,omitzero"`
+	// SeenAt is the first look that found the present Seen, Revision and Keys.
+	SeenAt time.Time `json:"seenAt,omitzero"`
 	// Ambiguity is how the guest stood when its volumes were first found displaced.
 	Ambiguity Ambiguity `json:"doubt,omitzero"`
 	// Missed are the ids in its document that once named nothing, and so may name other data by now.

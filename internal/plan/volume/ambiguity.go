@@ -35,6 +35,9 @@ func (p *Tracked) ambiguity(volumes []Volume) *step.Outcome {
 		case v.State == Missing && p.restoredAsAnother(wanted, v.Name, volumes) != "":
 			return step.Wait(status.VolumeConflict, "look at the data in that slot; then "+adoptSlots,
 				"the document has %s in %s, where the notes that a restore brought back have %s", name, wanted, p.restoredAsAnother(wanted, v.Name, volumes))
+		case v.State == Found && p.wouldLoseName(v, volumes):
+			return step.Wait(status.VolumeConflict, adoptSlots,
+				"the volume %s (%s) has come into %s, where the document has a new volume without a name", name, v.Drive.Volume, v.Drive.Key)
 		case v.State == Found && !v.Drive.IsUnused() && wanted != "" && !slices.Contains([]string{wanted, v.Slot}, v.Drive.Key) &&
 			v.Slot != "" && (v.Unused == "" || v.Name == mark.BootRecord):
 			return step.Wait(status.VolumeConflict, "put it back in Proxmox; or "+adoptSlots,
@@ -42,6 +45,14 @@ func (p *Tracked) ambiguity(volumes []Volume) *step.Outcome {
 		}
 		return nil
 	}), step.Wait(status.VolumeConflict, adoptSlots, "the volumes of %s were out of their places, and may have other ids by now", p.Have).If(p.changedWhileAmbiguous()))
+}
+
+// wouldLoseName reports whether a volume has come into a slot in which one without a name is yet
+// to be made. It would pass for one whose name was dropped, and that name would then get a blank volume.
+func (p *Tracked) wouldLoseName(v Volume, volumes []Volume) bool {
+	slot := v.Drive.Key
+	awaited := p.WantedSlot(slot) == slot && !p.wasNamed(slot) && !slices.ContainsFunc(volumes, func(other Volume) bool { return other.Name == slot })
+	return awaited && mark.IsOwnData(v.Name) && p.WantedSlot(v.Name) == "" && !p.wasIn(slot, v.Name)
 }
 
 // restoredAsAnother returns the other name that restored notes give to the unmatched volume in a slot, or "".

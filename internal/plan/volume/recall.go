@@ -4,11 +4,9 @@ import (
 	"encoding/json"
 	"slices"
 
-	"pve-operator/internal/cluster"
 	"pve-operator/internal/mark"
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/stored"
-	"pve-operator/internal/pve/option"
 )
 
 // The notes hold the records, and can be behind in two ways. Nothing is written to a
@@ -30,38 +28,11 @@ func (p *Tracked) wasNamed(name string) bool {
 	return found
 }
 
-// knownIDs returns the ids that name what they named at the last look. On another node a
-// local volume gets another id if its own is taken, and may then take that of the next.
-func (p *Tracked) knownIDs() (ids []string) {
-	if p.lastSeen() == nil || p.Stored.Keys == nil {
-		for _, record := range recordsOf(p.Next, false) {
-			ids = append(ids, record.ID)
-		}
-		return ids
-	}
-	moved := p.Stored.Seen.Node != p.Have.Node
-	renamed := slices.ContainsFunc(p.Stored.Keys, func(v stored.Volume) bool { return cluster.IsUnusedKey(v.Name) && p.Have.Config[v.Name] != v.ID })
-	for _, v := range p.Stored.Keys {
-		if !moved || p.IsShared(v.ID) || (cluster.IsUnusedKey(v.Name) && !renamed) {
-			ids = append(ids, v.ID)
-		}
-	}
-	exchanged := p.exchangedIDs()
-	return slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(exchanged, id) })
-}
-
-// exchangedIDs returns the local ids that have left or entered an unusedN, if every key still
-// holds a volume. That is all that shows of a migration to another node and back.
-func (p *Tracked) exchangedIDs() (ids []string) {
-	for _, v := range p.Stored.Keys {
-		switch now := p.Have.Drive(v.Name).Volume; {
-		case now == "":
-			return nil
-		case now != v.ID && cluster.IsUnusedKey(v.Name) && option.StorageOf(now) == option.StorageOf(v.ID) && !p.IsShared(now):
-			ids = append(ids, v.ID, now)
-		}
-	}
-	return ids
+// wasIn reports whether a slot held the volume of some name at the last look, as far as the store tells.
+func (p *Tracked) wasIn(slot, name string) bool {
+	volume, named := p.lastSeen().Named(name)
+	held, _ := p.Stored.Keys.Named(slot)
+	return p.lastSeen() == nil || p.Stored.Keys == nil || (named && volume.ID != "" && volume.ID == held.ID)
 }
 
 // recordsOf returns some of a mark's records: those whose ids the document gives, or the rest.
@@ -119,6 +90,9 @@ func Remember(c *guest.Context) stored.GuestState {
 	s.Volumes, s.Keys, s.Unwritten = nil, nil, stored.Unwritten{}
 	for _, d := range g.OwnDisks() {
 		s.Keys = append(s.Keys, stored.Volume{Name: d.Key, ID: d.Volume})
+	}
+	if before := c.Stored; s.Seen != before.Seen || s.Revision != before.Revision || !slices.Equal(s.Keys, before.Keys) {
+		s.SeenAt = c.Now
 	}
 	own := recordsOf(c.Next, false)
 	for _, record := range own {

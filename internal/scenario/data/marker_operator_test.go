@@ -36,8 +36,6 @@ type subject struct {
 	volumes map[string]wanted
 	markers map[string]string
 	backup  *backup
-	// namedInSnapshot are the slots that held a volume with a name when a person took the snapshot.
-	namedInSnapshot []string
 	// privileged is for a container, which a change of it destroys.
 	privileged bool
 	// confused is true from when a person rearranges the volumes until the guest is ready.

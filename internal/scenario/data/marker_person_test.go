@@ -18,8 +18,6 @@ import (
 type backup struct {
 	archive string
 	markers map[string]string
-	// named are the slots that held a volume with a name.
-	named []string
 }
 
 func (w *world) try(g pvesim.Guest, method, path string, pairs ...string) bool {
@@ -114,10 +112,6 @@ func (w *world) clone(g *subject, have pvesim.Guest) {
 func (w *world) snapshotOrRollBack(g *subject, have pvesim.Guest) {
 	if len(have.Snapshots) == 0 {
 		w.try(have, http.MethodPost, "/snapshot", "snapname", "before")
-		g.namedInSnapshot = w.namedSlots(g, have)
-		return
-	}
-	if g.wouldRename(have, g.namedInSnapshot) {
 		return
 	}
 	files := w.census()
@@ -139,18 +133,6 @@ func (w *world) moveStorage(g *subject, have pvesim.Guest) {
 	w.try(have, http.MethodPost, path, key, w.dataSlot(g, have), "storage", pick(w, dataStorages), "delete", pick(w, []string{"0", "1"}))
 }
 
-func (w *world) namedSlots(g *subject, have pvesim.Guest) []string {
-	return slices.DeleteFunc(g.slots(), func(slot string) bool { return len(g.nameOf(w.markerIn(have, slot))) != 1 })
-}
-
-// wouldRename reports whether a volume without a name is yet to be made in one of some slots.
-// A named one that came back there would be taken for it, as avoidRenaming says.
-func (g *subject) wouldRename(have pvesim.Guest, slots []string) bool {
-	return slices.ContainsFunc(slots, func(slot string) bool {
-		return g.slotOf(slot) == slot && g.markers[slot] == "" && have.Volumes[slot] == ""
-	})
-}
-
 func (w *world) backUpOrRestore(g *subject, have pvesim.Guest) {
 	if g.backup != nil {
 		w.restore(g, have)
@@ -166,12 +148,12 @@ func (w *world) backUpOrRestore(g *subject, have pvesim.Guest) {
 		}
 	}
 	if archive, err := w.Sim.Backup(g.vmid); w.did(have, "back up", err) {
-		g.backup = &backup{archive, maps.Clone(g.markers), w.namedSlots(g, have)}
+		g.backup = &backup{archive, maps.Clone(g.markers)}
 	}
 }
 
 func (w *world) restore(g *subject, have pvesim.Guest) {
-	if g.backup == nil || g.wouldRename(have, g.backup.named) {
+	if g.backup == nil {
 		return
 	}
 	w.stop(have)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"pve-operator/api"
 	"pve-operator/api/status"
@@ -133,6 +134,27 @@ func TestANameThatRestoredNotesLackGetsNoBlankVolumeAfterAMigration(t *testing.T
 	})
 }
 
+// roundTrip migrates VM 100 to pve2 and back, with one id taken on each node.
+func (s site) roundTrip(there, back string) {
+	s.T.Helper()
+	s.leaveOnPVE2(there)
+	s.Must(s.Sim.Migrate(100, "pve2"))
+	s.AsRoot(http.MethodPost, "/nodes/pve1/storage/local-lvm/content", "vmid", "100", "filename", back, "size", "4M")
+	s.Must(s.Sim.Migrate(100, "pve1"))
+}
+
+// hasOrMisses checks that each slot has its own data, or that the guest waits for it.
+func (s site) hasOrMisses(ref string, slots map[string]string) {
+	s.T.Helper()
+	for slot, name := range slots {
+		if s.Guest(ref).Volumes[slot] == "" {
+			s.is(ref, status.VolumeMissing)
+		} else {
+			s.has(ref, slot, name)
+		}
+	}
+}
+
 // A guest that has been away and back is on the node of our last look, with ids that may be each other's.
 func TestDetachedVolumesAreNotMixedUpByAnUnseenRoundTrip(t *testing.T) {
 	const volumes = 3
@@ -154,21 +176,10 @@ func TestDetachedVolumesAreNotMixedUpByAnUnseenRoundTrip(t *testing.T) {
 				onNodes(t, 2, func(s site) {
 					c.prepare(s)
 					s.Converge(vm("a"))
-					s.leaveOnPVE2(there)
-					s.unseen(func() {
-						s.Must(s.Sim.Migrate(100, "pve2"))
-						s.AsRoot(http.MethodPost, "/nodes/pve1/storage/local-lvm/content", "vmid", "100", "filename", back, "size", "4M")
-						s.Must(s.Sim.Migrate(100, "pve1"))
-					})
+					s.unseen(func() { s.roundTrip(there, back) })
 					s.Apply(c.document)
 					s.Settle()
-					for slot, name := range c.slots {
-						if s.Guest("vm a").Volumes[slot] == "" {
-							s.is("vm a", status.VolumeMissing)
-						} else {
-							s.has("vm a", slot, name)
-						}
-					}
+					s.hasOrMisses("vm a", c.slots)
 				})
 			})
 		}
@@ -201,4 +212,53 @@ func TestVolumesOnTheirWayToAParkingGuestAreNotListedAsDetached(t *testing.T) {
 		_, err := s.TryDo(api.VerbDelete, rig.On("volume "+s.only("y").VolID))
 		s.expect(err != nil && len(s.Marked("y")) == 1, "y was freed: %v", err)
 	})
+}
+
+// Once x is detached, the config is what it could have been without the migrations.
+func TestVolumesAreNotMixedUpByAnUnseenRoundTripAndDetach(t *testing.T) {
+	const volumes = 4
+	for taken := range volumes * volumes {
+		there, back := fmt.Sprint("vm-100-disk-", taken/volumes), fmt.Sprint("vm-100-disk-", taken%volumes)
+		t.Run(fmt.Sprintf("where %s and %s are taken", there, back), func(t *testing.T) {
+			onNodes(t, 2, func(s site) {
+				s.withTwo()
+				s.Converge(vm("a", named("scsi1", "x")))
+				a := s.Guest("vm a")
+				s.Do(api.VerbPause, rig.On("vm a"))
+				s.Apply(vm("a", named("scsi2", "y")))
+				s.Settle()
+				s.unseen(func() {
+					s.roundTrip(there, back)
+					s.byHand(a, http.MethodPut, "/config", "delete", "scsi1")
+				})
+				s.Do(api.VerbResume, rig.On("vm a"))
+				s.Settle()
+				s.hasOrMisses("vm a", map[string]string{"scsi2": "y"})
+			})
+		})
+	}
+}
+
+func TestAnEarlierRoundTripCostsDetachedVolumesNoName(t *testing.T) {
+	for name, away := range map[string]func(s site, migrate func(string)){
+		"seen": func(s site, migrate func(string)) {
+			migrate("pve2")
+			s.Settle()
+			migrate("pve1")
+			s.Settle()
+		},
+		"unseen": func(s site, migrate func(string)) {
+			s.unseen(func() { migrate("pve2"); migrate("pve1") })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onNodes(t, 2, func(s site) {
+				s.withTwo()
+				away(s, func(node string) { s.Must(s.Sim.Migrate(100, node)); time.Sleep(time.Minute) })
+				s.Converge(vm("a"))
+				s.Converge(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+				s.has("vm a", "scsi1", "x", "scsi2", "y")
+			})
+		})
+	}
 }

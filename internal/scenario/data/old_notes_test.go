@@ -139,6 +139,30 @@ func TestARestoredVolumeDoesNotPassForTheUnnamedOneThatHadItsSlotSince(t *testin
 	})
 }
 
+func TestARestoredVolumeDoesNotPassForAnUnnamedOneThatIsYetToBeMade(t *testing.T) {
+	unnamed, y := "scsi1: {storage: local-lvm, size: 1G}", named("scsi2", "y")
+	for name, adopted := range map[string]string{"with its name": named("scsi1", "x"), "without": unnamed} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				s.withTwo()
+				restore := s.backup(s.Guest("vm a"))
+				s.Converge(vm("a", y))
+				s.Do(api.VerbPause, rig.On("vm a"))
+				s.Apply(vm("a", unnamed, y))
+				s.Settle()
+				restore()
+				s.Settle()
+				s.writesNothing(func() { s.Do(api.VerbResume, rig.On("vm a")) })
+				s.is("vm a", status.VolumeConflict, "the volume x", "has come into scsi1")
+				s.Adopt(vm("a", adopted, y))
+				s.Settle()
+				s.is("vm a", status.Converged)
+				s.has("vm a", "scsi1", "x", "scsi2", "y")
+			})
+		})
+	}
+}
+
 func TestVolumesAreFollowedWhileTheNotesOfABackupStayUnwritten(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
