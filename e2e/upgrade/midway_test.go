@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	only   = flag.String("operations", "^replace vm", "take only the operations that this pattern matches")
+	only   = flag.String("operations", "^(replace|recreate) vm", "take only the operations that this pattern matches")
 	unsent = flag.Bool("unsent", false, "kill the orchestrator just before each write, and not just after it")
 )
 

@@ -46,10 +46,17 @@ func recordsPrint(m *mark.Mark) string {
 	return stored.Fingerprint(string(text))
 }
 
+// hasLaterNotes reports whether the notes were written after the last look. Version 1 has no revisions, and
+// stores no ids during a recreation, so its count of operations tells.
+func (p *Tracked) hasLaterNotes() bool {
+	notes, s := p.Have.Mark, p.Stored
+	return notes.Revision > s.Revision || (s.Revision == 0 && notes.Operations > s.Operations)
+}
+
 // recall returns the records as they were last true.
 func (p *Tracked) recall() []mark.Volume {
 	notes, seen, records := p.Have.Mark, p.lastSeen(), slices.Clone(p.Next.Volumes)
-	if seen == nil || notes.Revision > p.Stored.Revision {
+	if seen == nil || p.hasLaterNotes() {
 		return records
 	}
 	if unwritten := p.Stored.Unwritten; unwritten.Over != "" && unwritten.Over == recordsPrint(notes) {
