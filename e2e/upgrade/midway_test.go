@@ -235,7 +235,7 @@ func (s *site) finish(trials []*trial, traffic *traffic) {
 			}
 			continue
 		}
-		if difference := cmp.Diff(tr.uncut.picture, tr.picture); difference != "" {
+		if difference := cmp.Diff(tr.wanted(), tr.picture); difference != "" {
 			s.t.Errorf("%s: it ends otherwise than without the upgrade (-without +with):\n%s", tr, difference)
 		}
 		if tr.imports > tr.uncut.imports {
@@ -245,6 +245,18 @@ func (s *site) finish(trials []*trial, traffic *traffic) {
 			s.t.Errorf("%s: the guest was never started: %q", tr, tr.writes)
 		}
 	}
+}
+
+// wanted returns the picture that a trial must end with. A container that the release never asked
+// Proxmox for is made by today's programs, which put its mount points in backups.
+func (tr *trial) wanted() []string {
+	lines := slices.Clone(tr.uncut.picture)
+	for i, line := range lines {
+		if tr.fresh && tr.write == 1 && !tr.done && strings.HasPrefix(line, "NAME: mp") {
+			lines[i] = strings.Replace(line, ",size=", ",backup=1,size=", 1)
+		}
+	}
+	return lines
 }
 
 // checkPhases makes sure that today's programs were given each phase of a recreation that destroys its guest.
