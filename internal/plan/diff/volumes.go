@@ -112,8 +112,11 @@ func (p *builder) allocate(slot string, v spec.Volume) {
 	p.change(slot, "", ShowVolume(v), p.cost(o.Effect(nil, v.Options.With(o.VolumeKey(), "new"), g.Config)), "")
 	p.note(caveat.Overcommit(&p.Context, slot, g.Node, v))
 	for _, record := range p.Next.Volumes {
-		if record.Name == record.Slot && p.IsLeaving(g.Drive(record.Slot)) {
+		switch leaves := p.IsLeaving(g.Drive(record.Slot)); {
+		case leaves && record.Name == record.Slot:
 			p.notef("%s is blank, and the data of %s is detached; to move that instead, first give it a name where it is", slot, record.Slot)
+		case leaves && record.Slot == slot && mark.IsOwnData(record.Name) && p.WantedSlot(record.Name) == "":
+			p.notef("%s is blank, and the data of %s is detached; to rename that instead, first apply it without a name", slot, record.Name)
 		}
 	}
 	name := mark.RecordName(slot, v)

@@ -120,6 +120,19 @@ func TestAVolumeWithoutANameIsKnownByItsSlot(t *testing.T) {
 	})
 }
 
+func TestAPlanSaysThatAnotherNameIsABlankVolumeAndHowToRename(t *testing.T) {
+	run(t, func(s site) {
+		s.withTwo()
+		y := named("scsi2", "y")
+		renamed := vm("a", named("scsi1", "z"), y)
+		s.says(s.planNotes(renamed, "vm a"), "scsi1 is blank, and the data of x is detached", "first apply it without a name")
+
+		s.Converge(vm("a", "scsi1: {storage: local-lvm, size: 1G}", y))
+		s.Converge(renamed)
+		s.has("vm a", "scsi1", "x", "scsi2", "y")
+	})
+}
+
 func TestOnlyTheDetachedVolumeThatIsNamedIsFreed(t *testing.T) {
 	run(t, func(s site) {
 		s.withTwo()
