@@ -131,7 +131,7 @@ func (p *Disk) takeFrom(g *cluster.Guest) *step.Outcome {
 	switch user, wanted := p.OtherUser(id, g), p.stillWanted(g); {
 	case user != nil:
 		return step.Wait(status.DiskUnavailable, "detach it there first", "%s is attached to %s", id, user.Describe())
-	case g.Mark.Operation != nil || slices.ContainsFunc(p.Cluster.Marked(g.Mark.Ref()), func(g *cluster.Guest) bool { return g.HasRole(mark.RoleParking) }):
+	case volume.IsBusy(p.Cluster, g):
 		return step.Wait(status.DiskUnavailable, "it follows by itself", "%s is busy with an operation", g.Describe())
 	case wanted != nil:
 		return wanted

@@ -96,8 +96,13 @@ func IsDetached(g *cluster.Guest, volume string) bool {
 // InOperation reports whether a managed guest is in an operation, in its own notes or in those of a
 // parking guest. Its unusedN then hold volumes on their way, under ids that its notes may not have.
 func InOperation(c input.Cluster, g *cluster.Guest) bool {
+	return g.HasRole(mark.RoleGuest) && IsBusy(c, g)
+}
+
+// IsBusy is InOperation for any guest with a mark. A helper is busy while its guest is recreated.
+func IsBusy(c input.Cluster, g *cluster.Guest) bool {
 	parks := func(helper *cluster.Guest) bool { return helper.HasRole(mark.RoleParking) }
-	return g.HasRole(mark.RoleGuest) && (g.Mark.Operation != nil || slices.ContainsFunc(c.Marked(g.Mark.Ref()), parks))
+	return g.Mark.Operation != nil || slices.ContainsFunc(c.Marked(g.Mark.Ref()), parks)
 }
 
 // IsAttachedElsewhere reports whether another guest has a volume of owner's in a slot.
