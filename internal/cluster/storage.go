@@ -43,7 +43,11 @@ func (s Snapshots) Pinning(guest option.GuestType, volume string) string {
 
 // PowerHistory is when, by its node's clock, a guest was last started, stopped by
 // someone else, migrated away, restored, and rolled back to a snapshot with success. A time that the node does not tell is zero.
-type PowerHistory struct{ Started, Stopped, Migrated, Restored, Rewound time.Time }
+type PowerHistory struct {
+	Started, Stopped, Migrated, Restored, Rewound time.Time
+	// Hidden is true if the token may not list others' tasks.
+	Hidden bool
+}
 
 // Belongings is what a guest has outside the options that the API can write.
 type Belongings struct {

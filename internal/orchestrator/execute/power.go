@@ -22,7 +22,7 @@ func (e *Executor) powerHistory(ctx context.Context, at pve.Address) (h cluster.
 	path := "/nodes/" + at.Node
 	permissions, err := e.Client.PermissionsOn(ctx, path)
 	if _, seesAll := permissions[path]["Sys.Audit"]; err != nil || !seesAll {
-		return h, err // A person's stop would be missing from the list.
+		return cluster.PowerHistory{Hidden: true}, err // The list would have our own tasks only.
 	}
 	tasks, err := e.Client.GuestTasks(ctx, at)
 	for _, task := range tasks {

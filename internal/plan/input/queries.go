@@ -48,6 +48,16 @@ func (in *Input) Belongings(query step.ReadBelongings) (cluster.Belongings, *ste
 	return belongings, in.ask(known && !belongings.RawLXCOnly, g.Node, query, "read what belongs to %s", g)
 }
 
+// RequirePowerHistory is PowerHistory for a choice that would lose data if a task were missed.
+func (in *Input) RequirePowerHistory(g *cluster.Guest) (cluster.PowerHistory, *step.Outcome) {
+	history, query := in.PowerHistory(g)
+	if history.Hidden {
+		return history, step.Wait(status.Forbidden, "give it Sys.Audit on /nodes: see pvectl doctor",
+			"the token may not read the tasks of %s, which tell what has happened to the volumes of %s", g.Node, g).Polling()
+	}
+	return history, query
+}
+
 // PowerHistory returns who last started, stopped and moved the document's guest.
 func (in *Input) PowerHistory(g *cluster.Guest) (cluster.PowerHistory, *step.Outcome) {
 	if in.Answers.Power == nil {

@@ -184,7 +184,7 @@ func askIfTried(d *diff.Diff) (*diff.Diff, *step.Outcome) {
 	if !d.IsUntried() {
 		return d, nil
 	}
-	history, query := d.PowerHistory(d.Have)
+	history, query := d.RequirePowerHistory(d.Have)
 	// A node tells nothing of what the guest did while it was on another.
 	if since := d.Next.Boot.Since; query == nil && (!history.Started.Before(since) || !history.Migrated.Before(since)) {
 		d = d.With(func(m *mark.Mark) {

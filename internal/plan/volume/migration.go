@@ -9,10 +9,12 @@ import (
 	"pve-operator/internal/plan/guest"
 	"pve-operator/internal/plan/step"
 	"pve-operator/internal/plan/stored"
+	"pve-operator/internal/pve/option"
 )
 
 // On another node a local volume gets another id if its own is taken, and may then take that
-// of the next. A guest that is back on its node shows this only in the node's list of tasks.
+// of the next. A guest that is back on its node shows this in its config, unless
+// that has been changed since, and in the node's list of tasks.
 
 // knownIDs returns the ids that name what they named at the last look.
 func (p *Tracked) knownIDs() (ids []string) {
@@ -22,10 +24,9 @@ func (p *Tracked) knownIDs() (ids []string) {
 		}
 		return ids
 	}
-	migrated, _ := p.migrated()
 	renamed := slices.ContainsFunc(p.Stored.Keys, func(v stored.Volume) bool { return cluster.IsUnusedKey(v.Name) && p.Have.Config[v.Name] != v.ID })
 	for _, v := range p.Stored.Keys {
-		if !migrated || p.IsShared(v.ID) || (cluster.IsUnusedKey(v.Name) && !renamed) {
+		if !p.migrated || p.IsShared(v.ID) || (cluster.IsUnusedKey(v.Name) && !renamed) {
 			ids = append(ids, v.ID)
 		}
 	}
@@ -34,12 +35,12 @@ func (p *Tracked) knownIDs() (ids []string) {
 
 // ReadMigrations returns the query that has to be answered before Track, if there is one.
 func ReadMigrations(c guest.Context) *step.Outcome {
-	_, query := (&Tracked{Context: c}).migrated()
+	_, query := (&Tracked{Context: c}).wasMigrated()
 	return query
 }
 
-// migrated reports whether a migration since the last look may have changed the ids.
-func (p *Tracked) migrated() (bool, *step.Outcome) {
+// wasMigrated reports whether a migration since the last look may have changed the ids.
+func (p *Tracked) wasMigrated() (bool, *step.Outcome) {
 	switch {
 	case p.lastSeen() == nil:
 		return false, nil
@@ -47,9 +48,23 @@ func (p *Tracked) migrated() (bool, *step.Outcome) {
 		return true, nil
 	case !p.mayHaveExchangedIDs():
 		return false, nil
+	case p.looksRenamed(): // The node may have dropped the task by now.
+		return true, nil
 	}
-	history, query := p.PowerHistory(p.Have)
+	history, query := p.RequirePowerHistory(p.Have)
 	return history.Migrated.After(p.Stored.SeenAt.Add(-time.Second)), query // A task's time is in whole seconds.
+}
+
+// looksRenamed reports whether every key still holds a volume, and an unusedN another one of its local storage.
+func (p *Tracked) looksRenamed() (renamed bool) {
+	for _, v := range p.Stored.Keys {
+		now := p.Have.Drive(v.Name).Volume
+		if now == "" {
+			return false
+		}
+		renamed = renamed || (cluster.IsUnusedKey(v.Name) && now != v.ID && option.StorageOf(now) == option.StorageOf(v.ID) && !p.IsShared(now))
+	}
+	return renamed
 }
 
 // mayHaveExchangedIDs reports whether a local data volume and another have both left their keys.

@@ -30,9 +30,9 @@ func (p *Tracked) wasNamed(name string) bool {
 
 // wasIn reports whether a slot held the volume of some name at the last look, as far as the store tells.
 func (p *Tracked) wasIn(slot, name string) bool {
-	volume, named := p.lastSeen().Named(name)
+	volume, _ := p.lastSeen().Named(name)
 	held, _ := p.Stored.Keys.Named(slot)
-	return p.lastSeen() == nil || p.Stored.Keys == nil || (named && volume.ID != "" && volume.ID == held.ID)
+	return p.lastSeen() == nil || p.Stored.Keys == nil || (volume.ID != "" && volume.ID == held.ID)
 }
 
 // recordsOf returns some of a mark's records: those whose ids the document gives, or the rest.

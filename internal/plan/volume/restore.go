@@ -39,7 +39,7 @@ func (p *Tracked) checkRestore() (stored.Restore, *step.Outcome) {
 	case r.Since.IsZero():
 		r = stored.Restore{Since: p.Now, Started: g.Started, Blank: p.HasOldNotes() && !p.MayAdopt()}
 	case !sameRun || p.HasOldNotes():
-		history, query := p.PowerHistory(g)
+		history, query := p.RequirePowerHistory(g)
 		if query != nil {
 			return r, query
 		}

@@ -21,12 +21,15 @@ type Tracked struct {
 	Blocker *step.Outcome
 	// Ambiguous is true when the records could not be brought in line.
 	Ambiguous bool
+
+	migrated bool
 }
 
 // Track applies Resolve to a guest's records, and gives its document's new names theirs.
 func Track(c guest.Context) Tracked {
 	p := &Tracked{Context: c}
 	p.Next = c.Next.Clone()
+	p.migrated, _ = p.wasMigrated() // ReadMigrations has asked.
 	volumes := Resolve(p.recall(), p.Have, p.knownIDs())
 	ambiguity := p.ambiguity(volumes)
 	if p.Ambiguous = ambiguity != nil && !p.MayAdopt(); p.Ambiguous {

@@ -33,6 +33,17 @@ func TestAContainerThatWasRestoredWithoutItsMountPointIsNotStartedOnABlankOne(t 
 	}
 }
 
+func TestARestoreThatTheTokenCannotSeeStartsNoContainerOnABlankMountPoint(t *testing.T) {
+	run(t, func(s site) {
+		s.Converge(container("c", "^state: running", "mp0: {name: x, storage: data, size: 1G, mp: /x, backup: false}"))
+		s.Mark(ct, "mp0", "x")
+		s.hideTasks()
+		s.unseen(s.backup(s.Guest(ct)))
+		s.showTasks(ct)
+		s.expect(s.Status(ct).Reason == status.VolumeMissing && !s.Guest(ct).Running, "%s", s.Statuses())
+	})
+}
+
 func TestAVolumeThatWasLentAndGivenBackIsNotReplacedByABlankOne(t *testing.T) {
 	run(t, func(s site) {
 		const x = "scsi1: {name: x, storage: data, size: 1G}"

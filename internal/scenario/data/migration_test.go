@@ -155,8 +155,40 @@ func (s site) hasOrMisses(ref string, slots map[string]string) {
 	}
 }
 
+// dropTasks empties each guest's list of tasks, as a few hundred later tasks on its node do.
+func (s site) dropTasks() {
+	s.Sim.Intercept(func(request pvesim.Request, next func() pvesim.Response) pvesim.Response {
+		response := next()
+		if request.Route == "/nodes/{node}/tasks" && request.Params.Has("vmid") && !request.Params.Has("typefilter") {
+			response.Body = []byte(`{"data":[]}`)
+		}
+		return response
+	})
+}
+
+// hideTasks takes Sys.Audit on pve1 from the token, which then sees only its own tasks.
+func (s site) hideTasks() {
+	s.T.Helper()
+	s.Must(s.Sim.Grant(rig.User, "/nodes/pve1", "Sys.Syslog"))
+}
+
+// showTasks undoes hideTasks, once a guest waits for that.
+func (s site) showTasks(ref string) {
+	s.T.Helper()
+	s.is(ref, status.Forbidden, "may not read the tasks of pve1")
+	s.Sim.Revoke(rig.User, "/nodes/pve1")
+	time.Sleep(time.Minute)
+	s.Settle()
+}
+
 // A guest that has been away and back is on the node of our last look, with ids that may be each other's.
 func TestDetachedVolumesAreNotMixedUpByAnUnseenRoundTrip(t *testing.T) {
+	t.Run("listed", func(t *testing.T) { unseenRoundTrips(t, func(site) {}) })
+	t.Run("dropped from the task list", func(t *testing.T) { unseenRoundTrips(t, site.dropTasks) })
+}
+
+func unseenRoundTrips(t *testing.T, afterwards func(site)) {
+	t.Helper()
 	const volumes = 3
 	x, y := named("scsi1", "x"), named("scsi2", "y")
 	for other, c := range map[string]struct {
@@ -176,7 +208,7 @@ func TestDetachedVolumesAreNotMixedUpByAnUnseenRoundTrip(t *testing.T) {
 				onNodes(t, 2, func(s site) {
 					c.prepare(s)
 					s.Converge(vm("a"))
-					s.unseen(func() { s.roundTrip(there, back) })
+					s.unseen(func() { s.roundTrip(there, back); afterwards(s) })
 					s.Apply(c.document)
 					s.Settle()
 					s.hasOrMisses("vm a", c.slots)
@@ -216,6 +248,12 @@ func TestVolumesOnTheirWayToAParkingGuestAreNotListedAsDetached(t *testing.T) {
 
 // Once x is detached, the config is what it could have been without the migrations.
 func TestVolumesAreNotMixedUpByAnUnseenRoundTripAndDetach(t *testing.T) {
+	t.Run("listed", func(t *testing.T) { unseenRoundTripsAndDetach(t, false) })
+	t.Run("hidden from the token", func(t *testing.T) { unseenRoundTripsAndDetach(t, true) })
+}
+
+func unseenRoundTripsAndDetach(t *testing.T, hidden bool) {
+	t.Helper()
 	const volumes = 4
 	for taken := range volumes * volumes {
 		there, back := fmt.Sprint("vm-100-disk-", taken/volumes), fmt.Sprint("vm-100-disk-", taken%volumes)
@@ -230,9 +268,14 @@ func TestVolumesAreNotMixedUpByAnUnseenRoundTripAndDetach(t *testing.T) {
 				s.unseen(func() {
 					s.roundTrip(there, back)
 					s.byHand(a, http.MethodPut, "/config", "delete", "scsi1")
+					if hidden {
+						s.hideTasks()
+					}
 				})
 				s.Do(api.VerbResume, rig.On("vm a"))
-				s.Settle()
+				if s.Settle(); hidden && s.Guest("vm a").Volumes["scsi2"] == "" {
+					s.showTasks("vm a")
+				}
 				s.hasOrMisses("vm a", map[string]string{"scsi2": "y"})
 			})
 		})

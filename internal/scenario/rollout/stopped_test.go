@@ -9,6 +9,7 @@ import (
 	"pve-operator/api"
 	"pve-operator/api/status"
 	"pve-operator/internal/pvesim"
+	"pve-operator/internal/rig"
 )
 
 func TestAStoppedGuestStaysStopped(t *testing.T) {
@@ -74,6 +75,23 @@ func TestAStoppedGuestKeepsAFailedImageThatSomeoneHasRun(t *testing.T) {
 		f.wantDisks(2, s.ref)
 
 		f.do(api.VerbRollback, "image os")
+		f.want(s.ref, status.RolloutHalted)
+		f.wantDisks(1, s.ref)
+	})
+}
+
+func TestAStoppedGuestGivesUpNoDiskWhileTheTokenCannotSeeWhetherItRan(t *testing.T) {
+	run(t, func(f *fleet) {
+		s := shape{ref: "vm a", document: osImage("") + vm("a")}
+		f.start(s.document, s.ref)
+		f.getsBadImageFirst(s)
+		f.Must(f.Sim.Grant(rig.User, "/nodes/pve1", "Sys.Syslog"))
+		f.do(api.VerbResume, "vm b")
+		f.want("vm b", status.RolledBack)
+		f.want(s.ref, status.Forbidden, "Sys.Audit")
+		f.wantDisks(2, s.ref)
+
+		f.Sim.Revoke(rig.User, "/nodes/pve1")
 		f.want(s.ref, status.RolloutHalted)
 		f.wantDisks(1, s.ref)
 	})
