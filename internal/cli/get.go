@@ -216,7 +216,7 @@ func upToDate(s api.Status) string {
 
 func (a *App) printFiles(files []api.FileStatus) {
 	if len(files) == 0 {
-		a.Err.Linef("No agent has announced an image file; \"pvectl doctor\" shows whether the agents are heard.")
+		a.Err.Linef("No agent has announced an image file yet. If that lasts, \"pvectl doctor\" shows whether the agents are heard.")
 		return
 	}
 	var rows []display.Row

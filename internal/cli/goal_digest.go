@@ -336,7 +336,7 @@ func (g onDigest) notYetChosen(r api.Resource) api.Resource {
 func (g onDigest) blocked(r api.Resource) api.Resource {
 	if files := g.filesOf(r.Status); len(files) > 0 && files[0].Test == "failed" {
 		r = withStatus(r, status.TestFailed, "%s: %s", files[0].File, files[0].Note)
-		r.Status.Next = "add a newer image; or, to test this one again: pvectl retry " + r.String()
+		r.Status.Next = "add a newer image; or, to test this one again, in a new guest that you can watch: pvectl retry " + r.String()
 		return r
 	}
 	r = withStatus(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)
