@@ -112,13 +112,31 @@ func (w *world) check() {
 	}
 	w.checkClaims()
 	for _, g := range w.guests {
-		if w.Has(g.ref) && w.Status(g.ref).Phase == status.Ready {
+		if w.followPlaced(g); w.Has(g.ref) && w.Status(g.ref).Phase == status.Ready {
 			w.checkSlots(g)
 		}
 		for name, marker := range g.markers {
 			if !w.alive[marker] && g.slotOf(name) == "" {
 				delete(g.markers, name) // From now on the name means a new volume.
 			}
+		}
+	}
+}
+
+// followPlaced gives a name to the volume that a person put in its slot, once that is
+// detached under it. The guest may not have been ready in between, for checkSlots to see.
+func (w *world) followPlaced(g *subject) {
+	if len(w.putFor) == 0 {
+		return
+	}
+	for _, volume := range w.Get(api.KindVolume).Volumes {
+		file, err := w.Sim.VolumePath(volume.Node, w.simID(volume.Volume))
+		if err != nil || volume.Guest != g.ref || volume.Name == "" {
+			continue
+		}
+		if marker := rig.ReadMarker(file); w.putFor[marker] == volume.Name {
+			delete(g.markers, g.nameOf(marker))
+			g.markers[volume.Name] = marker
 		}
 	}
 }

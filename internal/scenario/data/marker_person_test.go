@@ -211,7 +211,7 @@ func (w *world) attach(g *subject, have pvesim.Guest) {
 	if marker == "" {
 		marker = w.newMarker(w.file(have, slot))
 	}
-	w.placed[marker], g.confused = true, true
+	w.placed[marker], w.putFor[marker], g.confused = true, g.volumes[slot].nameIn(slot), true
 }
 
 func (w *world) freeDetached(g *subject, have pvesim.Guest) {

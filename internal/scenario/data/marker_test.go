@@ -58,6 +58,8 @@ type world struct {
 	alive map[string]bool
 	// placed are the markers that a person put in a slot, where they may stand for any name.
 	placed map[string]bool
+	// putFor has the name whose slot each of those was put in.
+	putFor map[string]string
 	// copies maps the marker of each copy that a person made to that of its original.
 	copies map[string]string
 	// diskMarkers has the marker of each Disk.
@@ -80,7 +82,7 @@ type world struct {
 // newWorld gives a third of the scripts a storage whose names show no owner, and a third a VM without serials.
 func newWorld(r *rig.Rig, focus uint64) *world {
 	w := &world{
-		site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, copies: map[string]string{},
+		site: newSite(r), version: 1, alive: map[string]bool{}, placed: map[string]bool{}, putFor: map[string]string{}, copies: map[string]string{},
 		diskMarkers: map[string]string{}, claimed: map[string]bool{}, diskSizes: map[string]option.Size{},
 	}
 	w.Sim.Intercept(w.watch)
