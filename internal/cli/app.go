@@ -36,6 +36,7 @@ type App struct {
 	interactive    bool
 	now            func() time.Time
 	refresh        time.Duration
+	announceTime   time.Duration
 
 	settings       bus.Settings
 	requestTimeout time.Duration
@@ -55,9 +56,10 @@ func New(stdin io.Reader, stdout, stderr io.Writer) *App {
 	return &App{
 		Out: display.NewPrinter(stdout), Err: display.NewPrinter(stderr), Dial: bus.Dial,
 		in: stdin, stdout: stdout, stderr: stderr,
-		interactive: isFile && term.IsTerminal(int(file.Fd())),
-		now:         time.Now,
-		refresh:     defaultRefresh,
+		interactive:  isFile && term.IsTerminal(int(file.Fd())),
+		now:          time.Now,
+		refresh:      defaultRefresh,
+		announceTime: defaultAnnounceTime,
 	}
 }
 

@@ -37,6 +37,23 @@ func (p digestPrefix) String() string { return image.Digest(p).Short() }
 type onDigest struct {
 	target target
 	digest digestPrefix
+	// announcedBy is when an agent has read a file that was copied just before the wait.
+	announcedBy time.Time
+}
+
+const defaultAnnounceTime = 30 * time.Second
+
+// onLosses is the verdict on Images that will not choose the digest under any name that it has
+// so far. A copy under a better name may be on the storage, and not announced yet.
+func (g onDigest) onLosses(losses ...api.Resource) (pending, failed []api.Resource) {
+	if time.Now().After(g.announcedBy) {
+		return nil, losses
+	}
+	for _, r := range losses {
+		r.Status.Phase = status.Waiting
+		pending = append(pending, r)
+	}
+	return pending, nil
 }
 
 func (g onDigest) aboutGuest() bool { return slices.Contains(guestKinds, g.target.kind) }
@@ -167,9 +184,9 @@ func (g onDigest) evaluate(resources []api.Resource) verdict {
 	if len(names) == 0 && len(v.pending) == 0 {
 		// That one Image will not choose the digest is a failure only if no other Image may.
 		if v.pending = unaware; len(unaware) == 0 && len(v.failed) == 0 {
-			v.failed = lost
+			v.pending, v.failed = g.onLosses(lost...)
 		}
-		if len(unaware) == 0 && len(v.failed) == 0 {
+		if len(v.pending) == 0 && len(v.failed) == 0 {
 			v.pending = []api.Resource{withStatus(api.Resource{}, status.ImageMissing, "there is no Image yet")}
 		}
 	}
@@ -258,7 +275,8 @@ func (g onDigest) evaluateOne(guest api.Resource, resources []api.Resource) verd
 		}
 		// A guest that is at work may be on its way back to the digest.
 		if loss, lost := g.whyNotChosen(r, resources); r.Ref == imageOf(guest) && lost && s.Phase == status.Ready {
-			return verdict{failed: []api.Resource{loss}}
+			pending, failed := g.onLosses(loss)
+			return verdict{pending: pending, failed: failed}
 		}
 	}
 	if s.Phase == status.Ready {
@@ -336,7 +354,7 @@ func (g onDigest) notYetChosen(r api.Resource) api.Resource {
 func (g onDigest) blocked(r api.Resource) api.Resource {
 	if files := g.filesOf(r.Status); len(files) > 0 && files[0].Test == "failed" {
 		r = withStatus(r, status.TestFailed, "%s: %s", files[0].File, files[0].Note)
-		r.Status.Next = "add a newer image; or, to test this one again, in a new guest that you can watch: pvectl retry " + r.String()
+		r.Status.Next = "add a newer image; or, to test this one again, in a new guest: pvectl retry " + r.String()
 		return r
 	}
 	r = withStatus(r, status.RolledBack, "%s failed, or was rolled back or aborted, and is blocked for at least one guest", g.digest)

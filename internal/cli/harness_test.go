@@ -124,7 +124,7 @@ type result struct {
 func start(t *testing.T, url string, prepare func(*App), args ...string) <-chan result {
 	var stdout, stderr bytes.Buffer
 	a := New(strings.NewReader(""), &stdout, &stderr)
-	a.now, a.refresh = func() time.Time { return testNow }, 10*time.Millisecond
+	a.now, a.refresh, a.announceTime = func() time.Time { return testNow }, 10*time.Millisecond, 0
 	if prepare != nil {
 		prepare(a)
 	}

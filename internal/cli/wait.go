@@ -44,7 +44,7 @@ failures count: a rejected file, a failed check or a rollback.`,
 		if !oneGuest && t.kind != "" && t.kind != spec.KindImage.Word() {
 			return usageError(cmd, "--digest goes with an image, or with one vm, container or fleet")
 		}
-		return a.await(cmd.Context(), onDigest{t, prefix}, *timeout)
+		return a.await(cmd.Context(), onDigest{t, prefix, time.Now().Add(a.announceTime)}, *timeout)
 	}
 	return cmd
 }

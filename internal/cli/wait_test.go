@@ -34,6 +34,27 @@ func follower(reason status.Reason, s api.Status) api.Resource {
 	return resource(spec.KindVM, "web", reason, s)
 }
 
+// The same bytes can lose under one name, and win under another that an agent is still reading.
+func TestWaitAllowsForACopyThatIsNotAnnouncedYet(t *testing.T) {
+	older := api.Candidate{File: "d-0.qcow2", Digest: newDigest, Lost: "an older version"}
+	for _, what := range []string{"image debian", "vm web"} {
+		s := newStage(t, follower(status.Converged, api.Status{Digest: oldDigest}),
+			debian(status.Converged, api.Status{Digest: oldDigest, Detail: &api.ImageDetail{Candidates: []api.Candidate{older}}}))
+		done := s.start(func(a *App) { a.announceTime = time.Hour }, "wait "+what+" --digest "+string(newDigest))
+		for range 8 {
+			select {
+			case r := <-done:
+				t.Fatalf("wait %s ended early: %+v", what, r)
+			case <-s.gets:
+			}
+		}
+		s.mu.Lock()
+		s.resources = []api.Resource{follower(status.Converged, api.Status{Digest: newDigest}), debian(status.Converged, api.Status{Digest: newDigest})}
+		s.mu.Unlock()
+		(<-done).expect(t, 0, "runs bbbbbbbbbbbb")
+	}
+}
+
 func TestWaitVerdicts(t *testing.T) {
 	type world = []api.Resource
 	digest := " --digest " + string(newDigest)

@@ -34,7 +34,7 @@ func Tested(name string, choice supply.Choice, record stored.Image, retried time
 			file.Usable, file.FailsTest, file.Note = false, true, "it failed its test: "+verdict.Seen
 			if file.Digest == newest.Digest {
 				wait = &status.Condition{Reason: status.TestFailed, Message: choice.NameOf(*file) + " failed its test: " + verdict.Seen,
-					Next: "add a newer image; or, to test this one again, in a new guest that you can watch: pvectl retry image " + name}
+					Next: "add a newer image; or, to test this one again, in a new guest: pvectl retry image " + name}
 			}
 		case choice.Digest == "":
 			if file.Digest != newest.Digest {
