@@ -35,6 +35,9 @@ func (p *Tracked) ambiguity(volumes []Volume) *step.Outcome {
 		case v.State == Missing && p.restoredAsAnother(wanted, v.Name, volumes) != "":
 			return step.Wait(status.VolumeConflict, "look at the data in that slot; then "+adoptSlots,
 				"the document has %s in %s, where the notes that a restore brought back have %s", name, wanted, p.restoredAsAnother(wanted, v.Name, volumes))
+		case v.State == Missing && p.wouldTakeAnother(v, volumes):
+			return step.Wait(status.VolumeConflict, "look at the data in that slot; then "+adoptSlots,
+				"the volume %s is missing, and the document now has it in %s, whose %s may be another", name, wanted, p.Have.Drive(wanted).Volume)
 		case v.State == Found && p.wouldLoseName(v, volumes):
 			return step.Wait(status.VolumeConflict, adoptSlots,
 				"the volume %s (%s) has come into %s, where the document has a new volume without a name", name, v.Drive.Volume, v.Drive.Key)
@@ -53,6 +56,17 @@ func (p *Tracked) wouldLoseName(v Volume, volumes []Volume) bool {
 	slot := v.Drive.Key
 	awaited := p.WantedSlot(slot) == slot && !p.wasNamed(slot) && !slices.ContainsFunc(volumes, func(other Volume) bool { return other.Name == slot })
 	return awaited && mark.IsOwnData(v.Name) && p.WantedSlot(v.Name) == "" && !p.wasIn(slot, v.Name)
+}
+
+// wouldTakeAnother reports whether a document has moved a missing volume's name to the slot of an unmatched
+// one. That passes for it only if it was attached there later, as the status asks a person to do.
+func (p *Tracked) wouldTakeAnother(v Volume, volumes []Volume) bool {
+	slot := p.WantedSlot(v.Name)
+	d := p.Have.Drive(slot)
+	held, _ := p.Stored.Keys.Named(slot)
+	last, named := p.lastSeen().Named(v.Name)
+	return named && mark.IsOwnData(v.Name) && slot != v.Slot && d.IsDisk() && !p.IsDiskVolume(d.Volume) && last.ID != d.Volume &&
+		(last.ID != "" || held.ID == d.Volume) && !slices.ContainsFunc(volumes, func(other Volume) bool { return other.Drive.Volume == d.Volume })
 }
 
 // restoredAsAnother returns the other name that restored notes give to the unmatched volume in a slot, or "".

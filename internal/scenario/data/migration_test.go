@@ -282,6 +282,38 @@ func unseenRoundTripsAndDetach(t *testing.T, hidden bool) {
 	}
 }
 
+// Once a name has lost its volume, a document that moves the name does not show where that is.
+func TestAMissingVolumesNameTakesNoOtherVolumeWithItsNewSlot(t *testing.T) {
+	for name, seen := range map[string]bool{"after it was missed": true, "as it is missed": false} {
+		t.Run(name, func(t *testing.T) {
+			onNodes(t, 2, func(s site) {
+				s.withTwo()
+				s.Converge(vm("a", named("scsi1", "x"), named("scsi2", "y")))
+				a := s.Guest("vm a")
+				s.configure(a, "scsi1", a.Volumes["scsi1"], "scsi2", a.Volumes["scsi2"]) // No serials.
+				s.Settle()
+				s.Do(api.VerbPause, rig.On("vm a"))
+				moved := vm("a", named("scsi4", "x"), named("scsi2", "y"))
+				if !seen {
+					s.Apply(moved)
+				}
+				s.unseen(func() {
+					s.configure(a, "delete", "scsi1,scsi2")
+					s.configure(a, "scsi3", a.Volumes["scsi1"], "scsi4", a.Volumes["scsi2"])
+					s.Must(s.Sim.Migrate(a.VMID, "pve2"))
+				})
+				s.Do(api.VerbResume, rig.On("vm a"))
+				s.Apply(vm("a", named("scsi4", "x")))
+				s.is("vm a", status.VolumeConflict, "the volume x is missing", "scsi4")
+
+				s.Adopt(vm("a", named("scsi3", "x"), named("scsi4", "y")))
+				s.is("vm a", status.Converged)
+				s.has("vm a", "scsi3", "x", "scsi4", "y")
+			})
+		})
+	}
+}
+
 func TestAnEarlierRoundTripCostsDetachedVolumesNoName(t *testing.T) {
 	for name, away := range map[string]func(s site, migrate func(string)){
 		"seen": func(s site, migrate func(string)) {
